@@ -1,0 +1,17 @@
+// Package goreplay is the facade that gopy binds, and the only code that sees Python's addresses.
+//
+// A buffer is named by the root address of its region. Open creates one or, in the fresh runtime
+// of a forked child, attaches to one that exists. Calling with a root that is not open is an error.
+//
+// Arrays travel as args: the address of a table of spans, which Python's bridge builds and keeps
+// alive for the length of the call. Each function's comment lists its spans. The engine checks
+// their lengths, and keeps no use for them afterwards.
+//
+// Calls on one buffer must not overlap: Python holds the buffer's lock around each. Calls on
+// different buffers may.
+//
+// Every function returns a value with its error, since gopy's wrapper for a lone error leaks, and
+// turns a panic into an error, since one would end the interpreter. A function whose name ends in
+// Long releases the GIL. The rest keep it: beside a busy thread, getting it back costs far more
+// than they do.
+package goreplay

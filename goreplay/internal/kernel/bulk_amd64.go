@@ -1,0 +1,71 @@
+package kernel
+
+import "golang.org/x/sys/cpu"
+
+var useAVX2 = cpu.X86.HasAVX2
+
+// bulk is how many of count items the vector loops take, in blocks of a power of two.
+func bulk(count, block int) int {
+	if !useAVX2 {
+		return 0
+	}
+	return count &^ (block - 1)
+}
+
+func copyBulk(dst, src []byte) int {
+	n := bulk(len(src), 128)
+	if n > 0 {
+		copyAVX2(&dst[0], &src[0], n)
+	}
+	return n
+}
+
+func widenBulk(dst []float32, src []byte, scale Scale) int {
+	n := bulk(len(src), 16)
+	if n > 0 {
+		widenAVX2(&dst[0], &src[0], n, float32(scale.Factor), scale.Divide)
+	}
+	return n
+}
+
+func narrowBulk(dst []byte, src []float32, scale Scale) (int, bool) {
+	n := bulk(len(src), 16)
+	return n, n == 0 ||
+		narrowAVX2(&dst[0], &src[0], n, float32(scale.Factor), float32(scale.inverse()), scale.Divide)
+}
+
+func interleave4Bulk(dst []byte, planes [][]byte) int {
+	n := bulk(len(planes[0]), 32)
+	if n > 0 {
+		interleave4AVX2(&dst[0], &planes[0][0], &planes[1][:n][0], &planes[2][:n][0], &planes[3][:n][0], n)
+	}
+	return n
+}
+
+func deinterleave4Bulk(planes [][]byte, src []byte) int {
+	n := bulk(len(planes[0]), 16)
+	if n > 0 {
+		deinterleave4AVX2(&src[0], &planes[0][0], &planes[1][:n][0], &planes[2][:n][0], &planes[3][:n][0], n)
+	}
+	return n
+}
+
+// Prefetch hints that bytes will soon be read.
+//
+//go:noescape
+func Prefetch(bytes []byte)
+
+//go:noescape
+func copyAVX2(dst, src *byte, n int)
+
+//go:noescape
+func widenAVX2(dst *float32, src *byte, n int, factor float32, divide bool)
+
+//go:noescape
+func narrowAVX2(dst *byte, src *float32, n int, factor, inverse float32, divide bool) bool
+
+//go:noescape
+func interleave4AVX2(merged, a, b, c, d *byte, n int)
+
+//go:noescape
+func deinterleave4AVX2(merged, a, b, c, d *byte, n int)

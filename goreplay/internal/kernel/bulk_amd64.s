@@ -1,0 +1,211 @@
+#include "textflag.h"
+
+// Every count n is a positive multiple of its loop's block.
+
+// func Prefetch(bytes []byte)
+TEXT ·Prefetch(SB), NOSPLIT, $0-24
+	MOVQ bytes_base+0(FP), SI
+	MOVQ bytes_len+8(FP), CX
+	ADDQ SI, CX
+	ANDQ $-64, SI
+
+line:
+	PREFETCHT0 (SI)
+	ADDQ       $64, SI
+	CMPQ       SI, CX
+	JB         line
+	RET
+
+// func copyAVX2(dst, src *byte, n int)
+TEXT ·copyAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+
+block:
+	VMOVDQU (SI), Y0
+	VMOVDQU 32(SI), Y1
+	VMOVDQU 64(SI), Y2
+	VMOVDQU 96(SI), Y3
+	VMOVDQU Y0, (DI)
+	VMOVDQU Y1, 32(DI)
+	VMOVDQU Y2, 64(DI)
+	VMOVDQU Y3, 96(DI)
+	ADDQ    $128, SI
+	ADDQ    $128, DI
+	SUBQ    $128, CX
+	JNZ     block
+	VZEROUPPER
+	RET
+
+// WIDEN turns 16 bytes into floats, and scales them by Y15 with OP.
+#define WIDEN(OP) \
+	VPMOVZXBD (SI), Y0    \
+	VPMOVZXBD 8(SI), Y1   \
+	VCVTDQ2PS Y0, Y0      \
+	VCVTDQ2PS Y1, Y1      \
+	OP        Y15, Y0, Y0 \
+	OP        Y15, Y1, Y1 \
+	VMOVUPS   Y0, (DI)    \
+	VMOVUPS   Y1, 32(DI)  \
+	ADDQ      $16, SI     \
+	ADDQ      $64, DI     \
+	SUBQ      $16, CX
+
+// func widenAVX2(dst *float32, src *byte, n int, factor float32, divide bool)
+TEXT ·widenAVX2(SB), NOSPLIT, $0-29
+	MOVQ         dst+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS factor+24(FP), Y15
+	CMPB         divide+28(FP), $0
+	JNE          dividing
+
+multiplying:
+	WIDEN(VMULPS)
+	JNZ multiplying
+	VZEROUPPER
+	RET
+
+dividing:
+	WIDEN(VDIVPS)
+	JNZ dividing
+	VZEROUPPER
+	RET
+
+// NARROW guesses 16 bytes (scaling by Y14, masking with Y13), widens them again with OP and Y15,
+// and stores them if no bit differs.
+#define NARROW(OP) \
+	VMOVUPS      (SI), Y0      \
+	VMOVUPS      32(SI), Y1    \
+	VMULPS       Y14, Y0, Y2   \
+	VMULPS       Y14, Y1, Y3   \
+	VCVTPS2DQ    Y2, Y2        \
+	VCVTPS2DQ    Y3, Y3        \
+	VPAND        Y13, Y2, Y2   \
+	VPAND        Y13, Y3, Y3   \
+	VCVTDQ2PS    Y2, Y4        \
+	VCVTDQ2PS    Y3, Y5        \
+	OP           Y15, Y4, Y4   \
+	OP           Y15, Y5, Y5   \
+	VPXOR        Y0, Y4, Y4    \
+	VPXOR        Y1, Y5, Y5    \
+	VPOR         Y4, Y5, Y4    \
+	VPTEST       Y4, Y4        \
+	JNZ          differs       \
+	VPACKUSDW    Y3, Y2, Y2    \
+	VPERMQ       $0xD8, Y2, Y2 \
+	VEXTRACTI128 $1, Y2, X3    \
+	VPACKUSWB    X3, X2, X2    \
+	VMOVDQU      X2, (DI)      \
+	ADDQ         $64, SI       \
+	ADDQ         $16, DI       \
+	SUBQ         $16, CX
+
+// func narrowAVX2(dst *byte, src *float32, n int, factor, inverse float32, divide bool) bool
+TEXT ·narrowAVX2(SB), NOSPLIT, $0-41
+	MOVQ         dst+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS factor+24(FP), Y15
+	VBROADCASTSS inverse+28(FP), Y14
+	VPCMPEQD     Y13, Y13, Y13
+	VPSRLD       $24, Y13, Y13
+	CMPB         divide+32(FP), $0
+	JNE          dividing
+
+multiplying:
+	NARROW(VMULPS)
+	JNZ multiplying
+	JMP same
+
+dividing:
+	NARROW(VDIVPS)
+	JNZ dividing
+
+same:
+	VZEROUPPER
+	MOVB $1, ret+40(FP)
+	RET
+
+differs:
+	VZEROUPPER
+	MOVB $0, ret+40(FP)
+	RET
+
+// func interleave4AVX2(merged, a, b, c, d *byte, n int)
+TEXT ·interleave4AVX2(SB), NOSPLIT, $0-48
+	MOVQ merged+0(FP), DI
+	MOVQ a+8(FP), R8
+	MOVQ b+16(FP), R9
+	MOVQ c+24(FP), R10
+	MOVQ d+32(FP), R11
+	MOVQ n+40(FP), CX
+	XORQ AX, AX
+
+block:
+	VMOVDQU    (R8)(AX*1), Y0
+	VMOVDQU    (R10)(AX*1), Y2
+	VPUNPCKLBW (R9)(AX*1), Y0, Y4
+	VPUNPCKHBW (R9)(AX*1), Y0, Y5
+	VPUNPCKLBW (R11)(AX*1), Y2, Y6
+	VPUNPCKHBW (R11)(AX*1), Y2, Y7
+	VPUNPCKLWD Y6, Y4, Y0          // pixels 0-3 and 16-19
+	VPUNPCKHWD Y6, Y4, Y1          // 4-7 and 20-23
+	VPUNPCKLWD Y7, Y5, Y2          // 8-11 and 24-27
+	VPUNPCKHWD Y7, Y5, Y3          // 12-15 and 28-31
+	VPERM2I128 $0x20, Y1, Y0, Y4
+	VPERM2I128 $0x20, Y3, Y2, Y5
+	VPERM2I128 $0x31, Y1, Y0, Y6
+	VPERM2I128 $0x31, Y3, Y2, Y7
+	VMOVDQU    Y4, (DI)
+	VMOVDQU    Y5, 32(DI)
+	VMOVDQU    Y6, 64(DI)
+	VMOVDQU    Y7, 96(DI)
+	ADDQ       $128, DI
+	ADDQ       $32, AX
+	CMPQ       AX, CX
+	JB         block
+	VZEROUPPER
+	RET
+
+// Groups the bytes of four pixels by plane.
+DATA byPlane<>+0(SB)/8, $0x0d0905010c080400
+DATA byPlane<>+8(SB)/8, $0x0f0b07030e0a0602
+GLOBL byPlane<>(SB), RODATA|NOPTR, $16
+
+// Pairs those groups across the two lanes.
+DATA acrossLanes<>+0(SB)/8, $0x0703060205010400
+GLOBL acrossLanes<>(SB), RODATA|NOPTR, $8
+
+// func deinterleave4AVX2(merged, a, b, c, d *byte, n int)
+TEXT ·deinterleave4AVX2(SB), NOSPLIT, $0-48
+	MOVQ           merged+0(FP), SI
+	MOVQ           a+8(FP), R8
+	MOVQ           b+16(FP), R9
+	MOVQ           c+24(FP), R10
+	MOVQ           d+32(FP), R11
+	MOVQ           n+40(FP), CX
+	VBROADCASTI128 byPlane<>(SB), Y14
+	VPMOVZXBD      acrossLanes<>(SB), Y13
+	XORQ           AX, AX
+
+block:
+	VMOVDQU      (SI), Y0
+	VMOVDQU      32(SI), Y1
+	VPSHUFB      Y14, Y0, Y0
+	VPSHUFB      Y14, Y1, Y1
+	VPERMD       Y0, Y13, Y0
+	VPERMD       Y1, Y13, Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2          // a and c
+	VPUNPCKHQDQ  Y1, Y0, Y3          // b and d
+	VMOVDQU      X2, (R8)(AX*1)
+	VMOVDQU      X3, (R9)(AX*1)
+	VEXTRACTI128 $1, Y2, (R10)(AX*1)
+	VEXTRACTI128 $1, Y3, (R11)(AX*1)
+	ADDQ         $64, SI
+	ADDQ         $16, AX
+	CMPQ         AX, CX
+	JB           block
+	VZEROUPPER
+	RET

@@ -1,0 +1,12 @@
+//go:build !amd64
+
+package kernel
+
+func copyBulk(_, _ []byte) int                        { return 0 }
+func widenBulk([]float32, []byte, Scale) int          { return 0 }
+func narrowBulk([]byte, []float32, Scale) (int, bool) { return 0, true }
+func interleave4Bulk([]byte, [][]byte) int            { return 0 }
+func deinterleave4Bulk([][]byte, []byte) int          { return 0 }
+
+// Prefetch hints that bytes will soon be read.
+func Prefetch([]byte) {}

@@ -1,0 +1,87 @@
+// Package kernel has the loops that touch every byte of a frame.
+//
+// Each has a portable version. Where the processor has AVX2, a vector version takes the bulk of the
+// input and leaves the rest to it, with the same result bit for bit.
+package kernel
+
+import "math"
+
+// Scale maps a byte k to the float k * Factor, or k / Factor, rounded once.
+type Scale struct {
+	Factor float64
+	Divide bool
+}
+
+type float interface{ float32 | float64 }
+
+// Copy copies src to the start of dst, which must not overlap it.
+func Copy(dst, src []byte) {
+	dst = dst[:len(src)]
+	done := copyBulk(dst, src)
+	copy(dst[done:], src[done:])
+}
+
+// Widen32 writes the float of each byte of src to dst.
+func Widen32(dst []float32, src []byte, scale Scale) {
+	dst = dst[:len(src)]
+	done := widenBulk(dst, src, scale)
+	widen(dst[done:], src[done:], scale)
+}
+
+// Widen64 is Widen32 for float64.
+func Widen64(dst []float64, src []byte, scale Scale) { widen(dst, src, scale) }
+
+// Narrow32 looks for the bytes that widen to exactly the bits of src, and reports whether there are
+// such bytes. If not, dst holds nothing of use.
+func Narrow32(dst []byte, src []float32, scale Scale) bool {
+	dst = dst[:len(src)]
+	done, ok := narrowBulk(dst, src, scale)
+	return ok && narrow(dst[done:], src[done:], scale, math.Float32bits)
+}
+
+// Narrow64 is Narrow32 for float64.
+func Narrow64(dst []byte, src []float64, scale Scale) bool {
+	return narrow(dst, src, scale, math.Float64bits)
+}
+
+// Lookup writes table[k] to dst for each byte k of src.
+func Lookup[T any](dst []T, src []byte, table *[256]T) {
+	dst = dst[:len(src)]
+	for i, k := range src {
+		dst[i] = table[k]
+	}
+}
+
+func (s Scale) inverse() float64 {
+	if s.Divide {
+		return s.Factor
+	}
+	return 1 / s.Factor
+}
+
+func scaled[F float](k byte, factor F, divide bool) F {
+	if divide {
+		return F(k) / factor
+	}
+	return F(k) * factor
+}
+
+func widen[F float](dst []F, src []byte, scale Scale) {
+	factor := F(scale.Factor)
+	for i, k := range src {
+		dst[i] = scaled(k, factor, scale.Divide)
+	}
+}
+
+func narrow[F float, Bits comparable](dst []byte, src []F, scale Scale, bits func(F) Bits) bool {
+	factor, inverse := F(scale.Factor), F(scale.inverse())
+	for i, value := range src {
+		// Whatever a NaN or a huge value converts to, the comparison below rejects it.
+		k := byte(int32(value*inverse + 0.5))
+		if bits(scaled(k, factor, scale.Divide)) != bits(value) {
+			return false
+		}
+		dst[i] = k
+	}
+	return true
+}

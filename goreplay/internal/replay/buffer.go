@@ -1,0 +1,163 @@
+// Package replay is the engine's upper layer: steps in streams and episodes, on top of a store.
+//
+// The fields of a row are, in order:
+//
+//	| next_obs leaves | obs leaves | action and extras leaves | reward | link |
+//
+// A link joins a step to its neighbours in its stream. Each stream also keeps a tail: its own copy
+// of its last step's next_obs cells, which outlives the step. A step continues an episode only if
+// its obs equals that tail.
+//
+// A method that returns an error has changed nothing. A Buffer is not safe for concurrent use.
+package replay
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/stream"
+)
+
+// Spec describes a buffer.
+type Spec struct {
+	Capacity int64 `json:"capacity"`
+	// Obs has the leaves of an observation as they are sampled: under History, whole stacks.
+	Obs     []store.Field `json:"obs"`
+	Plain   []store.Field `json:"plain"`   // the leaves of the action, then of the extras
+	Rewards int           `json:"rewards"` // float32s in one reward
+	// History is how many of the observations that Add gets make one stack, or 0 for no stacking.
+	History       int                 `json:"history"`
+	RepeatPadding bool                `json:"repeat_padding"`
+	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
+	Sampler       sampler.Spec        `json:"sampler"`
+}
+
+// Buffer is a view of one replay buffer.
+type Buffer struct {
+	Store   *store.Store
+	Sampler *sampler.Sampler
+	spec    Spec
+	region  *region.Region
+	streams *stream.Table
+	counts  *Counts
+
+	leaves                 int // of one observation
+	rewardField, linkField int
+	inputSizes             []int // of each value that Add takes
+
+	// Scratch.
+	values        [][]byte
+	outputs       []store.Output
+	drawn         []int64
+	firsts, lasts []int64
+	priorities    []float64
+	returns       []float64
+}
+
+// New takes the sections of a buffer from r.
+func New(r *region.Region, spec Spec) (*Buffer, error) {
+	if len(spec.Obs) == 0 || len(spec.Conversions) != len(spec.Obs) {
+		return nil, fault.Value("an observation needs at least one array")
+	}
+	fields := slices.Concat(spec.Obs, spec.Obs, spec.Plain, []store.Field{
+		{Size: 4 * spec.Rewards, ItemSize: 4},
+		{Size: linkSize, ItemSize: 1},
+	})
+	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), rewardField: len(fields) - 2, linkField: len(fields) - 1}
+	for field, f := range fields[:b.linkField] {
+		if field < 2*b.leaves && spec.History > 0 {
+			f.Size /= spec.History
+		}
+		b.inputSizes = append(b.inputSizes, f.Size)
+	}
+	var err error
+	b.Store, err = store.New(r, store.Spec{Capacity: spec.Capacity, Fields: fields, Prioritized: spec.Sampler.Prioritized})
+	if err != nil {
+		return nil, err
+	}
+	if b.Sampler, err = sampler.New(r, spec.Sampler); err != nil {
+		return nil, err
+	}
+	if b.streams, err = stream.New(r, b.Store.PrefixWidth(b.leaves)); err != nil {
+		return nil, err
+	}
+	b.counts, err = region.Struct[Counts](r)
+	return b, err
+}
+
+// Clear forgets every step and stream. Ids go on counting.
+func (b *Buffer) Clear() {
+	b.dropStreams(func(*stream.Stream) bool { return true })
+	b.Store.Clear()
+}
+
+func (b *Buffer) dropStreams(which func(*stream.Stream) bool) {
+	b.streams.Sweep(func(s *stream.Stream) bool {
+		drop := which(s)
+		if drop {
+			b.Store.Release(b.streams.Tail(s), b.leaves)
+		}
+		return drop
+	})
+}
+
+// link is the cell that places a step in its stream. Stored pickles hold it as it is:
+//
+//	| ids back to the step before (4) | ids on to the step after (4) | flags (1) |
+//
+// A distance of 0 means that there is no such step.
+type link []byte
+
+const linkSize = 9
+
+const (
+	flagTerminated = 1 << iota
+	flagTruncated
+	flagFirst
+)
+
+func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.linkField) }
+
+func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l)) }
+func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:])) }
+func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l, uint32(ids)) }
+func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l[4:], uint32(ids)) }
+func (l link) has(flag byte) bool { return l[8]&flag != 0 }
+func (l link) mark(flag byte, on bool) {
+	if on {
+		l[8] |= flag
+	}
+}
+
+// after returns the slot of the next step in the same stream, or ring.None.
+func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
+	distance := b.link(slot).on()
+	if distance == 0 {
+		return ring.None
+	}
+	next := b.Store.Slot(b.Store.ID(slot) + distance)
+	if next != ring.None && !crossEpisodes && b.link(next).has(flagFirst) {
+		return ring.None
+	}
+	return next
+}
+
+// before is the reverse of after.
+func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
+	l := b.link(slot)
+	if l.back() == 0 || !crossEpisodes && l.has(flagFirst) {
+		return ring.None
+	}
+	return b.Store.Slot(b.Store.ID(slot) - l.back())
+}
+
+// resized returns scratch with the given length, and contents of no meaning.
+func resized[T any](scratch *[]T, length int) []T {
+	*scratch = slices.Grow((*scratch)[:0], length)[:length]
+	return *scratch
+}

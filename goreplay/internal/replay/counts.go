@@ -1,0 +1,54 @@
+package replay
+
+import (
+	"bytes"
+	"slices"
+
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/stream"
+)
+
+// Counts tallies how episodes began, to catch two mistakes that would otherwise be silent.
+type Counts struct {
+	Episodes int64 `json:"episodes"`
+	// Breaks are steps whose obs is not their stream's last next_obs, with no end announced.
+	Breaks int64 `json:"breaks"`
+	// Restarts are steps that follow an announced end. FinalStarts are those among them that
+	// move on from the final observation of the episode before.
+	Restarts    int64 `json:"restarts"`
+	FinalStarts int64 `json:"final_starts"`
+	// Patterns has a bit for each mistake that has become the rule. A bit is never cleared.
+	Patterns int64 `json:"patterns"`
+}
+
+// The bits of Counts.Patterns.
+const (
+	PatternBreaks = 1 << iota
+	PatternFinalStarts
+)
+
+// Patterns returns Counts.Patterns.
+func (b *Buffer) Patterns() int64 { return b.counts.Patterns }
+
+// countEpisode records the first step of an episode, before the step changes its stream.
+func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byte) {
+	c := b.counts
+	c.Episodes++
+	switch {
+	case s.Open:
+		c.Breaks++
+		if c.Breaks >= 8 && 10*c.Breaks >= b.Store.Added {
+			c.Patterns |= PatternBreaks
+		}
+	case b.Store.Slot(s.Last) != ring.None:
+		c.Restarts++
+		// An observation that never changes, as in a bandit, is no sign of a mistake.
+		if matchesTail && !slices.EqualFunc(values[:b.leaves], values[b.leaves:2*b.leaves], bytes.Equal) {
+			c.FinalStarts++
+		}
+		// The mistake shows at every restart. Chance, in a small state space, shows at some.
+		if c.FinalStarts >= 4 && 10*c.FinalStarts >= 9*c.Restarts {
+			c.Patterns |= PatternFinalStarts
+		}
+	}
+}

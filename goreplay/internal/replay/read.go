@@ -1,0 +1,184 @@
+package replay
+
+import (
+	"encoding/binary"
+	"math"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/store"
+)
+
+// Query says which steps to read, and what to make of each.
+type Query struct {
+	// With Draw the sampler picks the steps. Otherwise IDs names them.
+	Draw bool
+	Beta float64
+	IDs  []int64
+
+	Gamma float64
+	NStep int // of transitions
+
+	// A Length above 0 asks for sequences of BurnIn + Length single steps.
+	Length, BurnIn int
+	CrossEpisodes  bool
+}
+
+// Batch is the caller's memory to fill. Weights has an entry for each step that is picked, and the
+// rest have one for each transition or for each place in a sequence.
+type Batch struct {
+	Weights               []float32
+	IDs                   []int64
+	Reward, Discount      []float32
+	Terminated, Truncated []bool
+	Valid, IsFirst        []bool   // sequences only
+	Leaves                [][]byte // the fields before the reward, in order
+}
+
+// Read fills a batch.
+func (b *Buffer) Read(q *Query, batch *Batch) error {
+	if err := b.checkBatch(q, batch); err != nil {
+		return err
+	}
+	picked := resized(&b.drawn, len(batch.Weights))
+	if err := b.pick(q, picked, batch.Weights); err != nil {
+		return err
+	}
+	for _, slot := range picked {
+		row := b.Store.Row(slot)
+		kernel.Prefetch(row[:min(len(row), 128)])
+		kernel.Prefetch(row[len(row)-1:])
+	}
+	firsts, steps := picked, q.NStep
+	if q.Length > 0 {
+		firsts, steps = b.unroll(q, picked, batch), 1
+	}
+	lasts := resized(&b.lasts, len(firsts))
+	for i, slot := range firsts {
+		lasts[i] = b.summarize(slot, steps, q.Gamma, batch, i)
+	}
+	outputs := resized(&b.outputs, len(batch.Leaves))
+	for field, into := range batch.Leaves {
+		outputs[field] = store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
+		if field < b.leaves {
+			outputs[field].Slots = lasts
+		}
+	}
+	return b.Store.Gather(outputs)
+}
+
+func (b *Buffer) conversion(field int) *store.Conversion {
+	if field >= 2*b.leaves {
+		return nil
+	}
+	return b.spec.Conversions[field%b.leaves]
+}
+
+func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
+	entries, flagged := len(batch.Weights), 0
+	if q.Length > 0 {
+		entries *= q.BurnIn + q.Length
+		flagged = entries
+	}
+	fits := q.BurnIn >= 0 && (q.Draw || len(q.IDs) == len(batch.Weights)) &&
+		len(batch.IDs) == entries && len(batch.Discount) == entries && len(batch.Reward) == entries*b.spec.Rewards &&
+		len(batch.Terminated) == entries && len(batch.Truncated) == entries &&
+		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.rewardField
+	for field, into := range batch.Leaves {
+		fits = fits && len(into) == entries*b.Store.ValueSize(field, b.conversion(field))
+	}
+	if !fits {
+		return fault.Value("the outputs do not hold %d steps of this buffer", entries)
+	}
+	return nil
+}
+
+func (b *Buffer) pick(q *Query, slots []int64, weights []float32) error {
+	if q.Draw {
+		return b.Sampler.Draw(b.Store, q.Beta, slots, weights)
+	}
+	for i, id := range q.IDs {
+		if slots[i], weights[i] = b.Store.Slot(id), 1; slots[i] == ring.None {
+			return b.missing(id)
+		}
+	}
+	return nil
+}
+
+func (b *Buffer) missing(id int64) error {
+	why := "is no longer stored"
+	if id < 0 || id >= b.Store.Added {
+		why = "was never added"
+	}
+	if b.Store.Size == 0 {
+		return fault.Index("step %d %s: the buffer is empty", id, why)
+	}
+	return fault.Index("step %d %s: the buffer holds ids %d to %d", id, why, b.Store.Added-b.Store.Size, b.Store.Added-1)
+}
+
+// unroll returns the slots of the sequence around each picked slot, and flags them in the batch.
+func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
+	span := q.BurnIn + q.Length
+	slots := resized(&b.firsts, len(picked)*span)
+	for i := range slots {
+		slots[i] = ring.None
+	}
+	for i, slot := range picked {
+		sequence := slots[i*span:][:span]
+		sequence[q.BurnIn] = slot
+		for t := q.BurnIn; t > 0 && sequence[t] != ring.None; t-- {
+			sequence[t-1] = b.before(sequence[t], q.CrossEpisodes)
+		}
+		for t := q.BurnIn; t < span-1 && sequence[t] != ring.None; t++ {
+			sequence[t+1] = b.after(sequence[t], q.CrossEpisodes)
+		}
+	}
+	for i, slot := range slots {
+		batch.Valid[i] = slot != ring.None
+		batch.IsFirst[i] = slot != ring.None && b.link(slot).has(flagFirst)
+	}
+	return slots
+}
+
+// summarize writes entry i of the batch for the window of up to steps steps that starts at a slot,
+// and returns the window's last slot.
+func (b *Buffer) summarize(slot int64, steps int, gamma float64, batch *Batch, i int) int64 {
+	reward := batch.Reward[i*b.spec.Rewards:][:b.spec.Rewards]
+	if slot == ring.None {
+		clear(reward)
+		batch.IDs[i], batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = -1, 0, false, false
+		return slot
+	}
+	batch.IDs[i] = b.Store.ID(slot)
+	returns := resized(&b.returns, len(reward))
+	for j := range reward {
+		reward[j] = b.reward(slot, j) // a window of one step keeps these very bits
+		returns[j] = float64(reward[j])
+	}
+	discount := gamma
+	for range steps - 1 {
+		next := b.after(slot, false)
+		if next == ring.None {
+			break
+		}
+		slot = next
+		for j := range reward {
+			// The outer conversion forbids a fused multiply-add, which would round differently.
+			returns[j] += float64(discount * float64(b.reward(slot, j)))
+			reward[j] = float32(returns[j])
+		}
+		discount *= gamma
+	}
+	l := b.link(slot)
+	if l.has(flagTerminated) {
+		discount = 0
+	}
+	batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(flagTerminated), l.has(flagTruncated)
+	return slot
+}
+
+func (b *Buffer) reward(slot int64, component int) float32 {
+	cell := b.Store.Cell(b.Store.Row(slot), b.rewardField)
+	return math.Float32frombits(binary.NativeEndian.Uint32(cell[4*component:]))
+}

@@ -1,0 +1,69 @@
+package replay
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/ring"
+)
+
+// checkIssued allows overwritten steps and the -1 of padding: an update skips those.
+func (b *Buffer) checkIssued(ids []int64) error {
+	for _, id := range ids {
+		if id < -1 || id >= b.Store.Added {
+			return b.missing(id)
+		}
+	}
+	return nil
+}
+
+// UpdatePriorities sets priorities from a learner's errors, and returns how many it applied.
+func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
+	if len(ids) != len(errors) {
+		return 0, fault.Value("%d ids came with %d errors", len(ids), len(errors))
+	}
+	if err := b.checkIssued(ids); err != nil {
+		return 0, err
+	}
+	slots, priorities := resized(&b.drawn, len(ids))[:0], resized(&b.priorities, len(ids))[:0]
+	for i, id := range ids {
+		priority, err := b.Sampler.Priority(errors[i])
+		if err != nil {
+			return 0, fault.Value("errors[%d]: %v", i, err)
+		}
+		if slot := b.Store.Slot(id); slot != ring.None {
+			slots, priorities = append(slots, slot), append(priorities, priority)
+		}
+	}
+	if !b.Sampler.Prioritized {
+		return 0, nil
+	}
+	return len(slots), b.Store.SetPriorities(slots, priorities)
+}
+
+// UpdatePlain overwrites leaves of Spec.Plain, from one column for each, and returns how many steps
+// it changed. An empty column leaves its leaf alone.
+func (b *Buffer) UpdatePlain(ids []int64, columns [][]byte) (int, error) {
+	fits := len(columns) == len(b.spec.Plain)
+	for leaf, field := range b.spec.Plain {
+		fits = fits && (len(columns[leaf]) == 0 || len(columns[leaf]) == len(ids)*field.Size)
+	}
+	if !fits {
+		return 0, fault.Value("the columns do not hold %d steps of this buffer", len(ids))
+	}
+	if err := b.checkIssued(ids); err != nil {
+		return 0, err
+	}
+	applied := 0
+	for i, id := range ids {
+		slot := b.Store.Slot(id)
+		if slot == ring.None {
+			continue
+		}
+		applied++
+		for leaf, column := range columns {
+			if len(column) > 0 {
+				copy(b.Store.Cell(b.Store.Row(slot), 2*b.leaves+leaf), column[i*b.spec.Plain[leaf].Size:])
+			}
+		}
+	}
+	return applied, nil
+}

@@ -1,0 +1,102 @@
+// Package ring keeps fixed-width rows in a circle, and names them by id.
+//
+// A row's id is the number of rows appended before it, so the id of an overwritten row is never
+// mistaken for its successor's. The live rows always fill slots 0 to Size-1.
+//
+// A Ring is not safe for concurrent changes.
+package ring
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+)
+
+// MaxCapacity lets the distance between two live rows fit in 32 bits.
+const MaxCapacity = 1<<31 - 1
+
+// None is the slot of a row that is not there.
+const None = -1
+
+// Cursor is where a ring stands.
+type Cursor struct {
+	Added   int64 `json:"added"`   // the next id
+	Size    int64 `json:"size"`    // live rows
+	Head    int64 `json:"head"`    // the next slot
+	Written int64 `json:"written"` // slots that hold a row, live or from before a Rewind
+}
+
+// Ring is a view of the rows.
+type Ring struct {
+	*Cursor
+	Capacity int64
+	Width    int
+	rows     []byte
+}
+
+// New takes the sections of a ring from r.
+func New(r *region.Region, capacity int64, width int) (*Ring, error) {
+	if capacity < 1 || capacity > MaxCapacity {
+		return nil, fault.Value("capacity must lie between 1 and %d, not %d", MaxCapacity, capacity)
+	}
+	if width >= 1<<31 {
+		return nil, fault.Value("a step of %d bytes is too large", width)
+	}
+	cursor, err := region.Struct[Cursor](r)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := r.Section(int(capacity) * width)
+	return &Ring{Cursor: cursor, Capacity: capacity, Width: width, rows: rows}, err
+}
+
+// Row returns the bytes of a slot.
+func (r *Ring) Row(slot int64) []byte {
+	start := int(slot) * r.Width
+	return r.rows[start : start+r.Width : start+r.Width]
+}
+
+// Advance makes the row at Head the newest, and returns its id.
+func (r *Ring) Advance() int64 {
+	r.Size = min(r.Size+1, r.Capacity)
+	r.Written = max(r.Written, r.Size)
+	if r.Head++; r.Head == r.Capacity {
+		r.Head = 0
+	}
+	r.Added++
+	return r.Added - 1
+}
+
+// Slot returns the slot of a live id, or None.
+func (r *Ring) Slot(id int64) int64 {
+	if id >= r.Added || id < r.Added-r.Size {
+		return None
+	}
+	slot := r.Head - (r.Added - id)
+	if slot < 0 {
+		slot += r.Capacity
+	}
+	return slot
+}
+
+// ID returns the id of a live slot.
+func (r *Ring) ID(slot int64) int64 {
+	age := r.Head - slot
+	if age <= 0 {
+		age += r.Capacity
+	}
+	return r.Added - age
+}
+
+// Rewind leaves no row live, and their bytes as they are. Ids go on counting.
+func (r *Ring) Rewind() { r.Size, r.Head = 0, 0 }
+
+// Seek moves to a saved cursor, over rows that have been written again.
+func (r *Ring) Seek(to Cursor) error {
+	headFits := to.Head == to.Size || to.Size == r.Capacity
+	if to.Written != r.Written || to.Size < 0 || to.Size > to.Written || to.Added < to.Size ||
+		to.Added > 1<<62 || to.Head < 0 || to.Head >= r.Capacity || !headFits {
+		return fault.Value("the cursor %+v does not fit %d rows of %d", to, r.Written, r.Capacity)
+	}
+	*r.Cursor = to
+	return nil
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+)
+
+// Conversion turns a field of bytes into floats while it is read. It must map 0 to 0.
+type Conversion struct {
+	ItemSize int          `json:"item_size"` // of the floats: 2, 4 or 8
+	Divisor  float64      `json:"divisor"`
+	Halves   *[256]uint16 `json:"halves"` // the float16 of each byte, a type that Go lacks
+}
+
+func (c *Conversion) apply(dst, src []byte) {
+	scale := kernel.Scale{Factor: c.Divisor, Divide: c.Divisor != 1}
+	switch c.ItemSize {
+	case 2:
+		kernel.Lookup(region.SliceOf[uint16](dst), src, c.Halves)
+	case 4:
+		kernel.Widen32(region.SliceOf[float32](dst), src, scale)
+	default:
+		kernel.Widen64(region.SliceOf[float64](dst), src, scale)
+	}
+}
+
+// Output asks for one field of a list of slots. A slot of ring.None gives zeros.
+type Output struct {
+	Field   int
+	Slots   []int64
+	Into    []byte
+	Convert *Conversion // nil for the value as it is
+}
+
+// ValueSize is the number of bytes that reading one value writes.
+func (s *Store) ValueSize(field int, convert *Conversion) int {
+	if convert == nil {
+		return s.columns[field].Size
+	}
+	return s.columns[field].Size * convert.ItemSize
+}
+
+// CheckSlots returns an error unless every slot lies in the ring or is ring.None.
+func (s *Store) CheckSlots(slots []int64) error {
+	for _, slot := range slots {
+		if slot < ring.None || slot >= s.Capacity {
+			return fault.Index("slot %d is outside a ring of %d", slot, s.Capacity)
+		}
+	}
+	return nil
+}
+
+// Gather fills the outputs, whose slots are as many in each and would pass CheckSlots.
+func (s *Store) Gather(outputs []Output) error {
+	for _, o := range outputs {
+		if want := len(o.Slots) * s.ValueSize(o.Field, o.Convert); len(o.Into) != want {
+			return fault.Value("the output for field %d has %d bytes, not %d", o.Field, len(o.Into), want)
+		}
+	}
+	rows := 0
+	for i := range outputs {
+		if o := &outputs[i]; s.inPlace(o) {
+			s.gatherCells(o)
+		} else {
+			rows = len(o.Slots)
+		}
+	}
+	// Row by row, so that frames which two fields share are still in the cache for the second.
+	for row := range rows {
+		for i := range outputs {
+			if o := &outputs[i]; !s.inPlace(o) {
+				s.prefetch(o, row+prefetchRows)
+				size := s.ValueSize(o.Field, o.Convert)
+				s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }
+
+const (
+	prefetchRows  = 4
+	prefetchBytes = 128 // the processor follows on from there by itself
+)
+
+func (s *Store) prefetch(o *Output, row int) {
+	pool := s.columns[o.Field].pool
+	if pool == nil || row >= len(o.Slots) || o.Slots[row] == ring.None {
+		return
+	}
+	for _, ref := range s.Refs(s.Row(o.Slots[row]), o.Field) {
+		if ref != frames.Zeros {
+			payload := pool.Payload(ref)
+			kernel.Prefetch(payload[:min(len(payload), prefetchBytes)])
+		}
+	}
+}
+
+// gatherCells copies cells as they are.
+func (s *Store) gatherCells(o *Output) {
+	c := &s.columns[o.Field]
+	switch c.width {
+	case 4:
+		gatherFixed[[4]byte](s.Ring, c.offset, o)
+	case 8:
+		gatherFixed[[8]byte](s.Ring, c.offset, o)
+	default:
+		for i, slot := range o.Slots {
+			if into := o.Into[i*c.width:][:c.width]; slot == ring.None {
+				clear(into)
+			} else {
+				copy(into, s.Row(slot)[c.offset:])
+			}
+		}
+	}
+}
+
+func gatherFixed[T any](rows *ring.Ring, offset int, o *Output) {
+	into := region.SliceOf[T](o.Into)
+	for i, slot := range o.Slots {
+		var cell T
+		if slot != ring.None {
+			cell = *region.As[T](rows.Row(slot)[offset:])
+		}
+		into[i] = cell
+	}
+}
+
+func (s *Store) readSlot(slot int64, field int, into []byte, convert *Conversion) {
+	if slot == ring.None {
+		clear(into)
+		return
+	}
+	s.Read(s.Row(slot), field, into, convert)
+}
+
+// Read writes one value of a row to into, which has ValueSize bytes.
+func (s *Store) Read(row Row, field int, into []byte, convert *Conversion) {
+	c := &s.columns[field]
+	switch {
+	case c.pool == nil && convert == nil:
+		copy(into, s.Cell(row, field))
+	case c.pool == nil:
+		convert.apply(into, s.Cell(row, field))
+	case c.Interleaved:
+		s.readInterleaved(c, s.Refs(row, field), into, convert)
+	case convert == nil:
+		for i, ref := range s.Refs(row, field) {
+			c.pool.Read(ref, into[i*c.pool.Size:])
+		}
+	default:
+		for i, ref := range s.Refs(row, field) {
+			convert.apply(into[i*c.pool.Size*convert.ItemSize:], c.pool.View(ref, s.scratch))
+		}
+	}
+}
+
+func (s *Store) readInterleaved(c *column, refs []frames.Ref, into []byte, convert *Conversion) {
+	planes := s.cut(s.scratch, c)
+	for i, ref := range refs {
+		planes[i] = c.pool.View(ref, planes[i])
+	}
+	if convert == nil {
+		kernel.Interleave(into, planes, c.ItemSize)
+		return
+	}
+	merged := s.scratch[len(s.scratch)/2:][:c.Size]
+	kernel.Interleave(merged, planes, c.ItemSize)
+	convert.apply(into, merged)
+}

@@ -1,0 +1,191 @@
+// Package store is the engine's lower layer: it appends rows of fields, gathers them by slot, and
+// finds slots by priority mass. It knows nothing of episodes.
+//
+// A row has one cell for each field. A cell holds either the value itself or, for a framed field,
+// references to the frames that the value is cut into.
+//
+// A method that returns an error has changed nothing. A Store is not safe for concurrent use.
+package store
+
+import (
+	"slices"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/tree"
+)
+
+// Field describes one value of every row.
+type Field struct {
+	Size     int  `json:"size"`      // bytes of the value
+	ItemSize int  `json:"item_size"` // bytes of one number in it
+	Float    bool `json:"float"`
+	Frames   int  `json:"frames"` // how many frames it is cut into; 0 keeps it in the row
+	// Interleaved frames take turns, item by item, as channels do on an image's last axis.
+	Interleaved bool `json:"interleaved"`
+}
+
+// Spec describes a store.
+type Spec struct {
+	Capacity int64   `json:"capacity"`
+	Fields   []Field `json:"fields"`
+	// Each pair is a state field and the field of its successor. It only tells Append where to
+	// look for shared frames first.
+	Pairs       [][2]int `json:"pairs"`
+	Prioritized bool     `json:"prioritized"`
+	// Rotation is the slot at which priority mass starts. Mass runs on from there, round the ring.
+	Rotation int64 `json:"rotation"`
+}
+
+// Lone frames smaller than this are shared with their neighbours only: an index entry would cost
+// more than it is likely to save.
+const minIndexedSize = 256
+
+type column struct {
+	Field
+	offset, width int
+	pool          *frames.Pool // nil if the value is in the row
+	predecessor   int          // the state field that this one succeeds, or -1
+	successor     int          // the reverse
+}
+
+// Row is the cells of a row, or of its first few fields.
+type Row []byte
+
+// Store is a view of the rows, frames and priorities in one region.
+type Store struct {
+	*ring.Ring
+	Tree     *tree.Tree // nil unless prioritized
+	region   *region.Region
+	rotation int64
+	columns  []column
+	pools    []*frames.Pool
+	rowRoom  int // the most heap that one row can take
+	draft    Row
+	scratch  []byte // twice the largest framed value
+	planes   [][]byte
+	leaves   []int64
+}
+
+// New takes the sections of a store from r.
+func New(r *region.Region, spec Spec) (*Store, error) {
+	s := &Store{region: r, rotation: spec.Rotation}
+	width, largest, aligned := 0, 0, false
+	for _, field := range spec.Fields {
+		if err := field.check(); err != nil {
+			return nil, err
+		}
+		c := column{Field: field, offset: width, width: field.Size, predecessor: -1, successor: -1}
+		if field.Frames > 0 {
+			c.offset, c.width = region.Aligned(width), 8*field.Frames
+			largest, aligned = max(largest, field.Size), true
+		}
+		width = c.offset + c.width
+		s.columns = append(s.columns, c)
+	}
+	if aligned {
+		width = region.Aligned(width)
+	}
+	var err error
+	if s.Ring, err = ring.New(r, spec.Capacity, width); err != nil {
+		return nil, err
+	}
+	if s.draft, err = r.Section(width); err != nil {
+		return nil, err
+	}
+	if s.scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
+		return nil, err
+	}
+	if spec.Prioritized {
+		if s.Tree, err = tree.New(r, int(spec.Capacity)); err != nil {
+			return nil, err
+		}
+	}
+	return s, s.assignPools(spec.Pairs)
+}
+
+func (f Field) check() error {
+	framesFit := f.Frames == 0 || f.Frames > 0 && f.Size > 0 && f.Size%(f.Frames*max(f.ItemSize, 1)) == 0
+	canInterleave := f.Frames > 1 && slices.Contains([]int{1, 2, 4, 8}, f.ItemSize)
+	if f.Size < 0 || f.Size >= 1<<31 || f.ItemSize < 1 || !framesFit || f.Interleaved && !canInterleave {
+		return fault.Value("cannot store a field described as %+v", f)
+	}
+	return nil
+}
+
+func (f Field) format() frames.Format {
+	format := frames.Format{Size: f.Size / f.Frames, Indexed: f.Frames > 1 || f.Size >= minIndexedSize}
+	if f.Float && (f.ItemSize == 4 || f.ItemSize == 8) {
+		format.FloatSize = f.ItemSize
+	}
+	return format
+}
+
+// assignPools gives fields whose frames have one format the same pool.
+func (s *Store) assignPools(pairs [][2]int) error {
+	for i := range s.columns {
+		c := &s.columns[i]
+		if c.Frames == 0 {
+			continue
+		}
+		at := slices.IndexFunc(s.pools, func(p *frames.Pool) bool { return p.Format == c.format() })
+		if at < 0 {
+			pool, err := frames.NewPool(s.region, c.format(), 2*int(s.Capacity))
+			if err != nil {
+				return err
+			}
+			at, s.pools = len(s.pools), append(s.pools, pool)
+		}
+		c.pool = s.pools[at]
+		s.rowRoom += c.Frames * c.pool.WorstCase()
+	}
+	for _, pair := range pairs {
+		if state, next := &s.columns[pair[0]], &s.columns[pair[1]]; state.pool != nil && state.Field == next.Field {
+			state.successor, next.predecessor = pair[1], pair[0]
+		}
+	}
+	return nil
+}
+
+// Field describes one field.
+func (s *Store) Field(field int) Field { return s.columns[field].Field }
+
+// Pool holds a field's frames. It is nil for a field that is kept in the row.
+func (s *Store) Pool(field int) *frames.Pool { return s.columns[field].pool }
+
+// PrefixWidth is the length of a Row that holds only the first count fields.
+func (s *Store) PrefixWidth(count int) int {
+	last := &s.columns[count-1]
+	return last.offset + last.width
+}
+
+// Cell returns a field's bytes within a row.
+func (s *Store) Cell(row Row, field int) []byte {
+	c := &s.columns[field]
+	return row[c.offset : c.offset+c.width]
+}
+
+// Refs returns the cell of a framed field.
+func (s *Store) Refs(row Row, field int) []frames.Ref {
+	return region.SliceOf[frames.Ref](s.Cell(row, field))
+}
+
+// Usage is what a store holds.
+type Usage struct {
+	Frames int `json:"frames"`
+	Bytes  int `json:"bytes"`
+}
+
+// Usage counts the live frames, and the bytes of rows, frames and priorities written so far.
+func (s *Store) Usage() Usage {
+	usage := Usage{Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
+	for _, pool := range s.pools {
+		usage.Frames += pool.Live()
+	}
+	if s.Tree != nil {
+		usage.Bytes += int(s.Written) * (8*7 + 24) / 7 // a leaf, and a seventh of an inner node
+	}
+	return usage
+}

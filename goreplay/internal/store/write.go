@@ -1,0 +1,136 @@
+package store
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/tree"
+)
+
+// A write goes: validate, reserve room, fill a Draft, Commit. Nothing can fail once there is room.
+
+// WorstCase is the room to reserve in the region for each row.
+func (s *Store) WorstCase() int { return s.rowRoom }
+
+// Draft returns the row to fill next, zeroed.
+func (s *Store) Draft() Row {
+	clear(s.draft)
+	return s.draft
+}
+
+// Put fills an empty cell. Frame i of the value is compared first with hints[i], if there is one.
+func (s *Store) Put(row Row, field int, value []byte, hints []frames.Ref) {
+	c := &s.columns[field]
+	if c.pool == nil {
+		copy(s.Cell(row, field), value)
+		return
+	}
+	if c.Interleaved {
+		kernel.Deinterleave(s.cut(s.scratch, c), value, c.ItemSize)
+		value = s.scratch
+	}
+	refs := s.Refs(row, field)
+	for i := range refs {
+		hint := frames.Zeros
+		if i < len(hints) {
+			hint = hints[i]
+		}
+		refs[i] = c.pool.Put(value[i*c.pool.Size:], hint)
+	}
+}
+
+// cut divides the start of bytes into one plane for each of a column's frames.
+func (s *Store) cut(bytes []byte, c *column) [][]byte {
+	s.planes = s.planes[:0]
+	for i := range c.Frames {
+		s.planes = append(s.planes, bytes[i*c.pool.Size:][:c.pool.Size])
+	}
+	return s.planes
+}
+
+// Retain counts the frames of a row's first fields once more, for a copy of those cells.
+func (s *Store) Retain(row Row, fields int) {
+	for field := range fields {
+		if pool := s.columns[field].pool; pool != nil {
+			for _, ref := range s.Refs(row, field) {
+				pool.Retain(ref)
+			}
+		}
+	}
+}
+
+// Release gives up the frames of a row's first fields.
+func (s *Store) Release(row Row, fields int) {
+	for field := range fields {
+		if pool := s.columns[field].pool; pool != nil {
+			for _, ref := range s.Refs(row, field) {
+				pool.Release(ref)
+			}
+		}
+	}
+}
+
+// Commit moves the draft into the ring, over the oldest row if it is full, and returns its id.
+// The priority must have passed tree.Check; a store without a tree ignores it.
+func (s *Store) Commit(priority float64) int64 {
+	row := s.Row(s.Head)
+	if s.Head < s.Written {
+		s.Release(row, len(s.columns))
+	}
+	copy(row, s.draft)
+	if s.Tree != nil {
+		s.Tree.Set([]int64{s.leaf(s.Head)}, []float64{priority})
+	}
+	return s.Advance()
+}
+
+// Append adds a row with one value for each field, and returns its id. An empty value is zeros.
+func (s *Store) Append(values [][]byte, priority float64) (int64, error) {
+	if len(values) != len(s.columns) {
+		return 0, fault.Value("a row has %d fields, not %d", len(s.columns), len(values))
+	}
+	for field, value := range values {
+		if size := s.columns[field].Size; len(value) != 0 && len(value) != size {
+			return 0, fault.Value("field %d has %d bytes, not %d", field, size, len(value))
+		}
+	}
+	if err := tree.Check(priority); err != nil {
+		return 0, err
+	}
+	if err := s.region.Reserve(s.rowRoom); err != nil {
+		return 0, err
+	}
+	draft := s.Draft()
+	for field, value := range values {
+		if len(value) != 0 {
+			s.Put(draft, field, value, s.hints(field))
+		}
+	}
+	return s.Commit(priority), nil
+}
+
+// hints guesses that a state is the last row's successor, and a successor its state moved on by one.
+func (s *Store) hints(field int) []frames.Ref {
+	c := &s.columns[field]
+	if c.predecessor >= 0 {
+		return s.Refs(s.draft, c.predecessor)[1:]
+	}
+	if newest := s.Slot(s.Added - 1); c.successor >= 0 && newest != ring.None {
+		return s.Refs(s.Row(newest), c.successor)
+	}
+	return nil
+}
+
+// Clear empties the store. Its memory is kept for the rows to come, and ids go on counting.
+func (s *Store) Clear() {
+	for slot := range s.Written {
+		s.Release(s.Row(slot), len(s.columns))
+		clear(s.Row(slot))
+		if s.Tree != nil {
+			s.Tree.Set([]int64{s.leaf(slot)}, []float64{0})
+		}
+	}
+	s.Rewind()
+	s.Written = 0
+}

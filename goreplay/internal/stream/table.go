@@ -1,0 +1,129 @@
+// Package stream remembers, for each source of steps, where its last step left off.
+//
+// A Table is not safe for concurrent use.
+package stream
+
+import (
+	"iter"
+	"unsafe"
+
+	"goreplay/goreplay/internal/region"
+)
+
+const (
+	bucketCount = 1 << 16
+	recordSize  = int(unsafe.Sizeof(Stream{}))
+	// A table is not worth sweeping until it has this many streams.
+	minSweep = 64
+)
+
+// Stream is one record. A tail of fixed size follows it in the region.
+type Stream struct {
+	Key   int64
+	Last  int64 // the id of its last step
+	Open  bool  // whether its episode goes on
+	place region.Ref
+	next  region.Ref
+}
+
+type tableState struct {
+	count     int
+	lastSweep int // the count that the last sweep left
+	free      region.Ref
+}
+
+// Table is a view of a chained hash table of streams.
+type Table struct {
+	region   *region.Region
+	state    *tableState
+	buckets  []region.Ref
+	tailSize int
+}
+
+// New takes the sections of a table from r.
+func New(r *region.Region, tailSize int) (*Table, error) {
+	state, err := region.Struct[tableState](r)
+	if err != nil {
+		return nil, err
+	}
+	buckets, err := region.Array[region.Ref](r, bucketCount)
+	return &Table{region: r, state: state, buckets: buckets, tailSize: tailSize}, err
+}
+
+// Len is the number of streams.
+func (t *Table) Len() int { return t.state.count }
+
+// WorstCase is the room to reserve in the region for each Insert.
+func (t *Table) WorstCase() int { return region.Aligned(recordSize + t.tailSize) }
+
+// Tail returns the bytes that the table keeps for its user with each stream.
+func (t *Table) Tail(s *Stream) []byte {
+	return t.region.Bytes(s.place+region.Ref(recordSize), t.tailSize)
+}
+
+func (t *Table) at(place region.Ref) *Stream { return region.At[Stream](t.region, place) }
+
+// Small keys get neighbouring buckets, and so touch few pages.
+func (t *Table) bucket(key int64) *region.Ref {
+	return &t.buckets[uint16(key^key>>16^key>>32^key>>48)]
+}
+
+// Find returns the stream with this key, or nil.
+func (t *Table) Find(key int64) *Stream {
+	for place := *t.bucket(key); place != 0; {
+		s := t.at(place)
+		if s.Key == key {
+			return s
+		}
+		place = s.next
+	}
+	return nil
+}
+
+// Insert adds a stream, with a zeroed tail, under a key that Find does not know.
+func (t *Table) Insert(key int64) *Stream {
+	place := t.state.free
+	if place == 0 {
+		place = t.region.Alloc(recordSize + t.tailSize)
+	} else {
+		t.state.free = t.at(place).next
+	}
+	s, bucket := t.at(place), t.bucket(key)
+	*s = Stream{Key: key, place: place, next: *bucket}
+	clear(t.Tail(s))
+	*bucket = place
+	t.state.count++
+	return s
+}
+
+// All yields every stream.
+func (t *Table) All() iter.Seq[*Stream] {
+	return func(yield func(*Stream) bool) {
+		for _, place := range t.buckets {
+			for ; place != 0; place = t.at(place).next {
+				if !yield(t.at(place)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Crowded reports whether the table has doubled since the last Sweep.
+func (t *Table) Crowded() bool { return t.state.count >= max(2*t.state.lastSweep, minSweep) }
+
+// Sweep removes the streams for which drop returns true.
+func (t *Table) Sweep(drop func(*Stream) bool) {
+	for i := range t.buckets {
+		for link := &t.buckets[i]; *link != 0; {
+			s := t.at(*link)
+			if !drop(s) {
+				link = &s.next
+				continue
+			}
+			*link, s.next, t.state.free = s.next, t.state.free, s.place
+			t.state.count--
+		}
+	}
+	t.state.lastSweep = t.state.count
+}

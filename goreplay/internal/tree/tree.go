@@ -1,0 +1,205 @@
+// Package tree keeps the sum, minimum and maximum of priorities, and finds leaves by mass.
+//
+// A node has eight children, one cache line. They are added and searched in pairs, so every sum and
+// every choice is, bit for bit, that of a binary tree padded to a power of two. Parents are always
+// recomputed from their children, so no error builds up.
+//
+// A Tree is not safe for concurrent use.
+package tree
+
+import (
+	"math"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+)
+
+const fanOut = 8
+
+// MaxPriority leaves room to add up any number of leaves without overflow.
+const MaxPriority = 1e290
+
+// The bits of non-negative floats sort as the floats do, so extremes are kept as integers. A zero
+// minimum means that no leaf below is positive.
+type level struct {
+	sums       []float64
+	mins, maxs []uint64
+}
+
+// Tree is a view of the priorities of a fixed number of leaves, all zero at first.
+type Tree struct {
+	levels   []level // from the leaves to the root
+	positive *int
+	// Scratch: the nodes of one level whose sums, and whose extremes, have changed.
+	summed, bounded []int64
+}
+
+// New takes the sections of a tree from r.
+func New(r *region.Region, leaves int) (*Tree, error) {
+	positive, err := region.Struct[int](r)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tree{positive: positive}
+	for nodes := leaves; ; nodes = (nodes + fanOut - 1) / fanOut {
+		padded := (nodes + fanOut - 1) / fanOut * fanOut
+		if len(t.levels) == 0 {
+			sums, err := region.Array[float64](r, padded)
+			if err != nil {
+				return nil, err
+			}
+			asBits := region.SliceOf[uint64](region.BytesOf(sums))
+			t.levels = append(t.levels, level{sums, asBits, asBits})
+			continue
+		}
+		words, err := region.Array[uint64](r, 3*padded)
+		if err != nil {
+			return nil, err
+		}
+		sums := region.SliceOf[float64](region.BytesOf(words[:padded]))
+		t.levels = append(t.levels, level{sums, words[padded : 2*padded], words[2*padded:]})
+		if nodes == 1 {
+			return t, nil
+		}
+	}
+}
+
+// Check returns an error unless a leaf can hold the priority.
+func Check(priority float64) error {
+	if priority >= 0 && priority <= MaxPriority {
+		return nil
+	}
+	return fault.Value("a priority must lie between 0 and %g, not %g", MaxPriority, priority)
+}
+
+func (t *Tree) root() *level { return &t.levels[len(t.levels)-1] }
+
+// Total is the sum of all leaves.
+func (t *Tree) Total() float64 { return t.root().sums[0] }
+
+// Min is the smallest positive leaf, or 0 if there is none.
+func (t *Tree) Min() float64 { return math.Float64frombits(t.root().mins[0]) }
+
+// Max is the largest leaf.
+func (t *Tree) Max() float64 { return math.Float64frombits(t.root().maxs[0]) }
+
+// Positive is the number of leaves above zero.
+func (t *Tree) Positive() int { return *t.positive }
+
+// Get returns one leaf.
+func (t *Tree) Get(leaf int64) float64 { return t.levels[0].sums[leaf] }
+
+// SumBefore adds up the leaves that come before leaf.
+func (t *Tree) SumBefore(leaf int64) float64 {
+	total, node := 0.0, leaf
+	for _, level := range t.levels {
+		c := children(level.sums, node/fanOut)
+		if node&1 != 0 {
+			total += c[node&6]
+		}
+		if node&2 != 0 {
+			total += c[node&4] + c[node&4+1]
+		}
+		if node&4 != 0 {
+			total += (c[0] + c[1]) + (c[2] + c[3])
+		}
+		node /= fanOut
+	}
+	return total
+}
+
+// Set writes priorities that have passed Check. Where a leaf comes twice, the last wins.
+func (t *Tree) Set(leaves []int64, priorities []float64) {
+	values := t.levels[0].sums
+	for i, leaf := range leaves {
+		if values[leaf] > 0 {
+			*t.positive--
+		}
+		if priorities[i] > 0 {
+			*t.positive++
+		}
+		values[leaf] = math.Abs(priorities[i]) // the bits of -0 would sort last
+	}
+	t.summed = append(t.summed[:0], leaves...)
+	t.bounded = append(t.bounded[:0], leaves...)
+	for i := 1; i < len(t.levels); i++ {
+		below, above := &t.levels[i-1], &t.levels[i]
+		t.summed = resum(below, above, parents(t.summed, len(below.sums)/fanOut))
+		t.bounded = rebound(below, above, parents(t.bounded, len(below.sums)/fanOut))
+	}
+}
+
+// parents replaces nodes by their parents, or by the whole level if that is the shorter list.
+func parents(nodes []int64, levelSize int) []int64 {
+	if len(nodes) > levelSize {
+		for i := range levelSize {
+			nodes[i] = int64(i)
+		}
+		return nodes[:levelSize]
+	}
+	for i := range nodes {
+		nodes[i] /= fanOut
+	}
+	return nodes
+}
+
+func resum(below, above *level, nodes []int64) []int64 {
+	for _, node := range nodes {
+		c := children(below.sums, node)
+		above.sums[node] = ((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]))
+	}
+	return nodes
+}
+
+// rebound returns only the nodes whose extremes moved: few do, a level or two up.
+func rebound(below, above *level, nodes []int64) []int64 {
+	moved := nodes[:0]
+	for _, node := range nodes {
+		lo, hi := children(below.mins, node), children(below.maxs, node)
+		// Taking one away wraps zero round to the largest integer, out of the minimum's way.
+		least := min(lo[0]-1, lo[1]-1, lo[2]-1, lo[3]-1, lo[4]-1, lo[5]-1, lo[6]-1, lo[7]-1) + 1
+		most := max(hi[0], hi[1], hi[2], hi[3], hi[4], hi[5], hi[6], hi[7])
+		if least != above.mins[node] || most != above.maxs[node] {
+			above.mins[node], above.maxs[node] = least, most
+			moved = append(moved, node)
+		}
+	}
+	return moved
+}
+
+// Find writes to leaves the leaf at each non-negative mass, and uses masses up. Total must be
+// positive. It never finds a zero leaf: a mass past the total gives the last positive one.
+func (t *Tree) Find(masses []float64, leaves []int64) {
+	leaves = leaves[:len(masses)]
+	clear(leaves)
+	// Level by level, so that the cache misses of a batch overlap.
+	for depth := len(t.levels) - 2; depth >= 0; depth-- {
+		sums := t.levels[depth].sums
+		for i, node := range leaves {
+			c := children(sums, node)
+			pairs := [4]float64{c[0] + c[1], c[2] + c[3], c[4] + c[5], c[6] + c[7]}
+			half, mass := choose(masses[i], pairs[0]+pairs[1], pairs[2]+pairs[3])
+			quarter, mass := choose(mass, pairs[2*half&3], pairs[(2*half+1)&3])
+			pair := 2*half + quarter
+			child, mass := choose(mass, c[2*pair&7], c[(2*pair+1)&7])
+			leaves[i], masses[i] = node*fanOut+int64(2*pair+child), mass
+		}
+	}
+}
+
+// choose is written without branches, since no predictor can guess a random descent.
+func choose(mass, left, right float64) (side uint64, rest float64) {
+	side = oneIf(mass >= left) & oneIf(right > 0)
+	return side, mass - math.Float64frombits(math.Float64bits(left)&-side)
+}
+
+func oneIf(condition bool) uint64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func children[T any](level []T, parent int64) *[fanOut]T {
+	return (*[fanOut]T)(level[parent*fanOut:])
+}

@@ -1,0 +1,124 @@
+package goreplay
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/store"
+)
+
+// Len returns the number of stored steps.
+func Len(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Size, nil })
+}
+
+// Added returns the id that the next step will get.
+func Added(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Added, nil })
+}
+
+// Append adds a row and returns its id. With highest, the priority is used only if no stored one
+// is positive. Spans: a value for each field.
+func Append(args, root int64, priority float64, highest bool) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		if highest {
+			priority = e.store.HighestOr(priority)
+		}
+		return e.store.Append(spans(args), priority)
+	})
+}
+
+// Gather reads rows. Spans: the slots, then an output for each field, empty to skip it.
+func Gather(args, root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		slots := ints(in[0])
+		if err := e.store.CheckSlots(slots); err != nil {
+			return 0, err
+		}
+		e.outputs = e.outputs[:0]
+		for field, into := range in[1:] {
+			if len(into) > 0 {
+				e.outputs = append(e.outputs, store.Output{Field: field, Slots: slots, Into: into})
+			}
+		}
+		return 0, e.store.Gather(e.outputs)
+	})
+}
+
+// GatherLong is Gather without the GIL.
+func GatherLong(args, root int64) (int64, error) { return Gather(args, root) }
+
+// Stack is store.Stack. Spans: slots, states, successors.
+func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		how := store.Stacking{Depth: depth, State: state, Next: next, Flags: flags, EndMask: byte(endMask)}
+		return 0, e.store.Stack(how, ints(in[0]), in[1], in[2])
+	})
+}
+
+// StackLong is Stack without the GIL.
+func StackLong(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
+	return Stack(args, root, depth, state, next, flags, endMask)
+}
+
+// Pick is sampler.Distinct.Pick. Spans: words, picks.
+func Pick(args, root int64, population uint32, have int) (int, error) {
+	return with(root, anyStore, func(e *engine) (int, error) {
+		in := spans(args)
+		return e.distinct.Pick(region.SliceOf[uint32](in[0]), population, ints(in[1]), have), nil
+	})
+}
+
+// Masses returns how many priorities are positive. Its one span receives their total, the smallest
+// and the largest of them, and the mass before the last live slot.
+func Masses(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		tree := e.store.Tree
+		beforeLast := e.store.MassBefore(max(e.store.Size-1, 0))
+		copy(floats(spans(args)[0]), []float64{tree.Total(), tree.Min(), tree.Max(), beforeLast})
+		return int64(tree.Positive()), nil
+	})
+}
+
+// Find is store.Find. Spans: masses, slots.
+func Find(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.store.Find(floats(in[0]), ints(in[1]))
+	})
+}
+
+// Priorities fills its one span with the priorities of the slots from 0 on.
+func Priorities(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		into := floats(spans(args)[0])
+		if int64(len(into)) > e.store.Capacity {
+			return 0, fault.Index("a ring of %d has no %d priorities", e.store.Capacity, len(into))
+		}
+		for slot := range into {
+			into[slot] = e.store.Priority(int64(slot))
+		}
+		return 0, nil
+	})
+}
+
+// SetPriorities is store.SetPriorities. Spans: slots, priorities.
+func SetPriorities(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.store.SetPriorities(ints(in[0]), floats(in[1]))
+	})
+}
+
+// ClearLong removes every step.
+func ClearLong(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		if e.buffer != nil {
+			e.buffer.Clear()
+		} else {
+			e.store.Clear()
+		}
+		return 0, nil
+	})
+}
