@@ -1,0 +1,32 @@
+# `make demo`, `make test` and `make bench` do all their own set-up.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.PHONY: demo test lint bench
+
+demo: install-examples
+	$(BIN)/python examples/cartpole_dqn.py
+
+test: lint
+	go test -race ./...
+	$(BIN)/python -m pytest
+
+lint: install-dev
+	go run $(GOLANGCI_LINT) run
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: install-dev
+	$(BIN)/python benchmarks/originals.py
+
+# pip builds a folder anew each time, so what runs is always this checkout.
+install-%: $(BIN)/pip
+	@echo "Building goreplay into $(VENV). The first time, this also downloads PyTorch."
+	rm -rf build
+	$(BIN)/pip install --quiet ".[$*]"
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,78 @@
+"""Builds the Go extension: runs gopy, patches what it wrote, and links the result."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from . import patches
+from .toolchain import BuildError, find_toolchain
+
+__all__ = ["LIMITED_API", "BuildError", "build_go_extension", "find_toolchain"]
+
+ROOT = Path(__file__).resolve().parent.parent
+LIMITED_API = "0x030B0000"
+
+
+def build_go_extension(target: Path) -> None:
+    """Write the extension module `goreplay._go` to `target`."""
+    go, compiler = find_toolchain()
+    # gopy's package has to lie inside the module to import the engine. Go's ./... skips "_".
+    with tempfile.TemporaryDirectory(prefix="_gopy", dir=ROOT / "goreplay") as folder:
+        package = Path(folder)
+        tools = package / "bin"
+        env = {
+            **os.environ,
+            "PATH": os.pathsep.join([str(tools), str(Path(go).parent), os.environ.get("PATH", "")]),
+            "CGO_ENABLED": "1",
+            "CC": compiler,
+            "GOWORK": "off",
+            "GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -buildvcs=false".strip(),
+        }
+
+        def run(*command: object, cwd: Path = ROOT) -> None:
+            words = [str(word) for word in command]
+            done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
+            if done.returncode:
+                raise BuildError(f"`{' '.join(words)}` failed:\n{done.stdout}{done.stderr}")
+
+        run(go, "build", "-o", f"{tools}{os.sep}", "tool")
+        options = ["-no-make", "-name=go", f"-vm={sys.executable}", f"-output={package}"]
+        run(tools / "gopy", "gen", *options, "./goreplay")
+
+        _rewrite(package / "go.go", patches.patch_wrappers)
+        _rewrite(package / "build.py", patches.patch_function_list)
+        run(tools / "goimports", "-w", package / "go.go")
+        run(sys.executable, "build.py", cwd=package)
+        _rewrite(package / "go.c", patches.patch_module)
+
+        # Flags of our own in place of Python's: no -Ofast, which would change the floating-point
+        # mode of the whole process, and no libpython, which the interpreter already provides.
+        include = sysconfig.get_path("include")
+        env["CGO_CFLAGS"] = f"-O2 -std=gnu17 -DPy_LIMITED_API={LIMITED_API} '-I{include}'"
+        env["CGO_LDFLAGS"], link_flags = _link_flags(package)
+        built = package / "_go.so"
+        options = ["-buildmode=c-shared", "-trimpath", f"-ldflags=-s -extldflags '{link_flags}'"]
+        run(go, "build", *options, "-o", built, ".", cwd=package)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)  # a running program may have the old file mapped
+        shutil.copy(built, target)
+
+
+def _rewrite(path: Path, patch: patches.Patch) -> None:
+    path.write_text(patch(path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def _link_flags(package: Path) -> tuple[str, str]:
+    """Flags that leave Python's symbols undefined, and one that exports only the module's init.
+
+    Were Go's symbols exported, the copy that a forked child loads could bind to its parent's.
+    """
+    if sys.platform == "darwin":
+        return "-Wl,-undefined,dynamic_lookup", "-Wl,-exported_symbol,_PyInit__go"
+    exports = package / "exports.map"
+    exports.write_text("{ global: PyInit__go; local: *; };\n")
+    return "-Wl,--unresolved-symbols=ignore-all", f'"-Wl,--version-script={exports}"'

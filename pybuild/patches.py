@@ -1,0 +1,76 @@
+"""Edits to the output of gopy v0.4.10. An edit that finds nothing to change fails the build."""
+
+import re
+from collections.abc import Callable
+
+from .toolchain import BuildError
+
+Patch = Callable[[str], str]
+
+_EXCEPTION_FOR = """
+func exceptionFor(err error) *C.PyObject {
+	switch {
+	case errors.Is(err, fault.ErrValue):
+		return C.PyExc_ValueError
+	case errors.Is(err, fault.ErrIndex):
+		return C.PyExc_IndexError
+	case errors.Is(err, fault.ErrMemory):
+		return C.PyExc_MemoryError
+	}
+	return C.PyExc_RuntimeError
+}
+"""
+
+
+def patch_wrappers(source: str) -> str:
+    """Patch the Go file that wraps each function of the facade."""
+    source = _replace("drop gopy's compiler flags", r"(?m)^#cgo .*\n", "", source)
+    source = _replace(
+        "declare free", r"#include <Python.h>\n", r"\g<0>#include <stdlib.h>\n", source
+    )
+    # The facade passes only numbers and strings. Some of the rest is outside the stable ABI.
+    source = _replace("drop callbacks", r"(?ms)^static inline .*?^}\n", "", source)
+    source = _replace("drop complex numbers", r"(?ms)^func complex\d+\w+\(.*?^}\n", "", source)
+    source = _replace(
+        "drop slice types",
+        r"(?s)// ---- Package: go ---.*(?=// ---- Package: goreplay)",
+        "",
+        source,
+    )
+    source = _replace(
+        "import the error kinds",
+        r'\t"goreplay/goreplay"\n',
+        r'\g<0>\t"goreplay/goreplay/internal/fault"\n',
+        source,
+    )
+    source = _replace("type the errors", r"C\.PyExc_RuntimeError", "exceptionFor(__err)", source)
+    source = _replace("find the wrappers", r"(?ms)^func goreplay_(\w+)\(.*?^}\n", _keep_gil, source)
+    return source + _EXCEPTION_FOR
+
+
+def _keep_gil(wrapper: re.Match[str]) -> str:
+    """Only a function named ...Long goes on releasing the GIL."""
+    name, source = wrapper[1], wrapper[0]
+    kept = _replace(f"keep the GIL in {name}", r"(?m)^.*\b_saved_thread\b.*\n", "", source)
+    return source if name.endswith("Long") else kept
+
+
+def patch_function_list(source: str) -> str:
+    """Patch the pybindgen script."""
+    return _replace("drop slice functions", r"(?m)^mod\.add_function\('Slice_.*\n", "", source)
+
+
+def patch_module(source: str) -> str:
+    """Patch the C file that pybindgen writes."""
+    # With cgo's own header, one `go build` is enough where gopy runs two.
+    source = _replace("use cgo's header", r'"go_go\.h"', '"_cgo_export.h"', source)
+    return _replace("keep to the stable ABI", r"typedef PyAsyncMethods\* cmpfunc;", "", source)
+
+
+def _replace(
+    purpose: str, pattern: str, replacement: str | Callable[[re.Match[str]], str], source: str
+) -> str:
+    patched, count = re.subn(pattern, replacement, source)
+    if count == 0:
+        raise BuildError(f"cannot {purpose}: gopy's output no longer matches {pattern!r}")
+    return patched

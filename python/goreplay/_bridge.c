@@ -1,0 +1,115 @@
+/* The steps between Python and gopy's bindings that Python does slowly or cannot do. No Go here. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+int add_pool_type(PyObject *module); /* _pool.c */
+
+#define MAX_SPANS 1024
+#define FEW_SPANS 24
+
+/* Laid out as a Go slice, so that the facade can use the table as it is. */
+typedef struct {
+    void *data;
+    Py_ssize_t length, capacity;
+} Span;
+
+typedef struct {
+    Py_ssize_t count;
+    Span spans[MAX_SPANS];
+} Table;
+
+/* Describes one item. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
+static int describe(PyObject *item, Span *span, Py_buffer *view) {
+    int took_view = 0;
+    if (item == Py_None) {
+        span->data = NULL;
+        span->length = 0;
+    } else if (PyTuple_CheckExact(item) && PyTuple_Size(item) == 3) {
+        span->data = PyLong_AsVoidPtr(PyTuple_GetItem(item, 0));
+        span->length = PyLong_AsSsize_t(PyTuple_GetItem(item, 1));
+        if (PyErr_Occurred()) return -1;
+    } else {
+        if (PyObject_GetBuffer(item, view, PyBUF_SIMPLE) < 0) return -1;
+        span->data = view->buf;
+        span->length = view->len;
+        took_view = 1;
+    }
+    span->capacity = span->length;
+    return took_view;
+}
+
+static PyObject *call_with_table(PyObject *const *args, Py_ssize_t count, Table *table) {
+    PyObject *arguments = PyTuple_New(count - 1);
+    PyObject *address = PyLong_FromVoidPtr(table);
+    PyObject *result = NULL;
+    if (arguments && address) {
+        PyTuple_SetItem(arguments, 0, Py_NewRef(address));
+        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(args[i]));
+        result = PyObject_Call(args[0], arguments, NULL);
+    }
+    Py_XDECREF(address);
+    Py_XDECREF(arguments);
+    return result;
+}
+
+static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count < 2 || !PyList_Check(args[1]) || PyList_Size(args[1]) > MAX_SPANS) {
+        return PyErr_Format(PyExc_TypeError, "call takes a function and at most %d spans", MAX_SPANS);
+    }
+    Table table;
+    table.count = PyList_Size(args[1]);
+    Py_buffer few[FEW_SPANS];
+    Py_buffer *views = table.count <= FEW_SPANS ? few : PyMem_Malloc(table.count * sizeof *views);
+    if (!views) return PyErr_NoMemory();
+
+    Py_ssize_t taken = 0;
+    int status = 0;
+    for (Py_ssize_t i = 0; i < table.count && status >= 0; i++) {
+        status = describe(PyList_GetItem(args[1], i), &table.spans[i], &views[taken]);
+        taken += status > 0;
+    }
+    PyObject *result = status < 0 ? NULL : call_with_table(args, count, &table);
+    while (taken > 0) PyBuffer_Release(&views[--taken]);
+    if (views != few) PyMem_Free(views);
+    return result;
+}
+
+static PyObject *keeping_process_state(PyObject *module, PyObject *function) {
+    struct sigaction on_broken_pipe;
+    struct rlimit open_files;
+    if (sigaction(SIGPIPE, NULL, &on_broken_pipe) < 0 || getrlimit(RLIMIT_NOFILE, &open_files) < 0) {
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    PyObject *result = PyObject_CallNoArgs(function);
+    sigaction(SIGPIPE, &on_broken_pipe, NULL);
+    setrlimit(RLIMIT_NOFILE, &open_files);
+    return result;
+}
+
+static PyObject *memory_file(PyObject *module, PyObject *unused) {
+#ifdef __linux__
+    int descriptor = memfd_create("goreplay", MFD_CLOEXEC);
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+#else
+    return PyErr_Format(PyExc_OSError, "goreplay can be used after a fork only on Linux");
+#endif
+}
+
+static PyMethodDef functions[] = {
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
+    {"keeping_process_state", keeping_process_state, METH_O, NULL},
+    {"memory_file", memory_file, METH_NOARGS, NULL},
+    {NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._bridge", NULL, -1, functions};
+
+__attribute__((visibility("default"))) PyObject *PyInit__bridge(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && add_pool_type(module) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float) -> int:
+    """Call `binding(address of a table of spans, *scalars)`, with the spans held in place.
+
+    A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
+    """
+
+def keeping_process_state(function: Callable[[], _T], /) -> _T:
+    """Call `function`, then put back the SIGPIPE action and the limit on open files."""
+
+def memory_file() -> int:
+    """The descriptor of a new file in memory. Some Python builds lack os.memfd_create."""
+
+class Pool:
+    def take(self, size: int, /) -> memoryview:
+        """A writable buffer that returns to the pool when nothing refers to it."""
+
+    def close(self) -> None:
+        """Free the spare blocks, and keep none from now on."""

@@ -1,0 +1,304 @@
+"""ReplayBuffer: the public methods, which check their arguments and make one call into Go."""
+
+import os
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from . import _checks, _pickles, _writes
+from ._arrays import FLOAT64, cast, to_array, to_indices, to_vector
+from ._batch import Batch
+from ._bridge import call
+from ._checks import MAX_BATCH, MAX_CAPACITY
+from ._core import Core, Query
+from ._layout import Layout, Settings
+from ._outputs import Conversion, device_name
+from ._samplers import Prioritized, Uniform
+from ._schema import Part
+from ._types import Array
+
+# Callers' streams count up from 0. Those of add_vector's rows count down from below our own.
+_OWN_STREAM = -1
+_UNIFORM = Uniform()
+
+
+class ReplayBuffer:
+    """The last `capacity` steps, with each frame stored once. What you add is what you sample.
+
+    Args:
+        sampler: `Uniform()` or `Prioritized()`.
+        n_step, gamma: the window and discount of returns, applied when sampling.
+        history_length, padding: if you add single frames, stack this many on a new first axis, and
+            pad the start of an episode with zeros or by repeating its first frame.
+        device: None returns NumPy arrays, and a torch device returns tensors.
+        obs_dtype, obs_divisor: return uint8 observations as `obs.astype(obs_dtype) / obs_divisor`.
+        observation_space, action_space, extras_space: anything with `shape` and `dtype`, or
+            mappings and sequences of such. By default the first step sets them.
+        seed: for sampling. A child process draws differently from its parent and its siblings.
+
+    Threads may share a buffer. A call that raises an error has changed nothing.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        sampler: Uniform | Prioritized = _UNIFORM,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        history_length: int | None = None,
+        padding: Literal["zero", "repeat"] = "zero",
+        device: Any = None,
+        obs_dtype: Any = None,
+        obs_divisor: float | None = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+        extras_space: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(sampler, Uniform | Prioritized):
+            raise TypeError(f"sampler must be Uniform() or Prioritized(), not {sampler!r}")
+        if history_length is not None:
+            history_length = _checks.count("history_length", history_length, _checks.MAX_HISTORY)
+        converts = obs_dtype is not None or obs_divisor is not None
+        declared = [
+            ("obs", "observation_space", observation_space),
+            ("action", "action_space", action_space),
+            ("extras", "extras_space", extras_space),
+        ]
+        settings = Settings(
+            capacity=_checks.count("capacity", capacity, MAX_CAPACITY),
+            sampler=sampler,
+            n_step=_checks.count("n_step", n_step, MAX_CAPACITY),
+            gamma=_checks.real("gamma", gamma, 0, 1),
+            history_length=history_length,
+            padding=_checks.choice("padding", padding, "zero", "repeat"),
+            device=device_name(device),
+            conversion=Conversion(obs_dtype, obs_divisor) if converts else None,
+            spaces={part: Part.of_space(name, x) for part, name, x in declared if x is not None},
+        )
+        if seed is None:
+            seed = int.from_bytes(os.urandom(16))
+        high, low = divmod(_checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
+        _pickles.register()
+        self._core = Core(settings)
+        self._core.engine.take_in([high, low])
+
+    @property
+    def capacity(self) -> int:
+        """The most steps that the buffer holds."""
+        return self._core.settings.capacity
+
+    def __len__(self) -> int:
+        return self._core.engine.size()
+
+    def __repr__(self) -> str:
+        size = "closed" if self._core.engine.closed else f"{len(self)} of {self.capacity} steps"
+        return f"<{type(self).__name__}: {size}, {self._core.settings.sampler}>"
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+    ) -> int:
+        """Add one step, and return its id.
+
+        Give each environment or actor its own `stream`. `error` sets the step's priority as
+        `update_priorities` would; without it the step gets the highest priority now stored.
+        """
+        key = _OWN_STREAM if stream is None else _stream_key(stream)
+        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return _writes.add(self._core, step, key)
+
+    def add_vector(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+        where: Any = None,
+    ) -> Array:
+        """Add one step from each environment, and return their ids.
+
+        Each row has its own stream: `stream + i` for row i, if `stream` is given. Rows where
+        `where` is False are skipped, and get the id -1.
+        """
+        streams = (_OWN_STREAM - 1, -1) if stream is None else (_stream_key(stream), 1)
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return _writes.add_many(self._core, steps, streams, where)
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+    ) -> Array:
+        """Add consecutive steps of one stream, over any number of episodes. Returns their ids."""
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return _writes.add_many(self._core, steps, (_stream_key(stream), 0), None)
+
+    def end_episode(self, stream: int | None = None) -> None:
+        """Mark the stream's last step as truncated, unless it already ends an episode."""
+        key, engine = _stream_key(stream), self._core.engine
+        with engine.lock:
+            if len(self):
+                engine.go.EndEpisode(engine.root, key)
+
+    def history(self, obs: Any, stream: int | None = None) -> Any:
+        """The stack to act on: `obs` after the stream's last frames, as sampling will return it."""
+        key, core = _stream_key(stream), self._core
+        if core.settings.history_length is None:
+            raise ValueError("history() needs a buffer with a history_length")
+        core.engine.check_open()
+        if core.layout is None:
+            # Before the first step there is no engine to ask, so a throwaway one does the padding.
+            core = Core(core.settings)
+            core.layout = core.open(Layout.of_first_step(core.settings, obs, 0, 0, None, ()))
+        return core.history(obs, key)
+
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        beta: float = 0.4,
+        n_step: int | None = None,
+        gamma: float | None = None,
+    ) -> Batch:
+        """Draw steps. `beta` is the exponent of the importance weights."""
+        count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
+        query = Query(True, _checks.real("beta", beta, 0), self._gamma(gamma), self._n_step(n_step))
+        return self._core.read(count, None, query)
+
+    def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
+        """The steps with these ids. Raises IndexError if one is no longer stored."""
+        wanted = to_indices("ids", to_vector("ids", ids))
+        query = Query(False, 0.0, self._gamma(gamma), self._n_step(n_step))
+        return self._core.read(len(wanted), wanted, query)
+
+    def sample_sequences(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        burn_in: int = 0,
+        cross_episodes: bool = False,
+        beta: float = 0.4,
+    ) -> Batch:
+        """Draw sequences of `burn_in + length` single steps, with the drawn step at `burn_in`."""
+        count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
+        query = self._sequences(_checks.real("beta", beta, 0), length, burn_in, cross_episodes)
+        return self._core.read(count, None, query)
+
+    def get_sequences(
+        self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
+    ) -> Batch:
+        """The sequences around these steps. Raises IndexError if one is no longer stored."""
+        wanted = to_indices("ids", to_vector("ids", ids))
+        query = self._sequences(None, length, burn_in, cross_episodes)
+        return self._core.read(len(wanted), wanted, query)
+
+    def _n_step(self, n_step: int | None) -> int:
+        if n_step is None:
+            return self._core.settings.n_step
+        return _checks.count("n_step", n_step, MAX_CAPACITY)
+
+    def _gamma(self, gamma: float | None) -> float:
+        return self._core.settings.gamma if gamma is None else _checks.real("gamma", gamma, 0, 1)
+
+    def _sequences(self, beta: float | None, length: int, burn_in: int, cross: bool) -> Query:
+        return Query(
+            draw=beta is not None,
+            beta=beta or 0.0,
+            gamma=self._core.settings.gamma,
+            length=_checks.integer("length", length, 1, MAX_BATCH),
+            burn_in=_checks.integer("burn_in", burn_in, 0, MAX_BATCH),
+            cross_episodes=bool(cross),
+        )
+
+    def update_priorities(self, ids: Any, errors: Any) -> int:
+        """Set priorities from errors, and return how many were applied.
+
+        Overwritten steps and the id -1 are skipped. Where an id comes twice, the last error wins.
+        """
+        steps, values = to_indices("ids", to_array("ids", ids)), to_array("errors", errors)
+        if values.shape != steps.shape and not (
+            values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)
+        ):
+            raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
+        spans, engine = [steps, cast("errors", values, FLOAT64)], self._core.engine
+        self._core.filled("update")
+        with engine.lock:
+            return call(engine.go.UpdatePriorities, spans, engine.root)
+
+    def update_extras(self, ids: Any, extras: Any) -> int:
+        """Overwrite the extras of steps, and return how many steps were changed.
+
+        A mapping may leave keys out. Overwritten steps and the id -1 are skipped.
+        """
+        layout, engine = self._core.filled("update"), self._core.engine
+        steps = to_indices("ids", to_array("ids", ids))
+        if not layout.has_extras:
+            raise ValueError("extras: this buffer keeps none")
+        spans = [steps, *[None] * len(layout.action.leaves)]
+        spans += layout.extras.columns("extras", extras, steps.shape, partial=True)
+        with engine.lock:
+            return call(engine.go.UpdatePlain, spans, engine.root)
+
+    def ids(self) -> Array:
+        """The ids of the stored steps, oldest first."""
+        engine = self._core.engine
+        with engine.lock:
+            size = len(self)
+            added = engine.go.Added(engine.root) if size else 0
+        return np.arange(added - size, added, dtype=np.int64)
+
+    def stats(self) -> dict[str, float]:
+        """Numbers for a logger. docs/api.md explains each."""
+        return self._core.stats()
+
+    def clear(self) -> None:
+        """Remove every step. Shapes and dtypes stay, and ids are not used again."""
+        engine = self._core.engine
+        with engine.lock:
+            if len(self):
+                engine.go.ClearLong(engine.root)
+
+    def close(self) -> None:
+        """Free the memory now. Batches stay valid; any other use of the buffer is an error."""
+        engine = self._core.engine
+        with engine.lock:
+            engine.closed = True
+            engine.discard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _stream_key(stream: int | None) -> int:
+    if stream is None:
+        return _OWN_STREAM
+    return _checks.integer("stream", stream, 0, _checks.MAX_STREAM)

@@ -1,0 +1,44 @@
+"""Checks of scalar arguments, and the limits that they are held to."""
+
+import math
+import operator
+from typing import Any
+
+MAX_CAPACITY = 2**31 - 1
+MAX_BATCH = 2**24
+MAX_ARRAYS = 256
+MAX_HISTORY = 1024
+MAX_STREAM = 2**62
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not low <= number <= high:
+        raise ValueError(f"{name} must lie between {low} and {high}, not {number}")
+    return number
+
+
+def count(name: str, value: Any, high: int) -> int:
+    """A positive integer, which may be written as a float such as 1e6."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return integer(name, value, 1, high)
+
+
+def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    if not low <= number <= high or number == math.inf:
+        bounds = f"finite and at least {low}" if high == math.inf else f"between {low} and {high}"
+        raise ValueError(f"{name} must be {bounds}, not {number}")
+    return number
+
+
+def choice(name: str, value: Any, *options: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")
+    return value

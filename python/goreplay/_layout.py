@@ -1,0 +1,130 @@
+"""A ReplayBuffer's settings, and the layout of its steps once every part is known."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from . import _checks
+from ._arrays import FLOAT32, to_array
+from ._fields import Field, history_field, observation_field, plain_field
+from ._outputs import Conversion
+from ._samplers import Prioritized, Uniform
+from ._schema import Leaf, Part
+from ._types import Shape
+
+_LINK = plain_field((9,), np.dtype("uint8"))  # replay.link, in Go
+_NO_EXTRAS = Part({}, [])
+
+
+@dataclass
+class Settings:
+    capacity: int
+    sampler: Uniform | Prioritized
+    n_step: int
+    gamma: float
+    history_length: int | None
+    padding: str
+    device: str | None
+    conversion: Conversion | None
+    spaces: dict[str, Part]  # the parts that were declared
+
+    def part(self, name: str, value: Any, leading: Shape) -> Part:
+        return self.spaces.get(name) or Part.of_value(name, value, leading)
+
+    def converts(self, leaf: Leaf) -> bool:
+        return self.conversion is not None and leaf.dtype == np.uint8
+
+    def description(self) -> dict[str, Any]:
+        conversion = self.conversion and (self.conversion.dtype.name, self.conversion.divisor)
+        return {
+            **vars(self),
+            "sampler": (isinstance(self.sampler, Prioritized), dict(vars(self.sampler))),
+            "conversion": conversion,
+            "spaces": {name: part.description() for name, part in self.spaces.items()},
+        }
+
+    @classmethod
+    def of_description(cls, description: dict[str, Any]) -> Self:
+        prioritized, options = description["sampler"]
+        spaces = description["spaces"].items()
+        rebuilt = {
+            "sampler": (Prioritized if prioritized else Uniform)(**options),
+            "conversion": description["conversion"] and Conversion(*description["conversion"]),
+            "spaces": {name: Part.of_description(part) for name, part in spaces},
+        }
+        return cls(**{**description, **rebuilt})
+
+
+class Layout:
+    """The parts of a step, and the engine's field for each of their leaves."""
+
+    def __init__(
+        self, settings: Settings, parts: dict[str, Part], obs_fields: list[Field] | None = None
+    ) -> None:
+        self._settings, self._parts = settings, parts
+        self.obs, self.action = parts["obs"], parts["action"]
+        self.extras = parts.get("extras", _NO_EXTRAS)
+        self.reward = parts["reward"].leaves[0]
+        self.plain_leaves = self.action.leaves + self.extras.leaves
+        if not self.obs.leaves:
+            raise ValueError("obs: expected at least one array")
+        if (arrays := len(self.obs.leaves + self.plain_leaves)) > _checks.MAX_ARRAYS:
+            raise ValueError(f"a step can have {_checks.MAX_ARRAYS} arrays, not {arrays}")
+        self.obs_fields = obs_fields or [self._obs_field(leaf) for leaf in self.obs.leaves]
+        self._plain_fields = [plain_field(leaf.shape, leaf.dtype) for leaf in self.plain_leaves]
+        reward = plain_field(self.reward.shape, FLOAT32)
+        self.fields = [*self.obs_fields, *self.obs_fields, *self._plain_fields, reward, _LINK]
+        self.step_bytes = sum(field["size"] for field in self.fields)
+
+    @classmethod
+    def of_first_step(
+        cls, settings: Settings, obs: Any, action: Any, reward: Any, extras: Any, leading: Shape
+    ) -> Self:
+        values = {"obs": obs, "action": action}
+        if "extras" in settings.spaces or extras is not None:
+            values["extras"] = extras
+        parts = {name: settings.part(name, value, leading) for name, value in values.items()}
+        reward_shape = to_array("reward", reward).shape[len(leading) :]
+        parts["reward"] = Part(None, [Leaf(reward_shape, FLOAT32)])
+        return cls(settings, parts)
+
+    @classmethod
+    def of_description(cls, settings: Settings, description: dict[str, Any]) -> Self:
+        parts = {name: Part.of_description(part) for name, part in description["parts"].items()}
+        return cls(settings, parts, description["obs_fields"])
+
+    def description(self) -> dict[str, Any]:
+        parts = {name: part.description() for name, part in self._parts.items()}
+        return {"parts": parts, "obs_fields": self.obs_fields}
+
+    def _obs_field(self, leaf: Leaf) -> Field:
+        if self._settings.history_length is None:
+            return observation_field(leaf.shape, leaf.dtype)
+        return history_field(leaf.shape, leaf.dtype, self._settings.history_length)
+
+    @property
+    def has_extras(self) -> bool:
+        return self.extras is not _NO_EXTRAS
+
+    def check_extras(self, extras: Any) -> None:
+        if extras is None and self.extras.leaves:
+            raise ValueError("extras: this buffer keeps extras with every step, and got none")
+        if extras is not None and not self.has_extras:
+            raise ValueError("extras: the first step had none, and no extras_space was declared")
+
+    def spec(self, converting: bool) -> dict[str, Any]:
+        """replay.Spec, in Go. `converting` says whether Go applies the settings' conversion."""
+        settings = self._settings
+        conversion = settings.conversion.spec() if settings.conversion and converting else None
+        return {
+            "capacity": settings.capacity,
+            "obs": self.obs_fields,
+            "plain": self._plain_fields,
+            "rewards": math.prod(self.reward.shape),
+            "history": settings.history_length or 0,
+            "repeat_padding": settings.padding == "repeat",
+            "conversions": [conversion if settings.converts(x) else None for x in self.obs.leaves],
+            "sampler": settings.sampler._spec(),
+        }

@@ -1,0 +1,224 @@
+"""The engine's store, for steps made of any Python values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks, _content
+from .._bridge import call
+from .._engine import LONG_CALL_BYTES, Engine
+from .._fields import Field, observation_field, plain_field
+from .._types import Array
+from ._columns import Column, column_for, column_of_description
+
+_UINT8 = np.dtype("uint8")
+_ONE_BYTE = [bytes([bits]) for bits in range(256)]
+
+
+class Gathered(NamedTuple):
+    """Some rows: an array for each column, with zeros where a value is not in the ring."""
+
+    arrays: list[Array]
+    absent: Array  # for each row, a bit for each such value
+    kept: dict[int, dict[int, Any]]  # by row and column, those of them that are not None
+
+
+class Masses(NamedTuple):
+    total: float
+    smallest: float  # of the positive priorities
+    largest: float
+    before_last: float  # of all slots but the last that is filled
+    positive: int  # how many priorities are
+
+
+class Rows:
+    """A ring of steps. The first step sets each column's type, shape and dtype.
+
+    A value that does not fit its column is kept by reference beside the ring. `state` and
+    `next_state` are the numbers of the two columns that share frames.
+
+    Stored pickles name this class: it must stay where it is.
+    """
+
+    def __init__(
+        self,
+        capacity: Any,
+        state: int,
+        next_state: int | None,
+        *,
+        prioritized: bool = False,
+        rotated: bool = False,
+    ) -> None:
+        """With `rotated`, mass runs through the slots as in a tree of 2 * capacity - 1 nodes."""
+        self.capacity = _checks.count("capacity", capacity, _checks.MAX_CAPACITY)
+        self._options = {
+            "state": state,
+            "next_state": next_state,
+            "prioritized": prioritized,
+            "rotated": rotated,
+        }
+        self.engine = Engine()
+        self.columns: list[Column] = []
+        self.fields: list[Field] = []
+        self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
+
+    def __len__(self) -> int:
+        return self.engine.size()
+
+    @property
+    def added(self) -> int:
+        with self.engine.lock:
+            return int(self.engine.go.Added(self.engine.root)) if self.columns else 0
+
+    def open(self, columns: list[Column], fields: list[Field] | None = None) -> None:
+        options = self._options
+        pair = [options["state"], options["next_state"]]
+        fields = fields or [
+            *(
+                (observation_field if number in pair else plain_field)(column.shape, column.dtype)
+                for number, column in enumerate(columns)
+            ),
+            plain_field((), _UINT8),  # the bits of Gathered.absent
+        ]
+        deepest_level = 1 << (self.capacity - 1).bit_length()
+        spec = {
+            "capacity": self.capacity,
+            "fields": fields,
+            "pairs": [] if None in pair else [pair],
+            "prioritized": options["prioritized"],
+            "rotation": deepest_level - self.capacity if options["rotated"] else 0,
+        }
+        self.engine.open({"store": spec})
+        self.row_bytes = sum(field["size"] for field in fields)
+        self.fields, self.columns = fields, columns
+
+    def append(self, values: Sequence[Any], priority: float = 0.0, highest: bool = False) -> None:
+        """Add a step. With `highest` it gets the highest stored priority, if one is positive."""
+        engine = self.engine
+        with engine.lock:
+            if self.columns:
+                self._append(values, priority, highest)
+                return
+            try:
+                self.open(self._columns_for(values))
+                self._append(values, priority, highest)
+            finally:
+                if len(self) == 0:
+                    self.columns = []
+                    engine.discard()
+
+    def _columns_for(self, values: Sequence[Any]) -> list[Column]:
+        columns = [column_for(value) for value in values]
+        state, next_state = self._options["state"], self._options["next_state"]
+        if state is not None and next_state is not None and values[next_state] is None:
+            columns[next_state] = columns[state]
+        return columns
+
+    def _append(self, values: Sequence[Any], priority: float, highest: bool) -> None:
+        engine, spans, absent, kept = self.engine, [], 0, {}
+        for column, value in zip(self.columns, values, strict=True):
+            span = None if value is None else column.span(value)
+            if span is None:
+                absent |= 1 << len(spans)
+                if value is not None:
+                    kept[len(spans)] = value
+            spans.append(span)
+        spans.append(_ONE_BYTE[absent])
+        if kept or self._kept:
+            # First, so that Ctrl-C cannot leave a step without its values.
+            step = self.added
+            self._kept.pop(step, None)
+            if kept:
+                self._kept[step] = kept
+        step = call(engine.go.Append, spans, engine.root, priority, highest)
+        if self._kept:
+            self._kept.pop(step - self.capacity, None)
+
+    def gather(self, slots: Array, skip: Sequence[int] = ()) -> Gathered:
+        """Read live slots, but for the columns in `skip`, whose arrays come back with no rows."""
+        engine, count = self.engine, len(slots)
+        arrays = [
+            engine.empty((0 if number in skip else count, *column.shape), column.dtype)
+            for number, column in enumerate(self.columns)
+        ]
+        absent = np.empty(count, _UINT8)
+        long = count * self.row_bytes > LONG_CALL_BYTES
+        with engine.lock:
+            gather = engine.go.GatherLong if long else engine.go.Gather
+            call(gather, [slots, *arrays, absent], engine.root)
+            return Gathered(arrays, absent, self._kept_in(slots))
+
+    def _kept_in(self, slots: Array) -> dict[int, dict[int, Any]]:
+        if not self._kept:
+            return {}
+        newest = self.added - 1
+        steps = (newest - (newest - slots) % self.capacity).tolist()
+        return {row: self._kept[step] for row, step in enumerate(steps) if step in self._kept}
+
+    def keeps_references(self, slots: Array, columns: set[int]) -> bool:
+        """Whether any of these slots has a value in one of these columns outside the ring."""
+        return any(columns & kept.keys() for kept in self._kept_in(slots).values())
+
+    def values(self, gathered: Gathered) -> list[Sequence[Any]]:
+        """For each column, the values of the gathered rows as they were added."""
+        found = zip(self.columns, gathered.arrays, strict=True)
+        columns = [column.values(array) if len(array) else [] for column, array in found]
+        rows = gathered.absent.nonzero()[0]
+        for row, absent in zip(rows.tolist(), gathered.absent[rows].tolist(), strict=True):
+            for number, values in enumerate(columns):
+                if absent >> number & 1:
+                    patched = columns[number] = values if isinstance(values, list) else list(values)
+                    patched[row] = gathered.kept.get(row, {}).get(number)
+        return columns
+
+    def masses(self) -> Masses:
+        figures, positive = np.zeros(4), 0
+        with self.engine.lock:
+            if self.columns:
+                positive = call(self.engine.go.Masses, [figures], self.engine.root)
+        total, smallest, largest, before_last = figures.tolist()
+        return Masses(total, smallest, largest, before_last, positive)
+
+    def find(self, masses: Array) -> tuple[Array, Array]:
+        """The slot at each mass, and its priority."""
+        slots, priorities = np.empty(len(masses), np.int64), np.array(masses, np.float64)
+        with self.engine.lock:
+            call(self.engine.go.Find, [priorities, slots], self.engine.root)
+        return slots, priorities
+
+    def priorities(self) -> Array:
+        """The priority of every slot, filled or not."""
+        priorities = np.zeros(self.capacity)
+        with self.engine.lock:
+            if self.columns:
+                call(self.engine.go.Priorities, [priorities], self.engine.root)
+        return priorities
+
+    def set_priorities(self, slots: Array, priorities: Any) -> None:
+        if len(slots):
+            spans = [slots, np.ascontiguousarray(priorities, np.float64)]
+            with self.engine.lock:
+                call(self.engine.go.SetPriorities, spans, self.engine.root)
+
+    def __getstate__(self) -> dict[str, Any]:
+        prioritized = bool(self._options["prioritized"])
+        with self.engine.lock:
+            return {
+                "format": _content.FORMAT,
+                "options": {"capacity": self.capacity, **self._options},
+                "columns": [column.description() for column in self.columns],
+                "fields": self.fields,
+                "content": self.columns
+                and _content.export_content(self.engine, self.fields, prioritized),
+                "kept": dict(self._kept),
+            }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with _content.reading(state):
+            Rows.__init__(self, **state["options"])
+            self._kept = state["kept"]
+            if state["columns"]:
+                with self.engine.lock:
+                    self.open([*map(column_of_description, state["columns"])], state["fields"])
+                    _content.import_content(self.engine, self.fields, state["content"])

@@ -1,0 +1,82 @@
+"""Gathered rows as a list of Transitions, or as one batch of tensors."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._outputs import import_torch
+from ._columns import TensorColumn, concatenated
+from ._rows import Gathered, Rows
+
+STATE, NEXT_STATE = 0, 2
+FINAL = 1 << NEXT_STATE  # in Gathered.absent
+
+
+class Transition(NamedTuple):
+    """From goreplay.compat.replay_memory: one step. `next_state` is None at an episode's end."""
+
+    state: Any
+    action: Any
+    next_state: Any
+    reward: Any
+
+
+@dataclass(eq=False)
+class TransitionBatch:
+    """Each field of some Transitions, joined as `torch.cat` would."""
+
+    state: Any
+    action: Any
+    next_state: Any
+    """Zeros where a Transition has None."""
+    reward: Any
+    non_final_mask: Any
+    """A bool for each Transition: False where its `next_state` is None."""
+
+
+# Pickles name a class by its module.
+Transition.__module__ = TransitionBatch.__module__ = "goreplay.compat.replay_memory"
+
+
+def as_list(rows: Rows, gathered: Gathered) -> list[Transition]:
+    fields = zip(*rows.values(gathered), strict=True)
+    return list(map(tuple.__new__, itertools.repeat(Transition), fields))
+
+
+def as_batch(rows: Rows, gathered: Gathered) -> TransitionBatch:
+    tensor_columns = [column for column in rows.columns if isinstance(column, TensorColumn)]
+    absent = gathered.absent
+    if gathered.kept or len(tensor_columns) < 4 or absent.tobytes().strip(bytes([0, FINAL])):
+        return joined(as_list(rows, gathered))
+    found = zip(tensor_columns, gathered.arrays, strict=True)
+    state, action, next_state, reward = (x.tensor(concatenated(array)) for x, array in found)
+    mask = import_torch("sample_batch").from_numpy(np.logical_not(absent))
+    if not next_state.is_cpu:
+        mask = mask.to(next_state.device)
+    return TransitionBatch(state, action, next_state, reward, mask)
+
+
+def joined(transitions: Sequence[Transition]) -> TransitionBatch:
+    """The slow way to a batch, for values that are not all tensors in the ring."""
+    torch = import_torch("sample_batch")
+
+    def join(name: str, values: Sequence[Any]) -> Any:
+        try:
+            return torch.cat([torch.atleast_1d(torch.as_tensor(value)) for value in values])
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"sample_batch cannot join the values of {name}: {error}") from error
+
+    states, actions, next_states, rewards = zip(*transitions, strict=True)
+    state = join("state", states)
+    mask = [value is not None for value in next_states]
+    filled = [
+        torch.zeros_like(torch.as_tensor(before)) if after is None else after
+        for before, after in zip(states, next_states, strict=True)
+    ]
+    next_state = join("next_state", filled)
+    non_final_mask = torch.tensor(mask, device=next_state.device)
+    action, reward = join("action", actions), join("reward", rewards)
+    return TransitionBatch(state, action, next_state, reward, non_final_mask)

@@ -1,0 +1,260 @@
+"""Replaces the `replay_memory.py` that has ReplayMemory and two prioritized buffers.
+
+Each class makes the same draws as its original and returns the same data, so a seeded run stays
+the same run. docs/migration.md lists every difference.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._types import Array
+from . import _draws, _footprint, _updates
+from ._rows import Gathered, Rows
+from ._transitions import (
+    NEXT_STATE,
+    STATE,
+    Transition,
+    TransitionBatch,
+    as_batch,
+    as_list,
+    joined,
+)
+from ._views import HeapTree, StepList
+
+__all__ = [
+    "PrioritizedReplayBuffer",
+    "PrioritizedReplayBuffer_slow",
+    "ReplayMemory",
+    "Transition",
+    "TransitionBatch",
+]
+
+
+class ReplayMemory:
+    """From goreplay.compat.replay_memory: a uniform memory. New code should use ReplayBuffer.
+
+    With `low_footprint`, only the last frame of each state is kept, and samples are stacks of four
+    rebuilt from neighbouring steps. Either way, each frame is stored once.
+    """
+
+    def __init__(self, capacity: int, low_footprint: bool = False, num_workers: int = 1) -> None:
+        if low_footprint and num_workers > 1:
+            raise NotImplementedError("low_footprint works with one worker only")
+        self._rows = Rows(capacity, STATE, NEXT_STATE)
+        self.capacity = capacity
+        self.low_footprint = low_footprint
+        self.num_workers = num_workers
+
+    @property
+    def memory(self) -> Sequence[Transition]:
+        """The stored steps, by slot. Read-only."""
+        return StepList(self._rows, as_list)
+
+    @property
+    def position(self) -> int:
+        """The slot of the next push."""
+        return self._rows.added % self._rows.capacity
+
+    @property
+    def index_list(self) -> list[int]:
+        return list(range(self._rows.capacity))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def push(self, *args: Any) -> None:
+        """Store a copy of `state, action, next_state, reward`."""
+        if len(args) != 4:
+            raise TypeError(f"push takes state, action, next_state, reward: got {len(args)} values")
+        if self.low_footprint:
+            state, action, next_state, reward = args
+            if next_state is not None:
+                next_state = _footprint.last_frame("next_state", next_state)
+            args = _on_cpu(_footprint.last_frame("state", state), action, next_state, reward)
+        self._rows.append(args)
+
+    def sample(self, batch_size: int) -> list[Transition]:
+        """Different steps, chosen as by one `random.sample`."""
+        steps = self._draw(_checks.integer("batch_size", batch_size, 0, _checks.MAX_BATCH))
+        return steps if isinstance(steps, list) else as_list(self._rows, steps)
+
+    def sample_batch(self, batch_size: int) -> TransitionBatch:
+        """The steps that `sample` would return, already joined."""
+        steps = self._draw(_checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH))
+        return joined(steps) if isinstance(steps, list) else as_batch(self._rows, steps)
+
+    def _draw(self, count: int) -> Gathered | list[Transition]:
+        rows = self._rows
+        if count == 0:
+            return []
+        with rows.engine.lock:
+            if self.low_footprint:
+                return _footprint.stack(rows, _footprint.draw(rows, count))
+            size = len(rows)
+            if count > size:
+                raise ValueError(f"cannot sample {count} steps from a memory of {size}")
+            return rows.gather(_draws.distinct(rows.engine, size, count))
+
+
+class _Prioritized:
+    """The settings that both prioritized buffers have."""
+
+    def __init__(self, T_max: float, learn_start: float) -> None:
+        self.e = 0.01
+        self.alpha = 0.5
+        self.beta = 0.4
+        self.beta_increment = (1 - self.beta) / (T_max - learn_start)
+        self.abs_error_clipUpper = 1.0
+        self.NORMALIZE_BY_BATCH = False
+
+    def _raise_beta(self) -> float:
+        self.beta = min(self.beta + self.beta_increment, 1.0)
+        return self.beta
+
+
+class PrioritizedReplayBuffer(_Prioritized):
+    """From goreplay.compat.replay_memory: a prioritized memory. New code should use ReplayBuffer.
+
+    A step's priority is `(error + e) ** alpha`, and a new one gets the highest ever seen. `beta`
+    rises to 1 over `T_max - learn_start` samples.
+    """
+
+    def __init__(self, size: int, T_max: float, learn_start: float) -> None:
+        super().__init__(T_max, learn_start)
+        self._rows = Rows(size, STATE, NEXT_STATE, prioritized=True)
+        self._max_priority = 1.0
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def push(self, state: Any, action: Any, next_state: Any, reward: Any) -> None:
+        """Store a copy of a step, on the CPU."""
+        priority = self._max_priority**self.alpha
+        self._rows.append(_on_cpu(state, action, next_state, reward), priority)
+
+    def sample(self, batch_size: int) -> tuple[list[Transition], list[int], list[float]]:
+        """Steps, their indices and their importance weights."""
+        steps, indices, weights = self._draw(batch_size)
+        return as_list(self._rows, steps), indices, weights
+
+    def sample_batch(self, batch_size: int) -> tuple[TransitionBatch, list[int], list[float]]:
+        """What `sample` would return, with the steps already joined."""
+        steps, indices, weights = self._draw(batch_size)
+        return as_batch(self._rows, steps), indices, weights
+
+    def _draw(self, batch_size: int) -> tuple[Gathered, list[int], list[float]]:
+        rows = self._rows
+        with rows.engine.lock:
+            count, size, masses = (
+                _updates.batch_size_for(rows, batch_size),
+                len(rows),
+                rows.masses(),
+            )
+            # The original leaves the last slot out of its total, which fails if it is the only one.
+            total = masses.before_last or masses.total
+            slots, priorities = rows.find(
+                (np.arange(count) + _draws.uniforms(count)) * (total / count)
+            )
+            steps, exponent = rows.gather(slots), -self._raise_beta()
+        # Python's own powers: Go's and NumPy's can differ from them in the last bit.
+        largest = (masses.smallest / masses.total * size) ** exponent
+        shares = (priorities / total * size).tolist()
+        return steps, slots.tolist(), [share**exponent / largest for share in shares]
+
+    def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
+        """Set the priorities of sampled steps. A NaN counts as 0."""
+        indices, errors = _updates.paired(tree_idx, abs_TD_errors)
+        priorities = (_finite(errors) + self.e).tolist()
+        if not priorities:
+            return
+        if not min(priorities) > 0:
+            raise _updates.BadValueError(f"error + e must be above 0, not {min(priorities)}")
+        rows, alpha = self._rows, self.alpha
+        with rows.engine.lock:
+            slots = _updates.slots_of(rows, indices)
+            rows.set_priorities(slots, [priority**alpha for priority in priorities])
+            self._max_priority = max(self._max_priority, max(priorities))
+
+
+class _SumTree(HeapTree):
+    get_leaf = HeapTree._leaf
+    get_total_priority = HeapTree._total
+    treeArr = property(HeapTree._nodes)
+
+
+class PrioritizedReplayBuffer_slow(_Prioritized):
+    """From goreplay.compat.replay_memory: a prioritized memory. New code should use ReplayBuffer.
+
+    A step's priority is `min(error + e, abs_error_clipUpper) ** alpha`, and a new one gets the
+    highest now stored. Its indices are those of a tree: the slot plus `capacity - 1`.
+    """
+
+    def __init__(self, capacity: int, T_max: float, learn_start: float) -> None:
+        super().__init__(T_max, learn_start)
+        self._rows = Rows(capacity, STATE, NEXT_STATE, prioritized=True, rotated=True)
+        self.capacity = capacity
+
+    @property
+    def count(self) -> int:
+        """The number of stored steps."""
+        return len(self._rows)
+
+    @property
+    def memory(self) -> _SumTree:
+        """The sum tree. Read-only."""
+        return _SumTree(self._rows, as_list)
+
+    def push(self, state: Any, action: Any, next_state: Any, reward: Any) -> None:
+        """Store a copy of a step, on the CPU."""
+        step = _on_cpu(state, action, next_state, reward)
+        self._rows.append(step, self.abs_error_clipUpper, highest=True)
+
+    def sample(self, batch_size: int) -> tuple[list[Transition], Array, Array]:
+        """Steps, their tree indices and their importance weights."""
+        steps, indices, weights = self._draw(batch_size)
+        return as_list(self._rows, steps), indices, weights
+
+    def sample_batch(self, batch_size: int) -> tuple[TransitionBatch, Array, Array]:
+        """What `sample` would return, with the steps already joined."""
+        steps, indices, weights = self._draw(batch_size)
+        return as_batch(self._rows, steps), indices, weights
+
+    def _draw(self, batch_size: int) -> tuple[Gathered, Array, Array]:
+        rows = self._rows
+        with rows.engine.lock:
+            count, masses = _updates.batch_size_for(rows, batch_size), rows.masses()
+            if masses.positive < len(rows):
+                raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
+            bounds = masses.total / count * np.arange(count + 1)
+            slots, priorities = rows.find(np.random.uniform(bounds[:-1], bounds[1:]))
+            steps, exponent = rows.gather(slots), -self._raise_beta()
+        shares = (priorities / masses.total * count).tolist()
+        weights = np.array([share**exponent for share in shares])
+        largest = (masses.smallest / masses.total * count) ** exponent
+        weights /= weights.max() if self.NORMALIZE_BY_BATCH else largest
+        return steps, slots + (rows.capacity - 1), weights
+
+    def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
+        """Set the priorities of sampled steps. A NaN counts as 0."""
+        indices, errors = _updates.paired(tree_idx, abs_TD_errors)
+        shifted = _finite(errors).astype(errors.dtype if errors.dtype.kind == "f" else np.float64)
+        shifted += self.e
+        _updates.check_not_negative(shifted)
+        priorities = np.power(np.minimum(shifted, self.abs_error_clipUpper), self.alpha)
+        rows = self._rows
+        with rows.engine.lock:
+            rows.set_priorities(_updates.slots_of(rows, indices, rows.capacity - 1), priorities)
+
+
+def _on_cpu(*values: Any) -> tuple[Any, ...]:
+    return tuple(
+        value if getattr(value, "is_cpu", False) or not hasattr(value, "cpu") else value.cpu()
+        for value in values
+    )
+
+
+def _finite(errors: Array) -> Array:
+    return errors if np.isfinite(errors).all() else np.nan_to_num(errors)

@@ -1,0 +1,44 @@
+"""Hands the Go extension to pybuild. The metadata is in pyproject.toml."""
+
+import os
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+sys.path.insert(0, str(Path(__file__).parent))
+import pybuild
+
+
+class BuildExtensions(build_ext):
+    def run(self) -> None:
+        try:
+            # Python's own compiler may be absent from a machine that has another.
+            os.environ["CC"] = pybuild.find_toolchain()[1]
+            super().run()
+        except pybuild.BuildError as error:
+            raise CompileError(str(error)) from None
+
+    def build_extension(self, ext: Extension) -> None:
+        if ext.name == "goreplay._go":
+            pybuild.build_go_extension(Path(self.get_ext_fullpath(ext.name)).resolve())
+        else:
+            super().build_extension(ext)
+
+
+setup(
+    ext_modules=[
+        Extension("goreplay._go", [], py_limited_api=True),
+        Extension(
+            "goreplay._bridge",
+            ["python/goreplay/_bridge.c", "python/goreplay/_pool.c"],
+            define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
+            extra_compile_args=["-fvisibility=hidden"],
+            py_limited_api=True,
+        ),
+    ],
+    cmdclass={"build_ext": BuildExtensions},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
