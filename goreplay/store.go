@@ -16,6 +16,11 @@ func Added(root int64) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Added, nil })
 }
 
+// Head returns the slot that the next step will get.
+func Head(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Head, nil })
+}
+
 // Append adds a row and returns its id. With highest, the priority is used only if no stored one
 // is positive. Spans: a value for each field.
 func Append(args, root int64, priority float64, highest bool) (int64, error) {
@@ -27,8 +32,11 @@ func Append(args, root int64, priority float64, highest bool) (int64, error) {
 	})
 }
 
-// Gather reads rows. Spans: the slots, then an output for each field, empty to skip it.
-func Gather(args, root int64) (int64, error) {
+var bytesToFloat32 = &store.Conversion{ItemSize: 4, Divisor: 1}
+
+// Gather reads rows. The first few fields, as many as widened, are bytes to be read as float32.
+// Spans: the slots, then an output for each field, empty to skip it.
+func Gather(args, root int64, widened int) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) {
 		in := spans(args)
 		slots := ints(in[0])
@@ -37,8 +45,12 @@ func Gather(args, root int64) (int64, error) {
 		}
 		e.outputs = e.outputs[:0]
 		for field, into := range in[1:] {
+			output := store.Output{Field: field, Slots: slots, Into: into}
+			if field < widened {
+				output.Convert = bytesToFloat32
+			}
 			if len(into) > 0 {
-				e.outputs = append(e.outputs, store.Output{Field: field, Slots: slots, Into: into})
+				e.outputs = append(e.outputs, output)
 			}
 		}
 		return 0, e.store.Gather(e.outputs)
@@ -46,7 +58,7 @@ func Gather(args, root int64) (int64, error) {
 }
 
 // GatherLong is Gather without the GIL.
-func GatherLong(args, root int64) (int64, error) { return Gather(args, root) }
+func GatherLong(args, root int64, widened int) (int64, error) { return Gather(args, root, widened) }
 
 // Stack is store.Stack. Spans: slots, states, successors.
 func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
@@ -60,6 +72,15 @@ func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, err
 // StackLong is Stack without the GIL.
 func StackLong(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
 	return Stack(args, root, depth, state, next, flags, endMask)
+}
+
+// Windows is store.Windows. Spans: first slots, slots.
+func Windows(args, root, history int64, flags, search int) (int, error) {
+	return with(root, anyStore, func(e *engine) (int, error) {
+		in := spans(args)
+		how := store.Windowing{History: history, Flags: flags, Search: store.Search(search)}
+		return e.store.Windows(how, ints(in[0]), ints(in[1]))
+	})
 }
 
 // Pick is sampler.Distinct.Pick. Spans: words, picks.
@@ -108,6 +129,22 @@ func SetPriorities(args, root int64) (int64, error) {
 	return with(root, prioritizedStore, func(e *engine) (int64, error) {
 		in := spans(args)
 		return 0, e.store.SetPriorities(ints(in[0]), floats(in[1]))
+	})
+}
+
+// Rewind leaves no row of a bare store live, and their content as it is.
+func Rewind(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		e.store.Rewind()
+		return 0, nil
+	})
+}
+
+// TrimLong is store.Trim.
+func TrimLong(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		e.store.Trim()
+		return 0, nil
 	})
 }
 

@@ -124,13 +124,18 @@ func (s *Store) hints(field int) []frames.Ref {
 
 // Clear empties the store. Its memory is kept for the rows to come, and ids go on counting.
 func (s *Store) Clear() {
-	for slot := range s.Written {
+	s.Rewind()
+	s.Trim()
+}
+
+// Trim zeroes the rows that a Rewind has left behind.
+func (s *Store) Trim() {
+	for slot := s.Size; slot < s.Written; slot++ {
 		s.Release(s.Row(slot), len(s.columns))
 		clear(s.Row(slot))
 		if s.Tree != nil {
 			s.Tree.Set([]int64{s.leaf(slot)}, []float64{0})
 		}
 	}
-	s.Rewind()
-	s.Written = 0
+	s.Written = s.Size
 }

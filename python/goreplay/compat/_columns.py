@@ -18,6 +18,7 @@ class Column:
 
     shape: Shape = (0,)
     dtype: np.dtype[Any] = np.dtype("uint8")
+    disguised = False  # whether `dtype` is an integer that stands in for a dtype that NumPy lacks
 
     def span(self, value: Any) -> Any:
         """The value's bytes for the bridge, or None if the value does not belong here."""
@@ -35,9 +36,8 @@ class TensorColumn(Column):
     def __init__(self, shape: Shape, dtype: str, device: str) -> None:
         self._torch = torch = import_torch("a memory of tensors")
         self.shape, self._dtype, self._device = shape, getattr(torch, dtype), torch.device(device)
-        # A dtype that NumPy lacks travels as an integer of its size.
-        self._disguised = dtype not in _NUMPY_DTYPES
-        self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self._disguised else dtype)
+        self.disguised = dtype not in _NUMPY_DTYPES
+        self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self._on_cpu = self._device.type == "cpu"
 
@@ -60,7 +60,7 @@ class TensorColumn(Column):
 
     def tensor(self, array: Array) -> Any:
         tensor = self._torch.from_numpy(array)
-        if self._disguised:
+        if self.disguised:
             tensor = tensor.view(self._dtype)
         return tensor if self._on_cpu else tensor.to(self._device)
 

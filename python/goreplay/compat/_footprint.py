@@ -29,7 +29,7 @@ def last_frame(name: str, stack: Any) -> Any:
 
 def draw(rows: Rows, count: int) -> Array:
     """Slots with three older neighbours below them. The caller holds the lock."""
-    size, head = len(rows), rows.added % rows.capacity
+    size, head = len(rows), rows.head
     # Two runs of slots qualify: those below the write head, and those from the ring's last lap.
     below = max((head if size == rows.capacity else size) - _LOOKBACK, 0)
     above = max(size - head - _LOOKBACK, 0)
@@ -57,9 +57,7 @@ def stack(rows: Rows, slots: Array) -> Gathered | list[Transition]:
     flags = len(rows.columns)
     call(run, [slots, *stacks], engine.root, _DEPTH, STATE, NEXT_STATE, flags, FINAL)
     for number, array in zip((STATE, NEXT_STATE), stacks, strict=True):
-        gathered.arrays[number] = np.ascontiguousarray(
-            array.swapaxes(1, 2)
-        )  # no copy if batch is 1
+        gathered.arrays[number] = np.ascontiguousarray(array.swapaxes(1, 2))  # free if batch is 1
     return gathered
 
 

@@ -71,6 +71,17 @@ class Rows:
         with self.engine.lock:
             return int(self.engine.go.Added(self.engine.root)) if self.columns else 0
 
+    @property
+    def head(self) -> int:
+        """The slot of the next step."""
+        with self.engine.lock:
+            return int(self.engine.go.Head(self.engine.root)) if self.columns else 0
+
+    @property
+    def first_leaf(self) -> int:
+        """The index of slot 0 in a tree of 2 * capacity - 1 nodes."""
+        return self.capacity - 1
+
     def open(self, columns: list[Column], fields: list[Field] | None = None) -> None:
         options = self._options
         pair = [options["state"], options["next_state"]]
@@ -116,7 +127,8 @@ class Rows:
         return columns
 
     def _append(self, values: Sequence[Any], priority: float, highest: bool) -> None:
-        engine, spans, absent, kept = self.engine, [], 0, {}
+        spans: list[Any] = []
+        engine, absent, kept = self.engine, 0, {}
         for column, value in zip(self.columns, values, strict=True):
             span = None if value is None else column.span(value)
             if span is None:
@@ -143,11 +155,16 @@ class Rows:
             for number, column in enumerate(self.columns)
         ]
         absent = np.empty(count, _UINT8)
-        long = count * self.row_bytes > LONG_CALL_BYTES
+        with engine.lock:
+            self.gather_into(slots, [*arrays, absent])
+            return Gathered(arrays, absent, self._kept_in(slots))
+
+    def gather_into(self, slots: Array, outputs: Sequence[Array | None], widened: int = 0) -> None:
+        """Read the first columns, but for None. The first `widened` go from uint8 to float32."""
+        engine, long = self.engine, slots.size * self.row_bytes > LONG_CALL_BYTES
         with engine.lock:
             gather = engine.go.GatherLong if long else engine.go.Gather
-            call(gather, [slots, *arrays, absent], engine.root)
-            return Gathered(arrays, absent, self._kept_in(slots))
+            call(gather, [slots, *outputs], engine.root, widened)
 
     def _kept_in(self, slots: Array) -> dict[int, dict[int, Any]]:
         if not self._kept:
@@ -186,6 +203,11 @@ class Rows:
         with self.engine.lock:
             call(self.engine.go.Find, [priorities, slots], self.engine.root)
         return slots, priorities
+
+    def find_in_segments(self, total: float, uniforms: Array) -> tuple[Array, Array]:
+        """Cut the mass into equal segments, and `find` a point in each as `uniform` would."""
+        bounds = total / len(uniforms) * np.arange(len(uniforms) + 1)
+        return self.find(bounds[:-1] + (bounds[1:] - bounds[:-1]) * uniforms)
 
     def priorities(self) -> Array:
         """The priority of every slot, filled or not."""

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from .. import _checks
-from .._arrays import to_indices, to_vector
+from .._arrays import to_array, to_indices, to_vector
 from .._types import Array
-from ._rows import Rows
+from ._rows import Masses, Rows
 
 
 # Where an original asserts, its callers may catch AssertionError.
@@ -17,17 +19,39 @@ class BadIndexError(IndexError, AssertionError):
     pass
 
 
-def batch_size_for(rows: Rows, batch_size: Any) -> int:
-    """Check that a prioritized memory can be sampled."""
+def check_sample(rows: Rows, batch_size: Any) -> tuple[int, Masses]:
+    """Check that a prioritized memory can be sampled, before any random number is drawn."""
     count = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
-    if len(rows) == 0:
-        raise BadValueError("cannot sample from an empty memory")
-    return count
+    masses = rows.masses()
+    if masses.positive == 0:
+        cause = "whose priorities are all 0" if len(rows) else "that is empty"
+        raise BadValueError(f"cannot sample from a memory {cause}")
+    return count, masses
+
+
+def scalar(name: str, value: Any) -> Any:
+    """The one number in a scalar, list, array or tensor."""
+    if isinstance(value, int | float):
+        return value
+    array = to_array(name, value)
+    if array.size != 1 or array.dtype.kind == "c":
+        raise BadValueError(f"{name}: expected one real number, got {value!r:.80}")
+    return array.item()
+
+
+def _vector(name: str, values: Any) -> Array:
+    try:
+        return to_vector(name, values)
+    except ValueError:
+        if not isinstance(values, list | tuple):
+            raise
+    # Callers assign into the list that they were given, and so mix floats with tensors.
+    return np.array([scalar(name, value) for value in values])
 
 
 def paired(indices: Any, values: Any) -> tuple[Array, Array]:
     """Indices and their errors or priorities, each of shape (B,). The values keep their dtype."""
-    indices, values = to_vector("indices", indices), to_vector("priorities", values)
+    indices, values = _vector("indices", indices), _vector("priorities", values)
     if len(indices) != len(values):
         raise BadValueError(f"{len(indices)} indices came with {len(values)} priorities")
     if values.dtype.kind == "c":

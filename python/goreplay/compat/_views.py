@@ -48,7 +48,7 @@ class HeapTree:
             if len(self._rows) == 0:
                 raise ValueError("cannot search an empty memory")
             (slot,), (priority,) = self._rows.find(np.array([mass]))
-            return int(slot) + self.capacity - 1, priority, self._steps[slot]
+            return int(slot) + self._rows.first_leaf, priority, self._steps[slot]
 
     def _nodes(self) -> Array:
         nodes = np.concatenate([np.zeros(self.capacity - 1), self._rows.priorities()])

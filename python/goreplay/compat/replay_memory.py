@@ -56,7 +56,7 @@ class ReplayMemory:
     @property
     def position(self) -> int:
         """The slot of the next push."""
-        return self._rows.added % self._rows.capacity
+        return self._rows.head
 
     @property
     def index_list(self) -> list[int]:
@@ -225,17 +225,16 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     def _draw(self, batch_size: int) -> tuple[Gathered, Array, Array]:
         rows = self._rows
         with rows.engine.lock:
-            count, masses = _updates.batch_size_for(rows, batch_size), rows.masses()
+            count, masses = _updates.check_sample(rows, batch_size)
             if masses.positive < len(rows):
                 raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
-            bounds = masses.total / count * np.arange(count + 1)
-            slots, priorities = rows.find(np.random.uniform(bounds[:-1], bounds[1:]))
+            slots, priorities = rows.find_in_segments(masses.total, np.random.random(count))
             steps, exponent = rows.gather(slots), -self._raise_beta()
         shares = (priorities / masses.total * count).tolist()
         weights = np.array([share**exponent for share in shares])
         largest = (masses.smallest / masses.total * count) ** exponent
         weights /= weights.max() if self.NORMALIZE_BY_BATCH else largest
-        return steps, slots + (rows.capacity - 1), weights
+        return steps, slots + rows.first_leaf, weights
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
         """Set the priorities of sampled steps. A NaN counts as 0."""
@@ -246,7 +245,7 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
         priorities = np.power(np.minimum(shifted, self.abs_error_clipUpper), self.alpha)
         rows = self._rows
         with rows.engine.lock:
-            rows.set_priorities(_updates.slots_of(rows, indices, rows.capacity - 1), priorities)
+            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), priorities)
 
 
 def _on_cpu(*values: Any) -> tuple[Any, ...]:

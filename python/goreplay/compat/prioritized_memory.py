@@ -1,0 +1,135 @@
+"""Replaces PrioritizedReplayMemory, which takes NumPy steps and returns batches of tensors.
+
+docs/migration.md lists every difference from the original.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._outputs import import_torch
+from .._types import Array
+from . import _updates
+from ._columns import concatenated
+from ._rows import Gathered, Rows
+from ._views import HeapTree
+
+__all__ = ["PrioritizedReplayMemory", "device"]
+
+_torch = import_torch(__name__)
+
+device = _torch.device("cuda:0" if _torch.cuda.is_available() else "cpu")
+"""Where samples go. Assign to it to choose another device."""
+
+_DTYPES = [np.float32, np.int64, np.float32, np.float32, np.float32]
+_REAL = (int, float, np.integer, np.floating, np.bool_)
+
+
+class _Experience(NamedTuple):
+    state: Any
+    action: Any
+    reward: Any
+    next_state: Any
+    done: Any
+
+
+def _as_experiences(rows: Rows, gathered: Gathered) -> list[_Experience]:
+    return list(map(_Experience, *rows.values(gathered)))
+
+
+class _SegmentTree(HeapTree):
+    total = HeapTree._total
+
+    def __init__(self, rows: Rows, highest: float) -> None:
+        super().__init__(rows, _as_experiences)
+        self.max, self.index, self.full = highest, rows.head, len(rows) == rows.capacity
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def find(self, value: float) -> tuple[Any, int, int]:
+        node, priority, _ = self._leaf(value)
+        return priority, node - self._rows.first_leaf, node
+
+    def get(self, data_index: int) -> Any:
+        return self._steps[data_index]
+
+
+class PrioritizedReplayMemory:
+    """From goreplay.compat.prioritized_memory: a prioritized memory for vector states.
+
+    `args` has `gamma`, `priority_weight` (beta, which rises to 1 over `capacity` samples),
+    `priority_exponent` (alpha) and `absolute_error_upper`.
+    """
+
+    def __init__(self, args: Any, capacity: int) -> None:
+        self._rows = Rows(capacity, state=0, next_state=3, prioritized=True, rotated=True)
+        self._highest = 1.0
+        self.capacity = capacity
+        self.discount = args.gamma
+        self.priority_weight = args.priority_weight
+        self.priority_exponent = args.priority_exponent
+        self.absolute_error_upper = args.absolute_error_upper
+        self.priority_weight_increase = (1 - args.priority_weight) / capacity
+        self.t = 0
+
+    @property
+    def tree(self) -> _SegmentTree:
+        """The sum tree as it is now. Read-only."""
+        return _SegmentTree(self._rows, self._highest)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def append(self, state: Any, action: Any, reward: Any, next_state: Any, done: Any) -> None:
+        """Store a copy of a step, with the highest priority ever seen."""
+        ended = bool(done)
+        # Samples do not show a scalar's type, and environments mix them freely.
+        step = (
+            state,
+            int(action) if isinstance(action, np.integer) else action,
+            float(reward) if isinstance(reward, _REAL) else reward,
+            next_state,
+            float(done) if isinstance(done, _REAL) else done,
+        )
+        with self._rows.engine.lock:
+            self._rows.append(step, self._highest)
+            self.t = 0 if ended else self.t + 1
+
+    def sample(self, batch_size: int) -> tuple[Any, ...]:
+        """Tree indices, then tensors: states, actions, rewards, next states, dones and weights."""
+        rows = self._rows
+        with rows.engine.lock:
+            count, masses = _updates.check_sample(rows, batch_size)
+            slots, priorities = rows.find_in_segments(masses.total, np.random.random(count))
+            gathered = rows.gather(slots)
+            beta = self.priority_weight = min(
+                self.priority_weight + self.priority_weight_increase, 1
+            )
+        found = zip(self._stacked(gathered), _DTYPES, strict=True)
+        arrays = [array.astype(dtype, copy=False) for array, dtype in found]
+        weights = (priorities / priorities.min()) ** -beta
+        arrays.append((weights / weights.max()).astype(np.float32))
+        tensors = list(map(_torch.from_numpy, arrays))
+        if str(device) != "cpu":
+            tensors = [tensor.to(device) for tensor in tensors]
+        return tuple((slots + rows.first_leaf).tolist()), *tensors
+
+    def _stacked(self, gathered: Gathered) -> list[Array]:
+        """Each column as `np.vstack` would join its values."""
+        if gathered.absent.any() or any(column.disguised for column in self._rows.columns):
+            return [np.vstack(values) for values in self._rows.values(gathered)]
+        return [
+            concatenated(array) if array.ndim > 2 else array if array.ndim == 2 else array[:, None]
+            for array in gathered.arrays
+        ]
+
+    def update_priorities(self, idxs: Any, priorities: Any) -> None:
+        """Set priorities to `min(error, absolute_error_upper) ** priority_exponent`."""
+        indices, errors = _updates.paired(idxs, priorities)
+        _updates.check_not_negative(errors)
+        powers = np.power(np.minimum(errors, self.absolute_error_upper), self.priority_exponent)
+        rows = self._rows
+        with rows.engine.lock:
+            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), powers)
+            self._highest = max(self._highest, float(powers.max(initial=0)))

@@ -1,0 +1,68 @@
+"""Replaces the ReplayMemory that has `add_memory`, `get_memory` and `update_memory`.
+
+docs/migration.md lists every difference from the original.
+"""
+
+from typing import Any
+
+from . import _draws, _updates
+from ._rows import Gathered, Rows
+from ._views import HeapTree
+
+__all__ = ["ReplayMemory"]
+
+
+def _as_lists(rows: Rows, gathered: Gathered) -> list[list[Any]]:
+    return list(map(list, zip(*rows.values(gathered), strict=True)))
+
+
+class _SegmentTree(HeapTree):
+    get = HeapTree._leaf
+    total = property(HeapTree._total)
+
+
+class ReplayMemory:
+    """From goreplay.compat.td_memory: steps drawn in proportion to their raw TD errors."""
+
+    def __init__(self, max_memory: int = 1000) -> None:
+        self._rows = Rows(max_memory, state=0, next_state=4, prioritized=True, rotated=True)
+        self.max_memory = max_memory
+
+    @property
+    def count(self) -> int:
+        """The number of stored steps."""
+        return len(self._rows)
+
+    @property
+    def memory(self) -> _SegmentTree:
+        """The sum tree. Read-only."""
+        return _SegmentTree(self._rows, _as_lists)
+
+    def add_memory(
+        self,
+        state_input: Any,
+        best_action: Any,
+        reward: Any,
+        done: Any,
+        next_state_input: Any,
+        td: Any,
+    ) -> None:
+        """Store a copy of a step, with the priority `td`."""
+        step = (state_input, best_action, reward, done, next_state_input)
+        self._rows.append(step, _updates.scalar("td", td))
+
+    def get_memory(self, batch_size: int) -> tuple[list[int], list[Any], list[list[Any]]]:
+        """Tree indices, their priorities, and their steps as lists in `add_memory`'s order."""
+        rows = self._rows
+        with rows.engine.lock:
+            count, masses = _updates.check_sample(rows, batch_size)
+            slots, priorities = rows.find_in_segments(masses.total, _draws.uniforms(count))
+            steps = rows.gather(slots)
+        return (slots + rows.first_leaf).tolist(), list(priorities), _as_lists(rows, steps)
+
+    def update_memory(self, tree_indexes: Any, tds: Any) -> None:
+        """Set the priorities of sampled steps."""
+        indices, priorities = _updates.paired(tree_indexes, tds)
+        rows = self._rows
+        with rows.engine.lock:
+            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), priorities)

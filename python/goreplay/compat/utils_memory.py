@@ -1,0 +1,128 @@
+"""Replaces Prioritized_ReplayMemory, whose pushes fold a state and its successor into one stack.
+
+docs/migration.md lists every difference from the original.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._outputs import import_torch
+from .._types import Array
+from . import _draws, _updates
+from ._rows import Rows
+
+__all__ = ["Prioritized_ReplayMemory"]
+
+_torch = import_torch(__name__)
+_FRAME = (84, 84)
+_STATE_FRAMES = 4
+
+
+class _OutOfRangeError(ValueError, RuntimeError):
+    """torch raises RuntimeError for some of these."""
+
+
+class _SumTree:
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.capacity = rows, rows.capacity
+
+    def total(self) -> Any:
+        return np.float64(self._rows.masses().total)
+
+    def max(self) -> Any:
+        return np.float64(self._rows.masses().largest)
+
+    def min(self, size: int) -> Any:
+        return self._rows.priorities()[:size].min()
+
+    def get(self, mass: float) -> tuple[Any, int]:
+        _updates.check_sample(self._rows, 1)
+        (slot,), (priority,) = self._rows.find(np.array([mass]))
+        return priority, int(slot)
+
+
+class Prioritized_ReplayMemory:
+    """From goreplay.compat.utils_memory: a prioritized memory of uint8 Atari stacks.
+
+    As in the original, `alpha` is unused: priorities count as they come. Steps stay in host memory
+    whatever `full_sink` says, and samples go to `device`.
+    """
+
+    def __init__(
+        self, channels: int, capacity: int, alpha: float, device: Any, full_sink: bool = True
+    ) -> None:
+        self._rows = Rows(capacity, state=0, next_state=1, prioritized=True, rotated=True)
+        self._shape = (_checks.integer("channels", channels, 1, _checks.MAX_HISTORY), *_FRAME)
+        self._device = str(_torch.device("cpu" if device is None else device))
+
+    @property
+    def tree(self) -> _SumTree:
+        """The sum tree. Read-only."""
+        return _SumTree(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def push(self, folded_state: Any, action: int, reward: int, done: bool) -> None:
+        """Store a copy of a step, with the highest priority now stored. Rewards lose fractions."""
+        frames = self._as_bytes(folded_state)
+        step = (
+            frames[:_STATE_FRAMES],
+            frames[1:],
+            _truncated("action", action, 64),
+            _truncated("reward", reward, 8),
+            bool(_updates.scalar("done", done)),
+        )
+        with self._rows.engine.lock:
+            self._rows.append(step, 0.0 if len(self._rows) else 1.0, highest=True)
+
+    def _as_bytes(self, stack: Any) -> Array:
+        frames: Array
+        if (
+            type(stack) is _torch.Tensor
+            and stack.dtype is _torch.uint8
+            and stack.shape in (self._shape, (1, *self._shape))
+        ):
+            frames = stack.numpy(force=True).reshape(self._shape)
+        else:  # torch's own casting and broadcasting
+            frames = np.empty(self._shape, np.uint8)
+            _torch.from_numpy(frames)[:] = _torch.as_tensor(stack).detach()
+        return frames
+
+    def sample(self, batch_size: int, beta: float) -> tuple[Any, ...]:
+        """Tensors: states, actions, rewards, next states, dones, indices and weights."""
+        rows, on_cpu = self._rows, self._device == "cpu"
+        exponent = -_checks.real("beta", beta, -math.inf)
+        with rows.engine.lock:
+            count, masses = _updates.check_sample(rows, batch_size)
+            slots, priorities = rows.find_in_segments(masses.total, _draws.uniforms(count))
+            # Another device gets bytes, a quarter of the size.
+            pixels = np.dtype(np.float32 if on_cpu else np.uint8)
+            stacks = [rows.engine.empty((count, *x.shape), pixels) for x in rows.columns[:2]]
+            scalars = [np.empty((count, 1), column.dtype) for column in rows.columns[2:]]
+            rows.gather_into(slots, stacks + scalars, widened=2 if on_cpu else 0)
+        weights = (priorities / masses.smallest) ** exponent
+        floats = [array.astype(np.float32) for array in (scalars[1], scalars[2], weights)]
+        tensors = list(map(_torch.from_numpy, [*stacks, scalars[0], *floats]))
+        if not on_cpu:
+            tensors = [tensor.to(self._device) for tensor in tensors]
+            tensors[:2] = [stack.float() for stack in tensors[:2]]
+        state, next_state, action, reward, done, weight = tensors
+        return state, action, reward, next_state, done, _torch.from_numpy(slots), weight
+
+    def update_priorities(self, batch_indice: Any, batch_priority: Any) -> None:
+        """Set the priorities of sampled steps."""
+        indices, priorities = _updates.paired(batch_indice, batch_priority)
+        rows = self._rows
+        with rows.engine.lock:
+            rows.set_priorities(_updates.slots_of(rows, indices), priorities)
+
+
+def _truncated(name: str, value: Any, bits: int) -> int:
+    number, limit = _updates.scalar(name, value), 2 ** (bits - 1)
+    if not -limit - 1 < number < limit:
+        raise _OutOfRangeError(f"{name}: {number} does not fit in int{bits}")
+    return int(number)
