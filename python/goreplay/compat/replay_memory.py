@@ -148,11 +148,8 @@ class PrioritizedReplayBuffer(_Prioritized):
     def _draw(self, batch_size: int) -> tuple[Gathered, list[int], list[float]]:
         rows = self._rows
         with rows.engine.lock:
-            count, size, masses = (
-                _updates.batch_size_for(rows, batch_size),
-                len(rows),
-                rows.masses(),
-            )
+            count, masses = _updates.check_sample(rows, batch_size)
+            size = len(rows)
             # The original leaves the last slot out of its total, which fails if it is the only one.
             total = masses.before_last or masses.total
             slots, priorities = rows.find(
