@@ -36,6 +36,10 @@ const (
 	// A huge page is resident as a whole, so the start of a section or of the heap does without.
 	smallPagedSection = 4 << 20
 	smallPagedHeap    = 32 << 20
+
+	// Address space that a region never takes. Batches need some, and Go ends the process when it
+	// has none for a thread or for its heap.
+	headroom = 256 << 20
 )
 
 type header struct {
@@ -126,15 +130,18 @@ func (r *Region) Reserve(size int) error {
 		return nil
 	}
 	smallPaged := max(smallPagedHeap-h.heapMapped, 0)
-	ref, mapped, err := r.grow(max(2*size, h.heapMapped/4, minChunk), smallPaged)
-	if err != nil {
-		if ref, mapped, err = r.grow(max(size, minChunk), smallPaged); err != nil {
+	least := max(size, minChunk)
+	// Settling for the least at once would fill the chunk table with crumbs.
+	for ask := max(2*size, h.heapMapped/4, least); ; ask = max(ask/2, least) {
+		ref, mapped, err := r.grow(ask, smallPaged)
+		if err == nil {
+			h.heapNext, h.heapRoom = ref, mapped
+			h.heapMapped += mapped
+		}
+		if err == nil || ask == least {
 			return err
 		}
 	}
-	h.heapNext, h.heapRoom = ref, mapped
-	h.heapMapped += mapped
-	return nil
 }
 
 // Aligned is the room that Alloc takes for size bytes.
@@ -190,6 +197,11 @@ func mapChunk(size, smallPaged int) ([]byte, error) {
 		unit = hugePage
 	}
 	size = (size + unit - 1) / unit * unit
+	probe, err := unix.MmapPtr(-1, 0, nil, uintptr(size+headroom), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, fault.Memory("cannot map %d more bytes and leave %d of address space: %v", size, headroom, err)
+	}
+	_ = unix.MunmapPtr(probe, uintptr(size+headroom)) // as in Close
 	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size),
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	if err != nil {
