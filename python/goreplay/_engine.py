@@ -4,6 +4,7 @@ import json
 import math
 import os
 import threading
+import time
 import weakref
 from typing import Any
 
@@ -100,18 +101,33 @@ _held_for_fork = threading.local()
 
 def _before_fork() -> None:
     """Wait out every call in progress, so that the child gets no half-written buffer."""
-    held = _held_for_fork.locks = []
-    _registry_lock.acquire()
-    held.append(_registry_lock)
+    # A thread inside one buffer may be waiting for a lock that is already ours: a finalizer or a
+    # value's own methods can use another buffer. So let go of them all, now and then.
+    patience = 0.1
+    while not _hold_locks(patience):
+        _release_locks()
+        time.sleep(patience / 10)  # or we would take them again before their waiters wake
+        patience *= 2
     for engine in list(_engines):
-        engine.lock.acquire()
-        held.append(engine.lock)
         engine.children += 1
-    _runtime.lock.acquire()  # last, as on every other path
-    held.append(_runtime.lock)
 
 
-def _after_fork_in_parent() -> None:
+def _hold_locks(patience: float) -> bool:
+    held = _held_for_fork.locks = []
+
+    def hold(lock: threading.RLock) -> bool:
+        if acquired := lock.acquire(timeout=patience):
+            held.append(lock)
+        return acquired
+
+    return (
+        hold(_registry_lock)
+        and all(hold(engine.lock) for engine in list(_engines))
+        and hold(_runtime.lock)  # last, as on every other path
+    )
+
+
+def _release_locks() -> None:
     held = vars(_held_for_fork).pop("locks", [])
     while held:
         held.pop().release()
@@ -122,11 +138,14 @@ def _after_fork_in_child() -> None:
     _registry_lock = threading.RLock()
     _runtime.abandon()
     for engine in _engines:
+        # Python forks even when Ctrl-C has cut the wait short. The buffer may then be half written.
+        if not engine.lock.acquire(blocking=False):
+            engine.closed = True
         engine.lock = threading.RLock()
         engine.take_in([engine.children])  # which also detaches it from the parent's runtime
         engine.children = 0
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    before=_before_fork, after_in_parent=_release_locks, after_in_child=_after_fork_in_child
 )

@@ -87,7 +87,8 @@ def _load() -> SimpleNamespace:
 
 def _import(path: str) -> SimpleNamespace:
     loader = importlib.machinery.ExtensionFileLoader(_MODULE, path)
-    module = loader.create_module(importlib.machinery.ModuleSpec(_MODULE, loader, origin=path))
+    spec = importlib.machinery.ModuleSpec(_MODULE, loader, origin=path)
+    module = importlib.util.module_from_spec(spec)
     module.GoPyInit()  # waits for the runtime, which starts on a thread of its own
     names = [name for name in vars(module) if name.startswith(_PREFIX)]
     return SimpleNamespace(**{name.removeprefix(_PREFIX): getattr(module, name) for name in names})
