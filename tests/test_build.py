@@ -1,0 +1,139 @@
+"""The build fails loudly, ships what it needs, and links nothing that it should not."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from goreplay import ReplayBuffer
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT))
+from pybuild import BuildError, find_toolchain, patches  # noqa: E402
+
+WRAPPER = """func goreplay_{}(root C.longlong) C.longlong {{
+	_saved_thread := C.PyEval_SaveThread()
+	cret, __err := goreplay.Len(int64(root))
+	C.PyEval_RestoreThread(_saved_thread)
+	C.PyErr_SetString(C.PyExc_RuntimeError, estr)
+}}
+"""
+# The least of gopy's output that each patch applies to.
+OUTPUT = {
+    patches.patch_wrappers: (
+        "#cgo CFLAGS: -Ofast\n#include <Python.h>\nstatic inline void gopy_err_handle() {\n}\n"
+        '\t"goreplay/goreplay"\nfunc complex64GoToPy(c complex64) {\n}\n'
+        "// ---- Package: go ---\nfunc Slice_bool_CTor() {\n}\n// ---- Package: goreplay ---\n"
+        + WRAPPER.format("Len")
+        + WRAPPER.format("ReadLong")
+    ),
+    patches.patch_function_list: "mod.add_function('Slice_bool_CTor', retval('int64_t'), [])\n",
+    patches.patch_module: '#include "go_go.h"\ntypedef PyAsyncMethods* cmpfunc;\n',
+}
+# For each edit, the text that it depends on.
+ANCHORS = {
+    "drop gopy's compiler flags": "#cgo",
+    "declare free": "<Python.h>",
+    "drop callbacks": "static inline",
+    "drop complex numbers": "complex64GoToPy",
+    "drop slice types": "Package: go ---",
+    "import the error kinds": '"goreplay/goreplay"',
+    "type the errors": "PyExc_RuntimeError",
+    "find the wrappers": "func goreplay_",
+    "keep the GIL in Len": "_saved_thread",
+    "drop slice functions": "'Slice_",
+    "use cgo's header": "go_go.h",
+    "keep to the stable ABI": "cmpfunc",
+}
+
+
+@pytest.mark.parametrize(("purpose", "anchor"), ANCHORS.items())
+def test_a_patch_that_no_longer_applies_fails_the_build(purpose, anchor):
+    [(patch, source)] = [pair for pair in OUTPUT.items() if anchor in pair[1]]
+    assert patch(source) != source
+    with pytest.raises(BuildError, match=f"cannot {purpose}:"):
+        patch(source.replace(anchor, "changed"))
+
+
+def test_every_edit_has_its_anchor():
+    assert len(
+        re.findall(r"= _replace\(|return _replace\(", Path(patches.__file__).read_text())
+    ) == len(ANCHORS)
+
+
+def test_only_long_calls_go_on_releasing_the_gil():
+    patched = patches.patch_wrappers(OUTPUT[patches.patch_wrappers])
+    short, long = patched.split("func goreplay_ReadLong")
+    assert (short.count("PyEval_"), long.count("PyEval_")) == (0, 2)
+
+
+def test_missing_headers_are_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
+    with pytest.raises(BuildError, match="python3-dev"):
+        find_toolchain()
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the project, so that a build leaves nothing in this one."""
+    pytest.importorskip("setuptools", minversion="77")
+    copy, skip = tmp_path / "source", shutil.ignore_patterns("_gopy*", "*.egg-info", "__pycache__")
+    for folder in ("goreplay", "pybuild", "python"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=skip)
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        shutil.copy(file, copy)
+    return copy
+
+
+def run_backend(hook, source, **env):
+    """Call setuptools as pip does."""
+    command = [sys.executable, "-c", f"from setuptools import build_meta; build_meta.{hook}('out')"]
+    return subprocess.run(command, cwd=source, env=os.environ | env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("present", [[], ["go"], ["cc"]], ids=str)
+def test_a_missing_tool_is_named(source, tmp_path, present):
+    for name in present:
+        (tmp_path / name).touch(0o755)
+    done = run_backend("build_wheel", source, PATH=str(tmp_path), CC="")
+    message = done.stderr.splitlines()[-1]
+    assert done.returncode
+    assert "Traceback" not in done.stderr
+    assert ("`go` is not on PATH" in message) == ("go" not in present)
+    assert ("a C compiler" in message) == ("cc" not in present)
+
+
+def test_the_sdist_holds_what_the_build_needs(source):
+    needed = {"go.mod", "go.sum", "setup.py", "pyproject.toml", "README.md", "LICENSE"}
+    for folder in ("goreplay", "pybuild", "python"):
+        files = [
+            path.relative_to(source) for path in (source / folder).rglob("*") if path.is_file()
+        ]
+        needed |= {str(path) for path in files if not path.name.endswith((".so", "_test.go"))}
+    left_over = source / "goreplay/_gopy1234/go.go"  # by a build that was killed
+    left_over.parent.mkdir()
+    left_over.touch()
+    done = run_backend("build_sdist", source)
+    assert done.returncode == 0, done.stderr
+    with tarfile.open(next(source.glob("out/*.tar.gz"))) as archive:
+        shipped = {name.partition("/")[2] for name in archive.getnames()}
+    assert needed - shipped == set()
+    assert [name for name in shipped if name.endswith(".so") or "_gopy" in name] == []
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("readelf"), reason="reads ELF")
+@pytest.mark.parametrize("name", ["_go", "_bridge"])
+def test_an_extension_exports_only_its_init_and_links_no_libpython(name):
+    ReplayBuffer(1).add(0, 0, 0, 0, False)  # Go's loader must leave a module that can be found
+    path = importlib.util.find_spec(f"goreplay.{name}").origin
+    listing = subprocess.check_output(["readelf", "-W", "-d", "--dyn-syms", path], text=True)
+    symbols = re.findall(r"(?m) (?:GLOBAL|WEAK) +\w+ +(\w+) (\w+)", listing)
+    assert [symbol for section, symbol in symbols if section != "UND"] == [f"PyInit_{name}"]
+    assert not re.search(r"\(NEEDED\).*libpython", listing)
+    assert ("UND", "PyComplex_AsCComplex") not in symbols  # outside the stable ABI
