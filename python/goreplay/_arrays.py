@@ -70,7 +70,8 @@ def cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
         if source.kind in "fc" and dtype.kind in "fc" and not drops_imaginary:
             changed = np.isinf(result) & np.isfinite(array)
         elif _wide_integer(source) or _wide_integer(dtype):
-            changed = result.astype(np.longdouble) != array  # float64 is too short to compare in
+            # float64 is too short to compare in.
+            changed = result.real.astype(np.longdouble) != array
         else:
             changed = result != array
     if changed.any():

@@ -247,7 +247,7 @@ class ReplayBuffer:
         ):
             raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
         spans, engine = [steps, cast("errors", values, FLOAT64)], self._core.engine
-        self._core.filled("update")
+        self._core.filled()
         with engine.lock:
             return call(engine.go.UpdatePriorities, spans, engine.root)
 
@@ -256,7 +256,7 @@ class ReplayBuffer:
 
         A mapping may leave keys out. Overwritten steps and the id -1 are skipped.
         """
-        layout, engine = self._core.filled("update"), self._core.engine
+        layout, engine = self._core.filled(), self._core.engine
         steps = to_indices("ids", to_array("ids", ids))
         if not layout.has_extras:
             raise ValueError("extras: this buffer keeps none")

@@ -58,10 +58,13 @@ class Core:
         self._leaf_outputs = self._obs_outputs * 2 + plain
         return layout
 
-    def filled(self, action: str) -> Layout:
+    def filled(self, drawing: bool = False) -> Layout:
+        """Before the first step, raises what the engine would raise after a `clear`."""
         self.engine.check_open()
         if self.layout is None:
-            raise ValueError(f"cannot {action} an empty buffer")
+            if drawing:
+                raise ValueError("cannot sample from an empty buffer")
+            raise IndexError("no step was ever added: the buffer is empty")
         return self.layout
 
     def stats(self) -> dict[str, float]:
@@ -88,7 +91,7 @@ class Core:
         return stack + leaf.shape, leaf.dtype
 
     def read(self, count: int, ids: Array | None, query: Query) -> Batch:
-        layout = self.filled("sample from" if query.draw else "read from")
+        layout = self.filled(query.draw)
         engine, empty = self.engine, self._outputs.empty
         leading = (count, query.burn_in + query.length) if query.length else (count,)
         if (entries := math.prod(leading)) > MAX_BATCH:
@@ -120,7 +123,7 @@ class Core:
         )  # fmt: skip
 
     def history(self, obs: Any, stream: int) -> Any:
-        layout = self.filled("read from")
+        layout = self.filled()
         spans = layout.obs.spans("obs", obs)
         stacks = [self._outputs.empty(shape, dtype) for shape, dtype in self._obs_outputs]
         with self.engine.lock:

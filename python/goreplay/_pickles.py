@@ -41,6 +41,7 @@ def restore_core(state: dict[str, Any]) -> Core:
             if state["layout"] is not None:
                 layout = Layout.of_description(core.settings, state["layout"])
                 core.layout = core.open(layout)
+                _check_priorities(core.settings, state["content"])
                 _content.import_content(engine, layout.fields, state["content"])
                 streams = [_content.from_pieces(pieces, np.uint8) for pieces in state["streams"]]
                 call(engine.go.ImportStreams, streams, engine.root)
@@ -48,6 +49,13 @@ def restore_core(state: dict[str, Any]) -> Core:
             engine.children = state["children"]
             engine.take_in(state["keys"])
     return core
+
+
+def _check_priorities(settings: Settings, content: dict[str, Any]) -> None:
+    """A step that came without its priority would never be drawn."""
+    rows, count = content["state"]["cursor"]["written"], sum(map(len, content["priorities"])) // 8
+    if isinstance(settings.sampler, Prioritized) and count != rows:
+        raise ValueError(f"{rows} steps came with {count} priorities")
 
 
 def _reduce_for_child(core: Core) -> tuple[Any, ...]:

@@ -67,6 +67,13 @@ func (b *Buffer) ImportStreams(from *Streams) error {
 	if err := b.checkStreams(from, len(from.Keys)); err != nil {
 		return err
 	}
+	seen := make(map[int64]bool, len(from.Keys))
+	for i, key := range from.Keys {
+		if last := from.Lasts[i]; seen[key] || last < 0 || last >= b.Store.Added {
+			return fault.Value("stream %d comes twice, or ends on a step that was never added", key)
+		}
+		seen[key] = true
+	}
 	if err := b.reserve(len(from.Keys), len(from.Keys)); err != nil {
 		return err
 	}
