@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from goreplay import Prioritized, ReplayBuffer
+from goreplay import Prioritized, ReplayBuffer, _runtime
 
 MB = 1 << 20
 
@@ -39,13 +39,18 @@ def check(batch):
     return batch
 
 
+def make_go_collect():
+    """Go copies a string that it is given, and starts collecting at 4 MB."""
+    for _ in range(4):
+        with contextlib.suppress(ValueError):
+            _runtime.bindings().Open("?" * MB, 0)
+
+
 def exercise(buffer):
-    """Read, write, and make enough garbage in Go to start its collector."""
     fill(buffer, range(5), stream=99)
     batch = check(buffer.sample(16))
     assert buffer.update_priorities(batch.ids, batch.reward) == 16
-    for _ in range(30):
-        buffer.stats()
+    make_go_collect()
 
 
 def status(name):

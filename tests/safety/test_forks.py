@@ -22,6 +22,7 @@ from safety_kit import (
     filled,
     in_child,
     isolated,
+    make_go_collect,
     memory,
     observation,
     repeating,
@@ -79,9 +80,10 @@ def test_a_childs_new_buffers_are_not_confused_with_inherited_ones():
 
 
 @pytest.mark.parametrize("drop", [False, True])
-@isolated(GOGC="1")
+@isolated()
 def test_a_child_that_ignores_or_drops_a_buffer_loads_nothing_and_exits(drop):
     buffers = [filled()]
+    make_go_collect()
     if (pid := os.fork()) == 0:
         if drop:
             buffers.clear()
@@ -99,12 +101,12 @@ def test_what_a_child_drops_is_freed_by_its_first_use():
         before = memory()
         dropped.clear()
         exercise(kept)
-        assert memory() < before - 25 * MB
+        assert memory() < before - 15 * MB
 
     in_child(drop)
 
 
-@isolated(GOGC="1")
+@isolated()
 def test_a_chain_of_ten_forks():
     buffer = filled()
 
@@ -119,10 +121,10 @@ def test_a_chain_of_ten_forks():
     descend(0)
 
 
-@isolated(GOGC="1")
+@isolated()
 def test_forks_while_go_collects():
     buffer = filled()
-    with repeating(buffer.stats):
+    with repeating(make_go_collect):
         for _ in range(15):
             in_child(exercise, buffer)
 

@@ -9,7 +9,17 @@ import sys
 
 import numpy as np
 import pytest
-from safety_kit import MB, check, exercise, fill, filled, isolated, memory, observation
+from safety_kit import (
+    MB,
+    check,
+    exercise,
+    fill,
+    filled,
+    isolated,
+    make_go_collect,
+    memory,
+    observation,
+)
 
 from goreplay import Prioritized, ReplayBuffer, ReplayMemory, _bridge
 
@@ -111,7 +121,8 @@ def test_no_call_leaks():
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = MallocInfo
     buffer, obs, ids = filled(), observation(0), np.array([-1])
-    wide, leaves = ReplayBuffer(2), [obs] * 15  # more spans than the bridge keeps on its stack
+    # More spans than the bridge keeps on its stack.
+    wide, leaves = ReplayBuffer(2), dict.fromkeys("abcdefghijklmno", obs)
 
     def refused():
         with contextlib.suppress(IndexError):
@@ -175,8 +186,7 @@ def test_a_buffer_that_cannot_grow_stays_usable():
         assert check(buffer.get([0, stored - 1])).action.tolist() == [0, stored - 1]
         with pytest.raises(MemoryError):
             buffer.sample(10_000)
-        for _ in range(10_000):  # Go's first collection starts threads, which need room
-            buffer.stats()
+        make_go_collect()  # the first time, this starts threads, which need room
     fill(buffer, range(stored, stored + 50), size)
     check(buffer.sample(32))
     assert (len(buffer), buffer.stats()["episodes"]) == (stored + 50, 1)

@@ -26,11 +26,14 @@ func TestAttachingFindsTheSameSections(t *testing.T) {
 		}
 		fill(section, byte(i+1))
 	}
-	attached := region.Attach(r.Root())
+	attached, used := region.Attach(r.Root()), r.HeapUsed()
 	for i, size := range sizes {
 		if section, err := attached.Section(size); err != nil || len(section) != size || !allAre(section, byte(i+1)) {
 			t.Errorf("section %d is not as it was left: %v", i, err)
 		}
+	}
+	if attached.HeapUsed() != used {
+		t.Error("attaching took new memory")
 	}
 }
 
