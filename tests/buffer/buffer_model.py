@@ -1,0 +1,201 @@
+"""A naive replay buffer, written from the specification, and comparisons that go bit for bit.
+
+The model keeps every step for ever, as whole arrays, and searches where the engine keeps links.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from goreplay import Prioritized
+
+
+def tree_map(function, first, *rest):
+    if isinstance(first, dict):
+        return {key: tree_map(function, first[key], *(x[key] for x in rest)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(tree_map(function, *items) for items in zip(first, *rest, strict=True))
+    return None if first is None else function(first, *rest)
+
+
+def stack(values):
+    return tree_map(lambda *leaves: np.array(leaves), *values)
+
+
+def bits(value):
+    """Equal only for equal structure, dtypes, shapes and bytes."""
+    return tree_map(lambda x: [(x := np.asarray(x)).dtype, x.shape, x.tobytes()], value)
+
+
+def assert_same(got, expected, what=""):
+    assert bits(got) == bits(expected), f"{what}: got {got}, expected {expected}"
+
+
+def add_chain(buffer, observations, rewards=None, *, terminated=False, truncated=False, **options):
+    """Add the steps from each observation to the next. The flags are those of the last step."""
+    count = len(observations) - 1
+    return [
+        buffer.add(
+            observations[t],
+            0,
+            1.0 if rewards is None else rewards[t],
+            observations[t + 1],
+            terminated and t == count - 1,
+            truncated and t == count - 1,
+            **options,
+        )
+        for t in range(count)
+    ]
+
+
+@dataclass
+class Step:
+    id: int
+    stream: object
+    seen: list  # the observations of its episode, up to and with its `obs`
+    action: object
+    reward: np.ndarray
+    next_obs: object
+    terminated: bool
+    truncated: bool
+    extras: object
+    priority: float
+
+    @property
+    def first(self):
+        return len(self.seen) == 1
+
+    @property
+    def ends(self):
+        return self.terminated or self.truncated
+
+
+class Model:
+    def __init__(
+        self, capacity, *, sampler, n_step, gamma, history_length, padding, obs_dtype, obs_divisor
+    ):
+        self.capacity, self.sampler, self.n_step, self.gamma = capacity, sampler, n_step, gamma
+        self.history_length, self.padding = history_length, padding
+        self.obs_dtype, self.obs_divisor = obs_dtype, obs_divisor
+        self.prioritized = isinstance(sampler, Prioritized)
+        self.steps = []  # since the last clear
+        self.added = self.episodes = self.breaks = 0
+
+    @property
+    def stored(self):
+        return {step.id: step for step in self.steps[-self.capacity :]}
+
+    def last(self, stream):
+        return next((step for step in reversed(self.steps) if step.stream == stream), None)
+
+    def seen(self, obs, stream):
+        last = self.last(stream)
+        continues = last and not last.ends and bits(last.next_obs) == bits(obs)
+        return [*last.seen, obs] if continues else [obs]
+
+    def priority(self, error):
+        if not self.prioritized:
+            return 1.0
+        return max(abs(error) + self.sampler.eps, self.sampler.floor) ** self.sampler.alpha
+
+    def add(self, obs, action, reward, next_obs, terminated, truncated, *, stream, error, extras):
+        highest = max((step.priority for step in self.stored.values()), default=0) or 1.0
+        step = Step(
+            self.added, stream, self.seen(obs, stream), action, np.float32(reward), next_obs,
+            terminated, truncated, extras, highest if error is None else self.priority(error),
+        )  # fmt: skip
+        last = self.last(stream)
+        self.episodes += step.first
+        self.breaks += bool(step.first and last and not last.ends)
+        self.added += 1
+        self.steps.append(step)
+        return step.id
+
+    def end_episode(self, stream):
+        if (last := self.last(stream)) and not last.ends:
+            last.truncated = True
+
+    def clear(self):
+        self.steps = []
+
+    def update_priorities(self, ids, errors):
+        known = [(i, error) for i, error in zip(ids, errors, strict=True) if i in self.stored]
+        for i, error in known:
+            self.stored[i].priority = self.priority(error)
+        return len(known) if self.prioritized else 0
+
+    def update_extras(self, ids, extras):
+        known = [(i, new) for i, new in zip(ids, extras, strict=True) if i in self.stored]
+        for i, new in known:
+            self.stored[i].extras = self.stored[i].extras | new
+        return len(known)
+
+    def shown(self, seen):
+        """What the agent gets after these observations of one episode."""
+        value = seen[-1]
+        if self.history_length:
+            pad = seen[0] if self.padding == "repeat" else tree_map(np.zeros_like, seen[0])
+            value = stack(([pad] * self.history_length + seen)[-self.history_length :])
+        return tree_map(self.convert, value)
+
+    def convert(self, leaf):
+        if leaf.dtype != np.uint8 or (self.obs_dtype is None and self.obs_divisor is None):
+            return leaf
+        dtype = np.dtype(self.obs_dtype or "float32")
+        return leaf.astype(dtype) / dtype.type(self.obs_divisor or 1)
+
+    def history(self, obs, stream):
+        return self.shown(self.seen(obs, stream))
+
+    def run(self, step, cross_episodes):
+        """The stored steps of this step's episode, or of its whole stream."""
+        runs = [[]]
+        for other in self.stored.values():
+            if other.stream == step.stream:
+                if other.first and not cross_episodes:
+                    runs.append([])
+                runs[-1].append(other)
+        (run,) = [run for run in runs if step.id in [other.id for other in run]]
+        return run, [other.id for other in run].index(step.id)
+
+    def transition(self, window, gamma):
+        first, last = window[0], window[-1]
+        reward = sum(gamma**k * np.float64(step.reward) for k, step in enumerate(window))
+        return {
+            "obs": self.shown(first.seen),
+            "action": first.action,
+            "reward": np.float32(reward),
+            "next_obs": self.shown([*last.seen, last.next_obs]),
+            "terminated": np.bool_(last.terminated),
+            "truncated": np.bool_(last.truncated),
+            "discount": np.float32(0 if last.terminated else gamma ** len(window)),
+            "ids": np.int64(first.id),
+            "extras": first.extras,
+        }
+
+    def get(self, ids, n_step=None, gamma=None):
+        n_step, gamma = n_step or self.n_step, self.gamma if gamma is None else gamma
+        runs = [self.run(self.stored[i], False) for i in ids]
+        return stack([self.transition(run[at : at + n_step], gamma) for run, at in runs])
+
+    def get_sequences(self, ids, length, burn_in, cross_episodes):
+        sequences = []
+        for i in ids:
+            run, at = self.run(self.stored[i], cross_episodes)
+            missing = tree_map(np.zeros_like, self.entry(run[at])) | {"ids": np.int64(-1)}
+            places = range(at - burn_in, at + length)
+            entries = [self.entry(run[t]) if 0 <= t < len(run) else missing for t in places]
+            sequences.append(stack(entries))
+        return stack(sequences)
+
+    def entry(self, step):
+        flags = {"valid": np.True_, "is_first": np.bool_(step.first)}
+        return self.transition([step], self.gamma) | flags
+
+    def weights(self, ids, beta):
+        priorities = {i: step.priority for i, step in self.stored.items()}
+        total = sum(priorities.values())
+        raw = {i: (len(priorities) * p / total) ** -beta for i, p in priorities.items() if p}
+        weights = np.array([raw[i] for i in ids])
+        by_buffer = self.prioritized and self.sampler.normalize == "buffer"
+        return weights / (max(raw.values()) if by_buffer else weights.max())

@@ -1,0 +1,109 @@
+"""Tensors and conversions. Without a GPU, the path for devices runs on "meta" and on the CPU."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from buffer_model import assert_same, tree_map
+
+from goreplay import Prioritized, ReplayBuffer, _core, _outputs
+
+BYTES = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype="u1"), (9, 1)), axis=1)
+CONVERSIONS = [(None, None), (None, 255), ("float16", 255), ("float32", 3.7), ("float64", 255)]
+
+
+def torch_with(device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch
+
+
+def read_everything(device, dtype, divisor):
+    buffer = ReplayBuffer(
+        6, sampler=Prioritized(), n_step=2, history_length=2, seed=0,
+        device=device, obs_dtype=dtype, obs_divisor=divisor,
+    )  # fmt: skip
+    seen = [{"image": x, "speed": np.float32([t, 1])} for t, x in enumerate(BYTES)]
+    first = buffer.history(seen[0])
+    for t in range(8):
+        buffer.add(seen[t], BYTES[t, :2], t, seen[t + 1], t == 7, extras=BYTES[t], error=t)
+    buffer = pickle.loads(pickle.dumps(buffer))
+    batches = [buffer.sample(300), buffer.get([3]), buffer.sample_sequences(2, 4, burn_in=1)]
+    return (first, buffer.history(seen[3]), *map(vars, batches))
+
+
+@pytest.mark.parametrize("divisor", [None, 255, 255.0, 127.5, 3.7, 0.1])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(257,), (3,), (4, 67), (67, 4), (9, 11, 5)], ids=str)
+def test_every_byte_converts_as_numpy_does(shape, dtype, divisor):
+    obs = np.resize(BYTES, (100, *shape))
+    buffer = ReplayBuffer(100, obs_dtype=dtype, obs_divisor=divisor)
+    buffer.add_vector(obs, obs, np.zeros(100), obs[::-1], np.zeros(100))
+    batch, expected = buffer.get(buffer.ids()), obs.astype(dtype) / (divisor or 1)
+    assert_same((batch.obs, batch.next_obs, batch.action), (expected, expected[::-1], obs))
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_tensors_equal_the_arrays(device, conversion):
+    torch_with(device)
+    got = read_everything(device, *conversion)
+    assert_same(tree_map(lambda x: x.cpu().numpy(), got), read_everything(None, *conversion))
+    assert got[2]["ids"].device.type == got[2]["obs"]["image"].device.type == device
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
+def test_every_output_reaches_the_device_in_its_shape_and_dtype(conversion):
+    torch_with("meta")
+    got = tree_map(lambda x: [x.is_meta, x.shape, x.dtype], read_everything("meta", *conversion))
+    assert got == tree_map(lambda x: [True, x.shape, x.dtype], read_everything("cpu", *conversion))
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
+def test_the_cuda_path_gives_the_same_values_when_run_on_the_cpu(conversion, monkeypatch):
+    torch, pinned = torch_with("cpu"), []
+    expected, empty = read_everything(None, *conversion), torch.empty
+
+    def unpinned(*shape, pin_memory=False, **options):
+        if pin_memory:
+            pinned.append((shape[0][-1], options["dtype"]))
+        return empty(*shape, **options)
+
+    def outputs_for(engine, device):
+        outputs = _outputs.DeviceTensors(engine, "cuda")
+        outputs._device = device
+        return outputs
+
+    monkeypatch.setattr(torch, "empty", unpinned)
+    monkeypatch.setattr(torch, "from_numpy", None)  # a copy from that would not hold the block
+    monkeypatch.setattr(_core, "outputs_for", outputs_for)
+    assert_same(tree_map(torch.Tensor.numpy, read_everything("cpu", *conversion)), expected)
+    assert {dtype for width, dtype in pinned if width == 256} == {torch.uint8}
+
+
+def test_cuda_tensors_go_in_and_batches_in_flight_are_not_overwritten():
+    torch = torch_with("cuda")
+    seen = torch.randint(256, (65, 4, 84, 84), dtype=torch.uint8, device="cuda")
+    zeros = torch.zeros(64, device="cuda")
+    buffer = ReplayBuffer(64, sampler=Prioritized(), device="cuda")
+    buffer.extend(seen[:-1], zeros, zeros, seen[1:], zeros)
+    batches = [buffer.sample(64) for _ in range(100)]
+    assert all(torch.equal(batch.obs, seen[batch.ids]) for batch in batches)
+    assert buffer.update_priorities(batches[0].ids, zeros.requires_grad_() + 1) == 64
+
+
+def test_torch_devices_and_dtypes_are_understood():
+    torch = torch_with("cpu")
+    buffer = ReplayBuffer(2, device=torch.device("cpu"), obs_dtype=torch.float16)
+    buffer.add(BYTES[0], 0, 0, BYTES[1], False)
+    assert buffer.sample(1).obs.dtype == torch.float16
+    with pytest.raises(ValueError, match=r"^device"):
+        ReplayBuffer(2, device="abacus")
+
+
+def test_a_missing_torch_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError, match="pip install torch"):
+        ReplayBuffer(2, device="cpu")
