@@ -1,0 +1,1 @@
+"""Adapters for other libraries. Each module imports its library only when it is imported."""

@@ -1,0 +1,201 @@
+"""Records the steps of a Gymnasium environment, single or vector, in a ReplayBuffer."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any, SupportsFloat, TypeAlias, overload
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import to_array
+from .._buffer import ReplayBuffer
+from .._types import Array
+
+try:
+    import gymnasium as gym
+    from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+except ImportError as error:
+    raise ImportError(
+        "goreplay.integrations.gymnasium needs Gymnasium: run `pip install 'gymnasium>=1.1'`"
+    ) from error
+
+__all__ = ["RecordTransitions"]
+
+_Env: TypeAlias = "gym.Env[Any, Any]"
+_VectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"
+_Info: TypeAlias = dict[str, Any]
+
+
+@overload
+def RecordTransitions(env: _Env, buffer: ReplayBuffer, *, stream: int | None = None) -> _Env: ...
+@overload
+def RecordTransitions(
+    env: _VectorEnv, buffer: ReplayBuffer, *, stream: int | None = None
+) -> _VectorEnv: ...
+def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = None) -> Any:
+    """Wrap an environment so that each real step is added to `buffer`, in any autoreset mode.
+
+    A step that only resets is left out, and a reset in mid-episode marks the step before it as
+    truncated. A single environment records on `stream`. Row i of a vector environment records on
+    `stream + i`, or on stream i. Wrappers that share a buffer need streams that do not overlap.
+    """
+    if not isinstance(buffer, ReplayBuffer):
+        raise TypeError(f"buffer must be a ReplayBuffer, not {buffer!r:.80}")
+    if stream is not None:
+        stream = _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
+    if isinstance(env, VectorEnv):
+        return _RecordVector(env, buffer, stream or 0)
+    if isinstance(env, gym.Env):
+        return _RecordSingle(env, buffer, stream)
+    raise TypeError(f"env must be a gymnasium Env or VectorEnv, not {env!r:.80}")
+
+
+class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: _Env, buffer: ReplayBuffer, stream: int | None) -> None:
+        super().__init__(env)
+        self._buffer, self._stream = buffer, stream
+        self._obs: Any = None
+        self._ended = False
+
+    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._obs, self._ended = _copy("obs", self.observation_space, obs), False
+        self._buffer.end_episode(self._stream)
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
+        obs = _started(self._obs)
+        taken = _copy("action", self.action_space, action)
+        result = next_obs, reward, terminated, truncated, _ = self.env.step(action)
+        # After an episode's end, a step is either the Autoreset wrapper's reset or undefined.
+        real, self._ended = not self._ended, bool(terminated or truncated)
+        self._obs = _copy("next_obs", self.observation_space, next_obs)
+        if real:
+            step = (obs, taken, reward, self._obs, terminated, truncated)
+            self._buffer.add(*step, stream=self._stream)
+        return result
+
+
+class _RecordVector(gym.vector.VectorWrapper):
+    def __init__(self, env: _VectorEnv, buffer: ReplayBuffer, stream: int) -> None:
+        super().__init__(env)
+        self._buffer, self._stream, self._mode = buffer, stream, _autoreset_mode(env)
+        self._obs: Any = None
+        # The rows whose next step will only reset them, and those of which that is not known.
+        self._resetting = np.zeros(env.num_envs, bool)
+        self._in_doubt = np.zeros(env.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        mask = (options or {}).get("reset_mask")  # Gymnasium takes it out of `options`
+        obs, info = self.env.reset(seed=seed, options=options)
+        before, self._obs = self._obs, _copy("obs", self.single_observation_space, obs)
+        asked = np.ones(self.num_envs, bool) if mask is None else np.array(mask, bool)
+        # Some environments, such as the vectorised CartPole, ignore the mask and reset every row.
+        restarted = asked if before is None else asked | _rows_that_differ(before, self._obs)
+        pending = self._resetting | self._in_doubt
+        # Without shared memory, Gymnasium 1.4's workers keep an autoreset pending across a reset.
+        base = self.env.unwrapped
+        cancels = not isinstance(base, AsyncVectorEnv) or base.shared_memory
+        self._resetting &= ~restarted
+        self._in_doubt = pending & ~self._resetting & ~(asked & cancels)
+        for row in np.flatnonzero(restarted).tolist():
+            self._buffer.end_episode(self._stream + row)
+        return obs, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
+        obs, space = _started(self._obs), self.single_observation_space
+        taken = _copy("action", self.single_action_space, actions)
+        result = shown, reward, *flags, info = self._step(actions)
+        terminated = to_array("terminated", flags[0]).astype(bool)
+        truncated = to_array("truncated", flags[1]).astype(bool)
+        ended, real = terminated | truncated, ~self._resetting
+        if self._in_doubt.any():
+            # A reset brings no reward and no end. To lose a step is better than to invent one.
+            rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
+            real &= ~self._in_doubt | rewarded | ended
+            self._in_doubt[:] = False
+        next_obs = self._obs = _copy("next_obs", space, shown)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif self._mode is AutoresetMode.SAME_STEP and ended.any():
+            next_obs = _copy("next_obs", space, shown)
+            for row in np.flatnonzero(ended).tolist():
+                final = _copy("final_obs", space, _final_obs(info, row))
+                for column, leaf in zip(_leaves(next_obs), _leaves(final), strict=True):
+                    column[row] = leaf
+        step = (obs, taken, reward, next_obs, terminated, truncated)
+        self._buffer.add_vector(*step, stream=self._stream, where=real)
+        return result
+
+    def _step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
+        base = self.env.unwrapped
+        if self._mode is not AutoresetMode.SAME_STEP or not isinstance(base, SyncVectorEnv):
+            return self.env.step(actions)
+        # Gymnasium keeps `final_obs` uncopied while it resets, and the reset may overwrite it.
+        envs = base.envs
+        base.envs = [_CopyFinalObs(env) for env in envs]
+        try:
+            return self.env.step(actions)
+        finally:
+            base.envs = envs
+
+
+class _CopyFinalObs(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            deepcopy(obs) if terminated or truncated else obs,
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
+
+
+def _autoreset_mode(env: _VectorEnv) -> AutoresetMode:
+    mode = env.metadata.get("autoreset_mode")
+    if env.metadata is env.unwrapped.metadata:
+        # Vector environments can share one metadata dict, which then shows the newest one's mode.
+        mode = getattr(env.unwrapped, "autoreset_mode", mode)
+    if mode is None:
+        raise ValueError(
+            "env: cannot tell real steps from resets: set env.metadata['autoreset_mode'] to a "
+            "gymnasium.vector.AutoresetMode"
+        )
+    return AutoresetMode(mode)
+
+
+def _started(obs: Any) -> Any:
+    if obs is None:
+        raise gym.error.ResetNeeded("call reset() on RecordTransitions before step()")
+    return obs
+
+
+def _final_obs(info: Any, row: int) -> Any:
+    try:
+        return info[row]["final_obs"] if isinstance(info, list) else info["final_obs"][row]
+    except KeyError:
+        raise ValueError("info: same-step autoreset must give 'final_obs' at an end") from None
+
+
+def _copy(name: str, space: gym.Space[Any], value: Any) -> Any:
+    """A value or a batch in arrays of its own: environments and callers write over theirs."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _copy(f"{name}[{key!r}]", part, value[key]) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_copy(f"{name}[{i}]", part, value[i]) for i, part in enumerate(space.spaces))
+    return to_array(name, value).copy()
+
+
+def _leaves(value: Any) -> Iterator[Array]:
+    if isinstance(value, np.ndarray):
+        yield value
+    else:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+
+
+def _rows_that_differ(before: Any, after: Any) -> Array:
+    columns = zip(_leaves(before), _leaves(after), strict=True)
+    differ = [[a.tobytes() != b.tobytes() for a, b in zip(*pair, strict=True)] for pair in columns]
+    return np.asarray(np.any(differ, axis=0))

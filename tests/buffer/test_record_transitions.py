@@ -1,0 +1,193 @@
+"""RecordTransitions against real Gymnasium, with environments that log their own real steps."""
+
+import importlib
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+from buffer_model import assert_same, tree_map
+
+from goreplay import ReplayBuffer
+
+gym = pytest.importorskip("gymnasium")
+RecordTransitions = importlib.import_module("goreplay.integrations.gymnasium").RecordTransitions
+spaces, Mode = gym.spaces, gym.vector.AutoresetMode
+Sync, Async = gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv
+
+
+class Counter(gym.Env):
+    """Each observation is a number that no other has. Episodes alternate in how they end."""
+
+    def __init__(self, length, nested=False, reuses=False):
+        box = spaces.Box(0, 1e6, (8,))
+        pair = spaces.Tuple([spaces.Discrete(10**6), spaces.Discrete(2)])
+        self.observation_space = spaces.Dict(box=box, pair=pair) if nested else box
+        self.action_space = spaces.Dict(push=box, pair=pair) if nested else box
+        self.length, self.nested, self.reuses = length, nested, reuses
+        self.array, self.number, self.episodes = np.zeros(8, np.float32), 1000 * length, 0
+        self.log = []  # obs, action, reward, next_obs, terminated, truncated
+
+    def observe(self):
+        self.number += 1
+        self.array[:] = self.number
+        box = self.array if self.reuses else self.array.copy()
+        return {"box": box, "pair": (self.number, 1)} if self.nested else box
+
+    def reset(self, *, seed=None, options=None):
+        if self.log and not self.log[-1][4]:
+            self.log[-1][5] = True
+        self.time, self.episodes = 0, self.episodes + 1
+        return self.observe(), {}
+
+    def step(self, action):
+        push = action["push"] if self.nested else action
+        self.time += 1
+        ends = [self.time == self.length and self.episodes % 2 == kind for kind in (0, 1)]
+        self.log.append([self.number, float(push[0]), self.time, self.number + 1, *ends])
+        push[:] = 0  # as an environment that clips its action in place
+        return self.observe(), float(self.time), *ends, {}
+
+
+def recorded(buffer, nested=False):
+    batch = buffer.get(buffer.ids())
+    obs, action, next_obs = batch.obs, batch.action, batch.next_obs
+    if nested:
+        for each in (obs, next_obs):
+            assert np.array_equal(each["pair"][0], each["box"][:, 0])
+        obs, action, next_obs = obs["box"], action["push"], next_obs["box"]
+    columns = [obs[:, 0], action[:, 0], batch.reward, next_obs[:, 0]]
+    stats = buffer.stats()
+    assert stats["unannounced_breaks"] == stats["starts_from_final_obs"] == 0
+    return sorted(np.stack([*columns, batch.terminated, batch.truncated], 1).tolist())
+
+
+def drive(envs, mode, resets):
+    rng = np.random.default_rng(0)
+    envs.action_space.seed(0)
+    envs.reset()
+    for _ in range(60):
+        obs, _, terminated, truncated, _ = envs.step(envs.action_space.sample())
+        mask = (terminated | truncated) & (mode == Mode.DISABLED)
+        if resets == "partial":
+            mask |= rng.random(2) < 0.25
+        if resets == "full" and rng.random() < 0.25:
+            envs.reset()
+        elif mask.any():
+            envs.reset(options={"reset_mask": mask})
+        elif getattr(envs.unwrapped, "copy", False):
+            tree_map(lambda x: x.fill(0), obs)  # as a caller that normalises in place
+    envs.reset()
+    logs = envs.unwrapped.get_attr("log")
+    envs.close()
+    return sorted(step for log in logs for step in log)
+
+
+@pytest.mark.parametrize("resets", [None, "partial", "full"])
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("copies", [True, False])
+@pytest.mark.parametrize("mode", Mode)
+def test_a_vector_env_records_its_real_steps_and_no_others(mode, copies, nested, resets):
+    makers = [partial(Counter, length, nested, reuses=not copies) for length in (2, 3)]
+    buffer, envs = ReplayBuffer(1000), Sync(makers, copy=copies, autoreset_mode=mode)
+    happened = drive(RecordTransitions(envs, buffer), mode, resets)
+    assert recorded(buffer, nested) == happened
+    assert all(type(env) is Counter for env in envs.envs)
+
+
+@pytest.mark.parametrize(
+    ("mode", "shared_memory"), [*((mode, True) for mode in Mode), (Mode.NEXT_STEP, False)]
+)
+def test_worker_processes(mode, shared_memory):
+    makers = [partial(Counter, length) for length in (2, 3)]
+    envs = Async(makers, shared_memory, copy=False, context="fork", autoreset_mode=mode)
+    buffer = ReplayBuffer(1000)
+    happened = drive(RecordTransitions(envs, buffer), mode, "partial")
+    assert recorded(buffer) == happened
+
+
+def test_infos_as_a_list():
+    envs = Sync([partial(Counter, 2), partial(Counter, 3)], autoreset_mode=Mode.SAME_STEP)
+    buffer, envs = ReplayBuffer(1000), gym.wrappers.vector.DictInfoToList(envs)
+    happened = drive(RecordTransitions(envs, buffer), Mode.SAME_STEP, None)
+    assert recorded(buffer) == happened
+
+
+@pytest.mark.parametrize("autoreset", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_single_env_records_its_real_steps_and_no_others(nested, autoreset):
+    buffer, counter = ReplayBuffer(1000), Counter(3, nested, reuses=True)
+    env = RecordTransitions(gym.wrappers.Autoreset(counter) if autoreset else counter, buffer)
+    env.reset()
+    for t in range(60):
+        _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        if t % 11 == 10 or ((terminated or truncated) and not autoreset):
+            env.reset()
+    assert recorded(buffer, nested) == counter.log
+
+
+def test_wrappers_share_a_buffer_on_their_own_streams():
+    buffer = ReplayBuffer(100, history_length=2)
+    envs = [
+        RecordTransitions(Counter(7), buffer),
+        RecordTransitions(Counter(8), buffer, stream=1),
+        RecordTransitions(Sync([partial(Counter, 9)]), buffer),
+        RecordTransitions(Sync([partial(Counter, 10), partial(Counter, 11)]), buffer, stream=2),
+    ]
+    for env in envs:
+        env.reset()
+    for env in envs * 2:
+        env.step(env.action_space.sample())
+    for length, stream in zip(range(7, 12), [None, 1, 0, 2, 3], strict=True):
+        history = buffer.history(np.full(8, 1000 * length + 3), stream)
+        assert history[:, 0].tolist() == [1000 * length + 2, 1000 * length + 3]
+
+
+@pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("declared", [False, True])
+def test_the_wrapper_is_transparent_and_takes_real_spaces(name, declared):
+    plain = gym.make(name)
+    known = {"observation_space": plain.observation_space, "action_space": plain.action_space}
+    buffer = ReplayBuffer(4, **(known if declared else {}))
+    env, action = RecordTransitions(gym.make(name), buffer), plain.action_space.sample()
+    assert_same(env.reset(seed=0), start := plain.reset(seed=0))
+    assert_same(env.step(action), result := plain.step(action))
+    batch = buffer.sample(1)
+    got = tree_map(lambda x: x[0], (batch.obs, batch.action, batch.next_obs))
+    assert_same(got, (start[0], action, result[0]))
+
+
+def test_a_native_vector_env_that_ignores_the_reset_mask():
+    buffer = ReplayBuffer(1000)
+    envs = RecordTransitions(gym.make_vec("CartPole-v1", 4), buffer)
+    envs.reset(seed=0)
+    real_steps = 0
+    for t in range(200):
+        _, reward, terminated, _, _ = envs.step(np.ones(4, int))
+        real_steps += reward.sum()  # 1 for each real step
+        if terminated.any() and t % 2:
+            envs.reset(options={"reset_mask": np.arange(4) == 0})
+    assert len(buffer) == buffer.get(buffer.ids()).reward.sum() == real_steps < 800
+    assert buffer.stats()["unannounced_breaks"] == 0
+
+
+def test_misuse_is_named():
+    buffer, envs = ReplayBuffer(4), gym.make_vec("CartPole-v1", 2)
+    with pytest.raises(TypeError, match=r"^buffer"):
+        RecordTransitions(buffer, envs)
+    with pytest.raises(TypeError, match=r"^env"):
+        RecordTransitions("CartPole-v1", buffer)
+    with pytest.raises(ValueError, match=r"^stream"):
+        RecordTransitions(envs, buffer, stream=-1)
+    with pytest.raises(gym.error.ResetNeeded):
+        RecordTransitions(envs, buffer).step(np.ones(2, int))
+    envs.metadata = {}
+    with pytest.raises(ValueError, match="autoreset_mode"):
+        RecordTransitions(envs, buffer)
+
+
+def test_a_missing_gymnasium_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    monkeypatch.delitem(sys.modules, "goreplay.integrations.gymnasium")
+    with pytest.raises(ImportError, match=r"pip install .gymnasium"):
+        importlib.import_module("goreplay.integrations.gymnasium")
