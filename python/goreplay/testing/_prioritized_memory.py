@@ -1,0 +1,104 @@
+"""Scenarios and known faults for prioritized_memory.py."""
+
+import random
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .._types import Array
+from . import _steps
+from ._scenario import (
+    LENGTH,
+    TREE_TOTAL,
+    Family,
+    Fault,
+    Op,
+    Probe,
+    Scenario,
+    Side,
+    adding,
+    hung,
+    reading,
+    returned,
+    rounds,
+    sampling,
+    setting,
+)
+from ._steps import Episodes
+
+_EPISODES = Episodes((3, 1, 9))
+_SETTINGS = [("priority_weight", 0.8), ("priority_exponent", 0.3), ("absolute_error_upper", 4.0)]
+
+
+def _args(weight: float, exponent: float, upper: float) -> SimpleNamespace:
+    return SimpleNamespace(
+        gamma=0.99, priority_weight=weight, priority_exponent=exponent, absolute_error_upper=upper
+    )
+
+
+def _append(steps: range, dtype: str = "float32") -> Op:
+    def values(step: int) -> tuple[Any, ...]:
+        state, after = (_steps.fractions(number, 4).astype(dtype) for number in (step, step + 1))
+        return state, _steps.action(step), _steps.reward(step), after, _EPISODES.ends_at(step)
+
+    return adding("append", steps, values)
+
+
+def _sample(count: int, **options: Any) -> Op:
+    return sampling("sample", count, weights="result[6]", **options)
+
+
+def _update(priorities: Array, indices: Sequence[int] = ()) -> Op:
+    def call(side: Side) -> None:
+        column = priorities.astype(np.float32)[:, None]
+        side.memory.update_priorities(indices or side.sample[0], column)
+
+    rest = f"{indices}, {priorities.tolist()}" if indices else "the sampled indices, new priorities"
+    return Op(f"update_priorities({rest})", call)
+
+
+def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
+    capacity, dtype = rng.choice([*_steps.CAPACITIES, 100]), rng.choice(["float32", "float64"])
+    ops, zero_to_come = [], True  # one at most, so that some priority stays positive
+    for steps in rounds(rng, capacity):
+        ops += [_append(steps, dtype), reading("t")]
+        if WRONG_LENGTH not in avoid or steps.stop >= capacity:
+            ops.append(LENGTH)
+        count = rng.choice([*_steps.BATCH_SIZES, 64])
+        priorities = _steps.priorities(rng, count)
+        if zero_to_come and min(steps.stop, capacity) > 1 and rng.randint(0, 3) == 3:
+            priorities[-1], zero_to_come = 0, False
+        ops += [_sample(count), _update(priorities), _sample(rng.choice(_steps.BATCH_SIZES))]
+        ops.append(reading("priority_weight"))
+        if rng.randint(0, 4) == 4:
+            ops.append(setting(*rng.choice(_SETTINGS)))
+    args = _args(rng.choice([0.4, 0.1]), rng.choice([0.6, 0.5, 1.0]), rng.choice([1.0, 10.0]))
+    return Scenario((args, capacity), ops, seed=rng.randint(0, 9999), data=f"{dtype} states")
+
+
+def _after_two(*ops: Op) -> Scenario:
+    """The two steps have the tree indices 3 and 4."""
+    return Scenario((_args(0.4, 1.0, 1e9), 4), [_append(range(2)), *ops])
+
+
+WRONG_LENGTH = Fault("len() is always the capacity.", [Probe(_after_two(LENGTH), returned(4))])
+ALL_ZERO = Fault(
+    "sampling hangs when every priority is 0.",
+    [Probe(_after_two(_update(np.zeros(2), (3, 4)), _sample(1, may_hang=True)), hung)],
+    refused=True,
+)
+FLOAT32_SUMS = Fault(
+    "priorities are summed in float32, which moves draws in a large memory. "
+    "Seeded runs will change.",
+    [Probe(_after_two(_update(np.array([2.0**24, 1]), (3, 4)), TREE_TOTAL), returned(2.0**24))],
+)
+
+FAMILY = Family(
+    "prioritized_memory",
+    "PrioritizedReplayMemory",
+    ("append", "sample", "update_priorities"),
+    _scenario,
+    [WRONG_LENGTH, ALL_ZERO, FLOAT32_SUMS],
+)

@@ -1,0 +1,80 @@
+"""The numbers that scenarios push: a function of the step's number, and no two steps alike."""
+
+import functools
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._types import Array
+
+CAPACITIES = (1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 33)
+BATCH_SIZES = (1, 2, 3, 4, 5, 8)
+_POOL = 1 << 16
+
+
+@functools.cache
+def _noise() -> Array:
+    # RandomState's stream is frozen, so recorded traces stay true.
+    return np.random.RandomState(0).random_sample(2 * _POOL)
+
+
+def fractions(number: int, count: int) -> Array:
+    """Some float64s between 0 and 1."""
+    start = number * 131 % _POOL
+    return _noise()[start : start + count].copy()
+
+
+def vector(step: int) -> Array:
+    return np.asarray(fractions(step, 4) * 4 - 2, np.float32)
+
+
+def frames(steps: Sequence[int]) -> Array:
+    pixels: Array = np.stack([fractions(step, 84 * 84) for step in steps]) * 256
+    return pixels.astype(np.uint8).reshape(-1, 84, 84)
+
+
+def action(step: int) -> int:
+    return step * 7 % 18
+
+
+def reward(step: int) -> float:
+    return float(fractions(step, 1)[0] * 6 - 3)
+
+
+def priorities(rng: random.Random, count: int) -> Array:
+    """Positive, and on both sides of the 1.0 at which some classes clip."""
+    return (fractions(rng.randint(0, 999), count) + 0.01) * rng.choice([1, 3, 0.1, 50])
+
+
+class Episodes(NamedTuple):
+    """Episodes of these lengths, over and over."""
+
+    lengths: tuple[int, ...]
+
+    @classmethod
+    def chosen(cls, rng: random.Random, lengths: Sequence[int]) -> "Episodes":
+        return cls(tuple(rng.choice(lengths) for _ in range(3)))
+
+    def around(self, step: int) -> range:
+        start = step - step % sum(self.lengths)
+        for length in self.lengths:
+            if step < start + length:
+                break
+            start += length
+        return range(start, start + length)
+
+    def ends_at(self, step: int) -> bool:
+        return step == self.around(step)[-1]
+
+    def stack(self, step: int, depth: int) -> Array:
+        """The latest frames, with an episode's first repeated where there are too few."""
+        first = self.around(step).start
+        return frames([max(earlier, first) for earlier in range(step - depth + 1, step + 1)])
+
+    def __str__(self) -> str:
+        return f"episodes of {', '.join(map(str, self.lengths))} steps"
+
+
+SHORT = (1, 2, 3, 4, 5, 9, 20)

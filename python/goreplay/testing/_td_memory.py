@@ -1,0 +1,102 @@
+"""Scenarios and known faults for td_memory.py."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._outputs import import_torch
+from .._types import Array
+from . import _steps
+from ._scenario import (
+    Family,
+    Fault,
+    Op,
+    Probe,
+    Scenario,
+    Side,
+    adding,
+    reading,
+    returned,
+    rounds,
+    sampling,
+)
+from ._steps import Episodes
+
+_EPISODES = Episodes((3, 1, 9))
+
+
+def _step(step: int) -> tuple[Any, ...]:
+    tensor = import_torch("the parity check").from_numpy
+    state, after = (tensor(_steps.vector(number)[None]) for number in (step, step + 1))
+    action, reward = np.int64(_steps.action(step)), _steps.reward(step)
+    return state, action, reward, _EPISODES.ends_at(step), after, abs(reward) + 0.01
+
+
+def _add(steps: range) -> Op:
+    return adding("add_memory", steps, _step)
+
+
+def _update(priorities: Array) -> Op:
+    def call(side: Side) -> None:
+        indices, tds, _ = side.sample
+        for at, priority in enumerate(priorities.tolist()):
+            tds[at] = priority
+        side.memory.update_memory(indices, tds)
+
+    return Op("update_memory(the sampled indices, new tds)", call)
+
+
+def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
+    capacity, ops = rng.choice([*_steps.CAPACITIES, 200]), []
+    zero_to_come = SEGMENT not in avoid  # one at most, so that some priority stays positive
+    for steps in rounds(rng, capacity):
+        ops.append(_add(steps))
+        if COUNT not in avoid or steps.stop <= capacity:
+            ops.append(reading("count"))
+        # The faulty draws run off the tree's end, where a step lies only once the memory is full.
+        sizes = [1] if SEGMENT in avoid and steps.stop < capacity else [*_steps.BATCH_SIZES, 32]
+        count = rng.choice(sizes)
+        priorities = _steps.priorities(rng, count)
+        if zero_to_come and min(steps.stop, capacity) > 1 and rng.randint(0, 3) == 3:
+            priorities[-1], zero_to_come = 0, False
+        ops += [sampling("get_memory", count), _update(priorities)]
+        ops.append(sampling("get_memory", rng.choice(sizes)))
+    return Scenario((capacity,), ops, seed=rng.randint(0, 9999))
+
+
+def _with_drifting_segments(ours: type) -> type:
+    def get_memory(self: Any, batch_size: int) -> tuple[list[Any], ...]:
+        # The fault: each mass drawn becomes the width of the strata for the next draw.
+        masses = [self.memory.total / batch_size]
+        for stratum in range(batch_size):
+            masses.append(random.uniform(masses[-1] * stratum, masses[-1] * (stratum + 1)))
+        return tuple(map(list, zip(*map(self.memory.get, masses[1:]), strict=True)))
+
+    return type(ours.__name__, (ours,), {"get_memory": get_memory})
+
+
+SEGMENT = Fault(
+    "`segment` is reassigned inside get_memory's loop, so most of a batch is one step. "
+    "Seeded runs will change.",
+    [
+        Probe(
+            Scenario((16,), [_add(range(16)), sampling("get_memory", 8)]),
+            lambda outcome: bool(outcome.leaves),
+        )
+    ],
+    _with_drifting_segments,
+)
+COUNT = Fault(
+    "`count` reaches the capacity plus one.",
+    [Probe(Scenario((4,), [_add(range(11)), reading("count")]), returned(5))],
+)
+
+FAMILY = Family(
+    "td_memory",
+    "ReplayMemory",
+    ("add_memory", "get_memory", "update_memory"),
+    _scenario,
+    [SEGMENT, COUNT],
+)

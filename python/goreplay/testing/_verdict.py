@@ -1,0 +1,106 @@
+"""Judges one class: first which known faults it has, then whether all else matches."""
+
+import inspect
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ._play import Difference, first_difference
+from ._scenario import Family, Fault, raised
+
+SCENARIOS = 40
+
+
+@dataclass
+class Verdict:
+    family: Family
+    name: str
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    difference: str | None = None
+    operations: int = 0
+
+    def report(self) -> str:
+        family = self.family
+        if self.difference:
+            lines = [f"{self.name} differs from {family.path}.{family.name}.", self.difference]
+        else:
+            alias = "" if self.name == family.name else f" as {self.name}"
+            but = ", but for the known faults below" if self.faults else ""
+            lines = [
+                f"{self.name} matches in {self.operations} seeded operations{but}. Write:",
+                f"    from {family.path} import {family.name}{alias}",
+            ]
+        lines += [f"  Known fault, which goreplay corrects: {fault.text}" for fault in self.faults]
+        return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
+
+
+def judge(family: Family, theirs: type, ours: type) -> Verdict:
+    verdict = Verdict(family, theirs.__name__)
+    if extra := [name for name in dir(theirs) if name[0] != "_" and _only_in(theirs, ours, name)]:
+        verdict.notes.append(f"goreplay's class has no method {', '.join(extra)}.")
+    found = _find_faults(verdict, theirs, ours) or _compare(verdict, theirs, ours)
+    verdict.difference = str(found) if found else _changed_default(theirs, ours)
+    return verdict
+
+
+def _only_in(theirs: type, ours: type, name: str) -> bool:
+    return inspect.isroutine(getattr(theirs, name, None)) and not hasattr(ours, name)
+
+
+def _find_faults(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
+    """Note each fault that shows. Anything else that a probe turns up is drift."""
+    for fault in verdict.family.faults:
+        for probe in fault.probes:
+            found = first_difference(theirs, ours, probe.scenario)
+            if found is None:
+                continue
+            if found.at < len(probe.scenario.ops):
+                return found
+            if fault.refused and raised(found.theirs) and raised(found.ours):
+                continue  # their own correction, with an error of their own choice
+            corrected = found.ours.leaves or (fault.refused and raised(found.ours))
+            known = corrected and probe.symptom(found.theirs)
+            if known and fault.imitate:
+                known = not first_difference(theirs, fault.imitate(ours), probe.scenario)
+            if not known:
+                note = "here yours is like neither goreplay nor the original, in which"
+                verdict.notes.append(f"{note} {fault.text}")
+                return found
+            verdict.faults.append(fault)
+            break
+    return None
+
+
+def _compare(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
+    for fault in verdict.faults:
+        ours = fault.imitate(ours) if fault.imitate else ours
+    parameters = _parameters(theirs)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    for seed in range(SCENARIOS):
+        scenario = verdict.family.scenario(random.Random(seed), verdict.faults)
+        if scenario.needs and not (takes_any or scenario.needs in parameters):
+            note = f"yours takes no {scenario.needs}, so that was not compared."
+            verdict.notes += [] if note in verdict.notes else [note]
+        elif found := first_difference(theirs, ours, scenario):
+            return found
+        else:
+            verdict.operations += len(scenario.ops) + 1
+    return None
+
+
+def _parameters(cls: type) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(cls).parameters
+    except ValueError:  # a constructor written in C
+        return {}
+
+
+def _changed_default(theirs: type, ours: type) -> str | None:
+    """Scenarios pass small sizes, so they would never see that a default size has changed."""
+    our_parameters = _parameters(ours)
+    for name, parameter in _parameters(theirs).items():
+        their, our = parameter.default, our_parameters.get(name, parameter).default
+        if all(isinstance(x, int | float | str | tuple) for x in (their, our)) and their != our:
+            return f"  The default of {name}\n    yours:    {their!r}\n    goreplay: {our!r}"
+    return None
