@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-numpy lint bench
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -12,6 +12,13 @@ demo: install-examples
 test: lint
 	go test -race ./...
 	$(BIN)/python -m pytest
+
+# NumPy is the one required dependency. Tests that need more skip themselves.
+test-numpy:
+	rm -rf build
+	$(PYTHON) -m venv build/venv
+	build/venv/bin/pip install --quiet . pytest pytest-timeout
+	build/venv/bin/python -m pytest
 
 lint: install-dev
 	go run $(GOLANGCI_LINT) run
@@ -21,6 +28,7 @@ lint: install-dev
 
 bench: install-dev
 	$(BIN)/python benchmarks/originals.py
+	$(BIN)/python benchmarks/buffer.py
 
 # pip builds a folder anew each time, so what runs is always this checkout.
 install-%: $(BIN)/pip

@@ -2,6 +2,8 @@
 
 import pickle
 import random
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -199,6 +201,15 @@ def test_mxnet_views_compute_and_refuse_writes():
             target[0] = 1
     memory.clear()
     assert not np.any(memory.terminate_flags)
+
+
+def test_mxnet_memories_share_one_generator_with_the_originals_seed():
+    program = (
+        "from goreplay.compat.mxnet_memory import ReplayMemory as M; "
+        "print(M(1, 9).rng.rand(), M(1, 9).rng.rand())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program]).split()
+    assert list(map(float, printed)) == np.random.RandomState(123456).rand(2).tolist()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,0 +1,208 @@
+"""The originals' real callers: what they push, and the loops that they run.
+
+Each function measures one side, "original" or "goreplay", and runs in a process of its own.
+"""
+
+import importlib
+import itertools
+import random
+import sys
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+import play
+from harness import ROOT, microseconds, resident_bytes
+
+REFERENCE = ROOT.parent / "shared" / "reference"
+
+
+def _load(side: str, name: str) -> Any:
+    random.seed(0)
+    np.random.seed(0)
+    if side == "goreplay":
+        return importlib.import_module(f"goreplay.compat.{name}")
+    sys.path.insert(0, str(REFERENCE.parent))
+    return importlib.import_module("reference").load(name)
+
+
+def _make(module: Any, kind: str, capacity: int) -> Any:
+    if kind in ("plain", "low_footprint"):
+        return module.ReplayMemory(capacity, kind == "low_footprint")
+    name = "PrioritizedReplayBuffer" + ("_slow" if kind == "slow" else "")
+    return getattr(module, name)(capacity, 1e8, 0)
+
+
+def _episodes(data: str) -> list[play.Episode]:
+    if data == "CartPole":
+        return play.cartpole_episodes()
+    if data == "Atari":
+        return play.atari_games()
+    return [game.copy() for game in itertools.islice(play.endless_games(), len(play.atari_games()))]
+
+
+def _push(memory: Any, episode: play.Episode, ahead: int = 1, divisor: int = 1) -> int:
+    """Push an episode, each state as a tensor of its own, and return its steps."""
+    states = play.stacks(episode) if episode.ndim == 3 else episode
+
+    def tensor(at: int) -> torch.Tensor:
+        return torch.from_numpy(states[at : at + 1].copy()).float().div_(divisor)
+
+    steps = len(states) - 1
+    for at in range(steps):
+        next_state = tensor(at + ahead) if at + ahead < steps else None
+        memory.push(tensor(at), torch.tensor([[at % 2]]), next_state, torch.tensor([1.0]))
+    return steps
+
+
+def _marginal_bytes(episodes: list[play.Episode], add: Callable[[play.Episode], int]) -> float:
+    """What one more step costs: the growth of resident memory after the first sixth."""
+    warm_up = len(episodes) // 6
+    sum(map(add, episodes[:warm_up]))
+    before = resident_bytes()
+    steps = sum(map(add, episodes[warm_up:]))
+    return (resident_bytes() - before) / steps
+
+
+def step_bytes(side: str, kind: str, data: str, ahead: int, divisor: int) -> float:
+    episodes = _episodes(data)
+    if kind == "slow" and data == "CartPole":
+        episodes = episodes[: len(episodes) // 3]  # the original's push reads every priority
+    memory = _make(_load(side, "replay_memory"), kind, sum(map(len, episodes)))
+    return _marginal_bytes(episodes, lambda episode: _push(memory, episode, ahead, divisor))
+
+
+def folded_step_bytes(side: str) -> float:
+    """The original fills its whole ring at once, so its cost is its ring over its capacity."""
+    episodes, module = _episodes("distinct"), _load(side, "utils_memory")
+    capacity, before = sum(map(len, episodes)), resident_bytes()
+    memory = module.Prioritized_ReplayMemory(5, capacity, 0.6, "cpu")
+    if side == "original":
+        return (resident_bytes() - before) / capacity
+
+    def add(game: play.Episode) -> int:
+        for folded in play.stacks(game, 5)[1:]:
+            memory.push(torch.from_numpy(folded[None].copy()), 0, 0, False)
+        return len(game) - 1
+
+    return _marginal_bytes(episodes, add)
+
+
+def sample_times(side: str, kind: str, data: str) -> dict[str, float]:
+    """A sample, the caller's `torch.cat`s and an update; and the same through `sample_batch`."""
+    batch_size, capacity = (128, 100_000) if data == "CartPole" else (32, 20_000)
+    module = _load(side, "replay_memory")
+    memory, pushed = _make(module, kind, capacity), 0
+    for episode in _episodes(data):
+        if pushed < capacity:
+            pushed += _push(memory, episode)
+    errors = itertools.cycle(np.random.rand(64, batch_size).astype(np.float32))
+
+    def learn(sample: Callable[[int], Any], join: Callable[[Any], object]) -> None:
+        if kind != "prioritized":
+            join(sample(batch_size))
+            return
+        steps, indices, _ = sample(batch_size)
+        join(steps)
+        memory.update_priority_on_tree(indices, next(errors))
+
+    def cat(transitions: Any) -> object:
+        batch = module.Transition(*zip(*transitions, strict=True))
+        next_states = [state for state in batch.next_state if state is not None]
+        return list(map(torch.cat, (batch.state, batch.action, next_states, batch.reward)))
+
+    times = {"sample": microseconds(lambda: learn(memory.sample, cat))}
+    if side == "goreplay":
+        times["sample_batch"] = microseconds(lambda: learn(memory.sample_batch, id))
+    return times
+
+
+def loop_time(side: str, name: str) -> float:
+    """Four adds, a sample and an update, on a full memory of the size that its callers use."""
+    capacity, steps, add, learn = _LOOPS[name](_load(side, name))
+    for step in itertools.islice(steps, capacity):
+        add(*step)
+    # Made beforehand, and too many to be in the cache or, for the large rings, ever to repeat.
+    upcoming = itertools.cycle(list(itertools.islice(steps, 60_000)))
+
+    def loop() -> None:
+        for _ in range(4):
+            add(*next(upcoming))
+        learn()
+
+    return microseconds(loop, rounds=15)
+
+
+Loop = tuple[int, Iterator[tuple[Any, ...]], Callable[..., None], Callable[[], object]]
+
+
+def _cartpole_steps() -> Iterator[tuple[Any, Any, bool]]:
+    for episode in itertools.cycle(play.cartpole_episodes()):
+        for at in range(len(episode) - 1):
+            yield episode[at].copy(), episode[at + 1].copy(), at == len(episode) - 2
+
+
+def _td_memory(module: Any) -> Loop:
+    memory, tensor = module.ReplayMemory(200), torch.from_numpy
+    steps = (
+        (tensor(state[None]), np.int64(1), 1.0, done, tensor(after[None]), random.random())
+        for state, after, done in _cartpole_steps()
+    )
+
+    def learn() -> None:
+        indices, tds, _ = memory.get_memory(32)
+        for row in range(32):
+            tds[row] = random.random()
+        memory.update_memory(indices, tds)
+
+    return 200, steps, memory.add_memory, learn
+
+
+def _prioritized_memory(module: Any) -> Loop:
+    args = SimpleNamespace(
+        gamma=0.99, priority_weight=0.4, priority_exponent=0.6, absolute_error_upper=1.0
+    )
+    memory = module.PrioritizedReplayMemory(args, 1_000_000)
+    steps = ((state, 1, 1.0, after, done) for state, after, done in _cartpole_steps())
+    errors = itertools.cycle(np.random.rand(64, 64, 1).astype(np.float32))
+
+    def learn() -> None:
+        memory.update_priorities(memory.sample(64)[0], next(errors))
+
+    return 1_000_000, steps, memory.append, learn
+
+
+def _mxnet_memory(module: Any) -> Loop:
+    memory = module.ReplayMemory(4, 1_000_000, 100, state_dim=(84, 84))
+    steps = (
+        (frame.copy(), 1, 0.0, at == len(game) - 1)
+        for game in play.endless_games()
+        for at, frame in enumerate(game)
+    )
+    return 1_000_000, steps, memory.append, lambda: memory.sample(32)
+
+
+def _utils_memory(module: Any) -> Loop:
+    memory = module.Prioritized_ReplayMemory(5, 100_000, 0.6, "cpu")
+    steps = (
+        (torch.from_numpy(folded[None].copy()), 1, 0, False)
+        for game in play.endless_games()
+        for folded in play.stacks(game, 5)[1:]
+    )
+    priorities = itertools.cycle(torch.rand(64, 32, 1, requires_grad=True) + 0.01)
+
+    def learn() -> None:
+        memory.update_priorities(memory.sample(32, 0.4)[5], next(priorities))
+
+    return 100_000, steps, memory.push, learn
+
+
+_LOOPS = {
+    "td_memory": _td_memory,
+    "prioritized_memory": _prioritized_memory,
+    "mxnet_memory": _mxnet_memory,
+    "utils_memory": _utils_memory,
+}

@@ -1,0 +1,123 @@
+"""Small buffers and memories, built the same way every time.
+
+`python tests/pickles/specimens.py` stores them for a new format. Never overwrite a stored file.
+"""
+
+import gzip
+import pickle
+import random
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from goreplay import Prioritized, ReplayBuffer, _content
+from goreplay.compat import (
+    mxnet_memory,
+    prioritized_memory,
+    replay_memory,
+    td_memory,
+    utils_memory,
+)
+
+
+def _stack(n, depth=4, side=8):
+    pixels = np.arange(n, n + depth)[:, None] + np.arange(side * side) % 7
+    return pixels.reshape(1, depth, side, side).astype(np.uint8)
+
+
+def _add(buffer, n):
+    def obs(at):
+        return {"pixels": _stack(at)[0].T / np.float32(255), "pose": (np.float32([at, -0.0]), at)}
+
+    stream, at = n % 2, n // 2
+    step = (obs(at), n, [n, 0.5], obs(at + 1), n == 6, n == 9)
+    buffer.add(*step, stream=stream, error=n, extras={"hidden": np.float16([n])})
+
+
+def _add_frame(buffer, n):
+    stream, at = (1, n > 0) if n in (0, 13) else (None, n)  # stream 1 outlives its first step
+    buffer.add(_stack(at)[0, 0], n, 1, _stack(at + 1)[0, 0], False, stream=stream)
+
+
+def _push(memory, n):
+    state, after = (torch.from_numpy(_stack(at)).float() for at in (n, n + 1))
+    reward = "odd" if n == 10 else torch.tensor([n / 2])
+    memory.push(state, torch.tensor([[n]]), None if n == 8 else after, reward)
+    if hasattr(memory, "update_priority_on_tree") and n > 7:
+        memory.update_priority_on_tree(memory.sample(1)[1], [n / 6])
+
+
+def _mxnet():
+    memory = mxnet_memory.ReplayMemory(2, 7, 2, (8, 8))
+    memory.rng = np.random.RandomState(1)
+    return memory
+
+
+_ARGS = SimpleNamespace(gamma=1, priority_weight=0.4, priority_exponent=1, absolute_error_upper=9)
+
+# How to make each, add step n to it, and sample from it.
+SPECIMENS = {
+    "nested buffer": (
+        lambda: ReplayBuffer(7, sampler=Prioritized(0.5), n_step=2, gamma=0.5, seed=1),
+        _add,
+        lambda buffer: [vars(buffer.sample(4)), vars(buffer.sample_sequences(2, 3, burn_in=1))],
+    ),
+    "stacking buffer": (
+        lambda: ReplayBuffer(7, history_length=3, padding="repeat", obs_divisor=255, seed=2),
+        _add_frame,
+        lambda buffer: [vars(buffer.sample(4)), vars(buffer.get(buffer.ids()))],
+    ),
+    "plain": (lambda: replay_memory.ReplayMemory(7), _push, lambda m: m.sample(7)),
+    "low_footprint": (lambda: replay_memory.ReplayMemory(9, True), _push, lambda m: m.sample(3)),
+    "prioritized": (
+        lambda: replay_memory.PrioritizedReplayBuffer(7, 100, 0),
+        _push,
+        lambda memory: memory.sample(4),
+    ),
+    "slow": (
+        lambda: replay_memory.PrioritizedReplayBuffer_slow(7, 100, 0),
+        _push,
+        lambda memory: memory.sample(4),
+    ),
+    "td_memory": (
+        lambda: td_memory.ReplayMemory(7),
+        lambda m, n: m.add_memory(_stack(n), np.int64(n), 0.5, n == 8, _stack(n + 1), n + 1),
+        lambda memory: memory.get_memory(4),
+    ),
+    "prioritized_memory": (
+        lambda: prioritized_memory.PrioritizedReplayMemory(_ARGS, 7),
+        lambda m, n: m.append(np.full(8, n / 3), n, 0.5, np.full(8, (n + 1) / 3), n == 8),
+        lambda memory: memory.sample(4),
+    ),
+    "mxnet_memory": (
+        _mxnet,
+        lambda m, n: m.append(_stack(n)[0, 0], n, 0.5, n == 8),
+        lambda memory: memory.sample(4),
+    ),
+    "utils_memory": (
+        lambda: utils_memory.Prioritized_ReplayMemory(5, 7, 0.6, "cpu"),
+        lambda m, n: m.push(torch.from_numpy(_stack(n, 5, 84)), n, 1, n == 8),
+        lambda memory: memory.sample(4, 0.4),
+    ),
+}
+
+
+def seed():
+    random.seed(0)
+    np.random.seed(0)
+
+
+def build(name):
+    seed()
+    make, add, _ = SPECIMENS[name]
+    specimen = make()
+    for n in range(12):
+        add(specimen, n)
+    return specimen
+
+
+if __name__ == "__main__":
+    with gzip.open(Path(__file__).with_name(f"format{_content.FORMAT}.pkl.gz"), "xb") as file:
+        pickle.dump({name: pickle.dumps(build(name)) for name in SPECIMENS}, file)
