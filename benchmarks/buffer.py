@@ -4,6 +4,7 @@ import argparse
 import itertools
 import sys
 import time
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 import goreplay
 import play
 from goreplay import Prioritized, ReplayBuffer
-from harness import Report, isolated, microseconds, resident_bytes
+from harness import Report, Steps, in_turns, isolated, ratio, resident_bytes
 
 MILLION = 1_000_000
 
@@ -85,10 +86,10 @@ def load(prioritized: bool) -> list[float]:
     return [extending, time.perf_counter() - start, size / MILLION]
 
 
-def sequences(steps: int) -> float:
+def sequences(steps: int) -> Steps:
     buffer = ReplayBuffer(steps, sampler=Prioritized(), seed=0)
     buffer.extend(*_offline_data(steps))
-    return microseconds(lambda: buffer.sample_sequences(32, 40, burn_in=20))
+    return {"sample": lambda: buffer.sample_sequences(32, 40, burn_in=20)}
 
 
 def stack_bytes(shape: list[int]) -> float:
@@ -125,9 +126,9 @@ def features(report: Report) -> None:
         extending, adding, size = isolated(load, prioritized)
         figure = f"{extending:.2f} s, {adding / extending:.0f}x `add`; {size:.0f} bytes a step"
         report.row([f"`extend`, {name}", figure, report.target("< 1 s", extending < 1)])
-    times = [isolated(sequences, steps) for steps in (40_000, 400_000, 4 * MILLION)]
-    figure = ", ".join(f"{each:.0f}" for each in times) + " µs"
-    target = report.target("last < 1.5x the second", times[2] < 1.5 * times[1])
+    times = [run["sample"] for run in in_turns(sequences, [[40_000], [400_000], [4 * MILLION]])]
+    figure = ", ".join(f"{median(rounds):.0f}" for rounds in times) + " µs"
+    target = report.target("last < 1.5x the second", ratio(times[2], times[1]) < 1.5)
     report.row(["sequences from 40,000, 400,000 and 4,000,000 steps", figure, target])
     shapes = [(4, 84, 84), (1, 4, 84, 84), (4, 84, 84, 1), (84, 84, 4), (9, 84, 84), (4, 64, 64, 3)]
     for shape in shapes:

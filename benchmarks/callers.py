@@ -1,6 +1,6 @@
 """The originals' real callers: what they push, and the loops that they run.
 
-Each function measures one side, "original" or "goreplay", and runs in a process of its own.
+Each public function serves one side, "original" or "goreplay", and runs in a process of its own.
 """
 
 import importlib
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import play
-from harness import ROOT, microseconds, resident_bytes
+from harness import ROOT, Steps, resident_bytes
 
 REFERENCE = ROOT.parent / "shared" / "reference"
 
@@ -91,7 +91,7 @@ def folded_step_bytes(side: str) -> float:
     return _marginal_bytes(episodes, add)
 
 
-def sample_times(side: str, kind: str, data: str) -> dict[str, float]:
+def sampling(side: str, kind: str, data: str) -> Steps:
     """A sample, the caller's `torch.cat`s and an update; and the same through `sample_batch`."""
     batch_size, capacity = (128, 100_000) if data == "CartPole" else (32, 20_000)
     module = _load(side, "replay_memory")
@@ -114,18 +114,18 @@ def sample_times(side: str, kind: str, data: str) -> dict[str, float]:
         next_states = [state for state in batch.next_state if state is not None]
         return list(map(torch.cat, (batch.state, batch.action, next_states, batch.reward)))
 
-    times = {"sample": microseconds(lambda: learn(memory.sample, cat))}
+    calls: Steps = {"sample": lambda: learn(memory.sample, cat)}
     if side == "goreplay":
-        times["sample_batch"] = microseconds(lambda: learn(memory.sample_batch, id))
-    return times
+        calls["sample_batch"] = lambda: learn(memory.sample_batch, id)
+    return calls
 
 
-def loop_time(side: str, name: str) -> float:
+def training_loop(side: str, name: str) -> Steps:
     """Four adds, a sample and an update, on a full memory of the size that its callers use."""
     capacity, steps, add, learn = _LOOPS[name](_load(side, name))
     for step in itertools.islice(steps, capacity):
         add(*step)
-    # Made beforehand, and too many to be in the cache or, for the large rings, ever to repeat.
+    # Made beforehand, and more than a run gets through: a repeated frame would need no storing.
     upcoming = itertools.cycle(list(itertools.islice(steps, 60_000)))
 
     def loop() -> None:
@@ -133,7 +133,7 @@ def loop_time(side: str, name: str) -> float:
             add(*next(upcoming))
         learn()
 
-    return microseconds(loop, rounds=15)
+    return {"loop": loop}
 
 
 Loop = tuple[int, Iterator[tuple[Any, ...]], Callable[..., None], Callable[[], object]]

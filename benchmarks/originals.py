@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+from statistics import median
 
 import callers
 import play
-from harness import Report, isolated
+from harness import Report, in_turns, isolated, ratio
 
+Rounds = list[float]
 SIDES = ("original", "goreplay")
 CLASSES = {
     "plain": "`ReplayMemory`",
@@ -49,24 +51,22 @@ def memory(report: Report) -> None:
         row(CLASSES[kind], "CartPole", original, [small], 110)
 
 
-def _comparison(report: Report, times: list[tuple[float, float]], least: float) -> list[str]:
-    """Cells for pairs of times with malloc pinned and at its defaults. The first has the target."""
+def _comparison(report: Report, runs: list[tuple[Rounds, Rounds]], least: float) -> list[str]:
+    """Cells for the two sides' times with malloc pinned, which has the target, and by default."""
     cells = [
-        [f"{original:,.0f}", f"{ours:,.0f}", f"{original / ours:.2f}x"] for original, ours in times
+        [f"{median(original):,.0f}", f"{median(ours):,.0f}", f"{ratio(original, ours):.2f}x"]
+        for original, ours in runs
     ]
-    met = times[0][0] / times[0][1] >= least
     merged = [f"{pinned} ({default})" for pinned, default in zip(*cells, strict=True)]
-    return [*merged, report.target(f"≥ {least}x", met)]
+    return [*merged, report.target(f"≥ {least}x", ratio(*runs[0]) >= least)]
 
 
 def samples(report: Report) -> None:
     title = "Sample, join and update, in µs"
     report.table(title, "class", "data", "call", "original", "goreplay", "speed-up", "target")
     for (kind, data), targets in SAMPLE_TARGETS.items():
-        runs = [
-            [isolated(callers.sample_times, side, kind, data, pinned=pinned) for side in SIDES]
-            for pinned in (True, False)
-        ]
+        cases = [(side, kind, data) for side in SIDES]
+        runs = [in_turns(callers.sampling, cases, pinned) for pinned in (True, False)]
         for method, least in zip(("sample", "sample_batch"), targets, strict=True):
             times = [(original["sample"], ours[method]) for original, ours in runs]
             report.row([CLASSES[kind], data, f"`{method}`", *_comparison(report, times, least)])
@@ -76,11 +76,9 @@ def loops(report: Report) -> None:
     title = "Four adds, a sample and an update, in µs"
     report.table(title, "module", "original", "goreplay", "speed-up", "target")
     for name, least in LOOP_TARGETS.items():
-        runs = [
-            [isolated(callers.loop_time, side, name, pinned=pinned) for side in SIDES]
-            for pinned in (True, False)
-        ]
-        times = [(original, ours) for original, ours in runs]
+        cases = [(side, name) for side in SIDES]
+        runs = [in_turns(callers.training_loop, cases, pinned) for pinned in (True, False)]
+        times = [(original["loop"], ours["loop"]) for original, ours in runs]
         report.row([f"`{name}`", *_comparison(report, times, least)])
 
 

@@ -65,7 +65,9 @@ def export_content(engine: Engine, fields: list[Field], prioritized: bool) -> di
     }
 
 
-def import_content(engine: Engine, fields: list[Field], content: dict[str, Any]) -> None:
+def import_content(
+    engine: Engine, fields: list[Field], prioritized: bool, content: dict[str, Any]
+) -> None:
     """Fill an engine that has just been opened with these fields."""
     go, root = engine.go, engine.root
     cells = [from_pieces(pieces, np.uint8) for pieces in content["cells"]]
@@ -79,11 +81,14 @@ def import_content(engine: Engine, fields: list[Field], content: dict[str, Any])
         for number in group:
             cells[number] = refs[cells[number].view(np.uint64)]
         imported.append((group[0], refs))
-    call(go.ImportRowsLong, cells, root, content["state"]["cursor"]["written"])
+    rows = content["state"]["cursor"]["written"]
+    call(go.ImportRowsLong, cells, root, rows)
     for number, refs in imported:
         call(go.ReleaseFramesLong, [refs], root, number)
     priorities = from_pieces(content["priorities"], np.float64)
-    if len(priorities):
+    if prioritized:
+        if len(priorities) != rows:  # a step without one would never be drawn
+            raise ValueError(f"{rows} steps came with {len(priorities)} priorities")
         call(go.SetPriorities, [np.arange(len(priorities)), priorities], root)
     go.Restore(root, json.dumps(content["state"]))
 

@@ -12,7 +12,6 @@ from ._checks import MAX_BATCH
 from ._engine import LONG_CALL_BYTES, Engine
 from ._layout import Layout, Settings
 from ._outputs import outputs_for
-from ._samplers import Prioritized
 from ._schema import Leaf
 from ._types import Array, Shape
 
@@ -69,7 +68,7 @@ class Core:
 
     def stats(self) -> dict[str, float]:
         engine, masses = self.engine, np.zeros(4)
-        prioritized = isinstance(self.settings.sampler, Prioritized)
+        prioritized = self.settings.prioritized
         with engine.lock:
             engine.check_open()
             state = engine.state() if engine.root else {}

@@ -30,6 +30,10 @@ class Settings:
     conversion: Conversion | None
     spaces: dict[str, Part]  # the parts that were declared
 
+    @property
+    def prioritized(self) -> bool:
+        return isinstance(self.sampler, Prioritized)
+
     def part(self, name: str, value: Any, leading: Shape) -> Part:
         return self.spaces.get(name) or Part.of_value(name, value, leading)
 
@@ -40,7 +44,7 @@ class Settings:
         conversion = self.conversion and (self.conversion.dtype.name, self.conversion.divisor)
         return {
             **vars(self),
-            "sampler": (isinstance(self.sampler, Prioritized), dict(vars(self.sampler))),
+            "sampler": (self.prioritized, dict(vars(self.sampler))),
             "conversion": conversion,
             "spaces": {name: part.description() for name, part in self.spaces.items()},
         }

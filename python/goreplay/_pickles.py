@@ -9,7 +9,6 @@ from . import _content
 from ._bridge import call
 from ._core import Core
 from ._layout import Layout, Settings
-from ._samplers import Prioritized
 
 
 def reduce_core(core: Core) -> tuple[Any, ...]:
@@ -18,8 +17,7 @@ def reduce_core(core: Core) -> tuple[Any, ...]:
         engine.check_open()
         state: dict[str, Any] = {"format": _content.FORMAT, "layout": None}
         if (layout := core.layout) is not None:
-            prioritized = isinstance(core.settings.sampler, Prioritized)
-            content = _content.export_content(engine, layout.fields, prioritized)
+            content = _content.export_content(engine, layout.fields, core.settings.prioritized)
             count = content["state"]["replay"]["streams"]
             sizes = [8, 8, 1, *(field["size"] for field in layout.obs_fields)]
             streams = [np.empty(count * size, np.uint8) for size in sizes]
@@ -41,21 +39,15 @@ def restore_core(state: dict[str, Any]) -> Core:
             if state["layout"] is not None:
                 layout = Layout.of_description(core.settings, state["layout"])
                 core.layout = core.open(layout)
-                _check_priorities(core.settings, state["content"])
-                _content.import_content(engine, layout.fields, state["content"])
+                _content.import_content(
+                    engine, layout.fields, core.settings.prioritized, state["content"]
+                )
                 streams = [_content.from_pieces(pieces, np.uint8) for pieces in state["streams"]]
                 call(engine.go.ImportStreams, streams, engine.root)
                 core.warned = state["content"]["state"]["replay"]["patterns"]
             engine.children = state["children"]
             engine.take_in(state["keys"])
     return core
-
-
-def _check_priorities(settings: Settings, content: dict[str, Any]) -> None:
-    """A step that came without its priority would never be drawn."""
-    rows, count = content["state"]["cursor"]["written"], sum(map(len, content["priorities"])) // 8
-    if isinstance(settings.sampler, Prioritized) and count != rows:
-        raise ValueError(f"{rows} steps came with {count} priorities")
 
 
 def _reduce_for_child(core: Core) -> tuple[Any, ...]:

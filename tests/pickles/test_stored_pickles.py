@@ -48,3 +48,11 @@ def test_a_newer_format_is_named():
     with pytest.raises(ValueError, match="newer goreplay"):
         memory._rows.__setstate__(state)
     assert len(memory) == 7
+
+
+def test_a_memory_whose_priorities_are_missing_is_refused():
+    rows = specimens.build("prioritized")._rows
+    state = rows.__getstate__()
+    state["content"]["priorities"] = []
+    with pytest.raises(ValueError, match="7 steps came with 0 priorities"):
+        rows.__setstate__(state)

@@ -243,4 +243,5 @@ class Rows:
             if state["columns"]:
                 with self.engine.lock:
                     self.open([*map(column_of_description, state["columns"])], state["fields"])
-                    _content.import_content(self.engine, self.fields, state["content"])
+                    prioritized = state["options"]["prioritized"]
+                    _content.import_content(self.engine, self.fields, prioritized, state["content"])
