@@ -38,8 +38,10 @@ block:
 	VZEROUPPER
 	RET
 
-// WIDEN turns 16 bytes into floats, and scales them by Y15 with OP.
+// WIDEN turns 16 bytes into floats, and scales them by Y15 with OP. It reads too slowly for the
+// processor to fetch a cold frame ahead by itself. A prefetch past the end is harmless.
 #define WIDEN(OP) \
+	PREFETCHT0 1024(SI)   \
 	VPMOVZXBD (SI), Y0    \
 	VPMOVZXBD 8(SI), Y1   \
 	VCVTDQ2PS Y0, Y0      \

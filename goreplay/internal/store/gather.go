@@ -72,7 +72,7 @@ func (s *Store) Gather(outputs []Output) error {
 	for row := range rows {
 		for i := range outputs {
 			if o := &outputs[i]; !s.inPlace(o) {
-				s.prefetch(o, row+prefetchRows)
+				s.prefetch(o, row+s.columns[o.Field].prefetchRows())
 				size := s.ValueSize(o.Field, o.Convert)
 				s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
 			}
@@ -83,10 +83,16 @@ func (s *Store) Gather(outputs []Output) error {
 
 func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }
 
-const (
-	prefetchRows  = 4
-	prefetchBytes = 128 // the processor follows on from there by itself
-)
+// From this far into a frame, the kernels or the processor fetch ahead.
+const prefetchBytes = 1024
+
+// Rows of small frames go by faster than memory answers, so their fetches start further ahead.
+func (c *column) prefetchRows() int {
+	if c.Size < prefetchBytes {
+		return 4
+	}
+	return 1
+}
 
 func (s *Store) prefetch(o *Output, row int) {
 	pool := s.columns[o.Field].pool

@@ -70,7 +70,8 @@ class TensorColumn(Column):
             tensors = [self.tensor(array[row, ...]) for row in range(len(array))]
         else:
             # Unlike views, these pieces have a version counter each, as separate tensors do.
-            tensors = self.tensor(concatenated(array)).unsafe_split(array.shape[1])
+            sizes = [array.shape[1]] * len(array)
+            tensors = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
         return tensors
 
     def description(self) -> tuple[Any, ...]:
