@@ -102,10 +102,14 @@ func Masses(args, root int64) (int64, error) {
 	})
 }
 
-// Find is store.Find. Spans: masses, slots.
-func Find(args, root int64) (int64, error) {
+// Find is store.Find. With a total above 0, the masses come as fractions for store.Stratify.
+// Spans: masses, slots.
+func Find(args, root int64, total float64) (int64, error) {
 	return with(root, prioritizedStore, func(e *engine) (int64, error) {
 		in := spans(args)
+		if total > 0 {
+			store.Stratify(floats(in[0]), total)
+		}
 		return 0, e.store.Find(floats(in[0]), ints(in[1]))
 	})
 }

@@ -8,11 +8,24 @@ import numpy as np
 from ._types import Array, Shape
 
 NUMERIC_KINDS = "biufc"
+INT64, FLOAT32, FLOAT64, BOOL = map(np.dtype, ("int64", "float32", "float64", "bool"))
 _EXACT_IN_FLOAT64 = 2**53
+# The lists that callers pass most, by the types of their items.
+_LIST_DTYPES = {
+    frozenset([int]): INT64,
+    frozenset([float]): FLOAT64,
+    frozenset([np.float64]): FLOAT64,
+    frozenset([float, np.float64]): FLOAT64,
+}
 
 
 def to_array(name: str, value: Any) -> Array:
     """A numeric array of `value`, which it may share memory with."""
+    if type(value) is list and (types := frozenset(map(type, value))) in _LIST_DTYPES:
+        try:
+            return np.fromiter(value, _LIST_DTYPES[types], len(value))
+        except OverflowError:
+            pass  # uint64 may hold it
     try:
         array = value if type(value) is np.ndarray else np.asarray(_without_tensors(value))
     except (ValueError, TypeError, RuntimeError) as error:
@@ -94,9 +107,6 @@ def to_vector(name: str, value: Any) -> Array:
     if array.ndim != 1:
         raise ValueError(f"{name}: expected shape (B,) or (B, 1), got {array.shape}")
     return array
-
-
-INT64, FLOAT32, FLOAT64, BOOL = map(np.dtype, ("int64", "float32", "float64", "bool"))
 
 
 def to_indices(name: str, array: Array) -> Array:

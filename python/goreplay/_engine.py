@@ -16,7 +16,7 @@ from ._types import Array, Shape
 # A call that moves more bytes than this releases the GIL. Beside a busy thread, getting the GIL
 # back takes milliseconds, so shorter calls keep it.
 LONG_CALL_BYTES = 16 << 20
-_POOLED_BYTES = 64 << 10
+POOLED_BYTES = 64 << 10
 
 
 class Engine:
@@ -84,7 +84,7 @@ class Engine:
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         """An output that is its holder's for as long as any view of it lives."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _POOLED_BYTES:
+        if size < POOLED_BYTES:
             return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, self._pool.take(size))
 

@@ -55,6 +55,16 @@ func (s *Store) CheckMass() error {
 	return nil
 }
 
+// Stratify cuts a total into equal segments, and turns fraction i into that point of segment i.
+// It rounds as Python's and NumPy's uniform(low, high) do: the conversions forbid fused operations.
+func Stratify(fractions []float64, total float64) {
+	width := total / float64(len(fractions))
+	for i, fraction := range fractions {
+		low, high := float64(width*float64(i)), float64(width*float64(i+1))
+		fractions[i] = low + float64((high-low)*fraction)
+	}
+}
+
 // Find writes the slot at each mass to slots, and replaces the mass by that slot's priority.
 func (s *Store) Find(masses []float64, slots []int64) error {
 	if err := s.CheckMass(); err != nil {

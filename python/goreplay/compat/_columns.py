@@ -39,7 +39,7 @@ class TensorColumn(Column):
         self.disguised = dtype not in _NUMPY_DTYPES
         self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
-        self._on_cpu = self._device.type == "cpu"
+        self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
 
     def span(self, value: Any) -> Any:
         if not (
@@ -49,7 +49,8 @@ class TensorColumn(Column):
             and (value.is_cpu if self._on_cpu else value.device == self._device)
         ):
             return None
-        if not (self._on_cpu and value.is_contiguous()) or value.is_neg() or value.is_conj():
+        lazy = value.is_neg() or (self._complex and value.is_conj())
+        if lazy or not (self._on_cpu and value.is_contiguous()):
             value = value.cpu().resolve_conj().resolve_neg().contiguous()
         # A tensor whose storage has been freed or shrunk would be read out of bounds.
         end = value.storage_offset() * self.dtype.itemsize + self._bytes

@@ -1,13 +1,15 @@
 """The engine's store, for steps made of any Python values."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _checks, _content
+from .._arrays import INT64
 from .._bridge import call
-from .._engine import LONG_CALL_BYTES, Engine
+from .._engine import LONG_CALL_BYTES, POOLED_BYTES, Engine
 from .._fields import Field, observation_field, plain_field
 from .._types import Array
 from ._columns import Column, column_for, column_of_description
@@ -130,7 +132,7 @@ class Rows:
         spans: list[Any] = []
         engine, absent, kept = self.engine, 0, {}
         for column, value in zip(self.columns, values, strict=True):
-            span = None if value is None else column.span(value)
+            span = column.span(value)
             if span is None:
                 absent |= 1 << len(spans)
                 if value is not None:
@@ -150,8 +152,9 @@ class Rows:
     def gather(self, slots: Array, skip: Sequence[int] = ()) -> Gathered:
         """Read live slots, but for the columns in `skip`, whose arrays come back with no rows."""
         engine, count = self.engine, len(slots)
+        empty: Any = np.empty if count * self.row_bytes < POOLED_BYTES else engine.empty
         arrays = [
-            engine.empty((0 if number in skip else count, *column.shape), column.dtype)
+            empty((0 if number in skip else count, *column.shape), column.dtype)
             for number, column in enumerate(self.columns)
         ]
         absent = np.empty(count, _UINT8)
@@ -181,10 +184,10 @@ class Rows:
         """For each column, the values of the gathered rows as they were added."""
         found = zip(self.columns, gathered.arrays, strict=True)
         columns = [column.values(array) if len(array) else [] for column, array in found]
-        rows = gathered.absent.nonzero()[0]
-        for row, absent in zip(rows.tolist(), gathered.absent[rows].tolist(), strict=True):
+        flags = gathered.absent.tolist()
+        for row in itertools.compress(range(len(flags)), flags):
             for number, values in enumerate(columns):
-                if absent >> number & 1:
+                if flags[row] >> number & 1:
                     patched = columns[number] = values if isinstance(values, list) else list(values)
                     patched[row] = gathered.kept.get(row, {}).get(number)
         return columns
@@ -199,15 +202,14 @@ class Rows:
 
     def find(self, masses: Array) -> tuple[Array, Array]:
         """The slot at each mass, and its priority."""
-        slots, priorities = np.empty(len(masses), np.int64), np.array(masses, np.float64)
-        with self.engine.lock:
-            call(self.engine.go.Find, [priorities, slots], self.engine.root)
-        return slots, priorities
+        return self.find_in_segments(0, np.array(masses, np.float64))
 
     def find_in_segments(self, total: float, uniforms: Array) -> tuple[Array, Array]:
-        """Cut the mass into equal segments, and `find` a point in each as `uniform` would."""
-        bounds = total / len(uniforms) * np.arange(len(uniforms) + 1)
-        return self.find(bounds[:-1] + (bounds[1:] - bounds[:-1]) * uniforms)
+        """Cut the mass into equal segments, and `find` a point in each. Uses `uniforms` up."""
+        engine, slots = self.engine, np.empty(len(uniforms), INT64)
+        with engine.lock:
+            call(engine.go.Find, [uniforms, slots], engine.root, total)
+        return slots, uniforms
 
     def priorities(self) -> Array:
         """The priority of every slot, filled or not."""
@@ -218,10 +220,12 @@ class Rows:
         return priorities
 
     def set_priorities(self, slots: Array, priorities: Any) -> None:
-        if len(slots):
-            spans = [slots, np.ascontiguousarray(priorities, np.float64)]
-            with self.engine.lock:
-                call(self.engine.go.SetPriorities, spans, self.engine.root)
+        engine, spans = self.engine, [slots, np.ascontiguousarray(priorities, np.float64)]
+        with engine.lock:
+            if self.columns:
+                call(engine.go.SetPriorities, spans, engine.root)
+            elif len(slots):
+                raise IndexError("the memory is empty")
 
     def __getstate__(self) -> dict[str, Any]:
         prioritized = bool(self._options["prioritized"])

@@ -9,6 +9,8 @@ from .._arrays import to_array, to_indices, to_vector
 from .._types import Array
 from ._rows import Masses, Rows
 
+_PYTHON_NUMBERS = (int, float)
+
 
 # Where an original asserts, its callers may catch AssertionError.
 class BadValueError(ValueError, AssertionError):
@@ -31,7 +33,7 @@ def check_sample(rows: Rows, batch_size: Any) -> tuple[int, Masses]:
 
 def scalar(name: str, value: Any) -> Any:
     """The one number in a scalar, list, array or tensor."""
-    if isinstance(value, int | float):
+    if isinstance(value, _PYTHON_NUMBERS):
         return value
     array = to_array(name, value)
     if array.size != 1 or array.dtype.kind == "c":
@@ -59,14 +61,16 @@ def paired(indices: Any, values: Any) -> tuple[Array, Array]:
     return to_indices("indices", indices), values
 
 
-def slots_of(rows: Rows, indices: Array, first: int = 0) -> Array:
-    """The slots for indices that count from `first`."""
-    size = len(rows)
-    if len(indices) and not first <= indices.min() <= indices.max() < first + size:
-        bad = indices[(indices < first) | (indices >= first + size)][0]
-        filled = f"indices {first} to {first + size - 1} are" if size else "none is"
-        raise BadIndexError(f"index {bad} holds no step: {filled} filled")
-    return indices - first
+def set_priorities(rows: Rows, indices: Array, priorities: Any, first: int = 0) -> None:
+    """Set the priorities of indices that count from `first`, or else raise and set none."""
+    with rows.engine.lock:
+        try:
+            rows.set_priorities(indices - first, priorities)
+        except IndexError:
+            size = len(rows)
+            bad = indices[(indices < first) | (indices >= first + size)][0]
+            filled = f"indices {first} to {first + size - 1} are" if size else "none is"
+            raise BadIndexError(f"index {bad} holds no step: {filled} filled") from None
 
 
 def check_not_negative(priorities: Array) -> None:

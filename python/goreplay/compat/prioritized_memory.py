@@ -131,5 +131,5 @@ class PrioritizedReplayMemory:
         powers = np.power(np.minimum(errors, self.absolute_error_upper), self.priority_exponent)
         rows = self._rows
         with rows.engine.lock:
-            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), powers)
+            _updates.set_priorities(rows, indices, powers, rows.first_leaf)
             self._highest = max(self._highest, float(powers.max(initial=0)))

@@ -171,8 +171,7 @@ class PrioritizedReplayBuffer(_Prioritized):
             raise _updates.BadValueError(f"error + e must be above 0, not {min(priorities)}")
         rows, alpha = self._rows, self.alpha
         with rows.engine.lock:
-            slots = _updates.slots_of(rows, indices)
-            rows.set_priorities(slots, [priority**alpha for priority in priorities])
+            _updates.set_priorities(rows, indices, [priority**alpha for priority in priorities])
             self._max_priority = max(self._max_priority, max(priorities))
 
 
@@ -240,9 +239,7 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
         shifted += self.e
         _updates.check_not_negative(shifted)
         priorities = np.power(np.minimum(shifted, self.abs_error_clipUpper), self.alpha)
-        rows = self._rows
-        with rows.engine.lock:
-            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), priorities)
+        _updates.set_priorities(self._rows, indices, priorities, self._rows.first_leaf)
 
 
 def _on_cpu(*values: Any) -> tuple[Any, ...]:

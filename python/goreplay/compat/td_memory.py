@@ -63,6 +63,4 @@ class ReplayMemory:
     def update_memory(self, tree_indexes: Any, tds: Any) -> None:
         """Set the priorities of sampled steps."""
         indices, priorities = _updates.paired(tree_indexes, tds)
-        rows = self._rows
-        with rows.engine.lock:
-            rows.set_priorities(_updates.slots_of(rows, indices, rows.first_leaf), priorities)
+        _updates.set_priorities(self._rows, indices, priorities, self._rows.first_leaf)

@@ -115,10 +115,7 @@ class Prioritized_ReplayMemory:
 
     def update_priorities(self, batch_indice: Any, batch_priority: Any) -> None:
         """Set the priorities of sampled steps."""
-        indices, priorities = _updates.paired(batch_indice, batch_priority)
-        rows = self._rows
-        with rows.engine.lock:
-            rows.set_priorities(_updates.slots_of(rows, indices), priorities)
+        _updates.set_priorities(self._rows, *_updates.paired(batch_indice, batch_priority))
 
 
 def _truncated(name: str, value: Any, bits: int) -> int:
