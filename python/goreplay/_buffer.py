@@ -18,7 +18,7 @@ from ._schema import Part
 from ._types import Array
 
 # Callers' streams count up from 0. Those of add_vector's rows count down from below our own.
-_OWN_STREAM = -1
+_OWN_STREAM, _FIRST_ROW = -1, -2
 _UNIFORM = Uniform()
 
 
@@ -36,7 +36,8 @@ class ReplayBuffer:
             mappings and sequences of such. By default the first step sets them.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
-    Threads may share a buffer. A call that raises an error has changed nothing.
+    Threads may share a buffer. A call that raises an error has changed nothing, except that a
+    warning turned into an error comes after its steps were added.
     """
 
     def __init__(
@@ -137,7 +138,7 @@ class ReplayBuffer:
         Each row has its own stream: `stream + i` for row i, if `stream` is given. Rows where
         `where` is False are skipped, and get the id -1.
         """
-        streams = (_OWN_STREAM - 1, -1) if stream is None else (_stream_key(stream), 1)
+        streams = (_FIRST_ROW, -1) if stream is None else (_stream_key(stream), 1)
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         return _writes.add_many(self._core, steps, streams, where)
 
@@ -160,7 +161,14 @@ class ReplayBuffer:
 
     def end_episode(self, stream: int | None = None) -> None:
         """Mark the stream's last step as truncated, unless it already ends an episode."""
-        key, engine = _stream_key(stream), self._core.engine
+        self._end(_stream_key(stream))
+
+    def _end_row(self, row: int) -> None:
+        """`end_episode` for a row that `add_vector` added with no `stream`."""
+        self._end(_FIRST_ROW - row)
+
+    def _end(self, key: int) -> None:
+        engine = self._core.engine
         with engine.lock:
             if len(self):
                 engine.go.EndEpisode(engine.root, key)

@@ -30,6 +30,10 @@ class Settings:
     conversion: Conversion | None
     spaces: dict[str, Part]  # the parts that were declared
 
+    def __post_init__(self) -> None:
+        if "obs" in self.spaces:
+            self.check_conversion(self.spaces["obs"])
+
     @property
     def prioritized(self) -> bool:
         return isinstance(self.sampler, Prioritized)
@@ -39,6 +43,14 @@ class Settings:
 
     def converts(self, leaf: Leaf) -> bool:
         return self.conversion is not None and leaf.dtype == np.uint8
+
+    def check_conversion(self, obs: Part) -> None:
+        if self.conversion and obs.leaves and not any(map(self.converts, obs.leaves)):
+            dtypes = ", ".join(sorted({leaf.dtype.name for leaf in obs.leaves}))
+            raise ValueError(
+                f"obs_dtype and obs_divisor apply to uint8 arrays, and obs has only {dtypes}: add "
+                "pixels as uint8, declare a uint8 observation_space, or leave both options out"
+            )
 
     def description(self) -> dict[str, Any]:
         conversion = self.conversion and (self.conversion.dtype.name, self.conversion.divisor)
@@ -90,6 +102,8 @@ class Layout:
         if "extras" in settings.spaces or extras is not None:
             values["extras"] = extras
         parts = {name: settings.part(name, value, leading) for name, value in values.items()}
+        if 0 not in leading:  # an empty list shows no dtype
+            settings.check_conversion(parts["obs"])
         reward_shape = to_array("reward", reward).shape[len(leading) :]
         parts["reward"] = Part(None, [Leaf(reward_shape, FLOAT32)])
         return cls(settings, parts)

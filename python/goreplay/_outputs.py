@@ -72,7 +72,8 @@ class DeviceTensors(Outputs):
 
     def _pinned(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         torch = import_torch("device=")
-        array: Array = torch.empty(shape, dtype=getattr(torch, dtype.name), pin_memory=True).numpy()
+        block = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu", pin_memory=True)
+        array: Array = block.numpy()
         return array
 
     def deliver(self, outputs: list[Any]) -> list[Any]:

@@ -39,6 +39,10 @@ class Leaf:
         return conform(name, value, self.shape, self.dtype)
 
 
+class Nested(tuple[Any, ...]):
+    """A tuple that is known to hold parts of a value, and not one item for each step."""
+
+
 class Part:
     """Leaves, and a skeleton of dicts, tuples and lists with None where each leaf goes."""
 
@@ -53,7 +57,7 @@ class Part:
     @classmethod
     def of_value(cls, name: str, value: Any, leading: Shape) -> Self:
         """The part that `value` shows, after the `leading` axes that count steps."""
-        skeleton = _skeleton(name, value, _is_nested_value)
+        skeleton = _skeleton(name, value, lambda item: _is_nested_column(name, item, leading))
         arrays = [to_array(*found) for found in _walk(name, skeleton, value)]
         return cls(skeleton, [Leaf(array.shape[len(leading) :], array.dtype) for array in arrays])
 
@@ -99,6 +103,29 @@ def _is_nested_value(value: Any) -> bool:
     if isinstance(value, tuple):
         return not all(np.isscalar(item) for item in value)
     return isinstance(value, list) and any(isinstance(item, Mapping) for item in value)
+
+
+def _is_nested_column(name: str, value: Any, leading: Shape) -> bool:
+    """`zip(*steps)` gives tuples too: of like items, one for each step."""
+    if not _is_nested_value(value):
+        return False
+    if type(value) not in (tuple, list) or (len(value),) != leading:
+        return True
+    shapes = _shapes(name, value[0])
+    if any(_shapes(name, item) != shapes for item in value):
+        return True
+    if name in shapes and shapes[name][:1] != leading:
+        return False  # plain arrays that cannot be columns
+    raise ValueError(
+        f"{name}: a {type(value).__name__} of {len(value)} like items for {len(value)} steps could "
+        f"be one item for each step, or a nested value. Join the steps of each array with "
+        f"np.stack, or declare {'observation' if name == 'obs' else name}_space"
+    )
+
+
+def _shapes(name: str, value: Any) -> dict[str, Shape]:
+    leaves = _walk(name, _skeleton(name, value, _is_nested_value), value)
+    return {path: to_array(path, leaf).shape for path, leaf in leaves}
 
 
 def _skeleton(name: str, value: Any, is_nested: Any, depth: int = 0) -> Any:

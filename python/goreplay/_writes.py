@@ -28,9 +28,12 @@ _WARNINGS = {
         "with `truncated` or `end_episode`. See stats()['unannounced_breaks']."
     ),
     _FINAL_STARTS: (
-        "goreplay: episodes start from the final observation of the episode before. A vector "
-        "environment with next-step autoreset returns such steps, and they never happened: leave "
-        "them out with `where=`. See stats()['starts_from_final_obs']."
+        "goreplay: episodes start from the final observation of the episode before. Under "
+        "next-step autoreset, the step after an end never happened: leave it out with `where=`. "
+        "Under same-step autoreset every step is real, but `next_obs` at an end is the reset "
+        "observation: pass info['final_obs'] in its place. RecordTransitions does both. If the "
+        "game does go on, as with Atari's terminal on life loss, this is harmless. See "
+        "stats()['starts_from_final_obs']."
     ),
 }
 

@@ -66,10 +66,11 @@ def test_the_cuda_path_gives_the_same_values_when_run_on_the_cpu(conversion, mon
     torch, pinned = torch_with("cpu"), []
     expected, empty = read_everything(None, *conversion), torch.empty
 
-    def unpinned(*shape, pin_memory=False, **options):
+    def unpinned(*shape, pin_memory=False, device="meta", **options):
+        """The default device is another, as after torch.set_default_device."""
         if pin_memory:
             pinned.append((shape[0][-1], options["dtype"]))
-        return empty(*shape, **options)
+        return empty(*shape, device=device, **options)
 
     def outputs_for(engine, device):
         outputs = _outputs.DeviceTensors(engine, "cuda")

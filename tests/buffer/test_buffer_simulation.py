@@ -53,12 +53,15 @@ class Simulation:
         self.pick = pick = self.random.choice
         options = {"sampler": sampler, "n_step": pick([1, 2, 3, 9]), "gamma": pick([0.5, 0.75, 1])}
         options["history_length"], options["padding"] = history
-        options["obs_dtype"], options["obs_divisor"] = pick(CONVERSIONS)
+        has_bytes = kind in ("stack", "channel_last", "nested")
+        options["obs_dtype"], options["obs_divisor"] = pick(CONVERSIONS[: None if has_bytes else 1])
         self.model = Model(capacity, **options)
-        self.buffer = ReplayBuffer(capacity, **options, device=device, seed=pick(range(100)))
         self.observe, self.device = OBSERVATIONS[kind], device
         self.reward_shape = pick([(), (), (1,), (2, 3)])
         self.has_extras, self.nested_action = self.chance(0.5), self.chance(0.5)
+        if self.nested_action:  # in a first call with one row, a tuple of one could be the rows
+            options["action_space"] = {"a": np.int64(0), "b": (np.uint8([0, 0]),)}
+        self.buffer = ReplayBuffer(capacity, **options, device=device, seed=pick(range(100)))
         self.end_rate = pick([0.02, 0.15, 0.4])
         self.frames = {}
 

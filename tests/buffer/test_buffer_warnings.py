@@ -85,3 +85,16 @@ def test_chance_in_a_small_state_space_is_only_counted():
     for _ in range(300):
         add_chain(buffer, rng.integers(3, size=3), terminated=True)
     assert buffer.stats()["starts_from_final_obs"] > 20
+
+
+def test_the_advice_covers_same_step_autoreset_and_lost_lives():
+    obs, zeros = np.arange(100) % 3, np.zeros(100)
+    with pytest.warns(RuntimeWarning, match=r"final_obs'\].*RecordTransitions.*life.*harmless"):
+        ReplayBuffer(16).extend(obs, zeros, zeros, (obs + 1) % 3, obs == 2)
+
+
+def test_a_warning_made_an_error_comes_after_the_steps_were_added():
+    buffer = ReplayBuffer(100)
+    with pytest.raises(RuntimeWarning):
+        extend_with_breaks(buffer)
+    assert len(buffer) == 100

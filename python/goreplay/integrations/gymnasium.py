@@ -9,6 +9,7 @@ import numpy as np
 from .. import _checks
 from .._arrays import to_array
 from .._buffer import ReplayBuffer
+from .._schema import Nested
 from .._types import Array
 
 try:
@@ -183,7 +184,7 @@ def _copy(name: str, space: gym.Space[Any], value: Any) -> Any:
     if isinstance(space, gym.spaces.Dict):
         return {key: _copy(f"{name}[{key!r}]", part, value[key]) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):
-        return tuple(_copy(f"{name}[{i}]", part, value[i]) for i, part in enumerate(space.spaces))
+        return Nested(_copy(f"{name}[{i}]", part, value[i]) for i, part in enumerate(space.spaces))
     return to_array(name, value).copy()
 
 
