@@ -131,7 +131,7 @@ def test_wrappers_share_a_buffer_on_their_own_streams():
     envs = [
         RecordTransitions(Counter(7), buffer),
         RecordTransitions(Counter(8), buffer, stream=1),
-        RecordTransitions(Sync([partial(Counter, 9)]), buffer),
+        RecordTransitions(Sync([partial(Counter, 9)]), buffer, stream=0),
         RecordTransitions(Sync([partial(Counter, 10), partial(Counter, 11)]), buffer, stream=2),
     ]
     for env in envs:
@@ -141,6 +141,124 @@ def test_wrappers_share_a_buffer_on_their_own_streams():
     for length, stream in zip(range(7, 12), [None, 1, 0, 2, 3], strict=True):
         history = buffer.history(np.full(8, 1000 * length + 3), stream)
         assert history[:, 0].tolist() == [1000 * length + 2, 1000 * length + 3]
+
+
+def recorder(buffer, length, rows=None, stream=None):
+    env = Counter(length) if rows is None else Sync([partial(Counter, length)] * rows)
+    return RecordTransitions(env, buffer, stream=stream)
+
+
+def test_default_rows_are_apart_from_numbered_streams():
+    buffer = ReplayBuffer(100)
+    envs = [recorder(buffer, 7, 2), recorder(buffer, 8, 2, 0), recorder(buffer, 9)]
+    for env in envs:
+        env.reset()
+    for env in envs * 2:
+        env.step(env.action_space.sample())
+    envs[0].reset(options={"reset_mask": np.array([False, True])})
+    assert np.flatnonzero(buffer.get(buffer.ids()).truncated).tolist() == [6]
+    assert buffer.stats()["episodes"] == buffer.stats()["streams"] == 5
+
+
+@pytest.mark.parametrize("freed_by", ["close", "del", "a cycle"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((), ()), ((2,), (1,)), ((None, 4), (None, 4)), ((3, 0), (2, 2)), ((None, 3), (2, 2))],
+    ids=str,
+)
+def test_streams_that_overlap_are_refused_until_they_are_freed(first, second, freed_by):
+    buffer = ReplayBuffer(100)
+    holder, env = recorder(buffer, 7, *first), recorder(buffer, 8, *second)
+    holder.reset()
+    holder.step(holder.action_space.sample())
+    recorder(ReplayBuffer(100), 8, *second).reset()
+    with pytest.raises(ValueError, match=r"^stream: another RecordTransitions"):
+        env.reset()
+    assert not buffer.get(buffer.ids()).truncated.any()
+    if freed_by == "close":
+        holder.close()
+        with pytest.raises(gym.error.ResetNeeded):
+            holder.step(holder.action_space.sample())
+    else:
+        holder.itself = holder if freed_by == "a cycle" else None
+        del holder
+    env.reset()
+
+
+def test_single_wrappers_in_one_process_need_a_stream_each():
+    buffer = ReplayBuffer(100)
+    Sync([partial(recorder, buffer, 7, stream=stream) for stream in (0, 1)]).reset()
+    with pytest.raises(ValueError, match=r"^stream: another"):
+        Sync([partial(recorder, buffer, 7)] * 2).reset()
+
+
+@pytest.mark.parametrize("observation_mode", ["same", "different"])
+def test_wrappers_in_workers_record_into_their_own_copies(observation_mode):
+    buffer = ReplayBuffer(100)
+    here = recorder(buffer, 7)
+    here.reset()
+    makers = [partial(recorder, buffer, 7)] * 2
+    envs = Async(makers, context="fork", observation_mode=observation_mode)
+    envs.reset()
+    envs.step(envs.action_space.sample())
+    envs.close()
+    assert len(buffer) == 0
+
+
+class ReplaceFinalObs(gym.vector.VectorWrapper):
+    """Shows bytes, and gives something else at an end."""
+
+    def reset(self, **options):
+        return np.zeros((1, 8), np.uint8), self.env.reset(**options)[1]
+
+    def step(self, actions):
+        _, *outcome, _ = self.env.step(actions)
+        return np.zeros((1, 8), np.uint8), *outcome, {"final_obs": [self.final]}
+
+
+@pytest.mark.parametrize("final", [1, np.ones(1, "u1"), np.full(8, 0.5), np.full(8, 256)], ids=str)
+def test_a_final_obs_is_neither_broadcast_nor_changed(final):
+    inner = ReplaceFinalObs(Sync([partial(Counter, 1)], autoreset_mode=Mode.SAME_STEP))
+    inner.final, buffer = final, ReplayBuffer(4)
+    envs = RecordTransitions(inner, buffer)
+    envs.reset()
+    with pytest.raises(ValueError, match=r"^info\['final_obs'\]: expected.*wrappers"):
+        envs.step(envs.action_space.sample())
+    assert len(buffer) == 0
+
+
+class LoseLife(gym.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated or reward == 2, truncated, info
+
+
+@pytest.mark.parametrize("autoreset", [False, True])
+def test_the_step_after_a_lost_life_is_real(autoreset):
+    buffer, counter = ReplayBuffer(100), Counter(4)
+    inner = gym.wrappers.Autoreset(counter) if autoreset else counter
+    env = RecordTransitions(LoseLife(inner), buffer)
+    env.reset()
+    for _ in range(7):
+        env.step(env.action_space.sample())
+    assert buffer.get(buffer.ids()).obs[:, 0].tolist() == [step[0] for step in counter.log]
+
+
+def test_the_spec_is_the_inner_one_and_makes_an_env():
+    inner = gym.make("CartPole-v1")
+    spec = RecordTransitions(inner, ReplayBuffer(4)).spec
+    assert spec == inner.spec
+    gym.make(spec).reset()
+
+
+@pytest.mark.parametrize("mode", Mode)
+def test_a_tuple_space_with_as_many_parts_as_rows(mode):
+    buffer = ReplayBuffer(4)
+    inner = Sync([partial(gym.make, "Blackjack-v1")] * 3, autoreset_mode=mode)
+    envs = RecordTransitions(inner, buffer)
+    obs, _ = envs.reset(seed=0)
+    envs.step(np.zeros(3, int))
+    assert_same(buffer.get(buffer.ids()).obs, obs)
 
 
 @pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "Pendulum-v1"])

@@ -1,19 +1,24 @@
 """Records the steps of a Gymnasium environment, single or vector, in a ReplayBuffer."""
 
+import gc
+import os
+import threading
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, SupportsFloat, TypeAlias, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .. import _checks
-from .._arrays import to_array
+from .._arrays import conform, to_array
 from .._buffer import ReplayBuffer
 from .._schema import Nested
 from .._types import Array
 
 try:
     import gymnasium as gym
+    from gymnasium.envs.registration import EnvSpec
     from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 except ImportError as error:
     raise ImportError(
@@ -37,18 +42,64 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
     """Wrap an environment so that each real step is added to `buffer`, in any autoreset mode.
 
     A step that only resets is left out, and a reset in mid-episode marks the step before it as
-    truncated. A single environment records on `stream`. Row i of a vector environment records on
-    `stream + i`, or on stream i. Wrappers that share a buffer need streams that do not overlap.
+    truncated. `stream` means what it does for `add`, or for `add_vector` if `env` is a vector
+    environment. A wrapper holds its streams from its first `reset` until it is closed or dropped,
+    and that `reset` raises ValueError if another wrapper in this process holds one of them.
     """
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"buffer must be a ReplayBuffer, not {buffer!r:.80}")
     if stream is not None:
         stream = _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
     if isinstance(env, VectorEnv):
-        return _RecordVector(env, buffer, stream or 0)
+        return _RecordVector(env, buffer, stream)
     if isinstance(env, gym.Env):
         return _RecordSingle(env, buffer, stream)
     raise TypeError(f"env must be a gymnasium Env or VectorEnv, not {env!r:.80}")
+
+
+class _Claims:
+    """The streams that this process's wrappers hold.
+
+    They claim at `reset`, since some are built only to show their spaces, or to replace another.
+    """
+
+    def __init__(self) -> None:
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._lock = threading.RLock()  # a collection may run a finalizer that closes a wrapper
+        self._held: WeakKeyDictionary[object, tuple[int, set[object]]] = WeakKeyDictionary()
+
+    def take(self, wrapper: object, buffer: ReplayBuffer, stream: int | None, rows: int) -> None:
+        """`rows` is 0 for a single environment."""
+        if wrapper in self._held:
+            return
+        streams: set[object] = {"rows" if rows else "own"}
+        if stream is not None:
+            streams = set(range(stream, stream + max(rows, 1)))
+        with self._lock:
+            if self._overlap(buffer, streams):
+                gc.collect()  # the holder may be garbage in a cycle
+            if shared := self._overlap(buffer, streams):
+                which = "the default streams" if stream is None else f"stream {min(shared)}"
+                raise ValueError(
+                    f"stream: another RecordTransitions records on {which} of this buffer. Close "
+                    "it, or give each its own `stream=`; row i of a vector environment takes "
+                    "`stream + i`"
+                )
+            self._held[wrapper] = id(buffer), streams  # the wrapper keeps the buffer alive
+
+    def _overlap(self, buffer: ReplayBuffer, streams: set[object]) -> set[Any]:
+        claims = list(self._held.values())
+        return {each for owner, held in claims if owner == id(buffer) for each in held & streams}
+
+    def release(self, wrapper: object) -> None:
+        with self._lock:
+            self._held.pop(wrapper, None)
+
+
+_CLAIMS = _Claims()
+os.register_at_fork(after_in_child=_CLAIMS.start_over)
 
 
 class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
@@ -56,29 +107,40 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._buffer, self._stream = buffer, stream
         self._obs: Any = None
-        self._ended = False
+        self._autoresets = [x for x in _layers(env) if isinstance(x, gym.wrappers.Autoreset)]
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Without this wrapper, which `gym.make` could not build again."""
+        return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        _CLAIMS.take(self, self._buffer, self._stream, 0)
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs, self._ended = _copy("obs", self.observation_space, obs), False
+        self._obs = _copy("obs", self.observation_space, obs)
         self._buffer.end_episode(self._stream)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
         obs = _started(self._obs)
         taken = _copy("action", self.action_space, action)
+        # The flags do not tell: a game goes on after a wrapper reports a lost life as an end.
+        real = not any(wrapper.autoreset for wrapper in self._autoresets)
         result = next_obs, reward, terminated, truncated, _ = self.env.step(action)
-        # After an episode's end, a step is either the Autoreset wrapper's reset or undefined.
-        real, self._ended = not self._ended, bool(terminated or truncated)
         self._obs = _copy("next_obs", self.observation_space, next_obs)
         if real:
             step = (obs, taken, reward, self._obs, terminated, truncated)
             self._buffer.add(*step, stream=self._stream)
         return result
 
+    def close(self) -> None:
+        self._obs = None
+        _CLAIMS.release(self)
+        self.env.close()
+
 
 class _RecordVector(gym.vector.VectorWrapper):
-    def __init__(self, env: _VectorEnv, buffer: ReplayBuffer, stream: int) -> None:
+    def __init__(self, env: _VectorEnv, buffer: ReplayBuffer, stream: int | None) -> None:
         super().__init__(env)
         self._buffer, self._stream, self._mode = buffer, stream, _autoreset_mode(env)
         self._obs: Any = None
@@ -87,6 +149,7 @@ class _RecordVector(gym.vector.VectorWrapper):
         self._in_doubt = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        _CLAIMS.take(self, self._buffer, self._stream, self.num_envs)
         mask = (options or {}).get("reset_mask")  # Gymnasium takes it out of `options`
         obs, info = self.env.reset(seed=seed, options=options)
         before, self._obs = self._obs, _copy("obs", self.single_observation_space, obs)
@@ -100,7 +163,10 @@ class _RecordVector(gym.vector.VectorWrapper):
         self._resetting &= ~restarted
         self._in_doubt = pending & ~self._resetting & ~(asked & cancels)
         for row in np.flatnonzero(restarted).tolist():
-            self._buffer.end_episode(self._stream + row)
+            if self._stream is None:
+                self._buffer._end_row(row)
+            else:
+                self._buffer.end_episode(self._stream + row)
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
@@ -121,12 +187,15 @@ class _RecordVector(gym.vector.VectorWrapper):
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
             next_obs = _copy("next_obs", space, shown)
             for row in np.flatnonzero(ended).tolist():
-                final = _copy("final_obs", space, _final_obs(info, row))
-                for column, leaf in zip(_leaves(next_obs), _leaves(final), strict=True):
-                    column[row] = leaf
+                _put_final_obs(next_obs, row, space, _final_obs(info, row))
         step = (obs, taken, reward, next_obs, terminated, truncated)
         self._buffer.add_vector(*step, stream=self._stream, where=real)
         return result
+
+    def close(self, **kwargs: Any) -> None:
+        self._obs = None
+        _CLAIMS.release(self)
+        self.env.close(**kwargs)
 
     def _step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
         base = self.env.unwrapped
@@ -153,6 +222,12 @@ class _CopyFinalObs(gym.Wrapper[Any, Any, Any, Any]):
         )
 
 
+def _layers(env: _Env) -> Iterator[_Env]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
 def _autoreset_mode(env: _VectorEnv) -> AutoresetMode:
     mode = env.metadata.get("autoreset_mode")
     if env.metadata is env.unwrapped.metadata:
@@ -177,6 +252,18 @@ def _final_obs(info: Any, row: int) -> Any:
         return info[row]["final_obs"] if isinstance(info, list) else info["final_obs"][row]
     except KeyError:
         raise ValueError("info: same-step autoreset must give 'final_obs' at an end") from None
+
+
+def _put_final_obs(batch: Any, row: int, space: gym.Space[Any], final: Any) -> None:
+    name = "info['final_obs']"
+    try:
+        for column, leaf in zip(_leaves(batch), _leaves(_copy(name, space, final)), strict=True):
+            column[row] = conform(name, leaf, column.shape[1:], column.dtype)
+    except (ValueError, TypeError, LookupError) as error:
+        raise ValueError(
+            f"{name}: {str(error).removeprefix(f'{name}: ')}. The wrappers inside "
+            "RecordTransitions must transform it as they do observations"
+        ) from error
 
 
 def _copy(name: str, space: gym.Space[Any], value: Any) -> Any:
