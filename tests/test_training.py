@@ -8,12 +8,25 @@ import pytest
 import goreplay
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
+pytest.importorskip("gymnasium")
+pytest.importorskip("tqdm")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Torch's threads spin while they wait, which is slow on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.mark.skipif(not (SHARED / "reference").is_dir(), reason="needs the originals")
 @pytest.mark.parametrize("kind", ["plain", "low_footprint", "prioritized"])
 def test_atari_losses_equal_the_originals_bit_for_bit(kind, monkeypatch):
+    pytest.importorskip("ale_py")
+    pytest.importorskip("cv2")
     monkeypatch.setattr(sys, "path", [str(SHARED), *sys.path])
     import reference
 
