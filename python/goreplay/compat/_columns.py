@@ -11,6 +11,10 @@ import numpy as np
 from .._arrays import NUMERIC_KINDS
 from .._outputs import import_torch
 from .._types import Array, Shape
+from ._tensors import device_or_cpu, fits_storage
+
+# Pickling a tensor writes its whole storage, so from this size on a sampled one has its own.
+_OWN_STORAGE_BYTES = 1024
 
 
 class Column:
@@ -28,6 +32,10 @@ class Column:
         """One value for each row of a gathered array."""
         return [None] * len(array)
 
+    def values_apart(self, array: Array) -> Sequence[Any]:
+        """As `values`, but each pickles without the others."""
+        return self.values(array)
+
     def description(self) -> tuple[Any, ...]:
         return ("none",)
 
@@ -40,6 +48,7 @@ class TensorColumn(Column):
         self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
+        self.one_row = not shape or shape[0] == 1  # what `torch.cat` makes of each value
 
     def span(self, value: Any) -> Any:
         if not (
@@ -51,6 +60,8 @@ class TensorColumn(Column):
             return None
         lazy = value.is_neg() or (self._complex and value.is_conj())
         if lazy or not (self._on_cpu and value.is_contiguous()):
+            if not fits_storage(value):  # before the copy reads it
+                return None
             value = value.cpu().resolve_conj().resolve_neg().contiguous()
         # A tensor whose storage has been freed or shrunk would be read out of bounds.
         end = value.storage_offset() * self.dtype.itemsize + self._bytes
@@ -66,14 +77,17 @@ class TensorColumn(Column):
         return tensor if self._on_cpu else tensor.to(self._device)
 
     def values(self, array: Array) -> Sequence[Any]:
-        tensors: Sequence[Any]
-        if array.ndim == 1:
-            tensors = [self.tensor(array[row, ...]) for row in range(len(array))]
-        else:
-            # Unlike views, these pieces have a version counter each, as separate tensors do.
-            sizes = [array.shape[1]] * len(array)
-            tensors = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
+        if array.ndim == 1 or self._bytes >= _OWN_STORAGE_BYTES:
+            return self.values_apart(array)
+        # Unlike views, these pieces have a version counter each, as separate tensors do.
+        sizes = [array.shape[1]] * len(array)
+        tensors: Sequence[Any] = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
         return tensors
+
+    def values_apart(self, array: Array) -> Sequence[Any]:
+        rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
+        plain = self._on_cpu and not self.disguised
+        return list(map(self._torch.from_numpy if plain else self.tensor, rows))
 
     def description(self) -> tuple[Any, ...]:
         return "tensor", self.shape, str(self._dtype).removeprefix("torch."), str(self._device)
@@ -166,7 +180,11 @@ def column_for(value: Any) -> Column:
 
 
 def column_of_description(description: tuple[Any, ...]) -> Column:
-    column: Column = _KINDS[description[0]](*description[1:])
+    """The column of a stored memory. Tensors whose device is not here come back on the CPU."""
+    kind, *details = description
+    if kind == "tensor":
+        details[-1] = device_or_cpu(details[-1])
+    column: Column = _KINDS[kind](*details)
     return column
 
 

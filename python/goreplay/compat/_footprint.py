@@ -11,6 +11,7 @@ from .._types import Array
 from . import _draws
 from ._columns import TensorColumn
 from ._rows import Gathered, Rows
+from ._tensors import readable
 from ._transitions import FINAL, NEXT_STATE, STATE, Transition, as_list
 
 _DEPTH = 4
@@ -65,6 +66,9 @@ def _stack_references(rows: Rows, slot: int) -> Transition:
     """Go cannot stack frames that are kept by reference, such as those of another shape."""
     torch = import_torch("low_footprint")
     window = as_list(rows, rows.gather(np.arange(slot - _LOOKBACK, slot + 1)))
+    for earlier in window:
+        readable("state", earlier.state, torch)
+        readable("next_state", earlier.next_state, torch)
     ends = [at for at, step in enumerate(window[:-1]) if step.next_state is None]
     episode, step = window[ends[-1] + 1 if ends else 0 :], window[-1]
     padding = [torch.zeros_like(step.state)] * _LOOKBACK

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -35,6 +35,11 @@ class RingArray(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<read-only view of a replay memory: shape {self.shape}, {self.dtype}>"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A pickle or a copy is a plain array."""
+        array: Array = self[:].copy()
+        return array.__reduce_ex__(protocol)
 
     def _read(self, slots: Array) -> Array:
         # Writing to a copy would be lost without a word.

@@ -1,6 +1,7 @@
 """The engine's store, for steps made of any Python values."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from ._columns import Column, column_for, column_of_description
 
 _UINT8 = np.dtype("uint8")
 _ONE_BYTE = [bytes([bits]) for bits in range(256)]
+_STATES = ("state", "next_state")
+_ODD_STATES = 100  # so many, in under twice as many pushes, earn a warning
 
 
 class Gathered(NamedTuple):
@@ -24,6 +27,7 @@ class Gathered(NamedTuple):
     arrays: list[Array]
     absent: Array  # for each row, a bit for each such value
     kept: dict[int, dict[int, Any]]  # by row and column, those of them that are not None
+    apart: bool = False  # whether even small tensors get a storage each
 
 
 class Masses(NamedTuple):
@@ -64,6 +68,8 @@ class Rows:
         self.columns: list[Column] = []
         self.fields: list[Field] = []
         self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
+        self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
+        self._warned = False
 
     def __len__(self) -> int:
         return self.engine.size()
@@ -142,12 +148,33 @@ class Rows:
         if kept or self._kept:
             # First, so that Ctrl-C cannot leave a step without its values.
             step = self.added
+            if kept and not self._warned:
+                self._count_odd_states(step, kept)
             self._kept.pop(step, None)
             if kept:
                 self._kept[step] = kept
         step = call(engine.go.Append, spans, engine.root, priority, highest)
         if self._kept:
             self._kept.pop(step - self.capacity, None)
+
+    def _count_odd_states(self, step: int, kept: dict[int, Any]) -> None:
+        number = next((x for x in map(self._options.get, _STATES) if x in kept), None)
+        if number is None:
+            return
+        if self._odd_states == 0 or step - self._odd_since >= 2 * _ODD_STATES - 1:
+            self._odd_states, self._odd_since = 0, step
+        self._odd_states += 1
+        if self._odd_states == _ODD_STATES:
+            self._warned, column = True, self.columns[number].description()
+            takes = "none" if column == ("none",) else f"only values like its first, {column}"
+            warnings.warn(
+                "most states are being kept by reference, so no memory is saved and they are not "
+                f"copied. The latest is {_described(kept[number])}, and this memory copies "
+                f"{takes}. From the first push on, give it plain arrays or tensors of one shape, "
+                "dtype and device, without grad.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
     def gather(self, slots: Array, skip: Sequence[int] = ()) -> Gathered:
         """Read live slots, but for the columns in `skip`, whose arrays come back with no rows."""
@@ -183,7 +210,10 @@ class Rows:
     def values(self, gathered: Gathered) -> list[Sequence[Any]]:
         """For each column, the values of the gathered rows as they were added."""
         found = zip(self.columns, gathered.arrays, strict=True)
-        columns = [column.values(array) if len(array) else [] for column, array in found]
+        if gathered.apart:
+            columns = [column.values_apart(array) for column, array in found]
+        else:
+            columns = [column.values(array) if len(array) else [] for column, array in found]
         flags = gathered.absent.tolist()
         for row in itertools.compress(range(len(flags)), flags):
             for number, values in enumerate(columns):
@@ -249,3 +279,9 @@ class Rows:
                     self.open([*map(column_of_description, state["columns"])], state["fields"])
                     prioritized = state["options"]["prioritized"]
                     _content.import_content(self.engine, self.fields, prioritized, state["content"])
+
+
+def _described(value: Any) -> str:
+    names = ("shape", "dtype", "device", "requires_grad")
+    details = [f"{name}={getattr(value, name)}" for name in names if hasattr(value, name)]
+    return f"{type(value).__name__}({', '.join(details)})"

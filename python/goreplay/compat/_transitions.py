@@ -10,6 +10,7 @@ import numpy as np
 from .._outputs import import_torch
 from ._columns import TensorColumn, concatenated
 from ._rows import Gathered, Rows
+from ._tensors import readable
 
 STATE, NEXT_STATE = 0, 2
 FINAL = 1 << NEXT_STATE  # in Gathered.absent
@@ -47,7 +48,7 @@ def as_list(rows: Rows, gathered: Gathered) -> list[Transition]:
 
 
 def as_batch(rows: Rows, gathered: Gathered) -> TransitionBatch:
-    tensor_columns = [column for column in rows.columns if isinstance(column, TensorColumn)]
+    tensor_columns = [x for x in rows.columns if isinstance(x, TensorColumn) and x.one_row]
     absent = gathered.absent
     if gathered.kept or len(tensor_columns) < 4 or absent.tobytes().strip(bytes([0, FINAL])):
         return joined(as_list(rows, gathered))
@@ -63,9 +64,18 @@ def joined(transitions: Sequence[Transition]) -> TransitionBatch:
     """The slow way to a batch, for values that are not all tensors in the ring."""
     torch = import_torch("sample_batch")
 
+    def row(value: Any) -> Any:
+        tensor = torch.atleast_1d(torch.as_tensor(readable("a value", value, torch)))
+        if tensor.shape[0] != 1:
+            raise ValueError(
+                f"the shape {tuple(tensor.shape)} lacks a leading axis of 1, so the batch would "
+                "not have one row for each step. Push `value[None]`, or use `sample`"
+            )
+        return tensor
+
     def join(name: str, values: Sequence[Any]) -> Any:
         try:
-            return torch.cat([torch.atleast_1d(torch.as_tensor(value)) for value in values])
+            return torch.cat([row(value) for value in values])
         except (TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"sample_batch cannot join the values of {name}: {error}") from error
 

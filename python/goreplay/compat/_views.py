@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,25 +30,63 @@ class StepList(Sequence[Any]):
         return self._read([slots[index]])[0]
 
     def _read(self, slots: Sequence[int]) -> list[Any]:
-        return self._decode(self._rows, self._rows.gather(np.array(slots))) if slots else []
+        if not slots:
+            return []
+        # Or a pickle of these steps would hold all of them once for each.
+        return self._decode(self._rows, self._rows.gather(np.array(slots))._replace(apart=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy is a plain list."""
+        with self._rows.engine.lock:
+            return list, (self[:],)
 
 
-class HeapTree:
-    """The priorities as a sum tree of 2 * capacity - 1 nodes, whose last nodes are the slots."""
+class Tree:
+    """A view of a memory's priorities."""
 
-    def __init__(self, rows: Rows, decode: Decode) -> None:
-        self._rows, self._steps = rows, StepList(rows, decode)
-        self.capacity = rows.capacity
+    _ties_go_left = True
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @property
+    def capacity(self) -> int:
+        return self._rows.capacity
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        elif not (hasattr(self, name) and np.array_equal(getattr(self, name), value)):
+            raise AttributeError(f"cannot set {name}: the tree is a read-only view of its memory")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("the tree is only a view of its memory: pickle or copy the memory itself")
 
     def _total(self) -> Any:
         return np.float64(self._rows.masses().total)
+
+    def _find(self, mass: float) -> tuple[int, Any]:
+        """The slot at a mass, and its priority."""
+        masses = np.array([mass], np.float64)
+        if self._ties_go_left:
+            masses = np.nextafter(masses, 0)  # the engine's go right
+        (slot,), (priority,) = self._rows.find(masses)
+        return int(slot), priority
+
+
+class HeapTree(Tree):
+    """The priorities as a sum tree of 2 * capacity - 1 nodes, whose last nodes are the slots."""
+
+    def __init__(self, rows: Rows, decode: Decode) -> None:
+        super().__init__(rows)
+        self._steps = StepList(rows, decode)
 
     def _leaf(self, mass: float) -> tuple[int, Any, Any]:
         with self._rows.engine.lock:
             if len(self._rows) == 0:
                 raise ValueError("cannot search an empty memory")
-            (slot,), (priority,) = self._rows.find(np.array([mass]))
-            return int(slot) + self._rows.first_leaf, priority, self._steps[slot]
+            slot, priority = self._find(mass)
+            return slot + self._rows.first_leaf, priority, self._steps[slot]
 
     def _nodes(self) -> Array:
         nodes = np.concatenate([np.zeros(self.capacity - 1), self._rows.priorities()])

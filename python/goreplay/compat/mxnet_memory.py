@@ -16,6 +16,7 @@ from .._arrays import NUMERIC_KINDS
 from .._bridge import call
 from .._types import Array
 from ._columns import ArrayColumn
+from ._memory import Capacity
 from ._ring_array import RingArray, read_column
 from ._rows import Rows
 from ._updates import BadValueError
@@ -32,6 +33,8 @@ class ReplayMemory:
 
     `ctx` is ignored. Every memory draws from one shared `rng` until it is given its own.
     """
+
+    memory_size = Capacity()
 
     def __init__(
         self,
@@ -59,7 +62,6 @@ class ReplayMemory:
         self.ctx = ctx
         self.state_dim = state_dim
         self.action_dim = () if action_dim == (1,) else action_dim
-        self.memory_size = memory_size
         self.replay_start_size = replay_start_size
         self.history_length = history_length
 

@@ -11,6 +11,7 @@ from .._outputs import import_torch
 from .._types import Array
 from . import _updates
 from ._columns import concatenated
+from ._memory import Capacity, warn_of_override
 from ._rows import Gathered, Rows
 from ._views import HeapTree
 
@@ -25,7 +26,9 @@ _DTYPES = [np.float32, np.int64, np.float32, np.float32, np.float32]
 _REAL = (int, float, np.integer, np.floating, np.bool_)
 
 
-class _Experience(NamedTuple):
+class Experience(NamedTuple):
+    """One step, as `tree.get` returns it."""
+
     state: Any
     action: Any
     reward: Any
@@ -33,16 +36,28 @@ class _Experience(NamedTuple):
     done: Any
 
 
-def _as_experiences(rows: Rows, gathered: Gathered) -> list[_Experience]:
-    return list(map(_Experience, *rows.values(gathered)))
+def _as_experiences(rows: Rows, gathered: Gathered) -> list[Experience]:
+    return list(map(Experience, *rows.values(gathered)))
 
 
 class _SegmentTree(HeapTree):
     total = HeapTree._total
 
-    def __init__(self, rows: Rows, highest: float) -> None:
-        super().__init__(rows, _as_experiences)
-        self.max, self.index, self.full = highest, rows.head, len(rows) == rows.capacity
+    def __init__(self, memory: "PrioritizedReplayMemory") -> None:
+        super().__init__(memory._rows, _as_experiences)
+        self._memory = memory
+
+    @property
+    def max(self) -> float:
+        return self._memory._highest
+
+    @property
+    def index(self) -> int:
+        return self._rows.head
+
+    @property
+    def full(self) -> bool:
+        return len(self._rows) == self.capacity
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -62,10 +77,15 @@ class PrioritizedReplayMemory:
     `priority_exponent` (alpha) and `absolute_error_upper`.
     """
 
+    capacity = Capacity()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        warn_of_override(cls, PrioritizedReplayMemory, "_get_sample_from_segment")
+
     def __init__(self, args: Any, capacity: int) -> None:
         self._rows = Rows(capacity, state=0, next_state=3, prioritized=True, rotated=True)
         self._highest = 1.0
-        self.capacity = capacity
         self.discount = args.gamma
         self.priority_weight = args.priority_weight
         self.priority_exponent = args.priority_exponent
@@ -75,8 +95,8 @@ class PrioritizedReplayMemory:
 
     @property
     def tree(self) -> _SegmentTree:
-        """The sum tree as it is now. Read-only."""
-        return _SegmentTree(self._rows, self._highest)
+        """The sum tree. Read-only."""
+        return _SegmentTree(self)
 
     def __len__(self) -> int:
         return len(self._rows)

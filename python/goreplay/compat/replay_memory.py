@@ -12,6 +12,7 @@ import numpy as np
 from .. import _checks
 from .._types import Array
 from . import _draws, _footprint, _updates
+from ._memory import Capacity, warn_of_override
 from ._rows import Gathered, Rows
 from ._transitions import (
     NEXT_STATE,
@@ -40,11 +41,16 @@ class ReplayMemory:
     rebuilt from neighbouring steps. Either way, each frame is stored once.
     """
 
+    capacity = Capacity()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        warn_of_override(cls, ReplayMemory, "_get_transition")
+
     def __init__(self, capacity: int, low_footprint: bool = False, num_workers: int = 1) -> None:
         if low_footprint and num_workers > 1:
             raise NotImplementedError("low_footprint works with one worker only")
         self._rows = Rows(capacity, STATE, NEXT_STATE)
-        self.capacity = capacity
         self.low_footprint = low_footprint
         self.num_workers = num_workers
 
@@ -188,10 +194,11 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     highest now stored. Its indices are those of a tree: the slot plus `capacity - 1`.
     """
 
+    capacity = Capacity()
+
     def __init__(self, capacity: int, T_max: float, learn_start: float) -> None:
         super().__init__(T_max, learn_start)
         self._rows = Rows(capacity, STATE, NEXT_STATE, prioritized=True, rotated=True)
-        self.capacity = capacity
 
     @property
     def count(self) -> int:

@@ -6,6 +6,7 @@ docs/migration.md lists every difference from the original.
 from typing import Any
 
 from . import _draws, _updates
+from ._memory import Capacity
 from ._rows import Gathered, Rows
 from ._views import HeapTree
 
@@ -17,6 +18,7 @@ def _as_lists(rows: Rows, gathered: Gathered) -> list[list[Any]]:
 
 
 class _SegmentTree(HeapTree):
+    _ties_go_left = False
     get = HeapTree._leaf
     total = property(HeapTree._total)
 
@@ -24,9 +26,10 @@ class _SegmentTree(HeapTree):
 class ReplayMemory:
     """From goreplay.compat.td_memory: steps drawn in proportion to their raw TD errors."""
 
+    max_memory = Capacity()
+
     def __init__(self, max_memory: int = 1000) -> None:
         self._rows = Rows(max_memory, state=0, next_state=4, prioritized=True, rotated=True)
-        self.max_memory = max_memory
 
     @property
     def count(self) -> int:

@@ -13,6 +13,8 @@ from .._outputs import import_torch
 from .._types import Array
 from . import _draws, _updates
 from ._rows import Rows
+from ._tensors import device_or_cpu, readable
+from ._views import Tree
 
 __all__ = ["Prioritized_ReplayMemory"]
 
@@ -25,12 +27,8 @@ class _OutOfRangeError(ValueError, RuntimeError):
     """torch raises RuntimeError for some of these."""
 
 
-class _SumTree:
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self.capacity = rows, rows.capacity
-
-    def total(self) -> Any:
-        return np.float64(self._rows.masses().total)
+class _SumTree(Tree):
+    total = Tree._total
 
     def max(self) -> Any:
         return np.float64(self._rows.masses().largest)
@@ -40,8 +38,8 @@ class _SumTree:
 
     def get(self, mass: float) -> tuple[Any, int]:
         _updates.check_sample(self._rows, 1)
-        (slot,), (priority,) = self._rows.find(np.array([mass]))
-        return priority, int(slot)
+        slot, priority = self._find(mass)
+        return priority, slot
 
 
 class Prioritized_ReplayMemory:
@@ -57,6 +55,12 @@ class Prioritized_ReplayMemory:
         self._rows = Rows(capacity, state=0, next_state=1, prioritized=True, rotated=True)
         self._shape = (_checks.integer("channels", channels, 1, _checks.MAX_HISTORY), *_FRAME)
         self._device = str(_torch.device("cpu" if device is None else device))
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes, _device=device_or_cpu(attributes["_device"]))
+        for name, value in slots.items():  # of a subclass with __slots__
+            setattr(self, name, value)
 
     @property
     def tree(self) -> _SumTree:
@@ -85,10 +89,13 @@ class Prioritized_ReplayMemory:
             type(stack) is _torch.Tensor
             and stack.dtype is _torch.uint8
             and stack.shape in (self._shape, (1, *self._shape))
+            and stack.is_contiguous()
+            and stack.untyped_storage().nbytes() >= stack.storage_offset() + stack.nbytes
         ):
             frames = stack.numpy(force=True).reshape(self._shape)
         else:  # torch's own casting and broadcasting
             frames = np.empty(self._shape, np.uint8)
+            stack = readable("folded_state", stack, _torch)
             _torch.from_numpy(frames)[:] = _torch.as_tensor(stack).detach()
         return frames
 

@@ -1,0 +1,45 @@
+"""What the replacements do to keep a caller's changes from being ignored in silence."""
+
+import warnings
+from typing import Any
+
+from ._rows import Rows
+
+
+class Capacity:
+    """A memory's capacity, under the original's name. A subclass may assign the same value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, memory: Any, owner: type | None = None) -> Any:
+        if memory is None:
+            return self
+        if "_rows" in vars(memory):
+            return memory._rows.capacity
+        try:
+            return vars(memory)[self._name]
+        except KeyError:
+            raise AttributeError(self._name) from None
+
+    def __set__(self, memory: Any, value: Any) -> None:
+        rows: Rows | None = vars(memory).get("_rows")
+        if rows is None:
+            # Before super().__init__, which replaces it, as the original's does.
+            vars(memory)[self._name] = value
+        elif value != rows.capacity:
+            raise AttributeError(
+                f"{self._name} is fixed at {rows.capacity}: for {value!r}, make a new memory"
+            )
+
+
+def warn_of_override(subclass: type, replacement: type, private: str) -> None:
+    """Call from `__init_subclass__`, with a method that only the original has."""
+    parents = [base for base in subclass.__bases__ if issubclass(base, replacement)]
+    if hasattr(subclass, private) and not any(hasattr(base, private) for base in parents):
+        warnings.warn(
+            f"goreplay never calls {subclass.__name__}.{private}, a private method of the original "
+            "class: override `sample` instead",
+            RuntimeWarning,
+            stacklevel=3,
+        )
