@@ -9,6 +9,8 @@ from parity_originals import needs_originals, users_copy
 from goreplay import _cli
 from goreplay.testing import _families, _files, _verdict
 
+pytest.importorskip("torch")
+
 OURS = "from goreplay.compat import replay_memory, td_memory\n"
 
 
@@ -96,6 +98,12 @@ def test_siblings_and_relative_imports_work_and_leave_no_trace(check, write, tmp
     assert check(path)[0] == 0
     assert (sys.path, sys.argv, set(tmp_path.iterdir())) == before
     assert "utils" not in sys.modules
+
+
+def test_relative_imports_work_in_a_folder_that_is_no_package(check, write):
+    write(f"{OURS}Base = td_memory.ReplayMemory", "utils.py")
+    assert check(write("from .utils import Base\nclass A(Base): pass"))[0] == 0
+    assert not [name for name in sys.modules if name.startswith("_goreplay_")]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`assert_parity`, on subclasses of our own classes and on edited copies of the originals."""
 
+import collections
+import inspect
 import random
 import subprocess
 import sys
@@ -7,13 +9,16 @@ import threading
 
 import numpy as np
 import pytest
-import torch
 from parity_originals import every_family, needs_originals, original
 
 import goreplay.testing
 from goreplay import PrioritizedReplayBuffer, PrioritizedReplayBuffer_slow, ReplayMemory
-from goreplay.compat import mxnet_memory, prioritized_memory, td_memory, utils_memory
+from goreplay.compat import mxnet_memory, td_memory
 from goreplay.testing import _families, _play, _verdict, assert_parity
+
+torch = pytest.importorskip("torch")
+
+from goreplay.compat import prioritized_memory, utils_memory  # noqa: E402
 
 
 def failure(theirs, ours=None):
@@ -169,6 +174,42 @@ def test_a_changed_default(monkeypatch):
     assert failure(Theirs).endswith("max_memory\n    yours:    500\n    goreplay: 1000")
 
 
+@pytest.mark.parametrize(
+    ("ours", "method", "function", "shown"),
+    [
+        (ReplayMemory, "sample", lambda self, batch_size=32: 0, "batch_size in sample"),
+        (ReplayMemory, "sample", lambda self, n=32: 0, "n in sample"),
+        (ReplayMemory, "push", lambda self, s, a, after=None, r=0: 0, "after in push"),
+        (ReplayMemory, "__init__", lambda self, capacity=99: None, "capacity"),
+        (
+            utils_memory.Prioritized_ReplayMemory,
+            "sample",
+            lambda _, n, beta=0.4: 0,
+            "beta in sample",
+        ),
+    ],
+)
+def test_a_default_that_goreplay_lacks(ours, method, function, shown, monkeypatch):
+    def forward(self, *args, **keywords):
+        return getattr(ours, method)(self, *args, **keywords)
+
+    forward.__signature__ = inspect.signature(function)
+    monkeypatch.setattr(_verdict, "SCENARIOS", 1)
+    message = failure(type("Theirs", (ours,), {method: forward}))
+    assert f"The default of {shown}\n" in message
+    assert "goreplay: none" in message
+
+
+def test_an_optional_argument_that_goreplay_lacks_is_noted(capsys, monkeypatch):
+    class Theirs(ReplayMemory):
+        def sample(self, batch_size, device=None):
+            return super().sample(batch_size)
+
+    monkeypatch.setattr(_verdict, "SCENARIOS", 1)
+    assert_parity(Theirs, ReplayMemory)
+    assert "takes no device in sample" in capsys.readouterr().out
+
+
 def test_what_only_one_side_has_is_noted(capsys):
     class Theirs(ReplayMemory):
         def __init__(self, capacity):
@@ -288,3 +329,38 @@ def test_known_faults_mask_no_drift(name, pattern, replacement, monkeypatch):
     message = failure(original(family, [(pattern, replacement)]), family.replacement())
     assert "The first difference is in operation" in message
     assert "NameError" not in message
+
+
+@needs_originals
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("replay_memory.PrioritizedReplayBuffer", r"(?<=nan_to_num\()\w+(?=\) \+)"),
+        ("replay_memory.PrioritizedReplayBuffer_slow", r"(?<=nan_to_num\()\w+(?=\)$)"),
+        ("td_memory.ReplayMemory", r"tds\[i\]"),
+        ("td_memory.ReplayMemory", r"(?<=add\()td"),
+        ("prioritized_memory.PrioritizedReplayMemory", r"(?<=minimum\()\w+"),
+        ("utils_memory.Prioritized_ReplayMemory", r"(?<=update\(data_idx, )\w+"),
+    ],
+)
+def test_a_copy_that_takes_signed_errors(name, pattern, monkeypatch):
+    (family,) = (x for x in _families.FAMILIES if f"{x.module}.{x.name}" == name)
+    monkeypatch.setattr(_play, "KNOWN_HANG", 0.1)
+    monkeypatch.setattr(_verdict, "SCENARIOS", 1)
+    message = failure(original(family, [(pattern, r"abs(\g<0>)")]), family.replacement())
+    assert "goreplay: raised" in message
+    assert "absolute value" in message
+
+
+def test_a_memory_in_a_deque_differs_once_it_wraps():
+    class Theirs:
+        def __init__(self, capacity):
+            self.steps = collections.deque(maxlen=capacity)
+
+        def push(self, *step):
+            self.steps.append(goreplay.Transition(*step))
+
+        def sample(self, batch_size):
+            return random.sample(self.steps, batch_size)
+
+    assert "at:       result[" in failure(Theirs, ReplayMemory)

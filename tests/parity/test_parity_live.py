@@ -4,13 +4,16 @@ import dataclasses
 import functools
 
 import pytest
-import torch
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
 from parity_originals import corrected, every_family, label, needs_originals, original
 
 from goreplay.testing import _mxnet_memory, _play, _replay_memory, _steps, _verdict
 from goreplay.testing._scenario import Scenario, reading
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("hypothesis")
+
+from hypothesis import HealthCheck, assume, given, settings  # noqa: E402
+from hypothesis import strategies as st  # noqa: E402
 
 pytestmark = needs_originals
 

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 import record_parity_traces as traces
 from parity_originals import corrected, every_family, needs_originals
 
 from goreplay.testing import _outcomes, _play
+
+pytest.importorskip("torch")
 
 
 def assert_follows_traces(family, cls):

@@ -15,6 +15,7 @@ from ._scenario import Family
 from ._verdict import Verdict, judge
 
 IMPORT_TIMEOUT = 120.0
+_FOLDER = "_goreplay_folder"  # the package that stands in where a folder has no __init__.py
 
 
 class CannotCheckError(Exception):
@@ -62,7 +63,7 @@ def _imported(path: Path) -> Iterator[ModuleType]:
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
     # A name inside its package lets relative imports work, and one of our own hides no module.
-    name = ".".join([*folder.relative_to(root).parts, "_goreplay_checked"])
+    name = ".".join([*(folder.relative_to(root).parts or [_FOLDER]), "_goreplay_checked"])
     loader = importlib.machinery.SourceFileLoader(name, str(path.absolute()))
     spec = importlib.machinery.ModuleSpec(name, loader, origin=loader.path)
     spec.has_location = True
@@ -70,6 +71,8 @@ def _imported(path: Path) -> Iterator[ModuleType]:
     before, saved = set(sys.modules), (sys.path, sys.argv, sys.dont_write_bytecode)
     sys.path, sys.argv = [str(folder), str(root), *sys.path], [str(path)]
     sys.modules[name], sys.dont_write_bytecode = module, True
+    sys.modules[_FOLDER] = ModuleType(_FOLDER)
+    sys.modules[_FOLDER].__path__ = [str(folder)]
     try:
         with _play.generators_kept():
             _execute(path, loader, module)
@@ -79,7 +82,8 @@ def _imported(path: Path) -> Iterator[ModuleType]:
         for new in set(sys.modules) - before:
             # Only the file's siblings: a library, once imported, cannot be imported afresh.
             origin = vars(sys.modules[new]).get("__file__") if sys.modules[new] else None
-            if isinstance(origin, str) and Path(origin).parent == folder:
+            sibling = isinstance(origin, str) and Path(origin).parent == folder
+            if sibling or new.partition(".")[0] == _FOLDER:
                 del sys.modules[new]
 
 

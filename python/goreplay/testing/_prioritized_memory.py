@@ -83,6 +83,11 @@ def _after_two(*ops: Op) -> Scenario:
     return Scenario((_args(0.4, 1.0, 1e9), 4), [_append(range(2)), *ops])
 
 
+def _signed(sign: int) -> list[Scenario]:
+    ops = [_append(range(4)), _update(sign * _steps.ERRORS, (3, 4, 5, 6)), _sample(16)]
+    return [Scenario((_args(0.4, 0.5, 1.0), 4), ops)]
+
+
 WRONG_LENGTH = Fault("len() is always the capacity.", [Probe(_after_two(LENGTH), returned(4))])
 ALL_ZERO = Fault(
     "sampling hangs when every priority is 0.",
@@ -101,4 +106,5 @@ FAMILY = Family(
     ("append", "sample", "update_priorities"),
     _scenario,
     [WRONG_LENGTH, ALL_ZERO, FLOAT32_SUMS],
+    _signed,
 )

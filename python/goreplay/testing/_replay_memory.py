@@ -130,6 +130,16 @@ def _update_by_tensor(side: Side) -> Any:
     return indices
 
 
+def _signed(first: int, sign: int) -> list[Scenario]:
+    indices, errors = range(first, first + 4), sign * _steps.ERRORS
+
+    def call(side: Side) -> None:
+        side.memory.update_priority_on_tree(list(indices), errors.copy())
+
+    update = Op(f"update_priority_on_tree({list(indices)}, {errors.tolist()})", call)
+    return [Scenario((4, 100.0, 0), [_Feed().push(range(4)), update, _sample(16)])]
+
+
 ONE_STEP = Fault("sampling a memory of one step fails.", [Probe(_after(1, _sample(2)), raised)])
 INDEX_PAST_END = Fault(
     "an update accepts the index len(memory), which holds no step.",
@@ -163,6 +173,7 @@ PRIORITIZED = Family(
     _METHODS,
     functools.partial(_prioritized, False),
     [ONE_STEP, INDEX_PAST_END, TENSOR_INDICES],
+    functools.partial(_signed, 0),
 )
 SLOW = Family(
     "replay_memory",
@@ -170,4 +181,5 @@ SLOW = Family(
     _METHODS,
     functools.partial(_prioritized, True),
     [WRONG_COUNT],
+    functools.partial(_signed, 3),
 )

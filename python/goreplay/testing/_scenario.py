@@ -77,6 +77,8 @@ class Family:
     methods: tuple[str, ...]
     scenario: Callable[[random.Random, Sequence[Fault]], Scenario]  # avoids those faults
     faults: Sequence[Fault] = field(default=(), repr=False)
+    # Scenarios that pass errors with the sign given, 1 or -1, and then sample.
+    signed: Callable[[int], Sequence[Scenario]] = lambda sign: ()
 
     @property
     def path(self) -> str:

@@ -11,6 +11,7 @@ from .._types import Array
 
 CAPACITIES = (1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 33)
 BATCH_SIZES = (1, 2, 3, 4, 5, 8)
+ERRORS = np.array([0.875, 0.125, 0.5, 0.25])  # for a full memory of four steps
 _POOL = 1 << 16
 
 

@@ -66,6 +66,19 @@ def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     return Scenario((capacity,), ops, seed=rng.randint(0, 9999))
 
 
+def _signed(sign: int) -> list[Scenario]:
+    tds, sample = (sign * _steps.ERRORS).tolist(), sampling("get_memory", 4)
+    add = adding("add_memory", range(4), lambda step: (*_step(step)[:-1], tds[step]))
+    update = Op(
+        f"update_memory([3, 4, 5, 6], {tds})",
+        lambda side: side.memory.update_memory([3, 4, 5, 6], tds.copy()),
+    )
+    return [
+        Scenario((4,), [add, sample], data=f"the tds {tds}"),
+        Scenario((4,), [_add(range(4)), update, sample]),
+    ]
+
+
 def _with_drifting_segments(ours: type) -> type:
     def get_memory(self: Any, batch_size: int) -> tuple[list[Any], ...]:
         # The fault: each mass drawn becomes the width of the strata for the next draw.
@@ -99,4 +112,5 @@ FAMILY = Family(
     ("add_memory", "get_memory", "update_memory"),
     _scenario,
     [SEGMENT, COUNT],
+    _signed,
 )

@@ -81,6 +81,11 @@ def _pushing(text: str, reward: Callable[[int], Any]) -> Probe:
     return Probe(_after_two(op), lambda outcome: bool(outcome.leaves))
 
 
+def _signed(sign: int) -> list[Scenario]:
+    update = _update(sign * _steps.ERRORS, (0, 1, 2, 3))
+    return [Scenario((5, 4, 0.6, "cpu"), [_push(range(4), Episodes((9,))), update, _sample(16, 1)])]
+
+
 def _no_weights(outcome: Outcome) -> bool:
     return np.array_equal(outcome.data(_WEIGHTS), [0, 0])
 
@@ -108,4 +113,5 @@ FAMILY = Family(
     ("push", "sample", "update_priorities"),
     _scenario,
     [WRAPPED_REWARD, ZERO_WEIGHTS, FLOAT32_SUMS],
+    _signed,
 )

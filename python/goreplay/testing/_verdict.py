@@ -2,10 +2,11 @@
 
 import inspect
 import random
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ._play import Difference, first_difference
+from . import _defaults
+from ._outcomes import mismatch
+from ._play import Difference, first_difference, play
 from ._scenario import Family, Fault, raised
 
 SCENARIOS = 40
@@ -39,8 +40,14 @@ def judge(family: Family, theirs: type, ours: type) -> Verdict:
     verdict = Verdict(family, theirs.__name__)
     if extra := [name for name in dir(theirs) if name[0] != "_" and _only_in(theirs, ours, name)]:
         verdict.notes.append(f"goreplay's class has no method {', '.join(extra)}.")
-    found = _find_faults(verdict, theirs, ours) or _compare(verdict, theirs, ours)
-    verdict.difference = str(found) if found else _changed_default(theirs, ours)
+    if extra := _defaults.only_theirs(theirs, ours):
+        verdict.notes.append(f"goreplay's class takes no {', '.join(extra)}.")
+    found = (
+        _find_faults(verdict, theirs, ours)
+        or _compare(verdict, theirs, ours)
+        or _absolute_errors(verdict, theirs, ours)
+    )
+    verdict.difference = str(found) if found else _defaults.changed(theirs, ours)
     return verdict
 
 
@@ -75,7 +82,7 @@ def _find_faults(verdict: Verdict, theirs: type, ours: type) -> Difference | Non
 def _compare(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
     for fault in verdict.faults:
         ours = fault.imitate(ours) if fault.imitate else ours
-    parameters = _parameters(theirs)
+    parameters = _defaults.parameters(theirs)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for seed in range(SCENARIOS):
         scenario = verdict.family.scenario(random.Random(seed), verdict.faults)
@@ -89,18 +96,17 @@ def _compare(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
     return None
 
 
-def _parameters(cls: type) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(cls).parameters
-    except ValueError:  # a constructor written in C
-        return {}
-
-
-def _changed_default(theirs: type, ours: type) -> str | None:
-    """Scenarios pass small sizes, so they would never see that a default size has changed."""
-    our_parameters = _parameters(ours)
-    for name, parameter in _parameters(theirs).items():
-        their, our = parameter.default, our_parameters.get(name, parameter).default
-        if all(isinstance(x, int | float | str | tuple) for x in (their, our)) and their != our:
-            return f"  The default of {name}\n    yours:    {their!r}\n    goreplay: {our!r}"
+def _absolute_errors(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
+    """Negative errors break the originals, so only a copy that drops their sign differs here."""
+    for positive, negative in zip(*map(verdict.family.signed, (1, -1)), strict=True):
+        ops = [replace(op, may_hang=True) for op in negative.ops]
+        pairs = zip(play(theirs, positive), play(theirs, replace(negative, ops=ops)), strict=False)
+        if any(mismatch(one, other, may_raise=False) for one, other in pairs):
+            continue
+        if found := first_difference(theirs, ours, negative):
+            verdict.notes.append(
+                "yours takes the absolute value of an error, and goreplay refuses a negative one. "
+                "Take it before the call."
+            )
+            return found
     return None
