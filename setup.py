@@ -33,7 +33,7 @@ setup(
         Extension("goreplay._go", [], py_limited_api=True),
         Extension(
             "goreplay._bridge",
-            ["python/goreplay/_bridge.c", "python/goreplay/_pool.c"],
+            [f"python/goreplay/{name}.c" for name in ("_bridge", "_lock", "_pool")],
             define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
             extra_compile_args=["-fvisibility=hidden"],
             py_limited_api=True,

@@ -8,7 +8,8 @@
 // their lengths, and keeps no use for them afterwards.
 //
 // Calls on one buffer must not overlap: Python holds the buffer's lock around each. Calls on
-// different buffers may.
+// different buffers may. A shared buffer has a root in each process that has opened it, and one
+// lock for them all, which Python's bridge provides.
 //
 // Every function returns a value with its error, since gopy's wrapper for a lone error leaks, and
 // turns a panic into an error, since one would end the interpreter. A function whose name ends in

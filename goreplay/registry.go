@@ -2,8 +2,11 @@ package goreplay
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
+	"syscall"
 	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
@@ -19,6 +22,7 @@ type engine struct {
 	buffer   *replay.Buffer // nil for a bare store
 	outputs  []store.Output
 	distinct sampler.Distinct
+	revision int64 // counts the calls that may have changed the content
 }
 
 var (
@@ -26,21 +30,36 @@ var (
 	registry     = map[int64]*engine{}
 )
 
+type specs struct {
+	Store  store.Spec    `json:"store"`
+	Replay *replay.Spec  `json:"replay"`
+	Files  *region.Files `json:"files"`
+	Join   bool          `json:"join"`
+}
+
+func (s *specs) region(root int64) (*region.Region, error) {
+	switch {
+	case s.Files != nil && (s.Replay == nil || root != 0):
+		return nil, fault.Value("only a replay buffer can be shared, and only by its files")
+	case root != 0:
+		return region.Attach(uintptr(root)), nil
+	case s.Files != nil && s.Join:
+		return region.Join(s.Files)
+	}
+	return region.Create(s.Files)
+}
+
 // Open creates a buffer if root is 0, and otherwise attaches to one made with the same spec.
-// The spec is JSON: {"store": store.Spec} or {"replay": replay.Spec}. Open returns the root.
+// The spec is JSON: {"store": store.Spec} or {"replay": replay.Spec}. With "files" a replay buffer
+// is created in those, or with "join" as well is found in them. Open returns the root.
 func Open(spec string, root int64) (_ int64, err error) {
 	defer recoverInto(&err)
-	var specs struct {
-		Store  store.Spec   `json:"store"`
-		Replay *replay.Spec `json:"replay"`
-	}
+	var specs specs
 	if err := json.Unmarshal([]byte(spec), &specs); err != nil {
 		return 0, fault.Value("cannot read the buffer's description: %v", err)
 	}
 	e := &engine{}
-	if root != 0 {
-		e.region = region.Attach(uintptr(root))
-	} else if e.region, err = region.Create(); err != nil {
+	if e.region, err = specs.region(root); err != nil {
 		return 0, err
 	}
 	if specs.Replay == nil {
@@ -61,18 +80,31 @@ func Open(spec string, root int64) (_ int64, err error) {
 	return root, nil
 }
 
-// Close unmaps a buffer of this process, whether or not this runtime has attached to it.
+// Close unmaps a buffer of this process. A private one need not be attached to this runtime.
 func Close(root int64) (_ int64, err error) {
 	defer recoverInto(&err)
 	registryLock.Lock()
+	e := registry[root]
 	delete(registry, root)
 	registryLock.Unlock()
-	region.Attach(uintptr(root)).Close()
+	if e == nil {
+		region.Attach(uintptr(root)).Close()
+	} else {
+		e.region.Close()
+	}
 	return 0, nil
 }
 
 func recoverInto(err *error) {
-	if cause := recover(); cause != nil {
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	if failure, ok := cause.(error); ok && errors.Is(failure, fault.ErrMemory) {
+		*err = failure
+	} else if _, ok := cause.(interface{ Addr() uintptr }); ok {
+		*err = fault.System(syscall.EIO, "cannot reach a page of the buffer, whose disk may be full or failing")
+	} else {
 		*err = fmt.Errorf("goreplay failed inside its engine, which is a bug: %v", cause)
 	}
 }
@@ -98,7 +130,25 @@ func with[T any](root int64, needs need, run func(*engine) (T, error)) (result T
 	if needs == prioritizedStore && e.store.Tree == nil || needs == replayBuffer && e.buffer == nil {
 		return result, fault.Value("the buffer at %#x is not of the kind that this call needs", root)
 	}
-	return run(e)
+	if !e.region.Shared() {
+		return run(e)
+	}
+	// A panic skips the commit, so the next call undoes what this one has done.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	if err := e.buffer.Begin(); err != nil {
+		return result, err
+	}
+	result, err = run(e)
+	e.region.Commit()
+	return result, err
+}
+
+// change is with, for a function that changes the content.
+func change[T any](root int64, needs need, run func(*engine) (T, error)) (T, error) {
+	return with(root, needs, func(e *engine) (T, error) {
+		e.revision++
+		return run(e)
+	})
 }
 
 // spans views the table at args: a count, then that many spans, each laid out as a Go slice.

@@ -54,7 +54,9 @@ func TestMisuseIsAValueError(t *testing.T) {
 		"a spec cut short":     errorOf(Open(`{"store":`, 0)),
 		"an empty spec":        errorOf(Open(`{}`, 0)),
 		"an impossible field":  errorOf(Open(strings.Replace(bareStore, `"frames": 2`, `"frames": 3`, 1), 0)),
-		"a state cut short":    errorOf(Restore(bare, "{")),
+		"a plan cut short":     errorOf(StartSave(bare, "{")),
+		"an unknown job":       errorOf(Advance(table(t), -1, 0, 1)),
+		"a shared bare store":  errorOf(Open(`{"files": {}}`, 0)),
 	} {
 		if !errors.Is(err, fault.ErrValue) {
 			t.Errorf("%s gave %v", name, err)

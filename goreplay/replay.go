@@ -5,7 +5,7 @@ import "goreplay/goreplay/internal/replay"
 // Add adds one step and returns its id, or the id's complement if the step has set a new bit of
 // Counts.Patterns. Spans: the error or nothing, then replay.Steps.Values.
 func Add(args, root, stream int64, terminated, truncated bool) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Patterns()
 		var id [1]int64
 		err := e.buffer.Add(&replay.Steps{
@@ -22,7 +22,7 @@ func Add(args, root, stream int64, terminated, truncated bool) (int64, error) {
 // AddMany adds steps and returns the bits of Counts.Patterns that they have set.
 // Spans: ids (written), terminated, truncated, where, errors, then replay.Steps.Values.
 func AddMany(args, root, stream, streamStride int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Patterns()
 		err := e.buffer.Add(&replay.Steps{
 			Terminated: bools(in[1]), Truncated: bools(in[2]), Where: bools(in[3]), Errors: floats(in[4]),
@@ -39,10 +39,15 @@ func AddManyLong(args, root, stream, streamStride int64) (int64, error) {
 
 // EndEpisode is replay.Buffer.EndEpisode.
 func EndEpisode(root, stream int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		e.buffer.EndEpisode(stream)
 		return 0, nil
 	})
+}
+
+// Knows is replay.Buffer.Knows.
+func Knows(root, stream int64) (bool, error) {
+	return with(root, replayBuffer, func(e *engine) (bool, error) { return e.buffer.Knows(stream), nil })
 }
 
 // History is replay.Buffer.History. Spans: the leaves of the observation, then of the stack.
@@ -75,7 +80,7 @@ func ReadLong(args, root int64, draw bool, beta, gamma float64, nStep, length, b
 
 // UpdatePriorities is replay.Buffer.UpdatePriorities. Spans: ids, errors.
 func UpdatePriorities(args, root int64) (int, error) {
-	return with(root, replayBuffer, func(e *engine) (int, error) {
+	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
 		return e.buffer.UpdatePriorities(ints(in[0]), floats(in[1]))
 	})
@@ -83,7 +88,7 @@ func UpdatePriorities(args, root int64) (int, error) {
 
 // UpdatePlain is replay.Buffer.UpdatePlain. Spans: ids, then the columns.
 func UpdatePlain(args, root int64) (int, error) {
-	return with(root, replayBuffer, func(e *engine) (int, error) {
+	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
 		return e.buffer.UpdatePlain(ints(in[0]), in[1:])
 	})

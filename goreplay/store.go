@@ -1,10 +1,36 @@
 package goreplay
 
 import (
+	"encoding/json"
+
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 )
+
+type state struct {
+	Cursor ring.Cursor   `json:"cursor"`
+	Usage  store.Usage   `json:"usage"`
+	Replay *replay.State `json:"replay,omitempty"`
+}
+
+// State returns the buffer's cursor, usage, counts and generator, as JSON.
+func State(root int64) (string, error) {
+	return with(root, anyStore, func(e *engine) (string, error) {
+		now := state{Cursor: *e.store.Cursor, Usage: e.store.Usage()}
+		if e.buffer != nil {
+			replayState, err := e.buffer.State()
+			if err != nil {
+				return "", err
+			}
+			now.Replay = &replayState
+		}
+		text, err := json.Marshal(now)
+		return string(text), err
+	})
+}
 
 // Len returns the number of stored steps.
 func Len(root int64) (int64, error) {
@@ -24,7 +50,7 @@ func Head(root int64) (int64, error) {
 // Append adds a row and returns its id. With highest, the priority is used only if no stored one
 // is positive. Spans: a value for each field.
 func Append(args, root int64, priority float64, highest bool) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+	return change(root, anyStore, func(e *engine) (int64, error) {
 		if highest {
 			priority = e.store.HighestOr(priority)
 		}
@@ -130,7 +156,7 @@ func Priorities(args, root int64) (int64, error) {
 
 // SetPriorities is store.SetPriorities. Spans: slots, priorities.
 func SetPriorities(args, root int64) (int64, error) {
-	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+	return change(root, prioritizedStore, func(e *engine) (int64, error) {
 		in := spans(args)
 		return 0, e.store.SetPriorities(ints(in[0]), floats(in[1]))
 	})
@@ -138,7 +164,7 @@ func SetPriorities(args, root int64) (int64, error) {
 
 // Rewind leaves no row of a bare store live, and their content as it is.
 func Rewind(root int64) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+	return change(root, anyStore, func(e *engine) (int64, error) {
 		e.store.Rewind()
 		return 0, nil
 	})
@@ -146,7 +172,7 @@ func Rewind(root int64) (int64, error) {
 
 // TrimLong is store.Trim.
 func TrimLong(root int64) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+	return change(root, anyStore, func(e *engine) (int64, error) {
 		e.store.Trim()
 		return 0, nil
 	})
@@ -154,7 +180,7 @@ func TrimLong(root int64) (int64, error) {
 
 // ClearLong removes every step.
 func ClearLong(root int64) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+	return change(root, anyStore, func(e *engine) (int64, error) {
 		if e.buffer != nil {
 			e.buffer.Clear()
 		} else {

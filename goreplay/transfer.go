@@ -2,109 +2,138 @@ package goreplay
 
 import (
 	"encoding/json"
+	"sync"
 
+	"goreplay/goreplay/internal/checkpoint"
 	"goreplay/goreplay/internal/fault"
-	"goreplay/goreplay/internal/frames"
-	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/ring"
-	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/safetensors"
 )
 
-type state struct {
-	Cursor ring.Cursor   `json:"cursor"`
-	Usage  store.Usage   `json:"usage"`
-	Replay *replay.State `json:"replay,omitempty"`
+// A job is a save or a load. The functions here take the checkpoint as the descriptor of a file or,
+// if that is -1, as spans that follow each other.
+type job struct {
+	*checkpoint.Job
+	medium   *medium
+	engine   *engine // nil when a buffer that has no region yet is saved
+	root     int64
+	revision int64
 }
 
-// State returns the buffer's cursor, usage, counts and generator, as JSON.
-func State(root int64) (string, error) {
-	return with(root, anyStore, func(e *engine) (string, error) {
-		now := state{Cursor: *e.store.Cursor, Usage: e.store.Usage()}
-		if e.buffer != nil {
-			replayState, err := e.buffer.State()
-			if err != nil {
-				return "", err
-			}
-			now.Replay = &replayState
+var (
+	jobsLock sync.Mutex
+	jobs     = map[int64]*job{}
+	lastJob  int64
+)
+
+func (j *job) register() int64 {
+	if j.engine != nil {
+		j.revision = j.engine.revision
+	}
+	jobsLock.Lock()
+	defer jobsLock.Unlock()
+	lastJob++
+	jobs[lastJob] = j
+	return lastJob
+}
+
+func findJob(number int64) (*job, error) {
+	jobsLock.Lock()
+	defer jobsLock.Unlock()
+	if j := jobs[number]; j != nil {
+		return j, nil
+	}
+	return nil, fault.Value("there is no job %d", number)
+}
+
+// StartSave returns the number of a job that writes a buffer or, if root is 0, only a description.
+// The plan is a checkpoint.Plan, as JSON.
+func StartSave(root int64, plan string) (_ int64, err error) {
+	defer recoverInto(&err)
+	var decoded checkpoint.Plan
+	if err := json.Unmarshal([]byte(plan), &decoded); err != nil {
+		return 0, fault.Value("cannot read the checkpoint's plan: %v", err)
+	}
+	start := func(e *engine) (_ int64, err error) {
+		j := &job{medium: &medium{}, root: root}
+		if j.Job, err = checkpoint.Save(j.medium, e.store, e.buffer, decoded); err != nil {
+			return 0, err
 		}
-		text, err := json.Marshal(now)
-		return string(text), err
-	})
-}
-
-// Restore gives a State to a buffer that has the same rows.
-func Restore(root int64, text string) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		var saved state
-		if err := json.Unmarshal([]byte(text), &saved); err != nil {
-			return 0, fault.Value("cannot read the buffer's state: %v", err)
+		if root != 0 {
+			j.engine = e
 		}
-		if e.buffer != nil && saved.Replay != nil {
-			if err := e.buffer.Restore(*saved.Replay); err != nil {
-				return 0, err
-			}
+		return j.register(), nil
+	}
+	if root == 0 {
+		return start(&engine{})
+	}
+	return with(root, anyStore, start)
+}
+
+// Description checks the header of a checkpoint of this size, and returns its plan's description.
+func Description(args int64, file int, size int64) (_ string, err error) {
+	defer recoverInto(&err)
+	reader, err := safetensors.NewReader(&medium{file: file, pieces: spans(args)}, size)
+	if err != nil {
+		return "", err
+	}
+	return reader.Metadata[checkpoint.DescriptionKey], nil
+}
+
+// StartLoad returns the number of a job that fills a new buffer from a checkpoint of this size.
+func StartLoad(args int64, file int, size, root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		j := &job{medium: &medium{file: file, pieces: spans(args)}, engine: e, root: root}
+		defer j.medium.use(-1, nil)
+		reader, err := safetensors.NewReader(j.medium, size)
+		if err != nil {
+			return 0, err
 		}
-		return 0, e.store.Seek(saved.Cursor)
-	})
-}
-
-// ExportCellsLong is store.ExportCells, into its one span.
-func ExportCellsLong(args, root int64, field int) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		return 0, e.store.ExportCells(field, spans(args)[0])
-	})
-}
-
-// ExportFramesLong is store.ExportFrames. Spans: references, payloads.
-func ExportFramesLong(args, root int64, field int) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		in := spans(args)
-		e.store.ExportFrames(field, region.SliceOf[frames.Ref](in[0]), in[1])
-		return 0, nil
-	})
-}
-
-// ImportFramesLong is store.ImportFrames. Spans: payloads, references.
-func ImportFramesLong(args, root int64, field int, encoding uint8) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		in := spans(args)
-		return 0, e.store.ImportFrames(field, frames.Encoding(encoding), in[0], region.SliceOf[frames.Ref](in[1]))
-	})
-}
-
-// ReleaseFramesLong gives up the references in its one span, which ImportFramesLong wrote.
-func ReleaseFramesLong(args, root int64, field int) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		for _, ref := range region.SliceOf[frames.Ref](spans(args)[0]) {
-			e.store.Pool(field).Release(ref)
+		if j.Job, err = checkpoint.Load(reader, e.region, e.store, e.buffer); err != nil {
+			return 0, err
 		}
-		return 0, nil
+		return j.register(), nil
 	})
 }
 
-// ImportRowsLong is store.ImportRows. Spans: the cells of each field.
-func ImportRowsLong(args, root int64, count int) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
-		return 0, e.store.ImportRows(count, spans(args))
+// JobSize returns the size of a job's checkpoint.
+func JobSize(number int64) (int64, error) {
+	j, err := findJob(number)
+	if err != nil {
+		return 0, err
+	}
+	return j.Size(), nil
+}
+
+// Advance is checkpoint.Job.Advance.
+func Advance(args int64, file int, number, bytes int64) (_ int64, err error) {
+	defer recoverInto(&err)
+	j, err := findJob(number)
+	if err != nil {
+		return 0, err
+	}
+	j.medium.use(file, spans(args))
+	defer j.medium.use(-1, nil)
+	if j.engine == nil {
+		return j.Advance(bytes)
+	}
+	return with(j.root, anyStore, func(e *engine) (int64, error) {
+		// The lock keeps other threads out, but not a signal handler on this one.
+		if e != j.engine || e.revision != j.revision {
+			return 0, fault.Value("the buffer was changed while it was being saved")
+		}
+		return j.Advance(bytes)
 	})
 }
 
-func streamColumns(args int64) *replay.Streams {
-	in := spans(args)
-	return &replay.Streams{Keys: ints(in[0]), Lasts: ints(in[1]), Open: bools(in[2]), Tails: in[3:]}
+// AdvanceLong is Advance without the GIL.
+func AdvanceLong(args int64, file int, number, bytes int64) (int64, error) {
+	return Advance(args, file, number, bytes)
 }
 
-// ExportStreams is replay.Buffer.ExportStreams. Spans: the fields of replay.Streams in order.
-func ExportStreams(args, root int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		return 0, e.buffer.ExportStreams(streamColumns(args))
-	})
-}
-
-// ImportStreams is the reverse of ExportStreams.
-func ImportStreams(args, root int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		return 0, e.buffer.ImportStreams(streamColumns(args))
-	})
+// EndJob forgets a job, complete or not.
+func EndJob(number int64) (int64, error) {
+	jobsLock.Lock()
+	defer jobsLock.Unlock()
+	delete(jobs, number)
+	return 0, nil
 }

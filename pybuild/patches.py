@@ -7,7 +7,21 @@ from .toolchain import BuildError
 
 Patch = Callable[[str], str]
 
-_EXCEPTION_FOR = """
+_RAISE = """
+func raise(err error, message *C.char) {
+	var errno syscall.Errno
+	if !errors.As(err, &errno) {
+		C.PyErr_SetString(exceptionFor(err), message)
+		return
+	}
+	if arguments := C.PyTuple_New(2); arguments != nil {
+		C.PyTuple_SetItem(arguments, 0, C.PyLong_FromLong(C.long(errno)))
+		C.PyTuple_SetItem(arguments, 1, C.PyUnicode_DecodeFSDefault(message))
+		C.PyErr_SetObject(C.PyExc_OSError, arguments)
+		C.Py_DecRef(arguments)
+	}
+}
+
 func exceptionFor(err error) *C.PyObject {
 	switch {
 	case errors.Is(err, fault.ErrValue):
@@ -16,6 +30,8 @@ func exceptionFor(err error) *C.PyObject {
 		return C.PyExc_IndexError
 	case errors.Is(err, fault.ErrMemory):
 		return C.PyExc_MemoryError
+	case errors.Is(err, fault.ErrWait):
+		return C.PyExc_BlockingIOError
 	}
 	return C.PyExc_RuntimeError
 }
@@ -43,9 +59,11 @@ def patch_wrappers(source: str) -> str:
         r'\g<0>\t"goreplay/goreplay/internal/fault"\n',
         source,
     )
-    source = _replace("type the errors", r"C\.PyExc_RuntimeError", "exceptionFor(__err)", source)
+    source = _replace(
+        "type the errors", r"C\.PyErr_SetString\(C\.PyExc_RuntimeError", "raise(__err", source
+    )
     source = _replace("find the wrappers", r"(?ms)^func goreplay_(\w+)\(.*?^}\n", _keep_gil, source)
-    return source + _EXCEPTION_FOR
+    return source + _RAISE
 
 
 def _keep_gil(wrapper: re.Match[str]) -> str:

@@ -3,6 +3,7 @@
 from ._batch import Batch
 from ._buffer import ReplayBuffer
 from ._samplers import Prioritized, Uniform
+from ._waits import RateLimit
 from .compat.replay_memory import (
     PrioritizedReplayBuffer,
     PrioritizedReplayBuffer_slow,
@@ -15,6 +16,7 @@ __all__ = [
     "Prioritized",
     "PrioritizedReplayBuffer",
     "PrioritizedReplayBuffer_slow",
+    "RateLimit",
     "ReplayBuffer",
     "ReplayMemory",
     "Transition",
@@ -22,5 +24,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, and the private modules are free to move.
-for _public in (Batch, Prioritized, ReplayBuffer, Uniform):
+for _public in (Batch, Prioritized, RateLimit, ReplayBuffer, Uniform):
     _public.__module__ = __name__

@@ -37,6 +37,28 @@ def to_array(name: str, value: Any) -> Array:
     return array
 
 
+def fits_storage(tensor: Any) -> bool:
+    """False for a strided tensor whose storage was freed or shrunk. torch would read past it."""
+    if tensor.is_contiguous():
+        reach = tensor.numel()
+    else:
+        reach = 1 + sum((n - 1) * by for n, by in zip(tensor.shape, tensor.stride(), strict=True))
+    end = (tensor.storage_offset() + reach) * tensor.itemsize
+    return bool(tensor.untyped_storage().nbytes() >= end or not tensor.numel())
+
+
+def _outruns_storage(value: Any, torch: Any) -> bool:
+    plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return plain and value.layout is torch.strided and not (value.is_nested or fits_storage(value))
+
+
+def readable(name: str, value: Any, torch: Any) -> Any:
+    """The value, unless it is a tensor that does not fit its storage."""
+    if _outruns_storage(value, torch):
+        raise ValueError(f"{name}: the tensor's storage has been freed or shrunk")
+    return value
+
+
 def _without_tensors(value: Any) -> Any:
     torch = sys.modules.get("torch")  # no torch, no tensors
     if torch is None:
@@ -47,6 +69,8 @@ def _without_tensors(value: Any) -> Any:
         return [_without_tensors(item) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
+    if _outruns_storage(value, torch):
+        raise ValueError("its storage has been freed or shrunk")
     try:
         return value.numpy(force=True)
     except TypeError:  # sparse, or a float that NumPy lacks and float32 holds exactly

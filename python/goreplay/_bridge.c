@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 int add_pool_type(PyObject *module); /* _pool.c */
+int add_lock_type(PyObject *module); /* _lock.c */
 
 #define MAX_SPANS 1024
 #define FEW_SPANS 24
@@ -95,11 +96,25 @@ static PyObject *memory_file(PyObject *module, PyObject *unused) {
     int descriptor = memfd_create("goreplay", MFD_CLOEXEC);
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 #else
-    return PyErr_Format(PyExc_OSError, "goreplay can be used after a fork only on Linux");
+    return PyErr_Format(PyExc_OSError, "goreplay can share a buffer, or be used after a fork, only on Linux");
 #endif
 }
 
+static PyObject *release_locks(PyObject *module, PyObject *holder) {
+    PyObject *locks = PyObject_GetAttrString(holder, "locks");
+    if (locks && PyObject_DelAttrString(holder, "locks") == 0) {
+        for (Py_ssize_t i = PyList_Size(locks); i-- > 0;) {
+            Py_XDECREF(PyObject_CallMethod(PyList_GetItem(locks, i), "release", NULL));
+            PyErr_Clear();
+        }
+    }
+    Py_XDECREF(locks);
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"release_locks", release_locks, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
     {"keeping_process_state", keeping_process_state, METH_O, NULL},
     {"memory_file", memory_file, METH_NOARGS, NULL},
@@ -110,6 +125,6 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._bridge
 
 __attribute__((visibility("default"))) PyObject *PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && add_pool_type(module) < 0) Py_CLEAR(module);
+    if (module && (add_pool_type(module) < 0 || add_lock_type(module) < 0)) Py_CLEAR(module);
     return module;
 }

@@ -15,6 +15,16 @@ def keeping_process_state(function: Callable[[], _T], /) -> _T:
 def memory_file() -> int:
     """The descriptor of a new file in memory. Some Python builds lack os.memfd_create."""
 
+def release_locks(holder: object, /) -> None:
+    """Release those of `holder.locks` that this thread holds, and delete the list if it exists."""
+
+class ProcessLock:
+    """Lives at the start of a file, and is held with `with`. Waiting for it obeys Ctrl-C."""
+
+    def __init__(self, file: int, is_new: bool, /) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 class Pool:
     def take(self, size: int, /) -> memoryview:
         """A writable buffer that returns to the pool when nothing refers to it."""

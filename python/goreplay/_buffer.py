@@ -5,21 +5,31 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from . import _checks, _pickles, _writes
+from . import _checks, _pickles, _stored, _waits, _writes
 from ._arrays import FLOAT64, cast, to_array, to_indices, to_vector
 from ._batch import Batch
 from ._bridge import call
 from ._checks import MAX_BATCH, MAX_CAPACITY
 from ._core import Core, Query
+from ._engine import Engine
 from ._layout import Layout, Settings
-from ._outputs import Conversion, device_name
+from ._outputs import Conversion, device_name, usable_device
 from ._samplers import Prioritized, Uniform
 from ._schema import Part
+from ._sharing import SharedEngine
 from ._types import Array
+from ._waits import RateLimit
 
-# Callers' streams count up from 0. Those of add_vector's rows count down from below our own.
-_OWN_STREAM, _FIRST_ROW = -1, -2
+_KIND = "goreplay.ReplayBuffer"
 _UNIFORM = Uniform()
+
+
+class _AsSaved:
+    def __repr__(self) -> str:
+        return "<as saved>"
+
+
+_AS_SAVED: Any = _AsSaved()
 
 
 class ReplayBuffer:
@@ -34,6 +44,9 @@ class ReplayBuffer:
         obs_dtype, obs_divisor: return uint8 observations as `obs.astype(obs_dtype) / obs_divisor`.
         observation_space, action_space, extras_space: anything with `shape` and `dtype`, or
             mappings and sequences of such. By default the first step sets them.
+        shared: one buffer for this process and all that multiprocessing hands it to.
+        directory: keep the frames in a nameless file there, for more than RAM. Implies `shared`.
+        rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
     Threads may share a buffer. A call that raises an error has changed nothing, except that a
@@ -55,12 +68,11 @@ class ReplayBuffer:
         observation_space: Any = None,
         action_space: Any = None,
         extras_space: Any = None,
+        shared: bool = False,
+        directory: _stored.Path | None = None,
+        rate_limit: RateLimit | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(sampler, Uniform | Prioritized):
-            raise TypeError(f"sampler must be Uniform() or Prioritized(), not {sampler!r}")
-        if history_length is not None:
-            history_length = _checks.count("history_length", history_length, _checks.MAX_HISTORY)
         converts = obs_dtype is not None or obs_divisor is not None
         declared = [
             ("obs", "observation_space", observation_space),
@@ -68,21 +80,22 @@ class ReplayBuffer:
             ("extras", "extras_space", extras_space),
         ]
         settings = Settings(
-            capacity=_checks.count("capacity", capacity, MAX_CAPACITY),
+            capacity=capacity,
             sampler=sampler,
-            n_step=_checks.count("n_step", n_step, MAX_CAPACITY),
-            gamma=_checks.real("gamma", gamma, 0, 1),
+            n_step=n_step,
+            gamma=gamma,
             history_length=history_length,
-            padding=_checks.choice("padding", padding, "zero", "repeat"),
+            padding=padding,
             device=device_name(device),
             conversion=Conversion(obs_dtype, obs_divisor) if converts else None,
             spaces={part: Part.of_space(name, x) for part, name, x in declared if x is not None},
+            rate_limit=rate_limit,
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16))
         high, low = divmod(_checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
         _pickles.register()
-        self._core = Core(settings)
+        self._core = Core(settings, _new_engine(shared, directory))
         self._core.engine.take_in([high, low])
 
     @property
@@ -91,7 +104,7 @@ class ReplayBuffer:
         return self._core.settings.capacity
 
     def __len__(self) -> int:
-        return self._core.engine.size()
+        return self._core.size()
 
     def __repr__(self) -> str:
         size = "closed" if self._core.engine.closed else f"{len(self)} of {self.capacity} steps"
@@ -115,9 +128,10 @@ class ReplayBuffer:
         Give each environment or actor its own `stream`. `error` sets the step's priority as
         `update_priorities` would; without it the step gets the highest priority now stored.
         """
-        key = _OWN_STREAM if stream is None else _stream_key(stream)
+        core = self._core
+        key = core.engine.own_stream if stream is None else self._key(stream)
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return _writes.add(self._core, step, key)
+        return _writes.add(core, step, key)
 
     def add_vector(
         self,
@@ -138,7 +152,7 @@ class ReplayBuffer:
         Each row has its own stream: `stream + i` for row i, if `stream` is given. Rows where
         `where` is False are skipped, and get the id -1.
         """
-        streams = (_FIRST_ROW, -1) if stream is None else (_stream_key(stream), 1)
+        streams = (self._row_key(0), -1) if stream is None else (self._key(stream), 1)
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         return _writes.add_many(self._core, steps, streams, where)
 
@@ -157,15 +171,20 @@ class ReplayBuffer:
     ) -> Array:
         """Add consecutive steps of one stream, over any number of episodes. Returns their ids."""
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return _writes.add_many(self._core, steps, (_stream_key(stream), 0), None)
+        return _writes.add_many(self._core, steps, (self._key(stream), 0), None)
 
     def end_episode(self, stream: int | None = None) -> None:
         """Mark the stream's last step as truncated, unless it already ends an episode."""
-        self._end(_stream_key(stream))
+        self._core.check_known("end_episode", key := self._key(stream))
+        self._end(key)
 
-    def _end_row(self, row: int) -> None:
-        """`end_episode` for a row that `add_vector` added with no `stream`."""
-        self._end(_FIRST_ROW - row)
+    def _key(self, stream: int | None) -> int:
+        if stream is None:
+            return self._core.engine.own_stream
+        return _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
+
+    def _row_key(self, row: int) -> int:
+        return self._core.engine.own_stream - 1 - row
 
     def _end(self, key: int) -> None:
         engine = self._core.engine
@@ -175,11 +194,11 @@ class ReplayBuffer:
 
     def history(self, obs: Any, stream: int | None = None) -> Any:
         """The stack to act on: `obs` after the stream's last frames, as sampling will return it."""
-        key, core = _stream_key(stream), self._core
+        key, core = self._key(stream), self._core
         if core.settings.history_length is None:
             raise ValueError("history() needs a buffer with a history_length")
-        core.engine.check_open()
-        if core.layout is None:
+        core.check_known("history", key)
+        if core.find_layout() is None:
             # Before the first step there is no engine to ask, so a throwaway one does the padding.
             core = Core(core.settings)
             core.layout = core.open(Layout.of_first_step(core.settings, obs, 0, 0, None, ()))
@@ -196,7 +215,7 @@ class ReplayBuffer:
         """Draw steps. `beta` is the exponent of the importance weights."""
         count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         query = Query(True, _checks.real("beta", beta, 0), self._gamma(gamma), self._n_step(n_step))
-        return self._core.read(count, None, query)
+        return self._core.draw(count, query)
 
     def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
         """The steps with these ids. Raises IndexError if one is no longer stored."""
@@ -216,7 +235,7 @@ class ReplayBuffer:
         """Draw sequences of `burn_in + length` single steps, with the drawn step at `burn_in`."""
         count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         query = self._sequences(_checks.real("beta", beta, 0), length, burn_in, cross_episodes)
-        return self._core.read(count, None, query)
+        return self._core.draw(count, query)
 
     def get_sequences(
         self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
@@ -292,12 +311,59 @@ class ReplayBuffer:
             if len(self):
                 engine.go.ClearLong(engine.root)
 
+    def wait_for(self, size: int, timeout: float | None = None) -> None:
+        """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
+        size = _checks.integer("size", size, 0, self.capacity)
+        for _ in _waits.naps(_waits.seconds(timeout)):
+            if (stored := len(self)) >= size:
+                return
+        raise TimeoutError(
+            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s"
+        )
+
+    def save(self, path: _stored.Path) -> None:
+        """Write a checkpoint. Whatever happens, `path` holds the old one or the new one, whole."""
+
+        def describe() -> tuple[dict[str, Any], list[Any]]:
+            description, columns = self._core.describe()
+            attributes, shared = _stored.attributes(self, but="_core"), self._core.engine.shared
+            return {
+                "class": _KIND,
+                **description,
+                "shared": shared,
+                "attributes": attributes,
+            }, columns
+
+        _stored.save(path, self._core.engine, describe)
+
+    @classmethod
+    def load(
+        cls,
+        path: _stored.Path,
+        *,
+        device: Any = _AS_SAVED,
+        shared: bool = _AS_SAVED,
+        directory: _stored.Path | None = None,
+    ) -> Self:
+        """The buffer that `save` wrote, which goes on exactly as that one would have.
+
+        `device` and `shared` are the saved buffer's unless given. `directory` is not remembered.
+        """
+        _pickles.register()
+        if device is not _AS_SAVED:
+            device = device_name(device)
+        if directory is not None:
+            directory = _stored.path_text("directory", directory)
+        with _stored.loading(path, _KIND, in_memory=directory is None) as (saved, content):
+            if device is _AS_SAVED:
+                device = usable_device(saved["settings"]["device"])
+            engine = _new_engine(saved["shared"] if shared is _AS_SAVED else shared, directory)
+            core = Core.restored(saved, content, device, engine)
+            return _stored.instance(cls, {**saved["attributes"], "_core": core})
+
     def close(self) -> None:
-        """Free the memory now. Batches stay valid; any other use of the buffer is an error."""
-        engine = self._core.engine
-        with engine.lock:
-            engine.closed = True
-            engine.discard()
+        """Free the memory now, unless other processes share it. Batches stay valid."""
+        self._core.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -306,7 +372,7 @@ class ReplayBuffer:
         self.close()
 
 
-def _stream_key(stream: int | None) -> int:
-    if stream is None:
-        return _OWN_STREAM
-    return _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
+def _new_engine(shared: bool, directory: _stored.Path | None) -> Engine:
+    if directory is not None:
+        return SharedEngine.create(_stored.path_text("directory", directory))
+    return SharedEngine.create(None) if shared else Engine()

@@ -9,6 +9,7 @@ MAX_BATCH = 2**24
 MAX_ARRAYS = 256
 MAX_HISTORY = 1024
 MAX_STREAM = 2**62
+MAX_STREAMS = 2**20  # replay.MaxStreams, in Go
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:

@@ -1,24 +1,31 @@
 """A ReplayBuffer's engine, with the calls that read it. Arguments arrive checked."""
 
+import contextlib
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from . import _checks, _plain, _waits
 from ._arrays import BOOL, FLOAT32, INT64
 from ._batch import Batch
 from ._bridge import call
 from ._checks import MAX_BATCH
-from ._engine import LONG_CALL_BYTES, Engine
+from ._content import Column, Source
+from ._engine import LONG_CALL_BYTES, MAX_SEAT, Engine
 from ._layout import Layout, Settings
 from ._outputs import outputs_for
 from ._schema import Leaf
+from ._sharing import SharedEngine
 from ._types import Array, Shape
+from ._warnings import warn
 
 # Where each figure of stats() stands in the engine's state.
 _STATS = {
     "size": ("cursor", "size"),
     "added": ("cursor", "added"),
+    "sampled": ("replay", "sampled"),
     "episodes": ("replay", "episodes"),
     "streams": ("replay", "streams"),
     "frames": ("usage", "frames"),
@@ -43,12 +50,75 @@ class Query(NamedTuple):
 class Core:
     """`layout` is None, and the engine holds no buffer, until the first step has been added."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
         self.settings = settings
-        self.engine = Engine()
+        self.engine = engine or Engine()
         self.layout: Layout | None = None
         self.warned = 0  # the bits of replay.Counts.Patterns that have been warned of
+        self._strangers: set[int] | None = set()  # None once they have been warned of
         self._outputs = outputs_for(self.engine, settings.device)
+        # A read from a disk may be long, however small it is.
+        self._long_bytes = LONG_CALL_BYTES if self.engine.disk is None else 0
+
+    @classmethod
+    def restored(
+        cls, description: dict[str, Any], content: Source, device: str | None, engine: Engine | None
+    ) -> Self:
+        """The reverse of `describe`."""
+        core = cls(Settings.of_description({**description["settings"], "device": device}), engine)
+        engine = core.engine
+        with engine.lock:
+            if description["layout"] is not None:
+                with core.building(Layout.of_description(core.settings, description["layout"])):
+                    content.load_into(engine)
+                    core.warned = engine.state()["replay"]["patterns"]
+            engine.take_seat(_checks.integer("seat", description["seat"], 0, MAX_SEAT))
+            engine.children = _checks.integer("children", description["children"], 0, 2**62)
+            engine.take_in([_checks.integer("key", x, 0, 2**64 - 1) for x in description["keys"]])
+        return core
+
+    def describe(self) -> tuple[dict[str, Any], list[Column]]:
+        """Everything but the engine's content, and that content's columns. Hold the lock."""
+        engine, layout = self.engine, self.find_layout()
+        engine.size()  # the generator takes in its keys, if there is one yet
+        description = {
+            "settings": self.settings.description(),
+            "layout": layout and layout.description(),
+            "keys": engine.keys.copy(),
+            "children": engine.children,
+            "seat": engine.seat,
+        }
+        return description, layout.columns() if layout else []
+
+    def find_layout(self) -> Layout | None:
+        """The layout, which another process may have set."""
+        engine = self.engine
+        with engine.lock:
+            engine.check_open()
+            if self.layout is None and isinstance(engine, SharedEngine) and engine.published():
+                description = _plain.loads(str(engine.published()))
+                self.layout = self.open(Layout.of_description(self.settings, description))
+            return self.layout
+
+    @contextlib.contextmanager
+    def building(self, layout: Layout) -> Iterator[None]:
+        """Open the engine, and keep it only if the block adds a step. Hold the lock."""
+        engine, keys = self.engine, self.engine.keys.copy()
+        description = _shareable(layout) if engine.shared else ""
+        try:
+            self.open(layout)
+            yield
+            if engine.go.Added(engine.root):
+                if isinstance(engine, SharedEngine):
+                    engine.publish(description)
+                self.layout = layout
+        finally:
+            if self.layout is None:
+                engine.discard()
+                engine.keys = keys
+
+    def size(self) -> int:
+        return self.engine.size() if self.layout or self.find_layout() else 0
 
     def open(self, layout: Layout) -> Layout:
         self.engine.open({"replay": layout.spec(not self._outputs.converts_on_device)})
@@ -60,18 +130,19 @@ class Core:
     def filled(self, drawing: bool = False) -> Layout:
         """Before the first step, raises what the engine would raise after a `clear`."""
         self.engine.check_open()
-        if self.layout is None:
-            if drawing:
-                raise ValueError("cannot sample from an empty buffer")
+        if layout := self.layout or self.find_layout():
+            return layout
+        if not drawing:
             raise IndexError("no step was ever added: the buffer is empty")
-        return self.layout
+        if self.settings.rate_limit:
+            raise BlockingIOError
+        raise ValueError("cannot sample from an empty buffer")
 
     def stats(self) -> dict[str, float]:
         engine, masses = self.engine, np.zeros(4)
         prioritized = self.settings.prioritized
         with engine.lock:
-            engine.check_open()
-            state = engine.state() if engine.root else {}
+            state = engine.state() if self.find_layout() else {}
             if state and prioritized:
                 call(engine.go.Masses, [masses], engine.root)
         stats = {"capacity": self.settings.capacity}
@@ -89,6 +160,14 @@ class Core:
             return stack + leaf.shape, settings.conversion.dtype
         return stack + leaf.shape, leaf.dtype
 
+    def draw(self, count: int, query: Query) -> Batch:
+        try:
+            return self.read(count, None, query)
+        except BlockingIOError:
+            pass
+        limit = self.settings.rate_limit
+        return _waits.in_turn(limit, False, lambda: self.read(count, None, query))
+
     def read(self, count: int, ids: Array | None, query: Query) -> Batch:
         layout = self.filled(query.draw)
         engine, empty = self.engine, self._outputs.empty
@@ -105,7 +184,7 @@ class Core:
         ]
         flags = [empty(leading, BOOL), empty(leading, BOOL)] if query.length else [None, None]
         leaves = [empty(leading + shape, dtype) for shape, dtype in self._leaf_outputs]
-        long = entries * layout.step_bytes > LONG_CALL_BYTES
+        long = entries * layout.step_bytes > self._long_bytes
         with engine.lock:
             read = engine.go.ReadLong if long else engine.go.Read
             call(read, [ids, *outputs, *flags, *leaves], engine.root, *query)
@@ -130,6 +209,25 @@ class Core:
         delivered = self._convert_on_device(self._outputs.deliver(stacks), len(stacks))
         return layout.obs.build(iter(delivered))
 
+    def check_known(self, method: str, stream: int) -> None:
+        """Warn of a stream that stays unknown, in a buffer whose rows have no number to ask by."""
+        engine, strangers = self.engine, self._strangers
+        with engine.lock:
+            if strangers is None or not self.size():
+                return
+            knows, root = engine.go.Knows, engine.root
+            if knows(root, stream) or not knows(root, engine.own_stream - 1):
+                return
+        if stream not in strangers:  # a stream's first step has yet to come
+            strangers.add(stream)
+            return
+        self._strangers = None
+        warn(
+            f"{method} was asked about a stream with no steps, and add_vector has put its rows on "
+            "streams of their own. Pass `stream=0` to add_vector or RecordTransitions: row i is "
+            "then stream i."
+        )
+
     def _convert_on_device(self, leaves: list[Any], observed: int) -> list[Any]:
         """Convert the bytes among the first `observed` leaves, unless Go has done so."""
         conversion = self.settings.conversion
@@ -138,3 +236,10 @@ class Core:
                 if self._leaf_outputs[number][1] == np.uint8:
                     leaves[number] = conversion.apply(leaves[number])
         return leaves
+
+
+def _shareable(layout: Layout) -> str:
+    try:
+        return _plain.dumps(layout.description(), "the step")
+    except _plain.NotPlainError as error:
+        raise TypeError(f"a shared buffer needs plain keys, such as strings: {error}") from None

@@ -1,5 +1,6 @@
 """One buffer in the Go engine: its lifetime, its lock, and its passage through a fork."""
 
+import functools
 import json
 import math
 import os
@@ -17,38 +18,58 @@ from ._types import Array, Shape
 # back takes milliseconds, so shorter calls keep it.
 LONG_CALL_BYTES = 16 << 20
 POOLED_BYTES = 64 << 10
+MAX_SEAT, _STREAMS_IN_A_SEAT = 2**41, 2**21
 
 
 class Engine:
     """Holds no buffer until `open`. Hold `lock` around every use of `go` and `root`."""
 
+    shared = False
+    disk: int | None = None  # the descriptor of the file that has the frames
+
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock: Any = threading.RLock()
         self.root = 0
         self.closed = False
         # Keys that the generator has yet to take in: the seed, then one for each fork or hand-over.
         self.keys: list[int] = []
         self.children = 0
+        self.take_seat(0)
+        # The id at which to look at the buffer's growth again, and what the last look found.
+        self.next_check: float = 63
+        self.last_check = (0, 0, 0)
         self._go: Any = None
         self._spec: dict[str, Any] = {}
         self._pool = _bridge.Pool()
         with _registry_lock:
             _engines.add(self)
 
+    def take_seat(self, seat: int) -> None:
+        """Callers' streams count up from 0. Each process's own count down from its seat."""
+        self.seat, self.own_stream = seat, -1 - seat * _STREAMS_IN_A_SEAT
+
     def open(self, spec: dict[str, Any]) -> None:
         go = _runtime.bindings()
         root = go.Open(json.dumps(spec), 0)
-        self._free = weakref.finalize(self, _free, root, self._pool)
+        self._free = weakref.finalize(self, *self._finalizer(root))
         # At exit, a daemon thread may still be reading the memory.
         self._free.atexit = False
         self._spec, self.root = spec, root
 
+    def _finalizer(self, root: int) -> tuple[Any, ...]:
+        return _free, root, self._pool
+
     def discard(self) -> None:
         """Free the buffer, and be as new."""
-        root, self.root, self._go = self.root, 0, None
+        root, self.root, self._go, self._spec = self.root, 0, None, {}
         if root:
             self._free()
             self._pool = _bridge.Pool()
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+            self.discard()
 
     def check_open(self) -> None:
         if self.closed:
@@ -59,13 +80,16 @@ class Engine:
         """The bindings of a runtime that is attached to this buffer."""
         if self._go is None:
             self.check_open()
-            assert self.root, "the engine has no buffer yet"
+            assert self._spec, "the engine has no buffer yet"
             go = _runtime.bindings()
-            go.Open(json.dumps(self._spec), self.root)
+            self._attach(go)
             while self.keys and "replay" in self._spec:
                 go.Mix(self.root, self.keys.pop(0))
             self._go = go
         return self._go
+
+    def _attach(self, go: Any) -> None:
+        go.Open(json.dumps(self._spec), self.root)
 
     def take_in(self, keys: list[int]) -> None:
         """Have the generator take in these keys before its next draw."""
@@ -75,7 +99,7 @@ class Engine:
     def size(self) -> int:
         with self.lock:
             self.check_open()
-            return int(self.go.Len(self.root)) if self.root else 0
+            return int(self.go.Len(self.root)) if self._spec else 0
 
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = json.loads(self.go.State(self.root))
@@ -88,6 +112,18 @@ class Engine:
             return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, self._pool.take(size))
 
+    def first_to_warn(self) -> bool:
+        """Whether no other process has warned of this buffer's growth."""
+        return True
+
+    def after_fork(self) -> None:
+        # Python forks even when Ctrl-C has cut the wait short. The buffer may then be half written.
+        if not self.lock.acquire(blocking=False):
+            self.closed = True
+        self.lock = threading.RLock()
+        self.take_in([self.children])  # which also detaches it from the parent's runtime
+        self.children = 0
+
 
 def _free(root: int, pool: _bridge.Pool) -> None:
     pool.close()
@@ -97,6 +133,12 @@ def _free(root: int, pool: _bridge.Pool) -> None:
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 _registry_lock = threading.RLock()
 _held_for_fork = threading.local()
+# In C, because a Ctrl-C that came during the fork would end a Python hook before its first line.
+_release_locks = functools.partial(_bridge.release_locks, _held_for_fork)
+
+
+def _private_engines() -> list[Engine]:
+    return [engine for engine in list(_engines) if not engine.shared]
 
 
 def _before_fork() -> None:
@@ -108,7 +150,7 @@ def _before_fork() -> None:
         _release_locks()
         time.sleep(patience / 10)  # or we would take them again before their waiters wake
         patience *= 2
-    for engine in list(_engines):
+    for engine in _private_engines():
         engine.children += 1
 
 
@@ -116,21 +158,14 @@ def _hold_locks(patience: float) -> bool:
     held = _held_for_fork.locks = []
 
     def hold(lock: threading.RLock) -> bool:
-        if acquired := lock.acquire(timeout=patience):
-            held.append(lock)
-        return acquired
+        held.append(lock)  # first, so that Ctrl-C cannot leave one held and unlisted
+        return lock.acquire(timeout=patience)
 
     return (
         hold(_registry_lock)
-        and all(hold(engine.lock) for engine in list(_engines))
+        and all(hold(engine.lock) for engine in _private_engines())
         and hold(_runtime.lock)  # last, as on every other path
     )
-
-
-def _release_locks() -> None:
-    held = vars(_held_for_fork).pop("locks", [])
-    while held:
-        held.pop().release()
 
 
 def _after_fork_in_child() -> None:
@@ -138,12 +173,8 @@ def _after_fork_in_child() -> None:
     _registry_lock = threading.RLock()
     _runtime.abandon()
     for engine in _engines:
-        # Python forks even when Ctrl-C has cut the wait short. The buffer may then be half written.
-        if not engine.lock.acquire(blocking=False):
-            engine.closed = True
-        engine.lock = threading.RLock()
-        engine.take_in([engine.children])  # which also detaches it from the parent's runtime
-        engine.children = 0
+        engine.after_fork()
+    vars(_held_for_fork).clear()
 
 
 os.register_at_fork(

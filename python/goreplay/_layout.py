@@ -8,13 +8,16 @@ import numpy as np
 
 from . import _checks
 from ._arrays import FLOAT32, to_array
+from ._content import Column, column
 from ._fields import Field, history_field, observation_field, plain_field
 from ._outputs import Conversion
 from ._samplers import Prioritized, Uniform
 from ._schema import Leaf, Part
 from ._types import Shape
+from ._waits import RateLimit
 
 _LINK = plain_field((9,), np.dtype("uint8"))  # replay.link, in Go
+_LINK_COLUMNS = {"previous": "uint32", "next": "uint32", "flags": "uint8"}
 _NO_EXTRAS = Part({}, [])
 
 
@@ -29,8 +32,21 @@ class Settings:
     device: str | None
     conversion: Conversion | None
     spaces: dict[str, Part]  # the parts that were declared
+    rate_limit: RateLimit | None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.sampler, Uniform | Prioritized):
+            raise TypeError(f"sampler must be Uniform() or Prioritized(), not {self.sampler!r}")
+        if not isinstance(self.rate_limit, RateLimit | None):
+            raise TypeError(f"rate_limit must be a RateLimit, not {self.rate_limit!r}")
+        self.capacity = _checks.count("capacity", self.capacity, _checks.MAX_CAPACITY)
+        self.n_step = _checks.count("n_step", self.n_step, _checks.MAX_CAPACITY)
+        self.gamma = _checks.real("gamma", self.gamma, 0, 1)
+        self.padding = _checks.choice("padding", self.padding, "zero", "repeat")
+        if (length := self.history_length) is not None:
+            self.history_length = _checks.count("history_length", length, _checks.MAX_HISTORY)
+        if self.rate_limit:
+            _checks.integer("min_size", self.rate_limit.min_size, 1, self.capacity)
         if "obs" in self.spaces:
             self.check_conversion(self.spaces["obs"])
 
@@ -58,6 +74,7 @@ class Settings:
             **vars(self),
             "sampler": (self.prioritized, dict(vars(self.sampler))),
             "conversion": conversion,
+            "rate_limit": self.rate_limit and dict(vars(self.rate_limit)),
             "spaces": {name: part.description() for name, part in self.spaces.items()},
         }
 
@@ -69,6 +86,7 @@ class Settings:
             "sampler": (Prioritized if prioritized else Uniform)(**options),
             "conversion": description["conversion"] and Conversion(*description["conversion"]),
             "spaces": {name: Part.of_description(part) for name, part in spaces},
+            "rate_limit": description["rate_limit"] and RateLimit(**description["rate_limit"]),
         }
         return cls(**{**description, **rebuilt})
 
@@ -117,6 +135,24 @@ class Layout:
         parts = {name: part.description() for name, part in self._parts.items()}
         return {"parts": parts, "obs_fields": self.obs_fields}
 
+    def columns(self) -> list[Column]:
+        """How a checkpoint names the fields."""
+        history = self._settings.history_length
+        stack = () if history is None else (history,)
+        parts = [
+            ("next_obs", self.obs, stack),
+            ("obs", self.obs, stack),
+            ("action", self.action, ()),
+            ("extras", self.extras, ()),
+            ("reward", self._parts["reward"], ()),
+        ]
+        columns: list[Column] = []
+        for name, part, leading in parts:
+            for path, leaf in zip(part.names(name), part.leaves, strict=True):
+                columns.append(column(path, len(columns), leading + leaf.shape, leaf.dtype))
+        links = _LINK_COLUMNS.items()
+        return columns + [column(name, len(columns), (), np.dtype(x)) for name, x in links]
+
     def _obs_field(self, leaf: Leaf) -> Field:
         if self._settings.history_length is None:
             return observation_field(leaf.shape, leaf.dtype)
@@ -145,4 +181,5 @@ class Layout:
             "repeat_padding": settings.padding == "repeat",
             "conversions": [conversion if settings.converts(x) else None for x in self.obs.leaves],
             "sampler": settings.sampler._spec(),
+            "pace": settings.rate_limit and settings.rate_limit._spec(),
         }

@@ -1,6 +1,6 @@
 """Where a ReplayBuffer's outputs are gathered, and what they become: arrays or tensors."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from . import _checks
 from ._engine import Engine
 from ._schema import numpy_dtype
 from ._types import Array, Shape
+from ._warnings import warn
+
+_Device = TypeVar("_Device", str, None)
 
 
 def import_torch(needed_for: str) -> Any:
@@ -98,6 +101,19 @@ def device_name(device: Any) -> str | None:
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device: torch cannot use {device!r}: {error}") from error
     return str(torch.device(device))
+
+
+def usable_device(stored: _Device) -> _Device | str:
+    """The device of a stored buffer or, on a machine that lacks it, the CPU."""
+    try:
+        device_name(stored)
+    except ValueError:
+        warn(
+            f"this buffer was stored with the device {stored!r:.40}, which torch cannot use here. "
+            "Its samples will be on the CPU."
+        )
+        return "cpu"
+    return stored
 
 
 def outputs_for(engine: Engine, device: str | None) -> Outputs:

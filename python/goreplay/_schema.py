@@ -70,6 +70,10 @@ class Part:
         leaves = [(leaf.shape, leaf.dtype.name) for leaf in self.leaves]
         return {"skeleton": self.skeleton, "leaves": leaves}
 
+    def names(self, name: str) -> list[str]:
+        """A different name for each leaf, for checkpoints."""
+        return list(_names(name, self.skeleton))
+
     def spans(self, name: str, value: Any) -> list[Any]:
         """The bytes of each leaf of one step."""
         if self.skeleton is None:
@@ -160,6 +164,17 @@ def _walk(name: str, skeleton: Any, value: Any, partial: bool = False) -> Iterat
     for key in keys:
         item = value[key] if key in present else _LEFT_OUT
         yield from _walk(f"{name}[{key!r}]", skeleton[key], item, partial)
+
+
+def _names(name: str, skeleton: Any) -> Iterator[str]:
+    if skeleton is None:
+        yield name
+        return
+    for key, item in skeleton.items() if isinstance(skeleton, dict) else enumerate(skeleton):
+        if isinstance(key, str) and key.isidentifier():
+            yield from _names(name + "." + key, item)
+        else:
+            yield from _names(f"{name}[{key!a}]", item)
 
 
 def _build(skeleton: Any, leaves: Iterator[Any]) -> Any:

@@ -1,18 +1,20 @@
 """Adding steps to a ReplayBuffer: their conversion, and the first one, which sets the layout."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from . import _memory, _waits
 from ._arrays import BOOL, FLOAT64, conform, to_array, to_vector
 from ._bridge import call
+from ._checks import MAX_STREAMS
 from ._core import Core
 from ._engine import LONG_CALL_BYTES
 from ._layout import Layout
 from ._schema import Leaf
 from ._types import Array, Shape
+from ._warnings import warn
 
 # obs, action, reward, next_obs, terminated, truncated, error, extras. Naming them would slow `add`.
 Steps: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
@@ -22,13 +24,13 @@ _ERROR = Leaf((), FLOAT64)
 _BREAKS, _FINAL_STARTS = 1, 2  # replay.Counts.Patterns, in Go
 _WARNINGS = {
     _BREAKS: (
-        "goreplay: in many steps `obs` is not the `next_obs` of the step before, though no episode "
+        "in many steps `obs` is not the `next_obs` of the step before, though no episode "
         "ended. Each such step starts an episode, which cuts stacks, n-step returns and sequences "
         "short. Give each actor its own `stream`, normalise after sampling, and announce resets "
         "with `truncated` or `end_episode`. See stats()['unannounced_breaks']."
     ),
     _FINAL_STARTS: (
-        "goreplay: episodes start from the final observation of the episode before. Under "
+        "episodes start from the final observation of the episode before. Under "
         "next-step autoreset, the step after an end never happened: leave it out with `where=`. "
         "Under same-step autoreset every step is real, but `next_obs` at an end is the reset "
         "observation: pass info['final_obs'] in its place. RecordTransitions does both. If the "
@@ -39,14 +41,17 @@ _WARNINGS = {
 
 
 def add(core: Core, step: Steps, stream: int) -> int:
-    if core.layout is None:
-        result = _first_write(core, step, (), lambda layout: _add(core, layout, step, stream))
+    if core.layout is None or core.settings.rate_limit:
+        result = _write(core, step, (), lambda layout: _add(core, layout, step, stream))
     else:
         result = _add(core, core.layout, step, stream)
-    if result >= 0:
+    if 0 <= result < core.engine.next_check:
         return result
-    _warn(core)
-    return ~result
+    if result < 0:
+        _warn(core)
+        return ~result
+    _memory.check_growth(core.engine, core.settings.capacity)
+    return result
 
 
 def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> Array:
@@ -54,6 +59,8 @@ def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> 
     rows = to_array("terminated", steps[4]).shape
     if len(rows) != 1:
         raise ValueError(f"terminated: expected one flag for each step, got shape {rows}")
+    if streams[1] and rows[0] > MAX_STREAMS:
+        raise ValueError(f"a buffer can have {MAX_STREAMS} streams, not {rows[0]}")
     ids = np.empty(rows, np.int64)
 
     def write(layout: Layout) -> int:
@@ -64,9 +71,10 @@ def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> 
                 engine.go.AddManyLong if long else engine.go.AddMany, spans, engine.root, *streams
             )
 
-    new_patterns = write(core.layout) if core.layout else _first_write(core, steps, rows, write)
-    if new_patterns:
+    if _write(core, steps, rows, write):
         _warn(core)
+    if len(ids) and ids[-1] >= core.engine.next_check:
+        _memory.check_growth(core.engine, core.settings.capacity)
     return ids
 
 
@@ -113,24 +121,27 @@ def _columns(layout: Layout, steps: Steps, rows: Shape, where: Any) -> list[Any]
     ]
 
 
+def _write(core: Core, steps: Steps, leading: Shape, write: Callable[[Layout], _T]) -> _T:
+    def attempt() -> _T:
+        layout = core.layout or core.find_layout()
+        return write(layout) if layout else _first_write(core, steps, leading, write)
+
+    try:
+        return attempt()
+    except BlockingIOError:
+        pass
+    return _waits.in_turn(core.settings.rate_limit, True, attempt)
+
+
 def _first_write(core: Core, steps: Steps, leading: Shape, write: Callable[[Layout], _T]) -> _T:
     """Write under the layout that these steps show, and keep it only if one of them is stored."""
     obs, action, reward, *_, extras = steps
     layout = Layout.of_first_step(core.settings, obs, action, reward, extras, leading)
-    engine = core.engine
-    with engine.lock:
-        engine.check_open()
-        if core.layout is not None:  # another thread came first
-            return write(core.layout)
-        keys = engine.keys.copy()
-        try:
-            return write(core.open(layout))
-        finally:
-            if engine.size():
-                core.layout = layout
-            else:
-                engine.discard()
-                engine.keys = keys
+    with core.engine.lock:
+        if known := core.find_layout():  # another thread or process came first
+            return write(known)
+        with core.building(layout):
+            return write(layout)
 
 
 def _warn(core: Core) -> None:
@@ -140,4 +151,4 @@ def _warn(core: Core) -> None:
         new, core.warned = patterns & ~core.warned, patterns
     for pattern, message in _WARNINGS.items():
         if new & pattern:
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(message)

@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"syscall"
 )
 
 // The kinds. Test for one with errors.Is.
@@ -11,6 +12,7 @@ var (
 	ErrValue  = errors.New("bad value")
 	ErrIndex  = errors.New("bad index")
 	ErrMemory = errors.New("out of memory")
+	ErrWait   = errors.New("held back")
 )
 
 type fault struct {
@@ -29,3 +31,18 @@ func Index(format string, args ...any) error { return fault{ErrIndex, fmt.Sprint
 
 // Memory reports a mapping that the system refused.
 func Memory(format string, args ...any) error { return fault{ErrMemory, fmt.Sprintf(format, args...)} }
+
+// System reports a failure of the operating system, with its syscall.Errno as the kind. It returns
+// nil if there was none.
+func System(cause error, format string, args ...any) error {
+	if cause == nil {
+		return nil
+	}
+	var errno syscall.Errno
+	if errors.As(cause, &errno) {
+		cause = errno
+	} else {
+		errno = syscall.EIO
+	}
+	return fault{errno, fmt.Sprintf(format, args...) + ": " + cause.Error()}
+}

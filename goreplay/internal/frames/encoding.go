@@ -5,7 +5,7 @@ import (
 	"goreplay/goreplay/internal/region"
 )
 
-// Encoding says how a frame's payload gives its value. The numbers are part of stored pickles.
+// Encoding says how a frame's payload gives its value. The numbers are part of stored formats.
 type Encoding uint8
 
 // The encodings. All but Raw keep one byte k for each float.
@@ -14,6 +14,9 @@ const (
 	Whole                      // k
 	Divided                    // k / 255
 	Multiplied                 // k * (1 / 255)
+
+	// Encodings is their number.
+	Encodings
 )
 
 // Shorter float frames are not worth narrowing.

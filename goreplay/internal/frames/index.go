@@ -53,14 +53,15 @@ func (p *Pool) insert(ref Ref, hash uint64) {
 func (p *Pool) chain(ref Ref) {
 	link := p.link(ref)
 	bucket := p.bucket(link.hash)
-	link.next, *bucket = *bucket, ref
+	region.Set(p.region, &link.next, *bucket)
+	region.Set(p.region, bucket, ref)
 }
 
 func (p *Pool) split() {
 	added := p.state.buckets
 	twin := &p.buckets[added&^(1<<(bits.Len(uint(added))-1))]
 	ref := *twin
-	*twin = Zeros
+	region.Set(p.region, twin, Zeros)
 	p.state.buckets++
 	for ref != Zeros {
 		next := p.link(ref).next
@@ -75,5 +76,5 @@ func (p *Pool) remove(ref Ref) {
 	for *at != ref {
 		at = &p.link(*at).next
 	}
-	*at = link.next
+	region.Set(p.region, at, link.next)
 }

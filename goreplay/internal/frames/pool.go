@@ -32,6 +32,7 @@ func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) 
 type poolState struct {
 	free    [2]region.Ref // by size class: raw, narrowed
 	live    int
+	liveBy  [Encodings]int
 	buckets int
 }
 
@@ -68,6 +69,12 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 // Live is the number of frames that are referred to.
 func (p *Pool) Live() int { return p.state.live }
 
+// LiveIn is the number of those that have an encoding.
+func (p *Pool) LiveIn(encoding Encoding) int { return p.state.liveBy[encoding] }
+
+// References is the count of a frame other than Zeros.
+func (p *Pool) References(ref Ref) int { return int(*p.count(ref)) }
+
 // WorstCase is the room to reserve in the region for each Put.
 func (p *Pool) WorstCase() int { return region.Aligned(p.headerSize + p.Size) }
 
@@ -78,11 +85,6 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	if hint != Zeros && p.holds(hint, encoding, payload) {
 		return p.Retain(hint)
 	}
-	return p.PutEncoded(encoding, payload)
-}
-
-// PutEncoded is Put for a payload that Payload once returned.
-func (p *Pool) PutEncoded(encoding Encoding, payload []byte) Ref {
 	var hash uint64
 	if p.Indexed {
 		hash = hashOf(payload)
@@ -101,7 +103,8 @@ func (p *Pool) PutEncoded(encoding Encoding, payload []byte) Ref {
 // Retain counts one more reference to the frame, and returns it.
 func (p *Pool) Retain(ref Ref) Ref {
 	if ref != Zeros {
-		*p.count(ref)++
+		count := p.count(ref)
+		region.Set(p.region, count, *count+1)
 	}
 	return ref
 }
@@ -112,15 +115,17 @@ func (p *Pool) Release(ref Ref) {
 		return
 	}
 	count := p.count(ref)
-	if *count--; *count > 0 {
+	if region.Set(p.region, count, *count-1); *count > 0 {
 		return
 	}
+	region.Note(p.region, p.state)
 	if p.Indexed {
 		p.remove(ref)
 	}
 	free := p.freeList(ref.Encoding())
 	*count, *free = uint64(*free), ref.place()
 	p.state.live--
+	p.state.liveBy[ref.Encoding()]--
 }
 
 // Payload is the stored bytes of a frame other than Zeros.
@@ -155,6 +160,7 @@ func (p *Pool) count(ref Ref) *uint64 { return region.At[uint64](p.region, ref.p
 func (p *Pool) freeList(encoding Encoding) *region.Ref { return &p.state.free[min(encoding, 1)] }
 
 func (p *Pool) allocate(encoding Encoding) Ref {
+	region.Note(p.region, p.state)
 	free := p.freeList(encoding)
 	place := *free
 	if place == 0 {
@@ -163,7 +169,8 @@ func (p *Pool) allocate(encoding Encoding) Ref {
 		*free = *region.At[region.Ref](p.region, place)
 	}
 	ref := Ref(place) | Ref(encoding)<<encodingShift
-	*p.count(ref) = 1
+	region.Set(p.region, p.count(ref), 1)
 	p.state.live++
+	p.state.liveBy[encoding]++
 	return ref
 }

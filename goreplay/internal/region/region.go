@@ -1,22 +1,21 @@
 // Package region holds one buffer's state in mapped memory, outside the Go heap.
 //
-// Nothing in a region is a Go pointer, so a second Go runtime (in a forked child) can attach to it
-// given only its root address. A region is a list of chunks, which never move:
+// Nothing in a region is a Go pointer, so a second Go runtime can attach to it: in a forked child
+// by its root address, and in any process by its Files. A region is a list of chunks, which never
+// move:
 //
-//	chunk 0:  | header: chunk table, section table | heap ... |
-//	chunk n:  | heap ... |   or   | one large section |
+//	chunk 0:  | header: chunk table, section table | small sections ... |
+//	chunk n:  | heap ... |  or  | small sections ... |  or  | one large section |  or  | undo log |
 //
 // Sections are the fixed parts of a buffer. Their owners ask for them in the same order when
 // attaching as when creating, so one constructor serves both. The heap only grows: its users keep
 // their own free lists. Pages become resident when first written.
 //
-// A Region is not safe for concurrent use.
+// A Region is not safe for concurrent use, and neither are two views of one region.
 package region
 
 import (
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"goreplay/goreplay/internal/fault"
 )
@@ -30,26 +29,29 @@ const (
 	maxSections = 1024
 
 	minChunk     = 256 << 10
-	hugePage     = 2 << 20
 	largeSection = 64 << 10
 
 	// A huge page is resident as a whole, so the start of a section or of the heap does without.
 	smallPagedSection = 4 << 20
 	smallPagedHeap    = 32 << 20
-
-	// Address space that a region never takes. Batches need some, and Go ends the process when it
-	// has none for a thread or for its heap.
-	headroom = 256 << 20
 )
 
+type heap struct {
+	next   Ref
+	room   int // left in its chunk
+	ready  int // of that room, what is safe to write to
+	mapped int
+	used   int
+}
+
 type header struct {
-	chunkCount   int
+	chunkCount   int64
 	sectionCount int
-	heapNext     Ref
-	heapRoom     int
-	heapMapped   int
-	heapUsed     int
-	chunks       [maxChunks]struct{ address, size uintptr }
+	smallNext    Ref
+	smallRoom    int
+	heap         heap
+	log          logState
+	chunks       [maxChunks]chunkEntry
 	sections     [maxSections]Ref
 }
 
@@ -58,38 +60,45 @@ type Region struct {
 	header       *header
 	chunks       [][]byte
 	sectionsSeen int
+
+	files     *Files // nil for a private region
+	byAddress []Ref  // the starts of a shared region's chunks, in the order of their addresses
 }
 
-// Create maps an empty region.
-func Create() (*Region, error) {
-	root, err := mapChunk(minChunk, minChunk)
+// Create maps an empty region: a private one if files is nil, and otherwise over what they held.
+func Create(files *Files) (*Region, error) {
+	r := &Region{files: files}
+	if err := files.empty(); err != nil {
+		return nil, err
+	}
+	entry := chunkEntry{size: minChunk}
+	root, err := r.mapNew(&entry, minChunk)
 	if err != nil {
 		return nil, err
 	}
-	r := &Region{header: As[header](root)}
+	r.header = As[header](root)
 	headerSize := int(unsafe.Sizeof(header{}))
-	r.header.heapNext = r.adopt(root) + Ref(headerSize)
-	r.header.heapRoom = len(root) - headerSize
+	r.header.smallNext = r.publish(entry, root) + Ref(headerSize)
+	r.header.smallRoom = len(root) - headerSize
 	return r, nil
 }
 
-// Attach views the region whose Root is given. It must be mapped in this process.
+// Attach views the private region whose Root is given. It must be mapped in this process.
 func Attach(root uintptr) *Region {
 	r := &Region{header: (*header)(unsafe.Add(nil, root))}
 	for _, chunk := range r.header.chunks[:r.header.chunkCount] {
-		r.chunks = append(r.chunks, unsafe.Slice((*byte)(unsafe.Add(nil, chunk.address)), chunk.size))
+		r.chunks = append(r.chunks, unsafe.Slice((*byte)(unsafe.Add(nil, chunk.start)), chunk.size))
 	}
 	return r
 }
 
-// Root is the address to attach to.
-func (r *Region) Root() uintptr { return r.header.chunks[0].address }
+// Root is the address of the region in this process.
+func (r *Region) Root() uintptr { return address(r.chunks[0]) }
 
-// Close unmaps everything. No view of the region may be used afterwards.
+// Close unmaps everything. Nothing that came from this view may be used afterwards.
 func (r *Region) Close() {
 	for _, chunk := range r.chunks {
-		// Unmapping a whole mapping of our own has no failure that a caller could act on.
-		_ = unix.MunmapPtr(unsafe.Pointer(&chunk[0]), uintptr(len(chunk)))
+		unmap(chunk)
 	}
 	r.header, r.chunks = nil, nil
 }
@@ -114,29 +123,52 @@ func (r *Region) Section(size int) ([]byte, error) {
 
 func (r *Region) placeSection(size int) (Ref, error) {
 	if size >= largeSection {
-		ref, _, err := r.grow(size, smallPagedSection)
+		ref, _, err := r.grow(size, smallPagedSection, false)
 		return ref, err
 	}
-	if err := r.Reserve(size + 8); err != nil {
-		return 0, err
+	h, size := r.header, Aligned(max(size, 1))
+	if size > h.smallRoom {
+		ref, mapped, err := r.grow(minChunk, minChunk, false)
+		if err != nil {
+			return 0, err
+		}
+		h.smallNext, h.smallRoom = ref, mapped
 	}
-	return r.Alloc(max(size, 1)), nil
+	h.smallNext += Ref(size)
+	h.smallRoom -= size
+	return h.smallNext - Ref(size), nil
 }
 
 // Reserve makes room for Allocs whose Aligned sizes add up to size, so that they cannot fail.
+// They will lie end to end.
 func (r *Region) Reserve(size int) error {
-	h := r.header
-	if size <= h.heapRoom {
+	h := &r.header.heap
+	if size <= h.ready {
 		return nil
 	}
-	smallPaged := max(smallPagedHeap-h.heapMapped, 0)
+	Note(r, h)
+	if size > h.room {
+		if err := r.growHeap(size); err != nil {
+			return err
+		}
+	}
+	if !r.OnDisk() {
+		h.ready = h.room
+		return nil
+	}
+	return r.backHeap(size)
+}
+
+func (r *Region) growHeap(size int) error {
+	h := &r.header.heap
+	smallPaged := max(smallPagedHeap-h.mapped, 0)
 	least := max(size, minChunk)
 	// Settling for the least at once would fill the chunk table with crumbs.
-	for ask := max(2*size, h.heapMapped/4, least); ; ask = max(ask/2, least) {
-		ref, mapped, err := r.grow(ask, smallPaged)
+	for ask := max(2*size, h.mapped/4, least); ; ask = max(ask/2, least) {
+		ref, mapped, err := r.grow(ask, smallPaged, r.OnDisk())
 		if err == nil {
-			h.heapNext, h.heapRoom = ref, mapped
-			h.heapMapped += mapped
+			h.next, h.room, h.ready = ref, mapped, 0
+			h.mapped += mapped
 		}
 		if err == nil || ask == least {
 			return err
@@ -147,69 +179,29 @@ func (r *Region) Reserve(size int) error {
 // Aligned is the room that Alloc takes for size bytes.
 func Aligned(size int) int { return (size + 7) &^ 7 }
 
-// Alloc takes zeroed bytes from the room that Reserve made.
+// Alloc takes bytes from the room that Reserve made. They may hold what an undone change wrote.
 func (r *Region) Alloc(size int) Ref {
-	h := r.header
+	h := &r.header.heap
 	size = Aligned(size)
-	if size > h.heapRoom {
+	if size > h.ready {
 		panic("region: Alloc without Reserve")
 	}
-	ref := h.heapNext
-	h.heapNext += Ref(size)
-	h.heapRoom -= size
-	h.heapUsed += size
+	Note(r, h)
+	ref := h.next
+	h.next += Ref(size)
+	h.room -= size
+	h.ready -= size
+	h.used += size
 	return ref
 }
 
 // HeapUsed is the number of bytes that Alloc has handed out.
-func (r *Region) HeapUsed() int { return r.header.heapUsed }
+func (r *Region) HeapUsed() int { return r.header.heap.used }
 
 // Bytes returns size bytes at ref.
 func (r *Region) Bytes(ref Ref, size int) []byte {
-	start := int(ref & (1<<offsetBits - 1))
+	start := ref.offset()
 	return r.chunks[ref>>offsetBits][start : start+size : start+size]
 }
 
-func (r *Region) grow(size, smallPaged int) (ref Ref, mapped int, err error) {
-	if size >= 1<<offsetBits || r.header.chunkCount == maxChunks {
-		return 0, 0, fault.Memory("cannot map %d more bytes: the buffer would be too large", size)
-	}
-	chunk, err := mapChunk(size, smallPaged)
-	if err != nil {
-		return 0, 0, err
-	}
-	return r.adopt(chunk), len(chunk), nil
-}
-
-func (r *Region) adopt(chunk []byte) Ref {
-	h := r.header
-	entry := &h.chunks[h.chunkCount]
-	entry.address, entry.size = uintptr(unsafe.Pointer(&chunk[0])), uintptr(len(chunk))
-	h.chunkCount++
-	r.chunks = append(r.chunks, chunk)
-	return Ref(h.chunkCount-1) << offsetBits
-}
-
-// mapChunk maps at least size bytes, and asks for huge pages after the first smallPaged of them.
-func mapChunk(size, smallPaged int) ([]byte, error) {
-	unit := unix.Getpagesize()
-	if size > hugePage {
-		unit = hugePage
-	}
-	size = (size + unit - 1) / unit * unit
-	probe, err := unix.MmapPtr(-1, 0, nil, uintptr(size+headroom), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil {
-		return nil, fault.Memory("cannot map %d more bytes and leave %d of address space: %v", size, headroom, err)
-	}
-	_ = unix.MunmapPtr(probe, uintptr(size+headroom)) // as in Close
-	start, err := unix.MmapPtr(-1, 0, nil, uintptr(size),
-		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
-	if err != nil {
-		return nil, fault.Memory("cannot map %d more bytes: %v", size, err)
-	}
-	chunk := unsafe.Slice((*byte)(start), size)
-	if skip := smallPaged / hugePage * hugePage; size-skip >= hugePage {
-		adviseHugePages(chunk[skip:])
-	}
-	return chunk, nil
-}
+func (ref Ref) offset() int { return int(ref & (1<<offsetBits - 1)) }

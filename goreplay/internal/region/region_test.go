@@ -79,7 +79,7 @@ func TestRefusedGrowthLeavesTheRegionUsable(t *testing.T) {
 }
 
 func TestCloseUnmaps(t *testing.T) {
-	r, err := region.Create()
+	r, err := region.Create(nil)
 	regiontest.Check(t, err)
 	section, err := r.Section(1 << 20)
 	regiontest.Check(t, err)

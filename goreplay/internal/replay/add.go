@@ -24,6 +24,7 @@ type Steps struct {
 func (s *Steps) keeps(i int) bool { return len(s.Where) == 0 || s.Where[i] }
 
 // Add appends the steps in order, and writes their ids. A step that is left out gets -1.
+// Each step is committed by itself, since the next may reuse the frames that it has freed.
 func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if err := b.checkSteps(steps, len(ids)); err != nil {
 		return err
@@ -40,6 +41,12 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	newStreams := len(ids)
 	if steps.StreamStride == 0 {
 		newStreams = 1
+	}
+	if err := b.admitStreams(steps, newStreams); err != nil {
+		return err
+	}
+	if err := b.mayAdd(); err != nil {
+		return err
 	}
 	if err := b.reserve(len(ids), newStreams); err != nil {
 		return err
@@ -59,6 +66,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		}
 		key := steps.Stream + int64(i)*steps.StreamStride
 		ids[i] = b.addStep(key, values, steps.Terminated[i], steps.Truncated[i], priority)
+		b.region.Commit()
 	}
 	return nil
 }
@@ -73,6 +81,27 @@ func (b *Buffer) checkSteps(steps *Steps, count int) error {
 	}
 	if !fits {
 		return fault.Value("the columns do not hold %d steps of this buffer", count)
+	}
+	return nil
+}
+
+// admitStreams checks that the streams of the first few steps stay within MaxStreams.
+func (b *Buffer) admitStreams(steps *Steps, count int) error {
+	unknown := func() (found int) {
+		for i := range count {
+			if steps.keeps(i) && b.streams.Find(steps.Stream+int64(i)*steps.StreamStride) == nil {
+				found++
+			}
+		}
+		return found
+	}
+	if b.streams.Len()+count <= MaxStreams || b.streams.Len()+unknown() <= MaxStreams {
+		return nil
+	}
+	b.dropStreams(b.finished)
+	b.region.Commit()
+	if wanted := b.streams.Len() + unknown(); wanted > MaxStreams {
+		return fault.Value("a buffer can have %d streams, not %d: use a stream again for later episodes", MaxStreams, wanted)
 	}
 	return nil
 }
@@ -97,9 +126,11 @@ func (b *Buffer) addStep(key int64, values [][]byte, terminated, truncated bool,
 	if s == nil {
 		s = b.newStream(key)
 	} else if last := b.Store.Slot(s.Last); last != ring.None {
-		b.link(last).setOn(id - s.Last)
+		b.linkToChange(last).setOn(id - s.Last)
 		l.setBack(id - s.Last)
 	}
+	b.streams.Note(s)
+	b.earn()
 	if l.has(flagFirst) {
 		b.countEpisode(s, matchesTail, values)
 	}
@@ -220,14 +251,18 @@ func (b *Buffer) History(key int64, obs, into [][]byte) error {
 	return nil
 }
 
+// Knows reports whether the buffer remembers a stream.
+func (b *Buffer) Knows(key int64) bool { return b.streams.Find(key) != nil }
+
 // EndEpisode marks the last step of a stream as truncated, unless its episode is already over.
 func (b *Buffer) EndEpisode(key int64) {
 	s := b.streams.Find(key)
 	if s == nil || !s.Open {
 		return
 	}
+	b.streams.Note(s)
 	s.Open = false
 	if last := b.Store.Slot(s.Last); last != ring.None {
-		b.link(last).mark(flagTruncated, true)
+		b.linkToChange(last).mark(flagTruncated, true)
 	}
 }

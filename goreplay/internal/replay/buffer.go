@@ -35,7 +35,11 @@ type Spec struct {
 	RepeatPadding bool                `json:"repeat_padding"`
 	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
 	Sampler       sampler.Spec        `json:"sampler"`
+	Pace          *Pace               `json:"pace"` // nil for no limit
 }
+
+// MaxStreams bounds the streams that have a stored step or an unfinished episode.
+const MaxStreams = 1 << 20
 
 // Buffer is a view of one replay buffer.
 type Buffer struct {
@@ -93,7 +97,18 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 // Clear forgets every step and stream. Ids go on counting.
 func (b *Buffer) Clear() {
 	b.dropStreams(func(*stream.Stream) bool { return true })
+	region.Set(b.region, &b.counts.Credit, 0)
 	b.Store.Clear()
+}
+
+// Begin comes before every other method of a buffer in a shared region, and region.Commit after.
+// It takes back the step or update that a dead process left half written, or completes its Clear.
+func (b *Buffer) Begin() error {
+	if err := b.region.Begin(b.Store.Repair); err != nil {
+		return err
+	}
+	b.Store.Trim()
+	return nil
 }
 
 func (b *Buffer) dropStreams(which func(*stream.Stream) bool) {
@@ -106,7 +121,7 @@ func (b *Buffer) dropStreams(which func(*stream.Stream) bool) {
 	})
 }
 
-// link is the cell that places a step in its stream. Stored pickles hold it as it is:
+// link is the cell that places a step in its stream. Checkpoints hold it as it is:
 //
 //	| ids back to the step before (4) | ids on to the step after (4) | flags (1) |
 //
@@ -122,6 +137,12 @@ const (
 )
 
 func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.linkField) }
+
+// linkToChange is link for a stored step that is about to be edited.
+func (b *Buffer) linkToChange(slot int64) link {
+	b.region.NoteBytes(b.link(slot))
+	return b.link(slot)
+}
 
 func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l)) }
 func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:])) }

@@ -6,6 +6,7 @@ import (
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 )
@@ -96,13 +97,25 @@ func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
 
 func (b *Buffer) pick(q *Query, slots []int64, weights []float32) error {
 	if q.Draw {
-		return b.Sampler.Draw(b.Store, q.Beta, slots, weights)
+		return b.draw(q.Beta, slots, weights)
 	}
 	for i, id := range q.IDs {
 		if slots[i], weights[i] = b.Store.Slot(id), 1; slots[i] == ring.None {
 			return b.missing(id)
 		}
 	}
+	return nil
+}
+
+func (b *Buffer) draw(beta float64, slots []int64, weights []float32) error {
+	if err := b.maySample(); err != nil {
+		return err
+	}
+	region.Note(b.region, b.Sampler.Generator)
+	if err := b.Sampler.Draw(b.Store, beta, slots, weights); err != nil {
+		return err
+	}
+	b.spend(len(slots))
 	return nil
 }
 

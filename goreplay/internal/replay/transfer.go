@@ -1,8 +1,11 @@
 package replay
 
 import (
+	"iter"
+
 	"goreplay/goreplay/internal/fault"
-	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/stream"
 )
 
 // State is what a buffer holds beside its store and its streams.
@@ -21,74 +24,32 @@ func (b *Buffer) State() (State, error) {
 // Restore takes over the counts and the generator of a State.
 func (b *Buffer) Restore(state State) error {
 	if err := b.Sampler.Generator.UnmarshalBinary(state.Generator); err != nil {
-		return fault.Value("the generator's state is damaged: %v", err)
+		return fault.Value("cannot read the generator's state: %v", err)
 	}
 	*b.counts = state.Counts
 	return nil
 }
 
-// Streams is every stream of a buffer, as columns.
-type Streams struct {
-	Keys, Lasts []int64
-	Open        []bool
-	Tails       [][]byte // for each leaf of an observation, its values, unconverted
-}
+// Streams yields every stream.
+func (b *Buffer) Streams() iter.Seq[*stream.Stream] { return b.streams.All() }
 
-func (b *Buffer) checkStreams(streams *Streams, count int) error {
-	fits := len(streams.Keys) == count && len(streams.Lasts) == count && len(streams.Open) == count &&
-		len(streams.Tails) == b.leaves
-	for leaf, field := range b.spec.Obs {
-		fits = fits && len(streams.Tails[leaf]) == count*field.Size
-	}
-	if !fits {
-		return fault.Value("the columns do not hold %d streams of this buffer", count)
-	}
-	return nil
-}
+// Tail returns a stream's last next_obs, as a row of TailFields fields.
+func (b *Buffer) Tail(s *stream.Stream) store.Row { return b.streams.Tail(s) }
 
-// ExportStreams fills columns that have room for State.Streams entries.
-func (b *Buffer) ExportStreams(into *Streams) error {
-	if err := b.checkStreams(into, b.streams.Len()); err != nil {
+// TailFields is the number of leaves in an observation.
+func (b *Buffer) TailFields() int { return b.leaves }
+
+// RestoreStream gives a saved stream to a buffer that has its steps. It takes over the references
+// in the tail.
+func (b *Buffer) RestoreStream(key, last int64, open bool, tail store.Row) error {
+	if b.streams.Find(key) != nil || last < 0 || last >= b.Store.Added || b.streams.Len() == MaxStreams {
+		return fault.Value("stream %d comes twice, is one too many, or ends on a step that was never added", key)
+	}
+	if err := b.reserve(0, 1); err != nil {
 		return err
 	}
-	i := 0
-	for s := range b.streams.All() {
-		into.Keys[i], into.Lasts[i], into.Open[i] = s.Key, s.Last, s.Open
-		for leaf, field := range b.spec.Obs {
-			b.Store.Read(b.streams.Tail(s), leaf, into.Tails[leaf][i*field.Size:][:field.Size], nil)
-		}
-		i++
-	}
-	return nil
-}
-
-// ImportStreams gives the exported streams to a buffer that has their steps and no stream yet.
-func (b *Buffer) ImportStreams(from *Streams) error {
-	if err := b.checkStreams(from, len(from.Keys)); err != nil {
-		return err
-	}
-	seen := make(map[int64]bool, len(from.Keys))
-	for i, key := range from.Keys {
-		if last := from.Lasts[i]; seen[key] || last < 0 || last >= b.Store.Added {
-			return fault.Value("stream %d comes twice, or ends on a step that was never added", key)
-		}
-		seen[key] = true
-	}
-	if err := b.reserve(len(from.Keys), len(from.Keys)); err != nil {
-		return err
-	}
-	for i, key := range from.Keys {
-		s := b.streams.Insert(key)
-		s.Last, s.Open = from.Lasts[i], from.Open[i]
-		tail := b.streams.Tail(s)
-		if last := b.Store.Slot(s.Last); last != ring.None {
-			copy(tail, b.Store.Row(last))
-			b.Store.Retain(tail, b.leaves)
-			continue
-		}
-		for leaf, field := range b.spec.Obs {
-			b.Store.Put(tail, leaf, from.Tails[leaf][i*field.Size:][:field.Size], nil)
-		}
-	}
+	s := b.streams.Insert(key)
+	s.Last, s.Open = last, open
+	copy(b.streams.Tail(s), tail)
 	return nil
 }

@@ -25,6 +25,9 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	}
 	slots, priorities := resized(&b.drawn, len(ids))[:0], resized(&b.priorities, len(ids))[:0]
 	for i, id := range ids {
+		if id == -1 {
+			continue // the error of padding may be anything
+		}
 		priority, err := b.Sampler.Priority(errors[i])
 		if err != nil {
 			return 0, fault.Value("errors[%d]: %v", i, err)
@@ -61,7 +64,9 @@ func (b *Buffer) UpdatePlain(ids []int64, columns [][]byte) (int, error) {
 		applied++
 		for leaf, column := range columns {
 			if len(column) > 0 {
-				copy(b.Store.Cell(b.Store.Row(slot), 2*b.leaves+leaf), column[i*b.spec.Plain[leaf].Size:])
+				cell := b.Store.Cell(b.Store.Row(slot), 2*b.leaves+leaf)
+				b.region.NoteBytes(cell)
+				copy(cell, column[i*b.spec.Plain[leaf].Size:])
 			}
 		}
 	}

@@ -31,6 +31,7 @@ type Ring struct {
 	Capacity int64
 	Width    int
 	rows     []byte
+	region   *region.Region
 }
 
 // New takes the sections of a ring from r.
@@ -46,7 +47,7 @@ func New(r *region.Region, capacity int64, width int) (*Ring, error) {
 		return nil, err
 	}
 	rows, err := r.Section(int(capacity) * width)
-	return &Ring{Cursor: cursor, Capacity: capacity, Width: width, rows: rows}, err
+	return &Ring{Cursor: cursor, Capacity: capacity, Width: width, rows: rows, region: r}, err
 }
 
 // Row returns the bytes of a slot.
@@ -57,6 +58,7 @@ func (r *Ring) Row(slot int64) []byte {
 
 // Advance makes the row at Head the newest, and returns its id.
 func (r *Ring) Advance() int64 {
+	region.Note(r.region, r.Cursor)
 	r.Size = min(r.Size+1, r.Capacity)
 	r.Written = max(r.Written, r.Size)
 	if r.Head++; r.Head == r.Capacity {
@@ -88,15 +90,30 @@ func (r *Ring) ID(slot int64) int64 {
 }
 
 // Rewind leaves no row live, and their bytes as they are. Ids go on counting.
-func (r *Ring) Rewind() { r.Size, r.Head = 0, 0 }
+func (r *Ring) Rewind() {
+	region.Note(r.region, r.Cursor)
+	r.Size, r.Head = 0, 0
+}
 
 // Seek moves to a saved cursor, over rows that have been written again.
 func (r *Ring) Seek(to Cursor) error {
-	headFits := to.Head == to.Size || to.Size == r.Capacity
-	if to.Written != r.Written || to.Size < 0 || to.Size > to.Written || to.Added < to.Size ||
-		to.Added > 1<<62 || to.Head < 0 || to.Head >= r.Capacity || !headFits {
+	if to.Written != r.Written || !to.Fits(r.Capacity) {
 		return fault.Value("the cursor %+v does not fit %d rows of %d", to, r.Written, r.Capacity)
 	}
-	*r.Cursor = to
+	region.Set(r.region, r.Cursor, to)
 	return nil
+}
+
+// Fits reports whether a ring of this capacity could stand at the cursor.
+func (c Cursor) Fits(capacity int64) bool {
+	return 0 <= c.Size && c.Size <= c.Written && c.Written <= capacity && c.Size <= c.Added && c.Added <= 1<<62 &&
+		0 <= c.Head && c.Head < capacity && (c.Head == c.Size || c.Size == capacity)
+}
+
+// Oldest is the slot of the oldest live row, or 0 if there is none.
+func (r *Ring) Oldest() int64 {
+	if r.Size < r.Capacity {
+		return 0
+	}
+	return r.Head
 }

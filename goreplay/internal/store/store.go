@@ -155,6 +155,9 @@ func (s *Store) Field(field int) Field { return s.columns[field].Field }
 // Pool holds a field's frames. It is nil for a field that is kept in the row.
 func (s *Store) Pool(field int) *frames.Pool { return s.columns[field].pool }
 
+// Fields is the number of fields.
+func (s *Store) Fields() int { return len(s.columns) }
+
 // PrefixWidth is the length of a Row that holds only the first count fields.
 func (s *Store) PrefixWidth(count int) int {
 	last := &s.columns[count-1]
@@ -176,11 +179,12 @@ func (s *Store) Refs(row Row, field int) []frames.Ref {
 type Usage struct {
 	Frames int `json:"frames"`
 	Bytes  int `json:"bytes"`
+	Heap   int `json:"heap"` // of those bytes, the ones of frames and streams
 }
 
 // Usage counts the live frames, and the bytes of rows, frames and priorities written so far.
 func (s *Store) Usage() Usage {
-	usage := Usage{Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
+	usage := Usage{Heap: s.region.HeapUsed(), Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
 	for _, pool := range s.pools {
 		usage.Frames += pool.Live()
 	}

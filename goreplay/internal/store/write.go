@@ -4,6 +4,7 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/tree"
 )
@@ -78,6 +79,7 @@ func (s *Store) Commit(priority float64) int64 {
 	if s.Head < s.Written {
 		s.Release(row, len(s.columns))
 	}
+	s.region.NoteBytes(row)
 	copy(row, s.draft)
 	if s.Tree != nil {
 		s.Tree.Set([]int64{s.leaf(s.Head)}, []float64{priority})
@@ -128,14 +130,23 @@ func (s *Store) Clear() {
 	s.Trim()
 }
 
-// Trim zeroes the rows that a Rewind has left behind.
+// Trim zeroes the rows that a Rewind has left behind. It commits each, to keep the undo log short.
 func (s *Store) Trim() {
-	for slot := s.Size; slot < s.Written; slot++ {
+	for slot := s.Written - 1; slot >= s.Size; slot-- {
 		s.Release(s.Row(slot), len(s.columns))
+		s.region.NoteBytes(s.Row(slot))
 		clear(s.Row(slot))
 		if s.Tree != nil {
 			s.Tree.Set([]int64{s.leaf(slot)}, []float64{0})
 		}
+		region.Set(s.region, &s.Written, slot)
+		s.region.Commit()
 	}
-	s.Written = s.Size
+}
+
+// Repair follows an undo, in a store with no Rotation.
+func (s *Store) Repair() {
+	if s.Tree != nil {
+		s.Tree.Repair(min(s.Written+1, s.Capacity))
+	}
 }

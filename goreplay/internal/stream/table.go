@@ -61,6 +61,9 @@ func (t *Table) Tail(s *Stream) []byte {
 	return t.region.Bytes(s.place+region.Ref(recordSize), t.tailSize)
 }
 
+// Note comes before a change to a stream or its tail.
+func (t *Table) Note(s *Stream) { t.region.NoteBytes(t.region.Bytes(s.place, recordSize+t.tailSize)) }
+
 func (t *Table) at(place region.Ref) *Stream { return region.At[Stream](t.region, place) }
 
 // Small keys get neighbouring buckets, and so touch few pages.
@@ -82,6 +85,7 @@ func (t *Table) Find(key int64) *Stream {
 
 // Insert adds a stream, with a zeroed tail, under a key that Find does not know.
 func (t *Table) Insert(key int64) *Stream {
+	region.Note(t.region, t.state)
 	place := t.state.free
 	if place == 0 {
 		place = t.region.Alloc(recordSize + t.tailSize)
@@ -89,9 +93,10 @@ func (t *Table) Insert(key int64) *Stream {
 		t.state.free = t.at(place).next
 	}
 	s, bucket := t.at(place), t.bucket(key)
+	t.region.NoteBytes(t.region.Bytes(place, recordSize+t.tailSize))
 	*s = Stream{Key: key, place: place, next: *bucket}
 	clear(t.Tail(s))
-	*bucket = place
+	region.Set(t.region, bucket, place)
 	t.state.count++
 	return s
 }
@@ -114,6 +119,7 @@ func (t *Table) Crowded() bool { return t.state.count >= max(2*t.state.lastSweep
 
 // Sweep removes the streams for which drop returns true.
 func (t *Table) Sweep(drop func(*Stream) bool) {
+	region.Note(t.region, t.state)
 	for i := range t.buckets {
 		for link := &t.buckets[i]; *link != 0; {
 			s := t.at(*link)
@@ -121,6 +127,8 @@ func (t *Table) Sweep(drop func(*Stream) bool) {
 				link = &s.next
 				continue
 			}
+			region.Note(t.region, link)
+			region.Note(t.region, s)
 			*link, s.next, t.state.free = s.next, t.state.free, s.place
 			t.state.count--
 		}

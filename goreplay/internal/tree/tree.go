@@ -30,6 +30,7 @@ type level struct {
 type Tree struct {
 	levels   []level // from the leaves to the root
 	positive *int
+	region   *region.Region
 	// Scratch: the nodes of one level whose sums, and whose extremes, have changed.
 	summed, bounded []int64
 }
@@ -40,7 +41,7 @@ func New(r *region.Region, leaves int) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{positive: positive}
+	t := &Tree{positive: positive, region: r}
 	for nodes := leaves; ; nodes = (nodes + fanOut - 1) / fanOut {
 		padded := (nodes + fanOut - 1) / fanOut * fanOut
 		if len(t.levels) == 0 {
@@ -109,9 +110,12 @@ func (t *Tree) SumBefore(leaf int64) float64 {
 }
 
 // Set writes priorities that have passed Check. Where a leaf comes twice, the last wins.
+// Only the leaves are noted for an undo, which Repair must follow.
 func (t *Tree) Set(leaves []int64, priorities []float64) {
 	values := t.levels[0].sums
+	region.Note(t.region, t.positive)
 	for i, leaf := range leaves {
+		region.Note(t.region, &values[leaf])
 		if values[leaf] > 0 {
 			*t.positive--
 		}
@@ -126,6 +130,17 @@ func (t *Tree) Set(leaves []int64, priorities []float64) {
 		below, above := &t.levels[i-1], &t.levels[i]
 		t.summed = resum(below, above, parents(t.summed, len(below.sums)/fanOut))
 		t.bounded = rebound(below, above, parents(t.bounded, len(below.sums)/fanOut))
+	}
+}
+
+// Repair recomputes every node above the first few leaves.
+func (t *Tree) Repair(leaves int64) {
+	for i := 1; i < len(t.levels); i++ {
+		leaves = (leaves + fanOut - 1) / fanOut
+		for node := range leaves {
+			resum(&t.levels[i-1], &t.levels[i], []int64{node})
+			rebound(&t.levels[i-1], &t.levels[i], []int64{node})
+		}
 	}
 }
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import NUMERIC_KINDS
-from .._outputs import import_torch
+from .._arrays import NUMERIC_KINDS, fits_storage
+from .._outputs import import_torch, usable_device
 from .._types import Array, Shape
-from ._tensors import device_or_cpu, fits_storage
 
 # Pickling a tensor writes its whole storage, so from this size on a sampled one has its own.
 _OWN_STORAGE_BYTES = 1024
@@ -183,7 +182,7 @@ def column_of_description(description: tuple[Any, ...]) -> Column:
     """The column of a stored memory. Tensors whose device is not here come back on the CPU."""
     kind, *details = description
     if kind == "tensor":
-        details[-1] = device_or_cpu(details[-1])
+        details[-1] = usable_device(details[-1])
     column: Column = _KINDS[kind](*details)
     return column
 

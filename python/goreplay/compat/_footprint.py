@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import readable
 from .._bridge import call
 from .._engine import LONG_CALL_BYTES
 from .._outputs import import_torch
@@ -11,7 +12,6 @@ from .._types import Array
 from . import _draws
 from ._columns import TensorColumn
 from ._rows import Gathered, Rows
-from ._tensors import readable
 from ._transitions import FINAL, NEXT_STATE, STATE, Transition, as_list
 
 _DEPTH = 4

@@ -1,18 +1,18 @@
 """The engine's store, for steps made of any Python values."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _content
+from .. import _checks, _content, _memory, _stored
 from .._arrays import INT64
 from .._bridge import call
 from .._engine import LONG_CALL_BYTES, POOLED_BYTES, Engine
 from .._fields import Field, observation_field, plain_field
 from .._types import Array
+from .._warnings import warn
 from ._columns import Column, column_for, column_of_description
 
 _UINT8 = np.dtype("uint8")
@@ -156,6 +156,8 @@ class Rows:
         step = call(engine.go.Append, spans, engine.root, priority, highest)
         if self._kept:
             self._kept.pop(step - self.capacity, None)
+        if step >= engine.next_check:
+            _memory.check_growth(engine, self.capacity)
 
     def _count_odd_states(self, step: int, kept: dict[int, Any]) -> None:
         number = next((x for x in map(self._options.get, _STATES) if x in kept), None)
@@ -167,13 +169,11 @@ class Rows:
         if self._odd_states == _ODD_STATES:
             self._warned, column = True, self.columns[number].description()
             takes = "none" if column == ("none",) else f"only values like its first, {column}"
-            warnings.warn(
+            warn(
                 "most states are being kept by reference, so no memory is saved and they are not "
                 f"copied. The latest is {_described(kept[number])}, and this memory copies "
                 f"{takes}. From the first push on, give it plain arrays or tensors of one shape, "
-                "dtype and device, without grad.",
-                RuntimeWarning,
-                stacklevel=5,
+                "dtype and device, without grad."
             )
 
     def gather(self, slots: Array, skip: Sequence[int] = ()) -> Gathered:
@@ -257,28 +257,52 @@ class Rows:
             elif len(slots):
                 raise IndexError("the memory is empty")
 
+    def refuse_references(self, names: Sequence[str]) -> None:
+        added = self.added
+        for step, kept in self._kept.items():
+            if added - self.capacity <= step < added:  # Ctrl-C can leave one outside
+                number, value = next(iter(kept.items()))
+                raise TypeError(
+                    f"cannot save: `{names[number]}` of push {step} is {_described(value)}, which "
+                    "the memory keeps by reference, and only pickle can store"
+                )
+
+    def describe(self, names: Sequence[str]) -> tuple[dict[str, Any], list[_content.Column]]:
+        """What `restore` needs beside the engine's content, and that content's columns."""
+        description = {
+            "options": {"capacity": self.capacity, **self._options},
+            "columns": [column.description() for column in self.columns],
+            "fields": self.fields,
+        }
+        found = enumerate(self.columns)
+        columns = [_content.column(names[at], at, x.shape, x.dtype) for at, x in found]
+        return description, columns and [
+            *columns,
+            _content.column("absent", len(columns), (), _UINT8),
+        ]
+
+    def restore(self, description: dict[str, Any], content: _content.Source) -> None:
+        Rows.__init__(self, **description["options"])
+        if description["columns"]:
+            with self.engine.lock:
+                columns = [*map(column_of_description, description["columns"])]
+                self.open(columns, description["fields"])
+                content.load_into(self.engine)
+
     def __getstate__(self) -> dict[str, Any]:
-        prioritized = bool(self._options["prioritized"])
         with self.engine.lock:
+            description, columns = self.describe([*map(str, range(len(self.columns)))])
             return {
-                "format": _content.FORMAT,
-                "options": {"capacity": self.capacity, **self._options},
-                "columns": [column.description() for column in self.columns],
-                "fields": self.fields,
-                "content": self.columns
-                and _content.export_content(self.engine, self.fields, prioritized),
+                "format": _stored.PICKLE_FORMAT,
+                **description,
+                "content": columns and _content.to_pieces(self.engine, columns),
                 "kept": dict(self._kept),
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        with _content.reading(state):
-            Rows.__init__(self, **state["options"])
+        with _stored.unpickling(state):
+            self.restore(state, _content.of_pieces(state["content"]))
             self._kept = state["kept"]
-            if state["columns"]:
-                with self.engine.lock:
-                    self.open([*map(column_of_description, state["columns"])], state["fields"])
-                    prioritized = state["options"]["prioritized"]
-                    _content.import_content(self.engine, self.fields, prioritized, state["content"])
 
 
 def _described(value: Any) -> str:

@@ -15,8 +15,9 @@ from .. import _checks
 from .._arrays import NUMERIC_KINDS
 from .._bridge import call
 from .._types import Array
+from ._checkpoints import Checkpointed
 from ._columns import ArrayColumn
-from ._memory import Capacity
+from ._guards import Capacity
 from ._ring_array import RingArray, read_column
 from ._rows import Rows
 from ._updates import BadValueError
@@ -28,12 +29,14 @@ _REJECT, _WALK_BACK, _CHAIN = range(3)  # store.Search, in Go
 _SHARED_RNG = np.random.RandomState(123456)
 
 
-class ReplayMemory:
+class ReplayMemory(Checkpointed):
     """From goreplay.compat.mxnet_memory: single frames in, stacks of `history_length` out.
 
-    `ctx` is ignored. Every memory draws from one shared `rng` until it is given its own.
+    `ctx` is ignored and not saved. Memories draw from one shared `rng` until given their own.
     """
 
+    _KIND = f"{__name__}.ReplayMemory"
+    _VALUES = ("states", "actions", "rewards", "terminate_flags")
     memory_size = Capacity()
 
     def __init__(
@@ -177,6 +180,9 @@ class ReplayMemory:
             windows = np.concatenate([current, self._draw(count - 1, _WALK_BACK, shift=0)])
             self.rng.randint(low, high)  # the original draws once more than it uses
             return self._fill(windows, states, offset)
+
+    def _attributes(self) -> dict[str, Any]:
+        return {**super()._attributes(), "ctx": None}
 
     def _history(self) -> int:
         return _checks.integer("history_length", self.history_length, 0, _checks.MAX_CAPACITY)

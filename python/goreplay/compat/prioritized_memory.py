@@ -10,8 +10,9 @@ import numpy as np
 from .._outputs import import_torch
 from .._types import Array
 from . import _updates
+from ._checkpoints import Checkpointed
 from ._columns import concatenated
-from ._memory import Capacity, warn_of_override
+from ._guards import Capacity, warn_of_override
 from ._rows import Gathered, Rows
 from ._views import HeapTree
 
@@ -70,13 +71,15 @@ class _SegmentTree(HeapTree):
         return self._steps[data_index]
 
 
-class PrioritizedReplayMemory:
+class PrioritizedReplayMemory(Checkpointed):
     """From goreplay.compat.prioritized_memory: a prioritized memory for vector states.
 
     `args` has `gamma`, `priority_weight` (beta, which rises to 1 over `capacity` samples),
     `priority_exponent` (alpha) and `absolute_error_upper`.
     """
 
+    _KIND = f"{__name__}.PrioritizedReplayMemory"
+    _VALUES = Experience._fields
     capacity = Capacity()
 
     def __init_subclass__(cls, **options: Any) -> None:

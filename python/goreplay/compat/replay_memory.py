@@ -12,7 +12,8 @@ import numpy as np
 from .. import _checks
 from .._types import Array
 from . import _draws, _footprint, _updates
-from ._memory import Capacity, warn_of_override
+from ._checkpoints import Checkpointed
+from ._guards import Capacity, warn_of_override
 from ._rows import Gathered, Rows
 from ._transitions import (
     NEXT_STATE,
@@ -34,13 +35,15 @@ __all__ = [
 ]
 
 
-class ReplayMemory:
+class ReplayMemory(Checkpointed):
     """From goreplay.compat.replay_memory: a uniform memory. New code should use ReplayBuffer.
 
     With `low_footprint`, only the last frame of each state is kept, and samples are stacks of four
     rebuilt from neighbouring steps. Either way, each frame is stored once.
     """
 
+    _KIND = f"{__name__}.ReplayMemory"
+    _VALUES = Transition._fields
     capacity = Capacity()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -105,8 +108,10 @@ class ReplayMemory:
             return rows.gather(_draws.distinct(rows.engine, size, count))
 
 
-class _Prioritized:
+class _Prioritized(Checkpointed):
     """The settings that both prioritized buffers have."""
+
+    _VALUES = Transition._fields
 
     def __init__(self, T_max: float, learn_start: float) -> None:
         self.e = 0.01
@@ -127,6 +132,8 @@ class PrioritizedReplayBuffer(_Prioritized):
     A step's priority is `(error + e) ** alpha`, and a new one gets the highest ever seen. `beta`
     rises to 1 over `T_max - learn_start` samples.
     """
+
+    _KIND = f"{__name__}.PrioritizedReplayBuffer"
 
     def __init__(self, size: int, T_max: float, learn_start: float) -> None:
         super().__init__(T_max, learn_start)
@@ -194,6 +201,7 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     highest now stored. Its indices are those of a tree: the slot plus `capacity - 1`.
     """
 
+    _KIND = f"{__name__}.PrioritizedReplayBuffer_slow"
     capacity = Capacity()
 
     def __init__(self, capacity: int, T_max: float, learn_start: float) -> None:

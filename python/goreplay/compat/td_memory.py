@@ -6,7 +6,8 @@ docs/migration.md lists every difference from the original.
 from typing import Any
 
 from . import _draws, _updates
-from ._memory import Capacity
+from ._checkpoints import Checkpointed
+from ._guards import Capacity
 from ._rows import Gathered, Rows
 from ._views import HeapTree
 
@@ -23,9 +24,11 @@ class _SegmentTree(HeapTree):
     total = property(HeapTree._total)
 
 
-class ReplayMemory:
+class ReplayMemory(Checkpointed):
     """From goreplay.compat.td_memory: steps drawn in proportion to their raw TD errors."""
 
+    _KIND = f"{__name__}.ReplayMemory"
+    _VALUES = ("state_input", "best_action", "reward", "done", "next_state_input")
     max_memory = Capacity()
 
     def __init__(self, max_memory: int = 1000) -> None:

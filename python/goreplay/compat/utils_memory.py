@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._outputs import import_torch
+from .._arrays import readable
+from .._outputs import import_torch, usable_device
 from .._types import Array
 from . import _draws, _updates
+from ._checkpoints import Checkpointed
 from ._rows import Rows
-from ._tensors import device_or_cpu, readable
 from ._views import Tree
 
 __all__ = ["Prioritized_ReplayMemory"]
@@ -42,12 +43,15 @@ class _SumTree(Tree):
         return priority, slot
 
 
-class Prioritized_ReplayMemory:
+class Prioritized_ReplayMemory(Checkpointed):
     """From goreplay.compat.utils_memory: a prioritized memory of uint8 Atari stacks.
 
     As in the original, `alpha` is unused: priorities count as they come. Steps stay in host memory
     whatever `full_sink` says, and samples go to `device`.
     """
+
+    _KIND = f"{__name__}.Prioritized_ReplayMemory"
+    _VALUES = ("state", "next_state", "action", "reward", "done")
 
     def __init__(
         self, channels: int, capacity: int, alpha: float, device: Any, full_sink: bool = True
@@ -58,7 +62,7 @@ class Prioritized_ReplayMemory:
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
-        vars(self).update(attributes, _device=device_or_cpu(attributes["_device"]))
+        vars(self).update(attributes, _device=usable_device(attributes["_device"]))
         for name, value in slots.items():  # of a subclass with __slots__
             setattr(self, name, value)
 

@@ -118,7 +118,7 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
         _CLAIMS.take(self, self._buffer, self._stream, 0)
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs = _copy("obs", self.observation_space, obs)
-        self._buffer.end_episode(self._stream)
+        self._buffer._end(self._buffer._key(self._stream))
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
@@ -164,9 +164,9 @@ class _RecordVector(gym.vector.VectorWrapper):
         self._in_doubt = pending & ~self._resetting & ~(asked & cancels)
         for row in np.flatnonzero(restarted).tolist():
             if self._stream is None:
-                self._buffer._end_row(row)
+                self._buffer._end(self._buffer._row_key(row))
             else:
-                self._buffer.end_episode(self._stream + row)
+                self._buffer._end(self._stream + row)
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:

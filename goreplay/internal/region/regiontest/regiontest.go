@@ -2,6 +2,7 @@
 package regiontest
 
 import (
+	"os"
 	"testing"
 
 	"goreplay/goreplay/internal/region"
@@ -10,9 +11,37 @@ import (
 // New returns a region that lasts as long as the test.
 func New(tb testing.TB) *region.Region {
 	tb.Helper()
-	r, err := region.Create()
+	r, err := region.Create(nil)
 	Check(tb, err)
 	tb.Cleanup(func() { region.Attach(r.Root()).Close() }) // another view may have grown it
+	return r
+}
+
+// Files returns new files for a shared region, which last as long as the test.
+func Files(tb testing.TB, onDisk bool) *region.Files {
+	tb.Helper()
+	files := &region.Files{Memory: File(tb)}
+	if onDisk {
+		files.Disk = new(File(tb))
+	}
+	return files
+}
+
+// File returns the descriptor of an empty file that lasts as long as the test.
+func File(tb testing.TB) int {
+	tb.Helper()
+	file, err := os.CreateTemp(tb.TempDir(), "")
+	Check(tb, err)
+	tb.Cleanup(func() { Check(tb, file.Close()) })
+	return int(file.Fd())
+}
+
+// Shared returns a view that open has made of files, and that lasts as long as the test.
+func Shared(tb testing.TB, open func(*region.Files) (*region.Region, error), files *region.Files) *region.Region {
+	tb.Helper()
+	r, err := open(files)
+	Check(tb, err)
+	tb.Cleanup(r.Close)
 	return r
 }
 

@@ -1,6 +1,6 @@
 """Small buffers and memories, built the same way every time.
 
-`python tests/pickles/specimens.py` stores them for a new format. Never overwrite a stored file.
+`python tests/stored/specimens.py` stores them for a new format. Never overwrite a stored file.
 """
 
 import gzip
@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from goreplay import Prioritized, ReplayBuffer, _content
+from goreplay import Prioritized, ReplayBuffer, _stored
 from goreplay.compat import (
     mxnet_memory,
     prioritized_memory,
@@ -119,5 +119,5 @@ def build(name):
 
 
 if __name__ == "__main__":
-    with gzip.open(Path(__file__).with_name(f"format{_content.FORMAT}.pkl.gz"), "xb") as file:
+    with gzip.open(Path(__file__).with_name(f"format{_stored.PICKLE_FORMAT}.pkl.gz"), "xb") as file:
         pickle.dump({name: pickle.dumps(build(name)) for name in SPECIMENS}, file)

@@ -1,8 +1,8 @@
 """What the replacements do to keep a caller's changes from being ignored in silence."""
 
-import warnings
 from typing import Any
 
+from .._warnings import warn
 from ._rows import Rows
 
 
@@ -37,9 +37,7 @@ def warn_of_override(subclass: type, replacement: type, private: str) -> None:
     """Call from `__init_subclass__`, with a method that only the original has."""
     parents = [base for base in subclass.__bases__ if issubclass(base, replacement)]
     if hasattr(subclass, private) and not any(hasattr(base, private) for base in parents):
-        warnings.warn(
-            f"goreplay never calls {subclass.__name__}.{private}, a private method of the original "
-            "class: override `sample` instead",
-            RuntimeWarning,
-            stacklevel=3,
+        warn(
+            f"{subclass.__name__}.{private} is never called. It is private to the original "
+            "class: override `sample` instead"
         )

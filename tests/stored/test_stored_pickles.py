@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from goreplay import _content
+from goreplay import _stored
 
 torch = pytest.importorskip("torch")
 
@@ -34,7 +34,7 @@ def continuation(name, specimen):
     return plain(samples)
 
 
-@pytest.mark.parametrize("version", range(1, _content.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, _stored.PICKLE_FORMAT + 1))
 @pytest.mark.parametrize("name", specimens.SPECIMENS)
 def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
     stored = gzip.decompress(Path(__file__).with_name(f"format{version}.pkl.gz").read_bytes())
@@ -44,7 +44,7 @@ def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
 
 def test_a_newer_format_is_named():
     memory = specimens.build("plain")
-    state = memory._rows.__getstate__() | {"format": _content.FORMAT + 1}
+    state = memory._rows.__getstate__() | {"format": _stored.PICKLE_FORMAT + 1}
     with pytest.raises(ValueError, match="newer goreplay"):
         memory._rows.__setstate__(state)
     assert len(memory) == 7

@@ -1,0 +1,179 @@
+package checkpoint
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/safetensors"
+	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/tree"
+)
+
+type loader struct {
+	Job
+	content
+	region *region.Region
+	store  *store.Store
+	buffer *replay.Buffer
+	reader *safetensors.Reader
+	parts  []part
+	groups map[string]*frameReader
+}
+
+// Load plans the filling of a new store in r, and of the buffer on top of it if that is not nil.
+// Unless the job completes, they must be thrown away.
+func Load(reader *safetensors.Reader, r *region.Region, s *store.Store, buffer *replay.Buffer) (*Job, error) {
+	l := &loader{Job: Job{file: reader}, region: r, store: s, buffer: buffer, reader: reader, groups: map[string]*frameReader{}}
+	if s.Added > 0 {
+		return nil, fault.Value("only a new buffer can be loaded into")
+	}
+	if err := json.Unmarshal([]byte(reader.Metadata[contentKey]), &l.content); err != nil {
+		return nil, safetensors.Damaged("its content cannot be read: %v", err)
+	}
+	if l.parts = partsOf(s, l.Columns); l.parts == nil || (l.Replay == nil) != (buffer == nil) {
+		return nil, safetensors.Damaged("its columns do not fit its settings")
+	}
+	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
+	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (buffer != nil || s.Tree != nil) {
+		return nil, safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)
+	}
+	for _, plan := range []func() error{l.loadFrames, l.loadRows, l.loadStreams} {
+		if err := plan(); err != nil {
+			return nil, err
+		}
+	}
+	l.thenOnce(l.finish)
+	return &l.Job, nil
+}
+
+func (l *loader) loadFrames() error {
+	for _, p := range l.parts {
+		if p.pool == nil {
+			continue
+		}
+		if l.groups[p.Group] == nil {
+			l.groups[p.Group] = &frameReader{pool: p.pool}
+			if err := l.groups[p.Group].plan(&l.Job, l.reader, p.Group, l.region.Commit); err != nil {
+				return err
+			}
+		}
+		if l.groups[p.Group].pool != p.pool {
+			return safetensors.Damaged("the frames of %.80q have another shape", p.Name)
+		}
+	}
+	return nil
+}
+
+// rowReader returns a function that fills the store's draft from the next row of some parts.
+func (l *loader) rowReader(prefix string, parts []part, rows int64) (func() (store.Row, error), error) {
+	tensors, groups := make([]*bufio.Reader, len(parts)), make([]*frameReader, len(parts))
+	for i, p := range parts {
+		var err error
+		if tensors[i], err = l.reader.Open(prefix+p.Name, rows, p.width); err != nil {
+			return nil, err
+		}
+		if p.pool != nil {
+			groups[i] = l.groups[p.Group]
+		}
+	}
+	return func() (store.Row, error) {
+		draft := l.store.Draft()
+		for i, tensor := range tensors {
+			cell := parts[i].of(l.store, draft)
+			_, err := io.ReadFull(tensor, cell)
+			for refs := region.SliceOf[frames.Ref](cell); groups[i] != nil && len(refs) > 0 && err == nil; refs = refs[1:] {
+				refs[0], err = groups[i].take(int64(refs[0]))
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		return draft, nil
+	}, nil
+}
+
+// scalarReader returns a function that reads the next entry of a vector.
+func scalarReader[T any](l *loader, name string, count int64) (func() (T, error), error) {
+	value := make([]T, 1)
+	tensor, err := l.reader.Open(name, count, len(region.BytesOf(value)))
+	return func() (T, error) {
+		_, err := io.ReadFull(tensor, region.BytesOf(value))
+		return value[0], err
+	}, err
+}
+
+func (l *loader) loadRows() error {
+	s := l.store
+	readRow, err := l.rowReader("", l.parts, l.Cursor.Written)
+	readPriority := func() (float64, error) { return 0, nil }
+	if s.Tree != nil && err == nil {
+		readPriority, err = scalarReader[float64](l, prioritiesName, l.Cursor.Written)
+	}
+	if l.Cursor.Size == s.Capacity {
+		s.Head = l.Cursor.Head // a draw names a slot, so each row goes back to its own
+	}
+	l.then(l.Cursor.Written, func(int64) error {
+		_, rowErr := readRow()
+		priority, err := readPriority()
+		if err := errors.Join(rowErr, err); err != nil {
+			return err
+		}
+		if err := tree.Check(priority); err != nil {
+			return safetensors.Damaged("%v", err)
+		}
+		s.Commit(priority)
+		l.region.Commit()
+		return nil
+	})
+	l.thenOnce(func() error { return s.Seek(l.Cursor) })
+	return err
+}
+
+func (l *loader) loadStreams() error {
+	if l.buffer == nil {
+		return nil
+	}
+	count := int64(l.Replay.Streams)
+	readKey, keyErr := scalarReader[int64](l, streamKeysName, count)
+	readLast, lastErr := scalarReader[int64](l, streamLastsName, count)
+	readOpen, openErr := scalarReader[byte](l, streamOpenName, count)
+	readTail, tailErr := l.rowReader(tailPrefix, tailParts(l.parts, l.buffer), count)
+	l.then(count, func(int64) error {
+		key, keyErr := readKey()
+		last, lastErr := readLast()
+		open, openErr := readOpen()
+		tail, tailErr := readTail()
+		if err := errors.Join(keyErr, lastErr, openErr, tailErr); err != nil {
+			return err
+		}
+		defer l.region.Commit()
+		return asDamage(l.buffer.RestoreStream(key, last, open != 0, tail))
+	})
+	l.thenOnce(func() error { return asDamage(l.buffer.Restore(*l.Replay)) })
+	return errors.Join(keyErr, lastErr, openErr, tailErr)
+}
+
+func asDamage(err error) error {
+	if errors.Is(err, fault.ErrValue) {
+		return safetensors.Damaged("%v", err)
+	}
+	return err
+}
+
+func (l *loader) finish() error {
+	if err := l.reader.Finish(); err != nil {
+		return err
+	}
+	for name, group := range l.groups {
+		if group.unused > 0 {
+			return safetensors.Damaged("no step uses %d of the frames in %.80q", group.unused, name)
+		}
+	}
+	return nil
+}

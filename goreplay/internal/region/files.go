@@ -1,0 +1,107 @@
+package region
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"goreplay/goreplay/internal/fault"
+)
+
+// How far ahead of the heap's end the disk is asked for space.
+const diskStep = 16 << 20
+
+// Files are the descriptors behind a shared region. The caller keeps them open and closes them.
+type Files struct {
+	Memory int  `json:"memory"` // a file in memory, for the sections
+	Disk   *int `json:"disk"`   // a file for the heap, or nil to keep that in Memory too
+}
+
+// Join views the shared region that Create has made in these files.
+func Join(files *Files) (*Region, error) {
+	r := &Region{files: files}
+	root, err := r.mapChunk(chunkEntry{size: minChunk})
+	if err != nil {
+		return nil, err
+	}
+	r.header = As[header](root)
+	r.view(root)
+	if err := r.mapMissing(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Shared reports whether the region lives in Files.
+func (r *Region) Shared() bool { return r.files != nil }
+
+// OnDisk reports whether the heap does so in Files.Disk.
+func (r *Region) OnDisk() bool { return r.files != nil && r.files.Disk != nil }
+
+// mapMissing maps the chunks that other views have added.
+func (r *Region) mapMissing() error {
+	for int64(len(r.chunks)) < r.header.chunkCount {
+		chunk, err := r.mapChunk(r.header.chunks[len(r.chunks)])
+		if err != nil {
+			return err
+		}
+		r.view(chunk)
+	}
+	return nil
+}
+
+func (f *Files) holding(entry chunkEntry) int {
+	if entry.onDisk {
+		return *f.Disk
+	}
+	return f.Memory
+}
+
+func (f *Files) empty() error {
+	if f == nil {
+		return nil
+	}
+	err := unix.Ftruncate(f.Memory, 0)
+	if err == nil && f.Disk != nil {
+		err = unix.Ftruncate(*f.Disk, 0)
+	}
+	return fault.System(err, "cannot empty the buffer's files")
+}
+
+// backHeap makes size bytes of the heap's room ready. A write to a page that the disk has no block
+// for would be a SIGBUS, so the blocks are claimed first.
+func (r *Region) backHeap(size int) (err error) {
+	h, disk := &r.header.heap, *r.files.Disk
+	end := r.header.chunks[h.next>>offsetBits].start + int64(h.next.offset()+h.ready)
+	page := unix.Getpagesize()
+	for _, ask := range []int{max(size, diskStep), size} {
+		ready := min((h.next.offset()+ask+page-1)/page*page-h.next.offset(), h.room)
+		if err = claim(disk, end, int64(ready-h.ready)); err == nil {
+			h.ready = ready
+			return nil
+		}
+		_ = unix.Ftruncate(disk, end) // a claim that fails may keep every block that it found
+	}
+	return fault.System(err, "cannot write %d more bytes of frames to the buffer's directory", size)
+}
+
+func claim(file int, start, size int64) error {
+	err := Allocate(file, start, size)
+	if !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return writeZeros(file, start, size)
+}
+
+func writeZeros(file int, start, size int64) error {
+	zeros := make([]byte, min(size, 1<<20))
+	for end := start + size; start < end; {
+		written, err := unix.Pwrite(file, zeros[:min(end-start, int64(len(zeros)))], start)
+		if err != nil {
+			return err
+		}
+		start += int64(written)
+	}
+	return unix.Fsync(file) // a network file system finds that it is full only now
+}

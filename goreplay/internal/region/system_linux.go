@@ -1,0 +1,26 @@
+package region
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+func adviseHugePages(chunk []byte) {
+	// A kernel without huge pages refuses, and small pages serve.
+	_ = unix.Madvise(chunk, unix.MADV_HUGEPAGE)
+}
+
+func keepFromChildren(chunk []byte) {
+	// If this fails, a child keeps the memory until it exits.
+	_ = unix.Madvise(chunk, unix.MADV_DONTFORK)
+}
+
+// Allocate claims disk blocks for a part of a file, or returns errors.ErrUnsupported.
+func Allocate(file int, start, size int64) error {
+	for {
+		if err := unix.Fallocate(file, 0, start, size); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package region
+
+import "errors"
+
+func adviseHugePages([]byte)  {}
+func keepFromChildren([]byte) {}
+
+// Allocate claims disk blocks for a part of a file, or returns errors.ErrUnsupported.
+func Allocate(int, int64, int64) error { return errors.ErrUnsupported }

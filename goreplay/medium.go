@@ -1,0 +1,62 @@
+package goreplay
+
+import (
+	"errors"
+	"io"
+
+	"golang.org/x/sys/unix"
+)
+
+// A medium holds a checkpoint: Python's file or, if that is -1, its pieces of memory. An os.File
+// would close the descriptor when it is collected.
+type medium struct {
+	file   int
+	pieces [][]byte
+}
+
+func (m *medium) use(file int, pieces [][]byte) { m.file, m.pieces = file, pieces }
+
+// from returns the rest of the piece that holds an offset.
+func (m *medium) from(offset int64) []byte {
+	for _, piece := range m.pieces {
+		if offset < int64(len(piece)) {
+			return piece[offset:]
+		}
+		offset -= int64(len(piece))
+	}
+	return nil
+}
+
+func (m *medium) ReadAt(into []byte, offset int64) (int, error) {
+	return moveAll(into, offset, func(rest []byte, offset int64) (int, error) {
+		if m.file < 0 {
+			return copy(rest, m.from(offset)), nil
+		}
+		return unix.Pread(m.file, rest, offset)
+	})
+}
+
+func (m *medium) WriteAt(data []byte, offset int64) (int, error) {
+	return moveAll(data, offset, func(rest []byte, offset int64) (int, error) {
+		if m.file < 0 {
+			return copy(m.from(offset), rest), nil
+		}
+		return unix.Pwrite(m.file, rest, offset)
+	})
+}
+
+func moveAll(data []byte, offset int64, move func([]byte, int64) (int, error)) (done int, _ error) {
+	for done < len(data) {
+		moved, err := move(data[done:], offset+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil:
+			return done, err
+		case moved == 0:
+			return done, io.EOF
+		}
+		done += moved
+	}
+	return done, nil
+}

@@ -1,0 +1,145 @@
+"""An engine that many processes use at once, through files that have no name.
+
+The system frees such a file when its last descriptor and mapping go, however their owners end.
+"""
+
+import os
+import tempfile
+import threading
+import weakref
+from typing import Any, Self
+
+from . import _bridge, _runtime
+from ._engine import MAX_SEAT, Engine
+
+# The control file: | the lock | description's length (8) | warned of memory (1) | description |
+_LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
+
+
+def _new_seat() -> int:
+    return int.from_bytes(os.urandom(8)) % MAX_SEAT + 1
+
+
+_process_seat = _new_seat()
+
+
+def _reseat() -> None:
+    global _process_seat
+    _process_seat = _new_seat()
+
+
+os.register_at_fork(after_in_child=_reseat)
+
+
+class SharedEngine(Engine):
+    """The process that adds the first step builds the buffer, and publishes a description of it.
+
+    Until then no other process maps anything, so one that dies in between has left nothing behind.
+    """
+
+    shared = True
+
+    def __init__(self, descriptors: list[int], seat: int | None) -> None:
+        """Takes over the control file, the memory file and, if there is one, the disk file."""
+        self._close_files = weakref.finalize(self, _close_all, descriptors)
+        self._close_files.atexit = False
+        super().__init__()
+        self._descriptors, self._control = descriptors, descriptors[0]
+        self.disk = descriptors[2] if len(descriptors) > 2 else None
+        self.take_seat(_process_seat if seat is None else seat)
+        is_new = os.fstat(self._control).st_size == 0
+        if is_new:
+            os.ftruncate(self._control, _DESCRIPTION_AT)
+        self.lock = _bridge.ProcessLock(self._control, is_new)
+
+    @classmethod
+    def create(cls, directory: str | None) -> Self:
+        descriptors: list[int] = []
+        try:
+            descriptors.extend(_bridge.memory_file() for _ in range(2))
+            if directory is not None:
+                os.makedirs(directory, exist_ok=True)
+                with tempfile.TemporaryFile(dir=directory) as file:
+                    descriptors.append(os.dup(file.fileno()))
+        except BaseException:
+            _close_all(descriptors)
+            raise
+        return cls(descriptors, seat=0)
+
+    def handle(self) -> dict[str, Any]:
+        """What `of_handle` needs, for multiprocessing to pickle once."""
+        from multiprocessing.reduction import DupFd
+
+        self.check_open()
+        return {
+            "files": [DupFd(descriptor) for descriptor in self._descriptors],
+            "seats": {_process_seat: self.seat},
+            "keys": self.keys.copy(),
+        }
+
+    @classmethod
+    def of_handle(cls, handle: dict[str, Any]) -> Self:
+        descriptors = [file.detach() for file in handle["files"]]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        engine = cls(descriptors, handle["seats"].get(_process_seat))
+        engine.keys = handle["keys"]
+        return engine
+
+    def open(self, spec: dict[str, Any]) -> None:
+        """Build the buffer or, if it has been published, join it."""
+        files = {"memory": self._descriptors[1], "disk": self.disk}
+        if join := self.published() is not None:
+            self.keys.clear()  # the generator is shared, and has taken them in
+        super().open({**spec, "files": files, "join": join})
+
+    def _attach(self, go: Any) -> None:
+        if not self.root:
+            self.open(self._spec)
+
+    def _finalizer(self, root: int) -> tuple[Any, ...]:
+        return _unmap, root, self._pool, os.getpid()
+
+    def discard(self) -> None:
+        super().discard()
+        if self.published() is None:
+            for descriptor in self._descriptors[1:]:
+                os.ftruncate(descriptor, 0)
+
+    def close(self) -> None:
+        with self.lock:
+            if not self.closed:
+                super().close()
+                self.lock = threading.RLock()
+                self._close_files()
+
+    def published(self) -> str | None:
+        length = int.from_bytes(os.pread(self._control, 8, _LENGTH_AT))
+        return os.pread(self._control, length, _DESCRIPTION_AT).decode() if length else None
+
+    def publish(self, description: str) -> None:
+        text = description.encode()
+        if os.pwrite(self._control, text, _DESCRIPTION_AT) < len(text):
+            raise MemoryError("cannot get shared memory for the buffer's description")
+        os.pwrite(self._control, len(text).to_bytes(8), _LENGTH_AT)
+
+    def first_to_warn(self) -> bool:
+        first = os.pread(self._control, 1, _WARNED_AT) == b"\0"
+        os.pwrite(self._control, b"\1", _WARNED_AT)
+        return first
+
+    def after_fork(self) -> None:
+        """The child has the descriptors and the lock, and none of the buffer's mappings."""
+        self.root, self._go = 0, None
+        self.take_seat(_process_seat)
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _unmap(root: int, pool: _bridge.Pool, process: int) -> None:
+    if process == os.getpid():
+        pool.close()
+        _runtime.when_loaded(lambda go: go.Close(root))
