@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-numpy lint bench
+.PHONY: demo test test-numpy stress lint bench
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -19,6 +19,11 @@ test-numpy:
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/pip install --quiet . pytest pytest-timeout
 	build/venv/bin/python -m pytest
+
+# The tests that kill processes, at full length, and the fuzzing of the checkpoint reader.
+stress: install-dev
+	GOREPLAY_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -m stress
+	go test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
 
 lint: install-dev
 	go run $(GOLANGCI_LINT) run

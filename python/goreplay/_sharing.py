@@ -16,19 +16,13 @@ from ._engine import MAX_SEAT, Engine
 _LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
 
 
-def _new_seat() -> int:
-    return int.from_bytes(os.urandom(8)) % MAX_SEAT + 1
+_seats: dict[int, int] = {}  # by process id; a random number, since ids are used again
 
 
-_process_seat = _new_seat()
-
-
-def _reseat() -> None:
-    global _process_seat
-    _process_seat = _new_seat()
-
-
-os.register_at_fork(after_in_child=_reseat)
+def _process_seat() -> int:
+    if os.getpid() not in _seats:
+        _seats.clear()
+    return _seats.setdefault(os.getpid(), int.from_bytes(os.urandom(8)) % MAX_SEAT + 1)
 
 
 class SharedEngine(Engine):
@@ -46,7 +40,7 @@ class SharedEngine(Engine):
         super().__init__()
         self._descriptors, self._control = descriptors, descriptors[0]
         self.disk = descriptors[2] if len(descriptors) > 2 else None
-        self.take_seat(_process_seat if seat is None else seat)
+        self.take_seat(_process_seat() if seat is None else seat)
         is_new = os.fstat(self._control).st_size == 0
         if is_new:
             os.ftruncate(self._control, _DESCRIPTION_AT)
@@ -73,7 +67,7 @@ class SharedEngine(Engine):
         self.check_open()
         return {
             "files": [DupFd(descriptor) for descriptor in self._descriptors],
-            "seats": {_process_seat: self.seat},
+            "seats": {_process_seat(): self.seat},
             "keys": self.keys.copy(),
         }
 
@@ -82,7 +76,7 @@ class SharedEngine(Engine):
         descriptors = [file.detach() for file in handle["files"]]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        engine = cls(descriptors, handle["seats"].get(_process_seat))
+        engine = cls(descriptors, handle["seats"].get(_process_seat()))
         engine.keys = handle["keys"]
         return engine
 
@@ -131,7 +125,7 @@ class SharedEngine(Engine):
     def after_fork(self) -> None:
         """The child has the descriptors and the lock, and none of the buffer's mappings."""
         self.root, self._go = 0, None
-        self.take_seat(_process_seat)
+        self.take_seat(_process_seat())
 
 
 def _close_all(descriptors: list[int]) -> None:

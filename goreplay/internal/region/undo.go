@@ -25,7 +25,7 @@ type entryEnd struct {
 
 const entryEndSize = int(unsafe.Sizeof(entryEnd{}))
 
-// Interrupt, if set, is called before each note and each commit in a shared region. Tests panic in
+// Interrupt is called, if set, before each note and each commit in a shared region. Tests panic in
 // it, in place of a kill.
 var Interrupt func()
 
