@@ -26,7 +26,8 @@ def _start(
     """A process of its own for each measurement, so that none inherits another's heap."""
     env = {name: value for name, value in os.environ.items() if name not in PINNED_MALLOC}
     env.update(PINNED_MALLOC if pinned else {})
-    env["PYTHONPATH"] = os.pathsep.join([str(ROOT / "benchmarks"), str(ROOT / "examples")])
+    folders = [str(ROOT / "benchmarks"), str(ROOT / "examples"), env.get("PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     module = Path(function.__code__.co_filename).stem
     program = f"import harness, {module}; harness.{entry}({module}.{function.__name__}(*{args!r}))"
     pipe = subprocess.PIPE

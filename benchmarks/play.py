@@ -12,13 +12,14 @@ from harness import ROOT
 Episode = NDArray[Any]  # its observations, the final one included
 # Frames that repeat cost goreplay nothing, so the benchmarks also run with every frame distinct.
 GAME = "SpaceInvaders"
+GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "MsPacman", "Qbert"]
 
 
-def atari_games() -> list[Episode]:
+def atari_games(game: str = GAME) -> list[Episode]:
     """Whole games of about 24,000 steps in all, as 84x84 frames."""
     from atari import make_atari
 
-    return _recorded(GAME, 24_000, lambda: make_atari(GAME), lambda stack: stack[-1])
+    return _recorded(game, 24_000, lambda: make_atari(game), lambda stack: stack[-1])
 
 
 def cartpole_episodes() -> list[Episode]:
@@ -49,10 +50,10 @@ def _recorded(name: str, steps: int, make: Any, keep: Any) -> list[Episode]:
         return np.split(saved["observations"], saved["ends"][1:-1])
 
 
-def endless_games() -> Iterator[Episode]:
+def endless_games(name: str = GAME) -> Iterator[Episode]:
     """The recorded games over and over, with a serial number in a corner so no frame repeats."""
     serial = 0
-    for game in itertools.cycle(atari_games()):
+    for game in itertools.cycle(atari_games(name)):
         serials = np.arange(serial, serial + len(game), dtype=np.uint32)
         game[:, -1, -4:] = serials.view(np.uint8).reshape(-1, 4)
         serial += len(game)
