@@ -7,7 +7,10 @@ tool (
 	golang.org/x/tools/cmd/goimports
 )
 
-require golang.org/x/sys v0.51.0
+require (
+	github.com/pierrec/lz4/v4 v4.1.34
+	golang.org/x/sys v0.51.0
+)
 
 require (
 	github.com/go-python/gopy v0.4.10 // indirect

@@ -70,3 +70,7 @@ def record() -> None:
     """Fill the cache, so that no measured process has to."""
     atari_games()
     cartpole_episodes()
+
+
+def record_game(game: str) -> None:
+    atari_games(game)

@@ -44,6 +44,7 @@ class ReplayBuffer:
         obs_dtype, obs_divisor: return uint8 observations as `obs.astype(obs_dtype) / obs_divisor`.
         observation_space, action_space, extras_space: anything with `shape` and `dtype`, or
             mappings and sequences of such. By default the first step sets them.
+        compress: keep frames compressed, without loss.
         shared: one buffer for this process and all that multiprocessing hands it to.
         directory: keep the frames in a nameless file there, for more than RAM. Implies `shared`.
         rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
@@ -68,6 +69,7 @@ class ReplayBuffer:
         observation_space: Any = None,
         action_space: Any = None,
         extras_space: Any = None,
+        compress: bool = False,
         shared: bool = False,
         directory: _stored.Path | None = None,
         rate_limit: RateLimit | None = None,
@@ -90,6 +92,7 @@ class ReplayBuffer:
             conversion=Conversion(obs_dtype, obs_divisor) if converts else None,
             spaces={part: Part.of_space(name, x) for part, name, x in declared if x is not None},
             rate_limit=rate_limit,
+            compress=bool(compress),
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16))

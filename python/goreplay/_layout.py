@@ -33,6 +33,7 @@ class Settings:
     conversion: Conversion | None
     spaces: dict[str, Part]  # the parts that were declared
     rate_limit: RateLimit | None
+    compress: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.sampler, Uniform | Prioritized):
@@ -181,5 +182,6 @@ class Layout:
             "repeat_padding": settings.padding == "repeat",
             "conversions": [conversion if settings.converts(x) else None for x in self.obs.leaves],
             "sampler": settings.sampler._spec(),
+            "compress": settings.compress,
             "pace": settings.rate_limit and settings.rate_limit._spec(),
         }

@@ -2,7 +2,7 @@
 // time. docs/checkpoints.md describes the format.
 //
 // Rows come oldest first, as one tensor for each Column. A framed field's tensor has frame numbers,
-// which count from 1 through the tensors of its group, in the order of their encodings:
+// which count from 1 through the tensors of its group, in the order of their kinds:
 //
 //	obs             | 0 0 0 1 | 0 0 1 2 | ...     0 is a frame of zeros
 //	frames.0.raw    | frame 1 | frame 2 | ...
@@ -31,12 +31,6 @@ const (
 	streamOpenName  = "streams.open"
 	tailPrefix      = "streams."
 )
-
-var encodingNames = [frames.Encodings]string{"raw", "whole", "divided", "multiplied"}
-
-func framesName(group string, encoding frames.Encoding) string {
-	return group + "." + encodingNames[encoding]
-}
 
 // Column names a field. Neighbouring columns with one field divide its bytes among them.
 type Column struct {

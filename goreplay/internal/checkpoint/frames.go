@@ -2,19 +2,51 @@ package checkpoint
 
 import (
 	"bufio"
+	"encoding/binary"
+	"errors"
 
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/safetensors"
 )
+
+// Compressed frames lie end to end in one tensor, beside these.
+const (
+	lengthsSuffix = ".lengths"
+	keysSuffix    = ".keys" // of patches, as frame numbers
+)
+
+var (
+	encodingNames = [frames.Encodings]string{"raw", "whole", "divided", "multiplied"}
+	formSuffixes  = [frames.Forms]string{"", ".lz4", ".patch"}
+)
+
+func framesName(group string, kind frames.Kind) string {
+	return group + "." + encodingNames[kind.Encoding] + formSuffixes[kind.Form]
+}
+
+// kinds yields every kind, in the order in which frames are numbered. Keys come before patches.
+func kinds(yield func(frames.Kind) bool) {
+	for form := range frames.Forms {
+		for encoding := range frames.Encodings {
+			if !yield(frames.Kind{Encoding: encoding, Form: form}) {
+				return
+			}
+		}
+	}
+}
 
 // A frameWriter numbers a pool's frames, and writes each when it is first referred to. A frame's
 // count tells when its last reference has passed, so only those in between are remembered.
 type frameWriter struct {
 	pool    *frames.Pool
 	name    string
-	outputs [frames.Encodings]*bufio.Writer
-	next    [frames.Encodings]int64
+	outputs [frames.Forms][frames.Encodings]kindWriter
 	pending map[frames.Ref]pendingFrame
+}
+
+type kindWriter struct {
+	data, lengths, keys *bufio.Writer
+	next                int64
 }
 
 type pendingFrame struct {
@@ -23,21 +55,32 @@ type pendingFrame struct {
 }
 
 func (g *frameWriter) tensors() (tensors []safetensors.Tensor) {
-	for encoding := range frames.Encodings {
-		if count := g.pool.LiveIn(encoding); count > 0 {
-			shape := []int64{int64(count), int64(g.pool.PayloadSize(encoding))}
-			tensors = append(tensors, safetensors.Tensor{Name: framesName(g.name, encoding), DType: "U8", Shape: shape})
+	add := func(name, dtype string, shape ...int64) {
+		tensors = append(tensors, safetensors.Tensor{Name: name, DType: dtype, Shape: shape})
+	}
+	for kind := range kinds {
+		switch name, tally := framesName(g.name, kind), g.pool.Tally(kind); {
+		case tally.Frames == 0:
+		case kind.Form == frames.Plain:
+			add(name, "U8", tally.Frames, int64(g.pool.PayloadSize(kind.Encoding)))
+		default:
+			add(name, "U8", tally.Bytes)
+			add(name+lengthsSuffix, "U32", tally.Frames)
+			if kind.Form == frames.Patch {
+				add(name+keysSuffix, "I64", tally.Frames)
+			}
 		}
 	}
 	return tensors
 }
 
-func (g *frameWriter) open(writer *safetensors.Writer) {
+func (g *frameWriter) open(w *safetensors.Writer) {
 	g.pending = map[frames.Ref]pendingFrame{}
 	first := int64(1)
-	for encoding := range frames.Encodings {
-		g.outputs[encoding], g.next[encoding] = writer.Tensor(framesName(g.name, encoding)), first
-		first += int64(g.pool.LiveIn(encoding))
+	for kind := range kinds {
+		name := framesName(g.name, kind)
+		g.outputs[kind.Form][kind.Encoding] = kindWriter{w.Tensor(name), w.Tensor(name + lengthsSuffix), w.Tensor(name + keysSuffix), first}
+		first += g.pool.Tally(kind).Frames
 	}
 }
 
@@ -47,9 +90,7 @@ func (g *frameWriter) number(ref frames.Ref) int64 {
 	}
 	frame, seen := g.pending[ref]
 	if !seen {
-		frame = pendingFrame{g.next[ref.Encoding()], g.pool.References(ref)}
-		g.next[ref.Encoding()]++
-		write(g.outputs[ref.Encoding()], g.pool.Payload(ref))
+		frame = pendingFrame{g.write(ref), g.pool.References(ref)}
 	}
 	if frame.references--; frame.references > 0 {
 		g.pending[ref] = frame
@@ -59,6 +100,19 @@ func (g *frameWriter) number(ref frames.Ref) int64 {
 	return frame.number
 }
 
+func (g *frameWriter) write(ref frames.Ref) (number int64) {
+	out, data := &g.outputs[ref.Form()][ref.Encoding()], g.pool.Stored(ref)
+	write(out.data, data)
+	if ref.Form() != frames.Plain {
+		write(out.lengths, binary.LittleEndian.AppendUint32(out.lengths.AvailableBuffer(), uint32(len(data))))
+	}
+	if ref.Form() == frames.Patch {
+		writeWord(out.keys, uint64(g.number(g.pool.Key(ref))))
+	}
+	out.next++
+	return out.next - 1
+}
+
 // A frameReader loads a group's frames, and then turns their numbers into references.
 type frameReader struct {
 	pool   *frames.Pool
@@ -66,28 +120,61 @@ type frameReader struct {
 	unused int64 // frames that nothing has referred to yet
 }
 
-func (g *frameReader) plan(job *Job, reader *safetensors.Reader, name string, commit func()) error {
-	for encoding := range frames.Encodings {
-		count := reader.Rows(framesName(name, encoding))
-		if count == 0 {
+func (g *frameReader) plan(l *loader, group string) error {
+	l.thenOnce(func() error {
+		g.pool.Expect(g.unused)
+		return nil
+	})
+	for kind := range kinds {
+		name, open := framesName(group, kind), g.openPlain
+		run := &frames.Run{Pool: g.pool, Kind: kind, Count: l.reader.Rows(name)}
+		if kind.Form != frames.Plain {
+			run.Count, open = l.reader.Rows(name+lengthsSuffix), g.openPacked
+		}
+		if run.Count == 0 {
 			continue
 		}
-		if !g.pool.Allows(encoding) {
-			return safetensors.Damaged("%.80q cannot have %s frames", name, encodingNames[encoding])
+		if !g.pool.Allows(kind) {
+			return safetensors.Damaged("its settings do not allow the frames %.80q", name)
 		}
-		payloads, err := reader.Open(framesName(name, encoding), count, g.pool.PayloadSize(encoding))
+		loadNext, err := open(l, name, run)
 		if err != nil {
 			return err
 		}
-		run := &frames.Run{Pool: g.pool, Encoding: encoding, Count: count}
-		g.runs, g.unused = append(g.runs, run), g.unused+count
-		job.thenOnce(run.Reserve)
-		job.then(count, func(int64) error {
-			defer commit()
-			return run.Load(payloads)
+		g.runs, g.unused = append(g.runs, run), g.unused+run.Count
+		l.then(run.Count, func(int64) error {
+			defer l.region.Commit()
+			return loadNext()
 		})
 	}
 	return nil
+}
+
+func (g *frameReader) openPlain(l *loader, name string, run *frames.Run) (func() error, error) {
+	payloads, err := l.reader.Open(name, run.Count, g.pool.PayloadSize(run.Kind.Encoding))
+	return func() error { return run.LoadPlain(payloads) }, err
+}
+
+func (g *frameReader) openPacked(l *loader, name string, run *frames.Run) (func() error, error) {
+	left := l.reader.Rows(name)
+	data, dataErr := l.reader.Open(name, left, 1)
+	readLength, lengthsErr := scalarReader[uint32](l, name+lengthsSuffix, run.Count)
+	readKey, keysErr := func() (int64, error) { return 0, nil }, error(nil)
+	if run.Kind.Form == frames.Patch {
+		readKey, keysErr = scalarReader[int64](l, name+keysSuffix, run.Count)
+	}
+	return func() error {
+		length, lengthErr := readLength()
+		number, numberErr := readKey()
+		key, keyErr := g.take(number)
+		if err := errors.Join(lengthErr, numberErr, keyErr); err != nil {
+			return err
+		}
+		if left -= int64(length); left < 0 {
+			return safetensors.Damaged("the lengths of %.80q add up to more than it has", name)
+		}
+		return asDamage(run.LoadPacked(data, int(length), key))
+	}, errors.Join(dataErr, lengthsErr, keysErr)
 }
 
 // take returns a counted reference.
@@ -97,7 +184,7 @@ func (g *frameReader) take(number int64) (frames.Ref, error) {
 	}
 	index := number - 1
 	for _, run := range g.runs {
-		if index >= 0 && index < run.Count {
+		if index >= 0 && index < run.Count && run.At(index) != frames.Zeros {
 			ref := g.pool.Retain(run.At(index))
 			if g.pool.References(ref) == 1 {
 				g.unused--
@@ -106,5 +193,5 @@ func (g *frameReader) take(number int64) (frames.Ref, error) {
 		}
 		index -= run.Count
 	}
-	return 0, safetensors.Damaged("a step refers to frame %d, which it does not have", number)
+	return 0, safetensors.Damaged("it refers to frame %d, which it does not have", number)
 }

@@ -59,7 +59,7 @@ func (l *loader) loadFrames() error {
 		}
 		if l.groups[p.Group] == nil {
 			l.groups[p.Group] = &frameReader{pool: p.pool}
-			if err := l.groups[p.Group].plan(&l.Job, l.reader, p.Group, l.region.Commit); err != nil {
+			if err := l.groups[p.Group].plan(l, p.Group); err != nil {
 				return err
 			}
 		}

@@ -33,6 +33,7 @@ type Format struct {
 	Size      int  // bytes of a frame's value
 	FloatSize int  // 4 or 8 if the value is made of such floats, else 0
 	Indexed   bool // whether a frame is looked for among all others, or only compared with a hint
+	Compress  bool
 }
 
 func (f Format) narrowable() bool { return f.FloatSize > 0 && f.Size/f.FloatSize >= minNarrowedItems }

@@ -62,7 +62,7 @@ func (p *Pool) split() {
 	twin := &p.buckets[added&^(1<<(bits.Len(uint(added))-1))]
 	ref := *twin
 	region.Set(p.region, twin, Zeros)
-	p.state.buckets++
+	region.Set(p.region, &p.state.buckets, added+1)
 	for ref != Zeros {
 		next := p.link(ref).next
 		p.chain(ref)

@@ -2,11 +2,12 @@
 //
 // A frame in the region's heap:
 //
-//	| references (8) | next in bucket (8) | hash (8) | payload |
-//	                 |<----- indexed pools only ---->|
+//	| references (8) | next in bucket (8) | hash (8) | length, class (8) | key, cost (16) | data |
+//	                 |<----- indexed pools only ---->|<-- not if Plain ->|<- Patch only ->|
 //
+// A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
 // A free frame keeps the next free one in place of its count. Two frames are taken for the same
-// only after their bytes have been compared: a hash or a hint merely says where to look.
+// only after their payloads have been compared: a hash or a hint merely says where to look.
 package frames
 
 import (
@@ -16,27 +17,45 @@ import (
 	"goreplay/goreplay/internal/region"
 )
 
-// Ref is a frame: its place in the region, with its Encoding in the top byte.
+// Ref is a frame: its place in the region, with its Kind in the top byte.
 type Ref uint64
 
 // Zeros is the frame of padding. It takes no room and needs no counting.
 const Zeros Ref = 0
 
-const encodingShift = 56
+const (
+	encodingShift = 56
+	formShift     = 60
+)
+
+// Kind is how a frame is kept.
+type Kind struct {
+	Encoding Encoding
+	Form     Form
+}
 
 // Encoding of the frame's payload.
-func (r Ref) Encoding() Encoding { return Encoding(r >> encodingShift) }
+func (r Ref) Encoding() Encoding { return Encoding(r>>encodingShift) & 15 }
+
+// Form of the frame's data.
+func (r Ref) Form() Form { return Form(r >> formShift) }
+
+// Kind of the frame.
+func (r Ref) Kind() Kind { return Kind{r.Encoding(), r.Form()} }
 
 func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) }
 
+// Tally counts frames, and the bytes of their data.
+type Tally struct{ Frames, Bytes int64 }
+
 type poolState struct {
-	free    [2]region.Ref // by size class: raw, narrowed
+	free    [2]region.Ref // of Plain frames, by size: raw, narrowed
 	live    int
-	liveBy  [Encodings]int
 	buckets int
+	tallies [Forms][Encodings]Tally
 }
 
-// Pool holds frames of one Format. It is not safe for concurrent changes.
+// Pool holds frames of one Format. It is not safe for concurrent use.
 type Pool struct {
 	Format
 	region     *region.Region
@@ -44,6 +63,7 @@ type Pool struct {
 	buckets    []Ref
 	headerSize int
 	narrowed   []byte
+	packer     *packer // nil unless the pool compresses
 }
 
 // NewPool takes its sections from r. The index is sized for about expected frames; more are fine.
@@ -58,6 +78,12 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 			return nil, err
 		}
 	}
+	if format.Compress && format.Size >= minPackedSize {
+		p.packer = &packer{}
+		if p.packer.packState, err = region.Struct[packState](r); err != nil {
+			return nil, err
+		}
+	}
 	if format.Indexed {
 		p.headerSize = 24
 		p.state.buckets = max(p.state.buckets, 1)
@@ -69,8 +95,8 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 // Live is the number of frames that are referred to.
 func (p *Pool) Live() int { return p.state.live }
 
-// LiveIn is the number of those that have an encoding.
-func (p *Pool) LiveIn(encoding Encoding) int { return p.state.liveBy[encoding] }
+// Tally counts those of one kind.
+func (p *Pool) Tally(kind Kind) Tally { return p.state.tallies[kind.Form][kind.Encoding] }
 
 // References is the count of a frame other than Zeros.
 func (p *Pool) References(ref Ref) int { return int(*p.count(ref)) }
@@ -82,9 +108,22 @@ func (p *Pool) WorstCase() int { return region.Aligned(p.headerSize + p.Size) }
 // equal frame if the pool is indexed and has one, else a new one.
 func (p *Pool) Put(value []byte, hint Ref) Ref {
 	encoding, payload := p.encode(value[:p.Size], p.narrowed)
+	ref := hint
 	if hint != Zeros && p.holds(hint, encoding, payload) {
-		return p.Retain(hint)
+		p.Retain(hint)
+	} else {
+		if p.packer != nil && hint != Zeros {
+			p.remember(hint)
+		}
+		ref = p.findOrStore(encoding, payload)
 	}
+	if p.packer != nil {
+		p.remember(ref)
+	}
+	return ref
+}
+
+func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	var hash uint64
 	if p.Indexed {
 		hash = hashOf(payload)
@@ -92,8 +131,14 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 			return p.Retain(found)
 		}
 	}
-	ref := p.allocate(encoding)
-	kernel.Copy(p.Payload(ref), payload)
+	ref := Zeros
+	if p.packs(encoding) {
+		ref = p.pack(encoding, payload)
+	}
+	if ref == Zeros {
+		ref = p.allocatePlain(encoding)
+		kernel.Copy(p.Stored(ref), payload)
+	}
 	if p.Indexed {
 		p.insert(ref, hash)
 	}
@@ -118,59 +163,97 @@ func (p *Pool) Release(ref Ref) {
 	if region.Set(p.region, count, *count-1); *count > 0 {
 		return
 	}
-	region.Note(p.region, p.state)
 	if p.Indexed {
 		p.remove(ref)
 	}
-	free := p.freeList(ref.Encoding())
-	*count, *free = uint64(*free), ref.place()
-	p.state.live--
-	p.state.liveBy[ref.Encoding()]--
+	p.tally(ref.Kind(), -1, len(p.Stored(ref)))
+	free := p.plainFreeList(ref.Encoding())
+	if ref.Form() != Plain {
+		free = &p.packer.free[p.blockHead(ref).class]
+	}
+	*count = uint64(*free)
+	region.Set(p.region, free, ref.place())
+	if ref.Form() == Patch {
+		p.Release(p.Key(ref))
+	}
 }
 
-// Payload is the stored bytes of a frame other than Zeros.
-func (p *Pool) Payload(ref Ref) []byte {
-	return p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.PayloadSize(ref.Encoding()))
+// Stored is the data of a frame other than Zeros.
+func (p *Pool) Stored(ref Ref) []byte {
+	if ref.Form() == Plain {
+		return p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.PayloadSize(ref.Encoding()))
+	}
+	return p.region.Bytes(ref.place()+region.Ref(p.headsSize(ref.Form())), int(p.blockHead(ref).length))
+}
+
+// From this far into a frame, the kernels or the processor fetch ahead.
+const (
+	prefetchPlain  = 1024
+	prefetchPacked = 512
+)
+
+// Prefetch hints that a frame will soon be read.
+func (p *Pool) Prefetch(ref Ref) {
+	switch {
+	case ref.Form() != Plain:
+		kernel.Prefetch(p.region.UpTo(ref.place(), prefetchPacked))
+	case ref != Zeros:
+		data := p.Stored(ref)
+		kernel.Prefetch(data[:min(len(data), prefetchPlain)])
+	}
 }
 
 // Read writes the frame's value to the start of into.
 func (p *Pool) Read(ref Ref, into []byte) {
-	if ref == Zeros {
+	switch {
+	case ref == Zeros:
 		clear(into[:p.Size])
-		return
+	case ref.Form() == Plain:
+		p.decode(into, p.Stored(ref), ref.Encoding())
+	case ref.Encoding() == Raw:
+		p.unpack(ref, into)
+	default:
+		p.decode(into, p.payload(ref), ref.Encoding())
 	}
-	p.decode(into, p.Payload(ref), ref.Encoding())
 }
 
 // View returns the frame's value, in place if it is stored as it is and otherwise in scratch.
 func (p *Pool) View(ref Ref, scratch []byte) []byte {
-	if ref != Zeros && ref.Encoding() == Raw {
-		return p.Payload(ref)
+	if ref != Zeros && ref.Kind() == (Kind{Raw, Plain}) {
+		return p.Stored(ref)
 	}
 	p.Read(ref, scratch)
 	return scratch[:p.Size]
 }
 
 func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
-	return ref.Encoding() == encoding && bytes.Equal(p.Payload(ref), payload)
+	return ref.Encoding() == encoding && bytes.Equal(p.payload(ref), payload)
 }
 
 func (p *Pool) count(ref Ref) *uint64 { return region.At[uint64](p.region, ref.place()) }
 
-func (p *Pool) freeList(encoding Encoding) *region.Ref { return &p.state.free[min(encoding, 1)] }
+func (p *Pool) plainFreeList(encoding Encoding) *region.Ref { return &p.state.free[min(encoding, 1)] }
 
-func (p *Pool) allocate(encoding Encoding) Ref {
-	region.Note(p.region, p.state)
-	free := p.freeList(encoding)
+func (p *Pool) allocatePlain(encoding Encoding) Ref {
+	size := p.PayloadSize(encoding)
+	return p.allocate(Kind{encoding, Plain}, p.plainFreeList(encoding), p.headerSize+size, size)
+}
+
+func (p *Pool) allocate(kind Kind, free *region.Ref, blockSize, dataSize int) Ref {
 	place := *free
 	if place == 0 {
-		place = p.region.Alloc(p.headerSize + p.PayloadSize(encoding))
+		place = p.region.Alloc(blockSize)
 	} else {
-		*free = *region.At[region.Ref](p.region, place)
+		region.Set(p.region, free, *region.At[region.Ref](p.region, place))
 	}
-	ref := Ref(place) | Ref(encoding)<<encodingShift
+	ref := Ref(place) | Ref(kind.Encoding)<<encodingShift | Ref(kind.Form)<<formShift
 	region.Set(p.region, p.count(ref), 1)
-	p.state.live++
-	p.state.liveBy[encoding]++
+	p.tally(kind, 1, dataSize)
 	return ref
+}
+
+func (p *Pool) tally(kind Kind, frames, dataSize int) {
+	region.Set(p.region, &p.state.live, p.state.live+frames)
+	tally := &p.state.tallies[kind.Form][kind.Encoding]
+	region.Set(p.region, tally, Tally{tally.Frames + int64(frames), tally.Bytes + int64(frames*dataSize)})
 }

@@ -49,7 +49,7 @@ func TestEveryEncodingKeepsEveryBit(t *testing.T) {
 		for encoding := Raw; encoding <= Multiplied; encoding++ {
 			value := frame(encoding, 0)
 			hint = put(t, p, value, hint)
-			if hint.Encoding() != encoding || !reads(p, hint, value) || encoding != Raw && len(p.Payload(hint)) != 256 {
+			if hint.Encoding() != encoding || !reads(p, hint, value) || encoding != Raw && len(p.Stored(hint)) != 256 {
 				t.Errorf("float%d, encoding %d: stored as %d, or read wrongly", 8*floatSize, encoding, hint.Encoding())
 			}
 		}

@@ -3,45 +3,94 @@ package frames
 import (
 	"io"
 
+	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 )
 
-// A Run loads saved frames of one encoding into a pool that has never freed one. They lie end to
-// end, so finding one by its place in the run takes no table. They start with no reference.
+// A Run loads saved frames of one kind into a pool that has never freed one. They start with no
+// reference. Plain ones lie end to end, so finding one by its place in the run takes no table.
 type Run struct {
-	Pool     *Pool
-	Encoding Encoding
-	Count    int64
-	first    Ref
+	Pool  *Pool
+	Kind  Kind
+	Count int64
+	refs  []Ref // only the first, if they are Plain
+}
+
+// Allows reports whether the pool can have frames of a kind.
+func (p *Pool) Allows(kind Kind) bool {
+	return p.Format.Allows(kind.Encoding) && (kind.Form == Plain || p.packs(kind.Encoding))
+}
+
+// Expect sizes the index of an empty pool, so that it has no buckets to split.
+func (p *Pool) Expect(frames int64) {
+	if p.Indexed && p.state.live == 0 {
+		region.Set(p.region, &p.state.buckets, max(min(int(frames), len(p.buckets)), 1))
+	}
 }
 
 func (r *Run) stride() int64 {
-	return int64(region.Aligned(r.Pool.headerSize + r.Pool.PayloadSize(r.Encoding)))
+	return int64(region.Aligned(r.Pool.headerSize + r.Pool.PayloadSize(r.Kind.Encoding)))
 }
 
-// Reserve makes room. Nothing else may allocate until Count calls of Load have followed.
-func (r *Run) Reserve() error {
-	if p := r.Pool; p.Indexed && p.state.live == 0 {
-		// An index that starts at its full size has no buckets to split.
-		region.Set(p.region, &p.state.buckets, min(int(r.Count), len(p.buckets)))
-	}
-	return r.Pool.region.Reserve(int(r.Count * r.stride()))
-}
-
-// Load reads the next frame's payload.
-func (r *Run) Load(from io.Reader) error {
+// LoadPlain reads the next frame. Nothing else may allocate between the first call and the last.
+func (r *Run) LoadPlain(from io.Reader) error {
 	p := r.Pool
-	ref := p.allocate(r.Encoding)
-	*p.count(ref) = 0
-	if r.first == Zeros {
-		r.first = ref
+	if len(r.refs) == 0 {
+		if err := p.region.Reserve(int(r.Count * r.stride())); err != nil {
+			return err
+		}
 	}
-	_, err := io.ReadFull(from, p.Payload(ref))
-	if p.Indexed {
-		p.insert(ref, hashOf(p.Payload(ref)))
+	ref := p.allocatePlain(r.Kind.Encoding)
+	if len(r.refs) == 0 {
+		r.refs = []Ref{ref}
 	}
-	return err
+	if _, err := io.ReadFull(from, p.Stored(ref)); err != nil {
+		return err
+	}
+	return r.enter(ref)
 }
 
-// At returns a frame that has been loaded.
-func (r *Run) At(index int64) Ref { return r.first + Ref(index*r.stride()) }
+// LoadPacked reads the next frame's data. For a Patch, it takes over a reference to the key.
+func (r *Run) LoadPacked(from io.Reader, length int, key Ref) error {
+	p, isPatch := r.Pool, r.Kind.Form == Patch
+	if length > p.maxPacked(r.Kind.Encoding) ||
+		isPatch && (key == Zeros || key.Form() == Patch || key.Encoding() != r.Kind.Encoding) {
+		return fault.Value("a compressed frame is too long, or has no key to match")
+	}
+	if err := p.region.Reserve(p.WorstCase()); err != nil {
+		return err
+	}
+	data := append(p.packer.best[:0], make([]byte, length)...)
+	p.packer.best = data
+	if _, err := io.ReadFull(from, data); err != nil {
+		return err
+	}
+	if isPatch {
+		r.refs = append(r.refs, p.storePatch(p.lineage(key), data))
+	} else {
+		r.refs = append(r.refs, p.storeBlock(r.Kind.Encoding, LZ4, data))
+	}
+	return r.enter(r.refs[len(r.refs)-1])
+}
+
+func (r *Run) enter(ref Ref) error {
+	p, payload := r.Pool, r.Pool.payload(ref)
+	if payload == nil {
+		return fault.Value("a compressed frame cannot be unpacked")
+	}
+	if *p.count(ref) = 0; p.Indexed {
+		p.insert(ref, hashOf(payload))
+	}
+	return nil
+}
+
+// At returns a frame, or Zeros if it is packed and has yet to be loaded.
+func (r *Run) At(index int64) Ref {
+	if r.Kind.Form == Plain {
+		return r.refs[0] + Ref(index*r.stride())
+	}
+	if index >= int64(len(r.refs)) {
+		return Zeros
+	}
+	return r.refs[index]
+}

@@ -204,4 +204,10 @@ func (r *Region) Bytes(ref Ref, size int) []byte {
 	return r.chunks[ref>>offsetBits][start : start+size : start+size]
 }
 
+// UpTo is Bytes, but stops at the end of the chunk.
+func (r *Region) UpTo(ref Ref, size int) []byte {
+	rest := r.chunks[ref>>offsetBits][ref.offset():]
+	return rest[:min(size, len(rest))]
+}
+
 func (ref Ref) offset() int { return int(ref & (1<<offsetBits - 1)) }

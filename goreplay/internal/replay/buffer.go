@@ -35,6 +35,7 @@ type Spec struct {
 	RepeatPadding bool                `json:"repeat_padding"`
 	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
 	Sampler       sampler.Spec        `json:"sampler"`
+	Compress      bool                `json:"compress"`
 	Pace          *Pace               `json:"pace"` // nil for no limit
 }
 
@@ -80,7 +81,9 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		b.inputSizes = append(b.inputSizes, f.Size)
 	}
 	var err error
-	b.Store, err = store.New(r, store.Spec{Capacity: spec.Capacity, Fields: fields, Prioritized: spec.Sampler.Prioritized})
+	b.Store, err = store.New(r, store.Spec{
+		Capacity: spec.Capacity, Fields: fields, Prioritized: spec.Sampler.Prioritized, Compress: spec.Compress,
+	})
 	if err != nil {
 		return nil, err
 	}

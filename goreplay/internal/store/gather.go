@@ -83,12 +83,9 @@ func (s *Store) Gather(outputs []Output) error {
 
 func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }
 
-// From this far into a frame, the kernels or the processor fetch ahead.
-const prefetchBytes = 1024
-
 // Rows of small frames go by faster than memory answers, so their fetches start further ahead.
 func (c *column) prefetchRows() int {
-	if c.Size < prefetchBytes {
+	if c.Size < 1024 {
 		return 4
 	}
 	return 1
@@ -100,10 +97,7 @@ func (s *Store) prefetch(o *Output, row int) {
 		return
 	}
 	for _, ref := range s.Refs(s.Row(o.Slots[row]), o.Field) {
-		if ref != frames.Zeros {
-			payload := pool.Payload(ref)
-			kernel.Prefetch(payload[:min(len(payload), prefetchBytes)])
-		}
+		pool.Prefetch(ref)
 	}
 }
 

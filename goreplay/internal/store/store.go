@@ -35,6 +35,7 @@ type Spec struct {
 	// look for shared frames first.
 	Pairs       [][2]int `json:"pairs"`
 	Prioritized bool     `json:"prioritized"`
+	Compress    bool     `json:"compress"`
 	// Rotation is the slot at which priority mass starts. Mass runs on from there, round the ring.
 	Rotation int64 `json:"rotation"`
 }
@@ -103,7 +104,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 			return nil, err
 		}
 	}
-	return s, s.assignPools(spec.Pairs)
+	return s, s.assignPools(spec.Pairs, spec.Compress)
 }
 
 func (f Field) check() error {
@@ -115,8 +116,8 @@ func (f Field) check() error {
 	return nil
 }
 
-func (f Field) format() frames.Format {
-	format := frames.Format{Size: f.Size / f.Frames, Indexed: f.Frames > 1 || f.Size >= minIndexedSize}
+func (f Field) format(compress bool) frames.Format {
+	format := frames.Format{Size: f.Size / f.Frames, Indexed: f.Frames > 1 || f.Size >= minIndexedSize, Compress: compress}
 	if f.Float && (f.ItemSize == 4 || f.ItemSize == 8) {
 		format.FloatSize = f.ItemSize
 	}
@@ -124,15 +125,15 @@ func (f Field) format() frames.Format {
 }
 
 // assignPools gives fields whose frames have one format the same pool.
-func (s *Store) assignPools(pairs [][2]int) error {
+func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 	for i := range s.columns {
 		c := &s.columns[i]
 		if c.Frames == 0 {
 			continue
 		}
-		at := slices.IndexFunc(s.pools, func(p *frames.Pool) bool { return p.Format == c.format() })
+		at := slices.IndexFunc(s.pools, func(p *frames.Pool) bool { return p.Format == c.format(compress) })
 		if at < 0 {
-			pool, err := frames.NewPool(s.region, c.format(), 2*int(s.Capacity))
+			pool, err := frames.NewPool(s.region, c.format(compress), 2*int(s.Capacity))
 			if err != nil {
 				return err
 			}

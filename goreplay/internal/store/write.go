@@ -16,6 +16,9 @@ func (s *Store) WorstCase() int { return s.rowRoom }
 
 // Draft returns the row to fill next, zeroed.
 func (s *Store) Draft() Row {
+	for _, pool := range s.pools {
+		pool.Forget()
+	}
 	clear(s.draft)
 	return s.draft
 }

@@ -1,0 +1,238 @@
+package frames
+
+import (
+	"math/bits"
+	"slices"
+	"unsafe"
+
+	"github.com/pierrec/lz4/v4"
+
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/region"
+)
+
+// Form says how a frame's payload is kept. The numbers are part of stored formats.
+type Form uint8
+
+// The forms. A pool that compresses keeps a frame as a Patch for as long as that is cheaper than
+// its key and the key's earlier patches have been on average. It then starts a new key: as LZ4 or,
+// if that saves little, Plain. So noise costs no more than without compression, and reading a frame
+// takes at most one key and one patch.
+const (
+	Plain Form = iota
+	LZ4        // one LZ4 block
+	Patch      // on a key of either other form and the same encoding, whose count includes it
+
+	// Forms is their number.
+	Forms
+)
+
+// Below, headers would eat the saving. Above, scratch would be too large for the Go heap.
+const (
+	minPackedSize = 256
+	maxPackedSize = 16 << 20
+)
+
+// In a packed frame these follow the pool's header: blockHead always, and patchHead in a Patch.
+type (
+	blockHead struct{ length, class uint32 }
+	patchHead struct {
+		key          Ref
+		spent, count uint32 // bytes and frames, from the key to this one
+	}
+)
+
+const (
+	blockHeadSize = int(unsafe.Sizeof(blockHead{}))
+	patchHeadSize = int(unsafe.Sizeof(patchHead{}))
+)
+
+// Blocks come in size classes, sixteen to each doubling. A block that is up to twice too large
+// serves when none of the right class is free, so that drifting sizes strand little.
+const (
+	classesPerDoubling = 16
+	classCount         = 18 * classesPerDoubling
+)
+
+func classOf(size int) int {
+	units := (size - 1) / 16
+	shift := max(bits.Len(uint(units))-5, 0)
+	return shift*classesPerDoubling + units>>shift
+}
+
+func classSize(class int) int {
+	shift := max(class/classesPerDoubling-1, 0)
+	return (class - shift*classesPerDoubling + 1) << shift * 16
+}
+
+type packState struct {
+	free [classCount]region.Ref
+	// epoch counts the LZ4 frames ever made. No undo winds it back, so while it stands, whatever a
+	// packer has unpacked is still what its reference means.
+	epoch int64
+}
+
+// Enough for the planes of a colour frame, or a few cameras, and the step before.
+const remembered = 6
+
+type packer struct {
+	*packState
+	compressor  lz4.Compressor
+	neighbours  []Ref // of the frame to come, the nearest last
+	best, trial []byte
+	unpacked    []byte
+
+	keys      [remembered]Ref // whose payloads are at hand
+	payloads  [remembered][]byte
+	nextKey   int
+	keysEpoch int64
+}
+
+func (p *Pool) packs(encoding Encoding) bool {
+	size := p.PayloadSize(encoding)
+	return p.Compress && size >= minPackedSize && size <= maxPackedSize
+}
+
+// maxPacked is the longest that a form may be: beyond it, its block could outgrow a Plain frame's.
+func (p *Pool) maxPacked(encoding Encoding) int { return p.PayloadSize(encoding) * 13 / 16 }
+
+// Forget comes between two steps. Until then, frames that were Put are tried as keys for the next.
+func (p *Pool) Forget() {
+	if p.packer != nil {
+		p.packer.neighbours = p.packer.neighbours[:0]
+	}
+}
+
+// remember keeps one frame for each key: the latest.
+func (p *Pool) remember(ref Ref) {
+	key := p.keyOf(ref)
+	near := slices.DeleteFunc(p.packer.neighbours, func(other Ref) bool { return p.keyOf(other) == key })
+	if len(near) == remembered {
+		near = slices.Delete(near, 0, 1)
+	}
+	p.packer.neighbours = append(near, ref)
+}
+
+func (p *Pool) blockHead(ref Ref) *blockHead {
+	return region.At[blockHead](p.region, ref.place()+region.Ref(p.headerSize))
+}
+
+func (p *Pool) patchHead(ref Ref) *patchHead {
+	return region.At[patchHead](p.region, ref.place()+region.Ref(p.headerSize+blockHeadSize))
+}
+
+func (p *Pool) headsSize(form Form) int {
+	return p.headerSize + [Forms]int{0, blockHeadSize, blockHeadSize + patchHeadSize}[form]
+}
+
+// Key returns the frame that a Patch applies to.
+func (p *Pool) Key(patch Ref) Ref { return p.patchHead(patch).key }
+
+func (p *Pool) keyOf(ref Ref) Ref {
+	if ref.Form() == Patch {
+		return p.Key(ref)
+	}
+	return ref
+}
+
+// lineage describes a frame's key, and what has been spent on it up to that frame.
+func (p *Pool) lineage(ref Ref) patchHead {
+	if ref.Form() == Patch {
+		return *p.patchHead(ref)
+	}
+	return patchHead{key: ref, spent: uint32(len(p.Stored(ref))), count: 1}
+}
+
+// pack stores a payload in the cheapest form, or returns Zeros if that is Plain.
+func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
+	k, limit := p.packer, p.maxPacked(encoding)
+	var chosen patchHead
+	for _, neighbour := range slices.Backward(k.neighbours) {
+		if neighbour.Encoding() != encoding {
+			continue
+		}
+		line, fits := p.lineage(neighbour), false
+		k.trial, fits = diff(k.trial[:0], p.keyPayload(line.key), payload, min(limit, int(line.spent/line.count)))
+		if fits {
+			chosen, limit, k.best, k.trial = line, len(k.trial)-1, k.trial, k.best
+		}
+	}
+	if chosen.key != Zeros {
+		p.Retain(chosen.key)
+		return p.storePatch(chosen, k.best)
+	}
+	k.best = slices.Grow(k.best[:0], limit)[:limit]
+	if length, err := k.compressor.CompressBlock(payload, k.best); err == nil && length > 0 {
+		return p.storeBlock(encoding, LZ4, k.best[:length])
+	}
+	return Zeros
+}
+
+// storePatch takes over a reference to the key.
+func (p *Pool) storePatch(line patchHead, patch []byte) Ref {
+	if line.spent > 1<<30 || line.count > 1<<30 {
+		line.spent, line.count = line.spent/2, line.count/2
+	}
+	ref := p.storeBlock(line.key.Encoding(), Patch, patch)
+	*p.patchHead(ref) = patchHead{line.key, line.spent + uint32(len(patch)), line.count + 1}
+	return ref
+}
+
+func (p *Pool) storeBlock(encoding Encoding, form Form, data []byte) Ref {
+	least := classOf(p.headsSize(form) + len(data))
+	class := least
+	for larger := least; larger <= min(least+classesPerDoubling, classCount-1); larger++ {
+		if p.packer.free[larger] != 0 {
+			class = larger
+			break
+		}
+	}
+	ref := p.allocate(Kind{encoding, form}, &p.packer.free[class], classSize(class), len(data))
+	*p.blockHead(ref) = blockHead{uint32(len(data)), uint32(class)}
+	copy(p.Stored(ref), data)
+	if form == LZ4 {
+		p.packer.epoch++
+	}
+	return ref
+}
+
+// keyPayload returns the payload of a frame that is no Patch, or nil if its block makes no sense.
+func (p *Pool) keyPayload(key Ref) []byte {
+	if key.Form() == Plain {
+		return p.Stored(key)
+	}
+	k := p.packer
+	if k.keysEpoch != k.epoch {
+		k.keys, k.keysEpoch = [remembered]Ref{}, k.epoch
+	}
+	if at := slices.Index(k.keys[:], key); at >= 0 {
+		return k.payloads[at]
+	}
+	at, size := k.nextKey, p.PayloadSize(key.Encoding())
+	k.nextKey = (at + 1) % remembered
+	k.keys[at], k.payloads[at] = Zeros, slices.Grow(k.payloads[at][:0], size)[:size]
+	if length, err := lz4.UncompressBlock(p.Stored(key), k.payloads[at]); err != nil || length != size {
+		return nil
+	}
+	k.keys[at] = key
+	return k.payloads[at]
+}
+
+// unpack writes the payload of a frame to the start of into, and reports whether that made sense.
+func (p *Pool) unpack(ref Ref, into []byte) bool {
+	key := p.keyPayload(p.keyOf(ref))
+	kernel.Copy(into, key)
+	return key != nil && (ref.Form() != Patch || applyPatch(into[:len(key)], p.Stored(ref)))
+}
+
+// payload returns the payload of a frame, until the pool's next call, or nil as keyPayload does.
+func (p *Pool) payload(ref Ref) []byte {
+	if ref.Form() != Patch {
+		return p.keyPayload(ref)
+	}
+	k, size := p.packer, p.PayloadSize(ref.Encoding())
+	if k.unpacked = slices.Grow(k.unpacked[:0], size)[:size]; !p.unpack(ref, k.unpacked) {
+		return nil
+	}
+	return k.unpacked
+}
