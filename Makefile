@@ -31,9 +31,11 @@ lint: install-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: install-dev
-	$(BIN)/python benchmarks/originals.py
-	$(BIN)/python benchmarks/buffer.py
+# A missed target fails the run, but only after every benchmark has reported.
+bench: install-bench
+	status=0; for name in originals buffer peers training; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 # pip builds a folder anew each time, so what runs is always this checkout.
 install-%: $(BIN)/pip

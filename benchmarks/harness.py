@@ -1,6 +1,7 @@
 """Measuring and reporting, for every benchmark."""
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -8,9 +9,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 # With glibc's defaults, whether a large batch gets fresh pages depends on the process's history.
@@ -18,6 +19,30 @@ PINNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_":
 
 Steps = dict[str, Callable[[], object]]
 _ROUNDS, _WARM_UP_SECONDS, _ROUND_SECONDS = 25, 0.02, 0.05
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Fed(NamedTuple):
+    """A step whose argument is made off the clock, and which counts as so many calls."""
+
+    feed: Callable[[], Any]
+    step: Callable[[Any], object]
+    calls: int = 1
+
+
+class Contender(NamedTuple):
+    """What a process offers `contest`: steps to time, and facts to report after them."""
+
+    steps: Mapping[str, Fed]
+    facts: Callable[[], dict[str, float]] = dict
+
+
+class Result(NamedTuple):
+    """The µs of each step in each round, with malloc's defaults and with its thresholds pinned."""
+
+    default: dict[str, list[float]]
+    pinned: dict[str, list[float]]
+    facts: dict[str, float]
 
 
 def _start(
@@ -87,6 +112,78 @@ def in_turns(
                 for name, rounds in steps.items():
                     rounds.append(_ask(process, name))
     return times
+
+
+def _fed_microseconds(fed: Fed, seconds: float) -> float:
+    (feed, step, calls), clock = fed, time.perf_counter
+    runs, spent, end = 0, 0.0, clock() + seconds
+    while not runs or clock() < end:
+        argument = feed()
+        start = clock()
+        step(argument)
+        spent += clock() - start
+        runs += 1
+    return spent / (runs * calls) * 1e6
+
+
+def _pin_malloc() -> None:
+    mallopt = ctypes.CDLL(None).mallopt
+    if not (mallopt(_M_MMAP_THRESHOLD, 2**30) and mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)):
+        raise RuntimeError("this C library would not pin malloc's thresholds")
+
+
+def _contend(contender: Contender) -> None:
+    _answer(list(contender.steps))
+    for line in sys.stdin:
+        match json.loads(line):
+            case ["time", name, seconds]:
+                _fed_microseconds(contender.steps[name], _WARM_UP_SECONDS)
+                _answer(_fed_microseconds(contender.steps[name], seconds))
+            case ["pin"]:
+                _pin_malloc()
+                _answer(None)
+            case _:
+                _answer(contender.facts())
+
+
+def contest(
+    prepare: Callable[..., Contender],
+    cases: Sequence[Sequence[Any]],
+    rounds: int,
+    pinned_rounds: int = 0,
+    seconds: float = _ROUND_SECONDS,
+) -> list[Result]:
+    """Like `in_turns`, for cases that are slow to prepare: one process serves both malloc settings.
+
+    Each step has all its rounds before the next begins, because a large allocation moves malloc's
+    default thresholds for good. So list the steps from small to large.
+    """
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(_start("_contend", prepare, x, False)) for x in cases]
+        offers: list[list[str]] = [_ask(process) for process in processes]
+
+        def take_turns(count: int) -> list[dict[str, list[float]]]:
+            times: list[dict[str, list[float]]] = [{n: [] for n in names} for names in offers]
+            for name in dict.fromkeys(name for names in offers for name in names):
+                for _ in range(count):
+                    for process, steps in zip(processes, times, strict=True):
+                        if name in steps:
+                            steps[name].append(_ask(process, json.dumps(["time", name, seconds])))
+            return times
+
+        default = take_turns(rounds)
+        for process in processes if pinned_rounds else []:
+            _ask(process, '["pin"]')
+        pinned = take_turns(pinned_rounds)
+        facts = [_ask(process, '["facts"]') for process in processes]
+    return [Result(*parts) for parts in zip(default, pinned, facts, strict=True)]
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the quartiles in brackets."""
+    low, middle, high = statistics.quantiles(values, method="inclusive")
+    digits = int(middle < 100)
+    return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:

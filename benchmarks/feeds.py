@@ -1,0 +1,114 @@
+"""The steps that every library is fed: endless, never repeating, and known by a serial number."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import play
+
+Array = NDArray[Any]
+# The sizes of an observation and of an action.
+VECTORS = {"17 floats": (17, 6), "3 floats": (3, 1)}
+DEPTH = 4
+_FIRST_STAMP = 0x3C000000  # so that stamps read as float32 are ordinary numbers
+_STEPS_PER_ENV = 2**23
+
+
+class Step(NamedTuple):
+    """One step, or with a first axis several."""
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+
+    def rows(self) -> Iterator["Step"]:
+        """Single steps, with the Python scalars that an environment returns."""
+        reward, terminated = self.reward.tolist(), self.terminated.tolist()
+        return map(Step, self.obs, self.action, reward, self.next_obs, terminated)
+
+
+def _stamps(frames: Array) -> Array:
+    """The last four bytes of each frame."""
+    return frames.reshape(len(frames), -1).view(np.uint32)[:, -1]
+
+
+class Feed:
+    """Episodes over and over, each frame stamped with its serial number as in `endless_games`.
+
+    Any step can be made again from its number, which is how samples are checked. Nothing large is
+    allocated and freed on the way: that would move malloc's thresholds for the library under test.
+    """
+
+    def __init__(self, data: str, envs: int = 1) -> None:
+        self.images = data == "Atari"
+        if self.images:
+            games = play.atari_games()
+            self._frames, lengths = np.concatenate(games), [len(game) for game in games]
+        else:
+            width, self._action_width = VECTORS[data]
+            lengths = [1001] * 8
+            self._frames = np.random.default_rng(0).random((sum(lengths), width), np.float32)
+        self._age = np.concatenate([np.arange(length) for length in lengths])
+        self._left = np.repeat(lengths, lengths) - 1 - self._age
+        self._acted_on = np.flatnonzero(self._left)
+        starts, lap = np.flatnonzero(self._age[self._acted_on] == 0), len(self._acted_on)
+        self._next = np.arange(envs) * (_STEPS_PER_ENV // lap * lap) + np.resize(starts, envs)
+        self._chunk = 32 if self.images else 1000
+        self.newest = -1
+
+    def age(self, serials: Array) -> Array:
+        """How many steps of its episode came before each observation."""
+        age: Array = self._age[serials % len(self._frames)]
+        return age
+
+    def left(self, serials: Array) -> Array:
+        """How many steps of its episode follow each observation."""
+        left: Array = self._left[serials % len(self._frames)]
+        return left
+
+    def observations(self, serials: Array) -> Array:
+        if not self.images:
+            return self._stamped(serials)
+        back = np.arange(DEPTH)[::-1]
+        frames = self._stamped((serials[:, None] - back).ravel())
+        frames[(self.age(serials)[:, None] < back).ravel()] = 0
+        return frames.reshape(len(serials), DEPTH, *frames.shape[1:])
+
+    def _stamped(self, serials: Array) -> Array:
+        frames = self._frames.take(serials % len(self._frames), axis=0)
+        _stamps(frames)[:] = serials + _FIRST_STAMP
+        return frames
+
+    def serials(self, observations: Array) -> Array:
+        return _stamps(np.ascontiguousarray(observations)).astype(np.int64) - _FIRST_STAMP
+
+    def rewards(self, serials: Array) -> Array:
+        return np.asarray(serials % 7 / 7, np.float32)
+
+    def steps(self, serials: Array) -> Step:
+        """The steps that start from these observations."""
+        obs, after = self.observations(serials), self.observations(serials + 1)
+        action = serials % 6 if self.images else obs[:, : self._action_width].copy()
+        return Step(obs, action, self.rewards(serials), after, self.left(serials) == 1)
+
+    def _serials_of(self, numbers: Array) -> Array:
+        laps, at = np.divmod(numbers, len(self._acted_on))
+        serials: Array = laps * len(self._frames) + self._acted_on[at]
+        return serials
+
+    def run(self) -> Step:
+        """The first environment's next steps: under 1 MB of them, and from one episode."""
+        first = self._serials_of(self._next[:1])
+        serials = first + np.arange(min(self._chunk, self.left(first)[0]))
+        self._next[0] += len(serials)
+        self.newest = int(serials[-1])
+        return self.steps(serials)
+
+    def across(self) -> Step:
+        """Each environment's next step."""
+        self._next += 1
+        return self.steps(self._serials_of(self._next - 1))

@@ -1,0 +1,46 @@
+"""goreplay. Options: tensors, float32 (tensors divided by 255) and compress."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from feeds import Step
+from goreplay import Prioritized, ReplayBuffer, Uniform
+
+from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
+
+
+class Buffer(Adapter):
+    def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
+        super().__init__(task, options, example)
+        self.scaled = "float32" in options
+        self.tensors = self.scaled or "tensors" in options
+        self._buffer = ReplayBuffer(
+            task.capacity,
+            sampler=Prioritized(ALPHA) if task.prioritized else Uniform(),
+            n_step=task.n_step,
+            gamma=GAMMA,
+            device="cpu" if self.tensors else None,
+            obs_divisor=255 if self.scaled else None,
+            compress="compress" in options,
+            seed=0,
+        )
+
+    def add(self, packed: Step) -> None:
+        self._buffer.add(*packed)
+
+    def add_vector(self, packed: Step) -> None:
+        self._buffer.add_vector(*packed)
+
+    def extend(self, steps: Step) -> None:
+        self._buffer.extend(*steps)
+
+    def sample(self, size: int) -> Sampled:
+        b = self._buffer.sample(size, beta=BETA)
+        return Sampled(b.obs, b.action, b.reward, b.next_obs, b.terminated, b.ids, b.weights)
+
+    def sample_sequences(self, size: int) -> Sampled:
+        b = self._buffer.sample_sequences(size, self.task.length)
+        return Sampled(b.obs, b.action, b.reward, b.next_obs, b.terminated)
+
+    def update(self, ids: Any, errors: Any) -> None:
+        self._buffer.update_priorities(ids, errors)

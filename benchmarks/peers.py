@@ -1,0 +1,233 @@
+"""goreplay beside cpprb, Tianshou, TorchRL and Stable-Baselines3. Exits with 1 on a miss."""
+
+import argparse
+import importlib.metadata
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import play
+import workloads
+from harness import ROOT, Report, Result, contest, isolated, ratio, spread
+from libraries import MODULES, Task, library_of
+
+ATARI, VECTORS = "Atari", "17 floats"
+STORED = {ATARI: 50_000, VECTORS: 1_000_000}
+ROUNDS, PINNED_ROUNDS, ENVS, LENGTH = 11, 5, 64, 40
+OURS, TENSORS = "goreplay", "goreplay, tensors"
+FLOAT32, COMPRESS = "goreplay, float32", "goreplay, compress"
+SB3 = ["Stable-Baselines3", "Stable-Baselines3, optimize_memory_usage"]
+LABELS = {
+    "add": "add",
+    "add_vector": "add from {} environments",
+    "sample": "sample, B={}",
+    "float32": "sample as float32, B={}",
+    "sequences": f"{{}} sequences of {LENGTH}",
+    "update": "update, B={}",
+    "step": "training step, B={}",
+}
+Results = dict[str, Result]  # by set-up
+
+
+def label(cell: str) -> str:
+    kind, size = cell.split()
+    return LABELS[kind].format(size)
+
+
+class Bench:
+    """Runs contests, prints their tables, and keeps the comparisons for the last table."""
+
+    def __init__(self, libraries: Sequence[str], quick: bool) -> None:
+        self.report, self._libraries, self._quick = Report(), libraries, quick
+        self.verdicts: list[list[str]] = []
+        self.training: dict[str, Results] = {}
+
+    def stored(self, data: str) -> int:
+        return STORED[data] // (20 if self._quick else 1)
+
+    def measure(self, title: str, cases: dict[str, tuple[str, Task, Sequence[str]]]) -> Results:
+        """Each row's set-up, task and cells."""
+        rounds = (2, 2) if self._quick else (ROUNDS, PINNED_ROUNDS)
+        args = [(setup, tuple(task), cells) for setup, task, cells in cases.values()]
+        results = dict(zip(cases, contest(workloads.prepare, args, *rounds), strict=True))
+        cells = list(dict.fromkeys(cell for result in results.values() for cell in result.default))
+        self.report.table(title, "set-up", *map(label, cells), "bytes a step")
+        for name, (default, pinned, facts) in results.items():
+            times = [
+                f"{spread(default[x])}; {median(pinned[x]):,.1f}" if x in default else ""
+                for x in cells
+            ]
+            self.report.row([name, *times, f"{facts['bytes']:,.0f}" if facts else ""])
+        return results
+
+    def run(self, title: str, task: Task, cells: dict[str, Sequence[str]]) -> Results:
+        """The cells of each set-up, on one task."""
+        wanted = [x for x in cells if library_of(x) in self._libraries or x in workloads.FLOORS]
+        title = f"{title}: {task.data}, {task.capacity:,} steps"
+        return self.measure(title, {setup: (setup, task, cells[setup]) for setup in wanted})
+
+    def compare(
+        self,
+        case: str,
+        results: Results,
+        cell: str,
+        least: float | None,
+        ours: str | None = None,
+        among: Sequence[str] = (),
+    ) -> tuple[float, float] | None:
+        """Our speed-up over the fastest peer, by default and pinned. None if no peer ran."""
+        peers = [x for x in among or results if x in results and library_of(x) != OURS]
+        if not peers:
+            return None
+        speed_ups, names = [], []
+        for times in ({x: r.default for x, r in results.items()}, _pinned(results)):
+            peer = _fastest(times, peers, cell)
+            # Like for like: tensors against a peer that returns tensors.
+            like = TENSORS if results[peer].facts.get("tensors") and TENSORS in results else OURS
+            speed_ups.append(ratio(times[peer][cell], times[ours or like][cell]))
+            names.append((ours or like, peer))
+        default, pinned = speed_ups
+        times_text = [f"{median(results[x].default[cell]):,.1f}: {x}" for x in names[0]]
+        self.verdict(f"{case}, {label(cell)}", times_text, default, pinned, least)
+        return default, pinned
+
+    def verdict(
+        self, case: str, times: Sequence[str], default: float, pinned: float, least: float | None
+    ) -> None:
+        target = "" if least is None else self.report.target(f"≥ {least}x", default >= least)
+        self.verdicts.append([case, *times, f"{default:.2f}x", f"{pinned:.2f}x", target])
+
+
+def _pinned(results: Results) -> dict[str, dict[str, list[float]]]:
+    return {setup: result.pinned for setup, result in results.items()}
+
+
+def _fastest(times: dict[str, dict[str, list[float]]], setups: Sequence[str], cell: str) -> str:
+    return min(setups, key=lambda setup: median(times[setup][cell]))
+
+
+def training(bench: Bench) -> None:
+    steps, floats = ["step 32", "step 256"], ["float32 32", "float32 256"]
+    peers = ["cpprb", "cpprb, next_of", "Tianshou", "TorchRL"]
+    images: dict[str, Sequence[str]] = {OURS: steps, COMPRESS: steps, FLOAT32: floats}
+    images |= dict.fromkeys(
+        sorted([*peers, "cpprb, stack_compress", "Tianshou, stack_num"], key=str.lower),
+        (*steps, *floats),
+    )
+    for data, cells in ((ATARI, images), (VECTORS, dict.fromkeys([OURS, *peers], steps))):
+        task = Task(data, bench.stored(data), prioritized=True)
+        bench.training[data] = bench.run("Prioritized", task, dict(cells))
+    compared = [
+        bench.compare(data, results, cell, 2)
+        for data, results in bench.training.items()
+        for cell in steps
+    ]
+    if speed_ups := [pair for pair in compared if pair]:
+        default, pinned = map(geometric_mean, zip(*speed_ups, strict=True))
+        bench.verdict("training step, geometric mean", ["", ""], default, pinned, 4)
+    for cell in steps:
+        bench.compare("Atari, compressed", bench.training[ATARI], cell, 1, COMPRESS)
+    for cell in floats:
+        bench.compare(ATARI, bench.training[ATARI], cell, 2, FLOAT32)
+
+
+def floor(bench: Bench) -> None:
+    task = Task(ATARI, bench.stored(ATARI), prioritized=True)
+    cells: dict[str, Sequence[str]] = {x: ["sample 256"] for x in (OURS, *workloads.FLOORS)}
+    results = bench.run("Prioritized, beside the copy alone", task, cells)
+    bench.compare("Atari, within 1.25x of the copy", results, "sample 256", 1 / 1.25)
+
+
+def uniform(bench: Bench) -> None:
+    cells = ["add 1", "sample 32", "sample 256"]
+    for data in STORED:
+        setups = dict.fromkeys([OURS, TENSORS, "cpprb", *SB3], cells)
+        results = bench.run("Uniform", Task(data, bench.stored(data)), dict(setups))
+        for cell in cells:
+            bench.compare(f"{data}, uniform", results, cell, 1.5, among=SB3)
+            bench.compare(f"{data}, uniform", results, cell, None, among=["cpprb"])
+
+
+def add_vector(bench: Bench) -> None:
+    cell = f"add_vector {ENVS}"
+    for data in STORED:
+        # cpprb's next_of and stack_compress need consecutive steps, so cannot take these.
+        frames = ["Tianshou, stack_num"] if data == ATARI else []
+        setups = [OURS, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
+        task = Task(data, bench.stored(data), envs=ENVS)
+        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell, 2)
+
+
+def n_step(bench: Bench) -> None:
+    # cpprb and TorchRL sum the windows as steps are added, so only a whole step shows their cost.
+    cells = {"sample 32": 2, "step 32": None, "sample 256": 2}
+    setups = [OURS, TENSORS, "cpprb", "Tianshou", "TorchRL", SB3[0]]
+    for data in STORED:
+        task = Task(data, bench.stored(data), n_step=3)
+        results = bench.run("Uniform, n=3", task, {x: list(cells) for x in setups})
+        for cell, least in cells.items():
+            bench.compare(f"{data}, n=3", results, cell, least)
+
+
+def sequences(bench: Bench) -> None:
+    setups = [OURS, TENSORS, "Tianshou", "TorchRL, SliceSampler", "TorchRL, Sequence"]
+    for data, cell in ((ATARI, "sequences 8"), (VECTORS, "sequences 32")):
+        task = Task(data, bench.stored(data), length=LENGTH)
+        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell, 2)
+
+
+def scale(bench: Bench) -> None:
+    cells = ["sample 32", "update 32", "sample 256", "update 256"]
+    tasks = [Task(VECTORS, n * bench.stored(VECTORS), prioritized=True) for n in (1, 10)]
+    cases = {f"goreplay, {task.capacity:,} steps": (OURS, task, tuple(cells)) for task in tasks}
+    small, large = bench.measure(f"Prioritized: {VECTORS}", dict(cases)).values()
+    report = bench.report
+    report.table("Ten times the steps", "case", "growth", "pinned", "target")
+    for cell in cells:
+        default, pinned = (
+            ratio(b[cell], a[cell]) for a, b in zip(small[:2], large[:2], strict=True)
+        )
+        target = report.target("< 1.6x", default < 1.6)
+        report.row([label(cell), f"{default:.2f}x", f"{pinned:.2f}x", target])
+    growth = 10 * large.facts["bytes"] / small.facts["bytes"]
+    report.row(["memory", f"{growth:.2f}x", "", report.target("≤ 10.5x", growth <= 10.5)])
+
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    part.__name__: part for part in (training, floor, uniform, add_vector, n_step, sequences, scale)
+}
+
+
+def main() -> int:
+    names = {module: library for library, module in MODULES.items()}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
+    parser.add_argument(
+        "--libraries", choices=names, nargs="+", default=list(names), help="goreplay always runs"
+    )
+    parser.add_argument("--quick", action="store_true", help="small and short: only a smoke test")
+    parser.add_argument("--chart", type=Path, help="default: docs/peers.svg, unless cut down")
+    args = parser.parse_args()
+    libraries = [x for module, x in names.items() if module in args.libraries or x == OURS]
+    print(", ".join(f"{x} {importlib.metadata.version(x)}" for x in [*libraries, "numpy", "torch"]))
+    print("\nTimes are µs: the median (and quartiles) with malloc's defaults; the median pinned.")
+    isolated(play.record)
+    bench = Bench(libraries, args.quick)
+    for name in args.only:
+        PARTS[name](bench)
+    if bench.verdicts:
+        headings = "case", "goreplay, µs", "the fastest other, µs", "speed-up", "pinned", "target"
+        bench.report.table("Targets", *headings)
+    for row in bench.verdicts:
+        bench.report.row(row)
+    whole = not args.quick and len(libraries) == len(names)
+    if bench.training and (args.chart or whole):
+        import chart
+
+        chart.draw(bench.training, args.chart or ROOT / "docs" / "peers.svg")
+    return int(bench.report.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,191 @@
+"""What each library's process does for peers.py: fill a buffer, check it, offer steps to time."""
+
+import ctypes
+import gc
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import libraries
+import verify
+from feeds import DEPTH, Array, Feed
+from harness import Contender, Fed, resident_bytes
+from libraries import Adapter, Sampled, Task
+
+ADDS_PER_STEP = 4
+FLOORS = ("copy, stacks", "copy, frames", "copy, frames in pairs")
+_CACHE_LINE, _ADDS_PER_TIMING = 64, 16
+
+
+def read(obs: Any, next_obs: Any) -> None:
+    """Load one item from each cache line, as whatever used the batch would have to."""
+    for output in (obs, next_obs):
+        array = output if type(output) is np.ndarray else output.numpy()
+        array.ravel("K")[:: _CACHE_LINE // array.itemsize].copy()
+
+
+def float_tensors(adapter: Adapter) -> Callable[[Any], Any]:
+    """The conversion of sampled pixels to float32 / 255, unless the library has done it."""
+    if adapter.scaled:
+        return lambda obs: obs
+    import torch
+
+    return lambda obs: torch.as_tensor(obs).float().div_(255)
+
+
+def filled(setup: str, task: Task, feed: Feed) -> Adapter:
+    """A full buffer, so that no timed add meets a fresh page. One stream ends with its episode."""
+    adapter = libraries.create(setup, task, next(feed.steps(np.zeros(1, int)).rows()))
+    if task.envs > 1:
+        for _ in range(task.capacity // task.envs + 2):
+            adapter.add_vector(adapter.pack_vector(feed.across()))
+        return adapter
+    added, ended = 0, False
+    while added < task.capacity or not ended:
+        adapter.extend(steps := feed.run())
+        added, ended = added + len(steps.obs), steps.terminated[-1]
+    return adapter
+
+
+def _check(adapter: Adapter, feed: Feed) -> None:
+    if adapter.task.length:
+        verify.sequences(adapter, feed)
+    else:
+        verify.steps(adapter, feed)
+
+
+def _rehearse(setup: str, task: Task, feed: Feed) -> None:
+    """Check single adds and priorities on a small buffer. This also loads the library's code."""
+    adapter = filled(setup, task._replace(capacity=2048), feed)
+    ended = task.envs > 1
+    while not ended:
+        for step in feed.run().rows():
+            adapter.add(adapter.pack(step))
+            ended = step.terminated
+    _check(adapter, feed)
+    if task.prioritized:
+        verify.priorities(adapter, feed)
+
+
+def _live_bytes() -> int:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return resident_bytes()
+
+
+class Workload:
+    """Each public method makes a step to time from a size."""
+
+    def __init__(self, adapter: Adapter, feed: Feed) -> None:
+        self._adapter, self._feed = adapter, feed
+        runs = (list(map(adapter.pack, feed.run().rows())) for _ in itertools.count())
+        self._packed = itertools.chain.from_iterable(runs)
+
+    def _take(self, count: int) -> list[Any]:
+        return list(itertools.islice(self._packed, count))
+
+    def _errors(self, size: int) -> Iterator[Array]:
+        return itertools.cycle(np.random.default_rng(0).random((64, size), np.float32))
+
+    def _add_all(self, steps: list[Any]) -> None:
+        add = self._adapter.add
+        for step in steps:
+            add(step)
+
+    def _sample(self, size: int) -> Sampled:
+        batch = self._adapter.sample(size)
+        read(batch.obs, batch.next_obs)
+        return batch
+
+    def add(self, _: int) -> Fed:
+        return Fed(partial(self._take, _ADDS_PER_TIMING), self._add_all, _ADDS_PER_TIMING)
+
+    def add_vector(self, _: int) -> Fed:
+        adapter = self._adapter
+        return Fed(lambda: adapter.pack_vector(self._feed.across()), adapter.add_vector)
+
+    def sample(self, size: int) -> Fed:
+        return Fed(lambda: size, self._sample)
+
+    def float32(self, size: int) -> Fed:
+        convert = float_tensors(self._adapter)
+
+        def step(size: int) -> None:
+            batch = self._adapter.sample(size)
+            read(convert(batch.obs), convert(batch.next_obs))
+
+        return Fed(lambda: size, step)
+
+    def sequences(self, size: int) -> Fed:
+        def step(size: int) -> None:
+            batch = self._adapter.sample_sequences(size)
+            read(batch.obs, batch.next_obs)
+
+        return Fed(lambda: size, step)
+
+    def update(self, size: int) -> Fed:
+        adapter, errors = self._adapter, self._errors(size)
+        return Fed(lambda: (adapter.sample(size).ids, next(errors)), lambda x: adapter.update(*x))
+
+    def step(self, size: int) -> Fed:
+        """Four adds, a sample and, with priorities, an update."""
+        adapter, errors = self._adapter, self._errors(size)
+
+        def step(steps: list[Any]) -> None:
+            self._add_all(steps)
+            batch = self._sample(size)
+            if adapter.task.prioritized:
+                adapter.update(batch.ids, next(errors))
+
+        return Fed(partial(self._take, ADDS_PER_STEP), step)
+
+
+def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
+    """Only the copy of obs and next_obs, into memory that is already there."""
+    by_stack = setup == FLOORS[0]
+    example = feed.run().obs[0]
+    stored = np.empty((task.capacity + DEPTH, *example.shape[not by_stack :]), example.dtype)
+    stacks = (stack for _ in itertools.count() for stack in feed.run().obs)
+    for at, stack in enumerate(itertools.islice(stacks, len(stored))):
+        stored[at] = stack if by_stack else stack[-1]
+    # From a step's place to those of what is copied, shaped (obs or next_obs, step, frame).
+    offsets = np.arange(2)[:, None, None] + np.arange(1 if by_stack else DEPTH)
+    out, rng = np.zeros((2, size, *example.shape), example.dtype), np.random.default_rng(0)
+    rows = out.reshape(-1, *stored.shape[1:])
+
+    def places() -> Array:
+        wanted = rng.integers(task.capacity, size=(size, 1)) + offsets
+        # In pairs, next_obs follows its obs while the frames that they share are still in cache.
+        return (wanted.swapaxes(0, 1) if setup == FLOORS[2] else wanted).ravel()
+
+    def copy(wanted: Array) -> None:
+        stored.take(wanted, axis=0, out=rows, mode="clip")  # the default mode copies twice
+        read(*out)
+
+    copy(wanted := places())
+    assert np.array_equal(rows, stored[wanted])
+    return Fed(places, copy)
+
+
+def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contender:
+    """A cell is a method of `Workload` and its size, as in "sample 32"."""
+    task = Task(*fields)
+    feed = Feed(task.data, task.envs)
+    asked = {cell: (cell.split()[0], int(cell.split()[1])) for cell in cells}
+    if setup in FLOORS:
+        return Contender({x: _floor(setup, task, feed, size) for x, (_, size) in asked.items()})
+    try:
+        _rehearse(setup, task, feed)
+        before = _live_bytes()
+        adapter = filled(setup, task, feed)
+        step_bytes = (_live_bytes() - before) / task.capacity
+        _check(adapter, feed)
+    except AssertionError as error:
+        raise RuntimeError(f"{setup} failed its check on {task}") from error
+    workload = Workload(adapter, feed)
+    steps = {cell: getattr(workload, kind)(size) for cell, (kind, size) in asked.items()}
+    facts = {"bytes": step_bytes, "tensors": adapter.tensors}
+    return Contender(steps, lambda: facts)
