@@ -116,13 +116,14 @@ func Advance(args int64, file int, number, bytes int64) (_ int64, err error) {
 	if j.engine == nil {
 		return j.Advance(bytes)
 	}
-	return with(j.root, anyStore, func(e *engine) (int64, error) {
-		// The lock keeps other threads out, but not a signal handler on this one.
-		if e != j.engine || e.revision != j.revision {
-			return 0, fault.Value("the buffer was changed while it was being saved")
-		}
-		return j.Advance(bytes)
-	})
+	// The buffer's lock keeps other threads out, but not a signal handler on this one.
+	registryLock.RLock()
+	open := registry[j.root] == j.engine
+	registryLock.RUnlock()
+	if !open || j.engine.revision != j.revision {
+		return 0, fault.Value("the buffer was changed or closed while it was being saved")
+	}
+	return with(j.root, anyStore, func(*engine) (int64, error) { return j.Advance(bytes) })
 }
 
 // AdvanceLong is Advance without the GIL.

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from ._arrays import NUMERIC_KINDS
+from ._descriptions import numeric_dtype
 
 _MAX_DEPTH = 100
+_MERSENNE_WORDS = 624
 
 
 class NotPlainError(TypeError):
@@ -77,16 +79,18 @@ def _decode(found: dict[str, Any]) -> Any:
     if "$" not in found:
         return found
     kind, parts = found["$"], found["of"]
+    if type(parts) not in (str, list, tuple):  # an array of no bytes can have any number of items
+        raise ValueError(f"a value cannot be made of a {type(parts).__name__}")
     if kind in ("array", "scalar"):
         dtype, shape, data = parts
-        if np.dtype(dtype).kind not in NUMERIC_KINDS:
-            raise ValueError(f"an array cannot have the dtype {dtype!r}")
-        array = np.frombuffer(base64.b64decode(data), dtype).reshape(shape).copy()
+        array = np.frombuffer(base64.b64decode(data), numeric_dtype(dtype)).reshape(shape).copy()
         return array if kind == "array" else array[()]
     if kind == "RandomState":
-        if not 0 <= parts[2] <= len(parts[1]):  # NumPy would read past its key
+        if not 0 <= parts[2] <= _MERSENNE_WORDS:  # NumPy would read past its key
             raise ValueError(f"a generator cannot stand at {parts[2]}")
         generator = np.random.RandomState(0)
         generator.set_state(parts)
         return generator
-    return {"float": float, "tuple": tuple, "dict": dict}[kind](parts)
+    if kind == "dict":
+        return {pair[0]: pair[1] for pair in parts}  # dict() would list such an array whole
+    return {"float": float, "tuple": tuple}[kind](parts)

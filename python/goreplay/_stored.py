@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-from . import _atomic, _content, _memory, _plain, _progress
+from . import _atomic, _content, _descriptions, _memory, _plain, _progress
 from ._content import Column, Source
 from ._engine import Engine
 
@@ -69,7 +69,8 @@ def _check_space(file: int, size: int) -> None:
 def _start_write_back(file: int) -> None:
     """Keep the disk busy from the start, and gigabytes of clean pages out of the cache."""
     if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        with contextlib.suppress(OSError):  # it is only advice
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextlib.contextmanager
@@ -104,6 +105,10 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
             if in_memory:
                 _memory.check_load(source.size)
             with _as_damage():
+                if kind.startswith("goreplay.compat."):
+                    _descriptions.check_memory(description)
+                else:
+                    _descriptions.check_buffer(description)
                 yield description, source
 
 

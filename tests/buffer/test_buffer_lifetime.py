@@ -1,7 +1,6 @@
 """Seeds, closing, ownership of memory, copies and pickles."""
 
 import copy
-import copyreg
 import gc
 import pickle
 import random
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 from buffer_model import add_chain, assert_same, bits
 
-from goreplay import Prioritized, ReplayBuffer, Uniform, _content
+from goreplay import Prioritized, ReplayBuffer, Uniform
 
 FILM = np.random.default_rng(0).integers(256, size=(80, 2, 8, 8), dtype=np.uint8)
 
@@ -128,54 +127,3 @@ def test_a_copy_and_its_original_go_on_as_an_uninterrupted_run(sampler, stop, ho
     duplicate, expected = COPIES[how](original), train(uninterrupted, range(stop, 40))
     assert train(duplicate, range(stop, 40)) == expected
     assert train(original, range(stop, 40)) == expected
-
-
-def pickled_state():
-    buffer = ReplayBuffer(6, sampler=Prioritized())
-    for stream in range(2):
-        add_chain(buffer, FILM[:5], stream=stream)
-    restore, (state,) = copyreg.dispatch_table[type(buffer._core)](buffer._core)
-    assert restore(copy.deepcopy(state)).stats()["size"] == 6
-    return restore, state
-
-
-def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(_content, "FORMAT", _content.FORMAT + 1)
-        data = pickle.dumps(ReplayBuffer(4))
-    with pytest.raises(ValueError, match=f"format {_content.FORMAT + 1}.*upgrade"):
-        pickle.loads(data)
-
-
-def int64s(*values):
-    return [np.int64(values).tobytes()]
-
-
-DAMAGE = {
-    "no content": (["content"], {}),
-    "no settings": (["settings"], None),
-    "short column": (["content", "cells", 2], [b"\0"]),
-    "no frames": (["content", "frames", 0], []),
-    "unknown frame": (["content", "cells", 0], int64s(*[999] * 12)),
-    "no priorities": (["content", "priorities"], []),
-    "few priorities": (["content", "priorities"], [np.ones(3).tobytes()]),
-    "negative priorities": (["content", "priorities"], [np.full(6, -1.0).tobytes()]),
-    "size above capacity": (["content", "state", "cursor", "size"], 7),
-    "smaller capacity": (["settings", "capacity"], 3),
-    "generator": (["content", "state", "replay", "generator"], "AAAA"),
-    "short streams": (["streams", 1], [b""]),
-    "one stream twice": (["streams", 0], int64s(0, 0)),
-    "stream ahead of the buffer": (["streams", 1], int64s(3, 8)),
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_damaged_content_is_refused(damage):
-    (restore, state), (path, value) = pickled_state(), DAMAGE[damage]
-    holder = state
-    for key in path[:-1]:
-        holder = holder[key]
-    assert holder[path[-1]] != value
-    holder[path[-1]] = value
-    with pytest.raises(ValueError, match="damaged"):
-        restore(state)

@@ -1,25 +1,33 @@
 """Small buffers and memories, built the same way every time.
 
-`python tests/stored/specimens.py` stores them for a new format. Never overwrite a stored file.
+`python tests/stored/specimens.py` stores them for a new format. Never replace a stored file.
 """
 
 import gzip
+import importlib
 import pickle
 import random
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import torch
+import pytest
 
-from goreplay import Prioritized, ReplayBuffer, _stored
-from goreplay.compat import (
-    mxnet_memory,
-    prioritized_memory,
-    replay_memory,
-    td_memory,
-    utils_memory,
-)
+from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform, _stored
+from goreplay.compat import mxnet_memory, replay_memory, td_memory
+
+FOLDER = Path(__file__).parent
+CHECKPOINT_FORMAT = 1
+
+
+def _torch():
+    return pytest.importorskip("torch")
+
+
+def _needing_torch(module):
+    _torch()
+    return importlib.import_module(f"goreplay.compat.{module}")
 
 
 def _stack(n, depth=4, side=8):
@@ -41,9 +49,19 @@ def _add_frame(buffer, n):
     buffer.add(_stack(at)[0, 0], n, 1, _stack(at + 1)[0, 0], False, stream=stream)
 
 
-def _push(memory, n):
+def _add_rows(buffer, n):
+    def obs(at):
+        stack = _stack(at)[0]
+        return np.stack([stack * np.float32(1 / 255), stack / np.float32(7)])
+
+    action = np.complex64([n, 1j])
+    buffer.add_vector(obs(n), action, [n, 1], obs(n + 1), [n == 9, False], where=[True, n != 10])
+
+
+def _push(memory, n, reward=None):
+    torch = _torch()
     state, after = (torch.from_numpy(_stack(at)).float() for at in (n, n + 1))
-    reward = "odd" if n == 10 else torch.tensor([n / 2])
+    reward = reward or torch.tensor([n / 2])
     memory.push(state, torch.tensor([[n]]), None if n == 8 else after, reward)
     if hasattr(memory, "update_priority_on_tree") and n > 7:
         memory.update_priority_on_tree(memory.sample(1)[1], [n / 6])
@@ -69,6 +87,18 @@ SPECIMENS = {
         _add_frame,
         lambda buffer: [vars(buffer.sample(4)), vars(buffer.get(buffer.ids()))],
     ),
+    "vector buffer": (
+        lambda: ReplayBuffer(
+            5,
+            sampler=Uniform(replace=False),
+            action_space=np.complex64(0),
+            rate_limit=RateLimit(1, timeout=0),
+            shared=True,
+            seed=3,
+        ),
+        _add_rows,
+        lambda buffer: vars(buffer.sample(4, n_step=2)),
+    ),
     "plain": (lambda: replay_memory.ReplayMemory(7), _push, lambda m: m.sample(7)),
     "low_footprint": (lambda: replay_memory.ReplayMemory(9, True), _push, lambda m: m.sample(3)),
     "prioritized": (
@@ -87,7 +117,7 @@ SPECIMENS = {
         lambda memory: memory.get_memory(4),
     ),
     "prioritized_memory": (
-        lambda: prioritized_memory.PrioritizedReplayMemory(_ARGS, 7),
+        lambda: _needing_torch("prioritized_memory").PrioritizedReplayMemory(_ARGS, 7),
         lambda m, n: m.append(np.full(8, n / 3), n, 0.5, np.full(8, (n + 1) / 3), n == 8),
         lambda memory: memory.sample(4),
     ),
@@ -97,8 +127,8 @@ SPECIMENS = {
         lambda memory: memory.sample(4),
     ),
     "utils_memory": (
-        lambda: utils_memory.Prioritized_ReplayMemory(5, 7, 0.6, "cpu"),
-        lambda m, n: m.push(torch.from_numpy(_stack(n, 5, 84)), n, 1, n == 8),
+        lambda: _needing_torch("utils_memory").Prioritized_ReplayMemory(5, 7, 0.6, "cpu"),
+        lambda m, n: m.push(_torch().from_numpy(_stack(n, 5, 84)), n, 1, n == 8),
         lambda memory: memory.sample(4, 0.4),
     ),
 }
@@ -109,15 +139,49 @@ def seed():
     np.random.seed(0)
 
 
-def build(name):
+def build(name, odd=False):
+    """With `odd`, the memories that take Transitions keep a reward by reference."""
     seed()
     make, add, _ = SPECIMENS[name]
     specimen = make()
     for n in range(12):
-        add(specimen, n)
+        if odd and add is _push and n == 10:
+            _push(specimen, n, "odd")
+        else:
+            add(specimen, n)
     return specimen
 
 
+def fingerprint(value):
+    """The structure, types, shapes and bits of a value, in little room."""
+    if isinstance(value, dict):
+        return {key: fingerprint(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [fingerprint(item) for item in value]
+    if getattr(value, "ndim", 0) == 0:
+        return repr(value)
+    return value.dtype, value.shape, zlib.crc32(np.asarray(value).tobytes())
+
+
+def continuation(name, specimen):
+    seed()
+    _, add, sample = SPECIMENS[name]
+    samples = [sample(specimen)]
+    for n in range(12, 16):
+        add(specimen, n)
+        samples.append(sample(specimen))
+    return fingerprint(samples)
+
+
+def checkpoint_of(name, version):
+    return FOLDER / f"format{version}" / f"{name.replace(' ', '_')}.safetensors"
+
+
 if __name__ == "__main__":
-    with gzip.open(Path(__file__).with_name(f"format{_stored.PICKLE_FORMAT}.pkl.gz"), "xb") as file:
-        pickle.dump({name: pickle.dumps(build(name)) for name in SPECIMENS}, file)
+    for name in SPECIMENS:
+        if not (path := checkpoint_of(name, CHECKPOINT_FORMAT)).exists():
+            path.parent.mkdir(exist_ok=True)
+            build(name).save(path)
+    if not (path := FOLDER / f"format{_stored.PICKLE_FORMAT}.pkl.gz").exists():
+        pickles = {name: pickle.dumps(build(name, odd=True)) for name in SPECIMENS}
+        path.write_bytes(gzip.compress(pickle.dumps(pickles)))

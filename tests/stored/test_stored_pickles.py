@@ -1,58 +1,44 @@
 """Pickles that earlier releases wrote still open, whole."""
 
+import copyreg
 import gzip
 import pickle
-from pathlib import Path
 
-import numpy as np
 import pytest
+import specimens
 
 from goreplay import _stored
-
-torch = pytest.importorskip("torch")
-
-import specimens  # noqa: E402
-
-
-def plain(value):
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, np.ndarray | torch.Tensor):
-        return str(value.dtype), repr(value.tolist())
-    return repr(value)
-
-
-def continuation(name, specimen):
-    specimens.seed()
-    _, add, sample = specimens.SPECIMENS[name]
-    samples = [sample(specimen)]
-    for n in range(12, 16):
-        add(specimen, n)
-        samples.append(sample(specimen))
-    return plain(samples)
 
 
 @pytest.mark.parametrize("version", range(1, _stored.PICKLE_FORMAT + 1))
 @pytest.mark.parametrize("name", specimens.SPECIMENS)
 def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
-    stored = gzip.decompress(Path(__file__).with_name(f"format{version}.pkl.gz").read_bytes())
-    loaded = pickle.loads(pickle.loads(stored)[name])
-    assert continuation(name, loaded) == continuation(name, specimens.build(name))
+    expected = specimens.continuation(name, specimens.build(name, odd=True))
+    stored = gzip.decompress((specimens.FOLDER / f"format{version}.pkl.gz").read_bytes())
+    assert specimens.continuation(name, pickle.loads(pickle.loads(stored)[name])) == expected
 
 
-def test_a_newer_format_is_named():
-    memory = specimens.build("plain")
-    state = memory._rows.__getstate__() | {"format": _stored.PICKLE_FORMAT + 1}
-    with pytest.raises(ValueError, match="newer goreplay"):
-        memory._rows.__setstate__(state)
-    assert len(memory) == 7
+@pytest.fixture(params=["nested buffer", "td_memory"])
+def pickled(request):
+    """A pickle's state, and what restores it."""
+    specimen = specimens.build(request.param)
+    if request.param == "td_memory":
+        return specimen._rows.__getstate__(), specimen._rows.__setstate__
+    restore, (state,) = copyreg.dispatch_table[type(specimen._core)](specimen._core)
+    return state, restore
 
 
-def test_a_memory_whose_priorities_are_missing_is_refused():
-    rows = specimens.build("prioritized")._rows
-    state = rows.__getstate__()
-    state["content"]["priorities"] = []
-    with pytest.raises(ValueError, match="7 steps came with 0 priorities"):
-        rows.__setstate__(state)
+def test_a_newer_format_asks_for_an_upgrade(pickled):
+    state, restore = pickled
+    with pytest.raises(ValueError, match=r"format 1000.*newer goreplay.*upgrade"):
+        restore(state | {"format": 1000})
+
+
+def test_damaged_content_is_refused(pickled):
+    state, restore = pickled
+    (data,) = state["content"]
+    flipped = data[:-200] + bytes([data[-200] ^ 1]) + data[-199:]
+    for content, cause in [([flipped], "checksum"), ([data[:-1]], "truncated"), (None, "damaged")]:
+        with pytest.raises(ValueError, match=f"cannot unpickle.*{cause}"):
+            restore(state | {"content": content})
+    restore(state | {"content": [data[:5], data[5:-200], data[-200:]]})

@@ -43,8 +43,11 @@ type Column struct {
 	Name  string  `json:"name"`
 	Field int     `json:"field"`
 	DType string  `json:"dtype"`
-	Shape []int64 `json:"shape"`            // of one value
-	Group string  `json:"frames,omitempty"` // of a framed field's frames; Save sets it
+	Shape []int64 `json:"shape"` // of one value
+
+	// Save sets these for a framed field, so that a reader needs nothing else to rebuild its values.
+	Group       string `json:"frames,omitempty"`
+	Interleaved bool   `json:"interleaved,omitempty"`
 }
 
 type content struct {

@@ -63,7 +63,7 @@ func (l *loader) loadFrames() error {
 				return err
 			}
 		}
-		if l.groups[p.Group].pool != p.pool {
+		if l.groups[p.Group].pool != p.pool || p.Interleaved != l.store.Field(p.Field).Interleaved {
 			return safetensors.Damaged("the frames of %.80q have another shape", p.Name)
 		}
 	}

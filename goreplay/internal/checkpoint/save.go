@@ -37,7 +37,7 @@ type saver struct {
 // Save plans the writing of a store and of the buffer on top of it. Either may be nil.
 func Save(to io.WriterAt, s *store.Store, buffer *replay.Buffer, plan Plan) (*Job, error) {
 	v, job := &saver{store: s, buffer: buffer}, &Job{}
-	var described content
+	described := content{Columns: []Column{}}
 	var tensors []safetensors.Tensor
 	var err error
 	if s != nil {
@@ -85,6 +85,7 @@ func (v *saver) assignGroups() {
 			v.groups = append(v.groups, &frameWriter{pool: p.pool, name: fmt.Sprintf("frames.%d", at)})
 		}
 		v.groupOf[i], p.Group = v.groups[at], v.groups[at].name
+		p.Interleaved = v.store.Field(p.Field).Interleaved
 	}
 }
 

@@ -110,7 +110,8 @@ func decodeMetadata(header []byte) (map[string]string, error) {
 	var outer struct {
 		Metadata map[string]string `json:"__metadata__"`
 	}
-	return outer.Metadata, json.Unmarshal(header[8:], &outer)
+	err := json.Unmarshal(header[8:], &outer)
+	return outer.Metadata, err
 }
 
 // decodeTensors returns the tensors in file order, once they are known to lie end to end.

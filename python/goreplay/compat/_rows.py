@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _content, _memory, _stored
+from .. import _checks, _content, _descriptions, _memory, _stored
 from .._arrays import INT64
 from .._bridge import call
 from .._engine import LONG_CALL_BYTES, POOLED_BYTES, Engine
@@ -283,11 +283,25 @@ class Rows:
 
     def restore(self, description: dict[str, Any], content: _content.Source) -> None:
         Rows.__init__(self, **description["options"])
-        if description["columns"]:
-            with self.engine.lock:
-                columns = [*map(column_of_description, description["columns"])]
-                self.open(columns, description["fields"])
+        if not description["columns"]:
+            return
+        columns, fields = (
+            [*map(column_of_description, description["columns"])],
+            description["fields"],
+        )
+        for field, column in zip(fields[:-1], columns, strict=True):
+            _descriptions.check_field(field, column.shape, column.dtype)
+        states = {self._options[name] for name in _STATES}
+        if fields[-1] != plain_field((), _UINT8) or not states <= {None, *range(len(columns))}:
+            raise ValueError("a memory lacks its states, or the bits of its absent values")
+        with self.engine.lock:
+            try:
+                self.open(columns, fields)
                 content.load_into(self.engine)
+            except BaseException:
+                self.columns = []
+                self.engine.discard()  # now, since a traceback may keep the memory for long
+                raise
 
     def __getstate__(self) -> dict[str, Any]:
         with self.engine.lock:

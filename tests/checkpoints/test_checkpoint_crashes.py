@@ -1,0 +1,289 @@
+"""Whatever befalls a save, the path holds a whole checkpoint and the folder stays tidy."""
+
+import errno
+import fcntl
+import os
+import random
+import resource
+import select
+import signal
+import stat
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+from checkpoint_kit import add, buffer_of, halfway, memory_of, names_in, newest
+
+from goreplay import ReplayBuffer, _atomic, _content
+from safety.safety_kit import in_child
+
+SUBJECTS = {
+    "private": lambda: buffer_of(600, 512),
+    "shared": lambda: buffer_of(600, 512, shared=True),
+    "compat": lambda: memory_of(600, 512),
+}
+BUFFERS = ["private", "shared"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    """It holds steps 0 to 2."""
+    buffer_of(3, 512).save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def assert_untouched(path):
+    assert (newest(path), names_in(path.parent)) == (2, ["run"])
+
+
+def save_for_ever(path, reports):
+    """Resume, and report each step after a save that holds it."""
+    buffer = ReplayBuffer.load(path)
+    while True:
+        last = int(buffer.ids()[-1])
+        os.write(reports, last.to_bytes(8))
+        add(buffer, last + 1, 512)
+        buffer.save(path)
+
+
+def kill_a_saver(path, seconds):
+    """Returns the last step that it had reported."""
+    reports, to_parent = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            save_for_ever(path, to_parent)
+        finally:
+            os._exit(1)
+    os.close(to_parent)
+    try:
+        select.select([reports], [], [], 60)
+        time.sleep(seconds)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        status = os.waitpid(pid, 0)[1]
+    with open(reports, "rb") as file:
+        assert os.waitstatus_to_exitcode(status) == -signal.SIGKILL
+        return int.from_bytes(file.read()[-8:])
+
+
+@pytest.mark.stress
+def test_kills_at_random_points_of_a_save(path):
+    wanted = 200 if os.environ.get("GOREPLAY_STRESS") else 20
+    buffer, delays, strays = buffer_of(1000, 512), random.Random(0), set()
+    start = time.monotonic()
+    buffer.save(path)
+    duration = time.monotonic() - start
+    for _ in range(20 * wanted):
+        reported = kill_a_saver(path, delays.uniform(0, 2 * duration))
+        assert newest(path) in (reported, reported + 1)
+        left = set(names_in(path.parent)) - {"run"}
+        assert len(left) <= 1
+        strays |= left  # only a kill in mid-save leaves a new one
+        if len(strays) == wanted:
+            break
+    assert len(strays) == wanted
+    buffer.save(path.with_name("other"))
+    assert names_in(path.parent) == ["other", "run"]
+
+
+def test_only_the_files_of_dead_saves_are_removed(path):
+    def temporary(host, number, age=0):
+        file = path.with_name(f".goreplay-{host}-{number:016x}.tmp")
+        file.touch()
+        os.utime(file, (time.time() - age,) * 2)
+        return file
+
+    here, elsewhere = _atomic._host(), f"{int(_atomic._host(), 16) ^ 1:08x}"
+    temporary(here, 1)
+    temporary(elsewhere, 2, age=4000)
+    kept = [temporary(here, 3, age=4000), temporary(elsewhere, 4), temporary("mine", 5, 4000), path]
+    with kept[0].open() as live:
+        fcntl.flock(live, fcntl.LOCK_EX)
+        buffer_of(1).save(path)
+    assert names_in(path.parent) == sorted(file.name for file in kept)
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_disk_that_fills_in_mid_save(name, path):
+    def fail_and_recover():
+        subject = SUBJECTS[name]()
+        subject.save(other := path.with_name("other"))
+        size, limits = other.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+        other.unlink()
+        for room in (0, 5000, size // 2, size - 1):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            with pytest.raises(OSError, match="cannot write the checkpoint") as caught:
+                subject.save(path)
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
+            assert_untouched(path)
+        subject.save(path)
+        assert path.stat().st_size == size
+
+    in_child(fail_and_recover)
+
+
+def test_a_disk_that_is_too_full_is_refused_before_the_first_byte(path, monkeypatch):
+    space = SimpleNamespace(f_bfree=10, f_frsize=100, f_blocks=99)
+    monkeypatch.setattr(os, "fstatvfs", lambda _: space)
+    with pytest.raises(OSError, match=r"needs 2\.5 MB, and the disk has 1\.0 kB free") as caught:
+        buffer_of(600, 512).save(path)
+    assert (caught.value.errno, caught.value.filename) == (errno.ENOSPC, str(path))
+    assert_untouched(path)
+    space.f_blocks = 0  # as file systems that do not know their size have it
+    buffer_of(9).save(path)
+
+
+def failing(number):
+    def fail(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_a_failure_after_the_last_byte(call, path, monkeypatch):
+    monkeypatch.setattr(os, call, failing(errno.ENOSPC))
+    with pytest.raises(OSError, match=r"No space.*run'"):
+        buffer_of(9).save(path)
+    assert_untouched(path)
+
+
+def test_a_file_system_without_locks_modes_or_advice(path, monkeypatch):
+    for module, call in ((fcntl, "flock"), (os, "fchmod"), (os, "posix_fadvise")):
+        monkeypatch.setattr(module, call, failing(errno.ENOSYS), raising=False)
+    monkeypatch.setattr(_content, "_CALL_BYTES", 1000)
+    buffer_of(600, 512).save(path)
+    assert newest(path) == 599
+
+
+def test_the_order_is_write_sync_rename_sync_folder(path, monkeypatch):
+    buffer, events, fsync, replace = buffer_of(9), [], os.fsync, os.replace
+
+    def watched_fsync(file):
+        status = os.fstat(file)
+        if stat.S_ISDIR(status.st_mode):
+            events.append(("sync folder", os.path.samestat(status, path.parent.stat())))
+        else:
+            (temporary,) = path.parent.glob(".*.tmp")
+            events.append(("sync", newest(temporary), os.path.samestat(status, temporary.stat())))
+        fsync(file)
+
+    def watched_replace(*names, **folders):
+        before = newest(path)
+        replace(*names, **folders)
+        events.append(("rename", before, newest(path)))
+
+    monkeypatch.setattr(os, "fsync", watched_fsync)
+    monkeypatch.setattr(os, "replace", watched_replace)
+    buffer.save(path)
+    assert events == [("sync", 8, True), ("rename", 2, 8), ("sync folder", True)]
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_thread_that_adds_waits(name, path, monkeypatch):
+    subject = SUBJECTS[name]()
+    subject.save(before := path.with_name("before"))
+    writer = threading.Thread(target=add, args=(subject, 600, 512), daemon=True)
+
+    def try_to_add():
+        writer.start()
+        writer.join(0.1)
+        assert writer.is_alive()
+
+    halfway(monkeypatch, try_to_add)
+    subject.save(path)
+    writer.join()
+    assert path.read_bytes() == before.read_bytes()
+
+
+def test_a_process_that_adds_waits(path, monkeypatch):
+    buffer = SUBJECTS["shared"]()
+    writer = threading.Thread(target=in_child, args=(add, buffer, 600, 512), daemon=True)
+
+    def try_to_add():
+        writer.start()
+        writer.join(0.5)
+        assert writer.is_alive()
+
+    halfway(monkeypatch, try_to_add)
+    buffer.save(path)
+    writer.join()
+    assert (newest(path), len(buffer)) == (599, 601)
+
+
+@pytest.fixture
+def signal_halfway(monkeypatch):
+    previous = signal.getsignal(signal.SIGINT)
+
+    def arrange(handler):
+        signal.signal(signal.SIGINT, handler)
+        halfway(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+
+    yield arrange
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_ctrl_c_during_a_save(name, path, signal_halfway):
+    subject = SUBJECTS[name]()
+    signal_halfway(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        subject.save(path)
+    assert_untouched(path)
+    writer = threading.Thread(target=add, args=(subject, 600, 512), daemon=True)
+    writer.start()
+    writer.join(30)
+    assert not writer.is_alive()
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_ctrl_c_during_a_load_frees_what_was_loaded(name, path, signal_halfway, monkeypatch):
+    subject, engines, load_into = SUBJECTS[name](), [], _content.Source.load_into
+    subject.save(path)
+
+    def watched(source, engine):
+        engines.append(engine)  # as a traceback does
+        load_into(source, engine)
+
+    monkeypatch.setattr(_content.Source, "load_into", watched)
+    signal_halfway(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        type(subject).load(path)
+    assert [engine.root for engine in engines] == [0]
+    type(subject).load(path)
+
+
+@pytest.mark.parametrize("name", BUFFERS)
+def test_a_signal_handler_may_save_and_sample_in_mid_save(name, path, signal_halfway):
+    buffer, seen = SUBJECTS[name](), []
+
+    def handle(*_):
+        buffer.save(path)
+        seen.extend([newest(path), buffer.sample(8).ids.tolist()])
+
+    signal_halfway(handle)
+    buffer.save(path)
+    assert seen == [599, ReplayBuffer.load(path).sample(8).ids.tolist()]
+    assert (newest(path), names_in(path.parent)) == (599, ["run"])
+
+
+CHANGES = {
+    "add": lambda subject: add(subject, 600, 512),
+    "update": lambda buffer: buffer.update_priorities([0], [5.0]),
+    "end_episode": lambda buffer: buffer.end_episode(0),
+    "clear": ReplayBuffer.clear,
+    "close": ReplayBuffer.close,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [*((x, y) for x in BUFFERS for y in CHANGES), ("compat", "add")]
+)
+def test_a_signal_handler_that_changes_it_fails_the_save(name, change, path, signal_halfway):
+    subject = SUBJECTS[name]()
+    signal_halfway(lambda *_: CHANGES[change](subject))
+    with pytest.raises(ValueError, match="changed or closed while it was being saved"):
+        subject.save(path)
+    assert_untouched(path)
