@@ -314,7 +314,10 @@ class ReplayBuffer:
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
         size = _checks.integer("size", size, 0, self.capacity)
-        for _ in _waits.naps(_waits.seconds(timeout)):
+        naps, limit = _waits.naps(_waits.seconds(timeout)), self._core.settings.rate_limit
+        if limit and len(self) < size and not self.stats()["sampled"]:
+            _waits.check_reach(limit, size)
+        for _ in naps:
             if (stored := len(self)) >= size:
                 return
         raise TimeoutError(

@@ -35,17 +35,22 @@ def check_growth(engine: Engine, capacity: int) -> None:
         engine.last_check = now
         pause = capacity if size == capacity else min(size, capacity // _CHECKS_PER_LAP)
         engine.next_check = state["cursor"]["added"] + max(pause, _FEWEST_STEPS)
-        if steps <= 0:
+        # A stream's first step brings a whole stack, so many streams make a poor first measure.
+        streams = (state.get("replay") or {}).get("streams", 0)
+        if steps <= 0 or (steps == size and size < _FEWEST_STEPS * streams):
             return
-        problem = _shortfall(in_memory / steps, capacity - size, None)
-        if engine.disk is not None and not problem:
-            problem = _shortfall(in_files / steps, capacity - size, engine.disk)
+        left, advice = capacity - size, "Lower the capacity, or make room."
+        problem = _shortfall(in_memory / steps, left, None)
+        if engine.disk is None:
+            advice = "Lower the capacity, or keep frames in files with ReplayBuffer's `directory=`."
+        else:
+            problem = problem or _shortfall(in_files / steps, left, engine.disk)
         if not problem:
             return
         engine.next_check = math.inf
         first = engine.first_to_warn()
     if first:
-        warn(f"this buffer holds {size:,} of its {capacity:,} steps. {problem}")
+        warn(f"this buffer holds {size:,} of its {capacity:,} steps. {problem} {advice}")
 
 
 def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
@@ -54,16 +59,14 @@ def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
         return None
     if disk is None:
         room, where = available()
-        advice = "Lower the capacity, or keep the frames in files with ReplayBuffer's `directory=`."
     else:
         space = os.fstatvfs(disk)
         room, where = space.f_bavail * space.f_frsize, "on the disk of its `directory`"
-        advice = "Lower the capacity, or make room."
     if needed <= room:
         return None
     return (
         f"At {step_bytes:,.0f} bytes a step the rest will take {size_text(needed)}, and "
-        f"{size_text(room)} is available {where}. {advice}"
+        f"{size_text(room)} is available {where}."
     )
 
 

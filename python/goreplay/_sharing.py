@@ -15,7 +15,7 @@ from ._engine import MAX_SEAT, Engine
 # The control file: | the lock | description's length (8) | warned of memory (1) | description |
 _LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
 
-
+_owners: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()  # by control file
 _seats: dict[int, int] = {}  # by process id; a random number, since ids are used again
 
 
@@ -39,6 +39,8 @@ class SharedEngine(Engine):
         self._close_files.atexit = False
         super().__init__()
         self._descriptors, self._control = descriptors, descriptors[0]
+        _owners[self._control] = self
+        self._sent: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self.disk = descriptors[2] if len(descriptors) > 2 else None
         self.take_seat(_process_seat() if seat is None else seat)
         is_new = os.fstat(self._control).st_size == 0
@@ -62,18 +64,23 @@ class SharedEngine(Engine):
 
     def handle(self) -> dict[str, Any]:
         """What `of_handle` needs, for multiprocessing to pickle once."""
+        from multiprocessing.context import get_spawning_popen
         from multiprocessing.reduction import DupFd
 
         self.check_open()
-        return {
-            "files": [DupFd(descriptor) for descriptor in self._descriptors],
-            "seats": {_process_seat(): self.seat},
-            "keys": self.keys.copy(),
-        }
+        # A new child can inherit a descriptor only once, however many pickles name it.
+        child = get_spawning_popen()
+        sent = {} if child is None else self._sent
+        if child not in sent:
+            sent[child] = [DupFd(descriptor) for descriptor in self._descriptors]
+        seats = {_process_seat(): self.seat}
+        return {"files": sent[child], "seats": seats, "keys": self.keys.copy()}
 
     @classmethod
     def of_handle(cls, handle: dict[str, Any]) -> Self:
         descriptors = [file.detach() for file in handle["files"]]
+        if (owner := _owners.get(descriptors[0])) and not owner.closed:
+            descriptors = [os.dup(descriptor) for descriptor in descriptors]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         engine = cls(descriptors, handle["seats"].get(_process_seat()))

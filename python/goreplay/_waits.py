@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import _checks
+from ._warnings import warn
 
 _T = TypeVar("_T")
 _FIRST_NAP, _LONGEST_NAP = 50e-6, 5e-3
@@ -55,6 +56,16 @@ def naps(timeout: float | None) -> Iterator[None]:
         if (left := deadline - time.monotonic()) <= 0:
             return
         time.sleep(min(_FIRST_NAP * (1 + count), _LONGEST_NAP, left))
+
+
+def check_reach(limit: RateLimit, size: int) -> None:
+    """A learner that waits for more steps than adders may store before it samples would hang."""
+    reach = limit.min_size + limit.slack // limit.samples_per_insert + 1
+    if size > reach:
+        warn(
+            f"wait_for({size}) may never return: under {limit}, adding stops at {reach:.0f} steps "
+            "until somebody samples. Raise min_size to the size that you wait for."
+        )
 
 
 def in_turn(limit: RateLimit | None, adding: bool, attempt: Callable[[], _T]) -> _T:

@@ -73,7 +73,7 @@ def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> 
 
     if _write(core, steps, rows, write):
         _warn(core)
-    if len(ids) and ids[-1] >= core.engine.next_check:
+    if len(ids) and (ids[-1] if ids[-1] >= 0 else ids.max()) >= core.engine.next_check:
         _memory.check_growth(core.engine, core.settings.capacity)
     return ids
 

@@ -3,6 +3,8 @@
 import copy
 import pickle
 import random
+import sys
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -48,7 +50,7 @@ CONVERSIONS = [(None, None), (None, 255), ("float16", 255), ("float32", None), (
 
 
 class Simulation:
-    def __init__(self, seed, kind, history, sampler, capacity, device=None):
+    def __init__(self, seed, kind, history, sampler, capacity, device=None, **place):
         self.random = random.Random(seed)
         self.pick = pick = self.random.choice
         options = {"sampler": sampler, "n_step": pick([1, 2, 3, 9]), "gamma": pick([0.5, 0.75, 1])}
@@ -61,7 +63,12 @@ class Simulation:
         self.has_extras, self.nested_action = self.chance(0.5), self.chance(0.5)
         if self.nested_action:  # in a first call with one row, a tuple of one could be the rows
             options["action_space"] = {"a": np.int64(0), "b": (np.uint8([0, 0]),)}
-        self.buffer = ReplayBuffer(capacity, **options, device=device, seed=pick(range(100)))
+        self.buffer = ReplayBuffer(
+            capacity, **options, **place, device=device, seed=pick(range(100))
+        )
+        self.copiers = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+        if place:  # a copy would be private, and a handle is not
+            self.copiers = [lambda x: pickle.loads(ForkingPickler.dumps(x))]
         self.end_rate = pick([0.02, 0.15, 0.4])
         self.frames = {}
 
@@ -136,7 +143,7 @@ class Simulation:
 
     def round_trip(self):
         original = self.buffer
-        self.buffer = self.pick([copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])(original)
+        self.buffer = self.pick(self.copiers)(original)
         original.close()
 
     def history(self):
@@ -248,3 +255,15 @@ def test_tensors_agree_with_the_model_over_a_long_run(kind, history):
     seed = f"{kind} {history}"
     sampler = random.Random(seed).choice(list(SAMPLERS.values()))
     Simulation(seed, kind, history, sampler, 12, device="cpu").run(200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sharing needs Linux")
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("kind", OBSERVATIONS)
+def test_a_shared_buffer_agrees_with_the_model(kind, on_disk, tmp_path):
+    place = {"directory": tmp_path} if on_disk else {"shared": True}
+    for history in HISTORIES:
+        seed = f"{kind} {history} {on_disk}"
+        pick = random.Random(seed).choice
+        sampler, capacity = pick(list(SAMPLERS.values())), pick(CAPACITIES)
+        Simulation(seed, kind, history, sampler, capacity, **place).run(80)

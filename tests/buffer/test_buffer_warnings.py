@@ -98,3 +98,41 @@ def test_a_warning_made_an_error_comes_after_the_steps_were_added():
     with pytest.raises(RuntimeWarning):
         extend_with_breaks(buffer)
     assert len(buffer) == 100
+
+
+def test_breaks_that_begin_after_many_clean_steps_are_warned_of():
+    buffer, obs, zeros = ReplayBuffer(16), np.arange(100_000), np.zeros(100_000, int)
+    buffer.extend(obs, zeros, zeros, obs + 1, zeros)
+    obs, zeros = 2 * obs[:2100], zeros[:2100]
+    with pytest.warns(RuntimeWarning, match="unannounced_breaks"):
+        buffer.extend(obs, zeros, zeros, obs + 1, zeros)
+
+
+def test_autoresets_that_begin_after_many_clean_episodes_are_warned_of():
+    buffer = ReplayBuffer(16)
+    for _ in range(10):
+        add_autoresets(buffer, masked=True)
+    with pytest.warns(RuntimeWarning, match="starts_from_final_obs"):
+        add_autoresets(buffer)
+
+
+@pytest.mark.parametrize("rows", [64, 512])
+def test_one_unannounced_reset_of_every_row_is_only_counted(rows):
+    buffer, zeros = ReplayBuffer(16), np.zeros(rows, int)
+    for t in [*range(100), *range(100), *range(5)]:
+        buffer.add_vector(zeros + t, zeros, zeros, zeros + t + 1, zeros)
+    assert buffer.stats()["unannounced_breaks"] == 2 * rows
+
+
+@pytest.mark.parametrize("method", ["history", "end_episode"])
+@pytest.mark.parametrize("stream", [None, 0])
+def test_asking_by_number_for_rows_that_have_none_is_warned_of_once(method, stream):
+    buffer = ReplayBuffer(16, history_length=2)
+    ask = buffer.end_episode if method == "end_episode" else lambda s: buffer.history(0, s)
+    buffer.add_vector([0, 0], [0, 0], [0, 0], [1, 1], [False, False], stream=stream)
+    ask(1)  # it may be about to add its first step
+    if stream is None:
+        with pytest.warns(RuntimeWarning, match=f"{method} was asked.*stream=0"):
+            ask(1)
+    for number in (1, 1, 5, 5):
+        ask(number)

@@ -107,7 +107,7 @@ def repeating(*actions):
         raise errors[0]
 
 
-def run_python(code, *options, **env):
+def run_python(code, *options, seconds=120, **env):
     """Run code in a new interpreter. If it hangs, end it together with its children."""
     code = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n{code}"
     command = [sys.executable, *options, "-c", code]
@@ -120,7 +120,7 @@ def run_python(code, *options, **env):
         start_new_session=True,
     ) as process:
         try:
-            output = process.communicate(timeout=120)
+            output = process.communicate(timeout=seconds)
         except BaseException:
             os.killpg(process.pid, signal.SIGKILL)
             raise
@@ -133,8 +133,9 @@ def isolated(*options, **env):
     def decorate(test):
         @functools.wraps(test)
         def wrapper(**arguments):
-            name = test.__name__
-            code = f"from {test.__module__} import {name}; {name}.__wrapped__(**{arguments!r})"
+            name, folder = test.__name__, Path(test.__code__.co_filename).parent
+            code = f"sys.path[:0] = {[str(folder), str(folder.parent)]!r}\n"
+            code += f"from {test.__module__} import {name}; {name}.__wrapped__(**{arguments!r})"
             done = run_python(code, "-Wignore::DeprecationWarning", *options, **env)
             if done.returncode or done.stderr:
                 raise AssertionError(f"exit status {done.returncode}\n{done.stderr}")

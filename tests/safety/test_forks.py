@@ -192,6 +192,23 @@ def test_an_interrupted_fork_gives_the_child_no_half_written_buffer():
     assert [report.exc_type for report in ignored] == [KeyboardInterrupt]
 
 
+def test_a_ctrl_c_during_a_fork_leaves_no_lock_held():
+    # This hook runs after goreplay's has taken the locks. In C, it leaves the signal pending.
+    code = (
+        "import _thread, os, threading\n"
+        "os.register_at_fork(before=_thread.interrupt_main)\n"
+        "from safety_kit import *\n"
+        "buffer, sys.unraisablehook = filled(), lambda report: None\n"
+        "with contextlib.suppress(KeyboardInterrupt):\n"
+        "    os.fork() or os._exit(0)\n"
+        "    os.wait()\n"
+        "thread = threading.Thread(target=lambda: (exercise(buffer), filled()), daemon=True)\n"
+        "thread.start(); thread.join(30); assert not thread.is_alive()"
+    )
+    done = run_python(code)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_child_works_after_the_package_is_replaced_on_disk():
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(Path(goreplay.__file__).parent, Path(folder, "goreplay"))

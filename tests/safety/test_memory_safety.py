@@ -15,6 +15,7 @@ from safety_kit import (
     exercise,
     fill,
     filled,
+    in_child,
     isolated,
     make_go_collect,
     memory,
@@ -174,12 +175,13 @@ def test_the_least_address_space_that_loads_is_enough_to_run():
     assert len(buffer) == 5
 
 
+@pytest.mark.parametrize("shared", [False, True])
 @isolated(GOMAXPROCS="16")
-def test_a_buffer_that_cannot_grow_stays_usable():
+def test_a_buffer_that_cannot_grow_stays_usable(shared):
     size = MB // 64
-    buffer = fill(ReplayBuffer(100_000), [0], size)
+    buffer = fill(ReplayBuffer(100_000, shared=shared), [0], size)
     with address_space(600 * MB):
-        with pytest.raises(MemoryError):
+        with pytest.warns(RuntimeWarning, match="will take 13"), pytest.raises(MemoryError):
             fill(buffer, range(1, 100_000), size)
         stored = len(buffer)
         assert stored > 100
@@ -190,3 +192,12 @@ def test_a_buffer_that_cannot_grow_stays_usable():
     fill(buffer, range(stored, stored + 50), size)
     check(buffer.sample(32))
     assert (len(buffer), buffer.stats()["episodes"]) == (stored + 50, 1)
+
+
+@isolated()
+def test_a_process_that_cannot_map_what_another_has_added_can_try_again():
+    buffer = fill(ReplayBuffer(100, shared=True), [0], MB // 64)
+    in_child(fill, buffer, range(1, 100), MB // 64)
+    with address_space(100 * MB), pytest.raises(MemoryError, match="cannot map"):
+        len(buffer)
+    assert check(buffer.get([99])).action == 99

@@ -35,10 +35,8 @@ func (r *Region) grow(size, smallPaged int, onDisk bool) (ref Ref, mapped int, e
 		unit = hugePage
 	}
 	entry := chunkEntry{size: (size + unit - 1) / unit * unit, onDisk: onDisk}
-	for _, earlier := range r.header.chunks[:r.header.chunkCount] {
-		if r.files != nil && earlier.onDisk == onDisk {
-			entry.start = earlier.start + int64(earlier.size)
-		}
+	if r.files != nil {
+		entry.start = r.fileEnd(onDisk)
 	}
 	chunk, err := r.mapNew(&entry, smallPaged)
 	if err != nil {

@@ -72,18 +72,46 @@ func (f *Files) empty() error {
 // backHeap makes size bytes of the heap's room ready. A write to a page that the disk has no block
 // for would be a SIGBUS, so the blocks are claimed first.
 func (r *Region) backHeap(size int) (err error) {
-	h, disk := &r.header.heap, *r.files.Disk
+	h, page := &r.header.heap, unix.Getpagesize()
+	if size > h.room {
+		// The disk is asked first, so that its refusal leaves the heap the room that it has.
+		ready := (size + page - 1) / page * page
+		if err = r.claimFrames(r.fileEnd(true), ready, size); err == nil {
+			if err = r.growHeap(size); err == nil {
+				h.ready = ready
+			}
+		}
+		return err
+	}
 	end := r.header.chunks[h.next>>offsetBits].start + int64(h.next.offset()+h.ready)
-	page := unix.Getpagesize()
 	for _, ask := range []int{max(size, diskStep), size} {
 		ready := min((h.next.offset()+ask+page-1)/page*page-h.next.offset(), h.room)
-		if err = claim(disk, end, int64(ready-h.ready)); err == nil {
+		if err = r.claimFrames(end, ready-h.ready, size); err == nil {
 			h.ready = ready
-			return nil
+			break
 		}
-		_ = unix.Ftruncate(disk, end) // a claim that fails may keep every block that it found
 	}
-	return fault.System(err, "cannot write %d more bytes of frames to the buffer's directory", size)
+	return err
+}
+
+// claimFrames claims bytes past the last that the heap uses, for a caller who needs so many.
+func (r *Region) claimFrames(start int64, size, needed int) error {
+	err := claim(*r.files.Disk, start, int64(size))
+	if err == nil {
+		return nil
+	}
+	_ = unix.Ftruncate(*r.files.Disk, start) // a claim that fails may keep every block that it found
+	return fault.System(err, "cannot write %d more bytes of frames to the buffer's directory", needed)
+}
+
+// fileEnd is where the next chunk of the disk's file, or of the other, will start.
+func (r *Region) fileEnd(onDisk bool) (end int64) {
+	for _, chunk := range r.header.chunks[:r.header.chunkCount] {
+		if chunk.onDisk == onDisk {
+			end = chunk.start + int64(chunk.size)
+		}
+	}
+	return end
 }
 
 func claim(file int, start, size int64) error {

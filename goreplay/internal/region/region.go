@@ -147,16 +147,12 @@ func (r *Region) Reserve(size int) error {
 		return nil
 	}
 	Note(r, h)
-	if size > h.room {
-		if err := r.growHeap(size); err != nil {
-			return err
-		}
+	if r.OnDisk() {
+		return r.backHeap(size)
 	}
-	if !r.OnDisk() {
-		h.ready = h.room
-		return nil
-	}
-	return r.backHeap(size)
+	err := r.growHeap(size)
+	h.ready = h.room
+	return err
 }
 
 func (r *Region) growHeap(size int) error {

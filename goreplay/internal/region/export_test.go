@@ -1,0 +1,4 @@
+package region
+
+// WriteZeros runs only on file systems that cannot allocate.
+var WriteZeros = writeZeros

@@ -1,0 +1,174 @@
+package replay_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/store"
+)
+
+// An operation has parts that take effect one by one. run does some, and describes the result.
+type operation struct {
+	name  string
+	parts int
+	run   func(b *replay.Buffer, from, to int) string
+}
+
+func whole(name string, run func(*replay.Buffer) []any) operation {
+	return operation{name, 1, func(b *replay.Buffer, _, _ int) string { return fmt.Sprint(run(b)...) }}
+}
+
+var clearing = whole("clear", func(b *replay.Buffer) []any { b.Clear(); return nil })
+
+// operations makes random ones for a buffer in the state of twin.
+type operations struct {
+	spec      replay.Spec
+	random    *rand.Rand
+	twin      *replay.Buffer
+	screens   map[int64][]int // by stream, the numbers of its last frames
+	strangers int64
+}
+
+func (o *operations) next() operation {
+	stream := o.random.Int64N(3)
+	switch pick := o.random.IntN(20); {
+	case pick < 5:
+		return o.add("add", stream, 0, 1)
+	case pick < 6:
+		return o.add("extend", stream, 0, 4)
+	case pick < 7:
+		return o.add("add to each stream", 0, 1, 3)
+	case pick < 12:
+		// These share a bucket with each other and with stream 1.
+		o.strangers += 2
+		return o.add("add to new streams", 1+o.strangers*(1<<16+1<<32), 1<<16+1<<32, 2)
+	case pick < 14:
+		return whole("end of episode", func(b *replay.Buffer) []any { b.EndEpisode(stream); return nil })
+	case pick < 15:
+		obs := o.observation(o.screen(stream))
+		return whole("history", func(b *replay.Buffer) []any {
+			into := zeros(o.spec.Obs, 1)
+			return []any{b.History(stream, obs, into), into}
+		})
+	case pick < 17:
+		ids, errors := o.ids(), o.errors(3)
+		return whole("priority update", func(b *replay.Buffer) []any {
+			applied, err := b.UpdatePriorities(ids, errors)
+			return []any{applied, err}
+		})
+	case pick < 18:
+		ids, columns := o.ids(), [][]byte{nil, o.noise(3 * o.spec.Plain[1].Size)}
+		return whole("extras update", func(b *replay.Buffer) []any {
+			applied, err := b.UpdatePlain(ids, columns)
+			return []any{applied, err}
+		})
+	}
+	return whole("draw", func(b *replay.Buffer) []any {
+		batch := emptyBatch(4)
+		batch.Leaves = zeros(slices.Concat(o.spec.Obs, o.spec.Obs, o.spec.Plain), 4)
+		return []any{b.Read(&replay.Query{Draw: true, Beta: 1, Gamma: 0.5, NStep: nStep}, batch), *batch}
+	})
+}
+
+func (o *operations) add(name string, first, stride int64, count int) operation {
+	rows, errors := make([][][]byte, count), o.errors(count)
+	terminated, hasErrors := make([]bool, count), o.random.IntN(2) == 0
+	for i := range rows {
+		stream := first + int64(i)*stride
+		before := o.screen(stream)
+		after := append(slices.Clone(before[1:]), o.random.IntN(60))
+		o.screens[stream], terminated[i] = after, (o.random.IntN(8) == 0) != (stream > 2)
+		rows[i] = slices.Concat(o.observation(after), o.observation(before))
+		for _, field := range o.spec.Plain {
+			rows[i] = append(rows[i], o.noise(field.Size))
+		}
+		rows[i] = append(rows[i], region.BytesOf([]float32{float32(o.random.IntN(9))}))
+	}
+	return operation{name, count, func(b *replay.Buffer, from, to int) string {
+		steps := &replay.Steps{
+			Values: make([][]byte, len(rows[0])), Terminated: terminated[from:to], Truncated: make([]bool, to-from),
+			Stream: first + int64(from)*stride, StreamStride: stride,
+		}
+		if hasErrors {
+			steps.Errors = errors[from:to]
+		}
+		for _, row := range rows[from:to] {
+			for field, value := range row {
+				steps.Values[field] = append(steps.Values[field], value...)
+			}
+		}
+		ids := make([]int64, to-from)
+		return fmt.Sprint(b.Add(steps, ids), ids)
+	}}
+}
+
+// screen is where a stream left off, except that at times it has been reset unannounced.
+func (o *operations) screen(stream int64) []int {
+	if o.screens[stream] == nil || o.random.IntN(8) == 0 {
+		return slices.Repeat([]int{o.random.IntN(60)}, 8)
+	}
+	return o.screens[stream]
+}
+
+func (o *operations) observation(screen []int) (leaves [][]byte) {
+	for _, field := range o.spec.Obs {
+		count, size := max(field.Frames, 1), field.Size/max(field.Frames, 1)
+		if o.spec.History > 0 {
+			count = 1
+		}
+		leaf := make([]byte, count*size)
+		for f, number := range screen[len(screen)-count:] {
+			items := size / field.ItemSize
+			for i := range items {
+				at := f*items + i
+				if field.Interleaved {
+					at = i*count + f
+				}
+				copy(leaf[at*field.ItemSize:][:field.ItemSize], item(field, number, i))
+			}
+		}
+		leaves = append(leaves, leaf)
+	}
+	return leaves
+}
+
+// item makes frames that differ in how much they vary, and in whether their floats are whole.
+func item(field store.Field, number, i int) []byte {
+	value := byte(number + i*i%(1+number))
+	if field.Float {
+		return region.BytesOf([]float32{float32(value) + float32(number%2)/3})
+	}
+	return []byte{value}
+}
+
+// ids are stored, overwritten, repeated or -1.
+func (o *operations) ids() (ids []int64) {
+	for range 3 {
+		ids = append(ids, max(o.twin.Store.Added-1-o.random.Int64N(o.spec.Capacity+1), -1))
+	}
+	return ids
+}
+
+func (o *operations) errors(count int) (errors []float64) {
+	for range count {
+		errors = append(errors, float64(o.random.IntN(3))*o.random.Float64())
+	}
+	return errors
+}
+
+func (o *operations) noise(size int) (data []byte) {
+	for range size {
+		data = append(data, byte(o.random.Uint32()))
+	}
+	return data
+}
+
+func zeros(fields []store.Field, count int) (leaves [][]byte) {
+	for _, field := range fields {
+		leaves = append(leaves, make([]byte, count*field.Size))
+	}
+	return leaves
+}

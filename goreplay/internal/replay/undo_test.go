@@ -1,0 +1,228 @@
+package replay_test
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"goreplay/goreplay/internal/checkpoint"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/region/regiontest"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/store"
+)
+
+var byPriority = sampler.Spec{Prioritized: true, Stratified: true, Alpha: 1}
+
+// The buffers to interrupt. The test gives each its plain fields, reward and conversions.
+var undoSpecs = map[string]replay.Spec{
+	"stacks": {
+		Capacity: 11, Sampler: byPriority,
+		Obs: []store.Field{{Size: 3 * 16, ItemSize: 1, Frames: 3}},
+	},
+	"history under a pace": {
+		Capacity: 20, Sampler: sampler.Spec{Replace: true}, History: 2, RepeatPadding: true,
+		Obs:  []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
+		Pace: &replay.Pace{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
+	},
+	"floats, a lone frame and a scalar": {
+		Capacity: 3, Sampler: byPriority,
+		Obs: []store.Field{
+			{Size: 2 * 256, ItemSize: 4, Float: true, Frames: 2, Interleaved: true},
+			{Size: 32, ItemSize: 1, Frames: 1},
+			{Size: 2, ItemSize: 1},
+		},
+	},
+}
+
+// TestAKillAtAnyNoteLeavesWholeSteps cuts each operation short at its first note or commit, then at
+// its second, and so on until it completes. A private twin shows what each recovery must find.
+func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
+	for seed, name := range slices.Sorted(maps.Keys(undoSpecs)) {
+		t.Run(name, func(t *testing.T) {
+			spec := undoSpecs[name]
+			spec.Rewards, spec.Plain = 1, []store.Field{{Size: 3, ItemSize: 1}, {Size: 8, ItemSize: 8}}
+			spec.Conversions = make([]*store.Conversion, len(spec.Obs))
+			u := newUndoTest(t, spec, uint64(seed))
+			operations := &operations{spec: spec, random: u.random, twin: u.twin, screens: map[int64][]int{}}
+			for count := 1; count <= 260; count++ {
+				if count == 20 || count == 30 || count == 250 { // rarely, or no sweep would come
+					u.perform(clearing)
+				}
+				u.perform(operations.next())
+			}
+			u.perform(clearing)
+			if live := u.view.Store.Usage().Frames; live != 0 || u.partial == 0 || u.sweeps == 0 {
+				t.Errorf("%d frames leaked; %d kills kept a prefix; %d sweeps", live, u.partial, u.sweeps)
+			}
+		})
+	}
+}
+
+// The sweep that makes room for one more stream frees frames, which the step then fills.
+func TestAKillAtTheLimitOfStreamsSpoilsNoTail(t *testing.T) {
+	u := newUndoTest(t, replay.Spec{
+		Capacity: 1, Rewards: 1, Obs: []store.Field{{Size: 1, ItemSize: 1, Frames: 1}}, Conversions: []*store.Conversion{nil},
+	}, 0)
+	regiontest.Check(t, u.view.Add(oneStep([]byte{7}, []byte{7}, 0, false), []int64{0}))
+	regiontest.Check(t, addBytes(u.view.Buffer, replay.MaxStreams-1, 1, 1, false))
+	u.view.EndEpisode(0)
+	u.view.region.Commit()
+	step := oneStep([]byte{8}, []byte{9}, replay.MaxStreams, false)
+	for at := 1; killedAt(at, func() { regiontest.Check(t, u.view.Add(step, []int64{0})) }); at++ {
+		u.takeOver()
+		for s := range u.view.Streams() {
+			if s.Key == 0 && u.view.Store.Pool(0).Payload(u.view.Store.Refs(u.view.Tail(s), 0)[0])[0] != 7 {
+				t.Fatalf("a kill at note %d brought back a stream without its frame", at)
+			}
+		}
+	}
+}
+
+type view struct {
+	*replay.Buffer
+	region *region.Region
+}
+
+type undoTest struct {
+	*testing.T
+	spec            replay.Spec
+	random          *rand.Rand
+	files           *region.Files
+	view, other     view
+	twin            *replay.Buffer
+	partial, sweeps int
+}
+
+func newUndoTest(t *testing.T, spec replay.Spec, seed uint64) *undoTest {
+	u := &undoTest{T: t, spec: spec, random: rand.New(rand.NewPCG(seed, 5)), files: regiontest.Files(t, seed%2 == 1)}
+	u.view = u.open(regiontest.Shared(t, region.Create, u.files))
+	u.other = u.open(regiontest.Shared(t, region.Join, u.files))
+	u.twin = u.open(regiontest.New(t)).Buffer
+	return u
+}
+
+func (u *undoTest) open(r *region.Region) view {
+	b, err := replay.New(r, u.spec)
+	regiontest.Check(u, err)
+	return view{b, r}
+}
+
+func (u *undoTest) perform(op operation) {
+	want, streams := u.content(u.twin), u.streams()
+	for done, at := 0, 1; done < op.parts; at++ {
+		var result string
+		if !killedAt(at, func() { result = op.run(u.view.Buffer, done, op.parts); u.view.region.Commit() }) {
+			if expected := op.run(u.twin, done, op.parts); result != expected {
+				u.Fatalf("%s gave %s, not %s", op.name, result, expected)
+			}
+			if got := u.content(u.view.Buffer); !bytes.Equal(got, u.content(u.twin)) {
+				u.Fatalf("the buffers differ after a whole %s", op.name)
+			} else if at == 1 && !bytes.Equal(got, want) {
+				u.Fatalf("%s changed the buffer with no note", op.name)
+			}
+			break
+		}
+		u.takeOver()
+		kept := 0
+		for got := u.content(u.view.Buffer); !bytes.Equal(got, want); kept++ {
+			if done+kept == op.parts {
+				u.Fatalf("a kill at note %d of %s left no whole prefix of it", at, op.name)
+			}
+			op.run(u.twin, done+kept, done+kept+1)
+			want = u.content(u.twin)
+		}
+		if done += kept; kept > 0 && done < op.parts {
+			u.partial++
+			at = u.random.IntN(at)
+		}
+		// A repeat can cover up what an undo has missed, so something else comes next at times.
+		if op.name != clearing.name && u.random.IntN(400) == 0 {
+			break
+		}
+	}
+	if op.name != clearing.name && u.streams() < streams {
+		u.sweeps++
+	}
+}
+
+func (u *undoTest) streams() int {
+	state, err := u.twin.State()
+	regiontest.Check(u, err)
+	return state.Streams
+}
+
+// takeOver recovers through other views, which are killed in their turn at each note or commit.
+func (u *undoTest) takeOver() {
+	if u.random.IntN(200) == 0 {
+		u.other = u.open(regiontest.Shared(u, region.Join, u.files))
+	}
+	for at := 1; ; at++ {
+		u.view, u.other = u.other, u.view
+		if !killedAt(at, func() { regiontest.Check(u, u.view.Begin()) }) {
+			return
+		}
+	}
+}
+
+type kill struct{}
+
+func killedAt(note int, run func()) (killed bool) {
+	region.Interrupt = func() {
+		if note--; note == 0 {
+			panic(kill{})
+		}
+	}
+	defer func() {
+		region.Interrupt = nil
+		if cause := recover(); cause != nil {
+			if _, killed = cause.(kill); !killed {
+				panic(cause)
+			}
+		}
+	}()
+	run()
+	return false
+}
+
+type memoryFile []byte
+
+func (f *memoryFile) WriteAt(data []byte, offset int64) (int, error) {
+	*f = append(*f, make([]byte, max(int(offset)+len(data)-len(*f), 0))...)
+	return copy((*f)[offset:], data), nil
+}
+
+// content is a checkpoint, and the bookkeeping that a checkpoint leaves out.
+func (u *undoTest) content(b *replay.Buffer) []byte {
+	var plan checkpoint.Plan
+	for field := range b.Store.Fields() {
+		shape := []int64{int64(b.Store.Field(field).Size)}
+		plan.Columns = append(plan.Columns, checkpoint.Column{Name: fmt.Sprint(field), Field: field, DType: "U8", Shape: shape})
+	}
+	var file memoryFile
+	job, err := checkpoint.Save(&file, b.Store, b, plan)
+	regiontest.Check(u, err)
+	_, err = job.Advance(1 << 40)
+	regiontest.Check(u, err)
+	file = fmt.Append(file, b.Store.Usage())
+	if tree := b.Store.Tree; tree != nil {
+		file = fmt.Append(file, tree.Total(), tree.Min(), tree.Max(), tree.Positive())
+	}
+	for slot := range b.Store.Size {
+		for field := range 2 * len(u.spec.Obs) {
+			if pool := b.Store.Pool(field); pool != nil {
+				for _, ref := range b.Store.Refs(b.Store.Row(slot), field) {
+					if ref != frames.Zeros {
+						file = append(file, byte(pool.References(ref)))
+					}
+				}
+			}
+		}
+	}
+	return file
+}
