@@ -33,7 +33,8 @@ setup(
         Extension("goreplay._go", [], py_limited_api=True),
         Extension(
             "goreplay._bridge",
-            [f"python/goreplay/{name}.c" for name in ("_bridge", "_lock", "_pool")],
+            [f"python/goreplay/{name}.c" for name in ("_bridge", "_inlet", "_lock", "_pool")],
+            depends=["python/goreplay/_spans.h"],
             define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
             extra_compile_args=["-fvisibility=hidden"],
             py_limited_api=True,

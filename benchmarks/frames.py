@@ -25,7 +25,7 @@ def _steps(games: Iterator[play.Episode]) -> Iterator[tuple[Any, Any, bool]]:
 
 
 def atari_bytes(game: str, compress: bool, laps: float) -> float:
-    """Resident bytes over the capacity. The ring wraps, so that freed space has to be used again."""
+    """Resident bytes over the capacity. The ring wraps, so freed space must be used again."""
     games = play.endless_games(game)
     envs = [_steps(games) for _ in range(ENVS)]
     vector = (map(np.array, zip(*steps, strict=True)) for steps in zip(*envs, strict=True))

@@ -3,14 +3,13 @@ package goreplay
 import "goreplay/goreplay/internal/replay"
 
 // Add adds one step and returns its id, or the id's complement if the step has set a new bit of
-// Counts.Patterns. Spans: the error or nothing, then replay.Steps.Values.
-func Add(args, root, stream int64, terminated, truncated bool) (int64, error) {
+// Counts.Patterns. Spans: terminated, truncated, the error or nothing, then replay.Steps.Values.
+func Add(args, root, stream int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Patterns()
 		var id [1]int64
 		err := e.buffer.Add(&replay.Steps{
-			Errors: floats(in[0]), Values: in[1:], Stream: stream,
-			Terminated: []bool{terminated}, Truncated: []bool{truncated},
+			Terminated: bools(in[0]), Truncated: bools(in[1]), Errors: floats(in[2]), Values: in[3:], Stream: stream,
 		}, id[:])
 		if e.buffer.Patterns() != known {
 			return ^id[0], err
@@ -20,12 +19,12 @@ func Add(args, root, stream int64, terminated, truncated bool) (int64, error) {
 }
 
 // AddMany adds steps and returns the bits of Counts.Patterns that they have set.
-// Spans: ids (written), terminated, truncated, where, errors, then replay.Steps.Values.
+// Spans: ids (written), where, then those of Add.
 func AddMany(args, root, stream, streamStride int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Patterns()
 		err := e.buffer.Add(&replay.Steps{
-			Terminated: bools(in[1]), Truncated: bools(in[2]), Where: bools(in[3]), Errors: floats(in[4]),
+			Where: bools(in[1]), Terminated: bools(in[2]), Truncated: bools(in[3]), Errors: floats(in[4]),
 			Values: in[5:], Stream: stream, StreamStride: streamStride,
 		}, ints(in[0]))
 		return e.buffer.Patterns() &^ known, err

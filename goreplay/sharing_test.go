@@ -24,9 +24,9 @@ func openShared(t *testing.T, files *region.Files, join bool) int64 {
 
 func addTo(t *testing.T, root int64, obs byte) (int64, error) {
 	t.Helper()
-	args := table(t, []byte{0}, []byte{obs + 1, obs + 2}, []byte{obs, obs + 1}, make([]byte, 4))
-	spans(args)[0] = nil // the step has no error
-	return Add(args, root, 0, false, false)
+	args := table(t, []byte{0}, []byte{0}, []byte{0}, []byte{obs + 1, obs + 2}, []byte{obs, obs + 1}, make([]byte, 4))
+	spans(args)[2] = nil // the step has no error
+	return Add(args, root, 0)
 }
 
 func TestTheNextCallUndoesOneThatPanicked(t *testing.T) {

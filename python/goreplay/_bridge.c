@@ -6,17 +6,14 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "_spans.h"
+
+int add_inlet_type(PyObject *module); /* _inlet.c */
 int add_pool_type(PyObject *module); /* _pool.c */
 int add_lock_type(PyObject *module); /* _lock.c */
 
 #define MAX_SPANS 1024
 #define FEW_SPANS 24
-
-/* Laid out as a Go slice, so that the facade can use the table as it is. */
-typedef struct {
-    void *data;
-    Py_ssize_t length, capacity;
-} Span;
 
 typedef struct {
     Py_ssize_t count;
@@ -125,6 +122,6 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._bridge
 
 __attribute__((visibility("default"))) PyObject *PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_pool_type(module) < 0 || add_lock_type(module) < 0)) Py_CLEAR(module);
+    if (module && (add_inlet_type(module) < 0 || add_pool_type(module) < 0 || add_lock_type(module) < 0)) Py_CLEAR(module);
     return module;
 }

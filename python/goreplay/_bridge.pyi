@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 _T = TypeVar("_T")
 
@@ -17,6 +17,15 @@ def memory_file() -> int:
 
 def release_locks(holder: object, /) -> None:
     """Release those of `holder.locks` that this thread holds, and delete the list if it exists."""
+
+class Inlet:
+    """An entry is (place in the table, buffer format, shape, bytes, whether None is an empty span,
+    NumPy's scalar type, converter). A converter takes a value and `rows`, and returns a buffer.
+    """
+
+    def __init__(self, array_type: type, entries: tuple[tuple[Any, ...], ...], /) -> None: ...
+    def pack(self, rows: int | None, /, *values: Any) -> SupportsIndex:
+        """The address of a table of spans, valid while it lives. `rows` asks for columns."""
 
 class ProcessLock:
     """Lives at the start of a file, and is held with `with`. Waiting for it obeys Ctrl-C."""

@@ -13,7 +13,7 @@ from ._batch import Batch
 from ._bridge import call
 from ._checks import MAX_BATCH
 from ._content import Column, Source
-from ._engine import LONG_CALL_BYTES, MAX_SEAT, Engine
+from ._engine import LONG_CALL_BYTES, MAX_SEAT, POOLED_BYTES, Engine
 from ._layout import Layout, Settings
 from ._outputs import outputs_for
 from ._schema import Leaf
@@ -125,6 +125,8 @@ class Core:
         self._obs_outputs = [self._obs_output(leaf) for leaf in layout.obs.leaves]
         plain = [(leaf.shape, leaf.dtype) for leaf in layout.plain_leaves]
         self._leaf_outputs = self._obs_outputs * 2 + plain
+        self._widest = max(math.prod(x) * dtype.itemsize for x, dtype in self._leaf_outputs)
+        self._flat = layout.obs.skeleton is layout.action.skeleton is None and not layout.has_extras
         return layout
 
     def filled(self, drawing: bool = False) -> Layout:
@@ -174,6 +176,8 @@ class Core:
         leading = (count, query.burn_in + query.length) if query.length else (count,)
         if (entries := math.prod(leading)) > MAX_BATCH:
             raise ValueError(f"a batch can have {MAX_BATCH} steps, not {entries}")
+        if entries * self._widest < POOLED_BYTES and not self._outputs.converts_on_device:
+            empty = np.empty
         outputs = [
             empty((count,), FLOAT32),
             empty(leading, INT64),
@@ -191,10 +195,14 @@ class Core:
 
         deliver = self._outputs.deliver
         weights, ids_out, reward, discount, terminated, truncated = deliver(outputs)
-        values = iter(self._convert_on_device(deliver(leaves), 2 * len(layout.obs.leaves)))
-        next_obs = layout.obs.build(values)
-        obs, action = layout.obs.build(values), layout.action.build(values)
-        extras = layout.extras.build(values) if layout.has_extras else None
+        leaves = self._convert_on_device(deliver(leaves), 2 * len(layout.obs.leaves))
+        if self._flat:
+            next_obs, obs, action, extras = *leaves, None
+        else:
+            values = iter(leaves)
+            next_obs = layout.obs.build(values)
+            obs, action = layout.obs.build(values), layout.action.build(values)
+            extras = layout.extras.build(values) if layout.has_extras else None
         return Batch(
             obs, action, reward, next_obs, terminated, truncated, discount, weights, ids_out,
             extras, *(deliver(flags) if query.length else flags),

@@ -10,6 +10,7 @@ from . import _checks
 from ._arrays import FLOAT32, to_array
 from ._content import Column, column
 from ._fields import Field, history_field, observation_field, plain_field
+from ._intake import Intake
 from ._outputs import Conversion
 from ._samplers import Prioritized, Uniform
 from ._schema import Leaf, Part
@@ -72,7 +73,8 @@ class Settings:
     def description(self) -> dict[str, Any]:
         conversion = self.conversion and (self.conversion.dtype.name, self.conversion.divisor)
         return {
-            **vars(self),
+            # Stored settings have `compress` only if it is on.
+            **{name: x for name, x in vars(self).items() if name != "compress" or x},
             "sampler": (self.prioritized, dict(vars(self.sampler))),
             "conversion": conversion,
             "rate_limit": self.rate_limit and dict(vars(self.rate_limit)),
@@ -101,6 +103,7 @@ class Layout:
         self._settings, self._parts = settings, parts
         self.obs, self.action = parts["obs"], parts["action"]
         self.extras = parts.get("extras", _NO_EXTRAS)
+        self.has_extras = "extras" in parts
         self.reward = parts["reward"].leaves[0]
         self.plain_leaves = self.action.leaves + self.extras.leaves
         if not self.obs.leaves:
@@ -112,6 +115,7 @@ class Layout:
         reward = plain_field(self.reward.shape, FLOAT32)
         self.fields = [*self.obs_fields, *self.obs_fields, *self._plain_fields, reward, _LINK]
         self.step_bytes = sum(field["size"] for field in self.fields)
+        self.intake = Intake(self.obs, self.action, self.extras, self.reward)
 
     @classmethod
     def of_first_step(
@@ -158,10 +162,6 @@ class Layout:
         if self._settings.history_length is None:
             return observation_field(leaf.shape, leaf.dtype)
         return history_field(leaf.shape, leaf.dtype, self._settings.history_length)
-
-    @property
-    def has_extras(self) -> bool:
-        return self.extras is not _NO_EXTRAS
 
     def check_extras(self, extras: Any) -> None:
         if extras is None and self.extras.leaves:

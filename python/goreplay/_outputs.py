@@ -60,8 +60,12 @@ class Outputs:
 
 
 class HostTensors(Outputs):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._from_numpy = import_torch("device=").from_numpy
+
     def deliver(self, outputs: list[Any]) -> list[Any]:
-        return list(map(import_torch("device=").from_numpy, outputs))
+        return list(map(self._from_numpy, outputs))
 
 
 class DeviceTensors(Outputs):

@@ -50,7 +50,7 @@ def _encode(value: Any, name: str, depth: int) -> Any:
     raise NotPlainError(f"{name} is a {kind.__name__}")
 
 
-def _is_mersenne(generator: np.random.RandomState) -> bool:
+def _is_mersenne(generator: "np.random.RandomState") -> bool:
     return bool(generator.get_state(legacy=False)["bit_generator"] == "MT19937")
 
 

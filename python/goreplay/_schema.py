@@ -74,6 +74,16 @@ class Part:
         """A different name for each leaf, for checkpoints."""
         return list(_names(name, self.skeleton))
 
+    def paths(self, name: str) -> list[str]:
+        """How an error names each leaf."""
+        return [path for path, _ in _walk(name, self.skeleton, self.skeleton)]
+
+    def flattened(self, name: str, value: Any) -> list[Any]:
+        """The leaves of a value, unchecked."""
+        if self.skeleton is None:
+            return [value]
+        return [item for _, item in _walk(name, self.skeleton, value)]
+
     def spans(self, name: str, value: Any) -> list[Any]:
         """The bytes of each leaf of one step."""
         if self.skeleton is None:

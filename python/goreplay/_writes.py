@@ -1,25 +1,22 @@
-"""Adding steps to a ReplayBuffer: their conversion, and the first one, which sets the layout."""
+"""Adding steps to a ReplayBuffer, of which the first sets the layout."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from . import _memory, _waits
-from ._arrays import BOOL, FLOAT64, conform, to_array, to_vector
-from ._bridge import call
+from ._arrays import to_array
 from ._checks import MAX_STREAMS
 from ._core import Core
 from ._engine import LONG_CALL_BYTES
+from ._intake import Steps
 from ._layout import Layout
-from ._schema import Leaf
 from ._types import Array, Shape
 from ._warnings import warn
 
-# obs, action, reward, next_obs, terminated, truncated, error, extras. Naming them would slow `add`.
-Steps: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
 _T = TypeVar("_T")
-_ERROR = Leaf((), FLOAT64)
 
 _BREAKS, _FINAL_STARTS = 1, 2  # replay.Counts.Patterns, in Go
 _WARNINGS = {
@@ -42,9 +39,9 @@ _WARNINGS = {
 
 def add(core: Core, step: Steps, stream: int) -> int:
     if core.layout is None or core.settings.rate_limit:
-        result = _write(core, step, (), lambda layout: _add(core, layout, step, stream))
+        result = _write(core, step, (), partial(_add, core, step, stream))
     else:
-        result = _add(core, core.layout, step, stream)
+        result = _add(core, step, stream, core.layout)
     if 0 <= result < core.engine.next_check:
         return result
     if result < 0:
@@ -62,63 +59,36 @@ def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> 
     if streams[1] and rows[0] > MAX_STREAMS:
         raise ValueError(f"a buffer can have {MAX_STREAMS} streams, not {rows[0]}")
     ids = np.empty(rows, np.int64)
-
-    def write(layout: Layout) -> int:
-        spans, engine = [ids, *_columns(layout, steps, rows, where)], core.engine
-        long = len(ids) * layout.step_bytes > LONG_CALL_BYTES
-        with engine.lock:
-            return call(
-                engine.go.AddManyLong if long else engine.go.AddMany, spans, engine.root, *streams
-            )
-
-    if _write(core, steps, rows, write):
+    if core.layout is None or core.settings.rate_limit:
+        patterns = _write(core, steps, rows, partial(_add_many, core, steps, ids, streams, where))
+    else:
+        patterns = _add_many(core, steps, ids, streams, where, core.layout)
+    if patterns:
         _warn(core)
-    if len(ids) and (ids[-1] if ids[-1] >= 0 else ids.max()) >= core.engine.next_check:
+    if len(ids) and (ids.item(-1) if where is None else ids.max()) >= core.engine.next_check:
         _memory.check_growth(core.engine, core.settings.capacity)
     return ids
 
 
-def _add(core: Core, layout: Layout, step: Steps, stream: int) -> int:
-    obs, action, reward, next_obs, terminated, truncated, error, extras = step
-    obs_spans = layout.obs.spans("obs", obs)
-    spans = [
-        None if error is None else _ERROR.span("error", error),
-        *layout.obs.spans("next_obs", next_obs),
-        *obs_spans,
-        *layout.action.spans("action", action),
-    ]
-    if extras is not None or layout.extras.leaves:
-        layout.check_extras(extras)
-        spans += layout.extras.spans("extras", extras)
-    spans.append(layout.reward.span("reward", reward))
-    if type(terminated) is not bool:
-        terminated = _flag("terminated", terminated)
-    if type(truncated) is not bool:
-        truncated = _flag("truncated", truncated)
-    engine = core.engine
+def _add(core: Core, step: Steps, stream: int, layout: Layout) -> int:
+    if step[7] is not None or layout.has_extras:
+        layout.check_extras(step[7])
+    table, engine = layout.intake.one(step), core.engine
     with engine.lock:
-        return call(engine.go.Add, spans, engine.root, stream, terminated, truncated)
+        result: int = engine.go.Add(table, engine.root, stream)
+    return result
 
 
-def _flag(name: str, value: Any) -> bool:
-    return bool(value if type(value) is np.bool_ else conform(name, value, (), BOOL))
-
-
-def _columns(layout: Layout, steps: Steps, rows: Shape, where: Any) -> list[Any]:
-    obs, action, reward, next_obs, terminated, truncated, error, extras = steps
-    obs_columns = layout.obs.columns("obs", obs, rows)
-    layout.check_extras(extras)
-    return [
-        conform("terminated", terminated, rows, BOOL),
-        np.zeros(rows, BOOL) if truncated is False else conform("truncated", truncated, rows, BOOL),
-        None if where is None else conform("where", where, rows, BOOL),
-        None if error is None else conform("error", to_vector("error", error), rows, FLOAT64),
-        *layout.obs.columns("next_obs", next_obs, rows),
-        *obs_columns,
-        *layout.action.columns("action", action, rows),
-        *([] if extras is None else layout.extras.columns("extras", extras, rows)),
-        conform("reward", reward, rows + layout.reward.shape, layout.reward.dtype),
-    ]
+def _add_many(
+    core: Core, steps: Steps, ids: Array, streams: tuple[int, int], where: Any, layout: Layout
+) -> int:
+    layout.check_extras(steps[7])
+    table, engine = layout.intake.many(steps, ids, where), core.engine
+    long = len(ids) * layout.step_bytes > LONG_CALL_BYTES
+    with engine.lock:
+        run = engine.go.AddManyLong if long else engine.go.AddMany
+        patterns: int = run(table, engine.root, *streams)
+    return patterns
 
 
 def _write(core: Core, steps: Steps, leading: Shape, write: Callable[[Layout], _T]) -> _T:

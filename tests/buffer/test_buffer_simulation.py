@@ -22,6 +22,9 @@ FLOATS = PIXELS.astype(np.float32)
 FLOATS[3:6] /= 255
 FLOATS[6:8] *= np.float32(1 / 255)
 FLOATS[8], FLOATS[9, 7, 7], FLOATS[10, 0, 0] = -0.0, np.nan, 0.5
+# Large enough to compress: four views of a flat scene, four of a noisy one, and four of noise.
+SCREENS = np.random.default_rng(1).integers(256, size=(12, 20, 20), dtype=np.uint8)
+SCREENS[:4, 1:], SCREENS[4:8, :-1] = 9, SCREENS[4, :-1]
 
 # Each makes an observation from the numbers of the last four frames.
 OBSERVATIONS = {
@@ -37,6 +40,13 @@ OBSERVATIONS = {
         "pair": (FLOATS[f[1], :2].astype(np.float16), np.zeros(0, np.uint8)),
     },
 }
+COMPRESSIBLE = {
+    "screen": lambda f: SCREENS[f[-1]],
+    "screens": lambda f: SCREENS[f],
+    "screens_last": lambda f: SCREENS[f].transpose(1, 2, 0),
+    "float_screens": lambda f: SCREENS[f] / np.float32(255),
+    "cameras": lambda f: {"a": SCREENS[f[-1]], "b": SCREENS[f[0]] + 0.5, "pose": FLOATS[f[-1], 0]},
+}
 HISTORIES = [(None, "zero"), (1, "repeat"), (3, "zero"), (4, "repeat")]
 SAMPLERS = {
     "uniform": Uniform(),
@@ -50,24 +60,24 @@ CONVERSIONS = [(None, None), (None, 255), ("float16", 255), ("float32", None), (
 
 
 class Simulation:
-    def __init__(self, seed, kind, history, sampler, capacity, device=None, **place):
+    def __init__(self, seed, kind, history, sampler, capacity, device=None, **more):
         self.random = random.Random(seed)
         self.pick = pick = self.random.choice
         options = {"sampler": sampler, "n_step": pick([1, 2, 3, 9]), "gamma": pick([0.5, 0.75, 1])}
         options["history_length"], options["padding"] = history
-        has_bytes = kind in ("stack", "channel_last", "nested")
+        has_bytes = kind in ("stack", "channel_last", "nested", "screens", "screens_last")
         options["obs_dtype"], options["obs_divisor"] = pick(CONVERSIONS[: None if has_bytes else 1])
         self.model = Model(capacity, **options)
-        self.observe, self.device = OBSERVATIONS[kind], device
+        self.observe, self.device = (OBSERVATIONS | COMPRESSIBLE)[kind], device
         self.reward_shape = pick([(), (), (1,), (2, 3)])
         self.has_extras, self.nested_action = self.chance(0.5), self.chance(0.5)
         if self.nested_action:  # in a first call with one row, a tuple of one could be the rows
             options["action_space"] = {"a": np.int64(0), "b": (np.uint8([0, 0]),)}
         self.buffer = ReplayBuffer(
-            capacity, **options, **place, device=device, seed=pick(range(100))
+            capacity, **options, **more, device=device, seed=pick(range(100))
         )
         self.copiers = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
-        if place:  # a copy would be private, and a handle is not
+        if more.keys() & {"shared", "directory"}:  # a copy would be private, and a handle is not
             self.copiers = [lambda x: pickle.loads(ForkingPickler.dumps(x))]
         self.end_rate = pick([0.02, 0.15, 0.4])
         self.frames = {}
@@ -267,3 +277,14 @@ def test_a_shared_buffer_agrees_with_the_model(kind, on_disk, tmp_path):
         pick = random.Random(seed).choice
         sampler, capacity = pick(list(SAMPLERS.values())), pick(CAPACITIES)
         Simulation(seed, kind, history, sampler, capacity, **place).run(80)
+
+
+@pytest.mark.parametrize("place", ["private", "shared", "directory"])
+@pytest.mark.parametrize("kind", COMPRESSIBLE)
+def test_a_compressed_buffer_agrees_with_the_model(kind, place, tmp_path):
+    more = {"private": {}, "shared": {"shared": True}, "directory": {"directory": tmp_path}}[place]
+    for history in HISTORIES:
+        seed = f"{kind} {history} {place}"
+        pick = random.Random(seed).choice
+        sampler, capacity = pick(list(SAMPLERS.values())), pick(CAPACITIES)
+        Simulation(seed, kind, history, sampler, capacity, compress=True, **more).run(120)

@@ -35,6 +35,13 @@ def _stack(n, depth=4, side=8):
     return pixels.reshape(1, depth, side, side).astype(np.uint8)
 
 
+def _screen(n):
+    """A dot on a blank scene, and from step 9 on one that LZ4 cannot shorten."""
+    screen = np.random.RandomState(0).randint(256, size=400) * (n > 8)
+    screen[n] += 1
+    return screen.astype(np.uint8)
+
+
 def _add(buffer, n):
     def obs(at):
         return {"pixels": _stack(at)[0].T / np.float32(255), "pose": (np.float32([at, -0.0]), at)}
@@ -85,6 +92,11 @@ SPECIMENS = {
     "stacking buffer": (
         lambda: ReplayBuffer(7, history_length=3, padding="repeat", obs_divisor=255, seed=2),
         _add_frame,
+        lambda buffer: [vars(buffer.sample(4)), vars(buffer.get(buffer.ids()))],
+    ),
+    "compressed buffer": (
+        lambda: ReplayBuffer(7, history_length=2, compress=True, seed=3),
+        lambda buffer, n: buffer.add(_screen(n), n, 1, _screen(n + 1), False),
         lambda buffer: [vars(buffer.sample(4)), vars(buffer.get(buffer.ids()))],
     ),
     "vector buffer": (

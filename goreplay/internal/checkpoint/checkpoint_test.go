@@ -150,7 +150,7 @@ func TestForgeriesWithGoodChecksumsAreRefused(t *testing.T) {
 		{old: "'name':'c1'", new: "'name':'c5'", cause: "no tensor"},
 		{old: "'frames':'frames.2'", new: "'frames':'frames.0'", cause: "another shape"},
 		{old: ",'interleaved':true", cause: "another shape"},
-		{old: `"frames.0.raw"`, new: `"frames.0.whole"`, cause: "cannot have whole frames"},
+		{old: `"frames.0.raw"`, new: `"frames.0.whole"`, cause: "do not allow the frames"},
 		{old: "'streams':3", new: "'streams':2", cause: "no tensor"},
 		{old: "'generator':'", new: "'generator':'AAAA", cause: "generator"},
 		{tensor: "c0", words: []int64{999}, cause: "refers to frame 999"},

@@ -28,6 +28,8 @@ var (
 	stacked     = store.Field{Size: 3 * 5, ItemSize: 1, Frames: 3}
 	interleaved = store.Field{Size: 2 * 6, ItemSize: 2, Frames: 2, Interleaved: true}
 	floats      = store.Field{Size: 4 * 64, ItemSize: 4, Float: true, Frames: 1}
+	screen      = store.Field{Size: 300, ItemSize: 1, Frames: 1}
+	floatScreen = store.Field{Size: 4 * 300, ItemSize: 4, Float: true, Frames: 1}
 )
 
 // A kind has the spec of a bare store, or of a buffer.
@@ -45,6 +47,7 @@ var kinds = []kind{
 		Obs: []store.Field{interleaved, plain, floats, lone}, Plain: []store.Field{plain, empty},
 		Sampler: sampler.Spec{Prioritized: true, Alpha: 0.5, Eps: 0.1}, Pace: &replay.Pace{SamplesPerInsert: 0.3, Slack: 1e9},
 	}},
+	{name: "compressed", replay: replay.Spec{Obs: []store.Field{screen, floatScreen}, Compress: true, Sampler: sampler.Spec{Replace: true}}},
 }
 
 type subject struct {
@@ -90,6 +93,12 @@ func value(field store.Field, size, time int) []byte {
 		for i, numbers := 0, region.SliceOf[float32](data); i < len(numbers); i++ {
 			k := float32(random.IntN(256))
 			numbers[i] = []float32{k + 0.3, k, k / 255, k * float32(1.0/255)}[time%4]
+		}
+	}
+	if field.Size == 300*field.ItemSize && time%7 > 0 {
+		// All but a corner is a still scene: first a blank one, then stripes.
+		for i := 8; i < len(data); i++ {
+			data[i] = byte(time % 100 / 8 % 2 * (i % 16))
 		}
 	}
 	return data

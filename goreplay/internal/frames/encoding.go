@@ -36,7 +36,7 @@ type Format struct {
 	Compress  bool
 }
 
-func (f Format) narrowable() bool { return f.FloatSize > 0 && f.Size/f.FloatSize >= minNarrowedItems }
+func (f Format) narrowable() bool { return f.FloatSize > 0 && f.Size >= minNarrowedItems*f.FloatSize }
 
 // Allows reports whether a frame of this format can have the encoding.
 func (f Format) Allows(encoding Encoding) bool {

@@ -43,6 +43,9 @@ func (r Ref) Form() Form { return Form(r >> formShift) }
 // Kind of the frame.
 func (r Ref) Kind() Kind { return Kind{r.Encoding(), r.Form()} }
 
+// verbatim reports whether the frame is Raw and Plain: kept as the very bytes of its value.
+func (r Ref) verbatim() bool { return r>>encodingShift == 0 }
+
 func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) }
 
 // Tally counts frames, and the bytes of their data.
@@ -208,6 +211,8 @@ func (p *Pool) Read(ref Ref, into []byte) {
 	switch {
 	case ref == Zeros:
 		clear(into[:p.Size])
+	case ref.verbatim():
+		kernel.Copy(into, p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size))
 	case ref.Form() == Plain:
 		p.decode(into, p.Stored(ref), ref.Encoding())
 	case ref.Encoding() == Raw:
@@ -219,7 +224,7 @@ func (p *Pool) Read(ref Ref, into []byte) {
 
 // View returns the frame's value, in place if it is stored as it is and otherwise in scratch.
 func (p *Pool) View(ref Ref, scratch []byte) []byte {
-	if ref != Zeros && ref.Kind() == (Kind{Raw, Plain}) {
+	if ref != Zeros && ref.verbatim() {
 		return p.Stored(ref)
 	}
 	p.Read(ref, scratch)
@@ -227,6 +232,9 @@ func (p *Pool) View(ref Ref, scratch []byte) []byte {
 }
 
 func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
+	if ref.verbatim() {
+		return encoding == Raw && bytes.Equal(p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size), payload)
+	}
 	return ref.Encoding() == encoding && bytes.Equal(p.payload(ref), payload)
 }
 

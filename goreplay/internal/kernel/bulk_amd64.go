@@ -1,6 +1,10 @@
 package kernel
 
-import "golang.org/x/sys/cpu"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
 
 var useAVX2 = cpu.X86.HasAVX2
 
@@ -54,6 +58,9 @@ func deinterleave4Bulk(planes [][]byte, src []byte) int {
 //
 //go:noescape
 func Prefetch(bytes []byte)
+
+//go:noescape
+func fetchLine(at unsafe.Pointer)
 
 //go:noescape
 func copyAVX2(dst, src *byte, n int)

@@ -16,6 +16,12 @@ line:
 	JB         line
 	RET
 
+// func fetchLine(at unsafe.Pointer)
+TEXT ·fetchLine(SB), NOSPLIT, $0-8
+	MOVQ       at+0(FP), SI
+	PREFETCHT0 (SI)
+	RET
+
 // func copyAVX2(dst, src *byte, n int)
 TEXT ·copyAVX2(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI

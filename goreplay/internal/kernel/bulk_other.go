@@ -2,6 +2,10 @@
 
 package kernel
 
+import "unsafe"
+
+func fetchLine(unsafe.Pointer) {}
+
 func copyBulk(_, _ []byte) int                        { return 0 }
 func widenBulk([]float32, []byte, Scale) int          { return 0 }
 func narrowBulk([]byte, []float32, Scale) (int, bool) { return 0, true }

@@ -4,7 +4,10 @@
 // input and leaves the rest to it, with the same result bit for bit.
 package kernel
 
-import "math"
+import (
+	"math"
+	"unsafe"
+)
 
 // Scale maps a byte k to the float k * Factor, or k / Factor, rounded once.
 type Scale struct {
@@ -13,6 +16,9 @@ type Scale struct {
 }
 
 type float interface{ float32 | float64 }
+
+// Fetch hints that a value will soon be used.
+func Fetch[T any](value *T) { fetchLine(unsafe.Pointer(value)) }
 
 // Copy copies src to the start of dst, which must not overlap it.
 func Copy(dst, src []byte) {

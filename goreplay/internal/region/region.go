@@ -196,8 +196,7 @@ func (r *Region) HeapUsed() int { return r.header.heap.used }
 
 // Bytes returns size bytes at ref.
 func (r *Region) Bytes(ref Ref, size int) []byte {
-	start := ref.offset()
-	return r.chunks[ref>>offsetBits][start : start+size : start+size]
+	return r.chunks[ref>>offsetBits][ref.offset():][:size:size]
 }
 
 // UpTo is Bytes, but stops at the end of the chunk.

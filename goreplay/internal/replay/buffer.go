@@ -62,6 +62,7 @@ type Buffer struct {
 	firsts, lasts []int64
 	priorities    []float64
 	returns       []float64
+	growing       []int
 }
 
 // New takes the sections of a buffer from r.
@@ -158,13 +159,18 @@ func (l link) mark(flag byte, on bool) {
 	}
 }
 
-// after returns the slot of the next step in the same stream, or ring.None.
-func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
+// following returns the slot of the next step in the same stream, or ring.None.
+func (b *Buffer) following(slot int64) int64 {
 	distance := b.link(slot).on()
 	if distance == 0 {
 		return ring.None
 	}
-	next := b.Store.Slot(b.Store.ID(slot) + distance)
+	return b.Store.Slot(b.Store.ID(slot) + distance)
+}
+
+// after is following, but stops at an episode's end unless told to cross it.
+func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
+	next := b.following(slot)
 	if next != ring.None && !crossEpisodes && b.link(next).has(flagFirst) {
 		return ring.None
 	}

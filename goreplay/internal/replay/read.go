@@ -47,18 +47,13 @@ func (b *Buffer) Read(q *Query, batch *Batch) error {
 		return err
 	}
 	for _, slot := range picked {
-		row := b.Store.Row(slot)
-		kernel.Prefetch(row[:min(len(row), 128)])
-		kernel.Prefetch(row[len(row)-1:])
+		b.fetchRow(slot)
 	}
 	firsts, steps := picked, q.NStep
 	if q.Length > 0 {
 		firsts, steps = b.unroll(q, picked, batch), 1
 	}
-	lasts := resized(&b.lasts, len(firsts))
-	for i, slot := range firsts {
-		lasts[i] = b.summarize(slot, steps, q.Gamma, batch, i)
-	}
+	lasts := b.summarize(firsts, steps, q.Gamma, batch)
 	outputs := resized(&b.outputs, len(batch.Leaves))
 	for field, into := range batch.Leaves {
 		outputs[field] = store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
@@ -154,44 +149,71 @@ func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
 	return slots
 }
 
-// summarize writes entry i of the batch for the window of up to steps steps that starts at a slot,
-// and returns the window's last slot.
-func (b *Buffer) summarize(slot int64, steps int, gamma float64, batch *Batch, i int) int64 {
-	reward := batch.Reward[i*b.spec.Rewards:][:b.spec.Rewards]
-	if slot == ring.None {
-		clear(reward)
-		batch.IDs[i], batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = -1, 0, false, false
-		return slot
-	}
-	batch.IDs[i] = b.Store.ID(slot)
-	returns := resized(&b.returns, len(reward))
-	for j := range reward {
-		reward[j] = b.reward(slot, j) // a window of one step keeps these very bits
-		returns[j] = float64(reward[j])
-	}
-	discount := gamma
-	for range steps - 1 {
-		next := b.after(slot, false)
-		if next == ring.None {
-			break
+// summarize fills the batch's numbers for windows of up to so many steps, and returns their last
+// slots. All windows grow by a step at a time, so that their cache misses overlap.
+func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batch) []int64 {
+	width, lasts, growing := b.spec.Rewards, resized(&b.lasts, len(firsts)), resized(&b.growing, len(firsts))[:0]
+	for i, slot := range firsts {
+		reward := batch.Reward[i*width:][:width]
+		if lasts[i] = slot; slot == ring.None {
+			clear(reward)
+			batch.IDs[i], batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = -1, 0, false, false
+			continue
 		}
-		slot = next
-		for j := range reward {
-			// The outer conversion forbids a fused multiply-add, which would round differently.
-			returns[j] += float64(discount * float64(b.reward(slot, j)))
-			reward[j] = float32(returns[j])
+		batch.IDs[i] = b.Store.ID(slot)
+		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.rewardField))
+		if b.endWindow(batch, i, slot, gamma) && steps > 1 {
+			growing = append(growing, i)
 		}
-		discount *= gamma
 	}
+	if len(growing) == 0 {
+		return lasts
+	}
+	returns := resized(&b.returns, len(batch.Reward))
+	for j, reward := range batch.Reward {
+		returns[j] = float64(reward)
+	}
+	for step, discount := 1, gamma; step < steps && len(growing) > 0; step, discount = step+1, discount*gamma {
+		for _, i := range growing {
+			b.fetchRow(b.following(lasts[i]))
+		}
+		unfinished := growing[:0]
+		for _, i := range growing {
+			next := b.after(lasts[i], false)
+			if next == ring.None {
+				continue
+			}
+			rewards := b.Store.Cell(b.Store.Row(next), b.rewardField)
+			for j := range width {
+				reward := math.Float32frombits(binary.NativeEndian.Uint32(rewards[4*j:]))
+				// The outer conversion forbids a fused multiply-add, which would round differently.
+				returns[i*width+j] += float64(discount * float64(reward))
+				batch.Reward[i*width+j] = float32(returns[i*width+j])
+			}
+			if lasts[i] = next; b.endWindow(batch, i, next, discount*gamma) {
+				unfinished = append(unfinished, i)
+			}
+		}
+		growing = unfinished
+	}
+	return lasts
+}
+
+// endWindow makes a slot the last of entry i, and reports whether its stream has a later step.
+func (b *Buffer) endWindow(batch *Batch, i int, slot int64, discount float64) bool {
 	l := b.link(slot)
 	if l.has(flagTerminated) {
 		discount = 0
 	}
 	batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(flagTerminated), l.has(flagTruncated)
-	return slot
+	return l.on() != 0
 }
 
-func (b *Buffer) reward(slot int64, component int) float32 {
-	cell := b.Store.Cell(b.Store.Row(slot), b.rewardField)
-	return math.Float32frombits(binary.NativeEndian.Uint32(cell[4*component:]))
+// fetchRow hints at both ends of a row: the references to frames, and the reward and link.
+func (b *Buffer) fetchRow(slot int64) {
+	if slot != ring.None {
+		row := b.Store.Row(slot)
+		kernel.Fetch(&row[0])
+		kernel.Fetch(&row[len(row)-1])
+	}
 }

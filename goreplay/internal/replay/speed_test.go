@@ -15,7 +15,7 @@ import (
 
 const obsBytes, actionBytes, envs = 68, 24, 64
 
-var byPriority = sampler.Spec{Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1e-6}
+var usualPriorities = sampler.Spec{Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1e-6}
 
 // fullOfVectors also returns a function that adds a step from each environment.
 func fullOfVectors(b *testing.B, how sampler.Spec) (*replay.Buffer, func()) {
@@ -48,7 +48,7 @@ func BenchmarkAddVector(b *testing.B) {
 }
 
 func BenchmarkSampleAndUpdate(b *testing.B) {
-	for name, how := range map[string]sampler.Spec{"uniform": {Replace: true}, "prioritized": byPriority} {
+	for name, how := range map[string]sampler.Spec{"uniform": {Replace: true}, "prioritized": usualPriorities} {
 		b.Run(name, func(b *testing.B) {
 			const count = 256
 			buffer, _ := fullOfVectors(b, how)

@@ -30,6 +30,10 @@ var undoSpecs = map[string]replay.Spec{
 		Obs:  []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
 		Pace: &replay.Pace{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
 	},
+	"compressed stacks": {
+		Capacity: 7, Sampler: byPriority, Compress: true,
+		Obs: []store.Field{{Size: 2 * 512, ItemSize: 1, Frames: 2}},
+	},
 	"floats, a lone frame and a scalar": {
 		Capacity: 3, Sampler: byPriority,
 		Obs: []store.Field{
@@ -77,7 +81,7 @@ func TestAKillAtTheLimitOfStreamsSpoilsNoTail(t *testing.T) {
 	for at := 1; killedAt(at, func() { regiontest.Check(t, u.view.Add(step, []int64{0})) }); at++ {
 		u.takeOver()
 		for s := range u.view.Streams() {
-			if s.Key == 0 && u.view.Store.Pool(0).Payload(u.view.Store.Refs(u.view.Tail(s), 0)[0])[0] != 7 {
+			if s.Key == 0 && u.view.Store.Pool(0).Stored(u.view.Store.Refs(u.view.Tail(s), 0)[0])[0] != 7 {
 				t.Fatalf("a kill at note %d brought back a stream without its frame", at)
 			}
 		}

@@ -62,16 +62,19 @@ func (s *Store) Gather(outputs []Output) error {
 	}
 	rows := 0
 	for i := range outputs {
-		if o := &outputs[i]; s.inPlace(o) {
+		switch o := &outputs[i]; {
+		case s.inPlace(o):
 			s.gatherCells(o)
-		} else {
+		case s.small(o):
+			s.gatherSmallFrames(o)
+		default:
 			rows = len(o.Slots)
 		}
 	}
 	// Row by row, so that frames which two fields share are still in the cache for the second.
 	for row := range rows {
 		for i := range outputs {
-			if o := &outputs[i]; !s.inPlace(o) {
+			if o := &outputs[i]; !s.inPlace(o) && !s.small(o) {
 				s.prefetch(o, row+s.columns[o.Field].prefetchRows())
 				size := s.ValueSize(o.Field, o.Convert)
 				s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
@@ -82,6 +85,30 @@ func (s *Store) Gather(outputs []Output) error {
 }
 
 func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }
+
+// small reports whether an output is of lone frames that take less time to copy than to find.
+func (s *Store) small(o *Output) bool {
+	c := &s.columns[o.Field]
+	return c.Frames == 1 && c.Size < minIndexedSize && o.Convert == nil
+}
+
+func (s *Store) gatherSmallFrames(o *Output) {
+	const block = 64 // misses in flight
+	c := &s.columns[o.Field]
+	var refs [block]frames.Ref
+	for start := 0; start < len(o.Slots); start += block {
+		slots := o.Slots[start:min(start+block, len(o.Slots))]
+		for i, slot := range slots {
+			if refs[i] = frames.Zeros; slot != ring.None {
+				refs[i] = *region.As[frames.Ref](s.Row(slot)[c.offset:])
+				c.pool.Prefetch(refs[i])
+			}
+		}
+		for i, ref := range refs[:len(slots)] {
+			c.pool.Read(ref, o.Into[(start+i)*c.Size:])
+		}
+	}
+}
 
 // Rows of small frames go by faster than memory answers, so their fetches start further ahead.
 func (c *column) prefetchRows() int {

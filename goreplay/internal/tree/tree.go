@@ -11,10 +11,16 @@ import (
 	"math"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
 
-const fanOut = 8
+const (
+	fanOutBits = 3
+	fanOut     = 1 << fanOutBits
+	// A level of this many nodes is unlikely to be in a core's own cache.
+	coldLevel = 1 << 14
+)
 
 // MaxPriority leaves room to add up any number of leaves without overflow.
 const MaxPriority = 1e290
@@ -113,6 +119,7 @@ func (t *Tree) SumBefore(leaf int64) float64 {
 // Only the leaves are noted for an undo, which Repair must follow.
 func (t *Tree) Set(leaves []int64, priorities []float64) {
 	values := t.levels[0].sums
+	t.fetchPaths(leaves)
 	region.Note(t.region, t.positive)
 	for i, leaf := range leaves {
 		region.Note(t.region, &values[leaf])
@@ -130,6 +137,20 @@ func (t *Tree) Set(leaves []int64, priorities []float64) {
 		below, above := &t.levels[i-1], &t.levels[i]
 		t.summed = resum(below, above, parents(t.summed, len(below.sums)/fanOut))
 		t.bounded = rebound(below, above, parents(t.bounded, len(below.sums)/fanOut))
+	}
+}
+
+// fetchPaths starts every cache miss of a batch at once.
+func (t *Tree) fetchPaths(leaves []int64) {
+	for depth := 0; len(leaves) > 1 && len(t.levels[depth].sums) >= coldLevel; depth++ {
+		level := &t.levels[depth]
+		for _, leaf := range leaves {
+			node := leaf >> (fanOutBits * depth)
+			if kernel.Fetch(&level.sums[node]); depth > 0 {
+				kernel.Fetch(&level.mins[node])
+				kernel.Fetch(&level.maxs[node])
+			}
+		}
 	}
 }
 
@@ -198,6 +219,9 @@ func (t *Tree) Find(masses []float64, leaves []int64) {
 			pair := 2*half + quarter
 			child, mass := choose(mass, c[2*pair&7], c[(2*pair+1)&7])
 			leaves[i], masses[i] = node*fanOut+int64(2*pair+child), mass
+			if depth > 0 && len(t.levels[depth-1].sums) >= coldLevel {
+				kernel.Fetch(&t.levels[depth-1].sums[leaves[i]*fanOut])
+			}
 		}
 	}
 }
