@@ -1,0 +1,176 @@
+"""What the Stable-Baselines3 and CleanRL buffers share: rows of one step from each environment."""
+
+import math
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import BOOL, cast, to_array
+from .._buffer import ReplayBuffer
+from .._samplers import Prioritized, Uniform
+from .._schema import Part
+from .._types import Array, Shape
+
+# The other options would change what these libraries get back, or who draws it.
+_OPTIONS = ("compress", "directory")
+_TIMEOUT = "TimeLimit.truncated"
+
+
+class Lockstep:
+    """A ring of `buffer_size` rows of `n_envs` steps, laid over a ReplayBuffer's ids.
+
+    Pickles hold the instance attributes of this class and its subclasses: their names must stay.
+    """
+
+    def _open(
+        self,
+        buffer_size: int,
+        observation_space: Any,
+        action_space: Any,
+        n_envs: int,
+        sampler: Uniform | Prioritized,
+        options: dict[str, Any],
+    ) -> None:
+        if unknown := sorted(options.keys() - _OPTIONS):
+            raise TypeError(
+                f"this buffer has no option {unknown[0]!r}: of goreplay.ReplayBuffer's options it "
+                f"takes {' and '.join(_OPTIONS)}"
+            )
+        self.n_envs = _checks.count("n_envs", n_envs, _checks.MAX_STREAMS)
+        steps = _checks.count("buffer_size", buffer_size, _checks.MAX_CAPACITY)
+        self.buffer_size = max(steps // self.n_envs, 1)
+
+        obs = Part.of_space("observation_space", observation_space)
+        action = Part.of_space("action_space", action_space)
+        flat = isinstance(obs.skeleton, dict) and all(x is None for x in obs.skeleton.values())
+        if not (obs.skeleton is None or flat):
+            raise TypeError("observation_space: expected one array, or a Dict of arrays")
+        if action.skeleton is not None:
+            raise TypeError("action_space: expected one array")
+        # Both libraries give a Discrete an axis, and flatten actions and narrow them to float32.
+        self._obs_shape = obs.build(leaf.shape or (1,) for leaf in obs.leaves)
+        self._action_shape, dtype = action.leaves[0].shape, action.leaves[0].dtype
+        self._steps = ReplayBuffer(
+            self.buffer_size * self.n_envs,
+            sampler=sampler,
+            observation_space=obs.build(
+                SimpleNamespace(shape=leaf.shape or (1,), dtype=leaf.dtype) for leaf in obs.leaves
+            ),
+            action_space=SimpleNamespace(
+                shape=(math.prod(self._action_shape),),
+                dtype=np.float32 if dtype == np.float64 else dtype,
+            ),
+            seed=0,  # the randomness comes from numpy.random, at each draw
+            **options,
+        )
+        self._first_id = 0
+
+    @property
+    def pos(self) -> int:
+        """The row that the next `add` writes."""
+        return (self._next_id() - self._first_id) // self.n_envs % self.buffer_size
+
+    @pos.setter
+    def pos(self, value: int) -> None:
+        _refuse_change("pos", self.pos, value)
+
+    @property
+    def full(self) -> bool:
+        return self.size() == self.buffer_size
+
+    @full.setter
+    def full(self, value: bool) -> None:
+        _refuse_change("full", self.full, value)
+
+    def size(self) -> int:
+        """The number of rows stored."""
+        return len(self._steps) // self.n_envs
+
+    def reset(self) -> None:
+        """Remove every step."""
+        self._first_id = self._next_id()
+        self._steps.clear()
+
+    def stats(self) -> dict[str, float]:
+        """Those of goreplay.ReplayBuffer, which count steps and not rows."""
+        return self._steps.stats()
+
+    def _next_id(self) -> int:
+        # Asked each time, since Ctrl-C during `add` would leave a counter of our own behind.
+        engine = self._steps._core.engine
+        with engine.lock:
+            return int(engine.go.Added(engine.root)) if len(self._steps) else self._first_id
+
+    def _check_filled(self) -> None:
+        if not len(self._steps):
+            raise ValueError("cannot sample from an empty buffer")
+
+    def _draw_ids(self, rows: Array) -> Array:
+        """A step from each of these rows, by the draw that both libraries make."""
+        envs = np.random.randint(0, self.n_envs, size=len(rows))
+        ages = (self.pos - 1 - rows) % self.buffer_size
+        ids: Array = self._next_id() - (ages + 1) * self.n_envs + envs
+        return ids
+
+    def _column(self, name: str, value: Any, shape: Shape = ()) -> Array:
+        """One value for each environment. Axes of length 1 may come and go; nothing broadcasts."""
+        array, wanted = to_array(name, value), (self.n_envs, *shape)
+        if array.shape == wanted:
+            return array
+        if array.squeeze().shape != tuple(length for length in wanted if length != 1):
+            raise ValueError(
+                f"{name}: expected shape {wanted}, as this buffer has n_envs={self.n_envs}, got "
+                f"{array.shape}"
+            )
+        return array.reshape(wanted)
+
+    def _flags(self, name: str, value: Any) -> Array:
+        return cast(name, self._column(name, value), BOOL)
+
+    def _timeouts(self, infos: Any) -> Array:
+        if not isinstance(infos, Mapping):
+            return self._flags("infos", [info.get(_TIMEOUT, False) for info in infos])
+        if _TIMEOUT in infos:
+            return self._flags("infos", infos[_TIMEOUT])
+        return np.zeros(self.n_envs, bool)
+
+    def _observations(self, name: str, value: Any) -> Any:
+        shapes = self._obs_shape
+        if not isinstance(shapes, dict):
+            return self._column(name, value, shapes)
+        if not isinstance(value, Mapping) or not shapes.keys() <= value.keys():
+            raise ValueError(f"{name}: expected a mapping of {list(shapes)}, got {value!r:.80}")
+        return {key: self._column(f"{name}[{key!r}]", value[key], x) for key, x in shapes.items()}
+
+    def _add_row(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: Any,
+        reward: Any,
+        terminated: Array,
+        truncated: Array,
+        muted: int,
+    ) -> None:
+        """`muted` has a bit for each of the ReplayBuffer's warnings that would be false here."""
+        action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
+        if action.shape != flat:
+            action = self._column("action", action, self._action_shape).reshape(flat)
+        self._steps._core.warned |= muted
+        self._steps.add_vector(
+            self._observations("obs", obs),
+            action,
+            self._column("reward", reward),
+            self._observations("next_obs", next_obs),
+            terminated,
+            truncated,
+            stream=0,
+        )
+
+
+def _refuse_change(name: str, now: object, value: object) -> None:
+    if value != now:
+        raise AttributeError(f"{name} follows the stored steps and cannot be set: call reset()")

@@ -1,0 +1,160 @@
+"""The replay buffer that CleanRL's DQN and SAC scripts call."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks, _writes
+from .._outputs import device_name
+from .._samplers import Uniform
+from .._types import Array
+from .._warnings import warn
+from ._lockstep import Lockstep
+
+try:
+    import torch
+except ImportError as error:
+    raise ImportError(
+        "goreplay.integrations.cleanrl needs PyTorch: run `pip install torch`"
+    ) from error
+
+__all__ = ["ReplayBuffer"]
+
+# Correct scripts set off both of the ReplayBuffer's warnings: they pass no truncations, and leave
+# the reset observation as `next_obs` at a termination. `_watch` looks for the real mistakes.
+_MUTED = _writes._BREAKS | _writes._FINAL_STARTS
+_FINAL_KEYS = ("final_obs", "final_observation")  # from Gymnasium 1.1, and before 1.0
+_RESTARTS_TO_JUDGE = 3
+_NEXT_STEP = (
+    "each episode's end is followed by a step that starts from its `next_obs` and has no reward. "
+    "Under next-step autoreset, Gymnasium's default, that step never happened, and it is being "
+    "stored. Build the environments with `autoreset_mode=gym.vector.AutoresetMode.SAME_STEP`, take "
+    "`next_obs` at a truncation from infos['final_obs'], and pass those `infos` to add."
+)
+_LOST_FINAL_OBS = (
+    "at truncations `next_obs` is the first observation of the next episode, so those steps "
+    "bootstrap from the wrong state. Take it from infos['final_obs'], which Gymnasium called "
+    "'final_observation' before 1.0."
+)
+
+
+class _Samples(NamedTuple):
+    observations: Any
+    actions: torch.Tensor
+    next_observations: Any
+    dones: torch.Tensor
+    rewards: torch.Tensor
+
+
+class ReplayBuffer(Lockstep):
+    """Import in place of CleanRL's. It draws what that would, and stores each frame once.
+
+    `options` are goreplay.ReplayBuffer's `directory` and `compress`. The rest are CleanRL's.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Any,
+        action_space: Any,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        **options: Any,
+    ) -> None:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = torch.device(str(device_name(device or "cpu")))
+        self._open(buffer_size, observation_space, action_space, n_envs, Uniform(), options)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        # For each mistake still in question, how many restarts have shown it.
+        self._suspicions = {"next_step": 0, "lost_final_obs": 0}
+        # For each environment whose episode has just ended: what to look for, and `next_obs`.
+        self._ends: dict[int, tuple[str, bytes]] = {}
+
+    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
+        """Add one step from each environment. `infos` is a dict of arrays, or a list of dicts."""
+        done = self._flags("done", done)
+        timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
+        ended = done | timeout
+        if isinstance(infos, Mapping):
+            # Gymnasium's masks are the only sign of a truncation that reaches this far.
+            for key in ("_episode", "_final_obs", "_final_observation"):
+                if key in infos:
+                    ended = ended | self._flags(f"infos[{key!r}]", infos[key])
+        terminated = done & ~timeout
+        self._add_row(obs, next_obs, action, reward, terminated, ended & ~terminated, _MUTED)
+        if self._suspicions and isinstance(infos, Mapping) and (self._ends or ended.any()):
+            self._watch(obs, next_obs, reward, terminated, ended, infos)
+
+    def sample(self, batch_size: int) -> _Samples:
+        """A named tuple of observations, actions, next_observations, dones and rewards."""
+        count = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
+        self._check_filled()
+        if self.optimize_memory_usage and self.full and self.buffer_size > 1:
+            # The original has overwritten the oldest row, and draws around it.
+            rows = (self.pos + np.random.randint(1, self.buffer_size, count)) % self.buffer_size
+        else:
+            rows = np.random.randint(0, self.size(), count)
+        batch = self._steps.get(self._draw_ids(rows))
+        dones, rewards = batch.terminated.astype(np.float32)[:, None], batch.reward[:, None]
+        return _Samples(
+            *map(self._tensors, (batch.obs, batch.action, batch.next_obs, dones, rewards))
+        )
+
+    def reset(self) -> None:
+        """Remove every step."""
+        super().reset()
+        self._ends = {}
+
+    def _tensors(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._tensors(item) for key, item in value.items()}
+        return torch.as_tensor(value, device=self.device)
+
+    def _watch(
+        self, obs: Any, next_obs: Any, reward: Any, terminated: Array, ended: Array, infos: Any
+    ) -> None:
+        """Warn of a mistake that the first few restarts all show. Chance shows it at only some."""
+        ends, self._ends = self._ends, {}
+        finals = next((infos[key] for key in _FINAL_KEYS if key in infos), None)
+        if finals is not None:
+            self._suspicions.pop("next_step", None)
+        for env in np.flatnonzero(ended).tolist():
+            stored = _row(self._observations("next_obs", next_obs), env)
+            if finals is None:
+                self._ends[env] = "next_step", _bytes(stored)
+            elif not terminated[env] and finals[env] is not None:
+                if _bytes(stored) == _bytes(finals[env], like=stored):
+                    self._suspicions.pop("lost_final_obs", None)
+                self._ends[env] = "lost_final_obs", _bytes(stored)
+
+        for env, (mistake, last) in ends.items():
+            shows = _bytes(_row(self._observations("obs", obs), env)) == last
+            if mistake == "next_step":
+                shows = shows and not ended[env] and self._column("reward", reward)[env] == 0
+            self._judge(mistake, shows)
+
+    def _judge(self, mistake: str, shows: bool) -> None:
+        count = self._suspicions.pop(mistake, None)
+        if count is None or not shows:
+            return
+        if count + 1 < _RESTARTS_TO_JUDGE:
+            self._suspicions[mistake] = count + 1
+        else:
+            warn(_NEXT_STEP if mistake == "next_step" else _LOST_FINAL_OBS)
+
+
+def _row(obs: Any, env: int) -> Any:
+    return {key: item[env] for key, item in obs.items()} if isinstance(obs, dict) else obs[env]
+
+
+def _bytes(obs: Any, like: Any = None) -> bytes:
+    like = obs if like is None else like
+    if isinstance(like, dict):
+        return b"".join(_bytes(obs[key], item) for key, item in like.items())
+    return np.asarray(obs, like.dtype).tobytes()

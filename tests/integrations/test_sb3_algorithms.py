@@ -1,0 +1,254 @@
+"""SB3's algorithms on the SB3 buffer, and PrioritizedDQN."""
+
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+pytest.importorskip("stable_baselines3")
+
+import torch
+from adapter_kit import (
+    ACTIONS,
+    BOX,
+    OBSERVATIONS,
+    Lock,
+    Noise,
+    assert_opens_the_lock,
+    assert_same,
+    draw,
+    one_thread,  # noqa: F401
+)
+from gymnasium import spaces
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common import buffers
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+
+from goreplay import Prioritized
+from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
+
+
+def build(algorithm=DQN, envs=None, **options):
+    if envs is None:
+        actions = ACTIONS["discrete" if issubclass(algorithm, DQN) else "box"]
+        envs = DummyVecEnv([lambda: Noise(BOX, actions)] * 2)
+    nested = isinstance(envs.observation_space, spaces.Dict)
+    defaults = {
+        "policy": "MultiInputPolicy" if nested else "MlpPolicy",
+        "replay_buffer_class": ReplayBuffer,
+        "buffer_size": 50,
+        "learning_starts": 20,
+        "batch_size": 16,
+        "policy_kwargs": {"net_arch": [16]},
+        "device": "cpu",
+        "seed": 0,
+    }
+    return algorithm(env=envs, **defaults | options)
+
+
+def weights(model):
+    return dict(model.policy.state_dict())
+
+
+def stored(model, **options):
+    steps = model.replay_buffer._steps
+    return steps.get(steps.ids(), **options)
+
+
+@pytest.mark.parametrize("algorithm", [DQN, SAC, TD3])
+@pytest.mark.parametrize("space", ["box", "dict"])
+def test_a_seeded_run_is_the_same_run(algorithm, space):
+    def run(kind):
+        actions = ACTIONS["discrete" if algorithm is DQN else "box"]
+        observations = spaces.Dict(vector=BOX, cell=spaces.Discrete(9)) if space == "dict" else BOX
+        envs = DummyVecEnv([lambda: Noise(observations, actions)] * 2)
+        envs = VecNormalize(envs, norm_obs_keys=["vector"] if space == "dict" else None)
+        model = build(algorithm, envs, replay_buffer_class=kind).learn(64).learn(32)
+        assert model._n_updates > 5
+        return weights(model)
+
+    assert_same(run(ReplayBuffer), run(None))
+
+
+def test_stacked_and_transposed_images_are_stored_once():
+    def run(kind):
+        image = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+        envs = VecFrameStack(DummyVecEnv([lambda: Noise(image, ends=0.05, limit=12)] * 2), 4)
+        options = {"policy": "CnnPolicy", "buffer_size": 200, "learning_starts": 150}
+        return build(DQN, envs, replay_buffer_class=kind, **options).learn(160).replay_buffer
+
+    ours, theirs = run(ReplayBuffer), run(None)
+    assert ours.obs_shape == (4, 36, 36)
+    assert_same(draw(ours, 0, size=1000), draw(theirs, 0, size=1000))
+    stats = ours.stats()
+    assert stats["episodes"] > 10
+    assert stats["frames"] <= stats["size"] + stats["episodes"] + 1  # and one of zeros
+
+
+@pytest.mark.parametrize("algorithm", [DQN, PrioritizedDQN])
+def test_no_window_crosses_into_a_second_learn(algorithm):
+    envs = DummyVecEnv([lambda: Noise(ends=0, limit=1000)] * 2)
+    options = {"replay_buffer_kwargs": {"n_steps": 3}} if algorithm is DQN else {"n_steps": 3}
+    model = build(algorithm, envs, gamma=0.5, **options).learn(8).learn(8)
+    model.learn(8, reset_num_timesteps=False)
+    lengths = [3, 3, 2, 1] + [3] * 6 + [2, 1]
+    for row, length in enumerate(lengths):
+        samples = model.replay_buffer._get_samples(np.full(8, row))
+        assert samples.discounts.unique().tolist() == [0.5**length]
+        assert not samples.dones.any()
+
+
+def test_many_short_learns_give_no_warning():
+    model = build(envs=DummyVecEnv([lambda: Noise(ends=0, limit=1000)] * 4), train_freq=1)
+    for _ in range(5):
+        model.learn(8)
+    assert model.replay_buffer.stats()["unannounced_breaks"] == 16
+
+
+def test_a_second_learn_under_optimize_memory_usage_only_truncates():
+    envs = DummyVecEnv([lambda: Noise(ends=0, limit=1000)] * 2)
+    model = build(envs=envs, optimize_memory_usage=True).learn(8)
+    with pytest.warns(UserWarning, match="last trajectory"):
+        model.learn(8)
+    assert np.flatnonzero(stored(model).truncated).tolist() == [6, 7]
+    assert not stored(model).terminated.any()
+    with pytest.raises(TypeError, match="no array of dones"):
+        model.replay_buffer.dones[0] = True
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # only some SB3 releases say so
+def test_n_steps_and_gamma_cannot_go_astray():
+    for algorithm in (DQN, SAC, TD3):
+        with pytest.raises(ValueError, match=r"replay_buffer_kwargs=\{'n_steps': 3\}"):
+            build(algorithm, n_steps=3)
+    with pytest.raises(ValueError, match=r"gamma is 0\.9 in replay_buffer_kwargs and 0\.99"):
+        build(replay_buffer_kwargs={"n_steps": 3, "gamma": 0.9})
+    with pytest.raises(ValueError, match="give n_steps to PrioritizedDQN"):
+        build(PrioritizedDQN, replay_buffer_kwargs={"n_steps": 3})
+
+
+@pytest.mark.parametrize("algorithm", [DQN, SAC, PrioritizedDQN])
+def test_a_saved_model_and_buffer_go_on(algorithm, tmp_path):
+    options = {"replay_buffer_kwargs": {"n_steps": 3}}
+    if algorithm is PrioritizedDQN:
+        options = {"n_steps": 3, "sampler": Prioritized(alpha=0.3), "beta": 0.7}
+    model = build(algorithm, gamma=0.9, **options).learn(64)
+    model.save(tmp_path / "model")
+    model.replay_buffer.device = torch.device("meta")
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.replay_buffer.device = model.device
+
+    loaded = algorithm.load(tmp_path / "model", build(algorithm).env, device="cpu")
+    empty = loaded.replay_buffer
+    assert (type(empty), empty.size(), empty.n_steps, empty.gamma) == (ReplayBuffer, 0, 3, 0.9)
+    assert empty._steps._core.settings.sampler == model.replay_buffer._steps._core.settings.sampler
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    assert_same(draw(loaded.replay_buffer, 0), draw(model.replay_buffer, 0))
+
+    loaded.set_logger(model.logger)
+    for each in (model, loaded):
+        each.set_random_seed(1)
+        each.train(3, 16)
+    assert_same(weights(loaded), weights(model))
+    loaded.learn(16, reset_num_timesteps=False)
+    assert loaded.replay_buffer.stats()["added"] == 80
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_a_prioritized_step_uses_the_weights_and_sets_the_priorities(n_steps):
+    sampler = Prioritized(alpha=1, eps=0)
+    options = {"sampler": sampler, "beta": 1, "n_steps": n_steps, "max_grad_norm": 1e9}
+    model = build(PrioritizedDQN, learning_starts=100, gamma=0.9, **options).learn(48)
+    steps, priorities = model.replay_buffer._steps, np.linspace(0.1, 3, 48)
+    steps.update_priorities(steps.ids(), priorities)
+    twin = copy.deepcopy(model.replay_buffer)
+    online, target = copy.deepcopy(model.q_net), model.q_net_target
+    with torch.no_grad():
+        for parameter in target.parameters():
+            parameter.mul_(2)
+
+    np.random.seed(0)
+    model.train(1, 32)
+    np.random.seed(0)
+    ids = twin._draw_by_priority(32, 1).ids
+    batch = steps.get(ids, n_step=n_steps, gamma=0.9)
+    best = target(torch.tensor(batch.next_obs)).max(1).values.detach()
+    errors = online(torch.tensor(batch.obs))[range(32), batch.action[:, 0]]
+    errors = errors - torch.tensor(batch.reward) - torch.tensor(batch.discount) * best
+    huber = torch.where(errors.abs() < 1, errors**2 / 2, errors.abs() - 0.5)
+    (torch.tensor(priorities[ids].min() / priorities[ids]) * huber).mean().backward()
+
+    assert priorities[ids].mean() > 1.8  # 1.55 if drawn uniformly
+    for got, expected in zip(model.q_net.parameters(), online.parameters(), strict=True):
+        torch.testing.assert_close(got.grad, expected.grad)
+    priorities[ids] = errors.detach().abs().numpy()
+    assert steps.stats()["priority_total"] == pytest.approx(priorities.sum())
+
+
+def test_beta_rises_to_its_final_value(monkeypatch):
+    betas, original = [], ReplayBuffer._draw_by_priority
+
+    def spy(self, size, beta):
+        betas.append(beta)
+        return original(self, size, beta)
+
+    monkeypatch.setattr(ReplayBuffer, "_draw_by_priority", spy)
+    build(PrioritizedDQN, beta=0.2, final_beta=0.9, learning_starts=0).learn(28)
+    assert betas == pytest.approx([0.4, 0.6, 0.8, 0.9])
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_prioritized_draws_follow_numpy_random(on_disk, tmp_path):
+    def run(seed):
+        options = {"directory": tmp_path} if on_disk else {}
+        model = build(PrioritizedDQN, replay_buffer_kwargs=options).learn(48)
+        np.random.seed(seed)
+        model.train(2, 16)
+        return torch.cat([x.flatten() for x in weights(model).values()])
+
+    assert torch.equal(run(1), run(1))
+    assert not torch.equal(run(1), run(2))
+
+
+def test_prioritized_dqn_takes_dicts_with_n_steps():
+    space = spaces.Dict(vector=BOX, cell=OBSERVATIONS["multidiscrete"])
+    envs = VecNormalize(DummyVecEnv([lambda: Noise(space)] * 2), norm_obs_keys=["vector"])
+    model = build(PrioritizedDQN, envs, replay_buffer_class=None, n_steps=3).learn(48)
+    assert model.replay_buffer.stats()["priority_min"] < 1
+
+
+def test_prioritized_dqn_refuses_buffers_without_priorities():
+    with pytest.raises(TypeError, match="replay_buffer_class must be"):
+        build(PrioritizedDQN, replay_buffer_class=buffers.ReplayBuffer)
+    model = build(PrioritizedDQN)
+    own = model.replay_buffer
+    for kind in (ReplayBuffer, None):
+        file = io.BytesIO(pickle.dumps(build(replay_buffer_class=kind).replay_buffer))
+        with pytest.raises(ValueError, match="has no priorities"):
+            model.load_replay_buffer(file)
+        assert model.replay_buffer is own
+
+
+def test_a_loaded_buffer_takes_prioritized_dqns_window():
+    model = build(PrioritizedDQN, n_steps=3, gamma=0.5)
+    model.load_replay_buffer(io.BytesIO(pickle.dumps(build(PrioritizedDQN).replay_buffer)))
+    assert (model.replay_buffer.n_steps, model.replay_buffer.gamma) == (3, 0.5)
+
+
+@pytest.mark.parametrize("algorithm", [DQN, PrioritizedDQN])
+def test_it_learns(algorithm):
+    model = build(
+        algorithm,
+        DummyVecEnv([Lock] * 4),
+        buffer_size=1000,
+        learning_starts=200,
+        learning_rate=0.01,
+        batch_size=64,
+        train_freq=1,
+        target_update_interval=80,
+        exploration_final_eps=0.7,
+        gamma=0.8,
+    )
+    assert_opens_the_lock(model.learn(1600).q_net, 0.8)
