@@ -1,0 +1,179 @@
+"""How the keys of a TensorDict map to the parts of a step, and back.
+
+A key that is both at the root and under "next" is a leaf of the observation, so that its two sides
+share frames. A key that is only under "next" is one too, named ("next", ...): the engine returns
+`next_obs` from the last step of a window, which is where such a key has to come from. The reward,
+and keys that are only at the root, are extras. The names say all that it takes to rebuild a
+TensorDict, so any process can read a buffer that another has filled.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
+
+from .._arrays import to_array
+from .._batch import Batch
+from .._layout import Layout
+from .._schema import numpy_dtype
+from .._types import Array
+
+# A key as TensorDict spells it: a string, or a tuple of two or more. A tuple that ends in None
+# names a nested TensorDict, and holds an array of no bytes whose shape gives its batch size.
+Key: TypeAlias = Any
+Columns: TypeAlias = dict[Key, Array]
+
+COUNT = ("count",)  # the leaf that numbers an episode's observations; no key is a tuple of one
+REWARD, DONE, TERMINATED = (("next", name) for name in ("reward", "done", "terminated"))
+# At the root these describe another step, or a reset, and do not repeat the last step's "next".
+_SIGNALS = ("reward", "done", "terminated", "truncated")
+_SET_BY_SAMPLING = ("index", "priority_weight")
+_SET_BY_WINDOWS = ("steps_to_next_obs", "gamma", ("next", "original_reward"))
+
+
+def columns_of(data: TensorDictBase) -> Columns:
+    """Each entry as an array with one row for each step."""
+    columns = dict(_walk(data, (), data.batch_size))
+    done = columns.get(DONE)
+    if done is None:
+        raise ValueError(f"expected steps as a collector gives them, with the key {DONE}")
+    for key in (DONE, TERMINATED):
+        flags = columns.get(key, done)
+        if flags.dtype != bool or flags.size != len(flags):
+            raise ValueError(f"{key}: expected one bool for each step, got {_describe(flags)}")
+    if not columns.get(("collector", "mask"), np.True_).all():
+        raise ValueError("padding would be stored as steps: pass data[data['collector', 'mask']]")
+    return columns
+
+
+def _walk(
+    data: TensorDictBase, path: tuple[str, ...], batch: torch.Size
+) -> Iterator[tuple[Key, Array]]:
+    _check_stack(data)
+    if path and (data.ndim > len(batch) or not list(data.keys())):
+        yield (*path, None), np.empty((batch.numel(), *data.shape[len(batch) :], 0), bool)
+    for name in data.keys():  # noqa: SIM118 (a TensorDict iterates over its rows)
+        key, value = _key((*path, name)), data.get(name)
+        if key in _SET_BY_SAMPLING:
+            continue
+        if isinstance(value, TensorDictBase) and not _is_non_tensor(value):
+            yield from _walk(value, (*path, name), batch)
+        elif isinstance(value, torch.Tensor) and not value.is_nested:
+            numpy_dtype(repr(key), value.dtype)  # refuses bfloat16, which would come back wider
+            array = to_array(repr(key), value)
+            yield key, array.reshape(batch.numel(), *array.shape[len(batch) :])
+        else:
+            raise TypeError(
+                f"{key!r}: only tensors of one shape can be stored, not a {type(value).__name__}. "
+                f"Leave it out with data.exclude({key!r})"
+            )
+
+
+def _is_non_tensor(value: TensorDictBase) -> bool:
+    return bool(getattr(value, "_is_non_tensor", False))
+
+
+def _check_stack(data: TensorDictBase) -> None:
+    """A lazy stack hides the keys that only some of its members have."""
+    if isinstance(data, LazyStackedTensorDict):
+        for member in data.tensordicts:
+            _check_stack(member)
+            if hidden := set(member.keys()) - set(data.keys()):
+                raise ValueError(f"only some of the stacked TensorDicts have {sorted(hidden)}")
+
+
+def check_windows(columns: Columns) -> None:
+    """Refuse steps whose n-step returns would be wrong."""
+    reward = columns.get(REWARD)
+    if reward is None or reward.dtype != np.float32:
+        raise ValueError(f"n_step needs a float32 {REWARD}, got {_describe(reward)}")
+    for key in columns:
+        if key in _SET_BY_WINDOWS:
+            raise ValueError(f"n_step would overwrite {key!r}: use it or MultiStep, not both")
+        if is_next(key) and len(key) > 2 and key[-1] in _SIGNALS:
+            raise ValueError(f"n_step follows only {REWARD} and {DONE}, and cannot follow {key}")
+
+
+def check_like_stored(columns: Columns, layout: Layout) -> None:
+    """The engine would round floats to the stored dtype, and name a wrong key in its own terms."""
+    stored = dict(zip(layout.extras.skeleton, layout.extras.leaves, strict=True))
+    for key, leaf in zip(layout.obs.skeleton, layout.obs.leaves, strict=True):
+        if key != COUNT:
+            stored[key] = stored[_under_next(key)] = leaf
+    if stored.keys() != columns.keys():
+        missing = [key for key in stored if key not in columns]
+        new = [key for key in columns if key not in stored]
+        raise ValueError(f"expected the keys of the first steps: missing {missing}, new {new}")
+    for key, leaf in stored.items():
+        if (leaf.dtype, leaf.shape) != (columns[key].dtype, columns[key].shape[1:]):
+            raise ValueError(
+                f"{key!r}: expected {leaf.dtype} of shape {leaf.shape}, "
+                f"got {_describe(columns[key])}"
+            )
+
+
+def split(columns: Columns) -> tuple[Columns, Columns, Columns]:
+    """`obs`, `next_obs` and `extras`. `obs` still lacks the keys that are only under "next"."""
+    obs, next_obs, extras = {}, {}, {}
+    paired = {key for key in columns if _is_paired(key, columns)}
+    other_sides = set(map(_under_next, paired))
+    for key, column in columns.items():
+        if key in paired:
+            obs[key], next_obs[key] = column, columns[_under_next(key)]
+        elif not is_next(key) or key == REWARD or key[-1] is None:
+            extras[key] = column
+        elif key not in other_sides:
+            next_obs[key] = column
+    return obs, next_obs, extras
+
+
+def _is_paired(key: Key, columns: Columns) -> bool:
+    if is_next(key) or _path(key)[-1] in (*_SIGNALS, None):
+        return False
+    first, second = columns[key], columns.get(_under_next(key))
+    return second is not None and (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
+def tensordict_of(batch: Batch, gamma: float | None) -> TensorDict:
+    """The reverse of `split`. With `gamma`, the batch holds n-step windows."""
+    entries = dict(batch.extras)
+    for key, value in batch.next_obs.items():
+        if key != COUNT:
+            entries[key] = batch.obs[key]
+            entries[_under_next(key)] = value
+    if gamma is not None:
+        steps = batch.next_obs[COUNT] - batch.obs[COUNT]
+        # Shaped like the reward: DistributionalDQNLoss would broadcast a (B,) over its atoms.
+        steps = steps.view(-1, *[1] * (batch.reward.ndim - 1)).expand_as(batch.reward).contiguous()
+        windows = (steps, gamma**steps, entries[REWARD])
+        entries |= {**dict(zip(_SET_BY_WINDOWS, windows, strict=True)), REWARD: batch.reward}
+    entries["index"] = batch.ids
+    data = TensorDict(batch_size=batch.ids.shape, device=batch.ids.device)
+    for key in sorted(entries, key=lambda key: (len(_path(key)), _path(key)[-1] is not None)):
+        if _path(key)[-1] is None:
+            data.set(key[:-1], TensorDict(batch_size=entries[key].shape[:-1], device=data.device))
+        else:
+            data.set(key, entries[key])
+    return data
+
+
+def is_next(key: Key) -> bool:
+    return isinstance(key, tuple) and key[0] == "next"
+
+
+def _under_next(key: Key) -> Key:
+    return key if is_next(key) else ("next", *_path(key))
+
+
+def _path(key: Key) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _key(path: tuple[str, ...]) -> Key:
+    return path if len(path) > 1 else path[0]
+
+
+def _describe(column: Array | None) -> str:
+    return "none" if column is None else f"{column.dtype} of shape {column.shape[1:]}"

@@ -1,0 +1,88 @@
+"""Puts each of TorchRL's trajectories on a stream, however its batches are cut or flattened."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import _writes
+from .._buffer import ReplayBuffer
+from .._types import Array
+from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
+
+# Trajectories that were abandoned never end. Past this many, the idlest gives up its stream.
+_MAX_OPEN = 2**15
+
+
+@dataclass
+class _Open:
+    """A trajectory that may go on."""
+
+    row: int  # which of this process's streams it has
+    count: int  # of its steps so far
+    last: Columns  # what its last step had only under "next"
+
+
+class Trajectories:
+    """The caller holds the engine's lock."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, _Open] = {}  # the idlest first
+        self._free: list[int] = []
+
+    def write(
+        self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
+    ) -> Array:
+        """Add rows of `length` steps each, laid end to end, and return their ids."""
+        obs, next_obs, extras = split(columns)
+        terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
+        # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
+        done = columns[DONE].reshape(-1) | terminated
+        total = len(done)
+        names = columns.get(("collector", "traj_ids"), np.arange(total) // length).reshape(total)
+        with np.errstate(over="ignore"):  # with one step, the reward comes back from the extras
+            reward = columns.get(REWARD, np.zeros(total)).astype(np.float32)
+        cuts = np.flatnonzero(done[:-1] | (names[:-1] != names[1:])) + 1
+        ids = np.empty(total, np.int64)
+        for start, stop in itertools.pairwise([0, *cuts.tolist(), total]):
+            run, name = slice(start, stop), int(names[start])
+            before, after = _rows(obs, run), _rows(next_obs, run)
+            state = self._resume(name, after)
+            # The engine continues an episode where `obs` repeats the last `next_obs`.
+            for key, last in state.last.items():
+                before[key] = np.concatenate([last, after[key][:-1]])
+            before[COUNT] = state.count + np.arange(stop - start)
+            after[COUNT] = before[COUNT] + 1
+            flags = terminated[run], done[run] & ~terminated[run]
+            error = None if errors is None else errors[run]
+            steps: _writes.Steps = (
+                before,
+                {},
+                reward[run],
+                after,
+                *flags,
+                error,
+                _rows(extras, run),
+            )
+            ids[run] = _writes.add_many(buffer._core, steps, (buffer._row_key(state.row), 0), None)
+            if done[stop - 1]:
+                self._free.append(self._open.pop(name).row)
+            else:
+                state.count += stop - start
+                state.last = {key: after[key][-1:].copy() for key in state.last}
+        return ids
+
+    def _resume(self, name: int, next_obs: Columns) -> _Open:
+        state = self._open.pop(name, None)
+        if state is None:
+            if len(self._open) == _MAX_OPEN:
+                self._free.append(self._open.pop(next(iter(self._open))).row)
+            # Its count of 0 repeats no `next_obs`, so it never continues what the stream held.
+            last = {key: np.zeros_like(x[:1]) for key, x in next_obs.items() if is_next(key)}
+            state = _Open(self._free.pop() if self._free else len(self._open), 0, last)
+        self._open[name] = state
+        return state
+
+
+def _rows(columns: Columns, run: slice) -> Columns:
+    return {key: column[run] for key, column in columns.items()}

@@ -1,0 +1,253 @@
+"""A replay buffer of TensorDicts, for TorchRL's collectors, losses and trainers."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _buffer, _checks, _stored
+from .._arrays import to_array
+from .._batch import Batch
+from .._samplers import Prioritized, Uniform
+from .._types import Array, Shape
+
+_NEEDS = (
+    "goreplay.integrations.torchrl needs TorchRL 0.15 or later: run `pip install 'torchrl>=0.15'`"
+)
+try:
+    import torch
+    from tensordict import TensorDict, TensorDictBase
+    from torchrl.objectives import DQNLoss  # type: ignore[import-untyped]
+
+    from . import _tensordicts
+    from ._trajectories import Trajectories
+except ImportError as error:
+    raise ImportError(_NEEDS) from error
+if not hasattr(DQNLoss.default_keys, "priority_weight"):  # its losses would ignore our weights
+    raise ImportError(_NEEDS)
+
+__all__ = ["ReplayBuffer"]
+
+_OPTIONS = ("compress", "directory", "shared")
+_FILE = "buffer.goreplay"
+_UNIFORM = Uniform()
+
+
+class ReplayBuffer:
+    """Stands in for a TensorDictReplayBuffer of single steps, and stores each frame once.
+
+    It is no subclass: collectors and trainers do not ask for one, and inherited methods would work
+    on a storage that is not there.
+
+    Args:
+        batch_size: for iteration, and for `sample` without one.
+        sampler: `goreplay.Uniform()` or `goreplay.Prioritized()`.
+        beta: the exponent of "priority_weight". Assign to the attribute to anneal it.
+        priority_key: where losses write their errors.
+        n_step, gamma: the window and discount of returns. `gamma` must be that of the loss.
+        device: where samples go.
+        seed: for sampling. By default it is drawn from torch's generator.
+        options: goreplay.ReplayBuffer's `shared`, `directory` and `compress`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        batch_size: int | None = None,
+        sampler: Uniform | Prioritized = _UNIFORM,
+        beta: float = 0.4,
+        priority_key: str | tuple[str, ...] = "td_error",
+        n_step: int = 1,
+        gamma: float | None = None,
+        device: Any = "cpu",
+        seed: int | None = None,
+        **options: Any,
+    ) -> None:
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise TypeError(f"goreplay's buffer for TorchRL has no option {unknown[0]!r}")
+        if gamma is None and n_step != 1:
+            raise ValueError("n_step needs gamma: pass the one that the loss uses")
+        if batch_size is not None:
+            batch_size = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
+        self.batch_size, self.beta = batch_size, _checks.real("beta", beta, 0)
+        self._priority_key, self._directory = priority_key, options.get("directory")
+        self._buffer = _buffer.ReplayBuffer(
+            capacity,
+            sampler=sampler,
+            n_step=n_step,
+            gamma=1.0 if gamma is None else gamma,
+            device="cpu" if device is None else device,
+            seed=int(torch.randint(2**62, (), device="cpu")) if seed is None else seed,
+            **options,
+        )
+        self._trajectories = Trajectories()
+        self._has_workers = False
+
+    def __len__(self) -> int:
+        return len(self._buffer)
+
+    def __repr__(self) -> str:
+        return repr(self._buffer)
+
+    @property
+    def write_count(self) -> int:
+        """The number of steps ever added."""
+        return int(self.stats()["added"])
+
+    def stats(self) -> dict[str, float]:
+        """Those of goreplay.ReplayBuffer."""
+        return self._buffer.stats()
+
+    def empty(self) -> None:
+        """Remove every step. Indices and `write_count` go on from where they were."""
+        self._buffer.clear()
+
+    def add(self, data: TensorDictBase) -> int | torch.Tensor:
+        """Add one step, or one from each environment of a batch, and return "index"."""
+        index = self._write(_checked(data), 1)
+        return index if data.ndim else int(index)
+
+    def extend(self, data: TensorDictBase) -> torch.Tensor:
+        """Add steps shaped (..., T), and return their "index", which is also set in `data`."""
+        if not _checked(data).ndim:
+            raise ValueError("extend needs a batch of steps: use add for one")
+        if "time" in data.names[:-1]:
+            raise ValueError(f"time must be the last batch dimension, and they are {data.names}")
+        return self._write(data, data.shape[-1])
+
+    def _write(self, data: TensorDictBase, length: int) -> torch.Tensor:
+        if not data.batch_size.numel():
+            return torch.empty(data.batch_size, dtype=torch.int64)
+        core, columns = self._buffer._core, _tensordicts.columns_of(data)
+        if core.settings.n_step > 1:
+            _tensordicts.check_windows(columns)
+        errors = data.get(self._priority_key, None) if core.settings.prioritized else None
+        if errors is not None:
+            errors = _largest(errors, tuple(data.shape)).reshape(-1)
+        with core.engine.lock:
+            if layout := core.find_layout():
+                _tensordicts.check_like_stored(columns, layout)
+            else:  # a first write that failed may have had other keys
+                self._trajectories = Trajectories()
+            ids = self._trajectories.write(self._buffer, columns, length, errors)
+        index = torch.from_numpy(ids).reshape(data.shape)
+        if not data.is_locked:
+            data.set("index", index)
+        return index
+
+    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+        """A TensorDict of steps. With `return_info`, also a dict of "index" and any weights."""
+        if batch_size is None and (batch_size := self.batch_size) is None:
+            raise ValueError("give a batch_size, to the buffer or to sample")
+        batch = self._buffer.sample(batch_size, beta=self.beta)
+        info = {"index": batch.ids}
+        if self._buffer._core.settings.prioritized:
+            info["priority_weight"] = batch.weights
+        data = self._tensordict(batch).update(info)
+        return (data, info) if return_info else data
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        while True:
+            yield self.sample()
+
+    def __getitem__(self, index: Any) -> Any:
+        """The steps with this "index", or a slice of those stored, oldest first."""
+        if isinstance(index, tuple | str):
+            raise TypeError(f"expected a slice or values of 'index', got {index!r:.80}")
+        ids = self._buffer.ids()[index] if isinstance(index, slice) else to_array("index", index)
+        return self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
+
+    def _tensordict(self, batch: Batch) -> TensorDict:
+        settings = self._buffer._core.settings
+        return _tensordicts.tensordict_of(batch, settings.gamma if settings.n_step > 1 else None)
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        """Set priorities from errors: one for all, or the largest of each step's."""
+        if isinstance(index, tuple):
+            raise TypeError("index: expected values of 'index', got a tuple")
+        ids, errors = to_array("index", index), to_array("priority", priority)
+        if errors.size == 1:
+            errors = np.full(ids.shape, errors.item())
+        self._buffer.update_priorities(ids, _largest(errors, ids.shape))
+
+    def update_tensordict_priority(self, data: TensorDictBase) -> None:
+        """Set priorities from the errors that a loss wrote in a sample."""
+        if self._buffer._core.settings.prioritized:
+            self.update_priority(data["index"], data[self._priority_key])
+
+    def dumps(self, path: _stored.Path) -> None:
+        """Write a goreplay checkpoint in the directory `path`."""
+        Path(path).mkdir(parents=True, exist_ok=True)
+        self._buffer.save(Path(path, _FILE))
+
+    def loads(self, path: _stored.Path) -> None:
+        """Replace the content with what `dumps` wrote from a buffer of the same settings."""
+        if self.shared:
+            raise RuntimeError("workers would keep the old content: load before making a collector")
+        core = self._buffer._core
+        loaded = _buffer.ReplayBuffer.load(
+            Path(path, _FILE),
+            device=core.settings.device,
+            shared=core.engine.shared,
+            directory=self._directory,
+        )
+        for name in ("capacity", "sampler", "n_step", "gamma"):
+            saved, own = getattr(loaded._core.settings, name), getattr(core.settings, name)
+            if saved != own:
+                loaded.close()
+                raise ValueError(f"the saved buffer has {name}={saved}, and this one {own}")
+        self._buffer, self._trajectories = loaded, Trajectories()
+
+    dump, load = dumps, loads  # the names that torchrl.checkpoint calls
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The checkpoint as a tensor of bytes, which `torch.load` reads without running code."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.dumps(folder)
+            return {"checkpoint": torch.from_numpy(np.fromfile(Path(folder, _FILE), np.uint8))}
+
+    def load_state_dict(self, state_dict: dict[str, torch.Tensor]) -> None:
+        """As `loads`, from what `state_dict` returned."""
+        if "checkpoint" not in state_dict:
+            raise ValueError(f"this state is not from goreplay: it has the keys {list(state_dict)}")
+        with tempfile.TemporaryDirectory() as folder:
+            state_dict["checkpoint"].numpy(force=True).tofile(Path(folder, _FILE))
+            self.loads(folder)
+
+    # What TorchRL's trainers and multiprocess collectors ask of a buffer.
+
+    @property
+    def storage(self) -> SimpleNamespace:
+        return SimpleNamespace(device=torch.device(str(self._buffer._core.settings.device)))
+
+    _storage = SimpleNamespace(initialized=True)  # or they would fill it with made-up steps
+
+    @property
+    def shared(self) -> bool:
+        return self._has_workers and self._buffer._core.engine.shared
+
+    def share(self) -> Self:
+        if not self._buffer._core.engine.shared:
+            raise RuntimeError("other processes would write to copies: pass shared=True")
+        self._has_workers = True
+        return self
+
+
+def _checked(data: Any) -> TensorDictBase:
+    if not isinstance(data, TensorDictBase):
+        raise TypeError(f"expected a TensorDict, got a {type(data).__name__}")
+    return data
+
+
+def _largest(priority: Any, shape: Shape) -> Array:
+    """One error for each step. They are checked here, since a batch may take several writes."""
+    errors = to_array("priority", priority)
+    if errors.shape[: len(shape)] != shape:
+        raise ValueError(f"priority: expected a shape that starts with {shape}, got {errors.shape}")
+    if not np.isfinite(errors).all():
+        raise ValueError("priority: expected finite numbers")
+    return np.asarray(np.abs(errors).max(axis=tuple(range(len(shape), errors.ndim))))

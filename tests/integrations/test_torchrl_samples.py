@@ -1,0 +1,236 @@
+"""What the TorchRL buffer returns, refuses and saves."""
+
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("torchrl_kit")  # skips without TorchRL, and must be the first to import it
+
+import torch
+from tensordict import NonTensorData, TensorDict, lazy_stack
+from torchrl.checkpoint import Checkpoint
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+from torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
+
+from goreplay import Prioritized
+from goreplay.integrations import _trajectories
+from goreplay.integrations.torchrl import ReplayBuffer
+
+
+def endless(*shape):
+    data = steps(*shape)
+    for name in ("done", "terminated", "truncated"):
+        data["next", name].zero_()
+    return data
+
+
+@pytest.mark.parametrize("shape", [(30,), (3, 10), (2, 2, 12)])
+def test_samples_equal_those_of_torchrl(shape):
+    ours, theirs = ReplayBuffer(50), TensorDictReplayBuffer(storage=LazyTensorStorage(50))
+    for seed in range(2):
+        data = steps(*shape, seed=seed)
+        data["next", "reward"] = data["next", "reward"].double() / 3
+        data["action"][..., 0], data["policy", "logit"][..., 0] = float("nan"), -0.0
+        data["agents"] = TensorDict({"x": torch.rand(*shape, 2, 5)}, (*shape, 2))
+        data["next", "agents"] = TensorDict({"reward": torch.rand(*shape, 2, 1)}, (*shape, 2))
+        slots = theirs.extend(data.reshape(-1).clone())
+        index = ours.extend(data)
+        assert torch.equal(index.flatten() % 50, slots)
+        assert torch.equal(data["index"], index)
+    assert (len(ours), ours.write_count) == (len(theirs), theirs.write_count)
+    sample = ours.sample(200)
+    assert_same(sample.exclude("index"), theirs[sample["index"] % 50].exclude("index"))
+    assert_same(ours[index], data)
+    assert_same(ours[-3:], data.reshape(-1)[-3:])
+    with pytest.raises(IndexError):
+        ours[0]
+
+
+def test_add_takes_one_step_or_one_from_each_environment():
+    buffer, data = ReplayBuffer(99, n_step=3, gamma=0.5), steps(3, 20)
+    data["index"] = torch.stack([buffer.add(data[:, t]) for t in range(20)], 1)
+    assert_windows(buffer, data, 3, 0.5)
+    buffer, step = ReplayBuffer(9), steps(4)[1]
+    assert buffer.add(step) == 0
+    assert_same(buffer[0], step)
+    buffer.empty()
+    assert (len(buffer), buffer.extend(steps(0)).shape, buffer.add(step)) == (0, (0,), 1)
+
+
+@pytest.mark.parametrize("n_step", [2, 5])
+def test_windows_run_across_batches_and_stop_at_ends(n_step):
+    buffer, data = ReplayBuffer(200, n_step=n_step, gamma=0.9), steps(3, 60)
+    data["index"] = torch.cat([buffer.extend(part) for part in data.split(7, 1)], 1)
+    assert_windows(buffer, data, n_step, 0.9)
+
+
+def test_trajectories_that_look_alike_are_kept_apart():
+    data = endless(2, 12)
+    for key in ("observation", "sensors"):
+        data[key].zero_(), data["next", key].zero_()
+    data[TRAJECTORY] = torch.tensor([[4], [7]]).expand(2, 12)
+    buffer = ReplayBuffer(99, n_step=3, gamma=0.9)
+    parts = [buffer.extend(part.reshape(-1)).view(2, 4) for part in data.split(4, 1)]
+    assert_windows(buffer, data.set("index", torch.cat(parts, 1)), 3, 0.9)
+
+
+def test_a_window_stops_where_steps_do_not_follow():
+    buffer = ReplayBuffer(99, n_step=3, gamma=0.9)
+    buffer.extend(endless(8)[[0, 1, 2, 5, 6]])
+    assert buffer[:]["steps_to_next_obs"].flatten().tolist() == [3, 2, 1, 2, 1]
+
+
+def test_abandoned_trajectories_give_up_their_streams(monkeypatch):
+    monkeypatch.setattr(_trajectories, "_MAX_OPEN", 2)
+    buffer, data = ReplayBuffer(99, n_step=3, gamma=0.9), endless(8)
+    buffer.extend(data.set(TRAJECTORY, torch.arange(8) // 2))
+    assert buffer.stats()["streams"] == 2
+    assert buffer[:]["steps_to_next_obs"].flatten().tolist() == [2, 1] * 4
+
+
+@pytest.mark.parametrize("as_float", [False, True])
+def test_stacks_share_frames(as_float):
+    frames = torch.randint(256, (2, 44, 32, 32), generator=torch.manual_seed(0), dtype=torch.uint8)
+    stacks = (frames / 255 if as_float else frames).unfold(1, 4, 1).movedim(-1, 2)
+    data = endless(2, 40).select("action", ("next", "done"))
+    data["pixels"], data["next", "pixels"] = stacks[:, :-1], stacks[:, 1:]
+    buffer = ReplayBuffer(80)
+    data["index"] = torch.cat([buffer.extend(part) for part in data.split(5, 1)], 1)
+    assert buffer.stats()["frames"] == 88
+    assert_same(buffer[data["index"]], data)
+
+
+def test_priorities_set_draws_and_weights():
+    sampler = Prioritized(alpha=0.5, eps=0)
+    buffer = ReplayBuffer(4, sampler=sampler, beta=0.5, batch_size=1000, seed=0)
+
+    def check(priorities):
+        sample, info = buffer.sample(return_info=True)
+        priorities, slots = torch.tensor(priorities), sample["index"] % 4
+        assert (slots.bincount() - 1000 * priorities / priorities.sum()).abs().max() <= 2
+        weights = (priorities.min() / priorities[slots]) ** buffer.beta
+        torch.testing.assert_close(sample["priority_weight"], weights)
+        assert set(info) == {"index", "priority_weight"}
+
+    data = steps(2, 2).set("td_error", torch.tensor([1.0, 4, 9, 16]).view(2, 2, 1))
+    buffer.extend(data)
+    check([1.0, 2, 3, 4])
+    buffer.update_tensordict_priority(buffer[[2, 0]].set("td_error", torch.tensor([[1.0], [25]])))
+    check([5.0, 2, 1, 4])
+    buffer.update_priority(torch.tensor([1, 3]), torch.tensor([[9.0, 1], [1, -36]]))
+    buffer.beta = 1
+    check([5.0, 3, 1, 6])
+    buffer.add(data[0, 1])
+    buffer.update_priority([0, 1], 49)  # the first was overwritten
+    check([2.0, 7, 1, 6])
+    with pytest.raises(KeyError, match="td_error"):
+        buffer.update_tensordict_priority(buffer.sample().exclude("td_error"))
+    with pytest.raises(ValueError, match="starts with"):
+        buffer.update_priority([1, 2], [1.0, 2, 3])
+
+
+def test_sampling_follows_the_seed_of_torch():
+    def draws(seed):
+        torch.manual_seed(seed)
+        buffer = ReplayBuffer(50, batch_size=20)
+        buffer.extend(steps(50))
+        return next(iter(buffer))["index"].tolist()
+
+    assert draws(1) == draws(1) != draws(2)
+
+
+def setting(key, value):
+    return lambda data: data.set(key, value)
+
+
+LAST_IS_NAN = torch.tensor([[1.0] * 4, [1, 1, 1, float("nan")]])
+REFUSED = {
+    "expected a TensorDict": lambda data: data.to_dict(),
+    "use add": lambda data: data[0, 0],
+    "last batch dimension": lambda data: data.refine_names("time", None),
+    "exclude.'text'": setting("text", NonTensorData("a", batch_size=(2, 4))),
+    "not a NonTensorStack": lambda data: lazy_stack(
+        [x.set_non_tensor("a", id(x)) for x in [*data]]
+    ),
+    "only some": lambda data: lazy_stack([data[0], data[1].set("x", torch.ones(4))]),
+    "bfloat16": setting("x", torch.ones(2, 4, dtype=torch.bfloat16)),
+    "as a collector": lambda data: data.exclude(("next", "done")),
+    "one bool": setting(("next", "done"), torch.ones(2, 4, 2, dtype=torch.bool)),
+    "padding": setting(("collector", "mask"), torch.eye(2, 4, dtype=torch.bool)),
+    r"new \['x'\]": setting("x", torch.ones(2, 4)),
+    r"missing \['action'\]": lambda data: data.exclude("action"),
+    "expected float16": setting("action", torch.ones(2, 4, 2)),
+    r"got float32 of shape \(8,\)": setting(("next", "observation"), torch.ones(2, 4, 8)),
+    "needs a float32": setting(("next", "reward"), torch.ones(2, 4, 1, dtype=torch.float64)),
+    "MultiStep": setting("steps_to_next_obs", torch.ones(2, 4)),
+    "cannot follow": setting(("next", "agents", "reward"), torch.ones(2, 4)),
+    "finite": setting("td_error", LAST_IS_NAN),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_cannot_be_stored_is_refused_whole(message):
+    buffer = ReplayBuffer(99, sampler=Prioritized(), n_step=2, gamma=0.9)
+    buffer.extend(steps(2, 4).set("td_error", torch.ones(2, 4)))
+    with pytest.raises((TypeError, ValueError), match=message):
+        buffer.extend(REFUSED[message](steps(2, 4).set("td_error", torch.ones(2, 4))))
+    assert len(buffer) == 8
+
+
+def test_a_refused_first_batch_leaves_no_trace():
+    buffer, data = ReplayBuffer(9), steps(4)
+    with pytest.raises(ValueError, match="256 arrays"):
+        buffer.extend(steps(4).update({("next", str(i)): torch.ones(4) for i in range(300)}))
+    assert_same(buffer[buffer.extend(data)], data)
+
+
+def test_options_are_checked():
+    with pytest.raises(TypeError, match="no option 'history_length'"):
+        ReplayBuffer(9, history_length=4)
+    with pytest.raises(ValueError, match="needs gamma"):
+        ReplayBuffer(9, n_step=3)
+    with pytest.raises(ValueError, match="give a batch_size"):
+        ReplayBuffer(9).sample()
+
+
+@pytest.mark.parametrize("way", ["dumps", "state_dict", "checkpoint", "pickle"])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_restored_buffer_samples_the_same(way, on_disk, tmp_path):
+    options = {"sampler": Prioritized(), "n_step": 3, "gamma": 0.9}
+    options["directory"] = tmp_path if on_disk else None
+    buffer, restored = ReplayBuffer(50, **options), ReplayBuffer(50, **options)
+    buffer.update_priority(buffer.extend(steps(2, 30)), torch.arange(60.0).view(2, 30))
+    path = tmp_path / "saved"
+    if way == "dumps":
+        buffer.dumps(path)
+        restored.loads(path)
+    elif way == "state_dict":
+        torch.save(buffer.state_dict(), path)
+        restored.load_state_dict(torch.load(path, weights_only=True))
+    elif way == "checkpoint":
+        Checkpoint(replay_buffer=buffer).save(path)
+        Checkpoint(replay_buffer=restored).load(path)
+    else:
+        restored = pickle.loads(pickle.dumps(buffer))
+    assert_same(restored.sample(64), buffer.sample(64))
+    more = steps(2, 20, seed=1)
+    restored.extend(more)
+    assert_windows(restored, more, 3, 0.9)
+
+
+def test_loading_refuses_other_settings_and_a_buffer_with_workers():
+    state = ReplayBuffer(9, n_step=2, gamma=0.9).state_dict()
+    with pytest.raises(ValueError, match=r"gamma=0\.9"):
+        ReplayBuffer(9, n_step=2, gamma=0.5).load_state_dict(state)
+    with pytest.raises(RuntimeError, match="before making a collector"):
+        ReplayBuffer(9, n_step=2, gamma=0.9, shared=True).share().load_state_dict(state)
+    with pytest.raises(ValueError, match="not from goreplay"):
+        ReplayBuffer(9).load_state_dict({"_storage": {}})
+
+
+def test_a_missing_library_says_what_to_install():
+    code = "import sys; sys.modules['torch'] = None; import goreplay.integrations.torchrl"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'torchrl" in result.stderr
