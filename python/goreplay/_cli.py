@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import _inspect
 from .testing import _files
 
 
@@ -19,6 +20,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     check.add_argument("path", type=Path, help="a Python file, such as replay_memory.py")
     check.set_defaults(run=_check)
+    inspect = commands.add_parser(
+        "inspect",
+        help="verify a checkpoint, and describe what it holds",
+        description="Loads a checkpoint of any goreplay class, and verifies every checksum.",
+        epilog="Exit status: 0 if it is intact, 1 if it is not, 2 if it cannot be inspected.",
+    )
+    inspect.add_argument("checkpoint", type=Path, help="a file that `save` wrote")
+    inspect.add_argument(
+        "--html", type=Path, metavar="PAGE", help="also write a page with histograms and frames"
+    )
+    inspect.add_argument(
+        "--directory", type=Path, help="keep a ReplayBuffer's frames there meanwhile, not in RAM"
+    )
+    inspect.set_defaults(run=_inspect_checkpoint)
     options = parser.parse_args(arguments)
     status: int = options.run(options)
     return status
@@ -34,3 +49,7 @@ def _check(options: argparse.Namespace) -> int:
         print(f"goreplay check: {error}", file=sys.stderr)
         return 2
     return status
+
+
+def _inspect_checkpoint(options: argparse.Namespace) -> int:
+    return _inspect.run(options.checkpoint, options.html, options.directory)
