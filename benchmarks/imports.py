@@ -1,0 +1,34 @@
+"""What `import goreplay` costs once NumPy is loaded, each time in a new interpreter."""
+
+import os
+import statistics
+import subprocess
+import sys
+
+TARGET_MILLISECONDS, RUNS = 50, 21
+PROGRAM = """
+import time, numpy
+start = time.perf_counter()
+import goreplay
+print(1000 * (time.perf_counter() - start))
+"""
+
+
+def main() -> int:
+    command = [sys.executable, "-c", PROGRAM]
+    # An installed package has its bytecode. In a checkout, the first run writes it.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    subprocess.check_output(command)
+    times = [float(subprocess.check_output(command)) for _ in range(RUNS)]
+    median = statistics.median(times)
+    met = median < TARGET_MILLISECONDS
+    print(
+        f"import goreplay: {median:.1f} ms beyond NumPy, the median of {RUNS} from "
+        f"{min(times):.1f} to {max(times):.1f}. The target of {TARGET_MILLISECONDS} ms is "
+        f"{'met' if met else 'missed'}."
+    )
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
