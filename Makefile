@@ -1,10 +1,10 @@
-# `make demo`, `make test` and `make bench` do all their own set-up.
+# `make demo`, `make test`, `make wheel` and `make bench` do all their own set-up.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-numpy stress lint bench
+.PHONY: demo test test-numpy stress lint cross wheel bench
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -25,7 +25,7 @@ stress: install-dev
 	GOREPLAY_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -m stress
 	go test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
 
-lint: install-dev
+lint: install-dev cross
 	go run $(GOLANGCI_LINT) run
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -34,6 +34,15 @@ lint: install-dev
 bench: install-dev
 	$(BIN)/python benchmarks/originals.py
 	$(BIN)/python benchmarks/buffer.py
+
+# The Go code and its tests compile for the other platforms. Nothing is run.
+cross:
+	GOOS=linux GOARCH=arm64 go vet ./...
+	GOOS=darwin GOARCH=arm64 go vet ./...
+
+wheel: $(BIN)/pip
+	$(BIN)/pip install --quiet abi3audit auditwheel build patchelf ziglang==0.17.1
+	$(BIN)/python -m pybuild.wheel
 
 # pip builds a folder anew each time, so what runs is always this checkout.
 install-%: $(BIN)/pip

@@ -23,7 +23,9 @@ class BuildExtensions(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == "goreplay._go":
-            pybuild.build_go_extension(Path(self.get_ext_fullpath(ext.name)).resolve())
+            target = Path(self.get_ext_fullpath(ext.name)).resolve()
+            notices = pybuild.build_go_extension(target)
+            target.with_name("THIRD_PARTY_NOTICES.txt").write_text(notices, encoding="utf-8")
         else:
             super().build_extension(ext)
 
@@ -35,7 +37,7 @@ setup(
             "goreplay._bridge",
             [f"python/goreplay/{name}.c" for name in ("_bridge", "_lock", "_pool")],
             define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
-            extra_compile_args=["-fvisibility=hidden"],
+            extra_compile_args=["-fvisibility=hidden", "-include", "pybuild/old_glibc.h"],
             py_limited_api=True,
         ),
     ],

@@ -8,7 +8,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from . import patches
+from . import notices, patches
 from .toolchain import BuildError, find_toolchain
 
 __all__ = ["LIMITED_API", "BuildError", "build_go_extension", "find_toolchain"]
@@ -17,8 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 LIMITED_API = "0x030B0000"
 
 
-def build_go_extension(target: Path) -> None:
-    """Write the extension module `goreplay._go` to `target`."""
+def build_go_extension(target: Path) -> str:
+    """Write the extension module `goreplay._go` to `target`, and return its licence notices."""
     go, compiler = find_toolchain()
     # gopy's package has to lie inside the module to import the engine. Go's ./... skips "_".
     with tempfile.TemporaryDirectory(prefix="_gopy", dir=ROOT / "goreplay") as folder:
@@ -33,11 +33,12 @@ def build_go_extension(target: Path) -> None:
             "GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -buildvcs=false".strip(),
         }
 
-        def run(*command: object, cwd: Path = ROOT) -> None:
+        def run(*command: object, cwd: Path = ROOT) -> str:
             words = [str(word) for word in command]
             done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
             if done.returncode:
                 raise BuildError(f"`{' '.join(words)}` failed:\n{done.stdout}{done.stderr}")
+            return done.stdout
 
         run(go, "build", "-o", f"{tools}{os.sep}", "tool")
         options = ["-no-make", "-name=go", f"-vm={sys.executable}", f"-output={package}"]
@@ -61,6 +62,10 @@ def build_go_extension(target: Path) -> None:
         target.unlink(missing_ok=True)  # a running program may have the old file mapped
         shutil.copy(built, target)
 
+        listing = run(go, "list", "-deps", "-f", notices.LISTING, ".", cwd=package)
+        version, go_root = run(go, "env", "GOVERSION", "GOROOT").splitlines()
+        return notices.collect(listing, version, Path(go_root))
+
 
 def _rewrite(path: Path, patch: patches.Patch) -> None:
     path.write_text(patch(path.read_text(encoding="utf-8")), encoding="utf-8")
@@ -75,4 +80,5 @@ def _link_flags(package: Path) -> tuple[str, str]:
         return "-Wl,-undefined,dynamic_lookup", "-Wl,-exported_symbol,_PyInit__go"
     exports = package / "exports.map"
     exports.write_text("{ global: PyInit__go; local: *; };\n")
-    return "-Wl,--unresolved-symbols=ignore-all", f'"-Wl,--version-script={exports}"'
+    # An ELF library may leave symbols undefined as it is, and Zig refuses the flag that says so.
+    return "", f'"-Wl,--version-script={exports}"'

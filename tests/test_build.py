@@ -15,7 +15,7 @@ from goreplay import ReplayBuffer
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT))
-from pybuild import BuildError, find_toolchain, patches  # noqa: E402
+from pybuild import BuildError, find_toolchain, notices, patches  # noqa: E402
 
 WRAPPER = """func goreplay_{}(root C.longlong) C.longlong {{
 	_saved_thread := C.PyEval_SaveThread()
@@ -77,6 +77,48 @@ def test_missing_headers_are_named(monkeypatch, tmp_path):
     monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
     with pytest.raises(BuildError, match="python3-dev"):
         find_toolchain()
+
+
+@pytest.fixture
+def modules(tmp_path):
+    """What `go list` prints: a line for each linked package."""
+    files = {
+        "go/LICENSE": "terms of Go",
+        "sys/LICENSE": "terms of sys",
+        "sys/PATENTS": "patents of sys",
+        "lz4/License.md": "terms of lz4",
+        "lz4/license.go": "package lz4",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    lz4 = f"example.com/lz4\tv4.1.0\t{tmp_path / 'lz4'}\n"
+    return f"{lz4}\ngolang.org/x/sys\tv0.1.0\t{tmp_path / 'sys'}\n{lz4}"
+
+
+def test_notices_hold_each_linked_module_once(modules, tmp_path):
+    text = notices.collect(modules, "go1.26.0", tmp_path / "go")
+    wanted = ["terms of Go", "terms of sys", "patents of sys", "terms of lz4", "lz4 v4.1.0"]
+    assert [text.count(part) for part in [*wanted, "package lz4"]] == [1, 1, 1, 1, 1, 0]
+
+
+def test_a_go_without_its_licence_still_builds_and_a_module_does_not(modules, tmp_path):
+    (tmp_path / "go/LICENSE").unlink()
+    assert notices.collect(modules, "go1.26.0", tmp_path / "go").count("terms of sys") == 2
+    (tmp_path / "lz4/License.md").unlink()
+    with pytest.raises(BuildError, match=r"no licence for example\.com/lz4"):
+        notices.collect(modules, "go1.26.0", tmp_path / "go")
+
+
+def test_an_installed_copy_has_its_notices_and_types():
+    folder = Path(importlib.util.find_spec("goreplay").origin).resolve().parent
+    if (folder / "_bridge.c").exists():
+        pytest.skip("goreplay is imported from a checkout")
+    assert (folder / "py.typed").exists()
+    text = (folder / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")
+    for linked in ("Go's runtime", "golang.org/x/sys v", "github.com/go-python/gopy v"):
+        assert linked in text
+    assert "golang.org/x/tools" not in text  # which only the build runs
 
 
 @pytest.fixture
