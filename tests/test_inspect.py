@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zlib
 from html.parser import HTMLParser
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -201,6 +202,28 @@ def test_extreme_priorities(inspect, errors):
     buffer.update_priorities([0, 1], errors)
     found = inspect(buffer)
     assert not re.search(r"\b(nan|inf)\b", found.report + found.page.text)
+
+
+def test_compressed_frames_are_shown(inspect):
+    frames = np.repeat(noise(1, 32, 32), 9, axis=0)
+    frames[:, 0, 0] = range(9)
+    packed, raw = (inspect(filled(frames, sampler=RAW, compress=x)) for x in (True, False))
+    assert "compress=True" in packed.facts["Settings"]
+    np.testing.assert_array_equal(packed.page.images[:2], frames[7:])
+    np.testing.assert_array_equal(packed.page.images, raw.page.images)
+
+
+def test_the_command_in_the_manual_prints_those_lines(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[1] / "docs/inspect.md").read_text(encoding="utf-8")
+    [(command, shown)] = re.findall(r"(?ms)^```console\n\$ goreplay (.*?)\n(.*?)^```", manual)
+    monkeypatch.chdir(tmp_path)
+    arguments = command.split()
+    filled(noise(9, 4, 84, 84), sampler=Prioritized()).save(arguments[1])
+    assert main(arguments) == 0
+    printed = capsys.readouterr().out
+    assert [label for label in facts(printed) if label != "Warning"] == list(facts(shown))
+    assert printed.split("\n\n")[-1] == shown.split("\n\n")[-1]
+    assert Page(Path(arguments[-1])).images
 
 
 def test_empty_buffers(inspect):

@@ -55,7 +55,8 @@ def test_a_stored_pickle_goes_on_as_its_source_would(name):
     fresh = build(name)
     for n in range(10, 14):
         assert_same(draw(loaded, n), draw(fresh, n))
-        assert loaded.stats().get("priority_total") == fresh.stats().get("priority_total")
+        totals = [buffer.stats().get("priority_total", 0) for buffer in (loaded, fresh)]
+        assert totals[0] == pytest.approx(totals[1], rel=1e-14)  # builds round powers differently
         add(loaded, n)
         add(fresh, n)
 

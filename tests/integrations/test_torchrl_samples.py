@@ -11,10 +11,12 @@ pytest.importorskip("torchrl_kit")  # skips without TorchRL, and must be the fir
 import torch
 from tensordict import NonTensorData, TensorDict, lazy_stack
 from torchrl.checkpoint import Checkpoint
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+from torchrl.data import LazyTensorStorage, MultiStep, TensorDictReplayBuffer
+from torchrl.trainers import ReplayBufferTrainer
 from torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
 
 from goreplay import Prioritized
+from goreplay._cli import main
 from goreplay.integrations import _trajectories
 from goreplay.integrations.torchrl import ReplayBuffer
 
@@ -100,6 +102,43 @@ def test_stacks_share_frames(as_float):
     data["index"] = torch.cat([buffer.extend(part) for part in data.split(5, 1)], 1)
     assert buffer.stats()["frames"] == 88
     assert_same(buffer[data["index"]], data)
+
+
+def test_windows_equal_those_of_multistep():
+    data, buffer = steps(3, 40), ReplayBuffer(200, n_step=3, gamma=0.9)
+    theirs = MultiStep(0.9, 3)(data.clone())
+    ours = buffer[buffer.extend(data)]
+    assert torch.equal(ours["next", "observation"], theirs["next", "observation"])
+    for key in (("next", "reward"), "steps_to_next_obs", "gamma"):
+        torch.testing.assert_close(ours[key].flatten(), theirs[key].flatten())
+    # It leaves the flags of the first step, so a loss would bootstrap from a terminal state.
+    assert torch.equal(theirs["next", "terminated"], data["next", "terminated"])
+
+
+def test_a_trainer_that_marks_every_step_truncated_cuts_no_window():
+    buffer = ReplayBuffer(99, n_step=3, gamma=0.9)
+    ReplayBufferTrainer(buffer, flatten_tensordicts=True).extend(endless(2, 4))
+    assert buffer[:]["next", "truncated"].all()
+    assert buffer[:]["steps_to_next_obs"].flatten().tolist() == [3, 3, 2, 1] * 2
+
+
+@pytest.mark.parametrize("as_float", [False, True])
+def test_compression_changes_no_sample_and_outlasts_a_checkpoint(as_float, tmp_path, capsys):
+    frames = torch.zeros(2, 204, 64, 64, dtype=torch.uint8)
+    frames.flatten(2)[:, range(204), range(204)] = torch.tensor([[7], [255]], dtype=torch.uint8)
+    stacks = (frames / 255 if as_float else frames).unfold(1, 4, 1).movedim(-1, 2)
+    data = steps(2, 200)
+    data["pixels"], data["next", "pixels"] = stacks[:, :-1], stacks[:, 1:]
+    packed, raw = (ReplayBuffer(300, n_step=3, gamma=0.9, compress=x) for x in (True, False))
+    for buffer in (packed, raw):
+        for part in data.split(100, 1):
+            buffer.extend(part)
+            buffer.dumps(tmp_path)
+            buffer.loads(tmp_path)
+        assert main(["inspect", str(tmp_path / "buffer.goreplay")]) == 0
+        assert ("compress=True" in capsys.readouterr().out) == (buffer is packed)
+    assert packed.stats()["bytes"] < raw.stats()["bytes"] / 3
+    assert_same(packed[:], raw[:])
 
 
 def test_priorities_set_draws_and_weights():
@@ -224,6 +263,8 @@ def test_loading_refuses_other_settings_and_a_buffer_with_workers():
     state = ReplayBuffer(9, n_step=2, gamma=0.9).state_dict()
     with pytest.raises(ValueError, match=r"gamma=0\.9"):
         ReplayBuffer(9, n_step=2, gamma=0.5).load_state_dict(state)
+    with pytest.raises(ValueError, match="compress=False, and this one True"):
+        ReplayBuffer(9, n_step=2, gamma=0.9, compress=True).load_state_dict(state)
     with pytest.raises(RuntimeError, match="before making a collector"):
         ReplayBuffer(9, n_step=2, gamma=0.9, shared=True).share().load_state_dict(state)
     with pytest.raises(ValueError, match="not from goreplay"):

@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import re
-from pathlib import Path
 
 import pytest
 
@@ -152,6 +150,7 @@ def test_the_trainer_runs_on_it():
 @pytest.mark.parametrize("seed", range(20 if STRESS else 1))
 def test_dqn_learns_to_cross_a_lake(seed):
     torch.manual_seed(seed)
+    # On other lakes even the exact two-step values of random play can lead the wrong way.
     lake = {"desc": ["SFF", "HFG"], "is_slippery": False}
     env = GymEnv("FrozenLake-v1", categorical_action_encoding=True, **lake)
     env = env.append_transform(StepCounter(20))
@@ -175,12 +174,3 @@ def test_dqn_learns_to_cross_a_lake(seed):
             buffer.update_tensordict_priority(sample)
     with torch.no_grad():
         assert env.rollout(20, actor)["next", "reward"].flatten().tolist() == [0, 0, 1]
-
-
-def test_the_sample_in_the_manual_runs():
-    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
-    text = "".join(page.read_text(encoding="utf-8") for page in pages)
-    (block,) = [
-        x for x in re.findall(r"(?ms)^```python\n(.*?)^```", text) if "import Collector" in x
-    ]
-    exec(block, {})

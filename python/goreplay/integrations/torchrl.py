@@ -20,7 +20,7 @@ _NEEDS = (
 try:
     import torch
     from tensordict import TensorDict, TensorDictBase
-    from torchrl.objectives import DQNLoss  # type: ignore[import-untyped]
+    from torchrl.objectives import DQNLoss
 
     from . import _tensordicts
     from ._trajectories import Trajectories
@@ -195,7 +195,7 @@ class ReplayBuffer:
             shared=core.engine.shared,
             directory=self._directory,
         )
-        for name in ("capacity", "sampler", "n_step", "gamma"):
+        for name in ("capacity", "sampler", "n_step", "gamma", "compress"):
             saved, own = getattr(loaded._core.settings, name), getattr(core.settings, name)
             if saved != own:
                 loaded.close()
