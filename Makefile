@@ -2,38 +2,47 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-numpy stress lint cross wheel bench
+.PHONY: demo test test-go test-python test-numpy stress lint lint-go lint-python cross wheel bench
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
 
-test: lint
+test: test-python test-go
+
+test-go: lint-go
 	go test -race ./...
-	$(BIN)/python -m pytest
+
+test-python: lint-python
+	$(BIN)/python -m pytest $(PARALLEL)
 
 # NumPy is the one required dependency. Tests that need more skip themselves.
 test-numpy:
 	rm -rf build
 	$(PYTHON) -m venv build/venv
-	build/venv/bin/pip install --quiet . pytest pytest-timeout
-	build/venv/bin/python -m pytest
+	build/venv/bin/pip install --quiet . pytest pytest-timeout pytest-xdist
+	build/venv/bin/python -m pytest $(PARALLEL)
 
 # The tests that kill processes, at full length, and the fuzzing of the checkpoint reader.
 stress: install-dev
 	GOREPLAY_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -m stress
 	go test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
 
-lint: install-dev cross
+lint: lint-go lint-python
+
+lint-go: cross
 	go run $(GOLANGCI_LINT) run
+
+lint-python: install-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
 # A missed target fails the run, but only after every benchmark has reported.
 bench: install-bench
-	status=0; for name in originals buffer peers training; do \
+	status=0; for name in originals buffer frames survival peers training imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 

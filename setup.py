@@ -38,7 +38,7 @@ setup(
             [f"python/goreplay/{name}.c" for name in ("_bridge", "_inlet", "_lock", "_pool")],
             depends=["python/goreplay/_spans.h"],
             define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
-            extra_compile_args=["-fvisibility=hidden", "-include", "pybuild/old_glibc.h"],
+            extra_compile_args=["-fvisibility=hidden"],
             py_limited_api=True,
         ),
     ],

@@ -65,7 +65,15 @@ class Bench:
         """The cells of each set-up, on one task."""
         wanted = [x for x in cells if library_of(x) in self._libraries or x in workloads.FLOORS]
         title = f"{title}: {task.data}, {task.capacity:,} steps"
-        return self.measure(title, {setup: (setup, task, cells[setup]) for setup in wanted})
+        cases = {setup: (setup, task, cells[setup]) for setup in wanted}
+        if COMPRESS in cases:  # so few compressed steps would fit in the processor's cache
+            larger = task._replace(capacity=20 * task.capacity)
+            cases[f"{COMPRESS}, {larger.capacity:,} steps"] = (
+                COMPRESS,
+                larger,
+                cases.pop(COMPRESS)[2],
+            )
+        return self.measure(title, cases)
 
     def compare(
         self,
@@ -126,8 +134,9 @@ def training(bench: Bench) -> None:
     if speed_ups := [pair for pair in compared if pair]:
         default, pinned = map(geometric_mean, zip(*speed_ups, strict=True))
         bench.verdict("training step, geometric mean", ["", ""], default, pinned, 4)
+    compressed = next(x for x in bench.training[ATARI] if x.startswith(COMPRESS))
     for cell in steps:
-        bench.compare("Atari, compressed", bench.training[ATARI], cell, 1, COMPRESS)
+        bench.compare("Atari, compressed", bench.training[ATARI], cell, 1, compressed)
     for cell in floats:
         bench.compare(ATARI, bench.training[ATARI], cell, 2, FLOAT32)
 

@@ -22,14 +22,15 @@ CHECKPOINT, PLAIN = ROOT / ".cache" / "benchmark.safetensors", ROOT / ".cache" /
 
 
 def _seconds_and_peak(work: Callable[[], object]) -> tuple[float, int]:
-    """How long it takes, and how far memory rose above what is held once it is done."""
+    """How long it takes, and how far memory rose above the data that it returns."""
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
     before, start = resident_bytes(), time.perf_counter()
     result = work()
     seconds = time.perf_counter() - start
     status = Path("/proc/self/status").read_text()
     peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
-    return seconds, max(peak - (before if result is None else resident_bytes()), 0)
+    data = int(result.stats()["bytes"]) if isinstance(result, ReplayBuffer) else 0
+    return seconds, peak - before - data
 
 
 def _write_plain(size: int, block: bytes) -> None:

@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,7 +18,9 @@ from harness import Contender, Fed, resident_bytes
 from libraries import Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
-FLOORS = ("copy, stacks", "copy, frames", "copy, frames in pairs")
+_COPIES = ("copy, stacks", "copy, frames", "copy, frames in pairs")
+FLOORS = (*_COPIES, *(f"{copy}, threads" for copy in _COPIES))
+_THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as goreplay uses for such a batch
 _CACHE_LINE, _ADDS_PER_TIMING = 64, 16
 
 
@@ -145,6 +149,8 @@ class Workload:
 
 def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
     """Only the copy of obs and next_obs, into memory that is already there."""
+    threads = _THREADS if setup.endswith(", threads") else 1
+    setup, helpers = setup.removesuffix(", threads"), ThreadPoolExecutor(_THREADS)
     by_stack = setup == FLOORS[0]
     example = feed.run().obs[0]
     stored = np.empty((task.capacity + DEPTH, *example.shape[not by_stack :]), example.dtype)
@@ -161,8 +167,15 @@ def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
         # In pairs, next_obs follows its obs while the frames that they share are still in cache.
         return (wanted.swapaxes(0, 1) if setup == FLOORS[2] else wanted).ravel()
 
+    def copy_part(wanted: Array, number: int) -> None:
+        part = slice(len(rows) * number // threads, len(rows) * (number + 1) // threads)
+        stored.take(wanted[part], axis=0, out=rows[part], mode="clip")  # the default copies twice
+
     def copy(wanted: Array) -> None:
-        stored.take(wanted, axis=0, out=rows, mode="clip")  # the default mode copies twice
+        others = [helpers.submit(copy_part, wanted, number) for number in range(1, threads)]
+        copy_part(wanted, 0)
+        for other in others:
+            other.result()
         read(*out)
 
     copy(wanted := places())

@@ -57,18 +57,22 @@ func History(args, root, stream int64) (int64, error) {
 	})
 }
 
-// Read is replay.Buffer.Read. Spans: the query's ids, then the fields of replay.Batch in order.
+// Read is replay.Buffer.Read. Spans: the query's ids, then the fields of replay.Batch in order,
+// without Valid and IsFirst unless it is for sequences.
 func Read(args, root int64, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
+		batch := replay.Batch{
+			Weights: singles(in[1]), IDs: ints(in[2]), Reward: singles(in[3]), Discount: singles(in[4]),
+			Terminated: bools(in[5]), Truncated: bools(in[6]), Leaves: in[7:],
+		}
+		if length > 0 {
+			batch.Valid, batch.IsFirst, batch.Leaves = bools(in[7]), bools(in[8]), in[9:]
+		}
 		return 0, e.buffer.Read(&replay.Query{
 			Draw: draw, Beta: beta, IDs: ints(in[0]), Gamma: gamma, NStep: nStep,
 			Length: length, BurnIn: burnIn, CrossEpisodes: cross,
-		}, &replay.Batch{
-			Weights: singles(in[1]), IDs: ints(in[2]), Reward: singles(in[3]), Discount: singles(in[4]),
-			Terminated: bools(in[5]), Truncated: bools(in[6]), Valid: bools(in[7]), IsFirst: bools(in[8]),
-			Leaves: in[9:],
-		})
+		}, &batch)
 	})
 }
 

@@ -21,6 +21,8 @@ _LIST_DTYPES = {
 
 def to_array(name: str, value: Any) -> Array:
     """A numeric array of `value`, which it may share memory with."""
+    if type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
+        return value
     if type(value) is list and (types := frozenset(map(type, value))) in _LIST_DTYPES:
         try:
             return np.fromiter(value, _LIST_DTYPES[types], len(value))
@@ -99,6 +101,8 @@ def conform(name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
 def cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     """Floats round to a float dtype. Any other change of a value is an error."""
     source = array.dtype
+    if source is dtype or (source is FLOAT32 and dtype is FLOAT64):  # the usual cases
+        return np.asarray(array, dtype, order="C")
     if source == dtype or (np.can_cast(source, dtype) and not _wide_integer(source)):
         return np.asarray(array, dtype, order="C")
     with np.errstate(all="ignore"):
@@ -138,3 +142,13 @@ def to_indices(name: str, array: Array) -> Array:
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{name}: expected integers, got {array.dtype}")
     return cast(name, array, INT64)
+
+
+def to_update(ids: Any, errors: Any) -> list[Array]:
+    """Ids as int64, and an error for each as float64."""
+    steps, values = to_indices("ids", to_array("ids", ids)), to_array("errors", errors)
+    if values.shape != steps.shape and not (
+        values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)
+    ):
+        raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
+    return [steps, cast("errors", values, FLOAT64)]

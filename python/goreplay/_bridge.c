@@ -3,8 +3,9 @@
 #include <Python.h>
 
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "_spans.h"
 
@@ -90,7 +91,9 @@ static PyObject *keeping_process_state(PyObject *module, PyObject *function) {
 
 static PyObject *memory_file(PyObject *module, PyObject *unused) {
 #ifdef __linux__
-    int descriptor = memfd_create("goreplay", MFD_CLOEXEC);
+    /* glibc has a wrapper and a name for the flag only from 2.27 on. */
+    const unsigned close_on_exec = 1;
+    int descriptor = syscall(SYS_memfd_create, "goreplay", close_on_exec);
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 #else
     return PyErr_Format(PyExc_OSError, "goreplay can share a buffer, or be used after a fork, only on Linux");

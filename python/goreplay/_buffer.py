@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from . import _checks, _pickles, _stored, _waits, _writes
-from ._arrays import FLOAT64, cast, to_array, to_indices, to_vector
+from ._arrays import to_array, to_indices, to_update, to_vector
 from ._batch import Batch
 from ._bridge import call
 from ._checks import MAX_BATCH, MAX_CAPACITY
@@ -271,12 +271,7 @@ class ReplayBuffer:
 
         Overwritten steps and the id -1 are skipped. Where an id comes twice, the last error wins.
         """
-        steps, values = to_indices("ids", to_array("ids", ids)), to_array("errors", errors)
-        if values.shape != steps.shape and not (
-            values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)
-        ):
-            raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
-        spans, engine = [steps, cast("errors", values, FLOAT64)], self._core.engine
+        spans, engine = to_update(ids, errors), self._core.engine
         self._core.filled()
         with engine.lock:
             return call(engine.go.UpdatePriorities, spans, engine.root)

@@ -47,6 +47,16 @@ class Query(NamedTuple):
     cross_episodes: bool = False
 
 
+class _Plan(NamedTuple):
+    """How to make the outputs of a batch, in the order of replay.Batch."""
+
+    size: tuple[int, int, int]  # count, length and burn_in
+    empty: Any
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[np.dtype[Any], ...]
+    long: bool
+
+
 class Core:
     """`layout` is None, and the engine holds no buffer, until the first step has been added."""
 
@@ -55,6 +65,7 @@ class Core:
         self.engine = engine or Engine()
         self.layout: Layout | None = None
         self.warned = 0  # the bits of replay.Counts.Patterns that have been warned of
+        self._last_plan: _Plan | None = None
         self._strangers: set[int] | None = set()  # None once they have been warned of
         self._outputs = outputs_for(self.engine, settings.device)
         # A read from a disk may be long, however small it is.
@@ -125,7 +136,6 @@ class Core:
         self._obs_outputs = [self._obs_output(leaf) for leaf in layout.obs.leaves]
         plain = [(leaf.shape, leaf.dtype) for leaf in layout.plain_leaves]
         self._leaf_outputs = self._obs_outputs * 2 + plain
-        self._widest = max(math.prod(x) * dtype.itemsize for x, dtype in self._leaf_outputs)
         self._flat = layout.obs.skeleton is layout.action.skeleton is None and not layout.has_extras
         return layout
 
@@ -170,32 +180,38 @@ class Core:
         limit = self.settings.rate_limit
         return _waits.in_turn(limit, False, lambda: self.read(count, None, query))
 
-    def read(self, count: int, ids: Array | None, query: Query) -> Batch:
-        layout = self.filled(query.draw)
-        engine, empty = self.engine, self._outputs.empty
+    def _plan(self, layout: Layout, count: int, query: Query) -> _Plan:
         leading = (count, query.burn_in + query.length) if query.length else (count,)
         if (entries := math.prod(leading)) > MAX_BATCH:
             raise ValueError(f"a batch can have {MAX_BATCH} steps, not {entries}")
-        if entries * self._widest < POOLED_BYTES and not self._outputs.converts_on_device:
-            empty = np.empty
         outputs = [
-            empty((count,), FLOAT32),
-            empty(leading, INT64),
-            empty(leading + layout.reward.shape, FLOAT32),
-            empty(leading, FLOAT32),
-            empty(leading, BOOL),
-            empty(leading, BOOL),
+            ((count,), FLOAT32),
+            (leading, INT64),
+            (leading + layout.reward.shape, FLOAT32),
+            (leading, FLOAT32),
+            *[(leading, BOOL)] * (4 if query.length else 2),
+            *((leading + shape, dtype) for shape, dtype in self._leaf_outputs),
         ]
-        flags = [empty(leading, BOOL), empty(leading, BOOL)] if query.length else [None, None]
-        leaves = [empty(leading + shape, dtype) for shape, dtype in self._leaf_outputs]
+        shapes, dtypes = zip(*outputs, strict=True)
+        small = max(math.prod(shape) * x.itemsize for shape, x in outputs) < POOLED_BYTES
+        empty = np.empty if small and not self._outputs.converts_on_device else self._outputs.empty
         long = entries * layout.step_bytes > self._long_bytes
-        with engine.lock:
-            read = engine.go.ReadLong if long else engine.go.Read
-            call(read, [ids, *outputs, *flags, *leaves], engine.root, *query)
+        return _Plan((count, query.length, query.burn_in), empty, shapes, dtypes, long)
 
-        deliver = self._outputs.deliver
-        weights, ids_out, reward, discount, terminated, truncated = deliver(outputs)
-        leaves = self._convert_on_device(deliver(leaves), 2 * len(layout.obs.leaves))
+    def read(self, count: int, ids: Array | None, query: Query) -> Batch:
+        layout, engine, plan = self.filled(query.draw), self.engine, self._last_plan
+        if plan is None or plan.size != (count, query.length, query.burn_in):
+            plan = self._last_plan = self._plan(layout, count, query)
+        outputs = list(map(plan.empty, plan.shapes, plan.dtypes))
+        with engine.lock:
+            read = engine.go.ReadLong if plan.long else engine.go.Read
+            call(read, [ids, *outputs], engine.root, *query)
+
+        outputs = self._outputs.deliver(outputs)
+        flags, leaves = (outputs[6:8], outputs[8:]) if query.length else ((), outputs[6:])
+        weights, ids_out, reward, discount, terminated, truncated = outputs[:6]
+        if self._outputs.converts_on_device:
+            leaves = self._convert_on_device(leaves, 2 * len(layout.obs.leaves))
         if self._flat:
             next_obs, obs, action, extras = *leaves, None
         else:
@@ -205,7 +221,7 @@ class Core:
             extras = layout.extras.build(values) if layout.has_extras else None
         return Batch(
             obs, action, reward, next_obs, terminated, truncated, discount, weights, ids_out,
-            extras, *(deliver(flags) if query.length else flags),
+            extras, *flags,
         )  # fmt: skip
 
     def history(self, obs: Any, stream: int) -> Any:

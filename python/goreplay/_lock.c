@@ -10,7 +10,7 @@
 #ifdef __linux__
 
 /* Most holders are gone within microseconds, sooner than a sleeper could be woken. */
-#define SPINS 100
+#define SPINS 1000
 /* How long a waiter sleeps between looks for Ctrl-C. */
 #define NAP_NANOSECONDS 20000000
 

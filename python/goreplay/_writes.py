@@ -38,11 +38,14 @@ _WARNINGS = {
 
 
 def add(core: Core, step: Steps, stream: int) -> int:
-    if core.layout is None or core.settings.rate_limit:
+    layout, engine = core.layout, core.engine
+    if layout is None or layout.has_extras or step[7] is not None or core.settings.rate_limit:
         result = _write(core, step, (), partial(_add, core, step, stream))
-    else:
-        result = _add(core, step, stream, core.layout)
-    if 0 <= result < core.engine.next_check:
+    else:  # as `_add`, whose call would be a tenth of the time
+        table = layout.intake.one(step)
+        with engine.lock:
+            result = engine.go.Add(table, engine.root, stream)
+    if 0 <= result < engine.next_check:
         return result
     if result < 0:
         _warn(core)
@@ -71,8 +74,7 @@ def add_many(core: Core, steps: Steps, streams: tuple[int, int], where: Any) -> 
 
 
 def _add(core: Core, step: Steps, stream: int, layout: Layout) -> int:
-    if step[7] is not None or layout.has_extras:
-        layout.check_extras(step[7])
+    layout.check_extras(step[7])
     table, engine = layout.intake.one(step), core.engine
     with engine.lock:
         result: int = engine.go.Add(table, engine.root, stream)

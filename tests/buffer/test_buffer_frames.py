@@ -80,3 +80,19 @@ def test_stacks_with_nothing_in_common_are_still_right(shape):
     buffer.extend(seen[:-1], np.zeros(8), np.zeros(8), seen[1:], np.zeros(8, bool))
     batch = buffer.get(buffer.ids())
     assert_same((batch.obs, batch.next_obs), (seen[3:-1], seen[4:]))
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("divisor", [None, 255])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_batch_that_threads_share_is_its_steps_read_one_by_one(channels_last, divisor, compress):
+    film = np.repeat(pictures(5, (84, 84)) // 128, 20, axis=0)
+    film[:, 0] = pictures(100, (84,))
+    seen = np.stack([film[t : t + 96] for t in range(4)], -1 if channels_last else 1)
+    buffer = ReplayBuffer(95, obs_divisor=divisor, compress=compress, seed=0)
+    buffer.extend(seen[:-1], np.arange(95), np.zeros(95), seen[1:], np.zeros(95, bool))
+    expected = seen if divisor is None else seen.astype(np.float32) / divisor
+    for _ in range(5):
+        batch = buffer.sample(301)
+        assert np.array_equal(batch.obs, expected[batch.action])
+        assert np.array_equal(batch.next_obs, expected[batch.action + 1])

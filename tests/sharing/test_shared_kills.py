@@ -23,8 +23,10 @@ ACTORS, ROWS, STEPS_IN_A_LIFE, EPISODE = 4, 32, 10_000, 50
 
 
 def stacks(numbers):
-    """Four frames of 64 bytes for each number, which slide on by one with the next."""
-    return np.repeat(numbers[:, None, None] + np.arange(4)[:, None], 8, axis=2)
+    """Four frames of 256 bytes for each number, which slide on by one with the next."""
+    frames = np.zeros((len(numbers), 4, 32), np.int64)
+    frames[:, :, ::16] = numbers[:, None, None] + np.arange(4)[:, None]
+    return frames
 
 
 def columns(numbers):
@@ -90,6 +92,7 @@ def test_four_actors_are_killed_again_and_again_beside_a_learner(wraps, on_disk)
         500 if wraps else (ACTORS + KILLS) * STEPS_IN_A_LIFE,
         sampler=Prioritized(alpha=1, eps=0),
         shared=True,
+        compress=wraps,
         directory=tempfile.gettempdir() if on_disk else None,
     )
     returned = kill_actors(buffer)

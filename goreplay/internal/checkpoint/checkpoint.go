@@ -12,6 +12,8 @@
 package checkpoint
 
 import (
+	"time"
+
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
@@ -129,9 +131,11 @@ func (j *Job) Size() int64 { return j.file.Size() }
 // Advance moves about so many bytes, and returns how many are left: 0 only when the job is complete.
 // After an error the job is of no more use.
 func (j *Job) Advance(bytes int64) (int64, error) {
+	// A few bytes of compressed frames can be much work, so the clock has a say too.
+	deadline := time.Now().Add(200 * time.Millisecond)
 	for stop := j.file.Done() + bytes; len(j.phases) > 0; j.phases = j.phases[1:] {
 		for p := &j.phases[0]; p.done < p.count; p.done++ {
-			if j.file.Done() >= stop {
+			if j.file.Done() >= stop || p.done%16 == 15 && time.Now().After(deadline) {
 				return max(j.file.Size()-j.file.Done(), 1), nil
 			}
 			if err := p.do(p.done); err != nil {

@@ -1,12 +1,12 @@
 package frames
 
 import (
-	"math/bits"
 	"slices"
 	"unsafe"
 
 	"github.com/pierrec/lz4/v4"
 
+	"goreplay/goreplay/internal/arena"
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
@@ -30,12 +30,12 @@ const (
 // Below, headers would eat the saving. Above, scratch would be too large for the Go heap.
 const (
 	minPackedSize = 256
-	maxPackedSize = 16 << 20
+	maxPackedSize = arena.MaxBlock
 )
 
 // In a packed frame these follow the pool's header: blockHead always, and patchHead in a Patch.
 type (
-	blockHead struct{ length, class uint32 }
+	blockHead struct{ length int }
 	patchHead struct {
 		key          Ref
 		spent, count uint32 // bytes and frames, from the key to this one
@@ -47,36 +47,15 @@ const (
 	patchHeadSize = int(unsafe.Sizeof(patchHead{}))
 )
 
-// Blocks come in size classes, sixteen to each doubling. A block that is up to twice too large
-// serves when none of the right class is free, so that drifting sizes strand little.
-const (
-	classesPerDoubling = 16
-	classCount         = 18 * classesPerDoubling
-)
-
-func classOf(size int) int {
-	units := (size - 1) / 16
-	shift := max(bits.Len(uint(units))-5, 0)
-	return shift*classesPerDoubling + units>>shift
-}
-
-func classSize(class int) int {
-	shift := max(class/classesPerDoubling-1, 0)
-	return (class - shift*classesPerDoubling + 1) << shift * 16
-}
-
-type packState struct {
-	free [classCount]region.Ref
-	// epoch counts the LZ4 frames ever made. No undo winds it back, so while it stands, whatever a
-	// packer has unpacked is still what its reference means.
-	epoch int64
-}
-
 // Enough for the planes of a colour frame, or a few cameras, and the step before.
 const remembered = 6
 
 type packer struct {
-	*packState
+	blocks *arena.Arena
+	// epoch counts the LZ4 frames ever made. No undo winds it back, so while it stands, whatever
+	// has been unpacked is still what its reference means.
+	epoch *int64
+
 	compressor  lz4.Compressor
 	neighbours  []Ref // of the frame to come, the nearest last
 	best, trial []byte
@@ -88,12 +67,20 @@ type packer struct {
 	keysEpoch int64
 }
 
+func newPacker(r *region.Region, size int) (k *packer, err error) {
+	k = &packer{}
+	if k.epoch, err = region.Struct[int64](r); err == nil {
+		k.blocks, err = arena.New(r, min(size, maxPackedSize))
+	}
+	return k, err
+}
+
 func (p *Pool) packs(encoding Encoding) bool {
 	size := p.PayloadSize(encoding)
 	return p.Compress && size >= minPackedSize && size <= maxPackedSize
 }
 
-// maxPacked is the longest that a form may be: beyond it, its block could outgrow a Plain frame's.
+// maxPacked is the longest that a form may be: beyond it, it could take more heap than a Plain frame.
 func (p *Pool) maxPacked(encoding Encoding) int { return p.PayloadSize(encoding) * 13 / 16 }
 
 // Forget comes between two steps. Until then, frames that were Put are tried as keys for the next.
@@ -110,7 +97,8 @@ func (p *Pool) remember(ref Ref) {
 	if len(near) == remembered {
 		near = slices.Delete(near, 0, 1)
 	}
-	p.packer.neighbours = append(near, ref)
+	near = append(near, ref)
+	p.packer.neighbours = near
 }
 
 func (p *Pool) blockHead(ref Ref) *blockHead {
@@ -151,9 +139,9 @@ func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
 		if neighbour.Encoding() != encoding {
 			continue
 		}
-		line, fits := p.lineage(neighbour), false
-		k.trial, fits = diff(k.trial[:0], p.keyPayload(line.key), payload, min(limit, int(line.spent/line.count)))
-		if fits {
+		line := p.lineage(neighbour)
+		trial, fits := diff(k.trial[:0], p.keyPayload(line.key), payload, min(limit, int(line.spent/line.count)))
+		if k.trial = trial; fits {
 			chosen, limit, k.best, k.trial = line, len(k.trial)-1, k.trial, k.best
 		}
 	}
@@ -179,19 +167,11 @@ func (p *Pool) storePatch(line patchHead, patch []byte) Ref {
 }
 
 func (p *Pool) storeBlock(encoding Encoding, form Form, data []byte) Ref {
-	least := classOf(p.headsSize(form) + len(data))
-	class := least
-	for larger := least; larger <= min(least+classesPerDoubling, classCount-1); larger++ {
-		if p.packer.free[larger] != 0 {
-			class = larger
-			break
-		}
-	}
-	ref := p.allocate(Kind{encoding, form}, &p.packer.free[class], classSize(class), len(data))
-	*p.blockHead(ref) = blockHead{uint32(len(data)), uint32(class)}
+	ref := p.adopt(p.packer.blocks.Alloc(p.headsSize(form)+len(data)), Kind{encoding, form}, len(data))
+	p.blockHead(ref).length = len(data)
 	copy(p.Stored(ref), data)
 	if form == LZ4 {
-		p.packer.epoch++
+		*p.packer.epoch++
 	}
 	return ref
 }
@@ -202,8 +182,8 @@ func (p *Pool) keyPayload(key Ref) []byte {
 		return p.Stored(key)
 	}
 	k := p.packer
-	if k.keysEpoch != k.epoch {
-		k.keys, k.keysEpoch = [remembered]Ref{}, k.epoch
+	if k.keysEpoch != *k.epoch {
+		k.keys, k.keysEpoch = [remembered]Ref{}, *k.epoch
 	}
 	if at := slices.Index(k.keys[:], key); at >= 0 {
 		return k.payloads[at]

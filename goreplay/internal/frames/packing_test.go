@@ -38,15 +38,6 @@ func TestAPatchGivesBackEveryByte(t *testing.T) {
 	}
 }
 
-func TestEachSizeGetsTheSmallestClassThatHoldsIt(t *testing.T) {
-	for size := 32; size <= maxPackedSize; size += 1 + size/997 {
-		class := classOf(size)
-		if class >= classCount || classSize(class) < size || classSize(class-1) >= size || classSize(class) > size+max(size/16, 15) {
-			t.Fatalf("%d bytes got class %d", size, class)
-		}
-	}
-}
-
 // play returns frames in which a sprite moves over a scene that is sometimes smooth, sometimes noise.
 func play(random *rand.Rand, size int) func() []byte {
 	scene := make([]byte, size)

@@ -2,11 +2,11 @@
 //
 // A frame in the region's heap:
 //
-//	| references (8) | next in bucket (8) | hash (8) | length, class (8) | key, cost (16) | data |
+//	| references (8) | next in bucket (8) | hash (8) |    length (8)     | key, cost (16) | data |
 //	                 |<----- indexed pools only ---->|<-- not if Plain ->|<- Patch only ->|
 //
 // A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
-// A free frame keeps the next free one in place of its count. Two frames are taken for the same
+// A free Plain frame keeps the next free one in place of its count. Two frames are taken for the same
 // only after their payloads have been compared: a hash or a hint merely says where to look.
 package frames
 
@@ -82,8 +82,7 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 		}
 	}
 	if format.Compress && format.Size >= minPackedSize {
-		p.packer = &packer{}
-		if p.packer.packState, err = region.Struct[packState](r); err != nil {
+		if p.packer, err = newPacker(r, format.Size); err != nil {
 			return nil, err
 		}
 	}
@@ -93,6 +92,15 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 		p.buckets, err = region.Array[Ref](r, max(expected, 1))
 	}
 	return p, err
+}
+
+// Reader returns a view that can read frames while this one does, and must do nothing else.
+func (p *Pool) Reader() *Pool {
+	view := *p
+	if p.packer != nil {
+		view.packer = &packer{epoch: p.packer.epoch}
+	}
+	return &view
 }
 
 // Live is the number of frames that are referred to.
@@ -106,6 +114,14 @@ func (p *Pool) References(ref Ref) int { return int(*p.count(ref)) }
 
 // WorstCase is the room to reserve in the region for each Put.
 func (p *Pool) WorstCase() int { return region.Aligned(p.headerSize + p.Size) }
+
+// Slack is the room to reserve on top of that, once for any number of Puts.
+func (p *Pool) Slack() int {
+	if p.packer == nil {
+		return 0
+	}
+	return p.packer.blocks.Piece()
+}
 
 // Put returns a counted reference to a frame with this value: hint if it has the value, else an
 // equal frame if the pool is indexed and has one, else a new one.
@@ -170,15 +186,16 @@ func (p *Pool) Release(ref Ref) {
 		p.remove(ref)
 	}
 	p.tally(ref.Kind(), -1, len(p.Stored(ref)))
-	free := p.plainFreeList(ref.Encoding())
-	if ref.Form() != Plain {
-		free = &p.packer.free[p.blockHead(ref).class]
-	}
-	*count = uint64(*free)
-	region.Set(p.region, free, ref.place())
 	if ref.Form() == Patch {
 		p.Release(p.Key(ref))
 	}
+	if ref.Form() != Plain {
+		p.packer.blocks.Free(ref.place())
+		return
+	}
+	free := p.plainFreeList(ref.Encoding())
+	*count = uint64(*free)
+	region.Set(p.region, free, ref.place())
 }
 
 // Stored is the data of a frame other than Zeros.
@@ -186,7 +203,7 @@ func (p *Pool) Stored(ref Ref) []byte {
 	if ref.Form() == Plain {
 		return p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.PayloadSize(ref.Encoding()))
 	}
-	return p.region.Bytes(ref.place()+region.Ref(p.headsSize(ref.Form())), int(p.blockHead(ref).length))
+	return p.region.Bytes(ref.place()+region.Ref(p.headsSize(ref.Form())), p.blockHead(ref).length)
 }
 
 // From this far into a frame, the kernels or the processor fetch ahead.
@@ -243,17 +260,17 @@ func (p *Pool) count(ref Ref) *uint64 { return region.At[uint64](p.region, ref.p
 func (p *Pool) plainFreeList(encoding Encoding) *region.Ref { return &p.state.free[min(encoding, 1)] }
 
 func (p *Pool) allocatePlain(encoding Encoding) Ref {
-	size := p.PayloadSize(encoding)
-	return p.allocate(Kind{encoding, Plain}, p.plainFreeList(encoding), p.headerSize+size, size)
-}
-
-func (p *Pool) allocate(kind Kind, free *region.Ref, blockSize, dataSize int) Ref {
+	size, free := p.PayloadSize(encoding), p.plainFreeList(encoding)
 	place := *free
 	if place == 0 {
-		place = p.region.Alloc(blockSize)
+		place = p.region.Alloc(p.headerSize + size)
 	} else {
 		region.Set(p.region, free, *region.At[region.Ref](p.region, place))
 	}
+	return p.adopt(place, Kind{encoding, Plain}, size)
+}
+
+func (p *Pool) adopt(place region.Ref, kind Kind, dataSize int) Ref {
 	ref := Ref(place) | Ref(kind.Encoding)<<encodingShift | Ref(kind.Form)<<formShift
 	region.Set(p.region, p.count(ref), 1)
 	p.tally(kind, 1, dataSize)

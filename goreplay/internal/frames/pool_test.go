@@ -21,7 +21,7 @@ func newPool(t *testing.T, format Format, expected int) *Pool {
 
 func put(t *testing.T, p *Pool, value []byte, hint Ref) Ref {
 	t.Helper()
-	regiontest.Check(t, p.region.Reserve(p.WorstCase()))
+	regiontest.Check(t, p.region.Reserve(p.WorstCase()+p.Slack()))
 	return p.Put(value, hint)
 }
 

@@ -2,6 +2,7 @@ package frames
 
 import (
 	"io"
+	"slices"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
@@ -57,10 +58,10 @@ func (r *Run) LoadPacked(from io.Reader, length int, key Ref) error {
 		isPatch && (key == Zeros || key.Form() == Patch || key.Encoding() != r.Kind.Encoding) {
 		return fault.Value("a compressed frame is too long, or has no key to match")
 	}
-	if err := p.region.Reserve(p.WorstCase()); err != nil {
+	if err := p.region.Reserve(p.Slack()); err != nil {
 		return err
 	}
-	data := append(p.packer.best[:0], make([]byte, length)...)
+	data := slices.Grow(p.packer.best[:0], length)[:length]
 	p.packer.best = data
 	if _, err := io.ReadFull(from, data); err != nil {
 		return err

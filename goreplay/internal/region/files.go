@@ -77,8 +77,11 @@ func (r *Region) backHeap(size int) (err error) {
 		// The disk is asked first, so that its refusal leaves the heap the room that it has.
 		ready := (size + page - 1) / page * page
 		if err = r.claimFrames(r.fileEnd(true), ready, size); err == nil {
+			start, unused := r.header.chunks[h.next>>offsetBits].start+int64(h.next.offset()), h.ready
 			if err = r.growHeap(size); err == nil {
 				h.ready = ready
+				r.Commit() // so that no undo goes back to the blocks that are given up
+				deallocate(*r.files.Disk, start, int64(unused))
 			}
 		}
 		return err

@@ -3,6 +3,7 @@ package region_test
 import (
 	"errors"
 	"os/signal"
+	"runtime"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -83,13 +84,26 @@ func TestAnUndoLogThatGrowsKeepsItsEntries(t *testing.T) {
 }
 
 func TestAnUndoTakesBackTheHeapsGrowth(t *testing.T) {
-	r := regiontest.Shared(t, region.Create, regiontest.Files(t, true))
+	r := regiontest.Shared(t, region.Create, regiontest.Files(t, false))
 	first := allocFilled(t, r, 8, 1)
 	regiontest.Check(t, r.Reserve(1<<20))
 	r.Alloc(1 << 20)
 	regiontest.Check(t, r.Begin(noRepair))
 	if next := allocFilled(t, r, 8, 2); next != first+8 || r.HeapUsed() != 16 {
 		t.Errorf("after %#x came %#x, with %d bytes used", first, next, r.HeapUsed())
+	}
+}
+
+func TestDiskThatWasClaimedAndNotUsedIsGivenBack(t *testing.T) {
+	files := regiontest.Files(t, true)
+	r := regiontest.Shared(t, region.Create, files)
+	regiontest.Check(t, r.Reserve(8<<20))
+	first := allocFilled(t, r, 1000, 1)
+	regiontest.Check(t, r.Reserve(17<<20))
+	var status unix.Stat_t
+	regiontest.Check(t, unix.Fstat(*files.Disk, &status))
+	if claimed := status.Blocks * 512; runtime.GOOS == "linux" && claimed > 18<<20 || !allAre(r.Bytes(first, 1000), 1) {
+		t.Errorf("%d bytes are claimed, or what was in use was lost", claimed)
 	}
 }
 

@@ -140,7 +140,7 @@ func (r *Region) placeSection(size int) (Ref, error) {
 }
 
 // Reserve makes room for Allocs whose Aligned sizes add up to size, so that they cannot fail.
-// They will lie end to end.
+// They will lie end to end. It may commit, so it comes before any change.
 func (r *Region) Reserve(size int) error {
 	h := &r.header.heap
 	if size <= h.ready {

@@ -24,3 +24,8 @@ func Allocate(file int, start, size int64) error {
 		}
 	}
 }
+
+func deallocate(file int, start, size int64) {
+	// If this fails, the blocks stay claimed until the file goes.
+	_ = unix.Fallocate(file, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, size)
+}

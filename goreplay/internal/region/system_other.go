@@ -4,8 +4,9 @@ package region
 
 import "errors"
 
-func adviseHugePages([]byte)  {}
-func keepFromChildren([]byte) {}
+func adviseHugePages([]byte)       {}
+func deallocate(int, int64, int64) {}
+func keepFromChildren([]byte)      {}
 
 // Allocate claims disk blocks for a part of a file, or returns errors.ErrUnsupported.
 func Allocate(int, int64, int64) error { return errors.ErrUnsupported }

@@ -138,6 +138,9 @@ func (o *operations) observation(screen []int) (leaves [][]byte) {
 // item makes frames that differ in how much they vary, and in whether their floats are whole.
 func item(field store.Field, number, i int) []byte {
 	value := byte(number + i*i%(1+number))
+	if field.Size/max(field.Frames, 1) >= 256*field.ItemSize && i >= 40 {
+		value = byte(number / 20 * i % 7) // a still scene, for patches
+	}
 	if field.Float {
 		return region.BytesOf([]float32{float32(value) + float32(number%2)/3})
 	}

@@ -54,11 +54,16 @@ func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
 			spec.Conversions = make([]*store.Conversion, len(spec.Obs))
 			u := newUndoTest(t, spec, uint64(seed))
 			operations := &operations{spec: spec, random: u.random, twin: u.twin, screens: map[int64][]int{}}
+			patches := int64(0)
 			for count := 1; count <= 260; count++ {
 				if count == 20 || count == 30 || count == 250 { // rarely, or no sweep would come
 					u.perform(clearing)
 				}
 				u.perform(operations.next())
+				patches += u.view.Store.Pool(0).Tally(frames.Kind{Form: frames.Patch}).Frames
+			}
+			if spec.Compress && patches < 260 {
+				t.Errorf("only %d patches were seen", patches)
 			}
 			u.perform(clearing)
 			if live := u.view.Store.Usage().Frames; live != 0 || u.partial == 0 || u.sweeps == 0 {

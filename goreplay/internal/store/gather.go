@@ -1,6 +1,7 @@
 package store
 
 import (
+	"goreplay/goreplay/internal/crew"
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
@@ -60,7 +61,8 @@ func (s *Store) Gather(outputs []Output) error {
 			return fault.Value("the output for field %d has %d bytes, not %d", o.Field, len(o.Into), want)
 		}
 	}
-	rows := 0
+	rows, bytes := 0, 0
+	s.large = s.large[:0]
 	for i := range outputs {
 		switch o := &outputs[i]; {
 		case s.inPlace(o):
@@ -68,20 +70,28 @@ func (s *Store) Gather(outputs []Output) error {
 		case s.small(o):
 			s.gatherSmallFrames(o)
 		default:
-			rows = len(o.Slots)
+			s.large = append(s.large, *o)
+			rows, bytes = len(o.Slots), bytes+len(o.Into)
 		}
 	}
-	// Row by row, so that frames which two fields share are still in the cache for the second.
-	for row := range rows {
-		for i := range outputs {
-			if o := &outputs[i]; !s.inPlace(o) && !s.small(o) {
-				s.prefetch(o, row+s.columns[o.Field].prefetchRows())
-				size := s.ValueSize(o.Field, o.Convert)
-				s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
-			}
-		}
+	if workers := crew.Workers(bytes); workers > 1 && len(s.scratch) <= maxHelperScratch {
+		s.gatherTogether(workers, rows, max(rows*shareBytes/bytes, 1))
+	} else {
+		s.gatherRows(s.large, 0, rows)
 	}
 	return nil
+}
+
+// gatherRows goes row by row, so that frames which two fields share are cached for the second.
+func (s *Store) gatherRows(outputs []Output, from, to int) {
+	for row := from; row < to; row++ {
+		for i := range outputs {
+			o := &outputs[i]
+			s.prefetch(o, row+s.columns[o.Field].prefetchRows())
+			size := s.ValueSize(o.Field, o.Convert)
+			s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
+		}
+	}
 }
 
 func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }

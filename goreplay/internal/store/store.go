@@ -64,10 +64,13 @@ type Store struct {
 	columns  []column
 	pools    []*frames.Pool
 	rowRoom  int // the most heap that one row can take
+	slack    int
 	draft    Row
 	scratch  []byte // twice the largest framed value
 	planes   [][]byte
 	leaves   []int64
+	large    []Output // of a Gather, those that are read row by row
+	helpers  []*Store
 }
 
 // New takes the sections of a store from r.
@@ -138,6 +141,7 @@ func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 				return err
 			}
 			at, s.pools = len(s.pools), append(s.pools, pool)
+			s.slack += pool.Slack()
 		}
 		c.pool = s.pools[at]
 		s.rowRoom += c.Frames * c.pool.WorstCase()

@@ -11,8 +11,8 @@ import (
 
 // A write goes: validate, reserve room, fill a Draft, Commit. Nothing can fail once there is room.
 
-// WorstCase is the room to reserve in the region for each row.
-func (s *Store) WorstCase() int { return s.rowRoom }
+// Room is what to reserve in the region for so many rows.
+func (s *Store) Room(rows int) int { return rows*s.rowRoom + s.slack }
 
 // Draft returns the row to fill next, zeroed.
 func (s *Store) Draft() Row {
@@ -103,7 +103,7 @@ func (s *Store) Append(values [][]byte, priority float64) (int64, error) {
 	if err := tree.Check(priority); err != nil {
 		return 0, err
 	}
-	if err := s.region.Reserve(s.rowRoom); err != nil {
+	if err := s.region.Reserve(s.Room(1)); err != nil {
 		return 0, err
 	}
 	draft := s.Draft()
