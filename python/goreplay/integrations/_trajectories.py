@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _writes
 from .._buffer import ReplayBuffer
+from .._intake import Steps
 from .._types import Array
 from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
 
@@ -55,7 +56,7 @@ class Trajectories:
             after[COUNT] = before[COUNT] + 1
             flags = terminated[run], done[run] & ~terminated[run]
             error = None if errors is None else errors[run]
-            steps: _writes.Steps = (
+            steps: Steps = (
                 before,
                 {},
                 reward[run],
