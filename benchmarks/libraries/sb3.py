@@ -21,7 +21,7 @@ class Buffer(Adapter):
         self.exact = not lean  # the next episode's first observation overwrites the last
         obs, shape = example.obs, np.shape(example.action)
         spaces = Box(0, 255, obs.shape, obs.dtype), Box(-1, 1, shape) if shape else Discrete(6)
-        window = {"n_steps": task.n_step, "gamma": GAMMA} if task.n_step > 1 else {}
+        window: dict[str, Any] = {"n_steps": task.n_step, "gamma": GAMMA} if task.n_step > 1 else {}
         self._buffer = (NStepReplayBuffer if window else ReplayBuffer)(
             task.capacity,
             *spaces,
