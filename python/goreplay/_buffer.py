@@ -92,7 +92,7 @@ class ReplayBuffer:
             conversion=Conversion(obs_dtype, obs_divisor) if converts else None,
             spaces={part: Part.of_space(name, x) for part, name, x in declared if x is not None},
             rate_limit=rate_limit,
-            compress=bool(compress),
+            compress=_checks.flag("compress", compress),
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16))
@@ -105,6 +105,14 @@ class ReplayBuffer:
     def capacity(self) -> int:
         """The most steps that the buffer holds."""
         return self._core.settings.capacity
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may keep a copy of a setting under its name.
+        if name in Settings.__annotations__ and type(self) is ReplayBuffer:
+            raise AttributeError(
+                f"{name} is fixed when the buffer is made. `sample` takes n_step, gamma and beta."
+            )
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return self._core.size()
@@ -318,8 +326,9 @@ class ReplayBuffer:
         for _ in naps:
             if (stored := len(self)) >= size:
                 return
+        hint = "" if self._core.engine.shared else ". Other processes can add only with shared=True"
         raise TimeoutError(
-            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s"
+            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s{hint}"
         )
 
     def save(self, path: _stored.Path) -> None:
@@ -337,7 +346,7 @@ class ReplayBuffer:
 
         _stored.save(path, self._core.engine, describe)
 
-    @classmethod
+    @_stored.constructor
     def load(
         cls,
         path: _stored.Path,
@@ -345,19 +354,24 @@ class ReplayBuffer:
         device: Any = _AS_SAVED,
         shared: bool = _AS_SAVED,
         directory: _stored.Path | None = None,
+        rate_limit: RateLimit | None = _AS_SAVED,
     ) -> Self:
         """The buffer that `save` wrote, which goes on exactly as that one would have.
 
-        `device` and `shared` are the saved buffer's unless given. `directory` is not remembered.
+        Options are the saved buffer's unless given, but `directory` is not remembered.
         """
         _pickles.register()
         if device is not _AS_SAVED:
             device = device_name(device)
+        if rate_limit is not _AS_SAVED and not isinstance(rate_limit, RateLimit | None):
+            raise TypeError(f"rate_limit must be a RateLimit, not {rate_limit!r}")
         if directory is not None:
             directory = _stored.path_text("directory", directory)
         with _stored.loading(path, _KIND, in_memory=directory is None) as (saved, content):
             if device is _AS_SAVED:
                 device = usable_device(saved["settings"]["device"])
+            if rate_limit is not _AS_SAVED:
+                saved["settings"]["rate_limit"] = rate_limit and vars(rate_limit)
             engine = _new_engine(saved["shared"] if shared is _AS_SAVED else shared, directory)
             core = Core.restored(saved, content, device, engine)
             return _stored.instance(cls, {**saved["attributes"], "_core": core})
@@ -376,4 +390,4 @@ class ReplayBuffer:
 def _new_engine(shared: bool, directory: _stored.Path | None) -> Engine:
     if directory is not None:
         return SharedEngine.create(_stored.path_text("directory", directory))
-    return SharedEngine.create(None) if shared else Engine()
+    return SharedEngine.create(None) if _checks.flag("shared", shared) else Engine()

@@ -39,6 +39,12 @@ def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
     return number
 
 
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, str):  # from a command line or a file, where "false" would be true
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, *options: str) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")

@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _atomic, _content, _descriptions, _memory, _plain, _progress
 from ._content import Column, Source
@@ -18,9 +18,27 @@ PICKLE_FORMAT = 1
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
+if TYPE_CHECKING:
+    constructor = classmethod
+else:
+
+    class constructor(classmethod):
+        """A classmethod that refuses instances, which `buffer.load(path)` would seem to fill."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return super().__get__(None, owner)
+
+            def refuse(*args, **options):
+                name = type(instance).__name__
+                raise TypeError(f"load fills no existing {name}: use `x = {name}.load(path)`")
+
+            return refuse
+
+
 def path_text(name: str, path: Any) -> str:
     try:
-        return os.fsdecode(path)
+        return os.path.expanduser(os.fsdecode(path))
     except TypeError:
         raise TypeError(f"{name} must be a str or a Path, not {path!r:.80}") from None
 

@@ -25,7 +25,7 @@ class Checkpointed:
     def _attributes(self) -> dict[str, Any]:
         return _stored.attributes(self, but="_rows")
 
-    @classmethod
+    @_stored.constructor
     def load(cls, path: _stored.Path) -> Self:
         """The memory that `save` wrote. Seed `random` and `numpy.random` yourself."""
         with _stored.loading(path, cls._KIND) as (saved, content):

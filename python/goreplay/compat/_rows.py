@@ -264,7 +264,8 @@ class Rows:
                 number, value = next(iter(kept.items()))
                 raise TypeError(
                     f"cannot save: `{names[number]}` of push {step} is {_described(value)}, which "
-                    "the memory keeps by reference, and only pickle can store"
+                    "the memory keeps by reference, and only pickle can store. It copies only "
+                    f"values like the first push's, {self.columns[number].description()}"
                 )
 
     def describe(self, names: Sequence[str]) -> tuple[dict[str, Any], list[_content.Column]]:
