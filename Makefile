@@ -13,7 +13,8 @@ demo: install-examples
 test: test-python test-go
 
 test-go: lint-go
-	go test -race ./...
+	go test ./...
+	go test -race -short ./...
 
 test-python: lint-python
 	$(BIN)/python -m pytest $(PARALLEL)

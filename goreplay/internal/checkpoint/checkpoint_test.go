@@ -58,6 +58,7 @@ func checkRoundTrip(t *testing.T, original *subject, r *region.Region, time int)
 }
 
 func TestRoundTrip(t *testing.T) {
+	regiontest.Long(t)
 	for _, k := range kinds {
 		for where, newRegion := range regions {
 			for _, steps := range []int{0, 1, capacity - 1, capacity, capacity + 2, 27} {

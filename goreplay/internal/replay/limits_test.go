@@ -78,6 +78,7 @@ func TestAPaceHoldsItsRatioAndNeverStopsBothSides(t *testing.T) {
 }
 
 func TestStreamsPastTheLimitAreRefusedUntilSomeFinish(t *testing.T) {
+	regiontest.Long(t)
 	b := byteBuffer(t, nil)
 	regiontest.Check(t, addBytes(b, replay.MaxStreams-1, 0, 1, false))
 	refused := func(count int, first int64) {

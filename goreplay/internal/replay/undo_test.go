@@ -47,6 +47,7 @@ var undoSpecs = map[string]replay.Spec{
 // TestAKillAtAnyNoteLeavesWholeSteps cuts each operation short at its first note or commit, then at
 // its second, and so on until it completes. A private twin shows what each recovery must find.
 func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
+	regiontest.Long(t)
 	for seed, name := range slices.Sorted(maps.Keys(undoSpecs)) {
 		t.Run(name, func(t *testing.T) {
 			spec := undoSpecs[name]
@@ -75,6 +76,7 @@ func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
 
 // The sweep that makes room for one more stream frees frames, which the step then fills.
 func TestAKillAtTheLimitOfStreamsSpoilsNoTail(t *testing.T) {
+	regiontest.Long(t)
 	u := newUndoTest(t, replay.Spec{
 		Capacity: 1, Rewards: 1, Obs: []store.Field{{Size: 1, ItemSize: 1, Frames: 1}}, Conversions: []*store.Conversion{nil},
 	}, 0)

@@ -52,3 +52,12 @@ func Check(tb testing.TB, err error) {
 		tb.Fatal(err)
 	}
 }
+
+// Long marks a test of one goroutine that would take minutes under the race detector. `make test`
+// runs it without.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too long for -short")
+	}
+}
