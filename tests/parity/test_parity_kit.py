@@ -218,9 +218,13 @@ def test_what_only_one_side_has_is_noted(capsys):
         def save(self):
             pass
 
+        def shuffle(self):
+            pass
+
     assert_parity(Theirs, ReplayMemory)
     out = capsys.readouterr().out
-    assert "has no method save" in out
+    assert "has no method shuffle" in out
+    assert "has a different save." in out
     assert "takes no low_footprint" in out
 
 

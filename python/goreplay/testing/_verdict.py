@@ -4,6 +4,7 @@ import inspect
 import random
 from dataclasses import dataclass, field, replace
 
+from ..compat._checkpoints import Checkpointed
 from . import _defaults
 from ._outcomes import mismatch
 from ._play import Difference, first_difference, play
@@ -40,6 +41,8 @@ def judge(family: Family, theirs: type, ours: type) -> Verdict:
     verdict = Verdict(family, theirs.__name__)
     if extra := [name for name in dir(theirs) if name[0] != "_" and _only_in(theirs, ours, name)]:
         verdict.notes.append(f"goreplay's class has no method {', '.join(extra)}.")
+    if own := [name for name in ("save", "load") if _is_their_own(theirs, name)]:
+        verdict.notes.append(f"goreplay's class has a different {' and '.join(own)}.")
     if extra := _defaults.only_theirs(theirs, ours):
         verdict.notes.append(f"goreplay's class takes no {', '.join(extra)}.")
     found = (
@@ -49,6 +52,10 @@ def judge(family: Family, theirs: type, ours: type) -> Verdict:
     )
     verdict.difference = str(found) if found else _defaults.changed(theirs, ours)
     return verdict
+
+
+def _is_their_own(theirs: type, name: str) -> bool:
+    return any(name in vars(base) for base in theirs.__mro__ if base is not Checkpointed)
 
 
 def _only_in(theirs: type, ours: type, name: str) -> bool:
