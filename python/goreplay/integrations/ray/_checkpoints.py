@@ -1,0 +1,156 @@
+"""A checkpoint of all shards: a folder, in which the manifest names the one generation that counts.
+
+manifest.json
+generation-<16 hex digits>/shard-<index>.safetensors
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import _atomic, _checks, _plain, _stored
+from ..._layout import Settings
+from ..._waits import RateLimit
+from ._link import Link
+from ._plan import MAX_SHARDS
+
+FORMAT = 1
+_KIND = "goreplay.integrations.ray.ShardedReplayBuffer"
+_MANIFEST, _LOCK = "manifest.json", ".lock"
+_GENERATION = re.compile(r"generation-[0-9a-f]{16}")
+_SHARED = "a checkpoint's folder must have the same path and content on every node"
+
+
+class Saved(NamedTuple):
+    capacity: int
+    settings: Settings
+    rate_limit: RateLimit | None
+    seed: int
+    parts: dict[str, Any] | None
+    files: list[str]
+
+
+def _files(folder: str, generation: str, shards: int) -> list[str]:
+    return [os.path.join(folder, generation, f"shard-{x}.safetensors") for x in range(shards)]
+
+
+def save(link: Link, path: _stored.Path) -> None:
+    folder = os.path.abspath(_stored.path_text("path", path))
+    if os.path.isfile(folder):
+        raise NotADirectoryError(errno.ENOTDIR, "a sharded checkpoint is a folder", folder)
+    os.makedirs(folder, exist_ok=True)
+    with _alone_in(folder):
+        if os.path.exists(os.path.join(folder, _MANIFEST)):
+            _manifest(folder)  # never replace another program's
+        generation = f"generation-{os.urandom(8).hex()}"
+        files = _files(folder, generation, link.plan.shards)
+        os.mkdir(os.path.join(folder, generation))
+        try:
+            text = _write_shards(link, generation, files)
+        except BaseException:
+            shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
+            raise
+        with (
+            _atomic.replacing(os.path.join(folder, _MANIFEST)) as descriptor,
+            open(descriptor, "w", encoding="utf-8", closefd=False) as manifest,
+        ):
+            manifest.write(text)
+        link.board.put("checkpoint", files)
+        for name in os.listdir(folder):
+            if name != generation and _GENERATION.fullmatch(name):
+                shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _alone_in(folder: str) -> Iterator[None]:
+    """Or one save would remove the generation that another is writing."""
+    with open(os.path.join(folder, _LOCK), "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):  # it has no locks
+                raise
+        yield
+
+
+def _write_shards(link: Link, generation: str, files: list[str]) -> str:
+    """Return the manifest for what they have written."""
+    plan = link.plan
+    try:
+        replies = link.insist("save", {x: (file,) for x, file in enumerate(files)}, patient=True)
+        for file in files:
+            os.stat(file)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, _SHARED, error.filename) from None
+    # A loaded buffer should not repeat the random numbers that this one began with.
+    sampled = sum(reply.status.sampled for reply in replies.values())
+    manifest = {
+        "class": _KIND,
+        "format": FORMAT,
+        "generation": generation,
+        "shards": plan.shards,
+        "capacity": plan.capacity,
+        "settings": plan.settings.description(),
+        "rate_limit": plan.rate_limit and dict(vars(plan.rate_limit)),
+        "seed": np.random.default_rng([sampled, plan.seed]).bytes(16).hex(),
+        "parts": link.board.get("parts"),
+    }
+    try:
+        return _plain.dumps(manifest, "the buffer's description")
+    except _plain.NotPlainError as error:
+        raise TypeError(f"cannot save: {error}") from None
+
+
+def _manifest(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, _MANIFEST)
+    with open(path, encoding="utf-8") as file, _damage(path):
+        manifest: dict[str, Any] = _plain.loads(file.read())
+        if manifest["class"] != _KIND:
+            raise ValueError(f"its class is {manifest['class']!r:.80}")
+    return manifest
+
+
+@contextlib.contextmanager
+def _damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path!r} is damaged, or not from a ShardedReplayBuffer: {error!r:.200}"
+        ) from error
+
+
+def read(path: _stored.Path) -> Saved:
+    folder = os.path.abspath(_stored.path_text("path", path))
+    if os.path.isfile(folder):
+        problem = "a sharded checkpoint is a folder. For one file, use ReplayBuffer.load"
+        raise NotADirectoryError(errno.ENOTDIR, problem, folder)
+    manifest = _manifest(folder)
+    if (version := manifest.get("format")) != FORMAT:
+        raise ValueError(
+            f"{folder!r} has format {version!r}, and this version of goreplay reads format "
+            f"{FORMAT}: if a newer goreplay wrote it, upgrade"
+        )
+    with _damage(os.path.join(folder, _MANIFEST)):
+        if not _GENERATION.fullmatch(generation := manifest["generation"]):
+            raise ValueError(f"{generation!r:.80} is no generation")
+        saved = Saved(
+            manifest["capacity"],
+            Settings.of_description(manifest["settings"]),
+            manifest["rate_limit"] and RateLimit(**manifest["rate_limit"]),
+            int(manifest["seed"], 16),
+            manifest["parts"],
+            _files(
+                folder, generation, _checks.integer("shards", manifest["shards"], 1, MAX_SHARDS)
+            ),
+        )
+    for file in saved.files:
+        os.stat(file)  # before any actor starts
+    return saved

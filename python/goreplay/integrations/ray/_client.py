@@ -1,0 +1,114 @@
+"""One process's side of a sharded buffer. All of its handles in the process share it."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import ray
+
+from ..._arrays import FLOAT64, cast, to_array
+from ..._buffer import ReplayBuffer
+from ..._types import Array
+from . import _ids, _local
+from ._board import Board
+from ._checkpoints import Saved
+from ._link import Link, check_actor_options, start_shards
+from ._plan import Plan
+from ._reader import Reader
+from ._writer import Writer
+
+# They outlive their handles, so that a stream goes on from one task or method call to the next.
+_clients: dict[str, "Client"] = {}
+
+
+class Client:
+    def __init__(self, link: Link, creator: bool) -> None:
+        self.link, self.plan = link, link.plan
+        self.writer, self.reader = Writer(link), Reader(link, creator)
+        self.closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _join, (self.plan, self.link.actors, self.link.seen)
+
+    def destroy(self) -> None:
+        self.closed = True
+        self.reader.close()
+        self.writer = Writer(self.link)  # frees what had gathered
+        _clients.pop(self.plan.name, None)
+        if self.link.connected():
+            for actor in self.link.actors:
+                ray.kill(actor)
+            self.link.board.erase()
+
+    def stats(self) -> dict[str, float]:
+        shards = [reply.value for reply in self.link.ask("stats", self.link.everyone).values()]
+        names = ReplayBuffer(1, sampler=self.plan.settings.sampler).stats()
+        stats = {name: sum(shard[name] for shard in shards) for name in names}
+        stats["capacity"] = self.plan.capacity
+        stats["bytes_per_step"] = stats["bytes"] / stats["size"] if stats["size"] else 0.0
+        if self.plan.settings.prioritized:
+            drawable = [shard for shard in shards if shard["priority_total"]]
+            stats["priority_min"] = min((x["priority_min"] for x in drawable), default=0.0)
+            stats["priority_max"] = max((x["priority_max"] for x in drawable), default=0.0)
+        restarts, lost = map(sum, zip(*self.link.seen, strict=True))
+        down = self.plan.shards - len(shards)
+        extra = {"shards": self.plan.shards, "shards_down": down, "restarts": restarts}
+        return {**stats, **extra, "steps_lost": lost}
+
+    def ids(self) -> Array:
+        replies = self.link.ask("ids", self.link.everyone).values()
+        return np.concatenate([np.empty(0, np.int64), *(reply.value for reply in replies)])
+
+    def update_priorities(self, ids: Any, errors: Any) -> int:
+        steps, values = _ids.checked(ids), to_array("errors", errors)
+        if values.shape != steps.shape and not (
+            values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)
+        ):
+            raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
+        steps, values = steps.ravel(), cast("errors", values, FLOAT64).ravel()
+        self.plan.check_errors("errors", values[steps >= 0])
+        places = _ids.by_shard(steps, self.plan.shards).items()
+        calls = {shard: (steps[rows], values[rows]) for shard, rows in places}
+        return sum(reply.value for reply in self.link.ask("update_priorities", calls).values())
+
+    def update_extras(self, ids: Any, extras: Any) -> int:
+        steps, layout = _ids.checked(ids), self.writer.layout()
+        if layout is None:
+            raise IndexError("no step was ever added: the buffer is empty")
+        if not layout.has_extras:
+            raise ValueError("extras: this buffer keeps none")
+        columns = [
+            None if x is None else x.reshape(steps.size, *x.shape[steps.ndim :])
+            for x in layout.extras.columns("extras", extras, steps.shape, partial=True)
+        ]
+        steps = steps.ravel()
+        calls = {
+            shard: (steps[rows], [None if x is None else x[rows] for x in columns])
+            for shard, rows in _ids.by_shard(steps, self.plan.shards).items()
+        }
+        return sum(reply.value for reply in self.link.ask("update_extras", calls).values())
+
+
+def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client:
+    options = check_actor_options(actor_options)
+    _local.connect()
+    board = Board(plan.name)
+    with contextlib.ExitStack() as undo:
+        undo.callback(board.erase)
+        board.put("open", True)
+        if saved:
+            board.put("checkpoint", saved.files)
+            if saved.parts:
+                board.put("parts", saved.parts)
+        client = Client(Link(plan, start_shards(plan, options), [(0, 0)] * plan.shards), True)
+        undo.callback(client.destroy)
+        client.link.insist("started", client.link.everyone)
+        undo.pop_all()
+    _clients[plan.name] = client
+    return client
+
+
+def _join(plan: Plan, actors: list[Any], seen: list[tuple[int, int]]) -> Client:
+    return _clients.get(plan.name) or _clients.setdefault(
+        plan.name, Client(Link(plan, actors, seen), False)
+    )

@@ -1,0 +1,329 @@
+"""ShardedReplayBuffer: the public methods, which check their arguments."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+from ... import _checks, _stored, _waits
+from ..._arrays import to_indices, to_vector
+from ..._batch import Batch
+from ..._buffer import _AS_SAVED, ReplayBuffer
+from ..._checks import MAX_BATCH, MAX_CAPACITY
+from ..._core import Query
+from ..._outputs import device_name, usable_device
+from ..._types import Array
+from . import _checkpoints, _client, _pace
+from ._client import Client
+from ._plan import Plan
+from ._writer import FIRST_ROW, OWN_STREAM
+
+_WRITE_BATCH, _TIMEOUT = 100, 600.0
+
+
+class ShardedReplayBuffer:
+    """A ReplayBuffer whose steps are spread over Ray actors. Pass it to tasks and actors.
+
+    Args:
+        capacity: of all shards together. Each holds an equal part, and a stream stays on one.
+        shards: how many actors.
+        write_batch: a process sends its steps to a shard when one stream has gathered this many.
+        prefetch: batches to draw ahead, in a thread.
+        timeout: the seconds to wait for a shard, or None for no limit.
+        actor_options: Ray's options for placing each shard.
+        options: those of ReplayBuffer, except `shared` and `Uniform(replace=False)`.
+
+    Without a cluster it starts one on this machine. The shards last until this handle is closed,
+    or this process ends.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        shards: int,
+        write_batch: int = _WRITE_BATCH,
+        prefetch: int = 0,
+        timeout: float | None = _TIMEOUT,
+        actor_options: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if "shared" in options:
+            raise TypeError("a sharded buffer has no `shared` option: pass it to tasks and actors")
+        seed = options.pop("seed", None)
+        plan = Plan(
+            capacity=capacity,
+            shards=shards,
+            rate_limit=options.pop("rate_limit", None),
+            seed=int.from_bytes(os.urandom(16)) if seed is None else seed,
+            directory=options.pop("directory", None),
+            settings=ReplayBuffer(1, **options)._core.settings,
+            write_batch=write_batch,
+            prefetch=prefetch,
+            timeout=timeout,
+        )
+        self._client, self._owner = _client.create(plan, actor_options), True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_client": self._open(), "_owner": False}
+
+    def _open(self) -> Client:
+        if self._client.closed:
+            raise ValueError("the buffer is closed")
+        return self._client
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Client]:
+        """A shard takes one process's calls in order, so a read sees that process's adds."""
+        client = self._open()
+        client.writer.push()
+        yield client
+        client.link.tell()
+
+    @property
+    def capacity(self) -> int:
+        """The most steps that all shards hold together."""
+        return self._client.plan.capacity
+
+    def __len__(self) -> int:
+        with self._reading() as client:
+            return sum(status.size for status in client.link.census().values())
+
+    def __repr__(self) -> str:
+        plan = self._client.plan
+        size = (
+            "closed" if self._client.closed else f"{plan.shards} shards for {plan.capacity} steps"
+        )
+        return f"<{type(self).__name__}: {size}, {plan.settings.sampler}>"
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+    ) -> None:
+        """Check and copy one step. It reaches its shard with its batch, or at `flush`.
+
+        Without `error` it gets the highest priority in that shard.
+        """
+        client = self._open()
+        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        client.writer.add(step, _key(stream))
+        client.link.tell()
+
+    def add_vector(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+        where: Any = None,
+    ) -> None:
+        """Add one step from each environment. Each row has its own stream, as in ReplayBuffer."""
+        client = self._open()
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        first, stride = (FIRST_ROW, -1) if stream is None else (_key(stream), 1)
+        client.writer.add_many(steps, first, stride, where)
+        client.link.tell()
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        error: Any = None,
+        extras: Any = None,
+    ) -> None:
+        """Add consecutive steps of one stream, over any number of episodes."""
+        client = self._open()
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        client.writer.add_many(steps, _key(stream), 0, None)
+        client.link.tell()
+
+    def end_episode(self, stream: int | None = None) -> None:
+        """Mark the stream's last step as truncated, unless it already ends an episode."""
+        self._open().writer.end_episode(_key(stream))
+
+    def flush(self) -> None:
+        """Return once the shards have every step that this process has added."""
+        client = self._open()
+        client.writer.flush()
+        client.link.tell()
+
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        beta: float = 0.4,
+        n_step: int | None = None,
+        gamma: float | None = None,
+    ) -> Batch:
+        """Draw steps from all shards that are up, as if they were one buffer."""
+        return self._sample(batch_size, self._steps(n_step, gamma), beta)
+
+    def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
+        """The steps with these ids. Raises IndexError if an id is stale."""
+        return self._get(ids, self._steps(n_step, gamma))
+
+    def sample_sequences(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        burn_in: int = 0,
+        cross_episodes: bool = False,
+        beta: float = 0.4,
+    ) -> Batch:
+        """Draw sequences of `burn_in + length` single steps, with the drawn step at `burn_in`."""
+        return self._sample(batch_size, self._sequences(length, burn_in, cross_episodes), beta)
+
+    def get_sequences(
+        self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
+    ) -> Batch:
+        """The sequences around these steps. Raises IndexError if an id is stale."""
+        return self._get(ids, self._sequences(length, burn_in, cross_episodes))
+
+    def _steps(self, n_step: int | None, gamma: float | None) -> Query:
+        settings = self._client.plan.settings
+        n_step = _checks.count(
+            "n_step", settings.n_step if n_step is None else n_step, MAX_CAPACITY
+        )
+        gamma = _checks.real("gamma", settings.gamma if gamma is None else gamma, 0, 1)
+        return Query(False, 0.0, gamma, n_step)
+
+    def _sequences(self, length: int, burn_in: int, cross_episodes: bool) -> Query:
+        return self._steps(1, None)._replace(
+            length=_checks.integer("length", length, 1, MAX_BATCH),
+            burn_in=_checks.integer("burn_in", burn_in, 0, MAX_BATCH),
+            cross_episodes=bool(cross_episodes),
+        )
+
+    def _sample(self, batch_size: int, query: Query, beta: float) -> Batch:
+        count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
+        with self._reading() as client:
+            return client.reader.sample(count, query, _checks.real("beta", beta, 0))
+
+    def _get(self, ids: Any, query: Query) -> Batch:
+        with self._reading() as client:
+            return client.reader.get(to_indices("ids", to_vector("ids", ids)), query)
+
+    def update_priorities(self, ids: Any, errors: Any) -> int:
+        """Set priorities from errors, and return how many were applied.
+
+        Stale ids, the id -1 and the steps of a shard that is down are skipped.
+        """
+        with self._reading() as client:
+            return client.update_priorities(ids, errors)
+
+    def update_extras(self, ids: Any, extras: Any) -> int:
+        """Overwrite the extras of steps, and return how many steps were changed."""
+        with self._reading() as client:
+            return client.update_extras(ids, extras)
+
+    def ids(self) -> Array:
+        """The ids of the stored steps: shard by shard, and oldest first in each."""
+        with self._reading() as client:
+            return client.ids()
+
+    def stats(self) -> dict[str, float]:
+        """Numbers for a logger, over the shards that are up. docs/ray.md explains each."""
+        with self._reading() as client:
+            return client.stats()
+
+    def wait_for(self, size: int, timeout: float | None = None) -> None:
+        """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
+        size = _checks.integer("size", size, 0, self.capacity)
+        for _ in _waits.naps(_waits.seconds(timeout)):
+            if (stored := len(self)) >= size:
+                return
+            time.sleep(_pace.POLL_SECONDS)
+        raise TimeoutError(
+            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s"
+        )
+
+    def save(self, path: _stored.Path) -> None:
+        """Flush, and write a checkpoint to a folder that every node sees.
+
+        Whatever happens, it holds the old checkpoint or the new one, whole. From now on, a shard
+        that dies comes back from it.
+        """
+        client = self._open()
+        client.writer.flush()
+        _checkpoints.save(client.link, path)
+        client.link.tell()
+
+    @classmethod
+    def load(
+        cls,
+        path: _stored.Path,
+        *,
+        device: Any = _AS_SAVED,
+        directory: _stored.Path | None = None,
+        write_batch: int = _WRITE_BATCH,
+        prefetch: int = 0,
+        timeout: float | None = _TIMEOUT,
+        actor_options: dict[str, Any] | None = None,
+    ) -> Self:
+        """The buffer that `save` wrote, on new shards and with new ids.
+
+        `device` is the saved buffer's unless given. The other options here are not remembered.
+        """
+        saved = _checkpoints.read(path)
+        device = (
+            usable_device(saved.settings.device) if device is _AS_SAVED else device_name(device)
+        )
+        plan = Plan(
+            capacity=saved.capacity,
+            shards=len(saved.files),
+            settings=replace(saved.settings, device=device),
+            rate_limit=saved.rate_limit,
+            seed=saved.seed,
+            directory=None if directory is None else _stored.path_text("directory", directory),
+            write_batch=write_batch,
+            prefetch=prefetch,
+            timeout=timeout,
+        )
+        buffer = cls.__new__(cls)
+        buffer._client, buffer._owner = _client.create(plan, actor_options, saved), True
+        return buffer
+
+    def close(self) -> None:
+        """On the handle that made the buffer, end the shards. On any other, only flush."""
+        if self._client.closed:
+            return
+        if self._owner:
+            self._client.destroy()
+        else:
+            self.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _key(stream: int | None) -> int:
+    return (
+        OWN_STREAM if stream is None else _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
+    )

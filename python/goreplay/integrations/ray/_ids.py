@@ -1,0 +1,62 @@
+"""Ids that name a shard, one life of that shard, and a step in it.
+
+    | 0 | epoch (20 bits) | local id * shards + shard (43 bits) |
+
+A shard that comes back from a checkpoint gives out the same local ids again, for other steps.
+"""
+
+import secrets
+from collections.abc import Container, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import to_array, to_indices
+from ..._types import Array
+from ._board import Board
+
+_EPOCH_BITS, _PLACE_BITS = 20, 43
+MAX_PLACES = 1 << _PLACE_BITS
+
+
+def new_epoch(ancestors: Container[int]) -> int:
+    """One that neither this cluster nor the shard's checkpoints have known.
+
+    Not a count: two clusters that load one checkpoint would count alike.
+    """
+    taken = Board("epochs")
+    for _ in range(1000):
+        epoch = secrets.randbits(_EPOCH_BITS)
+        if epoch not in ancestors and taken.claim(str(epoch)):
+            return epoch
+    raise RuntimeError("this cluster has started about a million shards, and has no ids for more")
+
+
+def encode(local: Array, shard: int, shards: int, epoch: int) -> Array:
+    return np.where(local < 0, -1, (epoch << _PLACE_BITS) + local * shards + shard)
+
+
+def decode(ids: Array, shards: int, epoch: int) -> Array:
+    """Local ids, and -1 for those of another epoch."""
+    return np.where(ids >> _PLACE_BITS == epoch, ids % MAX_PLACES // shards, -1)
+
+
+def checked(ids: Any) -> Array:
+    """A caller's ids, among which -1 is padding."""
+    steps = to_indices("ids", to_array("ids", ids))
+    if (steps < -1).any():
+        raise IndexError(f"step {steps.min()} was never added")
+    return steps
+
+
+def by_shard(ids: Array, shards: int) -> dict[int, Array]:
+    """Where each shard's ids stand in a vector, in order. Padding is left out."""
+    return dict(groups(np.where(ids < 0, -1, ids % MAX_PLACES % shards), skip=-1))
+
+
+def groups(labels: Array, skip: int | None = None) -> Iterator[tuple[int, Array]]:
+    """Each label, with its positions in order."""
+    order = np.argsort(labels, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        if len(rows) and (label := int(labels[rows[0]])) != skip:
+            yield label, rows

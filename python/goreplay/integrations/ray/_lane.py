@@ -1,0 +1,130 @@
+"""One writer's steps for one shard: gathered, numbered, and sent until the shard has them."""
+
+import collections
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ... import _waits
+from ..._core import Core
+from ..._layout import Layout
+from ..._schema import Part
+from ._link import Link
+from ._messages import Parcel
+from ._plan import MAX_WRITE_BATCH
+
+WINDOW = 4  # parcels on their way, at which adding waits
+_PARCEL_BYTES = 256 << 20  # before frames are shared or compressed
+
+
+@dataclass
+class _Sent:
+    parcel: Parcel
+    answer: Any = None  # None while it has to be sent, or sent again
+
+
+class Lane:
+    """Steps wait in a buffer of their own, which checks them and keeps each frame once."""
+
+    def __init__(self, link: Link, shard: int, writer: str, parts: dict[str, Part]) -> None:
+        self._link, self._shard, self._writer = link, shard, writer
+        self.core = Core(link.plan.staging(2 * MAX_WRITE_BATCH))
+        self.layout = self.core.layout = self.core.open(Layout(self.core.settings, parts))
+        self.core.engine.next_check = math.inf  # it never fills, so its growth is no danger
+        fitting = min(_PARCEL_BYTES // self.layout.step_bytes, MAX_WRITE_BATCH)
+        self.most = max(fitting, link.plan.write_batch)
+        self._streams: list[int] = []
+        self._errors: list[float] = []
+        self._lengths: dict[int, int] = {}
+        self._ends: set[int] = set()
+        self._queue: collections.deque[_Sent] = collections.deque()
+        self._number, self._due, self._flushed = 0, False, True
+
+    def stage(self, streams: list[int], errors: list[float], write: Callable[[], object]) -> None:
+        """`write` adds these steps, at most `self.most`, to the core."""
+        try:
+            self._streams += streams
+            self._errors += errors
+            write()
+        except BaseException:
+            size = self.core.size()
+            del self._streams[size:], self._errors[size:]
+            raise
+        finally:
+            self._due |= len(self._streams) >= self.most
+        # Each parcel repeats its streams' first frames, so it is their length that makes it due.
+        lengths, enough = self._lengths, self._link.plan.write_batch
+        for stream in streams:
+            lengths[stream] = length = lengths.get(stream, 0) + 1
+            if length >= enough:
+                self._due = True
+        if self._due:
+            self._seal()
+
+    def end_episode(self, stream: int) -> None:
+        engine = self.core.engine
+        with engine.lock:
+            if engine.go.Knows(engine.root, stream):
+                engine.go.EndEpisode(engine.root, stream)
+            else:
+                self._ends.add(stream)
+
+    def _seal(self, flushed: bool = False) -> None:
+        steps = pickle.dumps(self.core, protocol=5) if self._streams else b""
+        columns = np.array(self._streams, np.int64), np.array(self._errors, np.float64)
+        parcel = Parcel(self._number + 1, [*self._ends], steps, *columns, flushed)
+        try:
+            self._queue.append(_Sent(parcel))
+        finally:
+            self._number, self._due, self._flushed = parcel.number, False, flushed
+            self._streams, self._errors, self._lengths, self._ends = [], [], {}, set()
+            with self.core.engine.lock:
+                self.core.engine.go.ClearLong(self.core.engine.root)
+
+    def push(self, flush: bool = False) -> None:
+        """Send all that has gathered, and do not wait."""
+        if self._streams or self._ends or (flush and not self._flushed):
+            self._seal(flush)
+        self.advance()
+
+    def send_new(self) -> None:
+        if self._queue and self._queue[-1].answer is None:
+            self.advance()
+
+    def make_room(self) -> None:
+        if self._due:  # an error came between the last step and its sealing
+            self._seal()
+        if len(self._queue) >= WINDOW:
+            self.drain(WINDOW - 1)
+
+    def drain(self, leave: int = 0) -> None:
+        for _ in _waits.naps(self._link.plan.timeout):
+            self.advance(leave)
+            if len(self._queue) <= leave:
+                return
+        raise self._link.too_late(self._shard)
+
+    def advance(self, leave: float = math.inf) -> None:
+        """Send, and take in answers. While the shard is up, wait until only `leave` are left."""
+        link, shard, queue = self._link, self._shard, self._queue
+        while queue and link.is_up(shard):
+            settled = queue[0].parcel.number - 1
+            for sent in queue:
+                if sent.answer is None:
+                    sent.answer = link.send(shard, "add", self._writer, settled, sent.parcel)
+            if len(queue) <= leave and not link.ready(queue[0].answer):
+                return
+            reply = link.receive(shard, queue[0].answer, link.plan.timeout)
+            if reply is None or reply.value is False:
+                for sent in queue:  # the shard knows which of them it has
+                    sent.answer = None
+                continue
+            steps = len(queue.popleft().parcel.streams)
+            if isinstance(reply.value, Exception):
+                raise RuntimeError(
+                    f"shard {shard} lost up to {steps} steps of earlier calls: {reply.value!r}"
+                ) from reply.value

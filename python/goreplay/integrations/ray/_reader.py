@@ -1,0 +1,201 @@
+"""Draws steps from all shards as if they were one buffer, and joins their shares in one Batch."""
+
+import collections
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ... import _waits
+from ..._batch import Batch
+from ..._checks import MAX_BATCH
+from ..._core import Query
+from ..._engine import Engine
+from ..._outputs import Outputs, outputs_for, usable_device
+from ..._samplers import Prioritized
+from ..._types import Array
+from . import _ids, _pace
+from ._link import Link
+
+
+class _Interrupted(Exception):
+    """A shard that the draw needs is down."""
+
+
+class Reader:
+    """Until `_deliver`, a batch is NumPy arrays, and its `weights` are float64 at a beta of 1."""
+
+    def __init__(self, link: Link, creator: bool) -> None:
+        self._link, self._creator, self._settings = link, creator, link.plan.settings
+        self._lock = threading.Lock()
+        self._ahead: collections.deque[Future[Batch]] = collections.deque()
+        self._ahead_of: tuple[int, Query] | None = None
+        self._thread = ThreadPoolExecutor(1, "goreplay-prefetch")
+
+    @functools.cached_property
+    def _outputs(self) -> Outputs:
+        """Late, since a process that only adds need not have the device."""
+        return outputs_for(Engine(), usable_device(self._settings.device))
+
+    @functools.cached_property
+    def _random(self) -> np.random.Generator:
+        number = 0 if self._creator else 1 + self._link.board.take_number("samplers")
+        return np.random.default_rng([number, self._link.plan.seed])
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._ahead.clear()
+
+    def sample(self, count: int, query: Query, beta: float) -> Batch:
+        _check_size(count, query)
+        _ = self._outputs  # any warning comes in the caller's thread
+        batch = None
+        if self._link.plan.prefetch:
+            with self._lock:
+                batch = self._prefetched(count, query)
+        batch = batch or self._wait_and_draw(count, query)
+        with self._lock:
+            while len(self._ahead) < self._link.plan.prefetch and self._ahead_of == (count, query):
+                self._ahead.append(self._thread.submit(self._draw, count, query))
+        return self._deliver(batch, beta)
+
+    def _prefetched(self, count: int, query: Query) -> Batch | None:
+        if self._ahead_of == (count, query) and self._ahead:
+            oldest = self._ahead.popleft()
+            if not oldest.exception():  # or the caller's own draw waits, or meets the error again
+                return oldest.result()
+        self._ahead_of = count, query
+        while self._ahead:
+            self._ahead.pop().cancel()
+        return None
+
+    def _wait_and_draw(self, count: int, query: Query) -> Batch:
+        plan = self._link.plan
+
+        def attempt() -> Batch:
+            for _ in _waits.naps(plan.timeout):
+                try:
+                    return self._draw(count, query)
+                except _Interrupted:
+                    continue
+                except BlockingIOError:
+                    time.sleep(_pace.POLL_SECONDS)
+                    raise
+            raise TimeoutError(
+                f"waited {plan.timeout:g} s to sample: the shards with steps are down"
+            )
+
+        return _waits.in_turn(plan.rate_limit, False, attempt) if plan.rate_limit else attempt()
+
+    def _draw(self, count: int, query: Query) -> Batch:
+        link, sampler = self._link, self._settings.sampler
+        census = link.census()
+        if link.plan.rate_limit and not _pace.may_sample(link.plan.rate_limit, census.values()):
+            raise BlockingIOError
+        shards = [shard for shard, status in census.items() if status.mass]
+        if not shards:
+            if len(census) < link.plan.shards:
+                raise _Interrupted
+            if size := sum(status.size for status in census.values()):
+                raise ValueError(
+                    f"cannot sample: none of the {size} stored steps has a priority above 0"
+                )
+            raise ValueError("cannot sample from an empty buffer: have the writers flushed?")
+
+        points = self._random.random(count)
+        if isinstance(sampler, Prioritized) and sampler.stratified:
+            points = (self._random.permutation(count) + points) / count
+        owners, fractions = _locate(points, np.array([census[shard].mass for shard in shards]))
+        places = {shards[owner]: rows for owner, rows in _ids.groups(owners)}
+        replies = link.ask("draw", {x: (fractions[rows], query) for x, rows in places.items()})
+        if len(replies) < len(places) or any(x.value is None for x in replies.values()):
+            raise _Interrupted
+
+        batch = self._join(count, [(rows, replies[x].value) for x, rows in places.items()])
+        priorities, batch.weights = batch.weights, np.ones(count)
+        if isinstance(sampler, Prioritized):
+            least = {shard: census[shard].least for shard in shards}
+            for shard, rows in places.items():
+                # Its share was set by a mass that adds and updates may since have changed. Weights
+                # follow the chance that each step really had.
+                now = replies[shard].status
+                priorities[rows] *= (scale := census[shard].mass / now.mass)
+                least[shard] = now.least * scale
+            smallest = min(least.values()) if sampler.normalize == "buffer" else priorities.min()
+            batch.weights = smallest / priorities
+        return batch
+
+    def get(self, ids: Array, query: Query) -> Batch:
+        _check_size(len(ids), query)
+        if (ids < 0).any():
+            raise IndexError(f"step {ids.min()} was never added")
+        # Even a batch of no steps takes its shapes from a shard.
+        places = _ids.by_shard(ids, self._link.plan.shards) or dict.fromkeys(
+            self._link.everyone, ids
+        )
+        replies = self._link.insist("get", {x: (ids[rows], query) for x, rows in places.items()})
+        shares = [(places[x], reply.value) for x, reply in replies.items() if reply.value]
+        if not shares:
+            raise IndexError("no step was ever added: the buffer is empty")
+        return self._deliver(self._join(len(ids), shares), 1.0)
+
+    def _join(self, count: int, shares: list[tuple[Array, Batch]]) -> Batch:
+        """Always a copy: what Ray returns is read-only, and pins its object store."""
+
+        def join(*parts: Array) -> Any:
+            whole = self._outputs.empty((count, *parts[0].shape[1:]), parts[0].dtype)
+            for (rows, _), part in zip(shares, parts, strict=True):
+                whole[rows] = part
+            return whole
+
+        return Batch(**_map(join, *(vars(batch) for _, batch in shares)))
+
+    def _deliver(self, batch: Batch, beta: float) -> Batch:
+        outputs, conversion = self._outputs, self._settings.conversion
+        batch.weights = (batch.weights**beta).astype(np.float32)
+
+        def deliver(array: Array) -> Any:
+            return outputs.deliver([array])[0]
+
+        def deliver_obs(array: Array) -> Any:
+            if not conversion or array.dtype != np.uint8:
+                return deliver(array)
+            if outputs.converts_on_device:
+                return conversion.apply(deliver(array))
+            floats = outputs.empty(array.shape, conversion.dtype)
+            return deliver(np.divide(array, conversion.divisor, out=floats, dtype=floats.dtype))
+
+        return Batch(
+            **{
+                name: _map(deliver_obs if name in ("obs", "next_obs") else deliver, value)
+                for name, value in vars(batch).items()
+            }
+        )
+
+
+def _check_size(count: int, query: Query) -> None:
+    if (entries := count * max(query.burn_in + query.length, 1)) > MAX_BATCH:
+        raise ValueError(f"a batch can have {MAX_BATCH} steps, not {entries}")
+
+
+def _locate(points: Array, masses: Array) -> tuple[Array, Array]:
+    """Lay the masses end to end over [0, 1): which one each point is in, and how far along it."""
+    edges = np.concatenate([[0], np.cumsum(masses)])
+    targets = np.minimum(points * edges[-1], math.nextafter(edges[-1], 0))
+    owners = np.searchsorted(edges, targets, side="right") - 1
+    return owners, (targets - edges[owners]) / masses[owners]
+
+
+def _map(function: Callable[..., Any], *values: Any) -> Any:
+    """Apply a function to the matching arrays of values that nest alike."""
+    first = values[0]
+    if isinstance(first, dict):
+        return {key: _map(function, *(value[key] for value in values)) for key in first}
+    if isinstance(first, list | tuple):
+        return type(first)(_map(function, *items) for items in zip(*values, strict=True))
+    return None if first is None else function(*values)

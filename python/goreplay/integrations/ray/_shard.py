@@ -1,0 +1,251 @@
+"""One shard: a ReplayBuffer, and what lets it die and come back. Ray runs one call at a time."""
+
+import itertools
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._batch import Batch
+from ..._bridge import call
+from ..._buffer import ReplayBuffer
+from ..._core import Core, Query
+from ..._types import Array
+from . import _ids
+from ._board import Board
+from ._messages import Parcel, Reply, Status
+from ._plan import Plan
+
+_SLICE_BYTES = 4 << 20  # of steps unpacked at once
+_MARK_SECONDS = 1.0
+
+
+class Shard:
+    def __init__(self, plan: Plan, index: int) -> None:
+        self._plan, self._index, self._board = plan, index, Board(plan.name)
+        before = self._board.get(f"shard/{index}")
+        self._failure: Exception | None = None
+        self._begin_empty()
+        try:
+            self._restore()
+        except (OSError, ValueError) as error:
+            # To raise here would end the shard for good.
+            self._failure = error
+            self._origin = f"empty, since its checkpoint is unreadable ({error})"
+        self._epoch = _ids.new_epoch(self._epochs)
+        self._epochs.append(self._epoch)
+        self._restarts = self._lost = 0
+        if before:
+            restarts, lost, added = before
+            self._restarts, self._lost = restarts + 1, lost + max(added - self._added(), 0)
+            # The steps that follow may not be the next ones, even if their bytes match.
+            self._streams.clear()
+        self._mark()
+
+    def _begin_empty(self) -> None:
+        plan, settings = self._plan, self._plan.settings
+        shared = ("sampler", "n_step", "gamma", "history_length", "padding", "compress")
+        self._buffer = ReplayBuffer(
+            plan.capacity_of(self._index),
+            directory=plan.directory,
+            **{name: getattr(settings, name) for name in shared},
+        )
+        self._origin = "empty, since there is no checkpoint"
+        self._batches: dict[str, int] = {}  # by writer, the last one taken
+        self._streams: dict[tuple[str, int], int] = {}  # by writer, or "" for all, and stream
+        self._epochs: list[int] = []
+        self._next_stream = self._sampled = self._streams_kept = 0
+
+    def _restore(self) -> None:
+        while files := self._board.get("checkpoint"):
+            path = files[self._index]
+            try:
+                buffer = ReplayBuffer.load(path, shared=False, directory=self._plan.directory)
+            except FileNotFoundError:
+                if self._board.get("checkpoint") != files:  # a save has just replaced it
+                    continue
+                raise
+            ledger = vars(buffer).get("ledger", {})
+            if ledger.get("shard") != [self._index, self._plan.shards]:
+                raise ValueError(f"{path!r} is not shard {self._index} of {self._plan.shards}")
+            self._buffer, self._origin = buffer, f"from {path!r}"
+            self._batches, self._streams = ledger["batches"], ledger["streams"]
+            self._epochs, self._next_stream = ledger["epochs"], ledger["next_stream"]
+            self._sampled = ledger["sampled"]
+            return
+
+    def save(self, path: str) -> Reply:
+        vars(self._buffer)["ledger"] = {
+            "shard": [self._index, self._plan.shards],
+            "batches": self._batches,
+            "streams": self._streams,
+            "epochs": self._epochs,
+            "next_stream": self._next_stream,
+            "sampled": self._sampled,
+        }
+        self._buffer.save(path)
+        return self.status()
+
+    def _mark(self) -> None:
+        """Leave word of how far this life has come, so that the next can tell what was lost."""
+        self._board.put(f"shard/{self._index}", (self._restarts, self._lost, self._added()))
+        self._next_mark = time.monotonic() + _MARK_SECONDS
+
+    def _added(self) -> int:
+        core = self._buffer._core
+        with core.engine.lock:
+            return int(core.engine.go.Added(core.engine.root)) if core.layout else 0
+
+    def started(self) -> Reply:
+        if self._failure:
+            raise self._failure
+        return self.status()
+
+    def status(self, value: Any = None) -> Reply:
+        core, size = self._buffer._core, len(self._buffer)
+        masses = np.array([size, 1.0])
+        if size and core.settings.prioritized:
+            with core.engine.lock:
+                call(core.engine.go.Masses, [masses], core.engine.root)
+        life = (self._epoch, self._restarts, self._lost, self._origin)
+        return Reply(Status(*life, size, self._added(), self._sampled, *masses.tolist()), value)
+
+    def stats(self) -> Reply:
+        return self.status(self._buffer.stats() | {"sampled": self._sampled})
+
+    def ids(self) -> Reply:
+        return self.status(self._global(self._buffer.ids()))
+
+    def _global(self, local: Array) -> Array:
+        return _ids.encode(local, self._index, self._plan.shards, self._epoch)
+
+    def _local(self, ids: Array) -> Array:
+        local = _ids.decode(ids, self._plan.shards, self._epoch)
+        if (unknown := local >= self._added()).any():
+            raise IndexError(f"step {ids[unknown][0]} was never added")
+        return local
+
+    def add(self, writer: str, settled: int, parcel: Parcel) -> Reply:
+        """The value is False if an earlier parcel must come first, or the error that ended this.
+
+        The writer will never again send those up to `settled`, though a restart may have lost them.
+        """
+        last = self._batches.get(writer, 0)
+        if parcel.number > max(last, settled) + 1:
+            return self.status(False)
+        outcome: bool | Exception = True
+        if parcel.number > last:
+            self._batches[writer] = parcel.number
+            try:
+                self._unpack(writer, parcel)
+            except Exception as error:
+                for stream in {*parcel.ends, *parcel.streams.tolist()}:  # they have gaps now
+                    self._streams.pop(_name(writer, stream), None)
+                outcome = error
+        if parcel.flushed or time.monotonic() >= self._next_mark:
+            self._mark()
+        return self.status(outcome)
+
+    def _unpack(self, writer: str, parcel: Parcel) -> None:
+        for stream in parcel.ends:
+            if (key := self._streams.get(_name(writer, stream))) is not None:
+                self._buffer.end_episode(key)
+        if not len(parcel.streams):
+            return
+        if (self._added() + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
+            raise OverflowError("the shard has used up its ids")
+        staged: Core = pickle.loads(parcel.steps)
+        try:
+            self._copy(staged, writer, parcel)
+        finally:
+            staged.engine.close()
+        self._forget_streams()
+
+    def _copy(self, staged: Core, writer: str, parcel: Parcel) -> None:
+        layout, core = staged.filled(), self._buffer._core
+        assert staged.size() == len(parcel.streams)
+        if core.layout is None:
+            core.settings.spaces = {"obs": layout.obs, "action": layout.action}
+            core.settings.spaces |= {"extras": layout.extras} if layout.has_extras else {}
+        first = staged.engine.go.Added(staged.engine.root) - staged.size()
+        most = max(_SLICE_BYTES // layout.step_bytes, 1)
+        for stream, rows in _ids.groups(parcel.streams):
+            key, bare = self._key(writer, stream), np.isnan(parcel.errors[rows])
+            cuts = {*range(0, len(rows), most), *(np.flatnonzero(np.diff(bare)) + 1).tolist()}
+            for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
+                run = rows[start:stop]
+                x = staged.read(len(run), first + run, Query(False, 0.0, 1.0))
+                steps = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
+                error = None if bare[start] else parcel.errors[run]
+                self._buffer.extend(*steps, stream=key, error=error, extras=x.extras)
+
+    def _key(self, writer: str, stream: int) -> int:
+        name = _name(writer, stream)
+        if name not in self._streams:
+            self._streams[name] = self._next_stream
+            self._next_stream += 1
+        return self._streams[name]
+
+    def _forget_streams(self) -> None:
+        """Drop the names of those that the engine has dropped."""
+        if len(self._streams) > 2 * self._streams_kept + 64:
+            engine = self._buffer._core.engine
+            with engine.lock:
+                knows, root = engine.go.Knows, engine.root
+                self._streams = {name: x for name, x in self._streams.items() if knows(root, x)}
+            self._streams_kept = len(self._streams)
+
+    def draw(self, fractions: Array, query: Query) -> Reply:
+        """The steps at these fractions of the shard's mass, with their priorities as weights."""
+        core, now = self._buffer._core, self.status().status
+        if not now.mass:
+            return self.status()
+        priorities, slots = fractions * now.mass, np.empty(len(fractions), np.int64)
+        if core.settings.prioritized:
+            with core.engine.lock:
+                call(core.engine.go.Find, [priorities, slots], core.engine.root, 0.0)
+                head = core.engine.go.Head(core.engine.root)
+            ages = (head - 1 - slots) % core.settings.capacity
+        else:
+            ages = np.minimum(priorities.astype(np.int64), now.size - 1)
+            priorities[:] = 1
+        batch = self._read(now.added - 1 - ages, query)
+        batch.weights = priorities
+        self._sampled += len(fractions)
+        return self.status(batch)
+
+    def get(self, ids: Array, query: Query) -> Reply:
+        local = self._local(ids)
+        if (gone := local < self._added() - len(self._buffer)).any():
+            why = "it has been overwritten"
+            if local[gone][0] < 0:
+                why = "its id is from before a restart or a load, or from another buffer"
+            raise IndexError(f"step {ids[gone][0]} is no longer stored: {why}")
+        return self.status(self._read(local, query) if self._buffer._core.layout else None)
+
+    def _read(self, local: Array, query: Query) -> Batch:
+        batch = self._buffer._core.read(len(local), local, query)
+        batch.ids = self._global(batch.ids)
+        return batch
+
+    def update_priorities(self, ids: Array, errors: Array) -> Reply:
+        return self._update(ids, lambda local: self._buffer.update_priorities(local, errors))
+
+    def update_extras(self, ids: Array, columns: list[Array | None]) -> Reply:
+        def write(local: Array) -> int:
+            core = self._buffer._core
+            spans = [local, *[None] * len(core.filled().action.leaves), *columns]
+            with core.engine.lock:
+                return int(call(core.engine.go.UpdatePlain, spans, core.engine.root))
+
+        return self._update(ids, write)
+
+    def _update(self, ids: Array, write: Callable[[Array], int]) -> Reply:
+        local = self._local(ids)
+        return self.status(write(local) if (local >= 0).any() else 0)
+
+
+def _name(writer: str, stream: int) -> tuple[str, int]:
+    return writer if stream < 0 else "", stream

@@ -1,0 +1,147 @@
+"""This process's adds: checked at once, and handed to the lane of their stream's shard."""
+
+import functools
+import math
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from ... import _checks, _writes
+from ..._arrays import FLOAT64, conform, to_array
+from ..._bridge import call
+from ..._core import Core
+from ..._layout import Layout
+from ..._schema import Part
+from ..._types import Array, Shape
+from ..._writes import Steps
+from . import _ids, _pace
+from ._lane import Lane
+from ._link import Link
+
+OWN_STREAM, FIRST_ROW = -1, -2  # further rows count down
+_WHERE, _ERRORS = 2, 3  # among _writes._columns
+
+
+class Writer:
+    def __init__(self, link: Link) -> None:
+        self._link, self._name = link, os.urandom(12).hex()
+        self._lock = threading.RLock()
+        self._lanes: dict[int, Lane] = {}
+        self._layout: Layout | None = None
+        self._unpaced = math.inf  # steps since the rate limit was consulted
+
+    def layout(self) -> Layout | None:
+        """That of the first step which any process has added."""
+        if self._layout is None and (parts := self._link.board.get("parts")):
+            self._parts = {name: Part.of_description(part) for name, part in parts.items()}
+            self._layout = Layout(self._link.plan.staging(1), self._parts)
+        return self._layout
+
+    def _agree_on_layout(self, steps: Steps, rows: Shape, where: Any = None) -> Layout | None:
+        """Offer that of these steps, unless they are invalid or none is kept."""
+        if layout := self.layout():
+            return layout
+        trial = Core(self._link.plan.staging(1))
+        trial.warned, trial.engine.next_check = -1, math.inf  # it is the lanes that warn
+        if rows:
+            _writes.add_many(trial, steps, (0, 0), where)
+        else:
+            _writes.add(trial, steps, 0)
+        if trial.layout:
+            self._link.plan.settings.check_conversion(trial.layout.obs)
+            self._link.board.claim("parts", trial.layout.description()["parts"])
+        return self.layout()
+
+    @functools.cached_property
+    def _seat(self) -> int:
+        return self._link.board.take_number("writers")
+
+    def _shard_of(self, stream: int) -> int:
+        place = stream if stream >= 0 else self._seat + max(FIRST_ROW - stream, 0)
+        return place % self._link.plan.shards
+
+    def _lane(self, shard: int) -> Lane:
+        if shard not in self._lanes:
+            self._lanes[shard] = Lane(self._link, shard, self._name, self._parts)
+        return self._lanes[shard]
+
+    def _wait_for_turn(self, lanes: list[Lane], steps: int) -> None:
+        """All waiting comes first, so that a call which times out has added nothing."""
+        if self._link.plan.rate_limit:
+            if self._unpaced >= self._link.plan.write_batch:
+                _pace.wait_to_add(self._link)
+                self._unpaced = 0
+            self._unpaced += steps
+        for lane in lanes:
+            lane.make_room()
+
+    def add(self, step: Steps, stream: int) -> None:
+        error = math.nan if step[6] is None else float(conform("error", step[6], (), FLOAT64))
+        with self._lock:
+            self._agree_on_layout(step, ())
+            lane = self._lane(self._shard_of(stream))
+            self._wait_for_turn([lane], 1)
+            lane.stage([stream], [error], lambda: _writes.add(lane.core, step, stream))
+            lane.send_new()
+
+    def add_many(self, steps: Steps, first: int, stride: int, where: Any) -> None:
+        """Row i belongs to the stream `first + i * stride`."""
+        rows = to_array("terminated", steps[4]).shape
+        if len(rows) != 1:
+            raise ValueError(f"terminated: expected one flag for each step, got shape {rows}")
+        if stride and rows[0] > _checks.MAX_STREAMS:
+            raise ValueError(f"a call can have {_checks.MAX_STREAMS} streams, not {rows[0]}")
+        with self._lock:
+            if not (layout := self._agree_on_layout(steps, rows, where)):
+                return
+            columns = _writes._columns(layout, steps, rows, where)
+            kept = np.arange(rows[0]) if where is None else np.flatnonzero(columns[_WHERE])
+            if columns[_ERRORS] is not None:
+                self._link.plan.check_errors("error", columns[_ERRORS][kept])
+            shards = (self._shard_of(first) + kept * abs(stride)) % self._link.plan.shards
+            shares = {self._lane(shard): kept[at] for shard, at in _ids.groups(shards)}
+            self._wait_for_turn([*shares], len(kept))
+            for lane, share in shares.items():
+                for start in range(0, len(share), lane.most):
+                    _stage(lane, columns, share[start : start + lane.most], first, stride)
+            for lane in shares:
+                lane.send_new()
+                _writes._warn(lane.core)
+
+    def end_episode(self, stream: int) -> None:
+        with self._lock:
+            if self.layout():
+                self._lane(self._shard_of(stream)).end_episode(stream)
+
+    def push(self) -> None:
+        """Send what has gathered, ahead of a read. Do not wait for a thread held up adding."""
+        if self._lanes and self._lock.acquire(timeout=0.01):
+            try:
+                for lane in self._lanes.values():
+                    lane.push()
+            finally:
+                self._lock.release()
+
+    def flush(self) -> None:
+        with self._lock:
+            for lane in self._lanes.values():
+                lane.push(flush=True)
+            for lane in self._lanes.values():
+                lane.drain()
+
+
+def _stage(lane: Lane, columns: list[Any], rows: Array, first: int, stride: int) -> None:
+    start, stop = int(rows[0]), int(rows[-1]) + 1
+    spans = [None if column is None else column[start:stop] for column in columns]
+    spans[_WHERE] = where = np.zeros(stop - start, bool)
+    where[rows - start] = True
+    errors = np.full(len(rows), np.nan) if columns[_ERRORS] is None else columns[_ERRORS][rows]
+    engine, ids = lane.core.engine, np.empty(stop - start, np.int64)
+
+    def write() -> None:
+        with engine.lock:
+            call(engine.go.AddMany, [ids, *spans], engine.root, first + start * stride, stride)
+
+    lane.stage((first + rows * stride).tolist(), errors.tolist(), write)
