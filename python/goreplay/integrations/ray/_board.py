@@ -32,7 +32,7 @@ class Board:
     def take_number(self, counter: str) -> int:
         """The lowest number that nobody has taken."""
         numbers = itertools.count(self.get(counter, 0))
-        number = next(x for x in numbers if self.claim(f"{counter}/{x}"))
+        number: int = next(x for x in numbers if self.claim(f"{counter}/{x}"))
         self.put(counter, number + 1)  # only a hint, so a race does no harm
         return number
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import _waits
+from ... import _pickles, _waits
 from ..._core import Core
 from ..._layout import Layout
 from ..._schema import Part
@@ -31,6 +31,7 @@ class Lane:
     """Steps wait in a buffer of their own, which checks them and keeps each frame once."""
 
     def __init__(self, link: Link, shard: int, writer: str, parts: dict[str, Part]) -> None:
+        _pickles.register()
         self._link, self._shard, self._writer = link, shard, writer
         self.core = Core(link.plan.staging(2 * MAX_WRITE_BATCH))
         self.layout = self.core.layout = self.core.open(Layout(self.core.settings, parts))

@@ -21,6 +21,8 @@ Calls: TypeAlias = Mapping[int, tuple[Any, ...]]  # arguments, by shard
 
 _PLACING = {"resources", "label_selector", "scheduling_strategy"}
 _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
+# Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
+_RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
 _PROBE_SECONDS = 0.1
 
 
@@ -35,15 +37,14 @@ def check_actor_options(options: Any) -> dict[str, Any]:
 def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
     places: Iterator[Any] = itertools.repeat("SPREAD")
     if not _PLACING & options.keys():
-        # SPREAD makes no promise for actors that reserve nothing.
-        alive = [node for node in ray.nodes() if node["Alive"]]
+        # SPREAD promises no even share. Soft, so that a dead node's shards can move.
+        alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         nodes = [node for node in alive if node["Resources"].get("CPU")] or alive
         places = itertools.cycle(
-            NodeAffinitySchedulingStrategy(node["NodeID"], soft=True, _spill_on_unavailable=True)
-            for node in nodes
+            NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes
         )
     # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
-    kind: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=0)(Shard)
+    kind: Any = ray.remote(**_RESERVED, max_restarts=-1, max_task_retries=0)(Shard)
     return [
         kind.options(**{"scheduling_strategy": place, **options}).remote(plan, index)
         for index, place in zip(range(plan.shards), places, strict=False)

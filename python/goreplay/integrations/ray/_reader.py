@@ -1,11 +1,10 @@
-"""Draws steps from all shards as if they were one buffer, and joins their shares in one Batch."""
+"""Draws steps from all shards as if they were one buffer."""
 
 import collections
 import functools
 import math
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..._engine import Engine
 from ..._outputs import Outputs, outputs_for, usable_device
 from ..._samplers import Prioritized
 from ..._types import Array
-from . import _ids, _pace
+from . import _ids, _pace, _shares
 from ._link import Link
 
 
@@ -40,7 +39,8 @@ class Reader:
     @functools.cached_property
     def _outputs(self) -> Outputs:
         """Late, since a process that only adds need not have the device."""
-        return outputs_for(Engine(), usable_device(self._settings.device))
+        device = self._settings.device
+        return outputs_for(Engine(), device and usable_device(device))
 
     @functools.cached_property
     def _random(self) -> np.random.Generator:
@@ -145,15 +145,8 @@ class Reader:
         return self._deliver(self._join(len(ids), shares), 1.0)
 
     def _join(self, count: int, shares: list[tuple[Array, Batch]]) -> Batch:
-        """Always a copy: what Ray returns is read-only, and pins its object store."""
-
-        def join(*parts: Array) -> Any:
-            whole = self._outputs.empty((count, *parts[0].shape[1:]), parts[0].dtype)
-            for (rows, _), part in zip(shares, parts, strict=True):
-                whole[rows] = part
-            return whole
-
-        return Batch(**_map(join, *(vars(batch) for _, batch in shares)))
+        places, batches = map(list, zip(*shares, strict=True))
+        return _shares.join(count, places, batches, self._outputs.empty)
 
     def _deliver(self, batch: Batch, beta: float) -> Batch:
         outputs, conversion = self._outputs, self._settings.conversion
@@ -172,7 +165,9 @@ class Reader:
 
         return Batch(
             **{
-                name: _map(deliver_obs if name in ("obs", "next_obs") else deliver, value)
+                name: _shares.each_array(
+                    deliver_obs if name in ("obs", "next_obs") else deliver, value
+                )
                 for name, value in vars(batch).items()
             }
         )
@@ -189,13 +184,3 @@ def _locate(points: Array, masses: Array) -> tuple[Array, Array]:
     targets = np.minimum(points * edges[-1], math.nextafter(edges[-1], 0))
     owners = np.searchsorted(edges, targets, side="right") - 1
     return owners, (targets - edges[owners]) / masses[owners]
-
-
-def _map(function: Callable[..., Any], *values: Any) -> Any:
-    """Apply a function to the matching arrays of values that nest alike."""
-    first = values[0]
-    if isinstance(first, dict):
-        return {key: _map(function, *(value[key] for value in values)) for key in first}
-    if isinstance(first, list | tuple):
-        return type(first)(_map(function, *items) for items in zip(*values, strict=True))
-    return None if first is None else function(*values)

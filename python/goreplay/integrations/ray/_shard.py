@@ -13,7 +13,7 @@ from ..._bridge import call
 from ..._buffer import ReplayBuffer
 from ..._core import Core, Query
 from ..._types import Array
-from . import _ids
+from . import _ids, _shares
 from ._board import Board
 from ._messages import Parcel, Reply, Status
 from ._plan import Plan
@@ -169,6 +169,7 @@ class Shard:
         if core.layout is None:
             core.settings.spaces = {"obs": layout.obs, "action": layout.action}
             core.settings.spaces |= {"extras": layout.extras} if layout.has_extras else {}
+        staged._outputs = core._outputs  # whose blocks are used again: fresh pages are slow
         first = staged.engine.go.Added(staged.engine.root) - staged.size()
         most = max(_SLICE_BYTES // layout.step_bytes, 1)
         for stream, rows in _ids.groups(parcel.streams):
@@ -226,9 +227,10 @@ class Shard:
         return self.status(self._read(local, query) if self._buffer._core.layout else None)
 
     def _read(self, local: Array, query: Query) -> Batch:
-        batch = self._buffer._core.read(len(local), local, query)
+        core = self._buffer._core
+        batch = core.read(len(local), local, query)
         batch.ids = self._global(batch.ids)
-        return batch
+        return _shares.pack(batch, core.filled(), core.engine.empty)
 
     def update_priorities(self, ids: Array, errors: Array) -> Reply:
         return self._update(ids, lambda local: self._buffer.update_priorities(local, errors))

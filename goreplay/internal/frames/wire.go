@@ -1,0 +1,97 @@
+package frames
+
+import (
+	"encoding/binary"
+	"iter"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/kernel"
+)
+
+// A batch crosses a network as a chain of frames, each told by how it differs from the one before:
+//
+//	| length (4) | the frame if that is its size, or else a patch |
+//
+// Nothing stores this format, so it is free to change.
+const lengthSize = 4
+
+// Pairs are the obs and next_obs of a batch. Both have rows of RowSize bytes, made of whole frames.
+type Pairs struct {
+	Obs, Next          []byte
+	RowSize, FrameSize int
+}
+
+func (p Pairs) check(rows []int64) error {
+	if p.FrameSize < wordSize || p.RowSize < p.FrameSize || p.RowSize%p.FrameSize != 0 || len(p.Obs) != len(p.Next) {
+		return fault.Value("the arrays do not hold rows of %d bytes in frames of %d", p.RowSize, p.FrameSize)
+	}
+	for _, row := range rows {
+		if row < 0 || row >= int64(len(p.Obs)/p.RowSize) {
+			return fault.Index("the arrays have no row %d", row)
+		}
+	}
+	return nil
+}
+
+func (p Pairs) frames(rows []int64) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for _, row := range rows {
+			for _, side := range [2][]byte{p.Obs, p.Next} {
+				for at := 0; at < p.RowSize; at += p.FrameSize {
+					if !yield(side[int(row)*p.RowSize+at:][:p.FrameSize]) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// Chain writes these rows to into, and returns the length. Each frame needs room for 4 more bytes.
+func (p Pairs) Chain(rows []int64, into []byte) (int, error) {
+	if err := p.check(rows); err != nil {
+		return 0, err
+	}
+	var before []byte
+	at := 0
+	for frame := range p.frames(rows) {
+		start, end := at+lengthSize, at+lengthSize+len(frame)
+		if end > len(into) {
+			return 0, fault.Value("%d bytes are too few for the chain", len(into))
+		}
+		body, fits := into[start:start:end], false
+		if before != nil {
+			body, fits = diff(body, before, frame, len(frame)/2)
+		}
+		if !fits {
+			body = append(into[start:start:end], frame...)
+		}
+		binary.LittleEndian.PutUint32(into[at:], uint32(len(body)))
+		at, before = start+len(body), frame
+	}
+	return at, nil
+}
+
+// Unchain fills these rows, which must differ, from what Chain wrote for as many.
+func (p Pairs) Unchain(rows []int64, chain []byte) error {
+	if err := p.check(rows); err != nil {
+		return err
+	}
+	var before []byte
+	for frame := range p.frames(rows) {
+		if len(chain) < lengthSize || int(binary.LittleEndian.Uint32(chain)) > len(chain)-lengthSize {
+			return fault.Value("the chain of frames ends too soon")
+		}
+		body := chain[lengthSize:][:binary.LittleEndian.Uint32(chain)]
+		if len(body) == len(frame) {
+			kernel.Copy(frame, body)
+		} else if kernel.Copy(frame, before); before == nil || !applyPatch(frame, body) {
+			return fault.Value("the chain of frames has a bad patch")
+		}
+		chain, before = chain[lengthSize+len(body):], frame
+	}
+	if len(chain) > 0 {
+		return fault.Value("the chain of frames is too long")
+	}
+	return nil
+}

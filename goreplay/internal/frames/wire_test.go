@@ -1,0 +1,45 @@
+package frames
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+)
+
+func TestAChainGivesBackItsRowsInOtherPlaces(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, frameSize := range []int{8, 13, 257, 7056, 200_001} {
+		for _, changes := range []int{0, 1, 20, frameSize} {
+			rowSize := 3 * frameSize
+			blank := func() Pairs { return Pairs{make([]byte, 3*rowSize), make([]byte, 3*rowSize), rowSize, frameSize} }
+			sent, got, screen := blank(), blank(), make([]byte, frameSize)
+			rows, places := []int64{0, 1, 2}, []int64{2, 0, 1}
+			for frame := range sent.frames(rows) {
+				for range changes {
+					screen[random.IntN(frameSize)] = byte(random.Uint32())
+				}
+				copy(frame, screen)
+			}
+			chain := make([]byte, 18*(frameSize+lengthSize))
+			length, err := sent.Chain(rows, chain)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if frameSize >= 7056 && changes <= 20 && length > 2*frameSize {
+				t.Errorf("%d changes to frames of %d bytes took %d", changes, frameSize, length)
+			}
+			if got.Unchain(places, chain[:length-1]) == nil || got.Unchain(places[:2], chain[:length]) == nil {
+				t.Error("a chain of the wrong length was taken")
+			}
+			if err := got.Unchain(places, chain[:length]); err != nil {
+				t.Fatal(err)
+			}
+			for row, place := range places {
+				same := func(a, b []byte) bool { return bytes.Equal(a[row*rowSize:][:rowSize], b[int(place)*rowSize:][:rowSize]) }
+				if !same(sent.Obs, got.Obs) || !same(sent.Next, got.Next) {
+					t.Fatalf("row %d differs, with %d changes to frames of %d bytes", row, changes, frameSize)
+				}
+			}
+		}
+	}
+}
