@@ -43,7 +43,7 @@ lint-python: install-dev
 
 # A missed target fails the run, but only after every benchmark has reported.
 bench: install-bench
-	status=0; for name in originals buffer frames survival peers training imports; do \
+	status=0; for name in originals buffer frames survival peers training sharded imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
