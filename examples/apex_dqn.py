@@ -19,8 +19,8 @@ from cartpole_dqn import evaluate, td_errors
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer
 
-ROUNDS, UPDATES_PER_ROUND, STEPS_PER_ROUND = 160, 50, 250  # the steps are each actor's
-BATCH_SIZE, TARGET_PERIOD, LEARNING_RATE, GAMMA = 256, 2, 1e-3, 0.99
+ROUNDS, UPDATES_PER_ROUND, STEPS_PER_ROUND = 100, 40, 250  # the steps are each actor's
+BATCH_SIZE, LEARNING_RATE, GAMMA = 256, 2e-3, 0.99
 
 Weights = list[Any]
 
@@ -71,8 +71,7 @@ def train(buffer: ShardedReplayBuffer, actors: int, rounds: int, seed: int) -> n
     for number in tqdm(range(rounds), unit="round", mininterval=0.5):
         playing = play()  # while the learner learns
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - number / rounds)
-        if number % TARGET_PERIOD == 0:
-            target.load_state_dict(online.state_dict())
+        target.load_state_dict(online.state_dict())
         for _ in range(UPDATES_PER_ROUND):
             batch = buffer.sample(BATCH_SIZE, beta=0.4 + 0.6 * number / rounds)
             errors = td_errors(batch, online, target)

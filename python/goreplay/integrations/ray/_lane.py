@@ -66,6 +66,10 @@ class Lane:
         if self._due:
             self._seal()
 
+    def send_new(self) -> None:
+        if self._queue and self._queue[-1].answer is None:
+            self.send()
+
     def end_episode(self, stream: int) -> None:
         engine = self.core.engine
         with engine.lock:
@@ -87,14 +91,11 @@ class Lane:
                 self.core.engine.go.ClearLong(self.core.engine.root)
 
     def push(self, flush: bool = False) -> None:
-        """Send all that has gathered, and do not wait."""
+        """Send all that has gathered, and take in the answers that have come."""
         if self._streams or self._ends or (flush and not self._flushed):
             self._seal(flush)
-        self.advance()
-
-    def send_new(self) -> None:
-        if self._queue and self._queue[-1].answer is None:
-            self.advance()
+        while self.send() and self._link.ready(self._queue[0].answer):
+            self._take_answer()
 
     def make_room(self) -> None:
         if self._due:  # an error came between the last step and its sealing
@@ -104,28 +105,32 @@ class Lane:
 
     def drain(self, leave: int = 0) -> None:
         for _ in _waits.naps(self._link.plan.timeout):
-            self.advance(leave)
+            while len(self._queue) > leave and self.send():
+                self._take_answer()
             if len(self._queue) <= leave:
                 return
         raise self._link.too_late(self._shard)
 
-    def advance(self, leave: float = math.inf) -> None:
-        """Send, and take in answers. While the shard is up, wait until only `leave` are left."""
+    def send(self) -> bool:
+        """Send what is not on its way. False if there is nothing to await, or the shard is down."""
         link, shard, queue = self._link, self._shard, self._queue
-        while queue and link.is_up(shard):
-            settled = queue[0].parcel.number - 1
-            for sent in queue:
-                if sent.answer is None:
-                    sent.answer = link.send(shard, "add", self._writer, settled, sent.parcel)
-            if len(queue) <= leave and not link.ready(queue[0].answer):
-                return
-            reply = link.receive(shard, queue[0].answer, link.plan.timeout)
-            if reply is None or reply.value is False:
-                for sent in queue:  # the shard knows which of them it has
-                    sent.answer = None
-                continue
-            steps = len(queue.popleft().parcel.streams)
-            if isinstance(reply.value, Exception):
-                raise RuntimeError(
-                    f"shard {shard} lost up to {steps} steps of earlier calls: {reply.value!r}"
-                ) from reply.value
+        if not queue or not link.is_up(shard):
+            return False
+        settled = queue[0].parcel.number - 1
+        for sent in queue:
+            if sent.answer is None:
+                sent.answer = link.send(shard, "add", self._writer, settled, sent.parcel)
+        return True
+
+    def _take_answer(self) -> None:
+        link, shard, queue = self._link, self._shard, self._queue
+        reply = link.receive(shard, queue[0].answer, link.plan.timeout)
+        if reply is None or reply.value is False:
+            for sent in queue:  # the shard knows which of them it has
+                sent.answer = None
+            return
+        steps = len(queue.popleft().parcel.streams)
+        if isinstance(reply.value, Exception):
+            raise RuntimeError(
+                f"shard {shard} lost up to {steps} steps of earlier calls: {reply.value!r}"
+            ) from reply.value

@@ -44,7 +44,9 @@ def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
             NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes
         )
     # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
-    kind: Any = ray.remote(**_RESERVED, max_restarts=-1, max_task_retries=0)(Shard)
+    restarts: dict[str, Any] = {"max_restarts": -1, "max_task_retries": 0}
+    # A record of every call would flood the cluster's head.
+    kind: Any = ray.remote(**_RESERVED, **restarts, enable_task_events=False)(Shard)
     return [
         kind.options(**{"scheduling_strategy": place, **options}).remote(plan, index)
         for index, place in zip(range(plan.shards), places, strict=False)

@@ -1,0 +1,213 @@
+"""ShardedReplayBuffer beside TorchRL's RayReplayBuffer. Exits with 1 if a target is missed.
+
+The cluster has two nodes on loopback. The caller is on one and the buffer on the other, so steps
+cross TCP. Bytes are the loopback device's own count: run nothing else that uses it.
+"""
+
+import argparse
+import functools
+import importlib
+import itertools
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import ray
+from ray.cluster_utils import Cluster
+
+import play
+import sizing
+from goreplay import Prioritized
+from goreplay.integrations.ray import ShardedReplayBuffer, _local
+from harness import Report, Steps, in_turns, isolated, ratio
+
+# The recording is longer than the capacity, so that no frame is added while it is still stored.
+CAPACITY, WRITE_BATCH, BATCH = 16_000, 100, 256
+WRITES = 10  # in one timed call, which ends when the buffer has them all
+ON_THE_OTHER_NODE: dict[str, Any] = {"num_cpus": 0, "resources": {"replay": 1}}
+ERRORS = np.random.default_rng(0).exponential(size=BATCH)
+
+Chunk = tuple[Any, ...]  # obs, action, reward, next_obs, terminated
+
+
+def _chunks(stacked: bool) -> Iterator[Chunk]:
+    chunks, zeros = [], np.zeros(WRITE_BATCH)
+    for game in itertools.islice(play.endless_games(), len(play.atari_games())):
+        stacks = np.ascontiguousarray(play.stacks(game)) if stacked else game.copy()
+        stops = range(WRITE_BATCH, len(game), WRITE_BATCH)
+        for stop in stops:
+            ends = (np.arange(WRITE_BATCH) == WRITE_BATCH - 1) & (stop == stops[-1])
+            obs, next_obs = (
+                stacks[stop - WRITE_BATCH : stop],
+                stacks[stop - WRITE_BATCH + 1 : stop + 1],
+            )
+            chunks.append((obs, zeros.astype(np.int64), zeros.astype(np.float32), next_obs, ends))
+    assert len(chunks) * WRITE_BATCH > CAPACITY
+    return itertools.cycle(chunks)
+
+
+def _goreplay(stacked: bool, **options: Any) -> tuple[ShardedReplayBuffer, Steps]:
+    chunks = _chunks(stacked)
+    buffer = ShardedReplayBuffer(
+        CAPACITY,
+        shards=1,
+        write_batch=WRITE_BATCH,
+        actor_options=ON_THE_OTHER_NODE,
+        sampler=Prioritized(),
+        history_length=None if stacked else 4,
+        **options,
+    )
+
+    def add() -> None:
+        for chunk in itertools.islice(chunks, WRITES):
+            buffer.extend(*chunk)
+        buffer.flush()
+
+    def sample() -> None:
+        batch = buffer.sample(BATCH)
+        assert batch.next_obs.shape == (BATCH, 4, 84, 84)
+        buffer.update_priorities(batch.ids, ERRORS)
+
+    return buffer, {"add": add, "sample": sample}
+
+
+def _torchrl(stacked: bool) -> tuple[Any, Steps]:
+    import torch
+    from tensordict import TensorDict
+
+    data = importlib.import_module("torchrl.data")
+    chunks, errors = _chunks(stacked), torch.from_numpy(ERRORS).float()
+    buffer = data.RayReplayBuffer(
+        replay_buffer_cls=data.TensorDictReplayBuffer,
+        storage=functools.partial(data.LazyTensorStorage, CAPACITY),
+        sampler=functools.partial(data.PrioritizedSampler, CAPACITY, alpha=0.6, beta=0.4),
+        batch_size=BATCH,
+        remote_config=ON_THE_OTHER_NODE,
+    )
+
+    def add() -> None:
+        for chunk in itertools.islice(chunks, WRITES):
+            obs, action, reward, next_obs, done = map(torch.from_numpy, chunk)
+            after = {"pixels": next_obs, "reward": reward[:, None], "done": done[:, None]}
+            buffer.extend(TensorDict({"pixels": obs, "action": action, "next": after}, [len(obs)]))
+
+    def sample() -> None:
+        batch = buffer.sample()
+        assert batch["next", "pixels"].shape == (BATCH, 4, 84, 84)
+        buffer.update_priority(batch["index"], errors)
+
+    return buffer, {"add": add, "sample": sample}
+
+
+def _connect(address: str) -> None:
+    with _local.loopback():
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _fill(steps: Steps) -> None:
+    for _ in range(CAPACITY // (WRITES * WRITE_BATCH)):
+        steps["add"]()
+
+
+def prepare(address: str, library: str) -> Steps:
+    _connect(address)
+    make = _goreplay if library == "goreplay" else _torchrl
+    # TorchRL's manual advises against storing stacks, so adding is also timed with single frames.
+    stacks, frames = make(True)[1], make(False)[1]
+    _fill(stacks)
+    _fill(frames)
+    return {**stacks, "add frames": frames["add"]}
+
+
+def _loopback_bytes() -> int:
+    lines = Path("/proc/net/dev").read_text().splitlines()
+    return next(int(line.split(":")[1].split()[0]) for line in lines if "lo:" in line.split()[0])
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _cost(buffer: Any, run: Callable[[], object], calls: int, steps: int) -> sizing.Cost:
+    # The shard, and the raylet that carries its large messages.
+    actor = buffer._client.link.actors[0]
+    pids = ray.get(actor.__ray_call__.remote(lambda _: (os.getpid(), os.getppid())))
+
+    def counters() -> Any:
+        shard = sum(map(_cpu_seconds, pids))
+        return np.array([_loopback_bytes(), shard * 1e6, time.process_time() * 1e6])
+
+    run()
+    before = counters()
+    for _ in range(calls):
+        run()
+    return sizing.Cost(*((counters() - before) / (calls * steps)).tolist())
+
+
+def costs(address: str, compress: bool) -> tuple[float, sizing.Cost, sizing.Cost, sizing.Cost]:
+    """Of one full shard: bytes held for each step, and the costs of an add, a sample and a call."""
+    _connect(address)
+    buffer, steps = _goreplay(True, compress=compress, n_step=3)
+    with buffer:
+        _fill(steps)
+        add = _cost(buffer, steps["add"], 25, WRITES * WRITE_BATCH)
+        sample = _cost(buffer, steps["sample"], 50, BATCH)
+        call = _cost(buffer, buffer.__len__, 500, 1)
+        assert buffer.stats()["frames"] > CAPACITY
+        return buffer.stats()["bytes_per_step"], add, sample, call
+
+
+def _compare(report: Report, address: str) -> None:
+    ours, theirs = in_turns(prepare, [(address, "goreplay"), (address, "torchrl")])
+    report.table("Steps a second", "", "goreplay", "TorchRL", "ratio", "target")
+    rows = [
+        ("add", f"added as stacks, {WRITE_BATCH} to a call", WRITES * WRITE_BATCH),
+        ("add frames", f"added as single frames, {WRITE_BATCH} to a call", WRITES * WRITE_BATCH),
+        ("sample", f"sampled and updated, {BATCH} to a call", BATCH),
+    ]
+    for name, title, steps in rows:
+        rates = [f"{steps * 1e6 / median(times[name]):,.0f}" for times in (ours, theirs)]
+        gain = ratio(theirs[name], ours[name])
+        report.row([title, *rates, f"{gain:.1f}", report.target("≥ 3", gain >= 3)])
+
+
+def _measure_shard(report: Report, address: str) -> sizing.Shard:
+    headings = "bytes sent", "shard CPU, µs", "caller CPU, µs", "target"
+    report.table("The cost of one shard", "`compress`", "for each", *headings)
+    for compress in (False, True):
+        held, *found = isolated(costs, address, compress)
+        shard = sizing.Shard(held, *(sizing.Cost(*cost) for cost in found))
+        target = report.target("≤ 8,000 bytes", shard.add.bytes <= 8000)
+        rows = [("step added", shard.add, target), ("step sampled", shard.sample, "")]
+        for name, cost, note in rows + [("small call", shard.call, "")] * compress:
+            cells = f"{cost.bytes:,.0f}", f"{cost.shard_us:,.1f}", f"{cost.caller_us:,.1f}"
+            report.row(["yes" if compress else "no", name, *cells, note])
+    return shard
+
+
+def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    isolated(play.record_game, play.GAME)
+    report = Report()
+    cluster: Any = Cluster()
+    try:
+        with _local.loopback() as options:
+            node = {**options, "num_cpus": 0, "object_store_memory": 300 << 20}
+            cluster.add_node(**node)
+            cluster.add_node(**node | {"resources": {**options["resources"], "replay": 4}})
+        _compare(report, cluster.address)
+        sizing.estimate(report, _measure_shard(report, cluster.address))
+    finally:
+        cluster.shutdown()
+    return int(report.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

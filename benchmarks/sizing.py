@@ -1,0 +1,59 @@
+"""Works out a cluster for 1,000 actors and a billion steps from the measured cost of one shard."""
+
+import math
+from typing import NamedTuple
+
+from harness import Report
+
+ACTORS, ACTOR_STEPS_A_SECOND, STORED = 1000, 100, 10**9
+BATCH, BATCHES_A_SECOND = 512, 20
+HOST_BYTES, HOST_CORES, LINK_BYTES_A_SECOND = 200e9, 16, 10e9 / 8
+BUSY = 0.5  # the share of its core that a shard is planned to use
+CALLS_A_BATCH = 3  # to each shard: for its total, its steps, and their new priorities
+
+
+class Cost(NamedTuple):
+    bytes: float
+    shard_us: float
+    caller_us: float
+
+
+class Shard(NamedTuple):
+    held: float  # bytes for each step
+    add: Cost
+    sample: Cost
+    call: Cost
+
+
+def estimate(report: Report, shard: Shard) -> None:
+    adds, samples = ACTORS * ACTOR_STEPS_A_SECOND, BATCH * BATCHES_A_SECOND
+    cores = (adds * shard.add.shard_us + samples * shard.sample.shard_us) / 1e6
+    calls = BATCHES_A_SECOND * CALLS_A_BATCH
+    own_cores = calls * shard.call.shard_us / 1e6
+    shards = math.ceil(cores / (BUSY - own_cores))
+    hosts = max(math.ceil(STORED * shard.held / HOST_BYTES), math.ceil(shards / HOST_CORES))
+    shards = math.ceil(shards / hosts) * hosts
+    inward, outward = adds * shard.add.bytes, samples * shard.sample.bytes
+    learner = (samples * shard.sample.caller_us + calls * shards * shard.call.caller_us) / 1e6
+    busiest = max(inward, outward) / hosts
+    loads = {
+        "the learner's process": (f"{learner:.2f} cores of one", learner),
+        "the learner's link": (_gigabits(outward), outward / LINK_BYTES_A_SECOND),
+        "each replay host's link": (_gigabits(busiest), busiest / LINK_BYTES_A_SECOND),
+        "each shard's process": (f"{(x := cores / shards + own_cores):.2f} cores of one", x),
+    }
+    report.table("Estimate, with `compress=True`", "", "needs", "share of its limit")
+    memory = f"{shard.held:,.0f} bytes a step, {STORED * shard.held / 1e9:,.0f} GB"
+    report.row(["memory", memory, f"{STORED * shard.held / HOST_BYTES / hosts:.0%}"])
+    report.row(["replay hosts", f"{hosts}, with {shards} shards in all", ""])
+    report.row(["all actors' sending", _gigabits(inward), ""])
+    for name, (need, share) in loads.items():
+        report.row([name, need, f"{share:.0%}"])
+    # Hosts and shards can be added. The learner is one.
+    first = max([*loads][:2], key=lambda name: loads[name][1])
+    limit = f"{first}, at about {BATCHES_A_SECOND / loads[first][1]:.0f} batches a second"
+    report.row(["first bottleneck", limit, ""])
+
+
+def _gigabits(bytes_a_second: float) -> str:
+    return f"{bytes_a_second * 8 / 1e9:.2f} Gbit/s"
