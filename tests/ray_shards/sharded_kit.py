@@ -14,7 +14,7 @@ import pytest
 ray = pytest.importorskip("ray")
 
 from ray.cluster_utils import Cluster  # noqa: E402
-from ray.exceptions import ActorUnavailableError, RayTaskError  # noqa: E402
+from ray.exceptions import ActorUnavailableError, RayError, RayTaskError  # noqa: E402
 
 from goreplay.integrations.ray import ShardedReplayBuffer, _client, _local  # noqa: E402
 from goreplay.integrations.ray._shard import Shard  # noqa: E402
@@ -85,7 +85,8 @@ def until(condition):
 class Puppet:
     """A real Shard in this process, behind an actor's interface.
 
-    `fault(method)` may give "call" or "reply" to lose that, as a network would.
+    `fault(method)` may give "call" or "reply" to lose that, as a network would, or an exception
+    for the call to end in.
     """
 
     def __init__(self, plan, index):
@@ -100,6 +101,8 @@ class Puppet:
 
     def _run(self, method, args):
         lost, fault = ActorUnavailableError("lost", None), self.fault(method)
+        if isinstance(fault, Exception):
+            return fault if isinstance(fault, RayError) else RayTaskError(method, "", fault)
         if fault == "call":
             return lost
         try:

@@ -10,7 +10,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ import numpy as np
 from ... import _atomic, _checks, _plain, _stored
 from ..._layout import Settings
 from ..._waits import RateLimit
+from ..._warnings import warn
 from ._link import Link
+from ._messages import Reply
 from ._plan import MAX_SHARDS
 
 FORMAT = 1
@@ -41,10 +43,13 @@ def _files(folder: str, generation: str, shards: int) -> list[str]:
     return [os.path.join(folder, generation, f"shard-{x}.safetensors") for x in range(shards)]
 
 
-def save(link: Link, path: _stored.Path) -> None:
+def save(link: Link, path: _stored.Path, flush: Callable[[], None]) -> None:
     folder = os.path.abspath(_stored.path_text("path", path))
     if os.path.isfile(folder):
         raise NotADirectoryError(errno.ENOTDIR, "a sharded checkpoint is a folder", folder)
+    before = link.ask("status", link.everyone, patient=True)  # a death in the flush counts too
+    flush()
+    before |= link.insist("status", {x: () for x in link.everyone if x not in before}, patient=True)
     os.makedirs(folder, exist_ok=True)
     with _alone_in(folder):
         if os.path.exists(os.path.join(folder, _MANIFEST)):
@@ -53,7 +58,8 @@ def save(link: Link, path: _stored.Path) -> None:
         files = _files(folder, generation, link.plan.shards)
         os.mkdir(os.path.join(folder, generation))
         try:
-            text = _write_shards(link, generation, files)
+            replies = _write_shards(link, files, before)
+            text = _manifest_text(link, generation, replies)
         except BaseException:
             shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
             raise
@@ -63,9 +69,20 @@ def save(link: Link, path: _stored.Path) -> None:
         ):
             manifest.write(text)
         link.board.put("checkpoint", files)
-        for name in os.listdir(folder):
-            if name != generation and _GENERATION.fullmatch(name):
-                shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+        _remove_older(folder, generation, {x for reply in replies.values() for x in reply.value})
+
+
+def _remove_older(folder: str, generation: str, unread: set[str]) -> None:
+    """But for those with steps that a shard could not read, and so has not saved again."""
+    kept = {os.path.basename(os.path.dirname(file)) for file in unread}
+    for name in os.listdir(folder):
+        if name != generation and name not in kept and _GENERATION.fullmatch(name):
+            shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+    if files := sorted(filter(os.path.exists, unread)):
+        warn(
+            f"this checkpoint lacks the steps in {files}, which a restarted shard could not read. "
+            "They are kept: open them with ReplayBuffer.load, or delete their generation."
+        )
 
 
 @contextlib.contextmanager
@@ -80,15 +97,24 @@ def _alone_in(folder: str) -> Iterator[None]:
         yield
 
 
-def _write_shards(link: Link, generation: str, files: list[str]) -> str:
-    """Return the manifest for what they have written."""
-    plan = link.plan
+def _write_shards(link: Link, files: list[str], before: dict[int, Reply]) -> dict[int, Reply]:
     try:
         replies = link.insist("save", {x: (file,) for x, file in enumerate(files)}, patient=True)
         for file in files:
             os.stat(file)
     except FileNotFoundError as error:
         raise FileNotFoundError(errno.ENOENT, _SHARED, error.filename) from None
+    for shard, reply in replies.items():
+        if reply.status.epoch != before[shard].status.epoch:
+            raise RuntimeError(
+                f"shard {shard} died during the save, and is back {reply.status.origin}. Nothing "
+                "was saved, and the last checkpoint stands. Save again to keep what is left."
+            )
+    return replies
+
+
+def _manifest_text(link: Link, generation: str, replies: dict[int, Reply]) -> str:
+    plan = link.plan
     # A loaded buffer should not repeat the random numbers that this one began with.
     sampled = sum(reply.status.sampled for reply in replies.values())
     manifest = {

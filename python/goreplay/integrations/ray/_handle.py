@@ -15,8 +15,10 @@ from ..._checks import MAX_BATCH, MAX_CAPACITY
 from ..._core import Query
 from ..._outputs import device_name, usable_device
 from ..._types import Array
+from ..._waits import RateLimit
 from . import _checkpoints, _client, _pace
 from ._client import Client
+from ._link import why_few
 from ._plan import Plan
 from ._writer import FIRST_ROW, OWN_STREAM
 
@@ -254,31 +256,34 @@ class ShardedReplayBuffer:
         """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
         size = _checks.integer("size", size, 0, self.capacity)
         for _ in _waits.naps(_waits.seconds(timeout)):
-            if (stored := len(self)) >= size:
+            with self._reading() as client:
+                census = client.link.census()
+            if (stored := sum(status.size for status in census.values())) >= size:
                 return
             time.sleep(_pace.POLL_SECONDS)
         raise TimeoutError(
-            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s"
+            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s. "
+            f"{why_few(census)}"
         )
 
     def save(self, path: _stored.Path) -> None:
         """Flush, and write a checkpoint to a folder that every node sees.
 
         Whatever happens, it holds the old checkpoint or the new one, whole. From now on, a shard
-        that dies comes back from it.
+        that dies comes back from it. If one dies during the call, it raises RuntimeError.
         """
         client = self._open()
-        client.writer.flush()
-        _checkpoints.save(client.link, path)
+        _checkpoints.save(client.link, path, client.writer.flush)
         client.link.tell()
 
-    @classmethod
+    @_stored.constructor
     def load(
         cls,
         path: _stored.Path,
         *,
         device: Any = _AS_SAVED,
         directory: _stored.Path | None = None,
+        rate_limit: RateLimit | None = _AS_SAVED,
         write_batch: int = _WRITE_BATCH,
         prefetch: int = 0,
         timeout: float | None = _TIMEOUT,
@@ -286,7 +291,7 @@ class ShardedReplayBuffer:
     ) -> Self:
         """The buffer that `save` wrote, on new shards and with new ids.
 
-        `device` is the saved buffer's unless given. The other options here are not remembered.
+        `device` and `rate_limit` are the saved buffer's unless given. The rest are not remembered.
         """
         saved = _checkpoints.read(path)
         device = (
@@ -296,7 +301,7 @@ class ShardedReplayBuffer:
             capacity=saved.capacity,
             shards=len(saved.files),
             settings=replace(saved.settings, device=device),
-            rate_limit=saved.rate_limit,
+            rate_limit=saved.rate_limit if rate_limit is _AS_SAVED else rate_limit,
             seed=saved.seed,
             directory=None if directory is None else _stored.path_text("directory", directory),
             write_batch=write_batch,

@@ -3,6 +3,7 @@
     | 0 | epoch (20 bits) | local id * shards + shard (43 bits) |
 
 A shard that comes back from a checkpoint gives out the same local ids again, for other steps.
+No epoch is 0, so that a small number is known to be no id.
 """
 
 import secrets
@@ -27,7 +28,7 @@ def new_epoch(ancestors: Container[int]) -> int:
     taken = Board("epochs")
     for _ in range(1000):
         epoch = secrets.randbits(_EPOCH_BITS)
-        if epoch not in ancestors and taken.claim(str(epoch)):
+        if epoch and epoch not in ancestors and taken.claim(str(epoch)):
             return epoch
     raise RuntimeError("this cluster has started about a million shards, and has no ids for more")
 
@@ -44,8 +45,11 @@ def decode(ids: Array, shards: int, epoch: int) -> Array:
 def checked(ids: Any) -> Array:
     """A caller's ids, among which -1 is padding."""
     steps = to_indices("ids", to_array("ids", ids))
-    if (steps < -1).any():
-        raise IndexError(f"step {steps.min()} was never added")
+    if (unknown := (steps < MAX_PLACES) & (steps != -1)).any():
+        raise IndexError(
+            f"step {steps[unknown][0]} was never added: a sharded buffer's ids come from its "
+            "batches or `ids()`, and need all 64 bits"
+        )
     return steps
 
 

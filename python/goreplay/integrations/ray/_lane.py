@@ -44,6 +44,7 @@ class Lane:
         self._ends: set[int] = set()
         self._queue: collections.deque[_Sent] = collections.deque()
         self._number, self._due, self._flushed = 0, False, True
+        self._deferred: Exception | None = None
 
     def stage(self, streams: list[int], errors: list[float], write: Callable[[], object]) -> None:
         """`write` adds these steps, at most `self.most`, to the core."""
@@ -67,8 +68,17 @@ class Lane:
             self._seal()
 
     def send_new(self) -> None:
+        """The caller's steps are staged by now. If this raised, a retry would add them twice."""
         if self._queue and self._queue[-1].answer is None:
-            self.send()
+            try:
+                self.send()
+            except Exception as error:
+                self._deferred = error
+
+    def _raise_deferred(self) -> None:
+        error, self._deferred = self._deferred, None
+        if error is not None:
+            raise error
 
     def end_episode(self, stream: int) -> None:
         engine = self.core.engine
@@ -95,18 +105,23 @@ class Lane:
         if self._streams or self._ends or (flush and not self._flushed):
             self._seal(flush)
         while self.send() and self._link.ready(self._queue[0].answer):
-            self._take_answer()
+            if not self._take_answer():
+                self.send()
+                return
 
     def make_room(self) -> None:
+        self._raise_deferred()
         if self._due:  # an error came between the last step and its sealing
             self._seal()
         if len(self._queue) >= WINDOW:
             self.drain(WINDOW - 1)
 
     def drain(self, leave: int = 0) -> None:
+        self._raise_deferred()
         for _ in _waits.naps(self._link.plan.timeout):
             while len(self._queue) > leave and self.send():
-                self._take_answer()
+                if not self._take_answer():  # it may fail for ever, so mind the time
+                    break
             if len(self._queue) <= leave:
                 return
         raise self._link.too_late(self._shard)
@@ -122,15 +137,25 @@ class Lane:
                 sent.answer = link.send(shard, "add", self._writer, settled, sent.parcel)
         return True
 
-    def _take_answer(self) -> None:
+    def _take_answer(self) -> bool:
+        """False if the oldest parcel has to be sent again."""
         link, shard, queue = self._link, self._shard, self._queue
-        reply = link.receive(shard, queue[0].answer, link.plan.timeout)
+        try:
+            reply = link.receive(shard, queue[0].answer, link.plan.timeout)
+        except Exception:
+            if link.ready(queue[0].answer):  # it has failed, and is not just late
+                self._forget_answers()
+            raise
         if reply is None or reply.value is False:
-            for sent in queue:  # the shard knows which of them it has
-                sent.answer = None
-            return
+            self._forget_answers()
+            return False
         steps = len(queue.popleft().parcel.streams)
         if isinstance(reply.value, Exception):
             raise RuntimeError(
                 f"shard {shard} lost up to {steps} steps of earlier calls: {reply.value!r}"
             ) from reply.value
+        return True
+
+    def _forget_answers(self) -> None:
+        for sent in self._queue:  # the shard knows which of them it has
+            sent.answer = None

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import ray
-from ray.exceptions import GetTimeoutError, ObjectLostError, RayActorError, RayError, RayTaskError
+from ray import exceptions
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ... import _waits
@@ -24,6 +25,20 @@ _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
 # Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
 _RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
 _PROBE_SECONDS = 0.1
+_SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
+# What may pass. Not every RayError: no wait mends a bad runtime_env, or impossible resources.
+_DOWN = (
+    exceptions.LocalRayletDiedError,
+    exceptions.NodeDiedError,
+    exceptions.ObjectLostError,
+    exceptions.ObjectStoreFullError,
+    exceptions.OutOfDiskError,
+    exceptions.OutOfMemoryError,
+    exceptions.RayActorError,
+    exceptions.RaySystemError,
+    exceptions.RpcError,
+    exceptions.WorkerCrashedError,
+)
 
 
 def check_actor_options(options: Any) -> dict[str, Any]:
@@ -46,7 +61,8 @@ def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
     # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
     restarts: dict[str, Any] = {"max_restarts": -1, "max_task_retries": 0}
     # A record of every call would flood the cluster's head.
-    kind: Any = ray.remote(**_RESERVED, **restarts, enable_task_events=False)(Shard)
+    quiet: dict[str, Any] = {"enable_task_events": False}  # which Ray's annotations lack
+    kind: Any = ray.remote(**_RESERVED, **restarts, **quiet)(Shard)
     return [
         kind.options(**{"scheduling_strategy": place, **options}).remote(plan, index)
         for index, place in zip(range(plan.shards), places, strict=False)
@@ -63,6 +79,7 @@ class Link:
         self._probes: dict[int, Any] = {}  # a call to each shard that is down
         self._news: collections.deque[str] = collections.deque()
         self._lock = threading.RLock()
+        self._told_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
 
     def connected(self) -> bool:
@@ -88,9 +105,10 @@ class Link:
             reply: Reply = ray.get(pending, timeout=timeout)
         except GetTimeoutError:
             raise self.too_late(shard) from None
-        except RayTaskError as error:
-            raise error.cause from None
-        except (RayActorError, ObjectLostError):
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if not isinstance(cause, _DOWN):
+                raise cause from None
             if not self.board.get("open"):
                 raise ValueError("the buffer is closed") from None
             with self._lock:
@@ -166,4 +184,33 @@ class Link:
         raise self.too_late(min(calls.keys() - replies.keys()))
 
     def census(self) -> dict[int, Status]:
-        return {shard: reply.status for shard, reply in self.ask("status", self.everyone).items()}
+        census = {shard: x.status for shard, x in self.ask("status", self.everyone).items()}
+        if not self._told_uneven:
+            self._note_uneven(census)
+        return census
+
+    def _note_uneven(self, census: Mapping[int, Status]) -> None:
+        unused = [shard for shard, x in census.items() if not x.added and not x.restarts]
+        wrapped = [shard for shard, x in census.items() if x.added > x.size]
+        if unused and wrapped:
+            with self._lock:
+                if not self._told_uneven:
+                    self._told_uneven = True
+                    self._news.append(
+                        f"shard {wrapped[0]} is overwriting its steps while {_are_empty(unused)}. "
+                        f"{_SPREAD}"
+                    )
+
+
+def why_few(census: Mapping[int, Status]) -> str:
+    """What may keep steps from the shards, for the message of a wait that has timed out."""
+    unsent = "Steps stay with their writer until its batch is full or it calls `flush`."
+    empty = [shard for shard, status in census.items() if not status.size]
+    return f"{unsent} Now {_are_empty(empty)}. {_SPREAD}" if empty else unsent
+
+
+def _are_empty(shards: list[int]) -> str:
+    if len(shards) == 1:
+        return f"shard {shards[0]} is empty"
+    more = f" and {len(shards) - 8} more" if len(shards) > 8 else ""
+    return f"shards {', '.join(map(str, shards[:8]))}{more} are empty"

@@ -1,13 +1,15 @@
 """A RateLimit over all shards. One apiece would stall the writers of a shard seldom drawn."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from ... import _waits
 from ..._waits import RateLimit
-from ._link import Link
+from ._link import Link, why_few
 from ._messages import Status
 
+_T = TypeVar("_T")
 POLL_SECONDS = 0.02  # each poll is a call to every shard
 
 
@@ -31,9 +33,31 @@ def wait_to_add(link: Link) -> None:
     assert limit
 
     def attempt() -> None:
-        credit = _credit(limit, link.census().values())
+        census = link.census()
+        credit = _credit(limit, census.values())
         if credit is not None and credit > limit.slack:
-            time.sleep(POLL_SECONDS)
-            raise BlockingIOError
+            raise BlockingIOError(why_few(census))
 
-    _waits.in_turn(limit, True, attempt)
+    in_turn(limit, True, attempt)
+
+
+def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
+    """Repeat a call while it raises BlockingIOError, whose message a timeout passes on."""
+    advice = ""
+
+    def poll() -> _T:
+        nonlocal advice
+        advice = ""
+        try:
+            return attempt()
+        except BlockingIOError as error:
+            advice = str(error)
+            time.sleep(POLL_SECONDS)
+            raise
+
+    try:
+        return _waits.in_turn(limit, adding, poll)
+    except TimeoutError as error:
+        if not advice:  # it was a shard that took too long
+            raise
+        raise TimeoutError(f"{error}. {advice}") from None

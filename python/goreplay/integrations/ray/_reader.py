@@ -4,7 +4,6 @@ import collections
 import functools
 import math
 import threading
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..._outputs import Outputs, outputs_for, usable_device
 from ..._samplers import Prioritized
 from ..._types import Array
 from . import _ids, _pace, _shares
-from ._link import Link
+from ._link import Link, why_few
 
 
 class _Interrupted(Exception):
@@ -83,20 +82,17 @@ class Reader:
                     return self._draw(count, query)
                 except _Interrupted:
                     continue
-                except BlockingIOError:
-                    time.sleep(_pace.POLL_SECONDS)
-                    raise
             raise TimeoutError(
                 f"waited {plan.timeout:g} s to sample: the shards with steps are down"
             )
 
-        return _waits.in_turn(plan.rate_limit, False, attempt) if plan.rate_limit else attempt()
+        return _pace.in_turn(plan.rate_limit, False, attempt) if plan.rate_limit else attempt()
 
     def _draw(self, count: int, query: Query) -> Batch:
         link, sampler = self._link, self._settings.sampler
         census = link.census()
         if link.plan.rate_limit and not _pace.may_sample(link.plan.rate_limit, census.values()):
-            raise BlockingIOError
+            raise BlockingIOError(why_few(census))
         shards = [shard for shard, status in census.items() if status.mass]
         if not shards:
             if len(census) < link.plan.shards:
@@ -134,6 +130,7 @@ class Reader:
         _check_size(len(ids), query)
         if (ids < 0).any():
             raise IndexError(f"step {ids.min()} was never added")
+        _ids.checked(ids)
         # Even a batch of no steps takes its shapes from a shard.
         places = _ids.by_shard(ids, self._link.plan.shards) or dict.fromkeys(
             self._link.everyone, ids

@@ -3,7 +3,7 @@
 import itertools
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,9 @@ from ._messages import Parcel, Reply, Status
 from ._plan import Plan
 
 _SLICE_BYTES = 4 << 20  # of steps unpacked at once
+_SLICES = 32  # to a capacity. Only within one do steps lose their order of arrival.
 _MARK_SECONDS = 1.0
+_RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
 
 
 class Shard:
@@ -27,13 +29,20 @@ class Shard:
         self._plan, self._index, self._board = plan, index, Board(plan.name)
         before = self._board.get(f"shard/{index}")
         self._failure: Exception | None = None
-        self._begin_empty()
+        self._origin = "empty, since there is no checkpoint"
+        self._batches: dict[str, int] = {}  # by writer, the last one taken
+        self._streams: dict[tuple[str, int], int] = {}  # by writer, or "" for all, and stream
+        self._epochs: list[int] = []
+        self._next_stream = self._sampled = self._streams_kept = 0
+        # A stand-in, which lets a shard that can make no buffer say so. It never takes a step.
+        self._buffer = self._stand_in = ReplayBuffer(1, sampler=plan.settings.sampler)
+        # To raise here would end the shard for good.
+        self._try_to_restore(_RETRY_SECONDS if before else ())
         try:
-            self._restore()
-        except (OSError, ValueError) as error:
-            # To raise here would end the shard for good.
-            self._failure = error
-            self._origin = f"empty, since its checkpoint is unreadable ({error})"
+            self._need_buffer()
+        except Exception as error:
+            self._failure = self._failure or error
+            self._origin += f", and takes no steps until it can make a buffer ({error})"
         self._epoch = _ids.new_epoch(self._epochs)
         self._epochs.append(self._epoch)
         self._restarts = self._lost = 0
@@ -44,7 +53,9 @@ class Shard:
             self._streams.clear()
         self._mark()
 
-    def _begin_empty(self) -> None:
+    def _need_buffer(self) -> None:
+        if self._buffer is not self._stand_in:
+            return
         plan, settings = self._plan, self._plan.settings
         shared = ("sampler", "n_step", "gamma", "history_length", "padding", "compress")
         self._buffer = ReplayBuffer(
@@ -52,11 +63,25 @@ class Shard:
             directory=plan.directory,
             **{name: getattr(settings, name) for name in shared},
         )
-        self._origin = "empty, since there is no checkpoint"
-        self._batches: dict[str, int] = {}  # by writer, the last one taken
-        self._streams: dict[tuple[str, int], int] = {}  # by writer, or "" for all, and stream
-        self._epochs: list[int] = []
-        self._next_stream = self._sampled = self._streams_kept = 0
+
+    def _try_to_restore(self, pauses: tuple[float, ...]) -> None:
+        for pause in (0, *pauses):
+            time.sleep(pause)
+            try:
+                self._restore()
+            except Exception as error:
+                self._failure = error.with_traceback(None)  # whose frames hold a half-read buffer
+            else:
+                self._failure = None
+                return
+        why = f"{type(self._failure).__name__}: {self._failure}"
+        self._origin = f"empty, since its checkpoint is unreadable ({why})"
+        if files := self._board.get("checkpoint"):
+            self._board.put(f"unread/{self._index}", self._unread() | {files[self._index]})
+
+    def _unread(self) -> set[str]:
+        """The checkpoints that any life of this shard failed to read. They may yet be good."""
+        return set(self._board.get(f"unread/{self._index}", ()))
 
     def _restore(self) -> None:
         while files := self._board.get("checkpoint"):
@@ -77,6 +102,8 @@ class Shard:
             return
 
     def save(self, path: str) -> Reply:
+        """The value is the older files that must be kept."""
+        self._need_buffer()
         vars(self._buffer)["ledger"] = {
             "shard": [self._index, self._plan.shards],
             "batches": self._batches,
@@ -86,7 +113,7 @@ class Shard:
             "sampled": self._sampled,
         }
         self._buffer.save(path)
-        return self.status()
+        return self.status(self._unread())
 
     def _mark(self) -> None:
         """Leave word of how far this life has come, so that the next can tell what was lost."""
@@ -132,6 +159,7 @@ class Shard:
 
         The writer will never again send those up to `settled`, though a restart may have lost them.
         """
+        self._need_buffer()
         last = self._batches.get(writer, 0)
         if parcel.number > max(last, settled) + 1:
             return self.status(False)
@@ -172,7 +200,7 @@ class Shard:
         staged._outputs = core._outputs  # whose blocks are used again: fresh pages are slow
         first = staged.engine.go.Added(staged.engine.root) - staged.size()
         most = max(_SLICE_BYTES // layout.step_bytes, 1)
-        for stream, rows in _ids.groups(parcel.streams):
+        for stream, rows in _runs(parcel.streams, max(core.settings.capacity // _SLICES, 1)):
             key, bare = self._key(writer, stream), np.isnan(parcel.errors[rows])
             cuts = {*range(0, len(rows), most), *(np.flatnonzero(np.diff(bare)) + 1).tolist()}
             for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
@@ -247,6 +275,15 @@ class Shard:
     def _update(self, ids: Array, write: Callable[[Array], int]) -> Reply:
         local = self._local(ids)
         return self.status(write(local) if (local >= 0).any() else 0)
+
+
+def _runs(streams: Array, span: int) -> Iterator[tuple[int, Array]]:
+    """Each stream's rows, `span` rows at a time: or one stream could overwrite all of another."""
+    if (streams == streams[0]).all():
+        span = len(streams)
+    for start in range(0, len(streams), span):
+        for stream, rows in _ids.groups(streams[start : start + span]):
+            yield stream, start + rows
 
 
 def _name(writer: str, stream: int) -> tuple[str, int]:

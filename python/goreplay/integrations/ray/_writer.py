@@ -67,22 +67,26 @@ class Writer:
             self._lanes[shard] = Lane(self._link, shard, self._name, self._parts)
         return self._lanes[shard]
 
-    def _wait_for_turn(self, lanes: list[Lane], steps: int) -> None:
+    def _wait_for_samples(self) -> None:
+        """Hold no lock: the thread that is to sample may flush or save first."""
+        plan = self._link.plan
+        if plan.rate_limit and self._unpaced >= plan.write_batch:
+            _pace.wait_to_add(self._link)
+            self._unpaced = 0
+
+    def _make_room(self, lanes: list[Lane], steps: int) -> None:
         """All waiting comes first, so that a call which times out has added nothing."""
-        if self._link.plan.rate_limit:
-            if self._unpaced >= self._link.plan.write_batch:
-                _pace.wait_to_add(self._link)
-                self._unpaced = 0
-            self._unpaced += steps
         for lane in lanes:
             lane.make_room()
+        self._unpaced += steps
 
     def add(self, step: Steps, stream: int) -> None:
         error = math.nan if step[6] is None else float(conform("error", step[6], (), FLOAT64))
+        self._wait_for_samples()
         with self._lock:
             self._agree_on_layout(step, ())
             lane = self._lane(self._shard_of(stream))
-            self._wait_for_turn([lane], 1)
+            self._make_room([lane], 1)
             lane.stage([stream], [error], lambda: _writes.add(lane.core, step, stream))
             lane.send_new()
 
@@ -102,7 +106,9 @@ class Writer:
                 self._link.plan.check_errors("error", columns[_ERRORS][kept])
             shards = (self._shard_of(first) + kept * abs(stride)) % self._link.plan.shards
             shares = {self._lane(shard): kept[at] for shard, at in _ids.groups(shards)}
-            self._wait_for_turn([*shares], len(kept))
+        self._wait_for_samples()
+        with self._lock:
+            self._make_room([*shares], len(kept))
             for lane, share in shares.items():
                 for start in range(0, len(share), lane.most):
                     _stage(lane, columns, share[start : start + lane.most], first, stride)

@@ -16,12 +16,6 @@ pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (
 EXACT = Prioritized(alpha=1, eps=0)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with kit.running(workers=0), kit.puppets():
-        yield
-
-
 def play(buffers, rng, calls=120):
     """The same calls to each buffer. Actions name the steps."""
 
@@ -131,6 +125,7 @@ def test_lost_calls_and_replies_neither_repeat_nor_reorder_steps():
         assert_matches(sharded, plain)
 
 
+@pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
 @pytest.mark.parametrize("sampler", [Uniform(), EXACT])
 def test_draws_are_fair_after_a_shard_has_wrapped_around(sampler):
     chisquare = pytest.importorskip("scipy.stats").chisquare

@@ -1,0 +1,1 @@
+"""A package, so that these tests share one cluster, which ends before the others start theirs."""
