@@ -358,13 +358,19 @@ def test_a_bad_call_raises_at_once_and_changes_nothing():
         assert buffer.stats()["priority_total"] == 3
 
 
-def test_the_writer_is_warned_of_unannounced_breaks():
-    def add_breaks(buffer):
-        for name in range(20):
-            buffer.add(name, 0, 0, -1, False)
+@pytest.mark.filterwarnings("error:goreplay. in many steps")
+def test_a_warning_turned_into_an_error_comes_after_every_shard_has_its_steps():
+    with ShardedReplayBuffer(100, shards=2) as buffer:
 
-    with ShardedReplayBuffer(100, shards=1) as buffer, pytest.warns(match="no episode ended"):
-        add_breaks(buffer)
+        def add_breaks(name):
+            buffer.add_vector([0, 0], [name, name + 1], [0, 0], [1, 1], [False, False])
+
+        for name in range(0, 16, 2):
+            add_breaks(name)
+        with pytest.raises(RuntimeWarning, match="no episode ended"):
+            add_breaks(16)
+        with pytest.warns(match="no episode ended"):  # these shards share the test's process
+            assert sorted(stored(buffer)) == [*range(18)]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ func (p Pairs) Chain(rows []int64, into []byte) (int, error) {
 			body, fits = diff(body, before, frame, len(frame)/2)
 		}
 		if !fits {
-			body = append(into[start:start:end], frame...)
+			body = into[start:end]
+			copy(body, frame)
 		}
 		binary.LittleEndian.PutUint32(into[at:], uint32(len(body)))
 		at, before = start+len(body), frame

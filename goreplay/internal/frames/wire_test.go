@@ -35,7 +35,9 @@ func TestAChainGivesBackItsRowsInOtherPlaces(t *testing.T) {
 				t.Fatal(err)
 			}
 			for row, place := range places {
-				same := func(a, b []byte) bool { return bytes.Equal(a[row*rowSize:][:rowSize], b[int(place)*rowSize:][:rowSize]) }
+				same := func(a, b []byte) bool {
+					return bytes.Equal(a[row*rowSize:][:rowSize], b[int(place)*rowSize:][:rowSize])
+				}
 				if !same(sent.Obs, got.Obs) || !same(sent.Next, got.Next) {
 					t.Fatalf("row %d differs, with %d changes to frames of %d bytes", row, changes, frameSize)
 				}

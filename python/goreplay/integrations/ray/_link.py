@@ -21,8 +21,15 @@ Calls: TypeAlias = Mapping[int, tuple[Any, ...]]  # arguments, by shard
 
 _PLACING = {"resources", "label_selector", "scheduling_strategy"}
 _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
-# Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
-_RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
+_DEFAULTS: dict[str, Any] = {
+    "num_cpus": 0,
+    # Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
+    "memory": 1 << 20,
+    "max_restarts": -1,
+    # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
+    "max_task_retries": 0,
+    "enable_task_events": False,  # a record of every call would flood the cluster's head
+}
 _PROBE_SECONDS = 0.1
 
 
@@ -43,10 +50,7 @@ def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
         places = itertools.cycle(
             NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes
         )
-    # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
-    restarts: dict[str, Any] = {"max_restarts": -1, "max_task_retries": 0}
-    # A record of every call would flood the cluster's head.
-    kind: Any = ray.remote(**_RESERVED, **restarts, enable_task_events=False)(Shard)
+    kind: Any = ray.remote(**_DEFAULTS)(Shard)
     return [
         kind.options(**{"scheduling_strategy": place, **options}).remote(plan, index)
         for index, place in zip(range(plan.shards), places, strict=False)

@@ -4,24 +4,24 @@ import functools
 import math
 import os
 import threading
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ... import _checks, _writes
-from ..._arrays import FLOAT64, conform, to_array
-from ..._bridge import call
+from ..._arrays import BOOL, FLOAT64, conform, to_array, to_vector
 from ..._core import Core
 from ..._layout import Layout
 from ..._schema import Part
 from ..._types import Array, Shape
-from ..._writes import Steps
 from . import _ids, _pace
 from ._lane import Lane
 from ._link import Link
+from ._shares import each_array
 
 OWN_STREAM, FIRST_ROW = -1, -2  # further rows count down
-_WHERE, _ERRORS = 2, 3  # among _writes._columns
+# obs, action, reward, next_obs, terminated, truncated, error, extras
+Steps: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
 
 
 class Writer:
@@ -96,19 +96,26 @@ class Writer:
         with self._lock:
             if not (layout := self._agree_on_layout(steps, rows, where)):
                 return
-            columns = _writes._columns(layout, steps, rows, where)
-            kept = np.arange(rows[0]) if where is None else np.flatnonzero(columns[_WHERE])
-            if columns[_ERRORS] is not None:
-                self._link.plan.check_errors("error", columns[_ERRORS][kept])
+            steps = _converted(layout, steps, rows)
+            kept = np.arange(rows[0])
+            if where is not None:
+                kept = kept[conform("where", where, rows, BOOL)]
+            if steps[6] is not None:
+                self._link.plan.check_errors("error", steps[6][kept])
             shards = (self._shard_of(first) + kept * abs(stride)) % self._link.plan.shards
             shares = {self._lane(shard): kept[at] for shard, at in _ids.groups(shards)}
             self._wait_for_turn([*shares], len(kept))
+            raised = None
             for lane, share in shares.items():
                 for start in range(0, len(share), lane.most):
-                    _stage(lane, columns, share[start : start + lane.most], first, stride)
+                    try:
+                        _stage(lane, steps, share[start : start + lane.most], first, stride)
+                    except Warning as warning:  # under -W error, it comes after all the steps
+                        raised = warning
             for lane in shares:
                 lane.send_new()
-                _writes._warn(lane.core)
+            if raised:
+                raise raised
 
     def end_episode(self, stream: int) -> None:
         with self._lock:
@@ -132,16 +139,34 @@ class Writer:
                 lane.drain()
 
 
-def _stage(lane: Lane, columns: list[Any], rows: Array, first: int, stride: int) -> None:
+def _converted(layout: Layout, steps: Steps, rows: Shape) -> Steps:
+    """Checked as a whole, before any lane takes its share."""
+    obs, action, reward, next_obs, terminated, truncated, error, extras = steps
+    layout.check_extras(extras)
+
+    def arrays(part: Part, name: str, value: Any) -> Any:
+        return part.build(iter(part.columns(name, value, rows)))
+
+    return (
+        arrays(layout.obs, "obs", obs),
+        arrays(layout.action, "action", action),
+        conform("reward", reward, rows + layout.reward.shape, layout.reward.dtype),
+        arrays(layout.obs, "next_obs", next_obs),
+        conform("terminated", terminated, rows, BOOL),
+        np.zeros(rows, BOOL) if truncated is False else conform("truncated", truncated, rows, BOOL),
+        None if error is None else conform("error", to_vector("error", error), rows, FLOAT64),
+        None if extras is None else arrays(layout.extras, "extras", extras),
+    )
+
+
+def _stage(lane: Lane, steps: Steps, rows: Array, first: int, stride: int) -> None:
     start, stop = int(rows[0]), int(rows[-1]) + 1
-    spans = [None if column is None else column[start:stop] for column in columns]
-    spans[_WHERE] = where = np.zeros(stop - start, bool)
+    where = np.zeros(stop - start, bool)
     where[rows - start] = True
-    errors = np.full(len(rows), np.nan) if columns[_ERRORS] is None else columns[_ERRORS][rows]
-    engine, ids = lane.core.engine, np.empty(stop - start, np.int64)
-
-    def write() -> None:
-        with engine.lock:
-            call(engine.go.AddMany, [ids, *spans], engine.root, first + start * stride, stride)
-
-    lane.stage((first + rows * stride).tolist(), errors.tolist(), write)
+    errors = np.full(len(rows), np.nan) if steps[6] is None else steps[6][rows]
+    span = each_array(lambda column: column[start:stop], steps)
+    lane.stage(
+        (first + rows * stride).tolist(),
+        errors.tolist(),
+        lambda: _writes.add_many(lane.core, span, (first + start * stride, stride), where),
+    )
