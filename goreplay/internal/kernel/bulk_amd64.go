@@ -26,7 +26,11 @@ func copyBulk(dst, src []byte) int {
 
 func widenBulk(dst []float32, src []byte, scale Scale) int {
 	n := bulk(len(src), 16)
-	if n > 0 {
+	switch {
+	case n == 0:
+	case scale.PastCache && (scale.Divide || scale.Factor == 1) && uintptr(unsafe.Pointer(&dst[0]))%32 == 0:
+		widenPastCacheAVX2(&dst[0], &src[0], n, float32(scale.Factor))
+	default:
 		widenAVX2(&dst[0], &src[0], n, float32(scale.Factor), scale.Divide)
 	}
 	return n
@@ -67,6 +71,9 @@ func copyAVX2(dst, src *byte, n int)
 
 //go:noescape
 func widenAVX2(dst *float32, src *byte, n int, factor float32, divide bool)
+
+//go:noescape
+func widenPastCacheAVX2(dst *float32, src *byte, n int, divisor float32)
 
 //go:noescape
 func narrowAVX2(dst *byte, src *float32, n int, factor, inverse float32, divide bool) bool

@@ -46,7 +46,7 @@ block:
 
 // WIDEN turns 16 bytes into floats, and scales them by Y15 with OP. It reads too slowly for the
 // processor to fetch a cold frame ahead by itself. A prefetch past the end is harmless.
-#define WIDEN(OP) \
+#define WIDEN(OP, STORE) \
 	PREFETCHT0 1024(SI)   \
 	VPMOVZXBD (SI), Y0    \
 	VPMOVZXBD 8(SI), Y1   \
@@ -54,8 +54,8 @@ block:
 	VCVTDQ2PS Y1, Y1      \
 	OP        Y15, Y0, Y0 \
 	OP        Y15, Y1, Y1 \
-	VMOVUPS   Y0, (DI)    \
-	VMOVUPS   Y1, 32(DI)  \
+	STORE     Y0, (DI)    \
+	STORE     Y1, 32(DI)  \
 	ADDQ      $16, SI     \
 	ADDQ      $64, DI     \
 	SUBQ      $16, CX
@@ -70,14 +70,28 @@ TEXT ·widenAVX2(SB), NOSPLIT, $0-29
 	JNE          dividing
 
 multiplying:
-	WIDEN(VMULPS)
+	WIDEN(VMULPS, VMOVUPS)
 	JNZ multiplying
 	VZEROUPPER
 	RET
 
 dividing:
-	WIDEN(VDIVPS)
+	WIDEN(VDIVPS, VMOVUPS)
 	JNZ dividing
+	VZEROUPPER
+	RET
+
+// func widenPastCacheAVX2(dst *float32, src *byte, n int, divisor float32)
+TEXT ·widenPastCacheAVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSS divisor+24(FP), Y15
+
+block:
+	WIDEN(VDIVPS, VMOVNTPS)
+	JNZ block
+	SFENCE
 	VZEROUPPER
 	RET
 

@@ -13,6 +13,8 @@ import (
 type Scale struct {
 	Factor float64
 	Divide bool
+	// PastCache hints that the floats are part of more than any cache holds.
+	PastCache bool
 }
 
 type float interface{ float32 | float64 }

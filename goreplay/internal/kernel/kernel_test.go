@@ -145,3 +145,21 @@ func TestInterleave(t *testing.T) {
 		}
 	})
 }
+
+func TestWideningPastTheCacheGivesTheSameBitsAtAnyAlignment(t *testing.T) {
+	src := make([]byte, 300)
+	for i := range src {
+		src[i] = byte(i)
+	}
+	for _, scale := range []Scale{{Factor: 1}, {Factor: 255, Divide: true}, {Factor: 1.0 / 255}} {
+		want, got := make([]float32, len(src)), make([]float32, len(src)+8)
+		widen(want, src, scale)
+		scale.PastCache = true
+		for shift := range 8 {
+			clear(got)
+			if Widen32(got[shift:], src, scale); !slices.Equal(got[shift:][:len(src)], want) {
+				t.Errorf("%+v, shifted by %d, gave other floats", scale, shift)
+			}
+		}
+	}
+}

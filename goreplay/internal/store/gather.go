@@ -14,10 +14,12 @@ type Conversion struct {
 	ItemSize int          `json:"item_size"` // of the floats: 2, 4 or 8
 	Divisor  float64      `json:"divisor"`
 	Halves   *[256]uint16 `json:"halves"` // the float16 of each byte, a type that Go lacks
+
+	pastCache bool // whether the Gather in progress is larger than any cache
 }
 
 func (c *Conversion) apply(dst, src []byte) {
-	scale := kernel.Scale{Factor: c.Divisor, Divide: c.Divisor != 1}
+	scale := kernel.Scale{Factor: c.Divisor, Divide: c.Divisor != 1, PastCache: c.pastCache}
 	switch c.ItemSize {
 	case 2:
 		kernel.Lookup(region.SliceOf[uint16](dst), src, c.Halves)
@@ -54,6 +56,9 @@ func (s *Store) CheckSlots(slots []int64) error {
 	return nil
 }
 
+// Writing past the cache is faster above about this size, and half as fast well below it.
+const largestCache = 48 << 20
+
 // Gather fills the outputs, whose slots are as many in each and would pass CheckSlots.
 func (s *Store) Gather(outputs []Output) error {
 	for _, o := range outputs {
@@ -72,6 +77,12 @@ func (s *Store) Gather(outputs []Output) error {
 		default:
 			s.large = append(s.large, *o)
 			rows, bytes = len(o.Slots), bytes+len(o.Into)
+		}
+	}
+	for i := range s.large {
+		if o := &s.large[i]; o.Convert != nil && bytes > largestCache {
+			o.Convert = new(*o.Convert) // the original may serve other stores
+			o.Convert.pastCache = true
 		}
 	}
 	if workers := crew.Workers(bytes); workers > 1 && len(s.scratch) <= maxHelperScratch {
