@@ -145,7 +145,7 @@ PARTS = {
         f"Prioritized DQN on {play.GAME}",
         Task("Atari", 20_000, prioritized=True),
         [
-            *("goreplay, float32", "goreplay, float32, compress"),
+            *("goreplay, float32", "goreplay, float32, one thread", "goreplay, float32, compress"),
             *("cpprb", "cpprb, stack_compress", "Tianshou", "Tianshou, stack_num", *PEERS[2:]),
         ],
     ),

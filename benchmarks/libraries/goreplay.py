@@ -1,5 +1,6 @@
-"""goreplay. Options: tensors, float32 (tensors divided by 255) and compress."""
+"""goreplay. Options: tensors, float32 (tensors divided by 255), compress and one thread."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 class Buffer(Adapter):
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
+        if "one thread" in options:
+            os.environ["GOMAXPROCS"] = "1"  # Go reads it as it loads, with the first step
         self.scaled = "float32" in options
         self.tensors = self.scaled or "tensors" in options
         self._buffer = ReplayBuffer(
