@@ -62,7 +62,6 @@ type Buffer struct {
 	firsts, lasts []int64
 	priorities    []float64
 	returns       []float64
-	growing       []int
 }
 
 // New takes the sections of a buffer from r.

@@ -149,12 +149,14 @@ func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
 	return slots
 }
 
-// summarize fills the batch's numbers for windows of up to so many steps, and returns their last
-// slots. All windows grow by a step at a time, so that their cache misses overlap.
+// summarize fills the batch's numbers for windows of up to so many steps, and returns their last slots.
 func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batch) []int64 {
-	width, lasts, growing := b.spec.Rewards, resized(&b.lasts, len(firsts)), resized(&b.growing, len(firsts))[:0]
+	if steps > 1 {
+		b.fetchWindows(firsts, steps)
+	}
+	width, lasts := b.spec.Rewards, resized(&b.lasts, len(firsts))
 	for i, slot := range firsts {
-		reward := batch.Reward[i*width:][:width]
+		reward, discount := batch.Reward[i*width:][:width], gamma
 		if lasts[i] = slot; slot == ring.None {
 			clear(reward)
 			batch.IDs[i], batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = -1, 0, false, false
@@ -162,51 +164,54 @@ func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batc
 		}
 		batch.IDs[i] = b.Store.ID(slot)
 		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.rewardField))
-		if b.endWindow(batch, i, slot, gamma) && steps > 1 {
-			growing = append(growing, i)
+		if steps > 1 {
+			lasts[i], discount = b.extendWindow(slot, steps, gamma, reward)
 		}
-	}
-	if len(growing) == 0 {
-		return lasts
-	}
-	returns := resized(&b.returns, len(batch.Reward))
-	for j, reward := range batch.Reward {
-		returns[j] = float64(reward)
-	}
-	for step, discount := 1, gamma; step < steps && len(growing) > 0; step, discount = step+1, discount*gamma {
-		for _, i := range growing {
-			b.fetchRow(b.following(lasts[i]))
+		l := b.link(lasts[i])
+		if l.has(flagTerminated) {
+			discount = 0
 		}
-		unfinished := growing[:0]
-		for _, i := range growing {
-			next := b.after(lasts[i], false)
-			if next == ring.None {
-				continue
-			}
-			rewards := b.Store.Cell(b.Store.Row(next), b.rewardField)
-			for j := range width {
-				reward := math.Float32frombits(binary.NativeEndian.Uint32(rewards[4*j:]))
-				// The outer conversion forbids a fused multiply-add, which would round differently.
-				returns[i*width+j] += float64(discount * float64(reward))
-				batch.Reward[i*width+j] = float32(returns[i*width+j])
-			}
-			if lasts[i] = next; b.endWindow(batch, i, next, discount*gamma) {
-				unfinished = append(unfinished, i)
-			}
-		}
-		growing = unfinished
+		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(flagTerminated), l.has(flagTruncated)
 	}
 	return lasts
 }
 
-// endWindow makes a slot the last of entry i, and reports whether its stream has a later step.
-func (b *Buffer) endWindow(batch *Batch, i int, slot int64, discount float64) bool {
-	l := b.link(slot)
-	if l.has(flagTerminated) {
-		discount = 0
+// extendWindow adds to the reward of a slot those of the steps after it, and returns the window's
+// last slot and its discount.
+func (b *Buffer) extendWindow(slot int64, steps int, gamma float64, reward []float32) (last int64, discount float64) {
+	returns := resized(&b.returns, len(reward))
+	for j := range returns {
+		returns[j] = float64(reward[j])
 	}
-	batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(flagTerminated), l.has(flagTruncated)
-	return l.on() != 0
+	for last, discount = slot, gamma; steps > 1; steps, discount = steps-1, discount*gamma {
+		next := b.after(last, false)
+		if next == ring.None {
+			break
+		}
+		rewards := b.Store.Cell(b.Store.Row(next), b.rewardField)
+		for j := range returns {
+			later := math.Float32frombits(binary.NativeEndian.Uint32(rewards[4*j:]))
+			// The outer conversion forbids a fused multiply-add, which would round differently.
+			returns[j] += float64(discount * float64(later))
+			reward[j] = float32(returns[j])
+		}
+		last = next
+	}
+	return last, discount
+}
+
+// fetchWindows starts the cache misses of all windows at once. It guesses that a stream's steps are
+// evenly spaced, as those of one environment or of a vector of them are.
+func (b *Buffer) fetchWindows(firsts []int64, steps int) {
+	const mostRows = 16 // more would push the first windows out of the cache
+	for _, slot := range firsts {
+		stride := b.link(slot).on()
+		for range min(steps, mostRows) - 1 {
+			if slot += stride; slot < b.Store.Capacity {
+				b.fetchRow(slot)
+			}
+		}
+	}
 }
 
 // fetchRow hints at both ends of a row: the references to frames, and the reward and link.
