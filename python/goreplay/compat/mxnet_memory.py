@@ -144,8 +144,9 @@ class ReplayMemory(Checkpointed):
         """States, actions, rewards, next states and terminate flags."""
         with self._rows.engine.lock:
             windows = self._draw(self._check(batch_size), _WALK_BACK, shift=1)
-            states = read_column(self._rows, _STATES, windows[:, :-1])
-            next_states = read_column(self._rows, _STATES, windows[:, 1:])
+            # One read, which is then large enough for a second core to help with.
+            both = np.array([windows[:, :-1], windows[:, 1:]])
+            states, next_states = read_column(self._rows, _STATES, both)
             actions, rewards, flags = self._outcomes(windows)
         return states, actions, rewards, next_states, flags
 
