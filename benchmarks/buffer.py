@@ -28,13 +28,13 @@ def full_atari() -> list[float]:
         states = torch.from_numpy(play.stacks(game).copy()).float()[:, None].unbind()
         start = time.perf_counter()
         for state, after in itertools.pairwise(states):
-            memory.push(state, torch.tensor([[0]]), after, state[0, -1, -1, -4:])
+            memory.push(state, torch.tensor([[0]]), after, state[:, -1, -1, -4:])
         pushed, pushing = pushed + len(game) - 1, pushing + time.perf_counter() - start
         if pushed > 1.05 * MILLION:
             break
     batch = memory.sample_batch(256)[0]  # each reward is its own state's serial number
     assert len(memory) == MILLION
-    assert torch.equal(batch.state[:, -1, -1, -4:].flatten(), batch.reward)
+    assert torch.equal(batch.state[:, -1, -1, -4:], batch.reward)
     assert torch.equal(batch.state[:, 1:], batch.next_state[:, :-1])
     return [(resident_bytes() - before) / MILLION, pushing / pushed * 1e6]
 
