@@ -66,7 +66,7 @@ func (t *Table) Note(s *Stream) { t.region.NoteBytes(t.region.Bytes(s.place, rec
 
 func (t *Table) at(place region.Ref) *Stream { return region.At[Stream](t.region, place) }
 
-// Small keys get neighbouring buckets, and so touch few pages.
+// Small keys get neighbouring buckets, and so touch few pages and end a walk of the table early.
 func (t *Table) bucket(key int64) *region.Ref {
 	return &t.buckets[uint16(key^key>>16^key>>32^key>>48)]
 }
@@ -104,8 +104,8 @@ func (t *Table) Insert(key int64) *Stream {
 // All yields every stream.
 func (t *Table) All() iter.Seq[*Stream] {
 	return func(yield func(*Stream) bool) {
-		for _, place := range t.buckets {
-			for ; place != 0; place = t.at(place).next {
+		for i, left := 0, t.state.count; left > 0; i++ {
+			for place := t.buckets[i]; place != 0; place, left = t.at(place).next, left-1 {
 				if !yield(t.at(place)) {
 					return
 				}
@@ -120,8 +120,8 @@ func (t *Table) Crowded() bool { return t.state.count >= max(2*t.state.lastSweep
 // Sweep removes the streams for which drop returns true.
 func (t *Table) Sweep(drop func(*Stream) bool) {
 	region.Note(t.region, t.state)
-	for i := range t.buckets {
-		for link := &t.buckets[i]; *link != 0; {
+	for i, left := 0, t.state.count; left > 0; i++ {
+		for link := &t.buckets[i]; *link != 0; left-- {
 			s := t.at(*link)
 			if !drop(s) {
 				link = &s.next
