@@ -85,11 +85,12 @@ class Settings:
     def of_description(cls, description: dict[str, Any]) -> Self:
         prioritized, options = description["sampler"]
         spaces = description["spaces"].items()
+        conversion, rate_limit = description["conversion"], description["rate_limit"]
         rebuilt = {
             "sampler": (Prioritized if prioritized else Uniform)(**options),
-            "conversion": description["conversion"] and Conversion(*description["conversion"]),
+            "conversion": None if conversion is None else Conversion(*conversion),
             "spaces": {name: Part.of_description(part) for name, part in spaces},
-            "rate_limit": description["rate_limit"] and RateLimit(**description["rate_limit"]),
+            "rate_limit": None if rate_limit is None else RateLimit(**rate_limit),
         }
         return cls(**{**description, **rebuilt})
 

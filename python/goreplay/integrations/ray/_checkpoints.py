@@ -170,7 +170,7 @@ def read(path: _stored.Path) -> Saved:
         saved = Saved(
             manifest["capacity"],
             Settings.of_description(manifest["settings"]),
-            manifest["rate_limit"] and RateLimit(**manifest["rate_limit"]),
+            None if manifest["rate_limit"] is None else RateLimit(**manifest["rate_limit"]),
             int(manifest["seed"], 16),
             manifest["parts"],
             _files(
