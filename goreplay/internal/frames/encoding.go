@@ -32,7 +32,7 @@ var scales = [...]kernel.Scale{
 type Format struct {
 	Size      int  // bytes of a frame's value
 	FloatSize int  // 4 or 8 if the value is made of such floats, else 0
-	Indexed   bool // whether a frame is looked for among all others, or only compared with a hint
+	Indexed   bool // whether a frame is looked for in an index, or only compared with a hint
 	Compress  bool
 }
 

@@ -3,38 +3,61 @@ package frames
 import (
 	"hash/crc32"
 	"math/bits"
+	"unsafe"
 
 	"goreplay/goreplay/internal/region"
 )
 
 // The index is a chained hash table that grows by linear hashing: one bucket splits at a time, so
 // that no Put pauses and its memory follows the number of frames.
+//
+// Its links lie in the frames. On disk it therefore has only the latest, in this many bytes: with
+// all of them, each Put would read and write pages all over the file.
+const (
+	recentBytes          = 32 << 20
+	minRecent, maxRecent = 1 << 8, 1 << 16
+)
 
 type chainLink struct {
 	next Ref
-	hash uint64
+	hash uint32
+	slot uint32 // of Pool.recent, where a later frame may have taken this one's place
+}
+
+func (p *Pool) openIndex(expected int) (err error) {
+	p.headerSize += int(unsafe.Sizeof(chainLink{}))
+	p.state.buckets = max(p.state.buckets, 1)
+	if p.region.OnDisk() {
+		window := min(max(recentBytes/p.Size, minRecent), maxRecent)
+		if p.recent, err = region.Array[Ref](p.region, window); err != nil {
+			return err
+		}
+		expected = min(expected, 2*window)
+	}
+	p.buckets, err = region.Array[Ref](p.region, max(expected, 1))
+	return err
 }
 
 // A CRC needs no per-process seed, so every runtime that attaches computes the same hashes.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func hashOf(payload []byte) uint64 {
+func hashOf(payload []byte) uint32 {
 	// The multiplication spreads a CRC's linear patterns over the low bits, which pick the bucket.
-	return uint64(crc32.Checksum(payload, castagnoli)) * 0x9E3779B97F4A7C15 >> 32
+	return uint32(uint64(crc32.Checksum(payload, castagnoli)) * 0x9E3779B97F4A7C15 >> 32)
 }
 
 func (p *Pool) link(ref Ref) *chainLink { return region.At[chainLink](p.region, ref.place()+8) }
 
-func (p *Pool) bucket(hash uint64) *Ref {
+func (p *Pool) bucket(hash uint32) *Ref {
 	inUse := uint64(p.state.buckets)
 	mask := uint64(1)<<bits.Len64(inUse) - 1
-	if hash&mask >= inUse {
+	if uint64(hash)&mask >= inUse {
 		mask >>= 1
 	}
-	return &p.buckets[hash&mask]
+	return &p.buckets[uint64(hash)&mask]
 }
 
-func (p *Pool) find(hash uint64, encoding Encoding, payload []byte) Ref {
+func (p *Pool) find(hash uint32, encoding Encoding, payload []byte) Ref {
 	ref := *p.bucket(hash)
 	for ref != Zeros && (p.link(ref).hash != hash || !p.holds(ref, encoding, payload)) {
 		ref = p.link(ref).next
@@ -42,12 +65,25 @@ func (p *Pool) find(hash uint64, encoding Encoding, payload []byte) Ref {
 	return ref
 }
 
-func (p *Pool) insert(ref Ref, hash uint64) {
+func (p *Pool) insert(ref Ref, hash uint32) {
 	p.link(ref).hash = hash
+	if p.recent != nil {
+		p.displaceOldest(ref)
+	}
 	p.chain(ref)
 	if inUse := p.state.buckets; p.state.live > inUse && inUse < len(p.buckets) {
 		p.split()
 	}
+}
+
+func (p *Pool) displaceOldest(ref Ref) {
+	slot := p.state.oldest
+	if oldest := p.recent[slot]; oldest != Zeros {
+		p.unchain(oldest)
+	}
+	p.link(ref).slot = uint32(slot)
+	region.Set(p.region, &p.recent[slot], ref)
+	region.Set(p.region, &p.state.oldest, (slot+1)%len(p.recent))
 }
 
 func (p *Pool) chain(ref Ref) {
@@ -71,6 +107,17 @@ func (p *Pool) split() {
 }
 
 func (p *Pool) remove(ref Ref) {
+	if p.recent != nil {
+		entry := &p.recent[p.link(ref).slot]
+		if *entry != ref {
+			return
+		}
+		region.Set(p.region, entry, Zeros)
+	}
+	p.unchain(ref)
+}
+
+func (p *Pool) unchain(ref Ref) {
 	link := p.link(ref)
 	at := p.bucket(link.hash)
 	for *at != ref {

@@ -2,8 +2,8 @@
 //
 // A frame in the region's heap:
 //
-//	| references (8) | next in bucket (8) | hash (8) |    length (8)     | key, cost (16) | data |
-//	                 |<----- indexed pools only ---->|<-- not if Plain ->|<- Patch only ->|
+//	| references (8) | next in bucket, hash, slot (16) |    length (8)     | key, cost (16) | data |
+//	                 |<----- indexed pools only ------>|<-- not if Plain ->|<- Patch only ->|
 //
 // A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
 // A free Plain frame keeps the next free one in place of its count. Two frames are taken for the same
@@ -55,6 +55,7 @@ type poolState struct {
 	free    [2]region.Ref // of Plain frames, by size: raw, narrowed
 	live    int
 	buckets int
+	oldest  int // slot of Pool.recent
 	tallies [Forms][Encodings]Tally
 }
 
@@ -64,6 +65,7 @@ type Pool struct {
 	region     *region.Region
 	state      *poolState
 	buckets    []Ref
+	recent     []Ref // on disk only: a ring of the frames that the index has
 	headerSize int
 	narrowed   []byte
 	packer     *packer // nil unless the pool compresses
@@ -87,9 +89,7 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 		}
 	}
 	if format.Indexed {
-		p.headerSize = 24
-		p.state.buckets = max(p.state.buckets, 1)
-		p.buckets, err = region.Array[Ref](r, max(expected, 1))
+		err = p.openIndex(expected)
 	}
 	return p, err
 }
@@ -124,7 +124,7 @@ func (p *Pool) Slack() int {
 }
 
 // Put returns a counted reference to a frame with this value: hint if it has the value, else an
-// equal frame if the pool is indexed and has one, else a new one.
+// equal frame if the pool's index has one, else a new one.
 func (p *Pool) Put(value []byte, hint Ref) Ref {
 	encoding, payload := p.encode(value[:p.Size], p.narrowed)
 	ref := hint
@@ -143,7 +143,7 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 }
 
 func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
-	var hash uint64
+	var hash uint32
 	if p.Indexed {
 		hash = hashOf(payload)
 		if found := p.find(hash, encoding, payload); found != Zeros {
