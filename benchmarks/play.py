@@ -17,9 +17,13 @@ GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "MsPacman", "Qbert"]
 
 def atari_games(game: str = GAME) -> list[Episode]:
     """Whole games of about 24,000 steps in all, as 84x84 frames."""
-    from atari import make_atari
 
-    return _recorded(game, 24_000, lambda: make_atari(game), lambda stack: stack[-1])
+    def make() -> Any:
+        from atari import make_atari  # from examples/, which `isolated` puts on the path
+
+        return make_atari(game)
+
+    return _recorded(game, 24_000, make, lambda stack: stack[-1])
 
 
 def cartpole_episodes() -> list[Episode]:

@@ -1,0 +1,81 @@
+"""Fills a `directory=` buffer that is larger than memory, wraps it, and samples it.
+
+Exits with 1 if a sample is wrong, or if the disk is written to much more than the frames need.
+"""
+
+import argparse
+import os
+import sys
+import time
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+import play
+from goreplay import Prioritized, ReplayBuffer
+from harness import ROOT, Report, isolated
+
+FOLDER = ROOT / ".cache"
+FRAME_BYTES, BATCH, BATCHES = 84 * 84, 32, 300
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def disk_traffic() -> tuple[int, int]:
+    """The bytes that this process has had read and written."""
+    counters = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counters["read_bytes"]), int(counters["write_bytes"])
+
+
+def checksums(next_obs: np.ndarray) -> list[int]:
+    return [zlib.crc32(stack[-1], zlib.crc32(stack[0])) for stack in next_obs]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=int(1.25 * MEMORY / FRAME_BYTES))
+    parser.add_argument("--compress", action="store_true")
+    args = parser.parse_args()
+    isolated(play.record_game, play.GAME)
+    games, report = play.endless_games(), Report()
+    buffer = ReplayBuffer(
+        args.steps, sampler=Prioritized(), directory=FOLDER, compress=args.compress, seed=0
+    )
+
+    def add(name: str, steps: int) -> None:
+        added, seconds, written = 0, 0.0, disk_traffic()[1]
+        while added < steps:
+            stacks = play.stacks(next(games))
+            actions, ends = checksums(stacks[1:]), np.arange(len(stacks) - 1)[::-1] == 0
+            start = time.perf_counter()
+            buffer.extend(stacks[:-1], actions, np.zeros(len(ends)), stacks[1:], ends)
+            added, seconds = added + len(ends), seconds + time.perf_counter() - start
+        excess = (disk_traffic()[1] - written) / added / buffer.stats()["bytes_per_step"]
+        target = report.target("< 1.5x", excess < 1.5)
+        report.row(
+            [name, f"{added / seconds:,.0f} steps a second", f"writes {excess:.2f}x", target]
+        )
+
+    def sample() -> None:
+        wrong, seconds, read = 0, 0.0, disk_traffic()[0]
+        for _ in range(BATCHES):
+            start = time.perf_counter()
+            batch = buffer.sample(BATCH)
+            seconds += time.perf_counter() - start
+            wrong += int(np.sum(batch.action != checksums(batch.next_obs)))
+        traffic = f"reads {(disk_traffic()[0] - read) / BATCHES / BATCH / 1e3:,.0f} KB a step"
+        target = report.target(f"{wrong} wrong", not wrong)
+        report.row([f"sample, B={BATCH}", f"{seconds / BATCHES * 1e3:.1f} ms", traffic, target])
+
+    title = f"{args.steps:,} Atari steps on disk, with {MEMORY / 1e9:.0f} GB of memory"
+    report.table(title, "case", "speed", "disk traffic", "target")
+    with buffer:
+        add("filling", args.steps)
+        add("wrapping", args.steps // 4)
+        sample()
+        print(f"\nThe buffer took {buffer.stats()['bytes'] / 1e9:.1f} GB.")
+    sys.exit(report.missed)
+
+
+if __name__ == "__main__":
+    main()
