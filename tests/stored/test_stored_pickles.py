@@ -4,6 +4,7 @@ import copyreg
 import gzip
 import pickle
 
+import numpy as np
 import pytest
 import specimens
 
@@ -13,6 +14,8 @@ from goreplay import _stored
 @pytest.mark.parametrize("version", range(1, _stored.PICKLE_FORMAT + 1))
 @pytest.mark.parametrize("name", specimens.SPECIMENS)
 def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
+    if name == "mxnet_memory" and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 cannot unpickle the RandomState that NumPy 2 wrote")
     expected = specimens.continuation(name, specimens.build(name, odd=True))
     stored = gzip.decompress((specimens.FOLDER / f"format{version}.pkl.gz").read_bytes())
     assert specimens.continuation(name, pickle.loads(pickle.loads(stored)[name])) == expected
