@@ -86,9 +86,12 @@ class Settings:
         prioritized, options = description["sampler"]
         spaces = description["spaces"].items()
         conversion, rate_limit = description["conversion"], description["rate_limit"]
+        if conversion is not None:
+            dtype, divisor = conversion  # a * would list a forged array, of any length
+            conversion = Conversion(dtype, divisor)
         rebuilt = {
             "sampler": (Prioritized if prioritized else Uniform)(**options),
-            "conversion": None if conversion is None else Conversion(*conversion),
+            "conversion": conversion,
             "spaces": {name: Part.of_description(part) for name, part in spaces},
             "rate_limit": None if rate_limit is None else RateLimit(**rate_limit),
         }

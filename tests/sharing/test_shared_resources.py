@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import itertools
 import multiprocessing
 import os
 import resource
@@ -9,6 +10,7 @@ import signal
 import tempfile
 import warnings
 
+import numpy as np
 import pytest
 from sharing_kit import LINUX, Peer, counters, descriptors, until, watch_files
 
@@ -94,6 +96,18 @@ def test_frames_go_to_a_nameless_file_in_the_directory(tmp_path):
     assert os.readlink(f"/proc/self/fd/{disk}").startswith(str(folder.resolve()))
     assert os.fstat(memory).st_size < 4 * MB < 10 * MB < os.fstat(disk).st_size
     assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("slide", [1, 2, -1])
+def test_stacks_on_disk_share_frames_among_any_number_of_streams(tmp_path, slide):
+    streams, depth, steps = 70_000, 4, 3  # more frames between two steps than the index has
+    serials = np.arange(streams * 16, dtype=np.int64).reshape(streams, 16, 1)
+    film, zeros = np.repeat(serials, 8, axis=2), np.zeros(streams, bool)
+    stacks = [film[:, 4 + step * slide :][:, :depth] for step in range(steps + 1)]
+    with ReplayBuffer(streams * steps, directory=tmp_path) as buffer:
+        for obs, next_obs in itertools.pairwise(stacks):
+            buffer.add_vector(obs, zeros, zeros, next_obs, zeros, zeros)
+        assert buffer.stats()["frames"] == streams * (depth + steps * abs(slide))
 
 
 @pytest.mark.parametrize("room", [20 * MB, 3 * MB])

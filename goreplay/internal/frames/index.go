@@ -58,6 +58,11 @@ func (p *Pool) bucket(hash uint32) *Ref {
 }
 
 func (p *Pool) find(hash uint32, encoding Encoding, payload []byte) Ref {
+	for _, ref := range p.inStep {
+		if p.link(ref).hash == hash && p.holds(ref, encoding, payload) {
+			return ref
+		}
+	}
 	ref := *p.bucket(hash)
 	for ref != Zeros && (p.link(ref).hash != hash || !p.holds(ref, encoding, payload)) {
 		ref = p.link(ref).next

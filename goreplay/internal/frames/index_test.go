@@ -28,6 +28,7 @@ func TestOnDiskOnlyTheEndsOfTheRingAreWritten(t *testing.T) {
 	p := diskPool(t, Format{Size: size, Indexed: true}, 2*live)
 	var refs []Ref
 	add := func(seed int) {
+		p.Forget()
 		refs = append(refs, put(t, p, seeded(size, seed), Zeros))
 		p.region.Commit()
 	}
@@ -64,6 +65,7 @@ func TestOnDiskExactlyTheLatestFramesAreFound(t *testing.T) {
 	var all []held
 	for step := range 5000 {
 		p.region.Commit()
+		p.Forget()
 		// First, a change that a kill cuts off from its commit.
 		if at := random.IntN(30); at < len(all) {
 			p.Release(all[at].ref)
@@ -71,6 +73,7 @@ func TestOnDiskExactlyTheLatestFramesAreFound(t *testing.T) {
 			put(t, p, seeded(size, random.IntN(20)), Zeros)
 		}
 		regiontest.Check(t, p.region.Begin(func() {}))
+		p.Forget()
 
 		if at := random.IntN(30); at < len(all) {
 			if !reads(p, all[at].ref, seeded(size, all[at].seed)) {

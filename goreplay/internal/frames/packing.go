@@ -83,13 +83,6 @@ func (p *Pool) packs(encoding Encoding) bool {
 // maxPacked is the longest that a form may be: beyond it, it could take more heap than a Plain frame.
 func (p *Pool) maxPacked(encoding Encoding) int { return p.PayloadSize(encoding) * 13 / 16 }
 
-// Forget comes between two steps. Until then, frames that were Put are tried as keys for the next.
-func (p *Pool) Forget() {
-	if p.packer != nil {
-		p.packer.neighbours = p.packer.neighbours[:0]
-	}
-}
-
 // remember keeps one frame for each key: the latest.
 func (p *Pool) remember(ref Ref) {
 	key := p.keyOf(ref)

@@ -1,4 +1,4 @@
-// Package frames stores each distinct frame once, and counts the references to it.
+// Package frames stores frames, shares equal ones, and counts the references to it.
 //
 // A frame in the region's heap:
 //
@@ -66,6 +66,7 @@ type Pool struct {
 	state      *poolState
 	buckets    []Ref
 	recent     []Ref // on disk only: a ring of the frames that the index has
+	inStep     []Ref // on disk only: those Put since Forget, which the index may have dropped
 	headerSize int
 	narrowed   []byte
 	packer     *packer // nil unless the pool compresses
@@ -139,7 +140,19 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	if p.packer != nil {
 		p.remember(ref)
 	}
+	if p.recent != nil {
+		p.inStep = append(p.inStep, ref)
+	}
 	return ref
+}
+
+// Forget comes between two steps. Until then, the frames that were Put must stay referred to: they
+// are tried as keys for the next and, on disk, as its equals.
+func (p *Pool) Forget() {
+	p.inStep = p.inStep[:0]
+	if p.packer != nil {
+		p.packer.neighbours = p.packer.neighbours[:0]
+	}
 }
 
 func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
