@@ -16,11 +16,7 @@ func diskPool(t *testing.T, format Format, expected int) *Pool {
 	return p
 }
 
-func seeded(size, seed int) []byte {
-	value := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(value) // it cannot fail
-	return value
-}
+func seeded(size, seed int) []byte { return noise(rand.New(rand.NewPCG(uint64(seed), 0)), size) }
 
 // Each write to an old frame costs a page's way to the disk, which can be 2 MB.
 func TestOnDiskOnlyTheEndsOfTheRingAreWritten(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package frames stores frames, shares equal ones, and counts the references to it.
+// Package frames stores frames, shares equal ones, and counts the references to each.
 //
 // A frame in the region's heap:
 //
