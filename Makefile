@@ -17,14 +17,14 @@ test-go: lint-go
 	go test -race -short ./...
 
 test-python: lint-python
-	$(BIN)/python -m pytest $(PARALLEL)
+	$(BIN)/python -m pytest $(PARALLEL) --expect-skips dev
 
 # NumPy is the one required dependency. Tests that need more skip themselves.
 test-numpy:
 	rm -rf build
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/pip install --quiet . pytest pytest-timeout pytest-xdist
-	build/venv/bin/python -m pytest $(PARALLEL)
+	build/venv/bin/python -m pytest $(PARALLEL) --expect-skips numpy
 
 # The tests that kill processes, at full length, and the fuzzing of the checkpoint reader.
 stress: install-dev

@@ -1,13 +1,10 @@
 """Whole training runs from examples/."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
 import goreplay
+from parity.parity_originals import needs_originals, reference
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 torch = pytest.importorskip("torch")
 pytest.importorskip("gymnasium")
 pytest.importorskip("tqdm")
@@ -22,20 +19,17 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.skipif(not (SHARED / "reference").is_dir(), reason="needs the originals")
+@needs_originals
 @pytest.mark.parametrize("kind", ["plain", "low_footprint", "prioritized"])
-def test_atari_losses_equal_the_originals_bit_for_bit(kind, monkeypatch):
+def test_atari_losses_equal_the_originals_bit_for_bit(kind):
     pytest.importorskip("ale_py")
     pytest.importorskip("cv2")
-    monkeypatch.setattr(sys, "path", [str(SHARED), *sys.path])
-    import reference
-
     from atari_dqn import train
 
     # The 2,500 steps wrap this ring.
     theirs, ours = (
         [loss.hex() for loss in train(module, kind, "Breakout", 500, capacity=1500, seed=1)]
-        for module in (reference.load("replay_memory"), goreplay)
+        for module in (reference().load("replay_memory"), goreplay)
     )
     assert len(set(theirs)) == 500
     assert ours == theirs

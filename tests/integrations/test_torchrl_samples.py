@@ -6,14 +6,15 @@ import sys
 
 import pytest
 
-pytest.importorskip("torchrl_kit")  # skips without TorchRL, and must be the first to import it
+# This comes first because it skips without TorchRL, and undoes a side effect of importing it.
+from torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
 
+# isort: split
 import torch
 from tensordict import NonTensorData, TensorDict, lazy_stack
 from torchrl.checkpoint import Checkpoint
 from torchrl.data import LazyTensorStorage, MultiStep, TensorDictReplayBuffer
 from torchrl.trainers import ReplayBufferTrainer
-from torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
 
 from goreplay import Prioritized
 from goreplay._cli import main

@@ -5,8 +5,10 @@ import os
 
 import pytest
 
-pytest.importorskip("torchrl_kit")  # skips without TorchRL, and must be the first to import it
+# This comes first because it skips without TorchRL, and undoes a side effect of importing it.
+from torchrl_kit import TRAJECTORY, assert_same, assert_windows, cartpole, collector, steps
 
+# isort: split
 import torch
 from tensordict.nn import TensorDictSequential
 from torchrl.collectors import Collector, MultiSyncCollector
@@ -14,7 +16,6 @@ from torchrl.envs import GymEnv, StepCounter
 from torchrl.modules import MLP, DistributionalQValueActor, EGreedyModule, QValueActor
 from torchrl.objectives import DistributionalDQNLoss, DQNLoss, SoftUpdate
 from torchrl.trainers.algorithms import DQNTrainer
-from torchrl_kit import TRAJECTORY, assert_same, assert_windows, cartpole, collector, steps
 
 from goreplay import Prioritized
 from goreplay.integrations.torchrl import ReplayBuffer

@@ -1,5 +1,7 @@
-"""The originals beside the repository: as they are, corrected, or as a user's own folder."""
+"""The originals in GOREPLAY_ORIGINALS: as they are, corrected, or as a user's own folder."""
 
+import importlib.util
+import os
 import re
 import sys
 from pathlib import Path
@@ -9,8 +11,10 @@ import pytest
 
 from goreplay.testing import _families
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
-REFERENCE = SHARED / "reference"
+_BESIDE_THE_REPOSITORY = Path(__file__).resolve().parents[3] / "shared" / "reference"
+REFERENCE = Path(os.environ.get("GOREPLAY_ORIGINALS") or _BESIDE_THE_REPOSITORY)
+if os.environ.get("GOREPLAY_ORIGINALS") and not (REFERENCE / "originals").is_dir():
+    raise FileNotFoundError(f"GOREPLAY_ORIGINALS is {REFERENCE}, which has no folder 'originals'")
 
 
 def label(family):
@@ -18,16 +22,16 @@ def label(family):
 
 
 every_family = pytest.mark.parametrize("family", _families.FAMILIES, ids=label)
-needs_originals = pytest.mark.skipif(not REFERENCE.is_dir(), reason="../shared is absent")
+needs_originals = pytest.mark.skipif(not REFERENCE.is_dir(), reason="needs the originals")
 
 
-def _reference():
-    sys.path.append(str(SHARED))
-    try:
-        import reference
-    finally:
-        sys.path.pop()
-    return reference
+def reference():
+    """The folder as a package, whatever it is called."""
+    if "reference" not in sys.modules:
+        spec = importlib.util.spec_from_file_location("reference", REFERENCE / "__init__.py")
+        sys.modules["reference"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["reference"])
+    return sys.modules["reference"]
 
 
 def source(name, edits=()):
@@ -55,7 +59,7 @@ def corrected(family, edits=()):
 
 
 def _load(name, edits):
-    module = _reference().load(name)
+    module = reference().load(name)
     if edits:
         exec(compile(source(name, edits), f"edited {name}", "exec"), vars(module))
     return module

@@ -1,4 +1,4 @@
-"""Records the corrected originals' outputs, for machines without ../shared.
+"""Records the corrected originals' outputs, for machines that lack them.
 
 Run `python tests/parity/record_parity_traces.py` after changing the kit's scenarios. A trace has a
 row for each operation: a checksum of everything that must match exactly (types, shapes, dtypes,

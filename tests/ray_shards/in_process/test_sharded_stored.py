@@ -1,0 +1,63 @@
+"""A ShardedReplayBuffer opens the checkpoint folders of earlier releases."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import sharded_kit as kit
+from sharded_kit import ShardedReplayBuffer, assert_same
+
+from goreplay import Prioritized, RateLimit
+
+pytestmark = kit.MARKS
+STORED = Path(__file__).parents[2] / "stored" / "sharded1"
+
+
+def add(buffer, n):
+    def obs(at):
+        return {"pixels": np.full((8, 8), at, np.uint8), "pose": np.float32([at, stream])}
+
+    stream, at = n % 3, n // 3
+    extras = {"hidden": np.float16([n])}
+    buffer.add(obs(at), n, n / 2, obs(at + 1), n == 10, stream=stream, error=n + 1, extras=extras)
+
+
+def build():
+    buffer = ShardedReplayBuffer(
+        24,
+        shards=2,
+        sampler=Prioritized(1),
+        n_step=2,
+        gamma=0.5,
+        history_length=2,
+        obs_divisor=255,
+        rate_limit=RateLimit(100, timeout=5, slack=10_000),
+        seed=1,
+    )
+    for n in range(24):
+        add(buffer, n)
+    buffer.flush()
+    return buffer
+
+
+def content(buffer):
+    """Ids are left out: each life of a shard has its own."""
+    stats = buffer.stats()
+    figures = {name: stats[name] for name in ("size", "added", "episodes", "priority_total")}
+    return {**vars(buffer.get(buffer.ids())), "ids": None, **figures}
+
+
+def test_a_stored_checkpoint_goes_on_as_its_source_would(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    with ShardedReplayBuffer.load(folder) as loaded, build() as fresh:
+        for n in range(24, 30):
+            assert_same(content(loaded), content(fresh))
+            add(loaded, n)
+            add(fresh, n)
+        assert content(loaded)["episodes"] == 4
+
+
+if __name__ == "__main__":  # how the folder was written; a new format gets a new folder
+    STORED.mkdir()
+    with kit.running(workers=0), kit.puppets(), build() as source:
+        source.save(STORED)
