@@ -11,6 +11,8 @@ from setuptools.errors import CompileError
 sys.path.insert(0, str(Path(__file__).parent))
 import pybuild
 
+C_SOURCES = Path("python/goreplay/_native/csrc")
+
 
 class BuildExtensions(build_ext):
     def run(self) -> None:
@@ -22,21 +24,21 @@ class BuildExtensions(build_ext):
             raise CompileError(str(error)) from None
 
     def build_extension(self, ext: Extension) -> None:
-        if ext.name == "goreplay._go":
+        if ext.name == "goreplay._native._go":
             target = Path(self.get_ext_fullpath(ext.name)).resolve()
             notices = pybuild.build_go_extension(target)
-            target.with_name("THIRD_PARTY_NOTICES.txt").write_text(notices, encoding="utf-8")
+            (target.parents[1] / "THIRD_PARTY_NOTICES.txt").write_text(notices, encoding="utf-8")
         else:
             super().build_extension(ext)
 
 
 setup(
     ext_modules=[
-        Extension("goreplay._go", [], py_limited_api=True),
+        Extension("goreplay._native._go", [], py_limited_api=True),
         Extension(
-            "goreplay._bridge",
-            [f"python/goreplay/{name}.c" for name in ("_bridge", "_inlet", "_lock", "_pool")],
-            depends=["python/goreplay/_spans.h"],
+            "goreplay._native._bridge",
+            sorted(map(str, C_SOURCES.glob("*.c"))),
+            depends=sorted(map(str, C_SOURCES.glob("*.h"))),
             define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
             extra_compile_args=["-fvisibility=hidden"],
             py_limited_api=True,

@@ -12,7 +12,7 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -21,7 +21,7 @@ type engine struct {
 	store    *store.Store
 	buffer   *replay.Buffer // nil for a bare store
 	outputs  []store.Output
-	distinct sampler.Distinct
+	distinct selector.Distinct
 	revision int64 // counts the calls that may have changed the content
 }
 

@@ -3,31 +3,31 @@ package goreplay
 import "goreplay/goreplay/internal/replay"
 
 // Add adds one step and returns its id, or the id's complement if the step has set a new bit of
-// Counts.Patterns. Spans: terminated, truncated, the error or nothing, then replay.Steps.Values.
+// Counts.Mistakes. Spans: terminated, truncated, the error or nothing, then replay.Steps.Values.
 func Add(args, root, stream int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
-		in, known := spans(args), e.buffer.Patterns()
+		in, known := spans(args), e.buffer.Mistakes()
 		var id [1]int64
 		err := e.buffer.Add(&replay.Steps{
 			Terminated: bools(in[0]), Truncated: bools(in[1]), Errors: floats(in[2]), Values: in[3:], Stream: stream,
 		}, id[:])
-		if e.buffer.Patterns() != known {
+		if e.buffer.Mistakes() != known {
 			return ^id[0], err
 		}
 		return id[0], err
 	})
 }
 
-// AddMany adds steps and returns the bits of Counts.Patterns that they have set.
+// AddMany adds steps and returns the bits of Counts.Mistakes that they have set.
 // Spans: ids (written), where, then those of Add.
 func AddMany(args, root, stream, streamStride int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
-		in, known := spans(args), e.buffer.Patterns()
+		in, known := spans(args), e.buffer.Mistakes()
 		err := e.buffer.Add(&replay.Steps{
 			Where: bools(in[1]), Terminated: bools(in[2]), Truncated: bools(in[3]), Errors: floats(in[4]),
 			Values: in[5:], Stream: stream, StreamStride: streamStride,
 		}, ints(in[0]))
-		return e.buffer.Patterns() &^ known, err
+		return e.buffer.Mistakes() &^ known, err
 	})
 }
 

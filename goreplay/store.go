@@ -109,7 +109,7 @@ func Windows(args, root, history int64, flags, search int) (int, error) {
 	})
 }
 
-// Pick is sampler.Distinct.Pick. Spans: words, picks.
+// Pick is selector.Distinct.Pick. Spans: words, picks.
 func Pick(args, root int64, population uint32, have int) (int, error) {
 	return with(root, anyStore, func(e *engine) (int, error) {
 		in := spans(args)

@@ -112,7 +112,7 @@ def test_a_go_without_its_licence_still_builds_and_a_module_does_not(modules, tm
 
 def test_an_installed_copy_has_its_notices_and_types():
     folder = Path(importlib.util.find_spec("goreplay").origin).resolve().parent
-    if (folder / "_bridge.c").exists():
+    if (folder / "_native/csrc").exists():
         pytest.skip("goreplay is imported from a checkout")
     assert (folder / "py.typed").exists()
     text = (folder / "THIRD_PARTY_NOTICES.txt").read_text(encoding="utf-8")
@@ -173,7 +173,7 @@ def test_the_sdist_holds_what_the_build_needs(source):
 @pytest.mark.parametrize("name", ["_go", "_bridge"])
 def test_an_extension_exports_only_its_init_and_links_no_libpython(name):
     ReplayBuffer(1).add(0, 0, 0, 0, False)  # Go's loader must leave a module that can be found
-    path = importlib.util.find_spec(f"goreplay.{name}").origin
+    path = importlib.util.find_spec(f"goreplay._native.{name}").origin
     listing = subprocess.check_output(["readelf", "-W", "-d", "--dyn-syms", path], text=True)
     symbols = re.findall(r"(?m) (?:GLOBAL|WEAK) +\w+ +(\w+) (\w+)", listing)
     assert [symbol for section, symbol in symbols if section != "UND"] == [f"PyInit_{name}"]

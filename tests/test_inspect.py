@@ -15,9 +15,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, ReplayBuffer, _memory, _sharing
+from goreplay import Prioritized, ReplayBuffer
+from goreplay._base import free_memory
 from goreplay._cli import main
-from goreplay._inspect.contents import MEMORIES
+from goreplay._cli.inspect.contents import MEMORIES
+from goreplay._native import shared
 from goreplay.compat import mxnet_memory, td_memory
 
 RAW = Prioritized(alpha=1, eps=0)
@@ -301,11 +303,11 @@ def test_a_failed_write_keeps_the_old_page(path, monkeypatch):
 
 @linux_only
 def test_frames_that_do_not_fit_go_to_a_file(inspect, path, monkeypatch, capsys):
-    folders, create = [], _sharing.SharedEngine.create
-    monkeypatch.setattr(_sharing.SharedEngine, "create", lambda x: folders.append(x) or create(x))
+    folders, create = [], shared.SharedEngine.create
+    monkeypatch.setattr(shared.SharedEngine, "create", lambda x: folders.append(x) or create(x))
     buffer, elsewhere = filled(noise(9, 16, 16), sampler=RAW), str(path.parent / "elsewhere")
     images = [inspect(buffer).page.images, inspect(buffer, "--directory", elsewhere).page.images]
-    monkeypatch.setattr(_memory, "available", lambda: (100, "in memory"))
+    monkeypatch.setattr(free_memory, "available", lambda: (100, "in memory"))
     np.testing.assert_array_equal(images, [inspect(buffer).page.images] * 2)
     assert folders == [elsewhere, str(path.parent.resolve())]
     assert main(["inspect", str(path), "--directory", str(path)]) == 2

@@ -3,7 +3,7 @@
 import pytest
 
 import goreplay
-from parity.parity_originals import needs_originals, reference
+from support.parity_originals import needs_originals, reference
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("gymnasium")

@@ -1,15 +1,15 @@
 """Experience replay for PyTorch, with its storage, frame stacking and priority trees in Go."""
 
-from ._batch import Batch
-from ._buffer import ReplayBuffer
-from ._samplers import Prioritized, Uniform
-from ._waits import RateLimit
+from ._base.waits import RateLimit
+from .batch import Batch
+from .buffer import ReplayBuffer
 from .compat.replay_memory import (
     PrioritizedReplayBuffer,
     PrioritizedReplayBuffer_slow,
     ReplayMemory,
     Transition,
 )
+from .samplers import Prioritized, Uniform
 
 __all__ = [
     "Batch",
@@ -22,7 +22,3 @@ __all__ = [
     "Transition",
     "Uniform",
 ]
-
-# Pickles name a class by its module, and the private modules are free to move.
-for _public in (Batch, Prioritized, RateLimit, ReplayBuffer, Uniform):
-    _public.__module__ = __name__

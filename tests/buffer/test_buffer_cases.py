@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from buffer_model import add_chain, assert_same
 
 from goreplay import Prioritized, ReplayBuffer
+from support.buffer_model import add_chain, assert_same
 
 
 def test_a_time_limit_keeps_the_final_observation_and_bootstraps():

@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from buffer_model import assert_same, tree_map
 
-from goreplay import Prioritized, ReplayBuffer, _core, _outputs
+from goreplay import Prioritized, ReplayBuffer
+from goreplay._steps import outputs, table
+from support.buffer_model import assert_same, tree_map
 
 BYTES = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype="u1"), (9, 1)), axis=1)
 CONVERSIONS = [(None, None), (None, 255), ("float16", 255), ("float32", 3.7), ("float64", 255)]
@@ -73,13 +74,13 @@ def test_the_cuda_path_gives_the_same_values_when_run_on_the_cpu(conversion, mon
         return empty(*shape, device=device, **options)
 
     def outputs_for(engine, device):
-        outputs = _outputs.DeviceTensors(engine, "cuda")
-        outputs._device = device
-        return outputs
+        made = outputs.DeviceTensors(engine, "cuda")
+        made._device = device
+        return made
 
     monkeypatch.setattr(torch, "empty", unpinned)
     monkeypatch.setattr(torch, "from_numpy", None)  # a copy from that would not hold the block
-    monkeypatch.setattr(_core, "outputs_for", outputs_for)
+    monkeypatch.setattr(table, "outputs_for", outputs_for)
     assert_same(tree_map(torch.Tensor.numpy, read_everything("cpu", *conversion)), expected)
     assert {dtype for width, dtype in pinned if width == 256} == {torch.uint8}
 

@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from buffer_model import add_chain
 
 from goreplay import Prioritized, ReplayBuffer, Uniform
+from support.buffer_model import add_chain
 
 chisquare = pytest.importorskip("scipy.stats").chisquare
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from buffer_model import assert_same, stack
 
 from goreplay import ReplayBuffer
+from support.buffer_model import assert_same, stack
 
 SQUARE = np.arange(9.0).reshape(3, 3)
 ZEROS = np.zeros(3)

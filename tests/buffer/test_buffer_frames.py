@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from buffer_model import assert_same, stack
 
 from goreplay import ReplayBuffer
+from support.buffer_model import assert_same, stack
 
 # The shape of a stack, the shape of one picture, and how the pictures are joined.
 STACKS = {

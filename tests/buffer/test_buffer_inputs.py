@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from buffer_model import add_chain, assert_same, stack, tree_map
 
 from goreplay import Prioritized, ReplayBuffer, Uniform
+from support.buffer_model import add_chain, assert_same, stack, tree_map
 
 VALUE = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 4
 

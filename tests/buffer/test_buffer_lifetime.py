@@ -7,9 +7,9 @@ import random
 
 import numpy as np
 import pytest
-from buffer_model import add_chain, assert_same, bits
 
 from goreplay import Prioritized, ReplayBuffer, Uniform
+from support.buffer_model import add_chain, assert_same, bits
 
 FILM = np.random.default_rng(0).integers(256, size=(80, 2, 8, 8), dtype=np.uint8)
 

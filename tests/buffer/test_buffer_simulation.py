@@ -8,9 +8,9 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from buffer_model import Model, assert_same, stack, tree_map
 
 from goreplay import Prioritized, ReplayBuffer, Uniform
+from support.buffer_model import Model, assert_same, stack, tree_map
 
 # The operations break streams on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from buffer_model import add_chain
 
 from goreplay import Prioritized, ReplayBuffer
+from support.buffer_model import add_chain
 
 
 def test_the_error_of_padding_may_be_anything():

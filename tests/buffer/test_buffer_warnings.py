@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from buffer_model import add_chain
 
 from goreplay import ReplayBuffer
+from support.buffer_model import add_chain
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from buffer_model import assert_same, tree_map
 
 from goreplay import ReplayBuffer
+from support.buffer_model import assert_same, tree_map
 
 gym = pytest.importorskip("gymnasium")
 RecordTransitions = importlib.import_module("goreplay.integrations.gymnasium").RecordTransitions

@@ -13,10 +13,12 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from checkpoint_kit import add, buffer_of, halfway, memory_of, names_in, newest
 
-from goreplay import ReplayBuffer, _atomic, _content
-from safety.safety_kit import in_child
+from goreplay import ReplayBuffer
+from goreplay._checkpoint import atomic
+from goreplay._native import transfer
+from support.checkpoint_kit import add, buffer_of, halfway, memory_of, names_in, newest
+from support.safety_kit import in_child
 
 SUBJECTS = {
     "private": lambda: buffer_of(600, 512),
@@ -94,7 +96,7 @@ def test_only_the_files_of_dead_saves_are_removed(path):
         os.utime(file, (time.time() - age,) * 2)
         return file
 
-    here, elsewhere = _atomic._host(), f"{int(_atomic._host(), 16) ^ 1:08x}"
+    here, elsewhere = atomic._host(), f"{int(atomic._host(), 16) ^ 1:08x}"
     temporary(here, 1)
     temporary(elsewhere, 2, age=4000)
     kept = [temporary(here, 3, age=4000), temporary(elsewhere, 4), temporary("mine", 5, 4000), path]
@@ -153,7 +155,7 @@ def test_a_failure_after_the_last_byte(call, path, monkeypatch):
 def test_a_file_system_without_locks_modes_or_advice(path, monkeypatch):
     for module, call in ((fcntl, "flock"), (os, "fchmod"), (os, "posix_fadvise")):
         monkeypatch.setattr(module, call, failing(errno.ENOSYS), raising=False)
-    monkeypatch.setattr(_content, "_CALL_BYTES", 1000)
+    monkeypatch.setattr(transfer, "_CALL_BYTES", 1000)
     buffer_of(600, 512).save(path)
     assert newest(path) == 599
 
@@ -240,14 +242,14 @@ def test_ctrl_c_during_a_save(name, path, signal_halfway):
 
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_ctrl_c_during_a_load_frees_what_was_loaded(name, path, signal_halfway, monkeypatch):
-    subject, engines, load_into = SUBJECTS[name](), [], _content.Source.load_into
+    subject, engines, load_into = SUBJECTS[name](), [], transfer.Source.load_into
     subject.save(path)
 
     def watched(source, engine):
         engines.append(engine)  # as a traceback does
         load_into(source, engine)
 
-    monkeypatch.setattr(_content.Source, "load_into", watched)
+    monkeypatch.setattr(transfer.Source, "load_into", watched)
     signal_halfway(signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         type(subject).load(path)

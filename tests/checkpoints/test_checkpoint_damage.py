@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoint_kit import buffer_of, forge, memory_of
 
-from goreplay import ReplayBuffer, _plain
+from goreplay import ReplayBuffer
+from goreplay._checkpoint import typed_json
 from goreplay.compat import mxnet_memory, td_memory
-from safety.safety_kit import run_python
+from support.checkpoint_kit import buffer_of, forge, memory_of
+from support.safety_kit import run_python
 
 SMALL = {
     "buffer": lambda: buffer_of(3, size=4),
@@ -94,14 +95,14 @@ class Raw(str):
 
 def forge_description(path, keys, value):
     def change(text):
-        holder = description = _plain.loads(text)
+        holder = description = typed_json.loads(text)
         for key in keys[:-1]:
             if isinstance(holder[key], tuple):
                 holder[key] = list(holder[key])
             holder = holder[key]
         holder[keys[-1]] = "HERE"
-        raw = value if isinstance(value, Raw) else _plain.dumps(value, "")
-        return _plain.dumps(description, "").replace('"HERE"', raw)
+        raw = value if isinstance(value, Raw) else typed_json.dumps(value, "")
+        return typed_json.dumps(description, "").replace('"HERE"', raw)
 
     forge(path, "description", change)
 
@@ -111,7 +112,7 @@ def tagged(kind, parts):
 
 
 ENDLESS = {"$": "array", "of": ["<f4", [10**12, 0], ""]}  # no bytes, and many items
-LONG_KEY = json.loads(_plain.dumps(np.ones(9999, np.uint32), ""))
+LONG_KEY = json.loads(typed_json.dumps(np.ones(9999, np.uint32), ""))
 OBS, ACTION = (("layout", "parts", part) for part in ("obs", "action"))
 FIELD = ("layout", "obs_fields", 0)
 OBJECTS = {"skeleton": None, "leaves": [((), "object")]}
@@ -200,7 +201,7 @@ def test_a_huge_capacity_takes_no_memory(shared, tmp_path):
     saved("buffer", path := tmp_path / "run")
     forge_description(path, ("settings", "capacity"), 2**31 - 1)
     done = run_python(
-        "from safety_kit import *\n"
+        "from support.safety_kit import *\n"
         "before = memory()\n"
         "with contextlib.suppress(MemoryError):  # a system may refuse the address space\n"
         f"    assert len(ReplayBuffer.load({str(path)!r}, shared={shared})) == 3\n"

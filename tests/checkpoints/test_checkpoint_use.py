@@ -11,12 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoint_kit import add, buffer_of, filled, forge, frame, memory_of, names_in, newest
-
-from goreplay import ReplayBuffer, _content, _progress
-from goreplay.compat import mxnet_memory, td_memory
-from safety.safety_kit import in_child
 from stored.specimens import fingerprint
+
+from goreplay import ReplayBuffer
+from goreplay._checkpoint import progress
+from goreplay._native import transfer
+from goreplay.compat import mxnet_memory, td_memory
+from support.checkpoint_kit import add, buffer_of, filled, forge, frame, memory_of, names_in, newest
+from support.safety_kit import in_child
 
 DOCS = Path(__file__).parents[2] / "docs/checkpoints.md"
 
@@ -218,8 +220,8 @@ def test_a_device_that_the_machine_lacks_becomes_the_cpu(path):
 
 @pytest.fixture
 def slow(monkeypatch):
-    monkeypatch.setattr(_content, "_CALL_BYTES", 1000)
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(transfer, "_CALL_BYTES", 1000)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
 
 
 def shown_on_a_terminal(action, monkeypatch):
@@ -240,7 +242,7 @@ def test_progress_shows_on_a_terminal_and_is_erased(path, monkeypatch):
         shown = shown_on_a_terminal(lambda action=action: action(path), monkeypatch)
         line = rf"\rgoreplay: {doing} \[[#.]{{20}}\] [\d.]+ \w+ of 2\.5 MB\x1b\[K"
         assert re.fullmatch(rf"({line})+\r\x1b\[K", shown)
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 1000)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 1000)
     assert shown_on_a_terminal(lambda: ReplayBuffer.load(path), monkeypatch) == ""
 
 

@@ -10,7 +10,7 @@ from goreplay import ReplayMemory
 
 torch = pytest.importorskip("torch")
 
-from adapters import ADAPTERS  # noqa: E402
+from support.adapters import ADAPTERS  # noqa: E402
 
 TREES = {
     "slow": "memory",

@@ -10,7 +10,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from adapters import ADAPTERS, stack  # noqa: E402
+from support.adapters import ADAPTERS, stack  # noqa: E402
 
 PRIORITIZED = [name for name, adapter in ADAPTERS.items() if adapter.update]
 every_class = pytest.mark.parametrize("adapter", ADAPTERS.values(), ids=ADAPTERS)

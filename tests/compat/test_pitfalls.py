@@ -11,7 +11,7 @@ from goreplay import PrioritizedReplayBuffer, ReplayMemory
 
 torch = pytest.importorskip("torch")
 
-from adapters import ADAPTERS, stack  # noqa: E402
+from support.adapters import ADAPTERS, stack  # noqa: E402
 
 HOLLOW = """
 import pytest, torch

@@ -6,9 +6,8 @@ import pytest
 pytest.importorskip("torch")
 gym = pytest.importorskip("gymnasium")
 
-from adapter_kit import Noise, assert_same, draw, one_thread  # noqa: E402, F401
-
 from goreplay.integrations import cleanrl  # noqa: E402
+from support.adapter_kit import Noise, assert_same, draw, one_thread  # noqa: E402, F401
 
 
 class Sprite(Noise):

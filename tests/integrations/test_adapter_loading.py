@@ -13,9 +13,8 @@ import pytest
 pytest.importorskip("torch")
 spaces = pytest.importorskip("gymnasium.spaces")
 
-from adapter_kit import assert_same, draw  # noqa: E402
-
 from goreplay import Prioritized  # noqa: E402
+from support.adapter_kit import assert_same, draw  # noqa: E402
 
 STORED = Path(__file__).with_name("adapters1.pkl.gz")
 SPECIMENS = {

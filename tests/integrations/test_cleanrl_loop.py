@@ -9,7 +9,8 @@ import pytest
 torch = pytest.importorskip("torch")
 gym = pytest.importorskip("gymnasium")
 
-from adapter_kit import (  # noqa: E402
+from goreplay.integrations.cleanrl import ReplayBuffer  # noqa: E402
+from support.adapter_kit import (  # noqa: E402
     ACTIONS,
     BOX,
     OBSERVATIONS,
@@ -20,8 +21,6 @@ from adapter_kit import (  # noqa: E402
     draw,
     one_thread,  # noqa: F401
 )
-
-from goreplay.integrations.cleanrl import ReplayBuffer  # noqa: E402
 
 
 def environments(make, count=2, mode="SameStep"):

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("gymnasium")
 
-from adapter_kit import one_thread  # noqa: F401
+from support.adapter_kit import one_thread  # noqa: F401
 
 PAGE = Path(__file__).parents[2] / "docs/integrations.md"
 SAMPLES = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text(encoding="utf-8"))

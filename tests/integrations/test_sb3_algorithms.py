@@ -10,7 +10,14 @@ import pytest
 pytest.importorskip("stable_baselines3")
 
 import torch
-from adapter_kit import (
+from gymnasium import spaces
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common import buffers
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+
+from goreplay import Prioritized
+from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
+from support.adapter_kit import (
     ACTIONS,
     BOX,
     OBSERVATIONS,
@@ -21,13 +28,6 @@ from adapter_kit import (
     draw,
     one_thread,  # noqa: F401
 )
-from gymnasium import spaces
-from stable_baselines3 import DQN, SAC, TD3
-from stable_baselines3.common import buffers
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-
-from goreplay import Prioritized
-from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
 
 
 def build(algorithm=DQN, envs=None, **options):

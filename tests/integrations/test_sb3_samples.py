@@ -8,12 +8,12 @@ import pytest
 pytest.importorskip("stable_baselines3")
 
 import torch
-from adapter_kit import ACTIONS, BOX, OBSERVATIONS, Noise, assert_same, draw
 from gymnasium import spaces
 from stable_baselines3.common import buffers
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goreplay.integrations.sb3 import ReplayBuffer
+from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, Noise, assert_same, draw
 
 
 def environments(count, observations=BOX, actions=ACTIONS["discrete"], **options):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 # This comes first because it skips without TorchRL, and undoes a side effect of importing it.
-from torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
+from support.torchrl_kit import TRAJECTORY, assert_same, assert_windows, steps
 
 # isort: split
 import torch

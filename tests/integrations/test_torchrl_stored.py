@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 
 # This comes first because it skips without TorchRL, and undoes a side effect of importing it.
-from torchrl_kit import assert_same
+from support.torchrl_kit import assert_same
 
 # isort: split
 import torch

@@ -6,7 +6,7 @@ import os
 import pytest
 
 # This comes first because it skips without TorchRL, and undoes a side effect of importing it.
-from torchrl_kit import TRAJECTORY, assert_same, assert_windows, cartpole, collector, steps
+from support.torchrl_kit import TRAJECTORY, assert_same, assert_windows, cartpole, collector, steps
 
 # isort: split
 import torch

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from parity_originals import needs_originals, users_copy
 
 from goreplay import _cli
 from goreplay.testing import _families, _files, _verdict
+from support.parity_originals import needs_originals, users_copy
 
 pytest.importorskip("torch")
 

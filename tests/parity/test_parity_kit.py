@@ -9,12 +9,12 @@ import threading
 
 import numpy as np
 import pytest
-from parity_originals import every_family, needs_originals, original
 
 import goreplay.testing
 from goreplay import PrioritizedReplayBuffer, PrioritizedReplayBuffer_slow, ReplayMemory
 from goreplay.compat import mxnet_memory, td_memory
 from goreplay.testing import _families, _play, _verdict, assert_parity
+from support.parity_originals import every_family, needs_originals, original
 
 torch = pytest.importorskip("torch")
 

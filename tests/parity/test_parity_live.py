@@ -4,10 +4,10 @@ import dataclasses
 import functools
 
 import pytest
-from parity_originals import corrected, every_family, label, needs_originals, original
 
 from goreplay.testing import _mxnet_memory, _play, _replay_memory, _steps, _verdict
 from goreplay.testing._scenario import Scenario, reading
+from support.parity_originals import corrected, every_family, label, needs_originals, original
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("hypothesis")

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-import record_parity_traces as traces
-from parity_originals import corrected, every_family, needs_originals
 
 from goreplay.testing import _outcomes, _play
+from support import record_parity_traces as traces
+from support.parity_originals import corrected, every_family, needs_originals
 
 pytest.importorskip("torch")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import sharded_kit as kit
-from sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored, until
 
 from goreplay import Prioritized
+from support import sharded_kit as kit
+from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored, until
 
 pytestmark = kit.MARKS
 EXACT = Prioritized(alpha=1, eps=0, normalize="buffer", stratified=False)

@@ -14,7 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safety_kit import (
+
+import goreplay
+from goreplay import ReplayBuffer, ReplayMemory
+from support.safety_kit import (
     MB,
     check,
     exercise,
@@ -29,9 +32,6 @@ from safety_kit import (
     run_python,
     runtimes,
 )
-
-import goreplay
-from goreplay import ReplayBuffer, ReplayMemory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="use after a fork needs Linux")
 INHERITED = []
@@ -197,7 +197,7 @@ def test_a_ctrl_c_during_a_fork_leaves_no_lock_held():
     code = (
         "import _thread, os, threading\n"
         "os.register_at_fork(before=_thread.interrupt_main)\n"
-        "from safety_kit import *\n"
+        "from support.safety_kit import *\n"
         "buffer, sys.unraisablehook = filled(), lambda report: None\n"
         "with contextlib.suppress(KeyboardInterrupt):\n"
         "    os.fork() or os._exit(0)\n"
@@ -214,9 +214,9 @@ def test_a_child_works_after_the_package_is_replaced_on_disk():
         shutil.copytree(Path(goreplay.__file__).parent, Path(folder, "goreplay"))
         done = run_python(
             f"sys.path.insert(0, {folder!r})\n"
-            "from safety_kit import *\n"
+            "from support.safety_kit import *\n"
             "buffer = filled()\n"
-            f"[extension] = Path({folder!r}).glob('goreplay/_go.*so')\n"
+            f"[extension] = Path({folder!r}).glob('goreplay/_native/_go.*so')\n"
             "extension.unlink(); extension.write_text('another version')\n"
             "in_child(exercise, buffer)"
         )

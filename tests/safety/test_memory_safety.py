@@ -9,7 +9,10 @@ import sys
 
 import numpy as np
 import pytest
-from safety_kit import (
+
+from goreplay import Prioritized, ReplayBuffer, ReplayMemory
+from goreplay._native import _bridge
+from support.safety_kit import (
     MB,
     check,
     exercise,
@@ -21,8 +24,6 @@ from safety_kit import (
     memory,
     observation,
 )
-
-from goreplay import Prioritized, ReplayBuffer, ReplayMemory, _bridge
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 POOLED = 4096  # items of an observation, such that a batch of 8 comes from the pool

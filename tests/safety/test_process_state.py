@@ -12,9 +12,19 @@ import time
 
 import numpy as np
 import pytest
-from safety_kit import check, exercise, fill, filled, in_child, isolated, run_python, runtimes
 
-from goreplay import Prioritized, ReplayBuffer, _bridge, _runtime
+from goreplay import Prioritized, ReplayBuffer
+from goreplay._native import _bridge, loader
+from support.safety_kit import (
+    check,
+    exercise,
+    fill,
+    filled,
+    in_child,
+    isolated,
+    run_python,
+    runtimes,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -30,7 +40,7 @@ def test_go_loads_on_first_use_and_once():
 
 def test_nothing_optional_is_imported():
     done = run_python(
-        "import safety_kit; safety_kit.exercise(safety_kit.filled())\n"
+        "from support import safety_kit; safety_kit.exercise(safety_kit.filled())\n"
         "print(*{'torch', 'gymnasium', 'numpy'} & set(sys.modules))"
     )
     assert done.stdout.split() == ["numpy"], done.stderr
@@ -69,7 +79,7 @@ def test_each_load_leaves_the_process_as_it_was():
 @pytest.mark.parametrize(("action", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGPIPE)])
 def test_a_broken_pipe_does_what_the_program_chose(action, status):
     done = run_python(
-        "from safety_kit import *\n"
+        "from support.safety_kit import *\n"
         f"signal.signal(signal.SIGPIPE, signal.{action}); filled()\n"
         "reader, writer = os.pipe(); os.close(reader); os.write(writer, b'x')"
     )
@@ -123,7 +133,7 @@ def test_denormals_survive_a_program_that_flushes_them():
 
 @isolated("-Xfaulthandler")
 def test_misuse_of_the_bindings_raises_under_faulthandler():
-    go = _runtime.bindings()
+    go = loader.bindings()
     root = go.Open('{"store": {"capacity": 1, "fields": [{"size": 1, "item_size": 1}]}}', 0)
     with pytest.raises(ValueError, match="no buffer is open"):
         go.Len(8)

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from safety_kit import MB, check, fill, filled, isolated, observation, repeating
 
 from goreplay import ReplayBuffer
+from support.safety_kit import MB, check, fill, filled, isolated, observation, repeating
 
 # 64 steps of this size make a long call.
 LARGE = MB // 16

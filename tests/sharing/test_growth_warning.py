@@ -6,10 +6,11 @@ import types
 
 import numpy as np
 import pytest
-from sharing_kit import LINUX
 
-from goreplay import ReplayBuffer, ReplayMemory, _memory
-from safety.safety_kit import fill, in_child, observation
+from goreplay import ReplayBuffer, ReplayMemory
+from goreplay._base import free_memory
+from support.safety_kit import fill, in_child, observation
+from support.sharing_kit import LINUX
 
 pytestmark = LINUX
 GB, CAPACITY, ITEMS = 10**9, 1_000_000, 125  # a step takes a little over 1,000 bytes
@@ -24,7 +25,7 @@ def system(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(_memory, "_PROC", tmp_path / "proc")
+    monkeypatch.setattr(free_memory, "_PROC", tmp_path / "proc")
     write(free(100 * GB))
     return write
 

@@ -8,10 +8,10 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from sharing_kit import LINUX, STRESS
 
 from goreplay import Prioritized, ReplayBuffer
-from safety.safety_kit import check, fill, in_child, isolated, observation
+from support.safety_kit import check, fill, in_child, isolated, observation
+from support.sharing_kit import LINUX, STRESS
 
 pytestmark = LINUX
 METHODS = ["fork", "spawn", "forkserver"]

@@ -12,10 +12,10 @@ import warnings
 
 import numpy as np
 import pytest
-from sharing_kit import LINUX, STRESS, Peer, counters, until
 
 from goreplay import Prioritized, ReplayBuffer
-from safety.safety_kit import check, fill, isolated
+from support.safety_kit import check, fill, isolated
+from support.sharing_kit import LINUX, STRESS, Peer, counters, until
 
 pytestmark = LINUX
 KILLS = 200 if STRESS else 30

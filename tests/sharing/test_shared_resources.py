@@ -12,10 +12,10 @@ import warnings
 
 import numpy as np
 import pytest
-from sharing_kit import LINUX, Peer, counters, descriptors, until, watch_files
 
 from goreplay import ReplayBuffer
-from safety.safety_kit import MB, check, fill, in_child, isolated
+from support.safety_kit import MB, check, fill, in_child, isolated
+from support.sharing_kit import LINUX, Peer, counters, descriptors, until, watch_files
 
 pytestmark = LINUX
 LARGE = MB // 64  # items of an observation of 128 kB

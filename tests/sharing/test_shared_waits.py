@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from sharing_kit import LINUX, Peer, locked_by_a_peer, until
 
 from goreplay import RateLimit, ReplayBuffer
-from safety.safety_kit import check, fill, isolated
+from support.safety_kit import check, fill, isolated
+from support.sharing_kit import LINUX, Peer, locked_by_a_peer, until
 
 pytestmark = LINUX
 

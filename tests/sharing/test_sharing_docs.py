@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from sharing_kit import LINUX
 
-from safety.safety_kit import run_python
+from support.safety_kit import run_python
+from support.sharing_kit import LINUX
 
 pytestmark = LINUX
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,8 @@ import json
 import re
 
 import pytest
-import specimens
+
+from support import specimens
 
 
 @pytest.mark.parametrize("version", range(1, specimens.CHECKPOINT_FORMAT + 1))

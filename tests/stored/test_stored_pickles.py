@@ -6,12 +6,12 @@ import pickle
 
 import numpy as np
 import pytest
-import specimens
 
-from goreplay import _stored
+from goreplay._checkpoint import storing
+from support import specimens
 
 
-@pytest.mark.parametrize("version", range(1, _stored.PICKLE_FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, storing.PICKLE_FORMAT + 1))
 @pytest.mark.parametrize("name", specimens.SPECIMENS)
 def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
     if name == "mxnet_memory" and np.__version__.startswith("1."):

@@ -61,7 +61,7 @@ func (g *frameWriter) tensors() (tensors []safetensors.Tensor) {
 	for kind := range kinds {
 		switch name, tally := framesName(g.name, kind), g.pool.Tally(kind); {
 		case tally.Frames == 0:
-		case kind.Form == frames.Plain:
+		case kind.Form == frames.Unpacked:
 			add(name, "U8", tally.Frames, int64(g.pool.PayloadSize(kind.Encoding)))
 		default:
 			add(name, "U8", tally.Bytes)
@@ -103,7 +103,7 @@ func (g *frameWriter) number(ref frames.Ref) int64 {
 func (g *frameWriter) write(ref frames.Ref) (number int64) {
 	out, data := &g.outputs[ref.Form()][ref.Encoding()], g.pool.Stored(ref)
 	write(out.data, data)
-	if ref.Form() != frames.Plain {
+	if ref.Form() != frames.Unpacked {
 		write(out.lengths, binary.LittleEndian.AppendUint32(out.lengths.AvailableBuffer(), uint32(len(data))))
 	}
 	if ref.Form() == frames.Patch {
@@ -126,9 +126,9 @@ func (g *frameReader) plan(l *loader, group string) error {
 		return nil
 	})
 	for kind := range kinds {
-		name, open := framesName(group, kind), g.openPlain
+		name, open := framesName(group, kind), g.openUnpacked
 		run := &frames.Run{Pool: g.pool, Kind: kind, Count: l.reader.Rows(name)}
-		if kind.Form != frames.Plain {
+		if kind.Form != frames.Unpacked {
 			run.Count, open = l.reader.Rows(name+lengthsSuffix), g.openPacked
 		}
 		if run.Count == 0 {
@@ -150,9 +150,9 @@ func (g *frameReader) plan(l *loader, group string) error {
 	return nil
 }
 
-func (g *frameReader) openPlain(l *loader, name string, run *frames.Run) (func() error, error) {
+func (g *frameReader) openUnpacked(l *loader, name string, run *frames.Run) (func() error, error) {
 	payloads, err := l.reader.Open(name, run.Count, g.pool.PayloadSize(run.Kind.Encoding))
-	return func() error { return run.LoadPlain(payloads) }, err
+	return func() error { return run.LoadUnpacked(payloads) }, err
 }
 
 func (g *frameReader) openPacked(l *loader, name string, run *frames.Run) (func() error, error) {

@@ -127,7 +127,7 @@ func (l *loader) loadRows() error {
 		if err := tree.Check(priority); err != nil {
 			return safetensors.Damaged("%v", err)
 		}
-		s.Commit(priority)
+		s.Push(priority)
 		l.region.Commit()
 		return nil
 	})

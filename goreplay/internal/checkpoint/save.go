@@ -160,9 +160,9 @@ func (v *saver) saveRows(job *Job) {
 
 func (v *saver) saveStreams(job *Job) {
 	writeTail := v.rowWriter(tailPrefix, tailParts(v.parts, v.buffer))
-	streams := slices.SortedFunc(v.buffer.Streams(), func(a, b *stream.Stream) int { return cmp.Compare(a.Key, b.Key) })
+	streams := slices.SortedFunc(v.buffer.Streams(), func(a, b *stream.Stream) int { return cmp.Compare(a.Number, b.Number) })
 	job.then(int64(len(streams)), func(i int64) error {
-		writeWord(v.writer.Tensor(streamKeysName), uint64(streams[i].Key))
+		writeWord(v.writer.Tensor(streamKeysName), uint64(streams[i].Number))
 		writeWord(v.writer.Tensor(streamLastsName), uint64(streams[i].Last))
 		write(v.writer.Tensor(streamOpenName), region.BytesOf([]bool{streams[i].Open}))
 		writeTail(v.buffer.Tail(streams[i]))

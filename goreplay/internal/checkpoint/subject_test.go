@@ -15,7 +15,7 @@ import (
 	"goreplay/goreplay/internal/region/regiontest"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/safetensors"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -42,12 +42,12 @@ type kind struct {
 var kinds = []kind{
 	{name: "store", store: store.Spec{Fields: []store.Field{floats, empty, floats, plain}, Pairs: [][2]int{{0, 2}}}},
 	{name: "rotated", store: store.Spec{Fields: []store.Field{plain, stacked, lone}, Prioritized: true, Rotation: 2}},
-	{name: "stacking", replay: replay.Spec{Obs: []store.Field{stacked}, History: 3, Sampler: sampler.Spec{Replace: true}}},
+	{name: "stacking", replay: replay.Spec{Obs: []store.Field{stacked}, History: 3, Sampler: selector.Spec{Replace: true}}},
 	{name: "nested", replay: replay.Spec{
 		Obs: []store.Field{interleaved, plain, floats, lone}, Plain: []store.Field{plain, empty},
-		Sampler: sampler.Spec{Prioritized: true, Alpha: 0.5, Eps: 0.1}, Pace: &replay.Pace{SamplesPerInsert: 0.3, Slack: 1e9},
+		Sampler: selector.Spec{Prioritized: true, Alpha: 0.5, Eps: 0.1}, Pace: &replay.Pace{SamplesPerInsert: 0.3, Slack: 1e9},
 	}},
-	{name: "compressed", replay: replay.Spec{Obs: []store.Field{screen, floatScreen}, Compress: true, Sampler: sampler.Spec{Replace: true}}},
+	{name: "compressed", replay: replay.Spec{Obs: []store.Field{screen, floatScreen}, Compress: true, Sampler: selector.Spec{Replace: true}}},
 }
 
 type subject struct {

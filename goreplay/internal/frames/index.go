@@ -18,14 +18,14 @@ const (
 	minRecent, maxRecent = 1 << 8, 1 << 16
 )
 
-type chainLink struct {
+type bucketEntry struct {
 	next Ref
 	hash uint32
 	slot uint32 // of Pool.recent, where a later frame may have taken this one's place
 }
 
 func (p *Pool) openIndex(expected int) (err error) {
-	p.headerSize += int(unsafe.Sizeof(chainLink{}))
+	p.headerSize += int(unsafe.Sizeof(bucketEntry{}))
 	p.state.buckets = max(p.state.buckets, 1)
 	if p.region.OnDisk() {
 		window := min(max(recentBytes/p.Size, minRecent), maxRecent)
@@ -46,7 +46,7 @@ func hashOf(payload []byte) uint32 {
 	return uint32(uint64(crc32.Checksum(payload, castagnoli)) * 0x9E3779B97F4A7C15 >> 32)
 }
 
-func (p *Pool) link(ref Ref) *chainLink { return region.At[chainLink](p.region, ref.place()+8) }
+func (p *Pool) entry(ref Ref) *bucketEntry { return region.At[bucketEntry](p.region, ref.place()+8) }
 
 func (p *Pool) bucket(hash uint32) *Ref {
 	inUse := uint64(p.state.buckets)
@@ -59,23 +59,23 @@ func (p *Pool) bucket(hash uint32) *Ref {
 
 func (p *Pool) find(hash uint32, encoding Encoding, payload []byte) Ref {
 	for _, ref := range p.inStep {
-		if p.link(ref).hash == hash && p.holds(ref, encoding, payload) {
+		if p.entry(ref).hash == hash && p.holds(ref, encoding, payload) {
 			return ref
 		}
 	}
 	ref := *p.bucket(hash)
-	for ref != Zeros && (p.link(ref).hash != hash || !p.holds(ref, encoding, payload)) {
-		ref = p.link(ref).next
+	for ref != Zeros && (p.entry(ref).hash != hash || !p.holds(ref, encoding, payload)) {
+		ref = p.entry(ref).next
 	}
 	return ref
 }
 
 func (p *Pool) insert(ref Ref, hash uint32) {
-	p.link(ref).hash = hash
+	p.entry(ref).hash = hash
 	if p.recent != nil {
 		p.displaceOldest(ref)
 	}
-	p.chain(ref)
+	p.addToBucket(ref)
 	if inUse := p.state.buckets; p.state.live > inUse && inUse < len(p.buckets) {
 		p.split()
 	}
@@ -84,17 +84,17 @@ func (p *Pool) insert(ref Ref, hash uint32) {
 func (p *Pool) displaceOldest(ref Ref) {
 	slot := p.state.oldest
 	if oldest := p.recent[slot]; oldest != Zeros {
-		p.unchain(oldest)
+		p.removeFromBucket(oldest)
 	}
-	p.link(ref).slot = uint32(slot)
+	p.entry(ref).slot = uint32(slot)
 	region.Set(p.region, &p.recent[slot], ref)
 	region.Set(p.region, &p.state.oldest, (slot+1)%len(p.recent))
 }
 
-func (p *Pool) chain(ref Ref) {
-	link := p.link(ref)
-	bucket := p.bucket(link.hash)
-	region.Set(p.region, &link.next, *bucket)
+func (p *Pool) addToBucket(ref Ref) {
+	node := p.entry(ref)
+	bucket := p.bucket(node.hash)
+	region.Set(p.region, &node.next, *bucket)
 	region.Set(p.region, bucket, ref)
 }
 
@@ -105,28 +105,28 @@ func (p *Pool) split() {
 	region.Set(p.region, twin, Zeros)
 	region.Set(p.region, &p.state.buckets, added+1)
 	for ref != Zeros {
-		next := p.link(ref).next
-		p.chain(ref)
+		next := p.entry(ref).next
+		p.addToBucket(ref)
 		ref = next
 	}
 }
 
 func (p *Pool) remove(ref Ref) {
 	if p.recent != nil {
-		entry := &p.recent[p.link(ref).slot]
+		entry := &p.recent[p.entry(ref).slot]
 		if *entry != ref {
 			return
 		}
 		region.Set(p.region, entry, Zeros)
 	}
-	p.unchain(ref)
+	p.removeFromBucket(ref)
 }
 
-func (p *Pool) unchain(ref Ref) {
-	link := p.link(ref)
-	at := p.bucket(link.hash)
+func (p *Pool) removeFromBucket(ref Ref) {
+	node := p.entry(ref)
+	at := p.bucket(node.hash)
 	for *at != ref {
-		at = &p.link(*at).next
+		at = &p.entry(*at).next
 	}
-	region.Set(p.region, at, link.next)
+	region.Set(p.region, at, node.next)
 }

@@ -16,12 +16,12 @@ type Form uint8
 
 // The forms. A pool that compresses keeps a frame as a Patch for as long as that is cheaper than
 // its key and the key's earlier patches have been on average. It then starts a new key: as LZ4 or,
-// if that saves little, Plain. So noise costs no more than without compression, and reading a frame
+// if that saves little, Unpacked. So noise costs no more than without compression, and reading a frame
 // takes at most one key and one patch.
 const (
-	Plain Form = iota
-	LZ4        // one LZ4 block
-	Patch      // on a key of either other form and the same encoding, whose count includes it
+	Unpacked Form = iota
+	LZ4           // one LZ4 block
+	Patch         // on a key of either other form and the same encoding, whose count includes it
 
 	// Forms is their number.
 	Forms
@@ -80,7 +80,7 @@ func (p *Pool) packs(encoding Encoding) bool {
 	return p.Compress && size >= minPackedSize && size <= maxPackedSize
 }
 
-// maxPacked is the longest that a form may be: beyond it, it could take more heap than a Plain frame.
+// maxPacked is the longest that a form may be: beyond it, it could take more heap than a Unpacked frame.
 func (p *Pool) maxPacked(encoding Encoding) int { return p.PayloadSize(encoding) * 13 / 16 }
 
 // remember keeps one frame for each key: the latest.
@@ -124,7 +124,7 @@ func (p *Pool) lineage(ref Ref) patchHead {
 	return patchHead{key: ref, spent: uint32(len(p.Stored(ref))), count: 1}
 }
 
-// pack stores a payload in the cheapest form, or returns Zeros if that is Plain.
+// pack stores a payload in the cheapest form, or returns Zeros if that is Unpacked.
 func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
 	k, limit := p.packer, p.maxPacked(encoding)
 	var chosen patchHead
@@ -171,7 +171,7 @@ func (p *Pool) storeBlock(encoding Encoding, form Form, data []byte) Ref {
 
 // keyPayload returns the payload of a frame that is no Patch, or nil if its block makes no sense.
 func (p *Pool) keyPayload(key Ref) []byte {
-	if key.Form() == Plain {
+	if key.Form() == Unpacked {
 		return p.Stored(key)
 	}
 	k := p.packer

@@ -100,7 +100,7 @@ func TestCompressedFramesAgainstAModel(t *testing.T) {
 		if p.Live() != 0 || p.state.tallies != [Forms][Encodings]Tally{} || p.region.HeapUsed() > 40*2048 {
 			t.Errorf("%d frames leaked, in a heap of %d", p.Live(), p.region.HeapUsed())
 		}
-		if seen[Plain] < 20 || seen[LZ4] < 20 || seen[Patch] < 3000 {
+		if seen[Unpacked] < 20 || seen[LZ4] < 20 || seen[Patch] < 3000 {
 			t.Errorf("the forms were used %v times", seen)
 		}
 	}

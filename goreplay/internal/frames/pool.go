@@ -3,10 +3,10 @@
 // A frame in the region's heap:
 //
 //	| references (8) | next in bucket, hash, slot (16) |    length (8)     | key, cost (16) | data |
-//	                 |<----- indexed pools only ------>|<-- not if Plain ->|<- Patch only ->|
+//	                 |<----- indexed pools only ------>|<-- not if Unpacked ->|<- Patch only ->|
 //
 // A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
-// A free Plain frame keeps the next free one in place of its count. Two frames are taken for the same
+// A free Unpacked frame keeps the next free one in place of its count. Two frames are taken for the same
 // only after their payloads have been compared: a hash or a hint merely says where to look.
 package frames
 
@@ -43,7 +43,7 @@ func (r Ref) Form() Form { return Form(r >> formShift) }
 // Kind of the frame.
 func (r Ref) Kind() Kind { return Kind{r.Encoding(), r.Form()} }
 
-// verbatim reports whether the frame is Raw and Plain: kept as the very bytes of its value.
+// verbatim reports whether the frame is Raw and Unpacked: kept as the very bytes of its value.
 func (r Ref) verbatim() bool { return r>>encodingShift == 0 }
 
 func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) }
@@ -52,7 +52,7 @@ func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) 
 type Tally struct{ Frames, Bytes int64 }
 
 type poolState struct {
-	free    [2]region.Ref // of Plain frames, by size: raw, narrowed
+	free    [2]region.Ref // of Unpacked frames, by size: raw, narrowed
 	live    int
 	buckets int
 	oldest  int // slot of Pool.recent
@@ -168,7 +168,7 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 		ref = p.pack(encoding, payload)
 	}
 	if ref == Zeros {
-		ref = p.allocatePlain(encoding)
+		ref = p.allocateUnpacked(encoding)
 		kernel.Copy(p.Stored(ref), payload)
 	}
 	if p.Indexed {
@@ -202,18 +202,18 @@ func (p *Pool) Release(ref Ref) {
 	if ref.Form() == Patch {
 		p.Release(p.Key(ref))
 	}
-	if ref.Form() != Plain {
+	if ref.Form() != Unpacked {
 		p.packer.blocks.Free(ref.place())
 		return
 	}
-	free := p.plainFreeList(ref.Encoding())
+	free := p.unpackedFreeList(ref.Encoding())
 	*count = uint64(*free)
 	region.Set(p.region, free, ref.place())
 }
 
 // Stored is the data of a frame other than Zeros.
 func (p *Pool) Stored(ref Ref) []byte {
-	if ref.Form() == Plain {
+	if ref.Form() == Unpacked {
 		return p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.PayloadSize(ref.Encoding()))
 	}
 	return p.region.Bytes(ref.place()+region.Ref(p.headsSize(ref.Form())), p.blockHead(ref).length)
@@ -221,18 +221,18 @@ func (p *Pool) Stored(ref Ref) []byte {
 
 // From this far into a frame, the kernels or the processor fetch ahead.
 const (
-	prefetchPlain  = 1024
-	prefetchPacked = 512
+	prefetchUnpacked = 1024
+	prefetchPacked   = 512
 )
 
 // Prefetch hints that a frame will soon be read.
 func (p *Pool) Prefetch(ref Ref) {
 	switch {
-	case ref.Form() != Plain:
+	case ref.Form() != Unpacked:
 		kernel.Prefetch(p.region.UpTo(ref.place(), prefetchPacked))
 	case ref != Zeros:
 		data := p.Stored(ref)
-		kernel.Prefetch(data[:min(len(data), prefetchPlain)])
+		kernel.Prefetch(data[:min(len(data), prefetchUnpacked)])
 	}
 }
 
@@ -243,7 +243,7 @@ func (p *Pool) Read(ref Ref, into []byte) {
 		clear(into[:p.Size])
 	case ref.verbatim():
 		kernel.Copy(into, p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size))
-	case ref.Form() == Plain:
+	case ref.Form() == Unpacked:
 		p.decode(into, p.Stored(ref), ref.Encoding())
 	case ref.Encoding() == Raw:
 		p.unpack(ref, into)
@@ -270,17 +270,19 @@ func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
 
 func (p *Pool) count(ref Ref) *uint64 { return region.At[uint64](p.region, ref.place()) }
 
-func (p *Pool) plainFreeList(encoding Encoding) *region.Ref { return &p.state.free[min(encoding, 1)] }
+func (p *Pool) unpackedFreeList(encoding Encoding) *region.Ref {
+	return &p.state.free[min(encoding, 1)]
+}
 
-func (p *Pool) allocatePlain(encoding Encoding) Ref {
-	size, free := p.PayloadSize(encoding), p.plainFreeList(encoding)
+func (p *Pool) allocateUnpacked(encoding Encoding) Ref {
+	size, free := p.PayloadSize(encoding), p.unpackedFreeList(encoding)
 	place := *free
 	if place == 0 {
 		place = p.region.Alloc(p.headerSize + size)
 	} else {
 		region.Set(p.region, free, *region.At[region.Ref](p.region, place))
 	}
-	return p.adopt(place, Kind{encoding, Plain}, size)
+	return p.adopt(place, Kind{encoding, Unpacked}, size)
 }
 
 func (p *Pool) adopt(place region.Ref, kind Kind, dataSize int) Ref {

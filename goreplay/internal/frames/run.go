@@ -9,17 +9,17 @@ import (
 )
 
 // A Run loads saved frames of one kind into a pool that has never freed one. They start with no
-// reference. Plain ones lie end to end, so finding one by its place in the run takes no table.
+// reference. Unpacked ones lie end to end, so finding one by its place in the run takes no table.
 type Run struct {
 	Pool  *Pool
 	Kind  Kind
 	Count int64
-	refs  []Ref // only the first, if they are Plain
+	refs  []Ref // only the first, if they are Unpacked
 }
 
 // Allows reports whether the pool can have frames of a kind.
 func (p *Pool) Allows(kind Kind) bool {
-	return p.Format.Allows(kind.Encoding) && (kind.Form == Plain || p.packs(kind.Encoding))
+	return p.Format.Allows(kind.Encoding) && (kind.Form == Unpacked || p.packs(kind.Encoding))
 }
 
 // Expect sizes the index of an empty pool, so that it has no buckets to split.
@@ -33,15 +33,15 @@ func (r *Run) stride() int64 {
 	return int64(region.Aligned(r.Pool.headerSize + r.Pool.PayloadSize(r.Kind.Encoding)))
 }
 
-// LoadPlain reads the next frame. Nothing else may allocate between the first call and the last.
-func (r *Run) LoadPlain(from io.Reader) error {
+// LoadUnpacked reads the next frame. Nothing else may allocate between the first call and the last.
+func (r *Run) LoadUnpacked(from io.Reader) error {
 	p := r.Pool
 	if len(r.refs) == 0 {
 		if err := p.region.Reserve(int(r.Count * r.stride())); err != nil {
 			return err
 		}
 	}
-	ref := p.allocatePlain(r.Kind.Encoding)
+	ref := p.allocateUnpacked(r.Kind.Encoding)
 	if len(r.refs) == 0 {
 		r.refs = []Ref{ref}
 	}
@@ -87,7 +87,7 @@ func (r *Run) enter(ref Ref) error {
 
 // At returns a frame, or Zeros if it is packed and has yet to be loaded.
 func (r *Run) At(index int64) Ref {
-	if r.Kind.Form == Plain {
+	if r.Kind.Form == Unpacked {
 		return r.refs[0] + Ref(index*r.stride())
 	}
 	if index >= int64(len(r.refs)) {

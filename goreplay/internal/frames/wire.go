@@ -47,8 +47,8 @@ func (p Pairs) frames(rows []int64) iter.Seq[[]byte] {
 	}
 }
 
-// Chain writes these rows to into, and returns the length. Each frame needs room for 4 more bytes.
-func (p Pairs) Chain(rows []int64, into []byte) (int, error) {
+// Encode writes these rows to into, and returns the length. Each frame needs room for 4 more bytes.
+func (p Pairs) Encode(rows []int64, into []byte) (int, error) {
 	if err := p.check(rows); err != nil {
 		return 0, err
 	}
@@ -73,8 +73,8 @@ func (p Pairs) Chain(rows []int64, into []byte) (int, error) {
 	return at, nil
 }
 
-// Unchain fills these rows, which must differ, from what Chain wrote for as many.
-func (p Pairs) Unchain(rows []int64, chain []byte) error {
+// Decode fills these rows, which must differ, from what Encode wrote for as many.
+func (p Pairs) Decode(rows []int64, chain []byte) error {
 	if err := p.check(rows); err != nil {
 		return err
 	}

@@ -21,17 +21,17 @@ func TestAChainGivesBackItsRowsInOtherPlaces(t *testing.T) {
 				copy(frame, screen)
 			}
 			chain := make([]byte, 18*(frameSize+lengthSize))
-			length, err := sent.Chain(rows, chain)
+			length, err := sent.Encode(rows, chain)
 			if err != nil {
 				t.Fatal(err)
 			}
 			if frameSize >= 7056 && changes <= 20 && length > 2*frameSize {
 				t.Errorf("%d changes to frames of %d bytes took %d", changes, frameSize, length)
 			}
-			if got.Unchain(places, chain[:length-1]) == nil || got.Unchain(places[:2], chain[:length]) == nil {
+			if got.Decode(places, chain[:length-1]) == nil || got.Decode(places[:2], chain[:length]) == nil {
 				t.Error("a chain of the wrong length was taken")
 			}
-			if err := got.Unchain(places, chain[:length]); err != nil {
+			if err := got.Decode(places, chain[:length]); err != nil {
 				t.Fatal(err)
 			}
 			for row, place := range places {

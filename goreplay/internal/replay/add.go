@@ -64,8 +64,8 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		if len(priorities) > 0 {
 			priority = priorities[i]
 		}
-		key := steps.Stream + int64(i)*steps.StreamStride
-		ids[i] = b.addStep(key, values, steps.Terminated[i], steps.Truncated[i], priority)
+		number := steps.Stream + int64(i)*steps.StreamStride
+		ids[i] = b.addStep(number, values, steps.Terminated[i], steps.Truncated[i], priority)
 		b.region.Commit()
 	}
 	return nil
@@ -110,8 +110,8 @@ func (b *Buffer) reserve(rows, newStreams int) error {
 	return b.region.Reserve(b.Store.Room(rows) + newStreams*b.streams.WorstCase())
 }
 
-func (b *Buffer) addStep(key int64, values [][]byte, terminated, truncated bool, priority float64) int64 {
-	s, draft := b.streams.Find(key), b.Store.Draft()
+func (b *Buffer) addStep(number int64, values [][]byte, terminated, truncated bool, priority float64) int64 {
+	s, draft := b.streams.Find(number), b.Store.Draft()
 	matchesTail := b.putObs(draft, values[b.leaves:], s)
 	b.putNextObs(draft, values)
 	for field := 2 * b.leaves; field < b.linkField; field++ {
@@ -124,7 +124,7 @@ func (b *Buffer) addStep(key int64, values [][]byte, terminated, truncated bool,
 
 	id := b.Store.Added
 	if s == nil {
-		s = b.newStream(key)
+		s = b.newStream(number)
 	} else if last := b.Store.Slot(s.Last); last != ring.None {
 		b.linkToChange(last).setOn(id - s.Last)
 		l.setBack(id - s.Last)
@@ -139,14 +139,14 @@ func (b *Buffer) addStep(key int64, values [][]byte, terminated, truncated bool,
 	copy(tail, draft)
 	b.Store.Retain(tail, b.leaves)
 	s.Last, s.Open = id, !terminated && !truncated
-	return b.Store.Commit(priority)
+	return b.Store.Push(priority)
 }
 
-func (b *Buffer) newStream(key int64) *stream.Stream {
+func (b *Buffer) newStream(number int64) *stream.Stream {
 	if b.streams.Crowded() {
 		b.dropStreams(b.finished)
 	}
-	s := b.streams.Insert(key)
+	s := b.streams.Insert(number)
 	s.Last = -1
 	return s
 }
@@ -231,7 +231,7 @@ func (b *Buffer) putNextObs(draft store.Row, nextObs [][]byte) {
 func (b *Buffer) stacks(leaf int) bool { return b.spec.History > 0 && b.Store.Pool(leaf) != nil }
 
 // History writes the obs that a step would be sampled with, were it added to the stream now.
-func (b *Buffer) History(key int64, obs, into [][]byte) error {
+func (b *Buffer) History(number int64, obs, into [][]byte) error {
 	fits := len(obs) == b.leaves && len(into) == b.leaves
 	for leaf, convert := range b.spec.Conversions {
 		fits = fits && len(obs[leaf]) == b.inputSizes[leaf] && len(into[leaf]) == b.Store.ValueSize(leaf, convert)
@@ -243,7 +243,7 @@ func (b *Buffer) History(key int64, obs, into [][]byte) error {
 		return err
 	}
 	draft := b.Store.Draft()
-	b.putObs(draft, obs, b.streams.Find(key))
+	b.putObs(draft, obs, b.streams.Find(number))
 	for leaf, convert := range b.spec.Conversions {
 		b.Store.Read(draft, b.leaves+leaf, into[leaf], convert)
 	}
@@ -252,11 +252,11 @@ func (b *Buffer) History(key int64, obs, into [][]byte) error {
 }
 
 // Knows reports whether the buffer remembers a stream.
-func (b *Buffer) Knows(key int64) bool { return b.streams.Find(key) != nil }
+func (b *Buffer) Knows(number int64) bool { return b.streams.Find(number) != nil }
 
 // EndEpisode marks the last step of a stream as truncated, unless its episode is already over.
-func (b *Buffer) EndEpisode(key int64) {
-	s := b.streams.Find(key)
+func (b *Buffer) EndEpisode(number int64) {
+	s := b.streams.Find(number)
 	if s == nil || !s.Open {
 		return
 	}

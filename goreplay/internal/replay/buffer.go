@@ -18,7 +18,7 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
 )
@@ -34,7 +34,7 @@ type Spec struct {
 	History       int                 `json:"history"`
 	RepeatPadding bool                `json:"repeat_padding"`
 	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
-	Sampler       sampler.Spec        `json:"sampler"`
+	Sampler       selector.Spec       `json:"sampler"`
 	Compress      bool                `json:"compress"`
 	Pace          *Pace               `json:"pace"` // nil for no limit
 }
@@ -45,7 +45,7 @@ const MaxStreams = 1 << 20
 // Buffer is a view of one replay buffer.
 type Buffer struct {
 	Store   *store.Store
-	Sampler *sampler.Sampler
+	Sampler *selector.Sampler
 	spec    Spec
 	region  *region.Region
 	streams *stream.Table
@@ -87,7 +87,7 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.Sampler, err = sampler.New(r, spec.Sampler); err != nil {
+	if b.Sampler, err = selector.New(r, spec.Sampler); err != nil {
 		return nil, err
 	}
 	if b.streams, err = stream.New(r, b.Store.PrefixWidth(b.leaves)); err != nil {

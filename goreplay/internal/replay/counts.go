@@ -18,8 +18,8 @@ type Counts struct {
 	// move on from the final observation of the episode before.
 	Restarts    int64 `json:"restarts"`
 	FinalStarts int64 `json:"final_starts"`
-	// Patterns has a bit for each mistake that has become the rule. A bit is never cleared.
-	Patterns int64 `json:"patterns"`
+	// Mistakes has a bit for each mistake that has become the rule. A bit is never cleared.
+	Mistakes int64 `json:"patterns"`
 
 	// A mistake can begin after many good steps, so recent ones are judged by themselves too.
 	RecentStart  int64 `json:"recent_start"` // an id
@@ -30,14 +30,14 @@ type Counts struct {
 	Credit  float64 `json:"credit"`  // under a Pace, the samples that adds have earned and nobody has drawn
 }
 
-// The bits of Counts.Patterns.
+// The bits of Counts.Mistakes.
 const (
-	PatternBreaks = 1 << iota
-	PatternFinalStarts
+	MistakeBreaks = 1 << iota
+	MistakeFinalStarts
 )
 
-// Patterns returns Counts.Patterns.
-func (b *Buffer) Patterns() int64 { return b.counts.Patterns }
+// Mistakes returns Counts.Mistakes.
+func (b *Buffer) Mistakes() int64 { return b.counts.Mistakes }
 
 // countEpisode records the first step of an episode, before the step changes its stream.
 func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byte) {
@@ -48,7 +48,7 @@ func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byt
 	case s.Open:
 		c.Breaks++
 		if b.countRecentBreak() || c.Breaks >= 8 && 10*c.Breaks >= b.Store.Added {
-			c.Patterns |= PatternBreaks
+			c.Mistakes |= MistakeBreaks
 		}
 	case b.Store.Slot(s.Last) != ring.None:
 		c.Restarts++
@@ -61,7 +61,7 @@ func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byt
 		}
 		// The mistake shows at every restart. Chance, in a small state space, shows at some.
 		if c.FinalStreak >= 32 || c.FinalStarts >= 4 && 10*c.FinalStarts >= 9*c.Restarts {
-			c.Patterns |= PatternFinalStarts
+			c.Mistakes |= MistakeFinalStarts
 		}
 	}
 }

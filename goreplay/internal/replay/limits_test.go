@@ -9,14 +9,14 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region/regiontest"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
 func byteBuffer(t *testing.T, pace *replay.Pace) *replay.Buffer {
 	t.Helper()
 	b, err := replay.New(regiontest.New(t), replay.Spec{
-		Capacity: 8, Rewards: 1, Sampler: sampler.Spec{Replace: true}, Pace: pace,
+		Capacity: 8, Rewards: 1, Sampler: selector.Spec{Replace: true}, Pace: pace,
 		Obs: []store.Field{{Size: 1, ItemSize: 1}}, Conversions: []*store.Conversion{nil},
 	})
 	regiontest.Check(t, err)

@@ -8,7 +8,7 @@ import (
 
 	"goreplay/goreplay/internal/region/regiontest"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -18,7 +18,7 @@ const (
 	nStep     = 3
 )
 
-func stackingBuffer(t *testing.T, capacity int64, how sampler.Spec) *replay.Buffer {
+func stackingBuffer(t *testing.T, capacity int64, how selector.Spec) *replay.Buffer {
 	t.Helper()
 	b, err := replay.New(regiontest.New(t), replay.Spec{
 		Capacity: capacity, Rewards: 1, History: depth, Sampler: how,
@@ -53,7 +53,7 @@ type modelStep struct {
 
 func TestSimulation(t *testing.T) {
 	for _, capacity := range []int64{1, 4, 50} {
-		b, random := stackingBuffer(t, capacity, sampler.Spec{Replace: true}), rand.New(rand.NewPCG(uint64(capacity), 2))
+		b, random := stackingBuffer(t, capacity, selector.Spec{Replace: true}), rand.New(rand.NewPCG(uint64(capacity), 2))
 		frame := func() []byte { return bytes.Repeat([]byte{byte(random.IntN(30))}, frameSize) }
 		open, batch := map[int64]*modelStep{}, emptyBatch(4)
 		var steps []*modelStep
@@ -116,7 +116,7 @@ func checkWindows(t *testing.T, batch *replay.Batch, steps []*modelStep, capacit
 }
 
 func TestAFullBufferAllocatesNothing(t *testing.T) {
-	for _, how := range []sampler.Spec{{Replace: true}, {}, {Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1}} {
+	for _, how := range []selector.Spec{{Replace: true}, {}, {Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1}} {
 		b, batch := stackingBuffer(t, 20, how), emptyBatch(8)
 		obs, next, ids, errors := make([]byte, frameSize), make([]byte, frameSize), []int64{0}, make([]float64, 8)
 		step, query := oneStep(obs, next, 0, false), &replay.Query{Draw: true, Beta: 0.4, Gamma: 0.5, NStep: nStep}

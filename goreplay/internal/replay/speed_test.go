@@ -7,7 +7,7 @@ import (
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/region/regiontest"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -15,10 +15,10 @@ import (
 
 const obsBytes, actionBytes, envs = 68, 24, 64
 
-var usualPriorities = sampler.Spec{Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1e-6}
+var usualPriorities = selector.Spec{Prioritized: true, Stratified: true, Alpha: 0.6, Eps: 1e-6}
 
 // fullOfVectors also returns a function that adds a step from each environment.
-func fullOfVectors(b *testing.B, how sampler.Spec) (*replay.Buffer, func()) {
+func fullOfVectors(b *testing.B, how selector.Spec) (*replay.Buffer, func()) {
 	buffer, err := replay.New(regiontest.New(b), replay.Spec{
 		Capacity: 1_000_000, Rewards: 1, Sampler: how, Conversions: []*store.Conversion{nil},
 		Obs:   []store.Field{{Size: obsBytes, ItemSize: 4, Frames: 1}},
@@ -41,14 +41,14 @@ func fullOfVectors(b *testing.B, how sampler.Spec) (*replay.Buffer, func()) {
 }
 
 func BenchmarkAddVector(b *testing.B) {
-	_, add := fullOfVectors(b, sampler.Spec{Replace: true})
+	_, add := fullOfVectors(b, selector.Spec{Replace: true})
 	for b.Loop() {
 		add()
 	}
 }
 
 func BenchmarkSampleAndUpdate(b *testing.B) {
-	for name, how := range map[string]sampler.Spec{"uniform": {Replace: true}, "prioritized": usualPriorities} {
+	for name, how := range map[string]selector.Spec{"uniform": {Replace: true}, "prioritized": usualPriorities} {
 		b.Run(name, func(b *testing.B) {
 			const count = 256
 			buffer, _ := fullOfVectors(b, how)

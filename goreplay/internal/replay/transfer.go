@@ -41,14 +41,14 @@ func (b *Buffer) TailFields() int { return b.leaves }
 
 // RestoreStream gives a saved stream to a buffer that has its steps. It takes over the references
 // in the tail.
-func (b *Buffer) RestoreStream(key, last int64, open bool, tail store.Row) error {
-	if b.streams.Find(key) != nil || last < 0 || last >= b.Store.Added || b.streams.Len() == MaxStreams {
-		return fault.Value("stream %d comes twice, is one too many, or ends on a step that was never added", key)
+func (b *Buffer) RestoreStream(number, last int64, open bool, tail store.Row) error {
+	if b.streams.Find(number) != nil || last < 0 || last >= b.Store.Added || b.streams.Len() == MaxStreams {
+		return fault.Value("stream %d comes twice, is one too many, or ends on a step that was never added", number)
 	}
 	if err := b.reserve(0, 1); err != nil {
 		return err
 	}
-	s := b.streams.Insert(key)
+	s := b.streams.Insert(number)
 	s.Last, s.Open = last, open
 	copy(b.streams.Tail(s), tail)
 	return nil

@@ -13,11 +13,11 @@ import (
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/region/regiontest"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/sampler"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
-var byPriority = sampler.Spec{Prioritized: true, Stratified: true, Alpha: 1}
+var byPriority = selector.Spec{Prioritized: true, Stratified: true, Alpha: 1}
 
 // The buffers to interrupt. The test gives each its plain fields, reward and conversions.
 var undoSpecs = map[string]replay.Spec{
@@ -26,7 +26,7 @@ var undoSpecs = map[string]replay.Spec{
 		Obs: []store.Field{{Size: 3 * 16, ItemSize: 1, Frames: 3}},
 	},
 	"history under a pace": {
-		Capacity: 20, Sampler: sampler.Spec{Replace: true}, History: 2, RepeatPadding: true,
+		Capacity: 20, Sampler: selector.Spec{Replace: true}, History: 2, RepeatPadding: true,
 		Obs:  []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
 		Pace: &replay.Pace{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
 	},
@@ -88,7 +88,7 @@ func TestAKillAtTheLimitOfStreamsSpoilsNoTail(t *testing.T) {
 	for at := 1; killedAt(at, func() { regiontest.Check(t, u.view.Add(step, []int64{0})) }); at++ {
 		u.takeOver()
 		for s := range u.view.Streams() {
-			if s.Key == 0 && u.view.Store.Pool(0).Stored(u.view.Store.Refs(u.view.Tail(s), 0)[0])[0] != 7 {
+			if s.Number == 0 && u.view.Store.Pool(0).Stored(u.view.Store.Refs(u.view.Tail(s), 0)[0])[0] != 7 {
 				t.Fatalf("a kill at note %d brought back a stream without its frame", at)
 			}
 		}

@@ -1,10 +1,10 @@
 package store
 
 import (
-	"goreplay/goreplay/internal/crew"
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 )
@@ -85,7 +85,7 @@ func (s *Store) Gather(outputs []Output) error {
 			o.Convert.pastCache = true
 		}
 	}
-	if workers := crew.Workers(bytes); workers > 1 && len(s.scratch) <= maxHelperScratch {
+	if workers := parallel.Workers(bytes); workers > 1 && len(s.scratch) <= maxHelperScratch {
 		s.gatherTogether(workers, rows, max(rows*shareBytes/bytes, 1))
 	} else {
 		s.gatherRows(s.large, 0, rows)

@@ -3,8 +3,8 @@ package store
 import (
 	"slices"
 
-	"goreplay/goreplay/internal/crew"
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/parallel"
 )
 
 const (
@@ -18,7 +18,7 @@ func (s *Store) gatherTogether(workers, rows, share int) {
 	for len(s.helpers) < workers-1 {
 		s.helpers = append(s.helpers, s.reader())
 	}
-	crew.Run(workers, (rows+share-1)/share, func(worker, item int) {
+	parallel.Run(workers, (rows+share-1)/share, func(worker, item int) {
 		view := s
 		if worker > 0 {
 			view = s.helpers[worker-1]

@@ -7,9 +7,9 @@ type Search int
 
 // The searches.
 const (
-	Reject   Search = iota // leave it out
-	WalkBack               // move it back, round the ring if need be, until no episode ends in it
-	Chain                  // WalkBack, with each window after the first starting below the one before
+	Reject      Search = iota // leave it out
+	WalkBack                  // move it back, round the ring if need be, until no episode ends in it
+	Consecutive               // WalkBack, with each window after the first starting below the one before
 )
 
 // Windowing describes windows of History + 1 neighbouring slots. An episode ends in a window if the
@@ -22,7 +22,7 @@ type Windowing struct {
 
 // Windows looks for one window from each first slot, which counts modulo the capacity. It writes the
 // slots of those that it finds, end to end, and returns how many. A window that crosses the write
-// head or has a slot that is not live is left out, and ends a Chain.
+// head or has a slot that is not live is left out, and ends a Consecutive.
 func (s *Store) Windows(how Windowing, firsts, slots []int64) (int, error) {
 	span := how.History + 1
 	if how.History < 0 || int64(len(slots)) != int64(len(firsts))*span {
@@ -30,11 +30,11 @@ func (s *Store) Windows(how Windowing, firsts, slots []int64) (int, error) {
 	}
 	found := int64(0)
 	for _, first := range firsts {
-		if how.Search == Chain && found > 0 {
+		if how.Search == Consecutive && found > 0 {
 			first = slots[(found-1)*span] - 1
 		}
 		first, ok := s.settle(how, first)
-		if !ok && how.Search == Chain {
+		if !ok && how.Search == Consecutive {
 			break
 		}
 		if ok {

@@ -9,7 +9,7 @@ import (
 	"goreplay/goreplay/internal/tree"
 )
 
-// A write goes: validate, reserve room, fill a Draft, Commit. Nothing can fail once there is room.
+// A write goes: validate, reserve room, fill a Draft, Push. Nothing can fail once there is room.
 
 // Room is what to reserve in the region for so many rows.
 func (s *Store) Room(rows int) int { return rows*s.rowRoom + s.slack }
@@ -75,9 +75,9 @@ func (s *Store) Release(row Row, fields int) {
 	}
 }
 
-// Commit moves the draft into the ring, over the oldest row if it is full, and returns its id.
+// Push moves the draft into the ring, over the oldest row if it is full, and returns its id.
 // The priority must have passed tree.Check; a store without a tree ignores it.
-func (s *Store) Commit(priority float64) int64 {
+func (s *Store) Push(priority float64) int64 {
 	row := s.Row(s.Head)
 	if s.Head < s.Written {
 		s.Release(row, len(s.columns))
@@ -112,7 +112,7 @@ func (s *Store) Append(values [][]byte, priority float64) (int64, error) {
 			s.Put(draft, field, value, s.hints(field))
 		}
 	}
-	return s.Commit(priority), nil
+	return s.Push(priority), nil
 }
 
 // hints guesses that a state is the last row's successor, and a successor its state moved on by one.

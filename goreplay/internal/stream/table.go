@@ -19,11 +19,11 @@ const (
 
 // Stream is one record. A tail of fixed size follows it in the region.
 type Stream struct {
-	Key   int64
-	Last  int64 // the id of its last step
-	Open  bool  // whether its episode goes on
-	place region.Ref
-	next  region.Ref
+	Number int64
+	Last   int64 // the id of its last step
+	Open   bool  // whether its episode goes on
+	place  region.Ref
+	next   region.Ref
 }
 
 type tableState struct {
@@ -66,16 +66,16 @@ func (t *Table) Note(s *Stream) { t.region.NoteBytes(t.region.Bytes(s.place, rec
 
 func (t *Table) at(place region.Ref) *Stream { return region.At[Stream](t.region, place) }
 
-// Small keys get neighbouring buckets, and so touch few pages and end a walk of the table early.
-func (t *Table) bucket(key int64) *region.Ref {
-	return &t.buckets[uint16(key^key>>16^key>>32^key>>48)]
+// Small numbers get neighbouring buckets, and so touch few pages and end a walk of the table early.
+func (t *Table) bucket(number int64) *region.Ref {
+	return &t.buckets[uint16(number^number>>16^number>>32^number>>48)]
 }
 
-// Find returns the stream with this key, or nil.
-func (t *Table) Find(key int64) *Stream {
-	for place := *t.bucket(key); place != 0; {
+// Find returns the stream with this number, or nil.
+func (t *Table) Find(number int64) *Stream {
+	for place := *t.bucket(number); place != 0; {
 		s := t.at(place)
-		if s.Key == key {
+		if s.Number == number {
 			return s
 		}
 		place = s.next
@@ -83,8 +83,8 @@ func (t *Table) Find(key int64) *Stream {
 	return nil
 }
 
-// Insert adds a stream, with a zeroed tail, under a key that Find does not know.
-func (t *Table) Insert(key int64) *Stream {
+// Insert adds a stream, with a zeroed tail, under a number that Find does not know.
+func (t *Table) Insert(number int64) *Stream {
 	region.Note(t.region, t.state)
 	place := t.state.free
 	if place == 0 {
@@ -92,9 +92,9 @@ func (t *Table) Insert(key int64) *Stream {
 	} else {
 		t.state.free = t.at(place).next
 	}
-	s, bucket := t.at(place), t.bucket(key)
+	s, bucket := t.at(place), t.bucket(number)
 	t.region.NoteBytes(t.region.Bytes(place, recordSize+t.tailSize))
-	*s = Stream{Key: key, place: place, next: *bucket}
+	*s = Stream{Number: number, place: place, next: *bucket}
 	clear(t.Tail(s))
 	region.Set(t.region, bucket, place)
 	t.state.count++

@@ -17,18 +17,18 @@ func TestSweepsAgainstAModel(t *testing.T) {
 	empty, most, sweeps := r.HeapUsed(), 0, 0
 	for step := range int64(1500) {
 		// Few buckets, so that chains are long.
-		key := (random.Int64N(200)-100)*(1<<16+1) + random.Int64N(2)
-		s := table.Find(key)
-		if last, known := model[key]; known != (s != nil) || known && (s.Last != last || !bytes.Equal(table.Tail(s), tail(last))) {
-			t.Fatalf("step %d: key %d found %+v", step, key, s)
+		number := (random.Int64N(200)-100)*(1<<16+1) + random.Int64N(2)
+		s := table.Find(number)
+		if last, known := model[number]; known != (s != nil) || known && (s.Last != last || !bytes.Equal(table.Tail(s), tail(last))) {
+			t.Fatalf("step %d: number %d found %+v", step, number, s)
 		}
 		if s == nil {
 			regiontest.Check(t, r.Reserve(table.WorstCase()))
-			if s = table.Insert(key); s.Open || !bytes.Equal(table.Tail(s), tail(0)) {
+			if s = table.Insert(number); s.Open || !bytes.Equal(table.Tail(s), tail(0)) {
 				t.Fatalf("step %d: a new stream has an old one's content", step)
 			}
 		}
-		s.Last, s.Open, model[key] = step, true, step
+		s.Last, s.Open, model[number] = step, true, step
 		copy(table.Tail(s), tail(step))
 		if most = max(most, len(model)); !table.Crowded() {
 			continue
@@ -38,7 +38,7 @@ func TestSweepsAgainstAModel(t *testing.T) {
 		maps.DeleteFunc(model, func(_, last int64) bool { return last%3 != 0 || last < step-100 })
 		left := map[int64]int64{}
 		for s := range table.All() {
-			left[s.Key] = s.Last
+			left[s.Number] = s.Last
 		}
 		if !maps.Equal(left, model) || table.Len() != len(model) || table.Crowded() {
 			t.Fatalf("step %d: the sweep left %d streams, not %d", step, table.Len(), len(model))

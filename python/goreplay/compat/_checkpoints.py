@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar, Self
 
-from .. import _stored
-from .._content import Column
-from ._rows import Rows
+from .._checkpoint import storing
+from .._native.transfer import Column
+from .._records.rows import Rows
 
 
 class Checkpointed:
@@ -12,7 +12,7 @@ class Checkpointed:
     _VALUES: ClassVar[tuple[str, ...]]  # the name of each column
     _rows: Rows
 
-    def save(self, path: _stored.Path) -> None:
+    def save(self, path: storing.Path) -> None:
         """Write a checkpoint. Whatever happens, `path` holds the old one or the new one, whole."""
 
         def describe() -> tuple[dict[str, Any], list[Column]]:
@@ -20,15 +20,15 @@ class Checkpointed:
             description, columns = self._rows.describe(self._VALUES)
             return {"class": self._KIND, **description, "attributes": self._attributes()}, columns
 
-        _stored.save(path, self._rows.engine, describe)
+        storing.save(path, self._rows.engine, describe)
 
     def _attributes(self) -> dict[str, Any]:
-        return _stored.attributes(self, but="_rows")
+        return storing.attributes(self, but="_rows")
 
-    @_stored.constructor
-    def load(cls, path: _stored.Path) -> Self:
+    @storing.constructor
+    def load(cls, path: storing.Path) -> Self:
         """The memory that `save` wrote. Seed `random` and `numpy.random` yourself."""
-        with _stored.loading(path, cls._KIND) as (saved, content):
+        with storing.loading(path, cls._KIND) as (saved, content):
             rows = Rows.__new__(Rows)
             rows.restore(saved, content)
-            return _stored.instance(cls, {**saved["attributes"], "_rows": rows})
+            return storing.instance(cls, {**saved["attributes"], "_rows": rows})

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._bridge import call
-from .._engine import Engine
-from .._types import Array
+from .._base.types import Array
+from .._native._bridge import call
+from .._native.handle import Engine
 
 _STANDARD_SAMPLE = random.sample
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import readable
-from .._bridge import call
-from .._engine import LONG_CALL_BYTES
-from .._outputs import import_torch
-from .._types import Array
+from .._base.types import Array
+from .._native._bridge import call
+from .._native.handle import LONG_CALL_BYTES
+from .._records.columns import TensorColumn
+from .._records.rows import Gathered, Rows
+from .._schema.arrays import readable
+from .._steps.outputs import import_torch
 from . import _draws
-from ._columns import TensorColumn
-from ._rows import Gathered, Rows
 from ._transitions import FINAL, NEXT_STATE, STATE, Transition, as_list
 
 _DEPTH = 4

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._warnings import warn
-from ._rows import Rows
+from .._base.warnings import warn
+from .._records.rows import Rows
 
 
 class Capacity:

@@ -7,8 +7,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._types import Array
-from ._rows import Rows
+from .._base.types import Array
+from .._records.rows import Rows
 
 
 def read_column(rows: Rows, number: int, slots: Array, into: Array | None = None) -> Array:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import to_array, to_indices, to_vector
-from .._types import Array
-from ._rows import Masses, Rows
+from .._base import checks
+from .._base.types import Array
+from .._records.rows import Masses, Rows
+from .._schema.arrays import to_array, to_indices, to_vector
 
 _PYTHON_NUMBERS = (int, float)
 
@@ -23,7 +23,7 @@ class BadIndexError(IndexError, AssertionError):
 
 def check_sample(rows: Rows, batch_size: Any) -> tuple[int, Masses]:
     """Check that a prioritized memory can be sampled, before any random number is drawn."""
-    count = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
+    count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
     masses = rows.masses()
     if masses.positive == 0:
         cause = "whose priorities are all 0" if len(rows) else "that is empty"

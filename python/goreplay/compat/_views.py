@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._types import Array
-from ._rows import Gathered, Rows
+from .._base.types import Array
+from .._records.rows import Gathered, Rows
 
 Decode = Callable[[Rows, Gathered], list[Any]]
 

@@ -11,15 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import NUMERIC_KINDS
-from .._bridge import call
-from .._types import Array
+from .._base import checks
+from .._base.types import Array
+from .._native._bridge import call
+from .._records.columns import ArrayColumn
+from .._records.rows import Rows
+from .._schema.arrays import NUMERIC_KINDS
 from ._checkpoints import Checkpointed
-from ._columns import ArrayColumn
 from ._guards import Capacity
 from ._ring_array import RingArray, read_column
-from ._rows import Rows
 from ._updates import BadValueError
 
 __all__ = ["ReplayMemory"]
@@ -173,7 +173,7 @@ class ReplayMemory(Checkpointed):
             count = self._check(batch_size, states, offset)
             if count == 0:
                 return self._outcomes(self._search(np.empty(0), _REJECT))
-            index = _checks.integer("current_index", current_index, -(2**62), 2**62)
+            index = checks.integer("current_index", current_index, -(2**62), 2**62)
             current = self._search(np.array([self.top - self._history() + index]), _WALK_BACK)
             if len(current) == 0:
                 raise ValueError(f"current_index {index} leads to no window of stored steps")
@@ -186,10 +186,10 @@ class ReplayMemory(Checkpointed):
         return {**super()._attributes(), "ctx": None}
 
     def _history(self) -> int:
-        return _checks.integer("history_length", self.history_length, 0, _checks.MAX_CAPACITY)
+        return checks.integer("history_length", self.history_length, 0, checks.MAX_CAPACITY)
 
     def _check(self, batch_size: int, states: Any = None, offset: int = 0) -> int:
-        count, size = _checks.integer("batch_size", batch_size, 0, _checks.MAX_BATCH), self.size
+        count, size = checks.integer("batch_size", batch_size, 0, checks.MAX_BATCH), self.size
         start, history = self.replay_start_size, self._history()
         if size < count:
             raise BadValueError(f"cannot sample {count} steps from a memory of {size}")
@@ -259,5 +259,5 @@ class ReplayMemory(Checkpointed):
 def _column(name: str, shape: tuple[int, ...], dtype: Any) -> ArrayColumn:
     if np.dtype(dtype).kind not in NUMERIC_KINDS:
         raise TypeError(f"{name}_dtype must be numeric, not {np.dtype(dtype)}")
-    lengths = tuple(_checks.integer(f"{name}_dim", n, 0, _checks.MAX_CAPACITY) for n in shape)
+    lengths = tuple(checks.integer(f"{name}_dim", n, 0, checks.MAX_CAPACITY) for n in shape)
     return ArrayColumn(lengths, np.dtype(dtype).str)

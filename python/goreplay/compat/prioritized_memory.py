@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._outputs import import_torch
-from .._types import Array
+from .._base.types import Array
+from .._records.columns import concatenated
+from .._records.rows import Gathered, Rows
+from .._steps.outputs import import_torch
 from . import _updates
 from ._checkpoints import Checkpointed
-from ._columns import concatenated
 from ._guards import Capacity, warn_of_override
-from ._rows import Gathered, Rows
 from ._views import HeapTree
 
 __all__ = ["PrioritizedReplayMemory", "device"]

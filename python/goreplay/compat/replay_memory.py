@@ -9,21 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._types import Array
+from .._base import checks
+from .._base.types import Array
+from .._records.rows import Gathered, Rows
 from . import _draws, _footprint, _updates
 from ._checkpoints import Checkpointed
 from ._guards import Capacity, warn_of_override
-from ._rows import Gathered, Rows
-from ._transitions import (
-    NEXT_STATE,
-    STATE,
-    Transition,
-    TransitionBatch,
-    as_batch,
-    as_list,
-    joined,
-)
+from ._transitions import NEXT_STATE, STATE, Transition, TransitionBatch, as_batch, as_list, joined
 from ._views import HeapTree, StepList
 
 __all__ = [
@@ -87,12 +79,12 @@ class ReplayMemory(Checkpointed):
 
     def sample(self, batch_size: int) -> list[Transition]:
         """Different steps, chosen as by one `random.sample`."""
-        steps = self._draw(_checks.integer("batch_size", batch_size, 0, _checks.MAX_BATCH))
+        steps = self._draw(checks.integer("batch_size", batch_size, 0, checks.MAX_BATCH))
         return steps if isinstance(steps, list) else as_list(self._rows, steps)
 
     def sample_batch(self, batch_size: int) -> TransitionBatch:
         """The steps that `sample` would return, already joined."""
-        steps = self._draw(_checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH))
+        steps = self._draw(checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH))
         return joined(steps) if isinstance(steps, list) else as_batch(self._rows, steps)
 
     def _draw(self, count: int) -> Gathered | list[Transition]:

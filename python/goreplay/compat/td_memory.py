@@ -5,10 +5,10 @@ docs/migration.md lists every difference from the original.
 
 from typing import Any
 
+from .._records.rows import Gathered, Rows
 from . import _draws, _updates
 from ._checkpoints import Checkpointed
 from ._guards import Capacity
-from ._rows import Gathered, Rows
 from ._views import HeapTree
 
 __all__ = ["ReplayMemory"]

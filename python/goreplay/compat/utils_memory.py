@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import readable
-from .._outputs import import_torch, usable_device
-from .._types import Array
+from .._base import checks
+from .._base.types import Array
+from .._records.rows import Rows
+from .._schema.arrays import readable
+from .._steps.outputs import import_torch, usable_device
 from . import _draws, _updates
 from ._checkpoints import Checkpointed
-from ._rows import Rows
 from ._views import Tree
 
 __all__ = ["Prioritized_ReplayMemory"]
@@ -57,7 +57,7 @@ class Prioritized_ReplayMemory(Checkpointed):
         self, channels: int, capacity: int, alpha: float, device: Any, full_sink: bool = True
     ) -> None:
         self._rows = Rows(capacity, state=0, next_state=1, prioritized=True, rotated=True)
-        self._shape = (_checks.integer("channels", channels, 1, _checks.MAX_HISTORY), *_FRAME)
+        self._shape = (checks.integer("channels", channels, 1, checks.MAX_HISTORY), *_FRAME)
         self._device = str(_torch.device("cpu" if device is None else device))
 
     def __setstate__(self, state: Any) -> None:
@@ -106,7 +106,7 @@ class Prioritized_ReplayMemory(Checkpointed):
     def sample(self, batch_size: int, beta: float) -> tuple[Any, ...]:
         """Tensors: states, actions, rewards, next states, dones, indices and weights."""
         rows, on_cpu = self._rows, self._device == "cpu"
-        exponent = -_checks.real("beta", beta, -math.inf)
+        exponent = -checks.real("beta", beta, -math.inf)
         with rows.engine.lock:
             count, masses = _updates.check_sample(rows, batch_size)
             slots, priorities = rows.find_in_segments(masses.total, _draws.uniforms(count))

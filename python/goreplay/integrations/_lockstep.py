@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import BOOL, cast, to_array
-from .._buffer import ReplayBuffer
-from .._samplers import Prioritized, Uniform
-from .._schema import Part
-from .._types import Array, Shape
+from .._base import checks
+from .._base.types import Array, Shape
+from .._schema.arrays import BOOL, cast, to_array
+from .._schema.parts import Part
+from ..buffer import ReplayBuffer
+from ..samplers import Prioritized, Uniform
 
 # The other options would change what these libraries get back, or who draws it.
 _OPTIONS = ("compress", "directory")
@@ -39,8 +39,8 @@ class Lockstep:
                 f"this buffer has no option {unknown[0]!r}: of goreplay.ReplayBuffer's options it "
                 f"takes {' and '.join(_OPTIONS)}"
             )
-        self.n_envs = _checks.count("n_envs", n_envs, _checks.MAX_STREAMS)
-        steps = _checks.count("buffer_size", buffer_size, _checks.MAX_CAPACITY)
+        self.n_envs = checks.count("n_envs", n_envs, checks.MAX_STREAMS)
+        steps = checks.count("buffer_size", buffer_size, checks.MAX_CAPACITY)
         self.buffer_size = max(steps // self.n_envs, 1)
 
         obs = Part.of_space("observation_space", observation_space)

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
-from .._arrays import to_array
-from .._batch import Batch
-from .._layout import Layout
-from .._schema import numpy_dtype
-from .._types import Array
+from .._base.types import Array
+from .._schema.arrays import to_array
+from .._schema.layout import Layout
+from .._schema.parts import numpy_dtype
+from ..batch import Batch
 
 # A key as TensorDict spells it: a string, or a tuple of two or more. A tuple that ends in None
 # names a nested TensorDict, and holds an array of no bytes whose shape gives its batch size.

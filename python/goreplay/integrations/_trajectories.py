@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import _writes
-from .._buffer import ReplayBuffer
-from .._intake import Steps
-from .._types import Array
+from .._base.types import Array
+from .._schema.inputs import Steps
+from .._steps import writes
+from ..buffer import ReplayBuffer
 from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
 
 # Trajectories that were abandoned never end. Past this many, the idlest gives up its stream.
@@ -65,7 +65,7 @@ class Trajectories:
                 error,
                 _rows(extras, run),
             )
-            ids[run] = _writes.add_many(buffer._core, steps, (buffer._row_key(state.row), 0), None)
+            ids[run] = writes.add_many(buffer._core, steps, (buffer._row_key(state.row), 0), None)
             if done[stop - 1]:
                 self._free.append(self._open.pop(name).row)
             else:

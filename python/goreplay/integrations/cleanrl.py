@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _writes
-from .._outputs import device_name
-from .._samplers import Uniform
-from .._types import Array
-from .._warnings import warn
+from .._base import checks
+from .._base.types import Array
+from .._base.warnings import warn
+from .._steps import writes
+from .._steps.outputs import device_name
+from ..samplers import Uniform
 from ._lockstep import Lockstep
 
 try:
@@ -23,7 +24,7 @@ __all__ = ["ReplayBuffer"]
 
 # Correct scripts set off both of the ReplayBuffer's warnings: they pass no truncations, and leave
 # the reset observation as `next_obs` at a termination. `_watch` looks for the real mistakes.
-_MUTED = _writes._BREAKS | _writes._FINAL_STARTS
+_MUTED = writes._BREAKS | writes._FINAL_STARTS
 _FINAL_KEYS = ("final_obs", "final_observation")  # from Gymnasium 1.1, and before 1.0
 _RESTARTS_TO_JUDGE = 3
 _NEXT_STEP = (
@@ -93,7 +94,7 @@ class ReplayBuffer(Lockstep):
 
     def sample(self, batch_size: int) -> _Samples:
         """A named tuple of observations, actions, next_observations, dones and rewards."""
-        count = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
+        count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
         self._check_filled()
         if self.optimize_memory_usage and self.full and self.buffer_size > 1:
             # The original has overwritten the oldest row, and draws around it.

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import conform, to_array
-from .._buffer import ReplayBuffer
-from .._schema import Nested
-from .._types import Array
+from .._base import checks
+from .._base.types import Array
+from .._schema.arrays import conform, to_array
+from .._schema.parts import Nested
+from ..buffer import ReplayBuffer
 
 try:
     import gymnasium as gym
@@ -49,7 +49,7 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"buffer must be a ReplayBuffer, not {buffer!r:.80}")
     if stream is not None:
-        stream = _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
+        stream = checks.integer("stream", stream, 0, checks.MAX_STREAM)
     if isinstance(env, VectorEnv):
         return _RecordVector(env, buffer, stream)
     if isinstance(env, gym.Env):

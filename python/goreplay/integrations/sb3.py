@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _writes
-from .._batch import Batch
-from .._samplers import Prioritized, Uniform
-from .._types import Array
+from .._base import checks
+from .._base.types import Array
+from .._steps import writes
+from ..batch import Batch
+from ..samplers import Prioritized, Uniform
 from ._lockstep import Lockstep
 
 _NEEDS = (
@@ -60,7 +61,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         gamma: float | None = None,
         **options: Any,
     ) -> None:
-        self.n_steps = _checks.count("n_steps", n_steps, _checks.MAX_BATCH)
+        self.n_steps = checks.count("n_steps", n_steps, checks.MAX_BATCH)
         self.gamma = _agreed_gamma(self.n_steps, gamma)
         sampler = options.pop("_sampler", _UNIFORM)  # from PrioritizedDQN
         self._open(buffer_size, observation_space, action_space, n_envs, sampler, options)
@@ -83,20 +84,20 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
         # Each learn() resets the environments unannounced. Single steps lose nothing by that.
-        muted = _writes._BREAKS if self.n_steps == 1 else 0
+        muted = writes._BREAKS if self.n_steps == 1 else 0
         self._add_row(obs, next_obs, action, reward, done & ~timeout, timeout, muted)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """SB3's ReplayBufferSamples, or DictReplayBufferSamples for a Dict space."""
         self._check_filled()
-        return super().sample(_checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH), env)
+        return super().sample(checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH), env)
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Any:
         ids = self._draw_ids(batch_inds)
         return self._samples(self._steps.get(ids, n_step=self.n_steps, gamma=self._gamma()), env)
 
     def _draw_by_priority(self, batch_size: int, beta: float) -> Batch:
-        self._steps._core.engine.take_in([int(np.random.randint(2**63, dtype=np.uint64))])
+        self._steps._core.engine.reseed([int(np.random.randint(2**63, dtype=np.uint64))])
         return self._steps.sample(batch_size, beta=beta, n_step=self.n_steps, gamma=self._gamma())
 
     def _gamma(self) -> float:
@@ -154,7 +155,7 @@ class _LastDones:
 def _agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
     """The buffer's gamma, after checking it and n_steps against the algorithm's."""
     if gamma is not None:
-        gamma = _checks.real("gamma", gamma, 0, 1)
+        gamma = checks.real("gamma", gamma, 0, 1)
     algorithm = _building_algorithm()
     if algorithm is None:
         if gamma is None and n_steps > 1:
@@ -170,7 +171,7 @@ def _agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
             f"gamma is {gamma} in replay_buffer_kwargs and {algorithm.gamma} in the algorithm: "
             "give it to the algorithm only"
         )
-    return _checks.real("gamma", algorithm.gamma, 0, 1)
+    return checks.real("gamma", algorithm.gamma, 0, 1)
 
 
 def _building_algorithm() -> OffPolicyAlgorithm | None:
@@ -209,8 +210,8 @@ class PrioritizedDQN(DQN):
             raise TypeError(f"sampler must be goreplay.Prioritized(), not {sampler!r}")
         # Saved models hold these attributes, as JSON: their names must stay.
         self._sampler_options = dataclasses.asdict(sampler)
-        self.beta = _checks.real("beta", beta, 0)
-        self.final_beta = _checks.real("final_beta", final_beta, 0)
+        self.beta = checks.real("beta", beta, 0)
+        self.final_beta = checks.real("final_beta", final_beta, 0)
         super().__init__(policy, env, *args, **kwargs)
 
     def _setup_model(self) -> None:

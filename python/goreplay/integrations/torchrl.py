@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _buffer, _checks, _stored
-from .._arrays import to_array
-from .._batch import Batch
-from .._samplers import Prioritized, Uniform
-from .._types import Array, Shape
+from .. import buffer
+from .._base import checks
+from .._base.types import Array, Shape
+from .._checkpoint import storing
+from .._schema.arrays import to_array
+from ..batch import Batch
+from ..samplers import Prioritized, Uniform
 
 _NEEDS = (
     "goreplay.integrations.torchrl needs TorchRL 0.15 or later: run `pip install 'torchrl>=0.15'`"
@@ -72,10 +74,10 @@ class ReplayBuffer:
         if gamma is None and n_step != 1:
             raise ValueError("n_step needs gamma: pass the one that the loss uses")
         if batch_size is not None:
-            batch_size = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
-        self.batch_size, self.beta = batch_size, _checks.real("beta", beta, 0)
+            batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
+        self.batch_size, self.beta = batch_size, checks.real("beta", beta, 0)
         self._priority_key, self._directory = priority_key, options.get("directory")
-        self._buffer = _buffer.ReplayBuffer(
+        self._buffer = buffer.ReplayBuffer(
             capacity,
             sampler=sampler,
             n_step=n_step,
@@ -179,17 +181,17 @@ class ReplayBuffer:
         if self._buffer._core.settings.prioritized:
             self.update_priority(data["index"], data[self._priority_key])
 
-    def dumps(self, path: _stored.Path) -> None:
+    def dumps(self, path: storing.Path) -> None:
         """Write a goreplay checkpoint in the directory `path`."""
         Path(path).mkdir(parents=True, exist_ok=True)
         self._buffer.save(Path(path, _FILE))
 
-    def loads(self, path: _stored.Path) -> None:
+    def loads(self, path: storing.Path) -> None:
         """Replace the content with what `dumps` wrote from a buffer of the same settings."""
         if self.shared:
             raise RuntimeError("workers would keep the old content: load before making a collector")
         core = self._buffer._core
-        loaded = _buffer.ReplayBuffer.load(
+        loaded = buffer.ReplayBuffer.load(
             Path(path, _FILE),
             device=core.settings.device,
             shared=core.engine.shared,

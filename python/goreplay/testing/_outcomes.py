@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import Array
+from .._base.types import Array
 
 _NO_DATA = np.empty(0)
 

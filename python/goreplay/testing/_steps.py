@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Array
+from .._base.types import Array
 
 CAPACITIES = (1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 33)
 BATCH_SIZES = (1, 2, 3, 4, 5, 8)

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(scope="package", autouse=True)
 def cluster():
-    import sharded_kit as kit  # late, since it skips without Ray
+    from support import sharded_kit as kit  # late, since it skips without Ray
 
     with kit.running(workers=0), kit.puppets():
         yield

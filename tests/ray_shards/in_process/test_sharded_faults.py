@@ -5,11 +5,11 @@ import threading
 
 import numpy as np
 import pytest
-import sharded_kit as kit
-from sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer
 from goreplay.integrations.ray import _pace, _shard
+from support import sharded_kit as kit
+from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import sharded_kit as kit
-from sharded_kit import ShardedReplayBuffer, assert_same, fill, shards_of, stored
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform
+from support import sharded_kit as kit
+from support.sharded_kit import ShardedReplayBuffer, assert_same, fill, shards_of, stored
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 EXACT = Prioritized(alpha=1, eps=0)
@@ -210,7 +210,7 @@ def test_a_retry_is_recognised_from_the_checkpoint(tmp_path):
         puppet.fault = lambda method: "reply"
         fill(buffer, range(5))
         puppet.shard.save(str(tmp_path / "shard"))  # as another process's save would
-        buffer._client.link.board.put("checkpoint", [str(tmp_path / "shard")])
+        buffer._client.connection.kv_store.put("checkpoint", [str(tmp_path / "shard")])
         puppet.restart()
         puppet.fault = lambda method: None
         buffer.flush()

@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import sharded_kit as kit
-from sharded_kit import ShardedReplayBuffer, assert_same
 
 from goreplay import Prioritized, RateLimit
+from support import sharded_kit as kit
+from support.sharded_kit import ShardedReplayBuffer, assert_same
 
 pytestmark = kit.MARKS
 STORED = Path(__file__).parents[2] / "stored" / "sharded1"

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import _atomic, _checks, _plain, _stored
-from ..._layout import Settings
-from ..._waits import RateLimit
-from ..._warnings import warn
-from ._link import Link
+from ..._base import checks
+from ..._base.waits import RateLimit
+from ..._base.warnings import warn
+from ..._checkpoint import atomic, storing, typed_json
+from ..._schema.layout import Settings
+from ._connection import Connection
 from ._messages import Reply
 from ._plan import MAX_SHARDS
 
@@ -43,32 +44,36 @@ def _files(folder: str, generation: str, shards: int) -> list[str]:
     return [os.path.join(folder, generation, f"shard-{x}.safetensors") for x in range(shards)]
 
 
-def save(link: Link, path: _stored.Path, flush: Callable[[], None]) -> None:
-    folder = os.path.abspath(_stored.path_text("path", path))
+def save(connection: Connection, path: storing.Path, flush: Callable[[], None]) -> None:
+    folder = os.path.abspath(storing.path_text("path", path))
     if os.path.isfile(folder):
         raise NotADirectoryError(errno.ENOTDIR, "a sharded checkpoint is a folder", folder)
-    before = link.ask("status", link.everyone, patient=True)  # a death in the flush counts too
+    before = connection.ask(
+        "status", connection.everyone, patient=True
+    )  # a death in the flush counts too
     flush()
-    before |= link.insist("status", {x: () for x in link.everyone if x not in before}, patient=True)
+    before |= connection.insist(
+        "status", {x: () for x in connection.everyone if x not in before}, patient=True
+    )
     os.makedirs(folder, exist_ok=True)
     with _alone_in(folder):
         if os.path.exists(os.path.join(folder, _MANIFEST)):
             _manifest(folder)  # never replace another program's
         generation = f"generation-{os.urandom(8).hex()}"
-        files = _files(folder, generation, link.plan.shards)
+        files = _files(folder, generation, connection.plan.shards)
         os.mkdir(os.path.join(folder, generation))
         try:
-            replies = _write_shards(link, files, before)
-            text = _manifest_text(link, generation, replies)
+            replies = _write_shards(connection, files, before)
+            text = _manifest_text(connection, generation, replies)
         except BaseException:
             shutil.rmtree(os.path.join(folder, generation), ignore_errors=True)
             raise
         with (
-            _atomic.replacing(os.path.join(folder, _MANIFEST)) as descriptor,
+            atomic.replacing(os.path.join(folder, _MANIFEST)) as descriptor,
             open(descriptor, "w", encoding="utf-8", closefd=False) as manifest,
         ):
             manifest.write(text)
-        link.board.put("checkpoint", files)
+        connection.kv_store.put("checkpoint", files)
         _remove_older(folder, generation, {x for reply in replies.values() for x in reply.value})
 
 
@@ -97,9 +102,13 @@ def _alone_in(folder: str) -> Iterator[None]:
         yield
 
 
-def _write_shards(link: Link, files: list[str], before: dict[int, Reply]) -> dict[int, Reply]:
+def _write_shards(
+    connection: Connection, files: list[str], before: dict[int, Reply]
+) -> dict[int, Reply]:
     try:
-        replies = link.insist("save", {x: (file,) for x, file in enumerate(files)}, patient=True)
+        replies = connection.insist(
+            "save", {x: (file,) for x, file in enumerate(files)}, patient=True
+        )
         for file in files:
             os.stat(file)
     except FileNotFoundError as error:
@@ -113,8 +122,8 @@ def _write_shards(link: Link, files: list[str], before: dict[int, Reply]) -> dic
     return replies
 
 
-def _manifest_text(link: Link, generation: str, replies: dict[int, Reply]) -> str:
-    plan = link.plan
+def _manifest_text(connection: Connection, generation: str, replies: dict[int, Reply]) -> str:
+    plan = connection.plan
     # A loaded buffer should not repeat the random numbers that this one began with.
     sampled = sum(reply.status.sampled for reply in replies.values())
     manifest = {
@@ -126,18 +135,18 @@ def _manifest_text(link: Link, generation: str, replies: dict[int, Reply]) -> st
         "settings": plan.settings.description(),
         "rate_limit": plan.rate_limit and dict(vars(plan.rate_limit)),
         "seed": np.random.default_rng([sampled, plan.seed]).bytes(16).hex(),
-        "parts": link.board.get("parts"),
+        "parts": connection.kv_store.get("parts"),
     }
     try:
-        return _plain.dumps(manifest, "the buffer's description")
-    except _plain.NotPlainError as error:
+        return typed_json.dumps(manifest, "the buffer's description")
+    except typed_json.NeedsPickleError as error:
         raise TypeError(f"cannot save: {error}") from None
 
 
 def _manifest(folder: str) -> dict[str, Any]:
     path = os.path.join(folder, _MANIFEST)
     with open(path, encoding="utf-8") as file, _damage(path):
-        manifest: dict[str, Any] = _plain.loads(file.read())
+        manifest: dict[str, Any] = typed_json.loads(file.read())
         if manifest["class"] != _KIND:
             raise ValueError(f"its class is {manifest['class']!r:.80}")
     return manifest
@@ -153,8 +162,8 @@ def _damage(path: str) -> Iterator[None]:
         ) from error
 
 
-def read(path: _stored.Path) -> Saved:
-    folder = os.path.abspath(_stored.path_text("path", path))
+def read(path: storing.Path) -> Saved:
+    folder = os.path.abspath(storing.path_text("path", path))
     if os.path.isfile(folder):
         problem = "a sharded checkpoint is a folder. For one file, use ReplayBuffer.load"
         raise NotADirectoryError(errno.ENOTDIR, problem, folder)
@@ -173,9 +182,7 @@ def read(path: _stored.Path) -> Saved:
             None if manifest["rate_limit"] is None else RateLimit(**manifest["rate_limit"]),
             int(manifest["seed"], 16),
             manifest["parts"],
-            _files(
-                folder, generation, _checks.integer("shards", manifest["shards"], 1, MAX_SHARDS)
-            ),
+            _files(folder, generation, checks.integer("shards", manifest["shards"], 1, MAX_SHARDS)),
         )
     for file in saved.files:
         os.stat(file)  # before any actor starts

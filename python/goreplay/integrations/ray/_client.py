@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import ray
 
-from ..._arrays import FLOAT64, cast, to_array
-from ..._buffer import ReplayBuffer
-from ..._types import Array
+from ..._base.types import Array
+from ..._schema.arrays import FLOAT64, cast, to_array
+from ...buffer import ReplayBuffer
 from . import _ids, _local
-from ._board import Board
 from ._checkpoints import Saved
-from ._link import Link, check_actor_options, start_shards
+from ._connection import Connection, check_actor_options, start_shards
+from ._kv_store import KeyValueStore
 from ._plan import Plan
 from ._reader import Reader
 from ._writer import Writer
@@ -22,26 +22,28 @@ _clients: dict[str, "Client"] = {}
 
 
 class Client:
-    def __init__(self, link: Link, creator: bool) -> None:
-        self.link, self.plan = link, link.plan
-        self.writer, self.reader = Writer(link), Reader(link, creator)
+    def __init__(self, connection: Connection, creator: bool) -> None:
+        self.connection, self.plan = connection, connection.plan
+        self.writer, self.reader = Writer(connection), Reader(connection, creator)
         self.closed = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _join, (self.plan, self.link.actors, self.link.seen)
+        return _join, (self.plan, self.connection.actors, self.connection.seen)
 
     def destroy(self) -> None:
         self.closed = True
         self.reader.close()
-        self.writer = Writer(self.link)  # frees what had gathered
+        self.writer = Writer(self.connection)  # frees what had gathered
         _clients.pop(self.plan.name, None)
-        if self.link.connected():
-            for actor in self.link.actors:
+        if self.connection.connected():
+            for actor in self.connection.actors:
                 ray.kill(actor)
-            self.link.board.erase()
+            self.connection.kv_store.erase()
 
     def stats(self) -> dict[str, float]:
-        shards = [reply.value for reply in self.link.ask("stats", self.link.everyone).values()]
+        shards = [
+            reply.value for reply in self.connection.ask("stats", self.connection.everyone).values()
+        ]
         names = ReplayBuffer(1, sampler=self.plan.settings.sampler).stats()
         stats = {name: sum(shard[name] for shard in shards) for name in names}
         stats["capacity"] = self.plan.capacity
@@ -50,13 +52,13 @@ class Client:
             drawable = [shard for shard in shards if shard["priority_total"]]
             stats["priority_min"] = min((x["priority_min"] for x in drawable), default=0.0)
             stats["priority_max"] = max((x["priority_max"] for x in drawable), default=0.0)
-        restarts, lost = map(sum, zip(*self.link.seen, strict=True))
+        restarts, lost = map(sum, zip(*self.connection.seen, strict=True))
         down = self.plan.shards - len(shards)
         extra = {"shards": self.plan.shards, "shards_down": down, "restarts": restarts}
         return {**stats, **extra, "steps_lost": lost}
 
     def ids(self) -> Array:
-        replies = self.link.ask("ids", self.link.everyone).values()
+        replies = self.connection.ask("ids", self.connection.everyone).values()
         return np.concatenate([np.empty(0, np.int64), *(reply.value for reply in replies)])
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
@@ -69,7 +71,9 @@ class Client:
         self.plan.check_errors("errors", values[steps >= 0])
         places = _ids.by_shard(steps, self.plan.shards).items()
         calls = {shard: (steps[rows], values[rows]) for shard, rows in places}
-        return sum(reply.value for reply in self.link.ask("update_priorities", calls).values())
+        return sum(
+            reply.value for reply in self.connection.ask("update_priorities", calls).values()
+        )
 
     def update_extras(self, ids: Any, extras: Any) -> int:
         steps, layout = _ids.checked(ids), self.writer.layout()
@@ -86,23 +90,23 @@ class Client:
             shard: (steps[rows], [None if x is None else x[rows] for x in columns])
             for shard, rows in _ids.by_shard(steps, self.plan.shards).items()
         }
-        return sum(reply.value for reply in self.link.ask("update_extras", calls).values())
+        return sum(reply.value for reply in self.connection.ask("update_extras", calls).values())
 
 
 def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client:
     options = check_actor_options(actor_options)
     _local.connect()
-    board = Board(plan.name)
+    kv_store = KeyValueStore(plan.name)
     with contextlib.ExitStack() as undo:
-        undo.callback(board.erase)
-        board.put("open", True)
+        undo.callback(kv_store.erase)
+        kv_store.put("open", True)
         if saved:
-            board.put("checkpoint", saved.files)
+            kv_store.put("checkpoint", saved.files)
             if saved.parts:
-                board.put("parts", saved.parts)
-        client = Client(Link(plan, start_shards(plan, options), [(0, 0)] * plan.shards), True)
+                kv_store.put("parts", saved.parts)
+        client = Client(Connection(plan, start_shards(plan, options), [(0, 0)] * plan.shards), True)
         undo.callback(client.destroy)
-        client.link.insist("started", client.link.everyone)
+        client.connection.insist("started", client.connection.everyone)
         undo.pop_all()
     _clients[plan.name] = client
     return client
@@ -110,5 +114,5 @@ def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client
 
 def _join(plan: Plan, actors: list[Any], seen: list[tuple[int, int]]) -> Client:
     return _clients.get(plan.name) or _clients.setdefault(
-        plan.name, Client(Link(plan, actors, seen), False)
+        plan.name, Client(Connection(plan, actors, seen), False)
     )

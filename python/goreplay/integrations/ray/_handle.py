@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
-from ... import _checks, _stored, _waits
-from ..._arrays import to_indices, to_vector
-from ..._batch import Batch
-from ..._buffer import _AS_SAVED, ReplayBuffer
-from ..._checks import MAX_BATCH, MAX_CAPACITY
-from ..._core import Query
-from ..._outputs import device_name, usable_device
-from ..._types import Array
-from ..._waits import RateLimit
+from ..._base import checks, waits
+from ..._base.checks import MAX_BATCH, MAX_CAPACITY
+from ..._base.types import Array
+from ..._base.waits import RateLimit
+from ..._checkpoint import storing
+from ..._schema.arrays import to_indices, to_vector
+from ..._steps.outputs import device_name, usable_device
+from ..._steps.table import Query
+from ...batch import Batch
+from ...buffer import _AS_SAVED, ReplayBuffer
 from . import _checkpoints, _client, _pace
 from ._client import Client
-from ._link import why_few
+from ._connection import why_few
 from ._plan import Plan
 from ._writer import FIRST_ROW, OWN_STREAM
 
@@ -82,7 +83,7 @@ class ShardedReplayBuffer:
         client = self._open()
         client.writer.push()
         yield client
-        client.link.tell()
+        client.connection.tell()
 
     @property
     def capacity(self) -> int:
@@ -91,7 +92,7 @@ class ShardedReplayBuffer:
 
     def __len__(self) -> int:
         with self._reading() as client:
-            return sum(status.size for status in client.link.census().values())
+            return sum(status.size for status in client.connection.census().values())
 
     def __repr__(self) -> str:
         plan = self._client.plan
@@ -120,7 +121,7 @@ class ShardedReplayBuffer:
         client = self._open()
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         client.writer.add(step, _key(stream))
-        client.link.tell()
+        client.connection.tell()
 
     def add_vector(
         self,
@@ -141,7 +142,7 @@ class ShardedReplayBuffer:
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         first, stride = (FIRST_ROW, -1) if stream is None else (_key(stream), 1)
         client.writer.add_many(steps, first, stride, where)
-        client.link.tell()
+        client.connection.tell()
 
     def extend(
         self,
@@ -160,7 +161,7 @@ class ShardedReplayBuffer:
         client = self._open()
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         client.writer.add_many(steps, _key(stream), 0, None)
-        client.link.tell()
+        client.connection.tell()
 
     def end_episode(self, stream: int | None = None) -> None:
         """Mark the stream's last step as truncated, unless it already ends an episode."""
@@ -170,7 +171,7 @@ class ShardedReplayBuffer:
         """Return once the shards have every step that this process has added."""
         client = self._open()
         client.writer.flush()
-        client.link.tell()
+        client.connection.tell()
 
     def sample(
         self,
@@ -207,23 +208,21 @@ class ShardedReplayBuffer:
 
     def _steps(self, n_step: int | None, gamma: float | None) -> Query:
         settings = self._client.plan.settings
-        n_step = _checks.count(
-            "n_step", settings.n_step if n_step is None else n_step, MAX_CAPACITY
-        )
-        gamma = _checks.real("gamma", settings.gamma if gamma is None else gamma, 0, 1)
+        n_step = checks.count("n_step", settings.n_step if n_step is None else n_step, MAX_CAPACITY)
+        gamma = checks.real("gamma", settings.gamma if gamma is None else gamma, 0, 1)
         return Query(False, 0.0, gamma, n_step)
 
     def _sequences(self, length: int, burn_in: int, cross_episodes: bool) -> Query:
         return self._steps(1, None)._replace(
-            length=_checks.integer("length", length, 1, MAX_BATCH),
-            burn_in=_checks.integer("burn_in", burn_in, 0, MAX_BATCH),
+            length=checks.integer("length", length, 1, MAX_BATCH),
+            burn_in=checks.integer("burn_in", burn_in, 0, MAX_BATCH),
             cross_episodes=bool(cross_episodes),
         )
 
     def _sample(self, batch_size: int, query: Query, beta: float) -> Batch:
-        count = _checks.integer("batch_size", batch_size, 1, MAX_BATCH)
+        count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         with self._reading() as client:
-            return client.reader.sample(count, query, _checks.real("beta", beta, 0))
+            return client.reader.sample(count, query, checks.real("beta", beta, 0))
 
     def _get(self, ids: Any, query: Query) -> Batch:
         with self._reading() as client:
@@ -254,10 +253,10 @@ class ShardedReplayBuffer:
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
-        size = _checks.integer("size", size, 0, self.capacity)
-        for _ in _waits.naps(_waits.seconds(timeout)):
+        size = checks.integer("size", size, 0, self.capacity)
+        for _ in waits.naps(waits.seconds(timeout)):
             with self._reading() as client:
-                census = client.link.census()
+                census = client.connection.census()
             if (stored := sum(status.size for status in census.values())) >= size:
                 return
             time.sleep(_pace.POLL_SECONDS)
@@ -266,23 +265,23 @@ class ShardedReplayBuffer:
             f"{why_few(census)}"
         )
 
-    def save(self, path: _stored.Path) -> None:
+    def save(self, path: storing.Path) -> None:
         """Flush, and write a checkpoint to a folder that every node sees.
 
         Whatever happens, it holds the old checkpoint or the new one, whole. From now on, a shard
         that dies comes back from it. If one dies during the call, it raises RuntimeError.
         """
         client = self._open()
-        _checkpoints.save(client.link, path, client.writer.flush)
-        client.link.tell()
+        _checkpoints.save(client.connection, path, client.writer.flush)
+        client.connection.tell()
 
-    @_stored.constructor
+    @storing.constructor
     def load(
         cls,
-        path: _stored.Path,
+        path: storing.Path,
         *,
         device: Any = _AS_SAVED,
-        directory: _stored.Path | None = None,
+        directory: storing.Path | None = None,
         rate_limit: RateLimit | None = _AS_SAVED,
         write_batch: int = _WRITE_BATCH,
         prefetch: int = 0,
@@ -303,7 +302,7 @@ class ShardedReplayBuffer:
             settings=replace(saved.settings, device=device),
             rate_limit=saved.rate_limit if rate_limit is _AS_SAVED else rate_limit,
             seed=saved.seed,
-            directory=None if directory is None else _stored.path_text("directory", directory),
+            directory=None if directory is None else storing.path_text("directory", directory),
             write_batch=write_batch,
             prefetch=prefetch,
             timeout=timeout,
@@ -329,6 +328,4 @@ class ShardedReplayBuffer:
 
 
 def _key(stream: int | None) -> int:
-    return (
-        OWN_STREAM if stream is None else _checks.integer("stream", stream, 0, _checks.MAX_STREAM)
-    )
+    return OWN_STREAM if stream is None else checks.integer("stream", stream, 0, checks.MAX_STREAM)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import to_array, to_indices
-from ..._types import Array
-from ._board import Board
+from ..._base.types import Array
+from ..._schema.arrays import to_array, to_indices
+from ._kv_store import KeyValueStore
 
 _EPOCH_BITS, _PLACE_BITS = 20, 43
 MAX_PLACES = 1 << _PLACE_BITS
@@ -25,7 +25,7 @@ def new_epoch(ancestors: Container[int]) -> int:
 
     Not a count: two clusters that load one checkpoint would count alike.
     """
-    taken = Board("epochs")
+    taken = KeyValueStore("epochs")
     for _ in range(1000):
         epoch = secrets.randbits(_EPOCH_BITS)
         if epoch and epoch not in ancestors and taken.claim(str(epoch)):

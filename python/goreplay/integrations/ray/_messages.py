@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..._types import Array
+from ..._base.types import Array
 
 
 class Status(NamedTuple):
@@ -29,7 +29,7 @@ class Parcel(NamedTuple):
 
     number: int  # from 1, for each writer and shard
     ends: list[int]  # streams whose episode ends before these steps
-    steps: bytes  # a pickled Core, which has each frame once and compressed
+    steps: bytes  # a pickled StepTable, which has each frame once and compressed
     streams: Array
     errors: Array  # NaN where a step came without one
     flushed: bool

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ... import _waits
-from ..._waits import RateLimit
-from ._link import Link, why_few
+from ..._base import waits
+from ..._base.waits import RateLimit
+from ._connection import Connection, why_few
 from ._messages import Status
 
 _T = TypeVar("_T")
@@ -28,12 +28,12 @@ def may_sample(limit: RateLimit, shards: Iterable[Status]) -> bool:
     return credit is not None and credit >= -limit.slack
 
 
-def wait_to_add(link: Link) -> None:
-    limit = link.plan.rate_limit
+def wait_to_add(connection: Connection) -> None:
+    limit = connection.plan.rate_limit
     assert limit
 
     def attempt() -> None:
-        census = link.census()
+        census = connection.census()
         credit = _credit(limit, census.values())
         if credit is not None and credit > limit.slack:
             raise BlockingIOError(why_few(census))
@@ -56,7 +56,7 @@ def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
             raise
 
     try:
-        return _waits.in_turn(limit, adding, poll)
+        return waits.in_turn(limit, adding, poll)
     except TimeoutError as error:
         if not advice:  # it was a shard that took too long
             raise

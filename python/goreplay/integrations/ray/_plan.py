@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ... import _checks, _stored, _waits
-from ..._layout import Settings
-from ..._samplers import Prioritized
-from ..._types import Array
-from ..._waits import RateLimit
+from ..._base import checks, waits
+from ..._base.types import Array
+from ..._base.waits import RateLimit
+from ..._checkpoint import storing
+from ..._schema.layout import Settings
+from ...samplers import Prioritized
 
 MAX_SHARDS, MAX_WRITE_BATCH, MAX_PREFETCH = 1024, 4096, 64
 _MAX_PRIORITY = 1e290  # tree.Check, in Go
@@ -30,8 +31,8 @@ class Plan:
     name: str = field(default_factory=lambda: os.urandom(16).hex())
 
     def __post_init__(self) -> None:
-        self.shards = _checks.integer("shards", self.shards, 1, MAX_SHARDS)
-        self.capacity = _checks.count("capacity", self.capacity, self.shards * _checks.MAX_CAPACITY)
+        self.shards = checks.integer("shards", self.shards, 1, MAX_SHARDS)
+        self.capacity = checks.count("capacity", self.capacity, self.shards * checks.MAX_CAPACITY)
         if self.capacity < self.shards:
             raise ValueError(f"a capacity of {self.capacity} is too few for {self.shards} shards")
         if not getattr(self.settings.sampler, "replace", True):
@@ -39,13 +40,13 @@ class Plan:
         if not isinstance(self.rate_limit, RateLimit | None):
             raise TypeError(f"rate_limit must be a RateLimit, not {self.rate_limit!r}")
         if self.rate_limit:
-            _checks.integer("min_size", self.rate_limit.min_size, 1, self.capacity)
-        self.seed = _checks.integer("seed", self.seed, 0, 2**128 - 1)
+            checks.integer("min_size", self.rate_limit.min_size, 1, self.capacity)
+        self.seed = checks.integer("seed", self.seed, 0, 2**128 - 1)
         if self.directory is not None:
-            self.directory = os.path.abspath(_stored.path_text("directory", self.directory))
-        self.write_batch = _checks.integer("write_batch", self.write_batch, 1, MAX_WRITE_BATCH)
-        self.prefetch = _checks.integer("prefetch", self.prefetch, 0, MAX_PREFETCH)
-        self.timeout = _waits.seconds(self.timeout)
+            self.directory = os.path.abspath(storing.path_text("directory", self.directory))
+        self.write_batch = checks.integer("write_batch", self.write_batch, 1, MAX_WRITE_BATCH)
+        self.prefetch = checks.integer("prefetch", self.prefetch, 0, MAX_PREFETCH)
+        self.timeout = waits.seconds(self.timeout)
 
     def capacity_of(self, shard: int) -> int:
         return len(range(shard, self.capacity, self.shards))

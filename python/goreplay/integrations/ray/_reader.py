@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import _waits
-from ..._batch import Batch
-from ..._checks import MAX_BATCH
-from ..._core import Query
-from ..._engine import Engine
-from ..._outputs import Outputs, outputs_for, usable_device
-from ..._samplers import Prioritized
-from ..._types import Array
+from ..._base import waits
+from ..._base.checks import MAX_BATCH
+from ..._base.types import Array
+from ..._native.handle import Engine
+from ..._steps.outputs import Outputs, outputs_for, usable_device
+from ..._steps.table import Query
+from ...batch import Batch
+from ...samplers import Prioritized
 from . import _ids, _pace, _shares
-from ._link import Link, why_few
+from ._connection import Connection, why_few
 
 
 class _Interrupted(Exception):
@@ -28,8 +28,12 @@ class _Interrupted(Exception):
 class Reader:
     """Until `_deliver`, a batch is NumPy arrays, and its `weights` are float64 at a beta of 1."""
 
-    def __init__(self, link: Link, creator: bool) -> None:
-        self._link, self._creator, self._settings = link, creator, link.plan.settings
+    def __init__(self, connection: Connection, creator: bool) -> None:
+        self._connection, self._creator, self._settings = (
+            connection,
+            creator,
+            connection.plan.settings,
+        )
         self._lock = threading.Lock()
         self._ahead: collections.deque[Future[Batch]] = collections.deque()
         self._ahead_of: tuple[int, Query] | None = None
@@ -43,8 +47,8 @@ class Reader:
 
     @functools.cached_property
     def _random(self) -> np.random.Generator:
-        number = 0 if self._creator else 1 + self._link.board.take_number("samplers")
-        return np.random.default_rng([number, self._link.plan.seed])
+        number = 0 if self._creator else 1 + self._connection.kv_store.take_number("samplers")
+        return np.random.default_rng([number, self._connection.plan.seed])
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -54,12 +58,15 @@ class Reader:
         _check_size(count, query)
         _ = self._outputs  # any warning comes in the caller's thread
         batch = None
-        if self._link.plan.prefetch:
+        if self._connection.plan.prefetch:
             with self._lock:
                 batch = self._prefetched(count, query)
         batch = batch or self._wait_and_draw(count, query)
         with self._lock:
-            while len(self._ahead) < self._link.plan.prefetch and self._ahead_of == (count, query):
+            while len(self._ahead) < self._connection.plan.prefetch and self._ahead_of == (
+                count,
+                query,
+            ):
                 self._ahead.append(self._thread.submit(self._draw, count, query))
         return self._deliver(batch, beta)
 
@@ -74,10 +81,10 @@ class Reader:
         return None
 
     def _wait_and_draw(self, count: int, query: Query) -> Batch:
-        plan = self._link.plan
+        plan = self._connection.plan
 
         def attempt() -> Batch:
-            for _ in _waits.naps(plan.timeout):
+            for _ in waits.naps(plan.timeout):
                 try:
                     return self._draw(count, query)
                 except _Interrupted:
@@ -89,13 +96,15 @@ class Reader:
         return _pace.in_turn(plan.rate_limit, False, attempt) if plan.rate_limit else attempt()
 
     def _draw(self, count: int, query: Query) -> Batch:
-        link, sampler = self._link, self._settings.sampler
-        census = link.census()
-        if link.plan.rate_limit and not _pace.may_sample(link.plan.rate_limit, census.values()):
+        connection, sampler = self._connection, self._settings.sampler
+        census = connection.census()
+        if connection.plan.rate_limit and not _pace.may_sample(
+            connection.plan.rate_limit, census.values()
+        ):
             raise BlockingIOError(why_few(census))
         shards = [shard for shard, status in census.items() if status.mass]
         if not shards:
-            if len(census) < link.plan.shards:
+            if len(census) < connection.plan.shards:
                 raise _Interrupted
             if size := sum(status.size for status in census.values()):
                 raise ValueError(
@@ -108,7 +117,9 @@ class Reader:
             points = (self._random.permutation(count) + points) / count
         owners, fractions = _locate(points, np.array([census[shard].mass for shard in shards]))
         places = {shards[owner]: rows for owner, rows in _ids.groups(owners)}
-        replies = link.ask("draw", {x: (fractions[rows], query) for x, rows in places.items()})
+        replies = connection.ask(
+            "draw", {x: (fractions[rows], query) for x, rows in places.items()}
+        )
         if len(replies) < len(places) or any(x.value is None for x in replies.values()):
             raise _Interrupted
 
@@ -132,10 +143,12 @@ class Reader:
             raise IndexError(f"step {ids.min()} was never added")
         _ids.checked(ids)
         # Even a batch of no steps takes its shapes from a shard.
-        places = _ids.by_shard(ids, self._link.plan.shards) or dict.fromkeys(
-            self._link.everyone, ids
+        places = _ids.by_shard(ids, self._connection.plan.shards) or dict.fromkeys(
+            self._connection.everyone, ids
         )
-        replies = self._link.insist("get", {x: (ids[rows], query) for x, rows in places.items()})
+        replies = self._connection.insist(
+            "get", {x: (ids[rows], query) for x, rows in places.items()}
+        )
         shares = [(places[x], reply.value) for x, reply in replies.items() if reply.value]
         if not shares:
             raise IndexError("no step was ever added: the buffer is empty")

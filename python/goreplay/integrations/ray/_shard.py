@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._batch import Batch
-from ..._bridge import call
-from ..._buffer import ReplayBuffer
-from ..._core import Core, Query
-from ..._types import Array
+from ..._base.types import Array
+from ..._native._bridge import call
+from ..._steps.table import Query, StepTable
+from ...batch import Batch
+from ...buffer import ReplayBuffer
 from . import _ids, _shares
-from ._board import Board
+from ._kv_store import KeyValueStore
 from ._messages import Parcel, Reply, Status
 from ._plan import Plan
 
@@ -26,8 +26,8 @@ _RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its ch
 
 class Shard:
     def __init__(self, plan: Plan, index: int) -> None:
-        self._plan, self._index, self._board = plan, index, Board(plan.name)
-        before = self._board.get(f"shard/{index}")
+        self._plan, self._index, self.kv_store = plan, index, KeyValueStore(plan.name)
+        before = self.kv_store.get(f"shard/{index}")
         self._failure: Exception | None = None
         self._origin = "empty, since there is no checkpoint"
         self._batches: dict[str, int] = {}  # by writer, the last one taken
@@ -76,20 +76,20 @@ class Shard:
                 return
         why = f"{type(self._failure).__name__}: {self._failure}"
         self._origin = f"empty, since its checkpoint is unreadable ({why})"
-        if files := self._board.get("checkpoint"):
-            self._board.put(f"unread/{self._index}", self._unread() | {files[self._index]})
+        if files := self.kv_store.get("checkpoint"):
+            self.kv_store.put(f"unread/{self._index}", self._unread() | {files[self._index]})
 
     def _unread(self) -> set[str]:
         """The checkpoints that any life of this shard failed to read. They may yet be good."""
-        return set(self._board.get(f"unread/{self._index}", ()))
+        return set(self.kv_store.get(f"unread/{self._index}", ()))
 
     def _restore(self) -> None:
-        while files := self._board.get("checkpoint"):
+        while files := self.kv_store.get("checkpoint"):
             path = files[self._index]
             try:
                 buffer = ReplayBuffer.load(path, shared=False, directory=self._plan.directory)
             except FileNotFoundError:
-                if self._board.get("checkpoint") != files:  # a save has just replaced it
+                if self.kv_store.get("checkpoint") != files:  # a save has just replaced it
                     continue
                 raise
             ledger = vars(buffer).get("ledger", {})
@@ -117,7 +117,7 @@ class Shard:
 
     def _mark(self) -> None:
         """Leave word of how far this life has come, so that the next can tell what was lost."""
-        self._board.put(f"shard/{self._index}", (self._restarts, self._lost, self._added()))
+        self.kv_store.put(f"shard/{self._index}", (self._restarts, self._lost, self._added()))
         self._next_mark = time.monotonic() + _MARK_SECONDS
 
     def _added(self) -> int:
@@ -184,14 +184,14 @@ class Shard:
             return
         if (self._added() + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
             raise OverflowError("the shard has used up its ids")
-        staged: Core = pickle.loads(parcel.steps)
+        staged: StepTable = pickle.loads(parcel.steps)
         try:
             self._copy(staged, writer, parcel)
         finally:
             staged.engine.close()
         self._forget_streams()
 
-    def _copy(self, staged: Core, writer: str, parcel: Parcel) -> None:
+    def _copy(self, staged: StepTable, writer: str, parcel: Parcel) -> None:
         layout, core = staged.filled(), self._buffer._core
         assert staged.size() == len(parcel.streams)
         if core.layout is None:

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ... import _runtime
-from ..._batch import Batch
-from ..._bridge import call
-from ..._layout import Layout
-from ..._types import Array, Shape
+from ..._base.types import Array, Shape
+from ..._native import loader
+from ..._native._bridge import call
+from ..._schema.layout import Layout
+from ...batch import Batch
 
 Empty: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
 _MIN_CHAINED_FRAME_BYTES, _LENGTH_BYTES = 256, 4  # the latter is frames.lengthSize, in Go
@@ -26,7 +26,7 @@ class _Pair:
 
 
 @dataclass
-class _Chain:
+class _Encoded:
     """A _Pair in which each frame is told by how it differs from the one before."""
 
     data: Array
@@ -39,7 +39,7 @@ def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
     """The result's `obs` stands for `next_obs` too."""
     fields = iter(layout.obs_fields)
 
-    def pair(obs: Array, next_obs: Array) -> _Pair | _Chain:
+    def pair(obs: Array, next_obs: Array) -> _Pair | _Encoded:
         field = next(fields)
         frame = field["size"] // (1 if field["interleaved"] else max(field["frames"], 1))
         if frame < _MIN_CHAINED_FRAME_BYTES:
@@ -47,8 +47,8 @@ def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
         sizes = math.prod(obs.shape[1:]) * obs.itemsize, frame
         room = empty((2 * obs.nbytes // frame * (frame + _LENGTH_BYTES),), np.dtype(np.uint8))
         spans = [obs, next_obs, np.arange(len(obs)), room]
-        length = call(_runtime.bindings().ChainLong, spans, *sizes)
-        return _Chain(room[:length], obs.shape[1:], obs.dtype, sizes)
+        length = call(loader.bindings().EncodeLong, spans, *sizes)
+        return _Encoded(room[:length], obs.shape[1:], obs.dtype, sizes)
 
     return replace(batch, obs=each_array(pair, batch.obs, batch.next_obs), next_obs=None)
 
@@ -66,10 +66,10 @@ def join(count: int, places: list[Array], shares: list[Batch], empty: Empty) -> 
         first = parts[0]
         if isinstance(first, _Pair):
             return _Pair(arrays(*(x.obs for x in parts)), arrays(*(x.next_obs for x in parts)))
-        if isinstance(first, _Chain):
+        if isinstance(first, _Encoded):
             both = [empty((count, *first.row), first.dtype) for _ in range(2)]
             for rows, chain in zip(places, parts, strict=True):
-                call(_runtime.bindings().UnchainLong, [*both, rows, chain.data], *chain.sizes)
+                call(loader.bindings().DecodeLong, [*both, rows, chain.data], *chain.sizes)
             return _Pair(*both)
         return arrays(*parts)
 

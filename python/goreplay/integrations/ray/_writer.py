@@ -1,4 +1,4 @@
-"""This process's adds: checked at once, and handed to the lane of their stream's shard."""
+"""This process's adds: checked at once, and handed to the outbox of their stream's shard."""
 
 import functools
 import math
@@ -8,76 +8,77 @@ from typing import Any
 
 import numpy as np
 
-from ... import _checks, _writes
-from ..._arrays import BOOL, FLOAT64, conform, to_array, to_vector
-from ..._bridge import call
-from ..._core import Core
-from ..._intake import Steps
-from ..._layout import Layout
-from ..._schema import Part
-from ..._types import Array, Shape
+from ..._base import checks
+from ..._base.types import Array, Shape
+from ..._native._bridge import call
+from ..._schema.arrays import BOOL, FLOAT64, conform, to_array, to_vector
+from ..._schema.inputs import Steps
+from ..._schema.layout import Layout
+from ..._schema.parts import Part
+from ..._steps import writes
+from ..._steps.table import StepTable
 from . import _ids, _pace
-from ._lane import Lane
-from ._link import Link
+from ._connection import Connection
+from ._outbox import Outbox
 
 OWN_STREAM, FIRST_ROW = -1, -2  # further rows count down
 _WHERE, _ERRORS = 0, 3  # among _columns
 
 
 class Writer:
-    def __init__(self, link: Link) -> None:
-        self._link, self._name = link, os.urandom(12).hex()
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._name = connection, os.urandom(12).hex()
         self._lock = threading.RLock()
-        self._lanes: dict[int, Lane] = {}
+        self._outboxes: dict[int, Outbox] = {}
         self._layout: Layout | None = None
         self._unpaced = math.inf  # steps since the rate limit was consulted
 
     def layout(self) -> Layout | None:
         """That of the first step which any process has added."""
-        if self._layout is None and (parts := self._link.board.get("parts")):
+        if self._layout is None and (parts := self._connection.kv_store.get("parts")):
             self._parts = {name: Part.of_description(part) for name, part in parts.items()}
-            self._layout = Layout(self._link.plan.staging(1), self._parts)
+            self._layout = Layout(self._connection.plan.staging(1), self._parts)
         return self._layout
 
     def _agree_on_layout(self, steps: Steps, rows: Shape, where: Any = None) -> Layout | None:
         """Offer that of these steps, unless they are invalid or none is kept."""
         if layout := self.layout():
             return layout
-        trial = Core(self._link.plan.staging(1))
-        trial.warned, trial.engine.next_check = -1, math.inf  # it is the lanes that warn
+        trial = StepTable(self._connection.plan.staging(1))
+        trial.warned, trial.engine.next_check = -1, math.inf  # it is the outboxes that warn
         if rows:
-            _writes.add_many(trial, steps, (0, 0), where)
+            writes.add_many(trial, steps, (0, 0), where)
         else:
-            _writes.add(trial, steps, 0)
+            writes.add(trial, steps, 0)
         if trial.layout:
-            self._link.plan.settings.check_conversion(trial.layout.obs)
-            self._link.board.claim("parts", trial.layout.description()["parts"])
+            self._connection.plan.settings.check_conversion(trial.layout.obs)
+            self._connection.kv_store.claim("parts", trial.layout.description()["parts"])
         return self.layout()
 
     @functools.cached_property
-    def _seat(self) -> int:
-        return self._link.board.take_number("writers")
+    def _number(self) -> int:
+        return self._connection.kv_store.take_number("writers")
 
     def _shard_of(self, stream: int) -> int:
-        place = stream if stream >= 0 else self._seat + max(FIRST_ROW - stream, 0)
-        return place % self._link.plan.shards
+        place = stream if stream >= 0 else self._number + max(FIRST_ROW - stream, 0)
+        return place % self._connection.plan.shards
 
-    def _lane(self, shard: int) -> Lane:
-        if shard not in self._lanes:
-            self._lanes[shard] = Lane(self._link, shard, self._name, self._parts)
-        return self._lanes[shard]
+    def _outbox(self, shard: int) -> Outbox:
+        if shard not in self._outboxes:
+            self._outboxes[shard] = Outbox(self._connection, shard, self._name, self._parts)
+        return self._outboxes[shard]
 
     def _wait_for_samples(self) -> None:
         """Hold no lock: the thread that is to sample may flush or save first."""
-        plan = self._link.plan
+        plan = self._connection.plan
         if plan.rate_limit and self._unpaced >= plan.write_batch:
-            _pace.wait_to_add(self._link)
+            _pace.wait_to_add(self._connection)
             self._unpaced = 0
 
-    def _make_room(self, lanes: list[Lane], steps: int) -> None:
+    def _make_room(self, outboxes: list[Outbox], steps: int) -> None:
         """All waiting comes first, so that a call which times out has added nothing."""
-        for lane in lanes:
-            lane.make_room()
+        for outbox in outboxes:
+            outbox.make_room()
         self._unpaced += steps
 
     def add(self, step: Steps, stream: int) -> None:
@@ -85,61 +86,61 @@ class Writer:
         self._wait_for_samples()
         with self._lock:
             self._agree_on_layout(step, ())
-            lane = self._lane(self._shard_of(stream))
-            self._make_room([lane], 1)
-            lane.stage([stream], [error], lambda: _writes.add(lane.core, step, stream))
-            lane.send_new()
+            outbox = self._outbox(self._shard_of(stream))
+            self._make_room([outbox], 1)
+            outbox.stage([stream], [error], lambda: writes.add(outbox.core, step, stream))
+            outbox.send_new()
 
     def add_many(self, steps: Steps, first: int, stride: int, where: Any) -> None:
         """Row i belongs to the stream `first + i * stride`."""
         rows = to_array("terminated", steps[4]).shape
         if len(rows) != 1:
             raise ValueError(f"terminated: expected one flag for each step, got shape {rows}")
-        if stride and rows[0] > _checks.MAX_STREAMS:
-            raise ValueError(f"a call can have {_checks.MAX_STREAMS} streams, not {rows[0]}")
+        if stride and rows[0] > checks.MAX_STREAMS:
+            raise ValueError(f"a call can have {checks.MAX_STREAMS} streams, not {rows[0]}")
         with self._lock:
             if not (layout := self._agree_on_layout(steps, rows, where)):
                 return
             columns = _columns(layout, steps, rows, where)
             kept = np.arange(rows[0]) if where is None else np.flatnonzero(columns[_WHERE])
             if columns[_ERRORS] is not None:
-                self._link.plan.check_errors("error", columns[_ERRORS][kept])
-            shards = (self._shard_of(first) + kept * abs(stride)) % self._link.plan.shards
-            shares = {self._lane(shard): kept[at] for shard, at in _ids.groups(shards)}
+                self._connection.plan.check_errors("error", columns[_ERRORS][kept])
+            shards = (self._shard_of(first) + kept * abs(stride)) % self._connection.plan.shards
+            shares = {self._outbox(shard): kept[at] for shard, at in _ids.groups(shards)}
         self._wait_for_samples()
         with self._lock:
             self._make_room([*shares], len(kept))
-            for lane, share in shares.items():
-                for start in range(0, len(share), lane.most):
-                    _stage(lane, columns, share[start : start + lane.most], first, stride)
-            for lane in shares:
-                lane.send_new()
-                _writes._warn(lane.core)
+            for outbox, share in shares.items():
+                for start in range(0, len(share), outbox.most):
+                    _stage(outbox, columns, share[start : start + outbox.most], first, stride)
+            for outbox in shares:
+                outbox.send_new()
+                writes._warn(outbox.core)
 
     def end_episode(self, stream: int) -> None:
         with self._lock:
             if self.layout():
-                self._lane(self._shard_of(stream)).end_episode(stream)
+                self._outbox(self._shard_of(stream)).end_episode(stream)
 
     def push(self) -> None:
         """Send what has gathered, ahead of a read. Do not wait for a thread held up adding."""
-        if self._lanes and self._lock.acquire(timeout=0.01):
+        if self._outboxes and self._lock.acquire(timeout=0.01):
             try:
-                for lane in self._lanes.values():
-                    lane.push()
+                for outbox in self._outboxes.values():
+                    outbox.push()
             finally:
                 self._lock.release()
 
     def flush(self) -> None:
         with self._lock:
-            for lane in self._lanes.values():
-                lane.push(flush=True)
-            for lane in self._lanes.values():
-                lane.drain()
+            for outbox in self._outboxes.values():
+                outbox.push(flush=True)
+            for outbox in self._outboxes.values():
+                outbox.drain()
 
 
 def _columns(layout: Layout, steps: Steps, rows: Shape, where: Any) -> list[Any]:
-    """The spans of the facade's AddMany after its ids, as arrays for lanes to slice."""
+    """The spans of the facade's AddMany after its ids, as arrays for outboxes to slice."""
     obs, action, reward, next_obs, terminated, truncated, error, extras = steps
     obs_columns = layout.obs.columns("obs", obs, rows)
     layout.check_extras(extras)
@@ -156,16 +157,16 @@ def _columns(layout: Layout, steps: Steps, rows: Shape, where: Any) -> list[Any]
     ]
 
 
-def _stage(lane: Lane, columns: list[Any], rows: Array, first: int, stride: int) -> None:
+def _stage(outbox: Outbox, columns: list[Any], rows: Array, first: int, stride: int) -> None:
     start, stop = int(rows[0]), int(rows[-1]) + 1
     spans = [None if column is None else column[start:stop] for column in columns]
     spans[_WHERE] = where = np.zeros(stop - start, bool)
     where[rows - start] = True
     errors = np.full(len(rows), np.nan) if columns[_ERRORS] is None else columns[_ERRORS][rows]
-    engine, ids = lane.core.engine, np.empty(stop - start, np.int64)
+    engine, ids = outbox.core.engine, np.empty(stop - start, np.int64)
 
     def write() -> None:
         with engine.lock:
             call(engine.go.AddMany, [ids, *spans], engine.root, first + start * stride, stride)
 
-    lane.stage((first + rows * stride).tolist(), errors.tolist(), write)
+    outbox.stage((first + rows * stride).tolist(), errors.tolist(), write)

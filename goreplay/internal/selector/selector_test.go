@@ -1,0 +1,149 @@
+package selector
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region/regiontest"
+	"goreplay/goreplay/internal/store"
+)
+
+// filled leaves slots empty, which no draw may find.
+func filled(t *testing.T, spec Spec, priorities ...float64) (*Sampler, *store.Store) {
+	t.Helper()
+	r := regiontest.New(t)
+	from, err := store.New(r, store.Spec{Capacity: 20, Fields: []store.Field{{Size: 1, ItemSize: 1}}, Prioritized: spec.Prioritized})
+	regiontest.Check(t, err)
+	for _, priority := range priorities {
+		_, err := from.Append([][]byte{{0}}, priority)
+		regiontest.Check(t, err)
+	}
+	s, err := New(r, spec)
+	regiontest.Check(t, err)
+	s.Mix(1)
+	return s, from
+}
+
+func draw(t *testing.T, s *Sampler, from *store.Store, count int) ([]int64, []float32) {
+	t.Helper()
+	slots, weights := make([]int64, count), make([]float32, count)
+	regiontest.Check(t, s.Draw(from, 0.5, slots, weights))
+	return slots, weights
+}
+
+func TestEveryPlaceInABatchIsAFairSample(t *testing.T) {
+	const batches = 10_000
+	even, uneven := []float64{2, 2, 2, 2, 2}, []float64{1, 0, 4, 2, 0, 3, 0}
+	for spec, priorities := range map[Spec][]float64{
+		{}: even, {Replace: true}: even, {Prioritized: true}: uneven, {Prioritized: true, Stratified: true}: uneven,
+	} {
+		s, from := filled(t, spec, priorities...)
+		var counts [3][20]float64
+		for range batches {
+			slots, _ := draw(t, s, from, len(counts))
+			for place, slot := range slots {
+				counts[place][slot]++
+			}
+		}
+		var shares [20]float64
+		copy(shares[:], priorities)
+		for place := range counts {
+			for slot, count := range counts[place] {
+				if want := batches * shares[slot] / 10; math.Abs(count-want) > 4*math.Sqrt(want) {
+					t.Errorf("%+v: slot %d came %g times at place %d, not about %g", spec, slot, count, place, want)
+				}
+			}
+		}
+	}
+}
+
+func TestDrawsThatCoverTheBuffer(t *testing.T) {
+	for _, spec := range []Spec{{}, {Prioritized: true, Stratified: true}} {
+		s, from := filled(t, spec, 1, 1, 1, 1, 1, 1)
+		for range 100 {
+			slots, weights := draw(t, s, from, 6)
+			if slices.Sort(slots); !slices.Equal(slots, []int64{0, 1, 2, 3, 4, 5}) || slices.Min(weights) != 1 {
+				t.Fatalf("%+v drew %v with weights %v", spec, slots, weights)
+			}
+		}
+	}
+}
+
+func TestWeights(t *testing.T) {
+	priorities := []float64{0, 1.0 / (1 << 40), 4, 16}
+	for byBuffer, want := range map[bool][]float32{false: {2: 1, 3: 0.5}, true: {2: 1.0 / (1 << 21), 3: 1.0 / (1 << 22)}} {
+		s, from := filled(t, Spec{Prioritized: true, WeighByBuffer: byBuffer}, priorities...)
+		slots, weights := draw(t, s, from, 100)
+		for i, slot := range slots {
+			if weights[i] != want[slot] {
+				t.Fatalf("by buffer %t: slot %d weighs %g, not %g", byBuffer, slot, weights[i], want[slot])
+			}
+		}
+	}
+}
+
+func TestARefusedDrawLeavesTheGenerator(t *testing.T) {
+	for spec, priorities := range map[Spec][]float64{{Replace: true}: nil, {}: {1}, {Prioritized: true}: {0, 0}} {
+		s, from := filled(t, spec, priorities...)
+		before := *s.Generator
+		if err := s.Draw(from, 1, make([]int64, 2), make([]float32, 2)); !errors.Is(err, fault.ErrValue) || *s.Generator != before {
+			t.Errorf("%+v gave %v", spec, err)
+		}
+	}
+}
+
+func TestMixDependsOnEveryKeyAndTheirOrder(t *testing.T) {
+	mixed := func(keys []uint64) uint64 {
+		s, _ := filled(t, Spec{})
+		for _, key := range keys {
+			s.Mix(key)
+		}
+		return s.Generator.Uint64()
+	}
+	seen := map[uint64]bool{}
+	for _, keys := range [][]uint64{{}, {0}, {1}, {0, 0}, {0, 1}, {1, 0}, {1, 1}, {1 << 63}} {
+		first := mixed(keys)
+		if seen[first] || mixed(keys) != first {
+			t.Errorf("keys %v repeat other keys, or not themselves", keys)
+		}
+		seen[first] = true
+	}
+}
+
+func TestPriority(t *testing.T) {
+	s, _ := filled(t, Spec{Prioritized: true, Alpha: 2, Eps: 1, Floor: 3})
+	for tdError, want := range map[float64]float64{0: 9, 4: 25, -4: 25} {
+		if got, err := s.Priority(tdError); got != want || err != nil {
+			t.Errorf("Priority(%g) is %g, %v", tdError, got, err)
+		}
+	}
+	for _, tdError := range []float64{math.NaN(), math.Inf(-1), 1e200} {
+		if _, err := s.Priority(tdError); !errors.Is(err, fault.ErrValue) {
+			t.Errorf("Priority(%g) gave %v", tdError, err)
+		}
+	}
+}
+
+func TestDistinctRejectsAsPythonDoes(t *testing.T) {
+	var d Distinct
+	random := rand.New(rand.NewPCG(7, 8))
+	for _, c := range []struct{ population, bits, count int }{{1, 1, 1}, {64, 7, 64}, {100, 7, 30}, {1<<31 - 1, 31, 200}, {63, 6, 5}} {
+		picks, want := make([]int64, c.count), []int64{}
+		for have := 0; have < c.count; {
+			words := make([]uint32, c.count-have)
+			for i := range words {
+				words[i] = random.Uint32()
+				if pick := int64(words[i] >> (32 - c.bits)); pick < int64(c.population) && !slices.Contains(want, pick) {
+					want = append(want, pick)
+				}
+			}
+			if have = d.Pick(words, uint32(c.population), picks, have); !slices.Equal(picks[:have], want) {
+				t.Fatalf("%+v: picked %v, not %v", c, picks[:have], want)
+			}
+		}
+	}
+}

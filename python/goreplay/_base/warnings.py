@@ -1,0 +1,17 @@
+"""Warnings that point at the caller's own line."""
+
+import contextlib
+import os
+import sys
+import warnings
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def warn(message: str) -> None:
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"goreplay: {message}", RuntimeWarning, stacklevel=level)

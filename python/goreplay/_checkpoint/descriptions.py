@@ -1,0 +1,86 @@
+"""Checks a checkpoint's description before anything is built from it.
+
+Checksums stop damage, not forgery. A false shape could take memory without bound, and an object
+dtype would turn the file's bytes into pointers. Settings are left to the constructors' own checks.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._base import checks
+from .._base.types import Shape
+from .._schema.arrays import NUMERIC_KINDS
+from .._schema.fields import inline_field
+
+_Leaf = tuple[Shape, np.dtype[Any]]
+_MAX_AXES, _MAX_DEPTH, _MAX_KEYS = 64, 32, 1 << 16
+
+
+def check_buffer(description: dict[str, Any]) -> None:
+    """Of a ReplayBuffer."""
+    settings, layout = description["settings"], description["layout"]
+    _items("keys", description["keys"], _MAX_KEYS)
+    for part in settings["spaces"].values():
+        _leaves(part)
+    if layout is None:
+        return
+    parts = {name: _leaves(part) for name, part in layout["parts"].items()}
+    if [dtype for _, dtype in parts["reward"]] != [np.float32]:
+        raise ValueError("a reward is one array of float32")
+    history = settings["history_length"]
+    stack = () if history is None else _shape([history])
+    for (shape, dtype), field in zip(parts["obs"], layout["obs_fields"], strict=True):
+        check_field(field, stack + shape, dtype)
+        if stack and field["size"] and (field["frames"], field["interleaved"]) != (history, False):
+            raise ValueError(f"a history of {history} has as many frames")
+
+
+def check_memory(description: dict[str, Any]) -> None:
+    """Of a replacement. Its fields are checked once its columns have been built."""
+    for column in _items("columns", description["columns"], 8):
+        kind, *details = _items("a column", column, 4)
+        if kind in ("tensor", "array"):
+            _shape(details[0])
+        if kind in ("array", "numpy scalar"):
+            numeric_dtype(details[-1])
+
+
+def check_field(field: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> None:
+    """Any cut into frames will do, so that later releases may choose other ones."""
+    checks.integer("frames", field["frames"], 0, checks.MAX_HISTORY)
+    if field | {"frames": 0, "interleaved": False} != inline_field(shape, dtype):
+        raise ValueError(f"a field does not hold {dtype} of shape {shape}")
+
+
+def numeric_dtype(name: Any) -> np.dtype[Any]:
+    if type(name) is not str or np.dtype(name).kind not in NUMERIC_KINDS:
+        raise ValueError(f"an array cannot have the dtype {name!r:.40}")
+    return np.dtype(name)
+
+
+def _items(name: str, value: Any, most: int) -> Any:
+    if type(value) not in (list, tuple) or len(value) > most:
+        raise ValueError(f"{name} must be a list of up to {most} items")
+    return value
+
+
+def _shape(value: Any) -> Shape:
+    lengths = _items("a shape", value, _MAX_AXES)
+    return tuple(checks.integer("a length", x, 0, checks.MAX_CAPACITY) for x in lengths)
+
+
+def _leaves(part: dict[str, Any]) -> list[_Leaf]:
+    leaves = _items("leaves", part["leaves"], checks.MAX_ARRAYS)
+    if _count_leaves(part["skeleton"], 0) != len(leaves):
+        raise ValueError(f"a skeleton does not have {len(leaves)} leaves")
+    return [(_shape(shape), numeric_dtype(dtype)) for shape, dtype in leaves]
+
+
+def _count_leaves(skeleton: Any, depth: int) -> int:
+    if skeleton is None:
+        return 1
+    if type(skeleton) not in (dict, list, tuple) or depth > _MAX_DEPTH:
+        raise ValueError(f"a skeleton is dicts, lists and tuples, up to {_MAX_DEPTH} deep")
+    items = skeleton.values() if type(skeleton) is dict else skeleton
+    return sum(_count_leaves(item, depth + 1) for item in items)

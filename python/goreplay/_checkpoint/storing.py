@@ -1,0 +1,177 @@
+"""What every class does to store itself, as a checkpoint or a pickle, and to read that back."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from .._base import free_memory
+from .._native import transfer
+from .._native.handle import Engine
+from .._native.transfer import Column, Source
+from . import atomic, descriptions, progress, typed_json
+
+Path: TypeAlias = str | os.PathLike[str]
+_T = TypeVar("_T")
+
+PICKLE_FORMAT = 1
+_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+if TYPE_CHECKING:
+    constructor = classmethod
+else:
+
+    class constructor(classmethod):
+        """A classmethod that refuses instances, which `buffer.load(path)` would seem to fill."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return super().__get__(None, owner)
+
+            def refuse(*args, **options):
+                name = type(instance).__name__
+                raise TypeError(f"load fills no existing {name}: use `x = {name}.load(path)`")
+
+            return refuse
+
+
+def path_text(name: str, path: Any) -> str:
+    try:
+        return os.path.expanduser(os.fsdecode(path))
+    except TypeError:
+        raise TypeError(f"{name} must be a str or a Path, not {path!r:.80}") from None
+
+
+def save(
+    path: Path,
+    engine: Engine,
+    describe: Callable[[], tuple[dict[str, Any], list[Column]]],
+) -> None:
+    """Write a checkpoint. `describe` runs under the engine's lock, and may refuse."""
+    name = path_text("path", path)
+    with _naming(name), progress.showing("saving") as show, atomic.replacing(name) as file:
+
+        def make_room(size: int) -> Source:
+            _check_space(file, size)
+            return Source(file, [], size, write_back_and_show)
+
+        def write_back_and_show(done: int, total: int) -> None:
+            _start_write_back(file)
+            show(done, total)
+
+        with engine.lock:  # let go before the disk is waited for
+            engine.check_open()
+            description, columns = describe()
+            transfer.save(engine, columns, _description_text(description), make_room)
+
+
+def _description_text(description: dict[str, Any]) -> str:
+    try:
+        for attribute, value in description["attributes"].items():
+            typed_json.dumps(value, f"the attribute {attribute!r}")
+        return typed_json.dumps(description, "the buffer's description")
+    except typed_json.NeedsPickleError as error:
+        raise TypeError(f"cannot save: {error}, which only pickle can store") from None
+
+
+def _check_space(file: int, size: int) -> None:
+    """Fail now on a disk that is too full, and not after gigabytes."""
+    space = os.fstatvfs(file)
+    free = space.f_bfree * space.f_frsize
+    if space.f_blocks and size > free:
+        needs, has = progress.size_text(size), progress.size_text(free)
+        raise OSError(errno.ENOSPC, f"the checkpoint needs {needs}, and the disk has {has} free")
+
+
+def _start_write_back(file: int) -> None:
+    """Keep the disk busy from the start, and gigabytes of clean pages out of the cache."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):  # it is only advice
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Have a system error name the checkpoint, and not its folder or a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+@contextlib.contextmanager
+def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any, Source]]:
+    """Yield the description and the content of a checkpoint that this kind of class has saved."""
+    name = path_text("path", path)
+    with contextlib.ExitStack() as stack:
+        file = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+        stack.callback(os.close, file)
+        status = os.fstat(file)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, "a checkpoint is one file", name)
+        source = Source(file, [], status.st_size, stack.enter_context(progress.showing("loading")))
+        with _blaming(f"cannot load {name!r}"):
+            text = source.description()
+            with _as_damage():
+                description = typed_json.loads(text)
+                saver = description["class"]
+            if saver != kind:
+                raise ValueError(f"it holds a {saver!s:.80}, not a {kind}: use that class's load")
+            if in_memory:
+                free_memory.check_load(source.size)
+            with _as_damage():
+                if kind.startswith("goreplay.compat."):
+                    descriptions.check_memory(description)
+                else:
+                    descriptions.check_buffer(description)
+                yield description, source
+
+
+@contextlib.contextmanager
+def _blaming(context: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{context}: {error}") from error.__cause__
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if str(error).startswith(("the checkpoint ", "this is not a goreplay")):  # Go has named it
+            raise
+        raise ValueError(f"the checkpoint is damaged: {error!r:.200}") from error
+
+
+@contextlib.contextmanager
+def unpickling(state: Any) -> Iterator[None]:
+    """Check a pickled state's version, and name the cause if reading it fails."""
+    version = state.get("format") if isinstance(state, dict) else None
+    if version != PICKLE_FORMAT:
+        raise ValueError(
+            f"this pickle has format {version!r}, and this version of goreplay reads format "
+            f"{PICKLE_FORMAT}: if a newer goreplay wrote it, upgrade"
+        )
+    with _blaming("cannot unpickle the buffer"), _as_damage():
+        yield
+
+
+def attributes(instance: Any, but: str) -> dict[str, Any]:
+    """What pickle would store of an instance, apart from the attribute that holds its engine."""
+    state = instance.__getstate__()
+    if not isinstance(state, dict):
+        raise TypeError(f"cannot save: the state of a {type(instance).__name__} is no dict")
+    return {name: value for name, value in state.items() if name != but}
+
+
+def instance(cls: type[_T], state: dict[str, Any]) -> _T:
+    made = cls.__new__(cls)
+    getattr(made, "__setstate__", vars(made).update)(state)
+    return made

@@ -1,0 +1,96 @@
+"""Plain Python and NumPy values as JSON, with their exact types. Decoding runs no code of theirs.
+
+A value that JSON lacks becomes `{"$": its kind, "of": its parts}`.
+"""
+
+import base64
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from .._schema.arrays import NUMERIC_KINDS
+from .descriptions import numeric_dtype
+
+_MAX_DEPTH = 100
+_MERSENNE_WORDS = 624
+
+
+class NeedsPickleError(TypeError):
+    """A value that only pickle could store."""
+
+
+def dumps(value: Any, name: str) -> str:
+    return json.dumps(_encode(value, name, 0), separators=(",", ":"))
+
+
+def loads(text: str) -> Any:
+    return json.loads(text, object_hook=_decode)
+
+
+def _encode(value: Any, name: str, depth: int) -> Any:
+    kind = type(value)
+    if depth > _MAX_DEPTH:
+        raise NeedsPickleError(f"{name:.80} is nested more than {_MAX_DEPTH} deep")
+    if value is None or kind in (bool, int, str):
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else _tagged("float", repr(value))
+    if kind in (list, tuple):
+        items = [_encode(item, f"{name}[{at}]", depth + 1) for at, item in enumerate(value)]
+        return items if kind is list else _tagged("tuple", items)
+    if kind is dict:
+        return _encode_dict(value, name, depth + 1)
+    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in NUMERIC_KINDS:
+        parts = [value.dtype.str, list(value.shape), base64.b64encode(value.tobytes()).decode()]
+        return _tagged("array" if kind is np.ndarray else "scalar", parts)
+    if kind is np.random.RandomState and _is_mersenne(value):
+        return _tagged("RandomState", _encode(value.get_state(), name, depth))
+    raise NeedsPickleError(f"{name} is a {kind.__name__}")
+
+
+def _is_mersenne(generator: "np.random.RandomState") -> bool:
+    return bool(generator.get_state(legacy=False)["bit_generator"] == "MT19937")
+
+
+def _encode_dict(value: dict[Any, Any], name: str, depth: int) -> Any:
+    pairs = [
+        [_encode(_base(key), f"the key {key!r}", depth), _encode(item, f"{name}[{key!r}]", depth)]
+        for key, item in value.items()
+    ]
+    if all(type(key) is str and key != "$" for key, _ in pairs):
+        return dict(pairs)
+    return _tagged("dict", pairs)
+
+
+def _base(key: Any) -> Any:
+    """An enum of strings or integers finds the same entry as its value does."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    return int(key) if isinstance(key, int) and type(key) is not bool else key
+
+
+def _tagged(kind: str, parts: Any) -> dict[str, Any]:
+    return {"$": kind, "of": parts}
+
+
+def _decode(found: dict[str, Any]) -> Any:
+    if "$" not in found:
+        return found
+    kind, parts = found["$"], found["of"]
+    if type(parts) not in (str, list, tuple):  # an array of no bytes can have any number of items
+        raise ValueError(f"a value cannot be made of a {type(parts).__name__}")
+    if kind in ("array", "scalar"):
+        dtype, shape, data = parts
+        array = np.frombuffer(base64.b64decode(data), numeric_dtype(dtype)).reshape(shape).copy()
+        return array if kind == "array" else array[()]
+    if kind == "RandomState":
+        if not 0 <= parts[2] <= _MERSENNE_WORDS:  # NumPy would read past its key
+            raise ValueError(f"a generator cannot stand at {parts[2]}")
+        generator = np.random.RandomState(0)
+        generator.set_state(parts)
+        return generator
+    if kind == "dict":
+        return {pair[0]: pair[1] for pair in parts}  # dict() would list such an array whole
+    return {"float": float, "tuple": tuple}[kind](parts)

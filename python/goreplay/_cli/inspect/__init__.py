@@ -1,0 +1,47 @@
+"""`goreplay inspect`: verifies a checkpoint and describes it, with NumPy alone."""
+
+import os
+import sys
+from pathlib import Path
+
+from ..._checkpoint import atomic
+from . import page, report
+from .contents import opened, saver_of
+from .summary import summarize
+from .text import printable
+
+
+def run(checkpoint: Path, html: Path | None, directory: Path | None) -> int:
+    """Return the exit status."""
+    try:
+        if html is not None:
+            _check_page(html, checkpoint)
+        with opened(checkpoint, directory) as contents:
+            summary = summarize(checkpoint, contents)
+            document = page.render(summary, contents) if html else ""
+        if html is not None:
+            _write(html, document)
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"goreplay inspect: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
+        return 1 if isinstance(error, ValueError) else 2
+    encoding = sys.stdout.encoding or "utf-8"
+    print(report.render(summary).encode(encoding, "backslashreplace").decode(encoding))
+    return 0
+
+
+def _check_page(html: Path, checkpoint: Path) -> None:
+    if not html.exists():
+        return
+    if not html.is_file():
+        raise OSError(f"--html: {str(html)!r} is not a regular file")
+    # A shell pattern after --html would name another checkpoint.
+    if html.samefile(checkpoint) or saver_of(html) is not None:
+        raise OSError(f"--html: {str(html)!r} is a checkpoint, which the page would replace")
+
+
+def _write(html: Path, document: str) -> None:
+    try:
+        with atomic.replacing(os.fspath(html)) as file, open(file, "wb", closefd=False) as stream:
+            stream.write(document.encode())
+    except OSError as error:
+        raise OSError(f"cannot write {str(html)!r}: {error.strerror}") from error

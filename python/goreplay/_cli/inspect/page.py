@@ -1,0 +1,125 @@
+"""A summary, as one HTML page that needs nothing else and can run nothing."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from html import escape
+
+import numpy as np
+
+from ..._base.types import Array
+from . import charts, pictures
+from .contents import Contents, Field
+from .summary import Summary
+from .text import printable
+
+_STEPS, _MOST_FIELDS, _MOST_ITEMS, _MOST_FRAMES, _FRAME_SIDE = 8, 32, 24, 8, 112
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
+body { max-width: 76rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.4rem } h2 { font-size: 1.15rem; margin-top: 2rem }
+h3 { font-size: 1rem; margin: 0 0 .4rem }
+th, td { padding: .1rem 1.2rem .1rem 0; text-align: left; vertical-align: top }
+th { min-width: 6.5rem; font-weight: 600 }
+.grid { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(20rem, 1fr)) }
+.steps { grid-template-columns: repeat(auto-fill, minmax(min(34rem, 100%), 1fr)) }
+figure, article { margin: 0; padding: .8rem; border: 1px solid #8885; border-radius: 6px }
+p { margin: .3rem 0 } figure p { font-size: .85rem; opacity: .75 }
+rect { fill: #3b82c4 } path { stroke: #8886 } text { fill: currentColor; font-size: 11px }
+img { image-rendering: pixelated; margin: 0 3px 3px 0; outline: 1px solid #8885 }
+article th, article td { padding-right: .5rem } article th { min-width: 5rem }
+"""
+
+
+def render(summary: Summary, contents: Contents) -> str:
+    title = escape(summary.title)
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
+        _table([[escape(cell) for cell in row] for row in summary.facts]),
+    ]
+    if summary.schema:
+        schema = [[escape(cell) for cell in row] for row in summary.schema]
+        parts += ["<h2>Fields</h2>", _table(schema)]
+    if contents.size:
+        parts += ['<h2>Histograms</h2><div class="grid">', *_figures(summary, contents), "</div>"]
+        parts += _steps(summary.priorities, contents)
+    return "\n".join([*parts, "</html>\n"])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """The cells are markup."""
+    lines = (f"<tr><th>{name}<td>{'<td>'.join(cells)}" for name, *cells in rows)
+    return f"<table>{''.join(lines)}</table>"
+
+
+def _figure(title: str, chart: str, caption: str) -> str:
+    return f"<figure><h3>{title}</h3>{chart}<p>{caption}</p></figure>"
+
+
+def _figures(summary: Summary, contents: Contents) -> Iterator[str]:
+    priorities = summary.priorities
+    if priorities is None:
+        yield _figure("Priority", "", "None: steps are drawn uniformly.")
+    elif not len(positive := priorities[priorities > 0]):
+        yield _figure("Priority", "", "Every priority is 0.")
+    else:
+        wide = bool(positive.max() / 100 > positive.min())
+        caption = f"Steps by positive priority{', on a logarithmic axis' if wide else ''}."
+        yield _figure("Priority", charts.of_values(positive, wide), caption)
+
+    for label, returns in (summary.returns or {"Return": np.empty(0)}).items():
+        if len(finite := returns[np.isfinite(returns)]):
+            caption = "Whole episodes by undiscounted return."
+            yield _figure(label, charts.of_values(finite), caption)
+        else:
+            yield _figure(label, "", "No whole episode has a finite return.")
+
+    weights = np.ones(contents.size) if priorities is None else priorities
+    if weights.any():
+        caption = "Share of draws by age, which is the number of steps added since."
+        yield _figure("Age", charts.of_ages(weights), caption)
+
+
+def _steps(priorities: Array | None, contents: Contents) -> Iterator[str]:
+    size = contents.size
+    order = np.arange(size) if priorities is None else np.argsort(priorities, kind="stable")
+    yield f"<h2>{'Newest' if priorities is None else 'Highest-priority'} steps</h2>"
+    yield '<div class="grid steps">'
+    for row in order[::-1][:_STEPS].tolist():
+        heading = f"Step {contents.added - size + row:,}: age {size - 1 - row:,}"
+        if priorities is not None:
+            heading += f", priority {priorities[row]:.4g}"
+        cells = [
+            [escape(printable(field.name)), _value(contents, field, slice(row, row + 1))]
+            for field in contents.fields[:_MOST_FIELDS]
+        ]
+        hidden = len(contents.fields) - len(cells)
+        rest = f"<p>and {hidden} more fields</p>" if hidden else ""
+        yield f"<article><h3>{heading}</h3>{_table(cells)}{rest}</article>"
+    yield "</div>"
+
+
+def _value(contents: Contents, field: Field, row: slice) -> str:
+    if contents.is_none(field, row)[0]:
+        return "None"
+    value = contents.read(field, row)[0, ...]
+    if field.real and (frames := pictures.frames(value, field.history)):
+        count = len(frames)
+        rest = f"<p>the last {_MOST_FRAMES} of {count} frames</p>" if count > _MOST_FRAMES else ""
+        return "".join(map(_image, frames[-_MOST_FRAMES:])) + rest
+    items = value.ravel()[:_MOST_ITEMS].tolist()
+    words = [f"{item:.5g}" if isinstance(item, float | complex) else str(item) for item in items]
+    text = ", ".join(words + ["…"] * (value.size > _MOST_ITEMS))
+    text = f"[{text}]" if value.ndim else text
+    return escape(f"{text} as bits" if field.opaque else text)
+
+
+def _image(frame: Array) -> str:
+    height, width = frame.shape[:2]
+    zoom = max(_FRAME_SIDE // max(height, width), 1)
+    data = base64.b64encode(pictures.png(frame)).decode()
+    size = f'width="{zoom * width}" height="{zoom * height}"'
+    return f'<img alt="frame" {size} src="data:image/png;base64,{data}">'

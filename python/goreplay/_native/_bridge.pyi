@@ -1,0 +1,42 @@
+from collections.abc import Callable
+from typing import Any, SupportsIndex, TypeVar
+
+_T = TypeVar("_T")
+
+def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float) -> int:
+    """Call `binding(address of a table of spans, *scalars)`, with the spans held in place.
+
+    A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
+    """
+
+def keeping_process_state(function: Callable[[], _T], /) -> _T:
+    """Call `function`, then put back the SIGPIPE action and the limit on open files."""
+
+def memory_file() -> int:
+    """The descriptor of a new file in memory. Some Python builds lack os.memfd_create."""
+
+def release_locks(holder: object, /) -> None:
+    """Release those of `holder.locks` that this thread holds, and delete the list if it exists."""
+
+class Packer:
+    """An entry is (place in the table, buffer format, shape, bytes, whether None is an empty span,
+    NumPy's scalar type, converter). A converter takes a value and `rows`, and returns a buffer.
+    """
+
+    def __init__(self, array_type: type, entries: tuple[tuple[Any, ...], ...], /) -> None: ...
+    def pack(self, rows: int | None, /, *values: Any) -> SupportsIndex:
+        """The address of a table of spans, valid while it lives. `rows` asks for columns."""
+
+class ProcessLock:
+    """Lives at the start of a file, and is held with `with`. Waiting for it obeys Ctrl-C."""
+
+    def __init__(self, file: int, is_new: bool, /) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class Pool:
+    def take(self, size: int, /) -> memoryview:
+        """A writable buffer that returns to the pool when nothing refers to it."""
+
+    def close(self) -> None:
+        """Free the spare blocks, and keep none from now on."""

@@ -1,0 +1,125 @@
+/* ProcessLock: a re-entrant lock for the threads of many processes, which a dead holder gives up. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#ifdef __linux__
+
+/* Most holders are gone within microseconds, sooner than a sleeper could be woken. */
+#define SPINS 1000
+/* How long a waiter sleeps between looks for Ctrl-C. */
+#define NAP_NANOSECONDS 20000000
+
+typedef struct {
+    PyObject_HEAD
+    pthread_mutex_t *mutex;
+    Py_ssize_t users; /* holders and waiters in this process */
+} Lock;
+
+static int initialise(pthread_mutex_t *mutex) {
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_RECURSIVE);
+    int failure = pthread_mutex_init(mutex, &kind);
+    pthread_mutexattr_destroy(&kind);
+    return failure;
+}
+
+static PyObject *raise_failure(int failure) {
+    errno = failure;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *lock_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    int file, is_new;
+    if (!PyArg_ParseTuple(args, "ip", &file, &is_new)) return NULL;
+    pthread_mutex_t *mutex = mmap(NULL, sizeof *mutex, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mutex == MAP_FAILED) return errno == ENOMEM ? PyErr_NoMemory() : raise_failure(errno);
+    int failure = is_new ? initialise(mutex) : 0;
+    Lock *lock = failure ? (Lock *)raise_failure(failure) : (Lock *)PyType_GenericAlloc(type, 0);
+    if (lock) {
+        lock->mutex = mutex;
+    } else {
+        munmap(mutex, sizeof *mutex);
+    }
+    return (PyObject *)lock;
+}
+
+static void lock_dealloc(Lock *lock) {
+    PyTypeObject *type = Py_TYPE((PyObject *)lock);
+    /* The kernel can free the mutex of a dying daemon thread only if it is still mapped. */
+    if (lock->users == 0) munmap(lock->mutex, sizeof *lock->mutex);
+    PyObject_Free(lock);
+    Py_DECREF(type);
+}
+
+static int nap_on(pthread_mutex_t *mutex) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += NAP_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    int status;
+    Py_BEGIN_ALLOW_THREADS
+    status = pthread_mutex_timedlock(mutex, &until);
+    Py_END_ALLOW_THREADS
+    return status == ETIMEDOUT ? EBUSY : status;
+}
+
+static PyObject *lock_enter(Lock *lock, PyObject *unused) {
+    lock->users++;
+    int status = pthread_mutex_trylock(lock->mutex);
+    for (int spin = 0; status == EBUSY && spin < SPINS; spin++) {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
+        status = pthread_mutex_trylock(lock->mutex);
+    }
+    while (status == EBUSY && PyErr_CheckSignals() == 0) status = nap_on(lock->mutex);
+    /* The engine finds the dead holder's undo log by itself. */
+    if (status == EOWNERDEAD) status = pthread_mutex_consistent(lock->mutex);
+    if (status == 0) Py_RETURN_NONE;
+    lock->users--;
+    return status == EBUSY ? NULL : raise_failure(status);
+}
+
+static PyObject *lock_exit(Lock *lock, PyObject *const *args, Py_ssize_t count) {
+    /* This fails only in a child that was forked inside the block, and so never held the lock. */
+    pthread_mutex_unlock(lock->mutex);
+    lock->users--;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef lock_methods[] = {
+    {"__enter__", (PyCFunction)lock_enter, METH_NOARGS, NULL},
+    {"__exit__", (PyCFunction)(void (*)(void))lock_exit, METH_FASTCALL, NULL},
+    {NULL},
+};
+
+static PyType_Slot lock_slots[] = {
+    {Py_tp_new, lock_new},
+    {Py_tp_dealloc, lock_dealloc},
+    {Py_tp_methods, lock_methods},
+    {0},
+};
+
+static PyType_Spec lock_spec = {"goreplay._native._bridge.ProcessLock", sizeof(Lock), 0, Py_TPFLAGS_DEFAULT, lock_slots};
+
+int add_lock_type(PyObject *module) {
+    PyObject *type = PyType_FromSpec(&lock_spec);
+    int status = type ? PyModule_AddObjectRef(module, "ProcessLock", type) : -1;
+    Py_XDECREF(type);
+    return status;
+}
+
+#else
+
+int add_lock_type(PyObject *module) { return 0; }
+
+#endif

@@ -1,0 +1,94 @@
+"""Loads the Go extension: on first use, and once more in each forked child.
+
+A fork copies none of the Go runtime's threads, so a child that enters the inherited runtime can
+hang. The child leaves it alone for good, and loads a private copy of the extension instead.
+"""
+
+import importlib.machinery
+import importlib.util
+import mmap
+import os
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from . import _bridge
+
+_MODULE = "goreplay._native._go"
+_PREFIX = "goreplay_"
+# Go reserves most of this as it starts, and ends the process if it cannot.
+_ADDRESS_SPACE = 1800 << 20
+
+lock = threading.RLock()
+_bindings: SimpleNamespace | None = None
+_loaded_by = 0  # a process id
+_loads = 0  # by this process and its ancestors
+# The extension's bytes as first loaded: pip may replace the file during a long run.
+_image: mmap.mmap | None = None
+_postponed: list[Callable[[Any], object]] = []
+
+
+def bindings() -> Any:
+    """gopy's function for each function of the Go facade, under its Go name."""
+    global _bindings, _loaded_by
+    with lock:
+        if _bindings is None:
+            _check_address_space()
+            # Go takes over SIGPIPE and raises the limit on open files. Child programs would notice.
+            loaded = _bridge.keeping_process_state(_load)
+            _loaded_by, _bindings = os.getpid(), loaded
+            while _postponed:
+                _postponed.pop()(_bindings)
+        return _bindings
+
+
+def when_loaded(action: Callable[[Any], object]) -> None:
+    """Call `action(bindings)` now, or when this process loads its runtime. Never blocks."""
+    # A child can run finalizers before its fork hooks, so only the process id tells.
+    if _bindings is not None and _loaded_by == os.getpid():
+        action(_bindings)
+    else:
+        _postponed.append(action)
+
+
+def abandon() -> None:
+    """Forget the parent's runtime, in a child."""
+    global _bindings, lock
+    _bindings, lock = None, threading.RLock()
+
+
+def _check_address_space() -> None:
+    try:
+        mmap.mmap(-1, _ADDRESS_SPACE, mmap.MAP_PRIVATE, prot=0).close()
+    except OSError as error:
+        raise MemoryError(
+            f"goreplay's Go runtime needs {_ADDRESS_SPACE >> 20} MB of address space (not of "
+            "memory), and this process may not have it: raise `ulimit -v`"
+        ) from error
+
+
+def _load() -> SimpleNamespace:
+    global _image, _loads
+    _loads += 1
+    if _image is None:
+        spec = importlib.util.find_spec(_MODULE)
+        if spec is None or spec.origin is None:
+            raise ImportError("goreplay's Go extension is not built: run `pip install .`")
+        with open(spec.origin, "rb") as file:
+            _image = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return _import(spec.origin)
+    with open(_bridge.memory_file(), "wb") as copy:
+        copy.write(_image)
+        copy.flush()
+        # The loader knows libraries by path, and an ancestor may have used this descriptor.
+        return _import(f"/proc/self/fd/{'./' * _loads}{copy.fileno()}")
+
+
+def _import(path: str) -> SimpleNamespace:
+    loader = importlib.machinery.ExtensionFileLoader(_MODULE, path)
+    spec = importlib.machinery.ModuleSpec(_MODULE, loader, origin=path)
+    module = importlib.util.module_from_spec(spec)
+    module.GoPyInit()  # waits for the runtime, which starts on a thread of its own
+    names = [name for name in vars(module) if name.startswith(_PREFIX)]
+    return SimpleNamespace(**{name.removeprefix(_PREFIX): getattr(module, name) for name in names})

@@ -1,0 +1,146 @@
+"""An engine that many processes use at once, through files that have no name.
+
+The system frees such a file when its last descriptor and mapping go, however their owners end.
+"""
+
+import os
+import tempfile
+import threading
+import weakref
+from typing import Any, Self
+
+from . import _bridge, loader
+from .handle import MAX_STREAM_BLOCK, Engine
+
+# The control file: | the lock | description's length (8) | warned of memory (1) | description |
+_LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
+
+_owners: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()  # by control file
+_seats: dict[int, int] = {}  # by process id; a random number, since ids are used again
+
+
+def _process_block() -> int:
+    if os.getpid() not in _seats:
+        _seats.clear()
+    return _seats.setdefault(os.getpid(), int.from_bytes(os.urandom(8)) % MAX_STREAM_BLOCK + 1)
+
+
+class SharedEngine(Engine):
+    """The process that adds the first step builds the buffer, and publishes a description of it.
+
+    Until then no other process maps anything, so one that dies in between has left nothing behind.
+    """
+
+    shared = True
+
+    def __init__(self, descriptors: list[int], seat: int | None) -> None:
+        """Takes over the control file, the memory file and, if there is one, the disk file."""
+        self._close_files = weakref.finalize(self, _close_all, descriptors)
+        self._close_files.atexit = False
+        super().__init__()
+        self._descriptors, self._control = descriptors, descriptors[0]
+        _owners[self._control] = self
+        self._sent: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+        self.disk = descriptors[2] if len(descriptors) > 2 else None
+        self.use_stream_block(_process_block() if seat is None else seat)
+        is_new = os.fstat(self._control).st_size == 0
+        if is_new:
+            os.ftruncate(self._control, _DESCRIPTION_AT)
+        self.lock = _bridge.ProcessLock(self._control, is_new)
+
+    @classmethod
+    def create(cls, directory: str | None) -> Self:
+        descriptors: list[int] = []
+        try:
+            descriptors.extend(_bridge.memory_file() for _ in range(2))
+            if directory is not None:
+                os.makedirs(directory, exist_ok=True)
+                with tempfile.TemporaryFile(dir=directory) as file:
+                    descriptors.append(os.dup(file.fileno()))
+        except BaseException:
+            _close_all(descriptors)
+            raise
+        return cls(descriptors, seat=0)
+
+    def handle(self) -> dict[str, Any]:
+        """What `of_handle` needs, for multiprocessing to pickle once."""
+        from multiprocessing.context import get_spawning_popen
+        from multiprocessing.reduction import DupFd
+
+        self.check_open()
+        # A new child can inherit a descriptor only once, however many pickles name it.
+        child = get_spawning_popen()
+        sent = {} if child is None else self._sent
+        if child not in sent:
+            sent[child] = [DupFd(descriptor) for descriptor in self._descriptors]
+        seats = {_process_block(): self.stream_block}
+        return {"files": sent[child], "seats": seats, "keys": self.pending_seeds.copy()}
+
+    @classmethod
+    def of_handle(cls, handle: dict[str, Any]) -> Self:
+        descriptors = [file.detach() for file in handle["files"]]
+        if (owner := _owners.get(descriptors[0])) and not owner.closed:
+            descriptors = [os.dup(descriptor) for descriptor in descriptors]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        engine = cls(descriptors, handle["seats"].get(_process_block()))
+        engine.pending_seeds = handle["keys"]
+        return engine
+
+    def open(self, spec: dict[str, Any]) -> None:
+        """Build the buffer or, if it has been published, join it."""
+        files = {"memory": self._descriptors[1], "disk": self.disk}
+        if join := self.published() is not None:
+            self.pending_seeds.clear()  # the generator is shared, and has taken them in
+        super().open({**spec, "files": files, "join": join})
+
+    def _attach(self, go: Any) -> None:
+        if not self.root:
+            self.open(self._spec)
+
+    def _finalizer(self, root: int) -> tuple[Any, ...]:
+        return _unmap, root, self._pool, os.getpid()
+
+    def discard(self) -> None:
+        super().discard()
+        if self.published() is None:
+            for descriptor in self._descriptors[1:]:
+                os.ftruncate(descriptor, 0)
+
+    def close(self) -> None:
+        with self.lock:
+            if not self.closed:
+                super().close()
+                self.lock = threading.RLock()
+                self._close_files()
+
+    def published(self) -> str | None:
+        length = int.from_bytes(os.pread(self._control, 8, _LENGTH_AT))
+        return os.pread(self._control, length, _DESCRIPTION_AT).decode() if length else None
+
+    def publish(self, description: str) -> None:
+        text = description.encode()
+        if os.pwrite(self._control, text, _DESCRIPTION_AT) < len(text):
+            raise MemoryError("cannot get shared memory for the buffer's description")
+        os.pwrite(self._control, len(text).to_bytes(8), _LENGTH_AT)
+
+    def first_to_warn(self) -> bool:
+        first = os.pread(self._control, 1, _WARNED_AT) == b"\0"
+        os.pwrite(self._control, b"\1", _WARNED_AT)
+        return first
+
+    def after_fork(self) -> None:
+        """The child has the descriptors and the lock, and none of the buffer's mappings."""
+        self.root, self._go = 0, None
+        self.use_stream_block(_process_block())
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _unmap(root: int, pool: _bridge.Pool, process: int) -> None:
+    if process == os.getpid():
+        pool.close()
+        loader.when_loaded(lambda go: go.Close(root))

@@ -1,0 +1,99 @@
+"""Moves an engine's content to and from a checkpoint, in a file or in memory.
+
+Go does the work in short calls, between which Python can show progress and see Ctrl-C.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypedDict
+
+import numpy as np
+
+from .._base.types import Shape
+from . import loader
+from ._bridge import call
+from .handle import Engine
+
+Show: TypeAlias = Callable[[int, int], None]
+
+_CALL_BYTES = 32 << 20
+# Pickle protocol 2, which torch.save uses, cannot hold 4 GB in one object.
+_PIECE_BYTES, _MAX_PIECES = 32 << 20, 1000
+_KINDS = {"b": "BOOL", "u": "U", "i": "I", "f": "F"}
+
+
+class Column(TypedDict):
+    """checkpoint.Column, in Go."""
+
+    name: str
+    field: int
+    dtype: str
+    shape: Shape
+
+
+def column(name: str, field: int, shape: Shape, dtype: np.dtype[Any]) -> Column:
+    """A dtype that safetensors lacks becomes one more axis, of bytes."""
+    if dtype.kind not in _KINDS or dtype.itemsize > 8 or not dtype.isnative:
+        return Column(name=name, field=field, dtype="U8", shape=(*shape, dtype.itemsize))
+    code = _KINDS[dtype.kind] + ("" if dtype.kind == "b" else str(8 * dtype.itemsize))
+    return Column(name=name, field=field, dtype=code, shape=shape)
+
+
+class Source(NamedTuple):
+    """A checkpoint: in a file or, if that is -1, in pieces."""
+
+    file: int
+    pieces: list[Any]
+    size: int
+    show: Show | None = None
+
+    def description(self) -> str:
+        return str(call(loader.bindings().Description, self.pieces, self.file, self.size))
+
+    def load_into(self, engine: Engine) -> None:
+        """Fill an engine that has just been opened. The caller holds its lock."""
+        go = engine.go
+        job = call(go.StartLoad, self.pieces, self.file, self.size, engine.root)
+        try:
+            _run(go, job, self)
+        finally:
+            go.EndJob(job)
+
+
+def of_pieces(pieces: list[bytes]) -> Source:
+    return Source(-1, pieces, sum(map(len, pieces)))
+
+
+def save(
+    engine: Engine, columns: list[Column], description: str, make_room: Callable[[int], Source]
+) -> Source:
+    """With no columns, only the description is written. The caller holds the engine's lock."""
+    go = engine.go if columns else loader.bindings()
+    plan = json.dumps({"description": description, "columns": columns})
+    job = go.StartSave(engine.root if columns else 0, plan)
+    try:
+        target = make_room(go.JobSize(job))
+        _run(go, job, target)
+    finally:
+        go.EndJob(job)
+    return target
+
+
+def to_pieces(engine: Engine, columns: list[Column]) -> list[bytes]:
+    """The content, for a pickle."""
+
+    def make_room(size: int) -> Source:
+        step = max(_PIECE_BYTES, size // _MAX_PIECES + 1)
+        return Source(-1, [bytearray(min(step, size - at)) for at in range(0, size, step)], size)
+
+    pieces = save(engine, columns, "", make_room).pieces
+    for at, piece in enumerate(pieces):
+        pieces[at] = bytes(piece)  # one at a time, so that the content is not held twice
+    return pieces
+
+
+def _run(go: Any, job: int, medium: Source) -> None:
+    advance = go.AdvanceLong if medium.file >= 0 or medium.size > _CALL_BYTES else go.Advance
+    while left := call(advance, medium.pieces, medium.file, job, _CALL_BYTES):
+        if medium.show:
+            medium.show(medium.size - left, medium.size)

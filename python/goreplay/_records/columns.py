@@ -1,0 +1,194 @@
+"""How one value of each step goes into the ring, and comes back as the type that it was."""
+
+import math
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.types import Array, Shape
+from .._schema.arrays import NUMERIC_KINDS, fits_storage
+from .._steps.outputs import import_torch, usable_device
+
+# Pickling a tensor writes its whole storage, so from this size on a sampled one has its own.
+_OWN_STORAGE_BYTES = 1024
+
+
+class Column:
+    """Holds values of one type, shape and dtype. This base class holds none."""
+
+    shape: Shape = (0,)
+    dtype: np.dtype[Any] = np.dtype("uint8")
+    disguised = False  # whether `dtype` is an integer that stands in for a dtype that NumPy lacks
+
+    def span(self, value: Any) -> Any:
+        """The value's bytes for the bridge, or None if the value does not belong here."""
+        return None
+
+    def values(self, array: Array) -> Sequence[Any]:
+        """One value for each row of a gathered array."""
+        return [None] * len(array)
+
+    def values_apart(self, array: Array) -> Sequence[Any]:
+        """As `values`, but each pickles without the others."""
+        return self.values(array)
+
+    def description(self) -> tuple[Any, ...]:
+        return ("none",)
+
+
+class TensorColumn(Column):
+    def __init__(self, shape: Shape, dtype: str, device: str) -> None:
+        self._torch = torch = import_torch("a memory of tensors")
+        self.shape, self._dtype, self._device = shape, getattr(torch, dtype), torch.device(device)
+        self.disguised = dtype not in _NUMPY_DTYPES
+        self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
+        self._bytes = math.prod(shape) * self.dtype.itemsize
+        self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
+        self.one_row = not shape or shape[0] == 1  # what `torch.cat` makes of each value
+
+    def span(self, value: Any) -> Any:
+        if not (
+            _is_plain_tensor(value, self._torch)
+            and value.dtype is self._dtype
+            and value.shape == self.shape
+            and (value.is_cpu if self._on_cpu else value.device == self._device)
+        ):
+            return None
+        lazy = value.is_neg() or (self._complex and value.is_conj())
+        if lazy or not (self._on_cpu and value.is_contiguous()):
+            if not fits_storage(value):  # before the copy reads it
+                return None
+            value = value.cpu().resolve_conj().resolve_neg().contiguous()
+        # A tensor whose storage has been freed or shrunk would be read out of bounds.
+        end = value.storage_offset() * self.dtype.itemsize + self._bytes
+        address = value.data_ptr()
+        if not address or value.untyped_storage().nbytes() < end:
+            return None
+        return address, self._bytes, value
+
+    def tensor(self, array: Array) -> Any:
+        tensor = self._torch.from_numpy(array)
+        if self.disguised:
+            tensor = tensor.view(self._dtype)
+        return tensor if self._on_cpu else tensor.to(self._device)
+
+    def values(self, array: Array) -> Sequence[Any]:
+        if array.ndim == 1 or self._bytes >= _OWN_STORAGE_BYTES:
+            return self.values_apart(array)
+        # Unlike views, these pieces have a version counter each, as separate tensors do.
+        sizes = [array.shape[1]] * len(array)
+        tensors: Sequence[Any] = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
+        return tensors
+
+    def values_apart(self, array: Array) -> Sequence[Any]:
+        rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
+        plain = self._on_cpu and not self.disguised
+        return list(map(self._torch.from_numpy if plain else self.tensor, rows))
+
+    def description(self) -> tuple[Any, ...]:
+        return "tensor", self.shape, str(self._dtype).removeprefix("torch."), str(self._device)
+
+
+class ArrayColumn(Column):
+    def __init__(self, shape: Shape, dtype: str) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+
+    def span(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype == self.dtype and value.shape == self.shape:
+            return value if value.flags.c_contiguous else value.copy(order="C")
+        return None
+
+    def values(self, array: Array) -> Sequence[Any]:
+        return list(array) if self.shape else [array[row, ...] for row in range(len(array))]
+
+    def description(self) -> tuple[Any, ...]:
+        return "array", self.shape, self.dtype.str
+
+
+class NumpyScalarColumn(Column):
+    def __init__(self, dtype: str) -> None:
+        self.shape, self.dtype = (), np.dtype(dtype)
+
+    def span(self, value: Any) -> Any:
+        return value if type(value) is self.dtype.type else None
+
+    def values(self, array: Array) -> Sequence[Any]:
+        return list(array)
+
+    def description(self) -> tuple[Any, ...]:
+        return "numpy scalar", self.dtype.str
+
+
+class PythonScalarColumn(Column):
+    def __init__(self, name: str) -> None:
+        self._type, code = _PYTHON_SCALARS[name]
+        self.shape, self.dtype = (), np.dtype(code)
+        self._pack = struct.Struct(code).pack
+
+    def span(self, value: Any) -> Any:
+        try:
+            return self._pack(value) if type(value) is self._type else None
+        except struct.error:  # an int beyond 64 bits
+            return None
+
+    def values(self, array: Array) -> Sequence[Any]:
+        scalars: list[Any] = array.tolist()
+        return scalars
+
+    def description(self) -> tuple[Any, ...]:
+        return "python scalar", self._type.__name__
+
+
+_PYTHON_SCALARS = {"bool": (bool, "?"), "int": (int, "l"), "float": (float, "d")}
+_NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
+_KINDS: dict[str, Any] = {
+    "none": Column,
+    "tensor": TensorColumn,
+    "array": ArrayColumn,
+    "numpy scalar": NumpyScalarColumn,
+    "python scalar": PythonScalarColumn,
+}
+
+
+def _is_plain_tensor(value: Any, torch: Any) -> bool:
+    """Whether the tensor is nothing more than its numbers."""
+    return (
+        type(value) is torch.Tensor
+        and value.layout is torch.strided
+        and not (value.requires_grad or value.is_nested)
+    )
+
+
+def column_for(value: Any) -> Column:
+    """The column for values like this one."""
+    torch = sys.modules.get("torch")
+    if torch and _is_plain_tensor(value, torch):
+        if value.numel() and not (value.is_quantized or value.is_meta):
+            dtype = str(value.dtype).removeprefix("torch.")
+            return TensorColumn(tuple(value.shape), dtype, str(value.device))
+    elif type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
+        return ArrayColumn(value.shape, value.dtype.str)
+    elif isinstance(value, np.generic) and value.dtype.kind in NUMERIC_KINDS:
+        return NumpyScalarColumn(value.dtype.str)
+    elif type(value) in (bool, int, float):
+        return PythonScalarColumn(type(value).__name__)
+    return Column()
+
+
+def column_of_description(description: tuple[Any, ...]) -> Column:
+    """The column of a stored memory. Tensors whose device is not here come back on the CPU."""
+    kind, *details = description
+    if kind == "tensor":
+        details[-1] = usable_device(details[-1])
+    column: Column = _KINDS[kind](*details)
+    return column
+
+
+def concatenated(array: Array) -> Array:
+    """The rows of a gathered array joined along their own first axis, if they have one."""
+    if array.ndim == 1:
+        return array
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

@@ -1,0 +1,60 @@
+"""Decides how the engine cuts a value into frames. Any cut is right; a good one saves memory."""
+
+import math
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .._base.types import Shape
+
+# Two copies of a value this small take no more room than a frame and two references to it.
+_MAX_IN_ROW_BYTES = 24
+_MAX_STACK = 32
+_MIN_STACKED_FRAME_BYTES = 64
+
+
+class Field(TypedDict):
+    """store.Field, in Go."""
+
+    size: int
+    item_size: int
+    float: bool
+    frames: int
+    interleaved: bool
+
+
+def inline_field(shape: Shape, dtype: np.dtype[Any]) -> Field:
+    """A value that is kept in its row."""
+    is_float = dtype.kind == "f" and dtype.isnative
+    size = math.prod(shape) * dtype.itemsize
+    return Field(size=size, item_size=dtype.itemsize, float=is_float, frames=0, interleaved=False)
+
+
+def history_field(shape: Shape, dtype: np.dtype[Any], length: int) -> Field:
+    """A stack of `length` frames of this shape, on a new first axis."""
+    field = inline_field((length, *shape), dtype)
+    field["frames"] = length if field["size"] else 0
+    return field
+
+
+def observation_field(shape: Shape, dtype: np.dtype[Any]) -> Field:
+    """A value that other steps may share, whole or as the frames of a stack."""
+    field = inline_field(shape, dtype)
+    if field["size"] <= _MAX_IN_ROW_BYTES:
+        return field
+    field["frames"] = 1
+    axes = [length for length in shape if length != 1]
+    if len(axes) < 2:
+        return field
+
+    def could_stack(length: int) -> bool:
+        return length <= _MAX_STACK and field["size"] // length >= _MIN_STACKED_FRAME_BYTES
+
+    first, last = axes[0], axes[-1]
+    # A last axis of three is colour, and its planes would be shared with nothing.
+    on_last = could_stack(last) and last != 3 and dtype.itemsize in (1, 2, 4, 8)
+    if could_stack(first) and (len(axes) > 3 or not on_last or first <= last):
+        field["frames"] = first
+    elif on_last:
+        field["frames"], field["interleaved"] = last, True
+    return field

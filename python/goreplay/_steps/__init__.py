@@ -1,0 +1,1 @@
+"""The table under ReplayBuffer and the integrations: steps in streams and episodes."""

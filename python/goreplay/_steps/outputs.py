@@ -1,0 +1,126 @@
+"""Where a ReplayBuffer's outputs are gathered, and what they become: arrays or tensors."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._base import checks
+from .._base.types import Array, Shape
+from .._base.warnings import warn
+from .._native.handle import Engine
+from .._schema.parts import numpy_dtype
+
+_Device = TypeVar("_Device", str, None)
+
+
+def import_torch(needed_for: str) -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(f"{needed_for} needs PyTorch: run `pip install torch`") from error
+    return torch
+
+
+class Conversion:
+    """Turns the uint8 leaves of observations into `leaf.astype(dtype) / divisor`."""
+
+    def __init__(self, dtype: Any, divisor: Any) -> None:
+        self.dtype = np.dtype("float32") if dtype is None else numpy_dtype("obs_dtype", dtype)
+        if self.dtype not in (np.float16, np.float32, np.float64):
+            raise ValueError(f"obs_dtype must be float16, float32 or float64, not {self.dtype}")
+        limits = np.finfo(self.dtype)
+        least, most = 256 / float(limits.max), float(limits.max)
+        self.divisor = 1.0 if divisor is None else checks.real("obs_divisor", divisor, least, most)
+
+    def spec(self) -> dict[str, Any]:
+        """store.Conversion, in Go."""
+        spec: dict[str, Any] = {"item_size": self.dtype.itemsize, "divisor": self.divisor}
+        if self.dtype == np.float16:
+            halves = np.arange(256).astype(np.float16) / self.divisor
+            spec["halves"] = halves.view(np.uint16).tolist()
+        return spec
+
+    def apply(self, pixels: Any) -> Any:
+        """Convert a tensor on its own device."""
+        floats = pixels.to(getattr(import_torch("device="), self.dtype.name))
+        # CUDA multiplies by the reciprocal of a Python scalar, which rounds differently.
+        return floats.div_(floats.new_full((), self.divisor))
+
+
+class Outputs:
+    """NumPy arrays."""
+
+    converts_on_device = False
+
+    def __init__(self, engine: Engine) -> None:
+        self.empty: Any = engine.empty
+
+    def deliver(self, outputs: list[Any]) -> list[Any]:
+        return outputs
+
+
+class HostTensors(Outputs):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._from_numpy = import_torch("device=").from_numpy
+
+    def deliver(self, outputs: list[Any]) -> list[Any]:
+        return list(map(self._from_numpy, outputs))
+
+
+class DeviceTensors(Outputs):
+    """Pixels cross to the device as bytes, a quarter of their size as floats."""
+
+    converts_on_device = True
+
+    def __init__(self, engine: Engine, device: str) -> None:
+        self._device = device
+        self.empty = self._pinned if device.startswith("cuda") else engine.empty
+
+    def _pinned(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        torch = import_torch("device=")
+        block = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu", pin_memory=True)
+        array: Array = block.numpy()
+        return array
+
+    def deliver(self, outputs: list[Any]) -> list[Any]:
+        torch = import_torch("device=")
+        # The base of a pinned array is a tensor on torch's own block. Copying from that tensor
+        # makes torch keep the block until the copy is done.
+        return [
+            array.base.to(self._device, non_blocking=True)
+            if isinstance(array.base, torch.Tensor)
+            else torch.from_numpy(array).to(self._device)
+            for array in outputs
+        ]
+
+
+def device_name(device: Any) -> str | None:
+    """Check that torch can use a device, and return its name."""
+    if device is None:
+        return None
+    torch = import_torch("device=")
+    try:
+        torch.empty(0, device=torch.device(device))
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device: torch cannot use {device!r}: {error}") from error
+    return str(torch.device(device))
+
+
+def usable_device(stored: _Device) -> _Device | str:
+    """The device of a stored buffer or, on a machine that lacks it, the CPU."""
+    try:
+        device_name(stored)
+    except ValueError:
+        warn(
+            f"this buffer was stored with the device {stored!r:.40}, which torch cannot use here. "
+            "Its samples will be on the CPU."
+        )
+        return "cpu"
+    return stored
+
+
+def outputs_for(engine: Engine, device: str | None) -> Outputs:
+    if device is None:
+        return Outputs(engine)
+    return HostTensors(engine) if device.startswith("cpu") else DeviceTensors(engine, device)

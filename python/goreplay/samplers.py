@@ -1,0 +1,47 @@
+"""The ways in which a ReplayBuffer can pick steps."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ._base import checks
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Every stored step is as likely as any other. Without `replace`, none is twice in a batch."""
+
+    replace: bool = True
+
+    def _spec(self) -> dict[str, Any]:
+        return {"replace": bool(self.replace)}
+
+
+@dataclass(frozen=True)
+class Prioritized:
+    """Steps are drawn in proportion to `max(abs(error) + eps, floor) ** alpha`.
+
+    Importance weights are divided by the largest in the batch or, with `normalize="buffer"`, by the
+    largest that any stored step could get. `stratified` draws once from each of `batch_size` equal
+    shares of the total priority, and shuffles the result.
+    """
+
+    alpha: float = 0.6
+    eps: float = 1e-6
+    floor: float = 0.0
+    normalize: Literal["batch", "buffer"] = "batch"
+    stratified: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("alpha", "eps", "floor"):
+            object.__setattr__(self, name, checks.real(name, getattr(self, name), 0))
+        checks.choice("normalize", self.normalize, "batch", "buffer")
+
+    def _spec(self) -> dict[str, Any]:
+        return {
+            "prioritized": True,
+            "alpha": self.alpha,
+            "eps": self.eps,
+            "floor": self.floor,
+            "stratified": bool(self.stratified),
+            "weigh_by_buffer": self.normalize == "buffer",
+        }

@@ -1,0 +1,146 @@
+"""Steps that vouch for themselves, and ways to run a test where a hang or a crash is harmless."""
+
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+from goreplay import Prioritized, ReplayBuffer
+from goreplay._native import loader
+
+MB = 1 << 20
+
+
+def observation(number, size=64):
+    return np.full(size, number, np.int64)
+
+
+def fill(buffer, numbers, size=64, stream=None):
+    for n in numbers:
+        buffer.add(observation(n, size), n, n % 7, observation(n + 1, size), False, stream=stream)
+    return buffer
+
+
+def filled(capacity=100, size=64, seed=0):
+    return fill(ReplayBuffer(capacity, sampler=Prioritized(), seed=seed), range(capacity), size)
+
+
+def check(batch):
+    """Fail unless each entry is one whole step, as `fill` made it."""
+    assert (batch.obs == batch.action[:, None]).all()
+    assert (batch.next_obs == batch.action[:, None] + 1).all()
+    assert (batch.reward == batch.action % 7).all()
+    return batch
+
+
+def make_go_collect():
+    """Go copies a string that it is given, and starts collecting at 4 MB."""
+    for _ in range(4):
+        with contextlib.suppress(ValueError):
+            loader.bindings().Open("?" * MB, 0)
+
+
+def exercise(buffer):
+    fill(buffer, range(5), stream=99)
+    batch = check(buffer.sample(16))
+    assert buffer.update_priorities(batch.ids, batch.reward) == 16
+    make_go_collect()
+
+
+def status(name):
+    """One field of this process's status, as text."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
+
+
+def memory(name="VmRSS"):
+    return int(status(name)) * 1024
+
+
+def runtimes():
+    """How many copies of the Go extension this process has loaded."""
+    rows = map(str.split, Path("/proc/self/maps").read_text().splitlines())
+    code = [" ".join(row[5:]) for row in rows if "x" in row[1]]
+    return sum("goreplay/_native/_go." in name or "memfd:goreplay" in name for name in code)
+
+
+def in_child(function, *args):
+    """Call a function in a forked child, and fail if it does."""
+    if (pid := os.fork()) == 0:
+        try:
+            function(*args)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 0
+
+
+@contextlib.contextmanager
+def repeating(*actions):
+    """Repeat each action on a thread of its own, and fail afterwards if one has."""
+    stop, errors = threading.Event(), []
+
+    def repeat(action):
+        try:
+            while not stop.is_set():
+                action()
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=repeat, args=[action], daemon=True) for action in actions]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+    if errors:
+        raise errors[0]
+
+
+def run_python(code, *options, seconds=120, **env):
+    """Run code in a new interpreter. If it hangs, end it together with its children."""
+    code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n{code}"
+    command = [sys.executable, *options, "-c", code]
+    with subprocess.Popen(
+        command,
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **env},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=seconds)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, *output)
+
+
+def isolated(*options, **env):
+    """Run a test in a new interpreter, which has to exit cleanly and report nothing on stderr."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def wrapper(**arguments):
+            name, folder = test.__name__, Path(test.__code__.co_filename).parent
+            code = f"sys.path[:0] = {[str(folder), str(folder.parent)]!r}\n"
+            code += f"from {test.__module__} import {name}; {name}.__wrapped__(**{arguments!r})"
+            done = run_python(code, "-Wignore::DeprecationWarning", *options, **env)
+            if done.returncode or done.stderr:
+                raise AssertionError(f"exit status {done.returncode}\n{done.stderr}")
+
+        return wrapper
+
+    return decorate

@@ -1,0 +1,127 @@
+"""Clusters on loopback, steps that say who they are, and shards that fail on cue."""
+
+import contextlib
+import gc
+import pickle
+import signal
+import time
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+ray = pytest.importorskip("ray")
+
+from ray.cluster_utils import Cluster  # noqa: E402
+from ray.exceptions import ActorUnavailableError, RayError, RayTaskError  # noqa: E402
+
+from goreplay.integrations.ray import ShardedReplayBuffer, _client, _local  # noqa: E402
+from goreplay.integrations.ray._shard import Shard  # noqa: E402
+
+__all__ = ["ShardedReplayBuffer", "ray"]
+
+# Ray leaves files and processes to the collector.
+MARKS = [pytest.mark.filterwarnings("ignore::ResourceWarning")]
+_NODE = {"object_store_memory": 80 << 20}
+
+
+@contextlib.contextmanager
+def running(workers):
+    """A head and further nodes. Only those have CPUs, so only they get shards."""
+    on_sigterm, cluster = signal.getsignal(signal.SIGTERM), Cluster()
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)
+        patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
+        try:
+            with _local.loopback() as options:
+                patience = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+                cluster.add_node(num_cpus=0, _system_config=patience, **_NODE, **options)
+                for _ in range(workers):
+                    cluster.add_node(num_cpus=1, **_NODE, **options)
+                ray.init(cluster.address, log_to_driver=False)
+            until(lambda: ray.available_resources().get("CPU", 0) == workers)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+            signal.signal(signal.SIGTERM, on_sigterm)
+            gc.collect()
+
+
+def fill(buffer, names, **options):
+    """Steps of one episode. Each has its name as its action, and the same still screen."""
+    names = np.asarray(names)
+    still = np.zeros((len(names), 2), np.float32)
+    buffer.extend(still, names, names, still, np.zeros(len(names), bool), **options)
+
+
+def stored(buffer):
+    ids = buffer.ids()
+    return buffer.get(ids).action.tolist() if len(ids) else []
+
+
+def assert_same(got, expected, path=""):
+    assert type(got) is type(expected), path
+    if isinstance(got, dict):
+        assert list(got) == list(expected), path
+        for key in got:
+            assert_same(got[key], expected[key], f"{path}/{key}")
+    elif isinstance(got, tuple):
+        assert_same(dict(enumerate(got)), dict(enumerate(expected)), path)
+    elif got is not None:
+        got, expected = np.asarray(got), np.asarray(expected)
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), path
+        assert got.tobytes() == expected.tobytes(), path
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class Puppet:
+    """A real Shard in this process, behind an actor's interface.
+
+    `fault(method)` may give "call" or "reply" to lose that, as a network would, or an exception
+    for the call to end in.
+    """
+
+    def __init__(self, plan, index):
+        self._arguments, self.fault = (plan, index), lambda method: None
+        self.restart()
+
+    def restart(self):
+        self.shard = Shard(*self._arguments)
+
+    def __getattr__(self, method):
+        return SimpleNamespace(remote=lambda *args: ray.put(self._run(method, args)))
+
+    def _run(self, method, args):
+        lost, fault = ActorUnavailableError("lost", None), self.fault(method)
+        if isinstance(fault, Exception):
+            return fault if isinstance(fault, RayError) else RayTaskError(method, "", fault)
+        if fault == "call":
+            return lost
+        try:
+            reply = getattr(self.shard, method)(*pickle.loads(pickle.dumps(args)))
+        except Exception as error:
+            return RayTaskError(method, "", error)
+        return lost if fault == "reply" else reply
+
+
+@contextlib.contextmanager
+def puppets():
+    """Buffers made in this block start no processes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            _client, "start_shards", lambda plan, _: [Puppet(plan, x) for x in range(plan.shards)]
+        )
+        patch.setattr(ray, "kill", lambda actor: None)
+        yield
+
+
+def shards_of(buffer):
+    return buffer._client.connection.actors
