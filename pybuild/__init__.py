@@ -18,7 +18,7 @@ LIMITED_API = "0x030B0000"
 
 
 def build_go_extension(target: Path) -> str:
-    """Write the extension module `goreplay._native._go` to `target`, and return its licence notices."""
+    """Write the Go extension module to `target`, and return its licence notices."""
     go, compiler = find_toolchain()
     # gopy's package has to lie inside the module to import the engine. Go's ./... skips "_".
     with tempfile.TemporaryDirectory(prefix="_gopy", dir=ROOT / "goreplay") as folder:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from stored.specimens import fingerprint, seed
+from support.specimens import fingerprint, seed
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform
 

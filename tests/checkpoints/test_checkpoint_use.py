@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored.specimens import fingerprint
+from support.specimens import fingerprint
 
 from goreplay import ReplayBuffer
 from goreplay._checkpoint import progress

@@ -12,7 +12,7 @@ from support.adapter_kit import one_thread  # noqa: F401
 
 PAGE = Path(__file__).parents[2] / "docs/integrations.md"
 SAMPLES = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text(encoding="utf-8"))
-NEEDS = {"sb3": "stable_baselines3", "cleanrl": "torch", "torchrl": "torchrl_kit"}
+NEEDS = {"sb3": "stable_baselines3", "cleanrl": "torch", "torchrl": "support.torchrl_kit"}
 
 
 def adapter_of(sample):

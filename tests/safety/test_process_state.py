@@ -166,6 +166,6 @@ def crash(load_first):
 
 @pytest.mark.parametrize("load_first", [False, True])
 def test_faulthandler_still_reports_a_crash_elsewhere(load_first):
-    done = run_python(f"import {__name__}; {__name__}.crash({load_first})")
+    done = run_python(f"from safety.{__name__} import crash; crash({load_first})")
     assert done.returncode == -signal.SIGSEGV
     assert "in string_at" in done.stderr

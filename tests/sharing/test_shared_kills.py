@@ -122,7 +122,7 @@ def add_first_and_die(buffer, lines):
     def trace(frame, event, _):
         if event == "line" and next(remaining) == 0:
             os.kill(os.getpid(), signal.SIGKILL)
-        return trace if frame.f_code.co_filename.endswith(("_core.py", "_sharing.py")) else None
+        return trace if frame.f_code.co_filename.endswith(("table.py", "shared.py")) else None
 
     sys.settrace(trace)
     fill(buffer, [5])
