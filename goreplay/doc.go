@@ -4,10 +4,10 @@
 // of a forked child, attaches to one that exists. Calling with a root that is not open is an error.
 //
 // Arrays travel as args: the address of a table of spans, which Python's bridge builds and keeps
-// alive for the length of the call. Each function's comment lists its spans. The engine checks
-// their lengths, and keeps no use for them afterwards.
+// alive for the length of the call. Each function's comment lists its spans, or
+// package abi does. The engine checks their lengths, and keeps no use for them afterwards.
 //
-// Calls on one buffer must not overlap: Python holds the buffer's lock around each. Calls on
+// Calls on one buffer must not overlap: Python's bridge holds the buffer's lock around each. Calls on
 // different buffers may. A shared buffer has a root in each process that has opened it, and one
 // lock for them all, which Python's bridge provides.
 //

@@ -12,7 +12,6 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
-	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -21,7 +20,6 @@ type engine struct {
 	store    *store.Store
 	buffer   *replay.Buffer // nil for a bare store
 	outputs  []store.Output
-	distinct selector.Distinct
 	revision int64 // counts the calls that may have changed the content
 }
 
@@ -54,9 +52,9 @@ func (s *specs) region(root int64) (*region.Region, error) {
 // is created in those, or with "join" as well is found in them. Open returns the root.
 func Open(spec string, root int64) (_ int64, err error) {
 	defer recoverInto(&err)
-	var specs specs
-	if err := json.Unmarshal([]byte(spec), &specs); err != nil {
-		return 0, fault.Value("cannot read the buffer's description: %v", err)
+	specs, err := decode[specs](spec, "the buffer's description")
+	if err != nil {
+		return 0, err
 	}
 	e := &engine{}
 	if e.region, err = specs.region(root); err != nil {
@@ -127,7 +125,7 @@ func with[T any](root int64, needs need, run func(*engine) (T, error)) (result T
 	if e == nil {
 		return result, fault.Value("no buffer is open at %#x", root)
 	}
-	if needs == prioritizedStore && e.store.Tree == nil || needs == replayBuffer && e.buffer == nil {
+	if needs == prioritizedStore && e.store.Priorities == nil || needs == replayBuffer && e.buffer == nil {
 		return result, fault.Value("the buffer at %#x is not of the kind that this call needs", root)
 	}
 	if !e.region.Shared() {
@@ -161,3 +159,10 @@ func ints(span []byte) []int64      { return region.SliceOf[int64](span) }
 func floats(span []byte) []float64  { return region.SliceOf[float64](span) }
 func singles(span []byte) []float32 { return region.SliceOf[float32](span) }
 func bools(span []byte) []bool      { return region.SliceOf[bool](span) }
+
+func decode[T any](text, what string) (decoded T, _ error) {
+	if err := json.Unmarshal([]byte(text), &decoded); err != nil {
+		return decoded, fault.Value("cannot read %s: %v", what, err)
+	}
+	return decoded, nil
+}

@@ -1,32 +1,36 @@
 package goreplay
 
-import "goreplay/goreplay/internal/replay"
+import (
+	"goreplay/goreplay/internal/abi"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/selector"
+)
 
-// Add adds one step and returns its id, or the id's complement if the step has set a new bit of
-// Counts.Mistakes. Spans: terminated, truncated, the error or nothing, then replay.Steps.Values.
+// Add adds one step and returns its id. Package abi lists its spans. Any bit of Counts.Mistakes
+// that the step has set is also set in the byte of the span AddMistakes.
 func Add(args, root, stream int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Mistakes()
 		var id [1]int64
 		err := e.buffer.Add(&replay.Steps{
-			Terminated: bools(in[0]), Truncated: bools(in[1]), Errors: floats(in[2]), Values: in[3:], Stream: stream,
+			Terminated: bools(in[abi.AddTerminated]), Truncated: bools(in[abi.AddTruncated]),
+			Errors: floats(in[abi.AddError]), Values: in[abi.AddValues:], Stream: stream,
 		}, id[:])
-		if e.buffer.Mistakes() != known {
-			return ^id[0], err
-		}
+		in[abi.AddMistakes][0] |= byte(e.buffer.Mistakes() &^ known)
 		return id[0], err
 	})
 }
 
-// AddMany adds steps and returns the bits of Counts.Mistakes that they have set.
-// Spans: ids (written), where, then those of Add.
+// AddMany adds steps, and returns the bits of Counts.Mistakes that they have set. Package abi
+// lists its spans.
 func AddMany(args, root, stream, streamStride int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in, known := spans(args), e.buffer.Mistakes()
 		err := e.buffer.Add(&replay.Steps{
-			Where: bools(in[1]), Terminated: bools(in[2]), Truncated: bools(in[3]), Errors: floats(in[4]),
-			Values: in[5:], Stream: stream, StreamStride: streamStride,
-		}, ints(in[0]))
+			Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
+			Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
+			Values: in[abi.ManyValues:], Stream: stream, StreamStride: streamStride,
+		}, ints(in[abi.ManyIDs]))
 		return e.buffer.Mistakes() &^ known, err
 	})
 }
@@ -57,28 +61,33 @@ func History(args, root, stream int64) (int64, error) {
 	})
 }
 
-// Read is replay.Buffer.Read. Spans: the query's ids, then the fields of replay.Batch in order,
-// without Valid and IsFirst unless it is for sequences.
+// Read is replay.Buffer.Read. Package abi lists its spans.
 func Read(args, root int64, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
-		batch := replay.Batch{
-			Weights: singles(in[1]), IDs: ints(in[2]), Reward: singles(in[3]), Discount: singles(in[4]),
-			Terminated: bools(in[5]), Truncated: bools(in[6]), Leaves: in[7:],
-		}
-		if length > 0 {
-			batch.Valid, batch.IsFirst, batch.Leaves = bools(in[7]), bools(in[8]), in[9:]
-		}
 		return 0, e.buffer.Read(&replay.Query{
-			Draw: draw, Beta: beta, IDs: ints(in[0]), Gamma: gamma, NStep: nStep,
+			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
 			Length: length, BurnIn: burnIn, CrossEpisodes: cross,
-		}, &batch)
+		}, &replay.Batch{
+			Weights: singles(in[abi.ReadWeights]), IDs: ints(in[abi.ReadIDs]),
+			Reward: singles(in[abi.ReadReward]), Discount: singles(in[abi.ReadDiscount]),
+			Terminated: bools(in[abi.ReadTerminated]), Truncated: bools(in[abi.ReadTruncated]),
+			Valid: bools(in[abi.ReadValid]), IsFirst: bools(in[abi.ReadIsFirst]), Leaves: in[abi.ReadLeaves:],
+		})
 	})
 }
 
 // ReadLong is Read without the GIL.
 func ReadLong(args, root int64, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool) (int64, error) {
 	return Read(args, root, draw, beta, gamma, nStep, length, burnIn, cross)
+}
+
+// Locate is replay.Buffer.Locate. Spans: fractions, ids.
+func Locate(args, root int64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.buffer.Locate(floats(in[0]), ints(in[1]))
+	})
 }
 
 // UpdatePriorities is replay.Buffer.UpdatePriorities. Spans: ids, errors.
@@ -89,18 +98,43 @@ func UpdatePriorities(args, root int64) (int, error) {
 	})
 }
 
-// UpdatePlain is replay.Buffer.UpdatePlain. Spans: ids, then the columns.
-func UpdatePlain(args, root int64) (int, error) {
+// UpdateExtras is replay.Buffer.UpdateExtras. Spans: ids, then the columns.
+func UpdateExtras(args, root int64) (int, error) {
 	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
-		return e.buffer.UpdatePlain(ints(in[0]), in[1:])
+		return e.buffer.UpdateExtras(ints(in[0]), in[1:])
 	})
 }
 
-// Mix stirs a key into the buffer's generator.
-func Mix(root int64, key uint64) (int64, error) {
+// Mix stirs a seed into the buffer's generator.
+func Mix(root int64, seed uint64) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		e.buffer.Sampler.Mix(key)
+		e.buffer.Sampler.Mix(seed)
 		return 0, nil
 	})
+}
+
+// CheckErrors returns the error that a buffer with this selector.Spec, as JSON, would refuse one
+// of the errors in its span with.
+func CheckErrors(args int64, sampler string) (_ int64, err error) {
+	defer recoverInto(&err)
+	spec, err := decode[selector.Spec](sampler, "the sampler")
+	policy := spec.Selector()
+	for _, tdError := range floats(spans(args)[0]) {
+		if err == nil {
+			_, err = selector.PriorityOf(policy, tdError)
+		}
+	}
+	return 0, err
+}
+
+// HeldBack reports whether a replay.RateLimit, as JSON, makes adding or else sampling wait, when it
+// is applied to the sums of several buffers' counts.
+func HeldBack(limit string, adding bool, size, added, sampled int64) (_ bool, err error) {
+	defer recoverInto(&err)
+	decoded, err := decode[replay.RateLimit](limit, "the rate limit")
+	if adding {
+		return decoded.HoldsAdding(size, decoded.Credit(added, sampled)), err
+	}
+	return decoded.HoldsSampling(size, decoded.Credit(added, sampled)), err
 }

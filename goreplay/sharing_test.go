@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/region/regiontest"
@@ -24,8 +25,8 @@ func openShared(t *testing.T, files *region.Files, join bool) int64 {
 
 func addTo(t *testing.T, root int64, obs byte) (int64, error) {
 	t.Helper()
-	args := table(t, []byte{0}, []byte{0}, []byte{0}, []byte{obs + 1, obs + 2}, []byte{obs, obs + 1}, make([]byte, 4))
-	spans(args)[2] = nil // the step has no error
+	args := table(t, []byte{0}, []byte{0}, []byte{0}, []byte{0}, []byte{obs + 1, obs + 2}, []byte{obs, obs + 1}, make([]byte, 4))
+	spans(args)[abi.AddError] = nil // the step has no error
 	return Add(args, root, 0)
 }
 

@@ -3,8 +3,9 @@ package goreplay
 import (
 	"encoding/json"
 
+	"goreplay/goreplay/internal/abi"
+	"goreplay/goreplay/internal/compat"
 	"goreplay/goreplay/internal/fault"
-	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
@@ -52,7 +53,7 @@ func Head(root int64) (int64, error) {
 func Append(args, root int64, priority float64, highest bool) (int64, error) {
 	return change(root, anyStore, func(e *engine) (int64, error) {
 		if highest {
-			priority = e.store.HighestOr(priority)
+			priority = e.store.Priorities.HighestOr(priority)
 		}
 		return e.store.Append(spans(args), priority)
 	})
@@ -86,79 +87,80 @@ func Gather(args, root int64, widened int) (int64, error) {
 // GatherLong is Gather without the GIL.
 func GatherLong(args, root int64, widened int) (int64, error) { return Gather(args, root, widened) }
 
-// Stack is store.Stack. Spans: slots, states, successors.
-func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
+// Newest fills its one span with the slots of the newest rows, oldest first.
+func Newest(args, root int64) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) {
-		in := spans(args)
-		how := store.Stacking{Depth: depth, State: state, Next: next, Flags: flags, EndMask: byte(endMask)}
-		return 0, e.store.Stack(how, ints(in[0]), in[1], in[2])
-	})
-}
-
-// StackLong is Stack without the GIL.
-func StackLong(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
-	return Stack(args, root, depth, state, next, flags, endMask)
-}
-
-// Windows is store.Windows. Spans: first slots, slots.
-func Windows(args, root, history int64, flags, search int) (int, error) {
-	return with(root, anyStore, func(e *engine) (int, error) {
-		in := spans(args)
-		how := store.Windowing{History: history, Flags: flags, Search: store.Search(search)}
-		return e.store.Windows(how, ints(in[0]), ints(in[1]))
-	})
-}
-
-// Pick is selector.Distinct.Pick. Spans: words, picks.
-func Pick(args, root int64, population uint32, have int) (int, error) {
-	return with(root, anyStore, func(e *engine) (int, error) {
-		in := spans(args)
-		return e.distinct.Pick(region.SliceOf[uint32](in[0]), population, ints(in[1]), have), nil
-	})
-}
-
-// Masses returns how many priorities are positive. Its one span receives their total, the smallest
-// and the largest of them, and the mass before the last live slot.
-func Masses(args, root int64) (int64, error) {
-	return with(root, prioritizedStore, func(e *engine) (int64, error) {
-		tree := e.store.Tree
-		beforeLast := e.store.MassBefore(max(e.store.Size-1, 0))
-		copy(floats(spans(args)[0]), []float64{tree.Total(), tree.Min(), tree.Max(), beforeLast})
-		return int64(tree.Positive()), nil
-	})
-}
-
-// Find is store.Find. With a total above 0, the masses come as fractions for store.Stratify.
-// Spans: masses, slots.
-func Find(args, root int64, total float64) (int64, error) {
-	return with(root, prioritizedStore, func(e *engine) (int64, error) {
-		in := spans(args)
-		if total > 0 {
-			store.Stratify(floats(in[0]), total)
+		slots := ints(spans(args)[0])
+		if int64(len(slots)) > e.store.Size {
+			return 0, fault.Value("cannot read the last %d of %d steps", len(slots), e.store.Size)
 		}
-		return 0, e.store.Find(floats(in[0]), ints(in[1]))
-	})
-}
-
-// Priorities fills its one span with the priorities of the slots from 0 on.
-func Priorities(args, root int64) (int64, error) {
-	return with(root, prioritizedStore, func(e *engine) (int64, error) {
-		into := floats(spans(args)[0])
-		if int64(len(into)) > e.store.Capacity {
-			return 0, fault.Index("a ring of %d has no %d priorities", e.store.Capacity, len(into))
-		}
-		for slot := range into {
-			into[slot] = e.store.Priority(int64(slot))
+		for i := range slots {
+			slots[i] = e.store.Slot(e.store.Added - int64(len(slots)-i))
 		}
 		return 0, nil
 	})
 }
 
-// SetPriorities is store.SetPriorities. Spans: slots, priorities.
+// IDs writes the id of the row in each slot, or -1 if it is not live. Spans: slots, ids.
+func IDs(args, root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		ids := ints(in[1])
+		for i, slot := range ints(in[0]) {
+			if ids[i] = -1; slot >= 0 && slot < e.store.Size {
+				ids[i] = e.store.ID(slot)
+			}
+		}
+		return 0, nil
+	})
+}
+
+// Masses fills its one span with the figures that package abi lists.
+func Masses(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		writeMasses(e.store, floats(spans(args)[0]))
+		return 0, nil
+	})
+}
+
+func writeMasses(s *store.Store, into []float64) {
+	figures := [abi.Masses]float64{
+		abi.MassTotal: s.Priorities.Total(), abi.MassSmallest: s.Priorities.Min(), abi.MassLargest: s.Priorities.Max(),
+		abi.MassBeforeLast: compat.MassBeforeLast(s), abi.MassPositive: float64(s.Priorities.Positive()),
+		abi.MassSize: float64(s.Size),
+	}
+	copy(into, figures[:])
+}
+
+// Find is selector.Priorities.Find. Spans: masses, slots, priorities.
+func Find(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		copy(in[2], in[0])
+		return 0, e.store.Priorities.Find(floats(in[2]), ints(in[1]))
+	})
+}
+
+// Priorities writes the priority of each slot, live or not. Spans: slots, priorities.
+func Priorities(args, root int64) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		into := floats(in[1])
+		for i, slot := range ints(in[0]) {
+			if slot < 0 || slot >= e.store.Capacity {
+				return 0, fault.Index("slot %d is outside a ring of %d", slot, e.store.Capacity)
+			}
+			into[i] = e.store.Priorities.Of(slot)
+		}
+		return 0, nil
+	})
+}
+
+// SetPriorities is selector.Priorities.Set. Spans: slots, priorities.
 func SetPriorities(args, root int64) (int64, error) {
 	return change(root, prioritizedStore, func(e *engine) (int64, error) {
 		in := spans(args)
-		return 0, e.store.SetPriorities(ints(in[0]), floats(in[1]))
+		return 0, e.store.Priorities.Set(ints(in[0]), floats(in[1]))
 	})
 }
 

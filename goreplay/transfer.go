@@ -1,7 +1,6 @@
 package goreplay
 
 import (
-	"encoding/json"
 	"sync"
 
 	"goreplay/goreplay/internal/checkpoint"
@@ -49,9 +48,9 @@ func findJob(number int64) (*job, error) {
 // The plan is a checkpoint.Plan, as JSON.
 func StartSave(root int64, plan string) (_ int64, err error) {
 	defer recoverInto(&err)
-	var decoded checkpoint.Plan
-	if err := json.Unmarshal([]byte(plan), &decoded); err != nil {
-		return 0, fault.Value("cannot read the checkpoint's plan: %v", err)
+	decoded, err := decode[checkpoint.Plan](plan, "the checkpoint's plan")
+	if err != nil {
+		return 0, err
 	}
 	start := func(e *engine) (_ int64, err error) {
 		j := &job{medium: &medium{}, root: root}

@@ -24,6 +24,8 @@ func raise(err error, message *C.char) {
 
 func exceptionFor(err error) *C.PyObject {
 	switch {
+	case errors.Is(err, fault.ErrCheckpoint):
+		return ownException("CheckpointError")
 	case errors.Is(err, fault.ErrValue):
 		return C.PyExc_ValueError
 	case errors.Is(err, fault.ErrIndex):
@@ -33,6 +35,22 @@ func exceptionFor(err error) *C.PyObject {
 	case errors.Is(err, fault.ErrWait):
 		return C.PyExc_BlockingIOError
 	}
+	return C.PyExc_RuntimeError
+}
+
+// ownException returns a borrowed reference, which its module keeps alive.
+func ownException(name string) *C.PyObject {
+	path, attribute := C.CString("goreplay._native.errors"), C.CString(name)
+	defer C.free(unsafe.Pointer(path))
+	defer C.free(unsafe.Pointer(attribute))
+	if module := C.PyImport_ImportModule(path); module != nil {
+		defer C.Py_DecRef(module)
+		if class := C.PyObject_GetAttrString(module, attribute); class != nil {
+			C.Py_DecRef(class)
+			return class
+		}
+	}
+	C.PyErr_Clear()
 	return C.PyExc_RuntimeError
 }
 """

@@ -1,6 +1,5 @@
 """Experience replay for PyTorch, with its storage, frame stacking and priority trees in Go."""
 
-from ._base.waits import RateLimit
 from .batch import Batch
 from .buffer import ReplayBuffer
 from .compat.replay_memory import (
@@ -9,7 +8,10 @@ from .compat.replay_memory import (
     ReplayMemory,
     Transition,
 )
+from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Batch",

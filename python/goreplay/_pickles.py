@@ -1,46 +1,48 @@
-"""Pickling of a ReplayBuffer's core, and its hand-over to another process."""
+"""Pickles a ReplayBuffer's table, and hands it over to another process.
+
+Stored pickles name `restore_core` in this module, so both names must stay.
+"""
 
 import functools
 from typing import Any
 
+from ._base.devices import usable_device
 from ._checkpoint import storing
 from ._native import transfer
 from ._native.shared import SharedEngine
-from ._schema.layout import Settings
-from ._steps.outputs import usable_device
+from ._steps.settings import Settings
 from ._steps.table import StepTable
 
 
-def reduce_core(core: StepTable) -> tuple[Any, ...]:
+def _reduce(table: StepTable) -> tuple[Any, ...]:
     from multiprocessing.context import get_spawning_popen
 
-    # Vector environments wrap what their workers need in a pickle of their own.
-    if core.engine.shared and get_spawning_popen() is not None:
-        return _reduce_for_child(core)
-    with core.engine.lock:
-        description, columns = core.describe()
-        content = columns and transfer.to_pieces(core.engine, columns)
-    return restore_core, ({"format": storing.PICKLE_FORMAT, **description, "content": content},)
+    # Vector environments send their workers an ordinary pickle, made while the worker is spawned.
+    # A shared buffer in it must stay shared.
+    if table.engine.shared and get_spawning_popen() is not None:
+        return _reduce_for_child(table)
+    return restore_core, (storing.pickled(table.engine, table.describe),)
 
 
 def restore_core(state: dict[str, Any]) -> StepTable:
-    """Stored pickles name this function: it must stay where it is."""
     register()
     with storing.unpickling(state):
         device = usable_device(state["settings"]["device"])
         return StepTable.restored(state, transfer.of_pieces(state["content"]), device, None)
 
 
-def _reduce_for_child(core: StepTable) -> tuple[Any, ...]:
+def _reduce_for_child(table: StepTable) -> tuple[Any, ...]:
     """A handle if the buffer is shared. If not, a copy that draws differently from any other."""
-    if isinstance(core.engine, SharedEngine):
-        return _join, (core.settings.description(), core.engine.handle())
-    with core.engine.lock:
-        core.engine.forks += 1
-        restore, (state,) = reduce_core(core)
-    state["keys"].append(state["children"])
-    state["children"] = 0
-    return restore, (state,)
+    engine = table.engine
+    if isinstance(engine, SharedEngine):
+        return _join, (table.settings.description(), engine.handle())
+
+    def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
+        engine.forks += 1
+        description, columns = table.describe()
+        return description | {"keys": [*description["keys"], engine.forks], "children": 0}, columns
+
+    return restore_core, (storing.pickled(engine, describe),)
 
 
 def _join(settings: dict[str, Any], handle: dict[str, Any]) -> StepTable:
@@ -50,9 +52,9 @@ def _join(settings: dict[str, Any], handle: dict[str, Any]) -> StepTable:
 
 @functools.cache
 def register() -> None:
-    """Teach pickle and multiprocessing about cores. Importing the latter is slow, so it waits."""
+    """Teach pickle and multiprocessing about tables. It waits for one, since the import is slow."""
     import copyreg
     from multiprocessing.reduction import ForkingPickler
 
-    copyreg.pickle(StepTable, reduce_core)
+    copyreg.pickle(StepTable, _reduce)
     ForkingPickler.register(StepTable, _reduce_for_child)

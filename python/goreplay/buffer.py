@@ -7,38 +7,37 @@ import numpy as np
 
 from . import _pickles
 from ._base import checks, waits
-from ._base.checks import MAX_BATCH, MAX_CAPACITY
+from ._base.checks import MAX_BATCH
+from ._base.devices import device_name, usable_device
 from ._base.types import Array
-from ._base.waits import RateLimit
 from ._checkpoint import storing
-from ._native._bridge import call
+from ._checkpoint.storing import AS_SAVED
 from ._native.handle import Engine
 from ._native.shared import SharedEngine
 from ._schema.arrays import to_array, to_indices, to_update, to_vector
-from ._schema.layout import Layout, Settings
 from ._schema.parts import Part
-from ._steps import writes
-from ._steps.outputs import Conversion, device_name, usable_device
-from ._steps.table import Query, StepTable
+from ._steps import pacing, queries, writes
+from ._steps.outputs import Conversion
+from ._steps.settings import Settings
+from ._steps.table import KIND, StepTable
 from .batch import Batch
+from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
 
-_KIND = "goreplay.ReplayBuffer"
+__all__ = ["ReplayBuffer"]
+
 _UNIFORM = Uniform()
-
-
-class _AsSaved:
-    def __repr__(self) -> str:
-        return "<as saved>"
-
-
-_AS_SAVED: Any = _AsSaved()
 
 
 class ReplayBuffer:
     """The last `capacity` steps, with each frame stored once. What you add is what you sample.
 
+    Threads may share a buffer. A call that raises an error has changed nothing, except that a
+    warning turned into an error comes after its steps were added. After `close`, every method
+    raises ValueError.
+
     Args:
+        capacity: the most steps to keep. A new step then replaces the oldest.
         sampler: `Uniform()` or `Prioritized()`.
         n_step, gamma: the window and discount of returns, applied when sampling.
         history_length, padding: if you add single frames, stack this many on a new first axis, and
@@ -53,8 +52,8 @@ class ReplayBuffer:
         rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
-    Threads may share a buffer. A call that raises an error has changed nothing, except that a
-    warning turned into an error comes after its steps were added.
+    Raises:
+        TypeError, ValueError: an argument has the wrong type, or is out of range.
     """
 
     def __init__(
@@ -99,10 +98,12 @@ class ReplayBuffer:
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16))
-        high, low = divmod(checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
+        halves = divmod(checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
         _pickles.register()
+        # Stored pickles hold this attribute, so its name must stay.
         self._core = StepTable(settings, _new_engine(shared, directory))
-        self._core.engine.reseed([high, low])
+        for half in halves:
+            self._core.reseed(half)
 
     @property
     def capacity(self) -> int:
@@ -110,7 +111,7 @@ class ReplayBuffer:
         return self._core.settings.capacity
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # A subclass may keep a copy of a setting under its name.
+        # Subclasses are let through, since one may keep its own copy of a setting under that name.
         if name in Settings.__annotations__ and type(self) is ReplayBuffer:
             raise AttributeError(
                 f"{name} is fixed when the buffer is made. `sample` takes n_step, gamma and beta."
@@ -137,15 +138,29 @@ class ReplayBuffer:
         error: Any = None,
         extras: Any = None,
     ) -> int:
-        """Add one step, and return its id.
+        """Add a copy of one step.
 
-        Give each environment or actor its own `stream`. `error` sets the step's priority as
-        `update_priorities` would; without it the step gets the highest priority now stored.
+        Args:
+            obs, action, next_obs: numbers, arrays or tensors, or dicts and tuples of them.
+            reward: a number or an array. It is stored as float32.
+            terminated, truncated: whether the episode has ended, or has been cut short.
+            stream: give each environment or actor a number of its own.
+            error: sets the step's priority as `update_priorities` would. Without it the step gets
+                the highest priority now stored.
+            extras: more values to keep with the step, nested as `obs` may be.
+
+        Returns:
+            The step's id.
+
+        Raises:
+            TypeError, ValueError: a value does not fit the shape or dtype of the earlier steps.
+            TimeoutError: the rate limit has held the call back for its whole timeout.
+            MemoryError, OSError: the memory or the disk is full.
         """
-        core = self._core
-        key = core.engine.own_stream if stream is None else self._key(stream)
+        table = self._core
+        number = table.engine.own_stream if stream is None else table.stream_number(stream)
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add(core, step, key)
+        return writes.add(table, step, number)
 
     def add_vector(
         self,
@@ -161,14 +176,23 @@ class ReplayBuffer:
         extras: Any = None,
         where: Any = None,
     ) -> Array:
-        """Add one step from each environment, and return their ids.
+        """Add one step from each environment.
 
-        Each row has its own stream: `stream + i` for row i, if `stream` is given. Rows where
-        `where` is False are skipped, and get the id -1.
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                a first axis that has a row for each environment.
+            stream: row i goes to the stream `stream + i`. By default each row has an unnamed one.
+            where: a flag for each row. Rows where it is False are skipped.
+
+        Returns:
+            The steps' ids, with -1 for a row that was skipped.
+
+        Raises:
+            As `add`. No row is added then.
         """
-        streams = (self._row_key(0), -1) if stream is None else (self._key(stream), 1)
+        first, stride = self._core.row_streams(stream)
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add_many(self._core, steps, streams, where)
+        return writes.add_many(self._core, steps, first, stride, where)
 
     def extend(
         self,
@@ -183,40 +207,51 @@ class ReplayBuffer:
         error: Any = None,
         extras: Any = None,
     ) -> Array:
-        """Add consecutive steps of one stream, over any number of episodes. Returns their ids."""
+        """Add consecutive steps of one stream, over any number of episodes.
+
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                time on the first axis.
+            stream: as for `add`.
+
+        Returns:
+            The steps' ids.
+
+        Raises:
+            As `add`. No step is added then.
+        """
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add_many(self._core, steps, (self._key(stream), 0), None)
+        return writes.add_many(self._core, steps, self._core.stream_number(stream), 0)
 
     def end_episode(self, stream: int | None = None) -> None:
-        """Mark the stream's last step as truncated, unless it already ends an episode."""
-        self._core.check_known("end_episode", key := self._key(stream))
-        self._end(key)
+        """Mark a stream's last step as truncated, unless it already ends an episode.
 
-    def _key(self, stream: int | None) -> int:
-        if stream is None:
-            return self._core.engine.own_stream
-        return checks.integer("stream", stream, 0, checks.MAX_STREAM)
-
-    def _row_key(self, row: int) -> int:
-        return self._core.engine.own_stream - 1 - row
-
-    def _end(self, key: int) -> None:
-        engine = self._core.engine
-        with engine.lock:
-            if len(self):
-                engine.go.EndEpisode(engine.root, key)
+        Args:
+            stream: as for `add`.
+        """
+        table = self._core
+        table.check_known("end_episode", number := table.stream_number(stream))
+        table.end_episode(number)
 
     def history(self, obs: Any, stream: int | None = None) -> Any:
-        """The stack to act on: `obs` after the stream's last frames, as sampling will return it."""
-        key, core = self._key(stream), self._core
-        if core.settings.history_length is None:
+        """The stack of frames to act on. The buffer does not change.
+
+        Args:
+            obs: the newest frame, which has not been added yet.
+            stream: as for `add`.
+
+        Returns:
+            `obs` after the stream's last frames, exactly as sampling will return that stack.
+
+        Raises:
+            ValueError: the buffer has no `history_length`, or `obs` does not fit it.
+        """
+        table = self._core
+        number = table.stream_number(stream)
+        if table.settings.history_length is None:
             raise ValueError("history() needs a buffer with a history_length")
-        core.check_known("history", key)
-        if core.find_layout() is None:
-            # Before the first step there is no engine to ask, so a throwaway one does the padding.
-            core = StepTable(core.settings)
-            core.layout = core.open(Layout.of_first_step(core.settings, obs, 0, 0, None, ()))
-        return core.history(obs, key)
+        table.check_known("history", number)
+        return table.history(obs, number)
 
     def sample(
         self,
@@ -226,16 +261,40 @@ class ReplayBuffer:
         n_step: int | None = None,
         gamma: float | None = None,
     ) -> Batch:
-        """Draw steps. `beta` is the exponent of the importance weights."""
-        count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
-        query = Query(True, checks.real("beta", beta, 0), self._gamma(gamma), self._n_step(n_step))
-        return self._core.draw(count, query)
+        """Draw steps with the buffer's sampler.
+
+        Args:
+            batch_size: how many.
+            beta: the exponent of the importance weights.
+            n_step, gamma: for this call, in place of the buffer's.
+
+        Returns:
+            A Batch with the leading shape (batch_size,). It shares no memory with the buffer.
+
+        Raises:
+            ValueError: the buffer is empty, every priority is 0, or there are too few steps to draw
+                without replacement.
+            TimeoutError: the rate limit has held the call back for its whole timeout.
+        """
+        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
+        query = queries.transitions(table.settings, n_step, gamma, checks.real("beta", beta, 0))
+        return table.read(count, None, query)
 
     def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
-        """The steps with these ids. Raises IndexError if one is no longer stored."""
-        wanted = to_indices("ids", to_vector("ids", ids))
-        query = Query(False, 0.0, self._gamma(gamma), self._n_step(n_step))
-        return self._core.read(len(wanted), wanted, query)
+        """Read chosen steps.
+
+        Args:
+            ids: from `add`, `ids` or a Batch.
+            n_step, gamma: as for `sample`.
+
+        Returns:
+            A Batch with a row for each id, and weights of 1.
+
+        Raises:
+            IndexError: a step is no longer stored, or was never added.
+        """
+        wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
+        return table.read(len(wanted), wanted, queries.transitions(table.settings, n_step, gamma))
 
     def sample_sequences(
         self,
@@ -246,86 +305,116 @@ class ReplayBuffer:
         cross_episodes: bool = False,
         beta: float = 0.4,
     ) -> Batch:
-        """Draw sequences of `burn_in + length` single steps, with the drawn step at `burn_in`."""
-        count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
-        query = self._sequences(checks.real("beta", beta, 0), length, burn_in, cross_episodes)
-        return self._core.draw(count, query)
+        """Draw steps as `sample` does, each with its neighbours in its stream.
+
+        Args:
+            batch_size: how many sequences.
+            length: how many single steps, counting from the drawn one.
+            burn_in: how many more to put before the drawn one.
+            cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
+            beta: the exponent of the importance weights.
+
+        Returns:
+            A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
+
+        Raises:
+            As `sample`.
+        """
+        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
+        beta = checks.real("beta", beta, 0)
+        query = queries.sequences(table.settings, length, burn_in, cross_episodes, beta)
+        return table.read(count, None, query)
 
     def get_sequences(
         self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
     ) -> Batch:
-        """The sequences around these steps. Raises IndexError if one is no longer stored."""
-        wanted = to_indices("ids", to_vector("ids", ids))
-        query = self._sequences(None, length, burn_in, cross_episodes)
-        return self._core.read(len(wanted), wanted, query)
+        """Read the sequences around chosen steps.
 
-    def _n_step(self, n_step: int | None) -> int:
-        if n_step is None:
-            return self._core.settings.n_step
-        return checks.count("n_step", n_step, MAX_CAPACITY)
+        Args:
+            ids: as for `get`.
+            length, burn_in, cross_episodes: as for `sample_sequences`.
 
-    def _gamma(self, gamma: float | None) -> float:
-        return self._core.settings.gamma if gamma is None else checks.real("gamma", gamma, 0, 1)
+        Returns:
+            A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
 
-    def _sequences(self, beta: float | None, length: int, burn_in: int, cross: bool) -> Query:
-        return Query(
-            draw=beta is not None,
-            beta=beta or 0.0,
-            gamma=self._core.settings.gamma,
-            length=checks.integer("length", length, 1, MAX_BATCH),
-            burn_in=checks.integer("burn_in", burn_in, 0, MAX_BATCH),
-            cross_episodes=bool(cross),
-        )
+        Raises:
+            IndexError: a step is no longer stored, or was never added.
+        """
+        wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
+        query = queries.sequences(table.settings, length, burn_in, cross_episodes)
+        return table.read(len(wanted), wanted, query)
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
-        """Set priorities from errors, and return how many were applied.
+        """Set the priorities of steps from the learner's errors.
 
-        Overwritten steps and the id -1 are skipped. Where an id comes twice, the last error wins.
+        Args:
+            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            errors: one for each id. Where an id comes twice, the last error wins.
+
+        Returns:
+            How many were applied, which is 0 unless the sampler is `Prioritized`.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: an error is not finite, or the shapes differ.
         """
-        spans, engine = to_update(ids, errors), self._core.engine
-        self._core.filled()
-        with engine.lock:
-            return call(engine.go.UpdatePriorities, spans, engine.root)
+        steps, values = to_update(ids, errors)
+        return self._core.update_priorities(steps, values)
 
     def update_extras(self, ids: Any, extras: Any) -> int:
-        """Overwrite the extras of steps, and return how many steps were changed.
+        """Overwrite the extras of steps.
 
-        A mapping may leave keys out. Overwritten steps and the id -1 are skipped.
+        Args:
+            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            extras: with a row for each id. A mapping may leave keys out.
+
+        Returns:
+            How many steps were changed.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: the buffer keeps no extras, or these do not fit.
         """
-        layout, engine = self._core.filled(), self._core.engine
+        layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
-        if not layout.has_extras:
-            raise ValueError("extras: this buffer keeps none")
-        spans = [steps, *[None] * len(layout.action.leaves)]
-        spans += layout.extras.columns("extras", extras, steps.shape, partial=True)
-        with engine.lock:
-            return call(engine.go.UpdatePlain, spans, engine.root)
+        return self._core.update_extras(steps, layout.extras_update(extras, steps.shape))
 
     def ids(self) -> Array:
-        """The ids of the stored steps, oldest first."""
-        engine = self._core.engine
-        with engine.lock:
-            size = len(self)
-            added = engine.go.Added(engine.root) if size else 0
-        return np.arange(added - size, added, dtype=np.int64)
+        """The ids of the stored steps.
+
+        Returns:
+            An int64 array, oldest first.
+        """
+        stored = self._core.ids()
+        return np.arange(stored.start, stored.stop, dtype=np.int64)
 
     def stats(self) -> dict[str, float]:
-        """Numbers for a logger. docs/api.md explains each."""
+        """Numbers for a logger.
+
+        Returns:
+            A dict with `size`, `bytes`, `episodes` and more. docs/api.md explains each.
+        """
         return self._core.stats()
 
     def clear(self) -> None:
         """Remove every step. Shapes and dtypes stay, and ids are not used again."""
-        engine = self._core.engine
-        with engine.lock:
-            if len(self):
-                engine.go.ClearLong(engine.root)
+        self._core.clear()
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
+        """Wait until other threads or processes have added enough steps.
+
+        Args:
+            size: how many must be stored.
+            timeout: in seconds, or None for no limit.
+
+        Raises:
+            TimeoutError: there are still too few when the time is up.
+            ValueError: `size` is above the capacity.
+        """
         size = checks.integer("size", size, 0, self.capacity)
-        naps, limit = waits.naps(waits.seconds(timeout)), self._core.settings.rate_limit
+        naps, limit = waits.naps(checks.timeout(timeout)), self._core.settings.rate_limit
         if limit and len(self) < size and not self.stats()["sampled"]:
-            waits.check_reach(limit, size)
+            pacing.check_reach(limit, size)
         for _ in naps:
             if (stored := len(self)) >= size:
                 return
@@ -335,13 +424,21 @@ class ReplayBuffer:
         )
 
     def save(self, path: storing.Path) -> None:
-        """Write a checkpoint. Whatever happens, `path` holds the old one or the new one, whole."""
+        """Write a checkpoint. Other threads and processes wait meanwhile.
+
+        Args:
+            path: a file. Whatever happens, it holds the old checkpoint or the new one, whole.
+
+        Raises:
+            OSError: the file cannot be written, or the disk is too full.
+            TypeError: a key or an attribute is of a type that only pickle can store.
+        """
 
         def describe() -> tuple[dict[str, Any], list[Any]]:
             description, columns = self._core.describe()
             attributes, shared = storing.attributes(self, but="_core"), self._core.engine.shared
             return {
-                "class": _KIND,
+                "class": KIND,
                 **description,
                 "shared": shared,
                 "attributes": attributes,
@@ -354,30 +451,40 @@ class ReplayBuffer:
         cls,
         path: storing.Path,
         *,
-        device: Any = _AS_SAVED,
-        shared: bool = _AS_SAVED,
+        device: Any = AS_SAVED,
+        shared: bool = AS_SAVED,
         directory: storing.Path | None = None,
-        rate_limit: RateLimit | None = _AS_SAVED,
+        rate_limit: RateLimit | None = AS_SAVED,
     ) -> Self:
-        """The buffer that `save` wrote, which goes on exactly as that one would have.
+        """Read a checkpoint. Call it on the class: `buffer = ReplayBuffer.load(path)`.
 
-        Options are the saved buffer's unless given, but `directory` is not remembered.
+        Args:
+            path: a file that `save` wrote.
+            device, shared, rate_limit: as for the constructor, and by default the saved buffer's.
+            directory: as for the constructor. A checkpoint does not remember it.
+
+        Returns:
+            A buffer that goes on exactly as the saved one would have.
+
+        Raises:
+            OSError: the file cannot be read.
+            ValueError: it is damaged, from a newer goreplay, or of another class.
         """
         _pickles.register()
-        if device is not _AS_SAVED:
+        if device is not AS_SAVED:
             device = device_name(device)
-        if rate_limit is not _AS_SAVED and not isinstance(rate_limit, RateLimit | None):
+        if rate_limit is not AS_SAVED and not isinstance(rate_limit, RateLimit | None):
             raise TypeError(f"rate_limit must be a RateLimit, not {rate_limit!r}")
         if directory is not None:
             directory = storing.path_text("directory", directory)
-        with storing.loading(path, _KIND, in_memory=directory is None) as (saved, content):
-            if device is _AS_SAVED:
+        with storing.loading(path, KIND, in_memory=directory is None) as (saved, content):
+            if device is AS_SAVED:
                 device = usable_device(saved["settings"]["device"])
-            if rate_limit is not _AS_SAVED:
+            if rate_limit is not AS_SAVED:
                 saved["settings"]["rate_limit"] = rate_limit and vars(rate_limit)
-            engine = _new_engine(saved["shared"] if shared is _AS_SAVED else shared, directory)
-            core = StepTable.restored(saved, content, device, engine)
-            return storing.instance(cls, {**saved["attributes"], "_core": core})
+            engine = _new_engine(saved["shared"] if shared is AS_SAVED else shared, directory)
+            table = StepTable.restored(saved, content, device, engine)
+            return storing.instance(cls, {**saved["attributes"], "_core": table})
 
     def close(self) -> None:
         """Free the memory now, unless other processes share it. Batches stay valid."""

@@ -5,10 +5,16 @@ from typing import Any, Literal
 
 from ._base import checks
 
+__all__ = ["Prioritized", "Uniform"]
+
 
 @dataclass(frozen=True)
 class Uniform:
-    """Every stored step is as likely as any other. Without `replace`, none is twice in a batch."""
+    """Every stored step is as likely as any other.
+
+    Args:
+        replace: whether a step may come twice in one batch.
+    """
 
     replace: bool = True
 
@@ -20,9 +26,17 @@ class Uniform:
 class Prioritized:
     """Steps are drawn in proportion to `max(abs(error) + eps, floor) ** alpha`.
 
-    Importance weights are divided by the largest in the batch or, with `normalize="buffer"`, by the
-    largest that any stored step could get. `stratified` draws once from each of `batch_size` equal
-    shares of the total priority, and shuffles the result.
+    Args:
+        alpha: how much errors matter. At 0 every step is as likely as any other.
+        eps: added to each error, so that a step with no error can still be drawn.
+        floor: the smallest value that is raised to `alpha`.
+        normalize: divide the importance weights by the largest in the "batch", or by the largest
+            that any step in the "buffer" could get.
+        stratified: draw once from each of `batch_size` equal shares of the total priority, and
+            shuffle the result.
+
+    Raises:
+        ValueError: a number is negative or not finite, or `normalize` is neither word.
     """
 
     alpha: float = 0.6

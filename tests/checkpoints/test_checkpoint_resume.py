@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.specimens import fingerprint, seed
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform
+from support.specimens import fingerprint, seed
 
 CAPACITY, ROUNDS, EPISODE = 50, 1000, 13
 STOPS = [20, 137]  # both in mid-episode; the ring has wrapped at the second

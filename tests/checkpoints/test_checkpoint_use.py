@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.specimens import fingerprint
 
 from goreplay import ReplayBuffer
 from goreplay._checkpoint import progress
@@ -19,6 +18,7 @@ from goreplay._native import transfer
 from goreplay.compat import mxnet_memory, td_memory
 from support.checkpoint_kit import add, buffer_of, filled, forge, frame, memory_of, names_in, newest
 from support.safety_kit import in_child
+from support.specimens import fingerprint
 
 DOCS = Path(__file__).parents[2] / "docs/checkpoints.md"
 

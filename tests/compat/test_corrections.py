@@ -34,7 +34,7 @@ def test_low_footprint_keeps_one_byte_frame_a_step_and_no_view_of_the_stack():
     memory, frames = ReplayMemory(100, True), torch.randint(256, (1, 104, 84, 84)).float()
     for n in range(100):
         memory.push(frames[:, n : n + 4], torch.zeros(1), frames[:, n + 1 : n + 5], torch.zeros(1))
-    usage = memory._rows.engine.state()["usage"]
+    usage = memory._rows.state()._asdict()
     assert usage["frames"] == 101
     assert usage["bytes"] < 100 * 8000
 

@@ -130,15 +130,13 @@ def test_sample_batch_joins_values_that_are_not_tensors():
 @pytest.mark.parametrize("population", [213, 214, 256, 257, 1045, 1558, 4096, 100_003, 2**31 - 1])
 @pytest.mark.parametrize("count", [16, 21, 22, 85, 86, 128])
 def test_draws_are_those_of_random_sample(population, count):
-    memory = ReplayMemory(1)
-    memory.push(0, 0, 0, 0)
     for seed in range(20):
         random.seed(seed)
         theirs = random.Random(seed)
-        picks = _draws.distinct(memory._rows.engine, population, count).tolist()
+        picks = _draws.distinct(population, count).tolist()
         assert picks == theirs.sample(range(population), count)
         assert random.random() == theirs.random()
-    assert _draws._go_agrees(memory._rows.engine)  # or Go's way was never taken
+    assert _draws._go_agrees()  # or Go's way was never taken
 
 
 def test_attributes_read_as_the_originals():

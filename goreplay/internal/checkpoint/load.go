@@ -11,8 +11,8 @@ import (
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/safetensors"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
-	"goreplay/goreplay/internal/tree"
 )
 
 type loader struct {
@@ -40,7 +40,7 @@ func Load(reader *safetensors.Reader, r *region.Region, s *store.Store, buffer *
 		return nil, safetensors.Damaged("its columns do not fit its settings")
 	}
 	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
-	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (buffer != nil || s.Tree != nil) {
+	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (buffer != nil || s.Priorities != nil) {
 		return nil, safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)
 	}
 	for _, plan := range []func() error{l.loadFrames, l.loadRows, l.loadStreams} {
@@ -112,7 +112,7 @@ func (l *loader) loadRows() error {
 	s := l.store
 	readRow, err := l.rowReader("", l.parts, l.Cursor.Written)
 	readPriority := func() (float64, error) { return 0, nil }
-	if s.Tree != nil && err == nil {
+	if s.Priorities != nil && err == nil {
 		readPriority, err = scalarReader[float64](l, prioritiesName, l.Cursor.Written)
 	}
 	if l.Cursor.Size == s.Capacity {
@@ -124,14 +124,14 @@ func (l *loader) loadRows() error {
 		if err := errors.Join(rowErr, err); err != nil {
 			return err
 		}
-		if err := tree.Check(priority); err != nil {
+		if err := selector.Check(priority); err != nil {
 			return safetensors.Damaged("%v", err)
 		}
 		s.Push(priority)
 		l.region.Commit()
 		return nil
 	})
-	l.thenOnce(func() error { return s.Seek(l.Cursor) })
+	l.thenOnce(func() error { return asDamage(s.Seek(l.Cursor)) })
 	return err
 }
 

@@ -109,7 +109,7 @@ func (v *saver) tensors(described content) (tensors []safetensors.Tensor) {
 	for _, p := range v.parts {
 		tensors = append(tensors, p.tensor(p.Name, v.store.Written))
 	}
-	if v.store.Tree != nil {
+	if v.store.Priorities != nil {
 		vector(prioritiesName, "F64", v.store.Written)
 	}
 	if v.buffer != nil {
@@ -151,8 +151,8 @@ func (v *saver) saveRows(job *Job) {
 	s, writeRow, priorities := v.store, v.rowWriter("", v.parts), v.writer.Tensor(prioritiesName)
 	job.then(s.Written, func(i int64) error {
 		slot := (s.Oldest() + i) % s.Capacity
-		if writeRow(s.Row(slot)); s.Tree != nil {
-			writeWord(priorities, math.Float64bits(s.Priority(slot)))
+		if writeRow(s.Row(slot)); s.Priorities != nil {
+			writeWord(priorities, math.Float64bits(s.Priorities.Of(slot)))
 		}
 		return v.writer.Err()
 	})

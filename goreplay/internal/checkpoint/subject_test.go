@@ -44,8 +44,8 @@ var kinds = []kind{
 	{name: "rotated", store: store.Spec{Fields: []store.Field{plain, stacked, lone}, Prioritized: true, Rotation: 2}},
 	{name: "stacking", replay: replay.Spec{Obs: []store.Field{stacked}, History: 3, Sampler: selector.Spec{Replace: true}}},
 	{name: "nested", replay: replay.Spec{
-		Obs: []store.Field{interleaved, plain, floats, lone}, Plain: []store.Field{plain, empty},
-		Sampler: selector.Spec{Prioritized: true, Alpha: 0.5, Eps: 0.1}, Pace: &replay.Pace{SamplesPerInsert: 0.3, Slack: 1e9},
+		Obs: []store.Field{interleaved, plain, floats, lone}, Extras: []store.Field{plain, empty},
+		Sampler: selector.Spec{Prioritized: true, Alpha: 0.5, Eps: 0.1}, RateLimit: &replay.RateLimit{SamplesPerInsert: 0.3, Slack: 1e9},
 	}},
 	{name: "compressed", replay: replay.Spec{Obs: []store.Field{screen, floatScreen}, Compress: true, Sampler: selector.Spec{Replace: true}}},
 }
@@ -140,8 +140,8 @@ func (s *subject) readRows(tb testing.TB) string {
 			s.store.Read(s.store.Row(slot), field, into, nil)
 			seen += string(into)
 		}
-		if s.store.Tree != nil {
-			seen += fmt.Sprint(s.store.Priority(slot), s.store.MassBefore(slot))
+		if s.store.Priorities != nil {
+			seen += fmt.Sprint(s.store.Priorities.Of(slot), s.store.Priorities.MassBefore(slot))
 		}
 	}
 	return seen

@@ -13,6 +13,8 @@ var (
 	ErrIndex  = errors.New("bad index")
 	ErrMemory = errors.New("out of memory")
 	ErrWait   = errors.New("held back")
+	// ErrCheckpoint is an ErrValue too.
+	ErrCheckpoint = fmt.Errorf("unreadable checkpoint: %w", ErrValue)
 )
 
 type fault struct {
@@ -25,6 +27,11 @@ func (f fault) Unwrap() error { return f.kind }
 
 // Value reports an argument that makes no sense.
 func Value(format string, args ...any) error { return fault{ErrValue, fmt.Sprintf(format, args...)} }
+
+// Checkpoint reports a file that is damaged, cut short, too new, or no checkpoint at all.
+func Checkpoint(format string, args ...any) error {
+	return fault{ErrCheckpoint, fmt.Sprintf(format, args...)}
+}
 
 // Index reports a slot or id that holds no step.
 func Index(format string, args ...any) error { return fault{ErrIndex, fmt.Sprintf(format, args...)} }

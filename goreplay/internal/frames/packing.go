@@ -133,7 +133,7 @@ func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
 			continue
 		}
 		line := p.lineage(neighbour)
-		trial, fits := diff(k.trial[:0], p.keyPayload(line.key), payload, min(limit, int(line.spent/line.count)))
+		trial, fits := Diff(k.trial[:0], p.keyPayload(line.key), payload, min(limit, int(line.spent/line.count)))
 		if k.trial = trial; fits {
 			chosen, limit, k.best, k.trial = line, len(k.trial)-1, k.trial, k.best
 		}
@@ -195,7 +195,7 @@ func (p *Pool) keyPayload(key Ref) []byte {
 func (p *Pool) unpack(ref Ref, into []byte) bool {
 	key := p.keyPayload(p.keyOf(ref))
 	kernel.Copy(into, key)
-	return key != nil && (ref.Form() != Patch || applyPatch(into[:len(key)], p.Stored(ref)))
+	return key != nil && (ref.Form() != Patch || ApplyPatch(into[:len(key)], p.Stored(ref)))
 }
 
 // payload returns the payload of a frame, until the pool's next call, or nil as keyPayload does.

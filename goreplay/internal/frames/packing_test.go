@@ -27,13 +27,13 @@ func TestAPatchGivesBackEveryByte(t *testing.T) {
 			for range random.IntN(5) {
 				payload[[]int{0, size - 1, size - 8, random.IntN(size)}[random.IntN(4)]]++
 			}
-			patch, fits := diff(nil, key, payload, 1000)
-			if !fits || !applyPatch(key, patch) || !bytes.Equal(key, payload) {
+			patch, fits := Diff(nil, key, payload, 1000)
+			if !fits || !ApplyPatch(key, patch) || !bytes.Equal(key, payload) {
 				t.Fatalf("size %d: the patch %v is wrong", size, patch)
 			}
 		}
 	}
-	if applyPatch(make([]byte, 8), []byte{1, 0, 9: 0}) || applyPatch(make([]byte, 8), make([]byte, 9)) {
+	if ApplyPatch(make([]byte, 8), []byte{1, 0, 9: 0}) || ApplyPatch(make([]byte, 8), make([]byte, 9)) {
 		t.Error("an edit past the end, or half an edit, was accepted")
 	}
 }

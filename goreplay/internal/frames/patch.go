@@ -14,10 +14,13 @@ import (
 const (
 	wordSize = 8
 	editSize = 2 + wordSize
+
+	// MinPatched is the size of the smallest payload that Diff takes.
+	MinPatched = wordSize
 )
 
-// diff appends the patch from key to payload, or returns false once it would exceed limit bytes.
-func diff(patch, key, payload []byte, limit int) ([]byte, bool) {
+// Diff appends the patch from key to payload, or returns false once it would exceed limit bytes.
+func Diff(patch, key, payload []byte, limit int) ([]byte, bool) {
 	last, end := 0, len(payload)-wordSize
 	edit := func(at int) {
 		patch = binary.LittleEndian.AppendUint16(patch, uint16(at-last))
@@ -50,8 +53,8 @@ func mismatch(a, b []byte, at int) int {
 
 func word(bytes []byte) uint64 { return binary.LittleEndian.Uint64(bytes) }
 
-// applyPatch reports whether every edit was whole, and fell inside the payload.
-func applyPatch(payload, patch []byte) bool {
+// ApplyPatch reports whether every edit was whole, and fell inside the payload.
+func ApplyPatch(payload, patch []byte) bool {
 	for at := 0; len(patch) >= editSize; patch = patch[editSize:] {
 		if at += int(binary.LittleEndian.Uint16(patch)); at > len(payload)-wordSize {
 			return false

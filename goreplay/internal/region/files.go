@@ -17,7 +17,7 @@ type Files struct {
 	Disk   *int `json:"disk"`   // a file for the heap, or nil to keep that in Memory too
 }
 
-// Join views the shared region that Create has made in these files.
+// Join views the shared region that Create has made in these files, unless its layout differs.
 func Join(files *Files) (*Region, error) {
 	r := &Region{files: files}
 	root, err := r.mapChunk(chunkEntry{size: minChunk})
@@ -26,6 +26,11 @@ func Join(files *Files) (*Region, error) {
 	}
 	r.header = As[header](root)
 	r.view(root)
+	if found := r.header.version; found != version {
+		r.Close()
+		return nil, fault.Value("this shared buffer has the memory layout %d, and this goreplay uses %d: "+
+			"every process that shares a buffer needs the same release", found, version)
+	}
 	if err := r.mapMissing(); err != nil {
 		r.Close()
 		return nil, err

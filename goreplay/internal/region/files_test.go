@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/region/regiontest"
 )
@@ -165,4 +166,15 @@ func TestARefusedReserveKeepsTheRoomThatWasReady(t *testing.T) {
 	}
 	r.Commit()
 	allocFilled(t, r, 100_000, 2)
+}
+
+func TestJoinRefusesAnotherVersion(t *testing.T) {
+	files := regiontest.Files(t, false)
+	regiontest.Shared(t, region.Create, files)
+	regiontest.Shared(t, region.Join, files)
+	_, err := unix.Pwrite(files.Memory, []byte{99}, 0)
+	regiontest.Check(t, err)
+	if _, err := region.Join(files); !errors.Is(err, fault.ErrValue) {
+		t.Errorf("got %v", err)
+	}
 }

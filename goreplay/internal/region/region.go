@@ -44,7 +44,12 @@ type heap struct {
 	used   int
 }
 
+// version names the layout of everything in a region, its users' sections and heap included. Raise
+// it with any change to that: a child process may have imported another release than its parent.
+const version = 1
+
 type header struct {
+	version      int64 // always the first word
 	chunkCount   int64
 	sectionCount int
 	smallNext    Ref
@@ -77,6 +82,7 @@ func Create(files *Files) (*Region, error) {
 		return nil, err
 	}
 	r.header = As[header](root)
+	r.header.version = version
 	headerSize := int(unsafe.Sizeof(header{}))
 	r.header.smallNext = r.publish(entry, root) + Ref(headerSize)
 	r.header.smallRoom = len(root) - headerSize

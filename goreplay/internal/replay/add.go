@@ -45,8 +45,8 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if err := b.admitStreams(steps, newStreams); err != nil {
 		return err
 	}
-	if err := b.mayAdd(); err != nil {
-		return err
+	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
+		return fault.ErrWait
 	}
 	if err := b.reserve(len(ids), newStreams); err != nil {
 		return err
@@ -60,7 +60,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		for field, size := range b.inputSizes {
 			values[field] = steps.Values[field][i*size:][:size]
 		}
-		priority := b.Store.HighestOr(1)
+		priority := b.Store.Priorities.HighestOr(1)
 		if len(priorities) > 0 {
 			priority = priorities[i]
 		}
@@ -112,15 +112,15 @@ func (b *Buffer) reserve(rows, newStreams int) error {
 
 func (b *Buffer) addStep(number int64, values [][]byte, terminated, truncated bool, priority float64) int64 {
 	s, draft := b.streams.Find(number), b.Store.Draft()
-	matchesTail := b.putObs(draft, values[b.leaves:], s)
-	b.putNextObs(draft, values)
-	for field := 2 * b.leaves; field < b.linkField; field++ {
+	matchesTail := b.putObs(draft, b.leavesOf(Obs, values), s)
+	b.putNextObs(draft, b.leavesOf(NextObs, values))
+	for field := b.first[Action]; field < b.first[Link]; field++ {
 		b.Store.Put(draft, field, values[field], nil)
 	}
-	l := link(b.Store.Cell(draft, b.linkField))
-	l.mark(flagTerminated, terminated)
-	l.mark(flagTruncated, truncated)
-	l.mark(flagFirst, !matchesTail || !s.Open)
+	l := link(b.Store.Cell(draft, b.first[Link]))
+	l.mark(FlagTerminated, terminated)
+	l.mark(FlagTruncated, truncated)
+	l.mark(FlagFirst, !matchesTail || !s.Open)
 
 	id := b.Store.Added
 	if s == nil {
@@ -131,7 +131,7 @@ func (b *Buffer) addStep(number int64, values [][]byte, terminated, truncated bo
 	}
 	b.streams.Note(s)
 	b.earn()
-	if l.has(flagFirst) {
+	if l.has(FlagFirst) {
 		b.countEpisode(s, matchesTail, values)
 	}
 	tail := b.streams.Tail(s)
@@ -162,7 +162,7 @@ func (b *Buffer) putObs(draft store.Row, obs [][]byte, s *stream.Stream) bool {
 	}
 	matches := s != nil
 	for leaf := range b.leaves {
-		field := b.leaves + leaf
+		field := b.field(Obs, leaf)
 		var hints []frames.Ref
 		if s != nil && b.Store.Pool(leaf) != nil {
 			hints = b.Store.Refs(tail, leaf)
@@ -196,7 +196,7 @@ func (b *Buffer) putEarlierFrames(draft, tail store.Row) {
 		if !b.stacks(leaf) {
 			continue
 		}
-		pool, refs := b.Store.Pool(leaf), b.Store.Refs(draft, b.leaves+leaf)
+		pool, refs := b.Store.Pool(leaf), b.Store.Refs(draft, b.field(Obs, leaf))
 		for i := range len(refs) - 1 {
 			if tail != nil {
 				refs[i] = pool.Retain(b.Store.Refs(tail, leaf)[i])
@@ -209,17 +209,18 @@ func (b *Buffer) putEarlierFrames(draft, tail store.Row) {
 
 func (b *Buffer) putNextObs(draft store.Row, nextObs [][]byte) {
 	for leaf := range b.leaves {
-		pool := b.Store.Pool(leaf)
+		field := b.field(NextObs, leaf)
+		pool := b.Store.Pool(field)
 		if pool == nil {
-			b.Store.Put(draft, leaf, nextObs[leaf], nil)
+			b.Store.Put(draft, field, nextObs[leaf], nil)
 			continue
 		}
-		slid := b.Store.Refs(draft, b.leaves+leaf)[1:]
+		slid := b.Store.Refs(draft, b.field(Obs, leaf))[1:]
 		if !b.stacks(leaf) {
-			b.Store.Put(draft, leaf, nextObs[leaf], slid)
+			b.Store.Put(draft, field, nextObs[leaf], slid)
 			continue
 		}
-		refs := b.Store.Refs(draft, leaf)
+		refs := b.Store.Refs(draft, field)
 		for i, ref := range slid {
 			refs[i] = pool.Retain(ref)
 		}
@@ -245,9 +246,9 @@ func (b *Buffer) History(number int64, obs, into [][]byte) error {
 	draft := b.Store.Draft()
 	b.putObs(draft, obs, b.streams.Find(number))
 	for leaf, convert := range b.spec.Conversions {
-		b.Store.Read(draft, b.leaves+leaf, into[leaf], convert)
+		b.Store.Read(draft, b.field(Obs, leaf), into[leaf], convert)
 	}
-	b.Store.Release(draft, 2*b.leaves)
+	b.Store.Release(draft, b.first[Action])
 	return nil
 }
 
@@ -263,6 +264,6 @@ func (b *Buffer) EndEpisode(number int64) {
 	b.streams.Note(s)
 	s.Open = false
 	if last := b.Store.Slot(s.Last); last != ring.None {
-		b.linkToChange(last).mark(flagTruncated, true)
+		b.linkToChange(last).mark(FlagTruncated, true)
 	}
 }

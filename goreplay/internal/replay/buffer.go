@@ -1,8 +1,6 @@
 // Package replay is the engine's upper layer: steps in streams and episodes, on top of a store.
 //
-// The fields of a row are, in order:
-//
-//	| next_obs leaves | obs leaves | action and extras leaves | reward | link |
+// A row has a field for each array of a step, in the order of the Parts, and last a link.
 //
 // A link joins a step to its neighbours in its stream. Each stream also keeps a tail: its own copy
 // of its last step's next_obs cells, which outlives the step. A step continues an episode only if
@@ -28,7 +26,8 @@ type Spec struct {
 	Capacity int64 `json:"capacity"`
 	// Obs has the leaves of an observation as they are sampled: under History, whole stacks.
 	Obs     []store.Field `json:"obs"`
-	Plain   []store.Field `json:"plain"`   // the leaves of the action, then of the extras
+	Action  []store.Field `json:"action"`
+	Extras  []store.Field `json:"extras"`
 	Rewards int           `json:"rewards"` // float32s in one reward
 	// History is how many of the observations that Add gets make one stack, or 0 for no stacking.
 	History       int                 `json:"history"`
@@ -36,7 +35,7 @@ type Spec struct {
 	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
 	Sampler       selector.Spec       `json:"sampler"`
 	Compress      bool                `json:"compress"`
-	Pace          *Pace               `json:"pace"` // nil for no limit
+	RateLimit     *RateLimit          `json:"rate_limit"` // nil for no limit
 }
 
 // MaxStreams bounds the streams that have a stored step or an unfinished episode.
@@ -51,9 +50,9 @@ type Buffer struct {
 	streams *stream.Table
 	counts  *Counts
 
-	leaves                 int // of one observation
-	rewardField, linkField int
-	inputSizes             []int // of each value that Add takes
+	leaves     int            // of one observation
+	first      [Parts + 1]int // each part's first field
+	inputSizes []int          // of each value that Add takes
 
 	// Scratch.
 	values        [][]byte
@@ -69,13 +68,10 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	if len(spec.Obs) == 0 || len(spec.Conversions) != len(spec.Obs) {
 		return nil, fault.Value("an observation needs at least one array")
 	}
-	fields := slices.Concat(spec.Obs, spec.Obs, spec.Plain, []store.Field{
-		{Size: 4 * spec.Rewards, ItemSize: 4},
-		{Size: linkSize, ItemSize: 1},
-	})
-	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), rewardField: len(fields) - 2, linkField: len(fields) - 1}
-	for field, f := range fields[:b.linkField] {
-		if field < 2*b.leaves && spec.History > 0 {
+	fields, first := spec.fields()
+	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first}
+	for field, f := range fields[:first[Link]] {
+		if _, observed := b.observedLeaf(field); observed && spec.History > 0 {
 			f.Size /= spec.History
 		}
 		b.inputSizes = append(b.inputSizes, f.Size)
@@ -107,7 +103,7 @@ func (b *Buffer) Clear() {
 // Begin comes before every other method of a buffer in a shared region, and region.Commit after.
 // It takes back the step or update that a dead process left half written, or completes its Clear.
 func (b *Buffer) Begin() error {
-	if err := b.region.Begin(b.Store.Repair); err != nil {
+	if err := b.region.Begin(b.Store.Priorities.Repair); err != nil {
 		return err
 	}
 	b.Store.Trim()
@@ -133,13 +129,17 @@ type link []byte
 
 const linkSize = 9
 
+// LinkColumns are the names and types of a link's three numbers in a checkpoint.
+var LinkColumns = []struct{ Name, DType string }{{"previous", "uint32"}, {"next", "uint32"}, {"flags", "uint8"}}
+
+// The bits of a link's flags.
 const (
-	flagTerminated = 1 << iota
-	flagTruncated
-	flagFirst
+	FlagTerminated = 1 << iota
+	FlagTruncated
+	FlagFirst
 )
 
-func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.linkField) }
+func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.first[Link]) }
 
 // linkToChange is link for a stored step that is about to be edited.
 func (b *Buffer) linkToChange(slot int64) link {
@@ -170,7 +170,7 @@ func (b *Buffer) following(slot int64) int64 {
 // after is following, but stops at an episode's end unless told to cross it.
 func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
 	next := b.following(slot)
-	if next != ring.None && !crossEpisodes && b.link(next).has(flagFirst) {
+	if next != ring.None && !crossEpisodes && b.link(next).has(FlagFirst) {
 		return ring.None
 	}
 	return next
@@ -179,7 +179,7 @@ func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
 // before is the reverse of after.
 func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
 	l := b.link(slot)
-	if l.back() == 0 || !crossEpisodes && l.has(flagFirst) {
+	if l.back() == 0 || !crossEpisodes && l.has(FlagFirst) {
 		return ring.None
 	}
 	return b.Store.Slot(b.Store.ID(slot) - l.back())

@@ -27,7 +27,7 @@ type Counts struct {
 	FinalStreak  int64 `json:"final_streak"` // restarts in a row that were FinalStarts
 
 	Sampled int64   `json:"sampled"` // draws, of a step or of a sequence
-	Credit  float64 `json:"credit"`  // under a Pace, the samples that adds have earned and nobody has drawn
+	Credit  float64 `json:"credit"`  // under a RateLimit, the samples that adds have earned and nobody has drawn
 }
 
 // The bits of Counts.Mistakes.
@@ -53,7 +53,7 @@ func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byt
 	case b.Store.Slot(s.Last) != ring.None:
 		c.Restarts++
 		// An observation that never changes, as in a bandit, is no sign of a mistake.
-		if matchesTail && !slices.EqualFunc(values[:b.leaves], values[b.leaves:2*b.leaves], bytes.Equal) {
+		if matchesTail && !slices.EqualFunc(b.leavesOf(NextObs, values), b.leavesOf(Obs, values), bytes.Equal) {
 			c.FinalStarts++
 			c.FinalStreak++
 		} else {

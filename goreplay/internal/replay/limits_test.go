@@ -13,10 +13,10 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
-func byteBuffer(t *testing.T, pace *replay.Pace) *replay.Buffer {
+func byteBuffer(t *testing.T, limit *replay.RateLimit) *replay.Buffer {
 	t.Helper()
 	b, err := replay.New(regiontest.New(t), replay.Spec{
-		Capacity: 8, Rewards: 1, Sampler: selector.Spec{Replace: true}, Pace: pace,
+		Capacity: 8, Rewards: 1, Sampler: selector.Spec{Replace: true}, RateLimit: limit,
 		Obs: []store.Field{{Size: 1, ItemSize: 1}}, Conversions: []*store.Conversion{nil},
 	})
 	regiontest.Check(t, err)
@@ -37,19 +37,19 @@ func drawBytes(b *replay.Buffer, count int) error {
 	return b.Read(&replay.Query{Draw: true, NStep: 1}, batch)
 }
 
-func TestAPaceHoldsItsRatioAndNeverStopsBothSides(t *testing.T) {
+func TestARateLimitHoldsItsRatioAndNeverStopsBothSides(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, pace := range []replay.Pace{
+	for _, limit := range []replay.RateLimit{
 		{SamplesPerInsert: 1, MinSize: 1},
 		{SamplesPerInsert: 0.25, MinSize: 8, Slack: 0.5},
 		{SamplesPerInsert: 32, MinSize: 3, Slack: 100},
 	} {
-		b := byteBuffer(t, &pace)
+		b := byteBuffer(t, &limit)
 		var stored, sampled int64 // since the last Clear
 		for range 3000 {
-			lead := float64(max(stored-pace.MinSize, 0))*pace.SamplesPerInsert - float64(sampled)
-			addWaits := stored >= pace.MinSize && lead > pace.Slack
-			drawWaits := stored < pace.MinSize || -lead > pace.Slack
+			lead := float64(max(stored-limit.MinSize, 0))*limit.SamplesPerInsert - float64(sampled)
+			addWaits := stored >= limit.MinSize && lead > limit.Slack
+			drawWaits := stored < limit.MinSize || -lead > limit.Slack
 			count, added := 1+random.IntN(1<<random.IntN(7)), b.Store.Added
 			before, _ := b.State()
 			var err error
@@ -67,7 +67,7 @@ func TestAPaceHoldsItsRatioAndNeverStopsBothSides(t *testing.T) {
 				}
 			}
 			if addWaits && drawWaits || errors.Is(err, fault.ErrWait) != waits || (err != nil) != waits {
-				t.Fatalf("%+v, with %d stored and %d sampled: %v", pace, stored, sampled, err)
+				t.Fatalf("%+v, with %d stored and %d sampled: %v", limit, stored, sampled, err)
 			}
 			after, _ := b.State()
 			if waits && (after.Counts != before.Counts || !slices.Equal(after.Generator, before.Generator) || b.Store.Added != added) {

@@ -60,15 +60,15 @@ func (o *operations) next() operation {
 			return []any{applied, err}
 		})
 	case pick < 18:
-		ids, columns := o.ids(), [][]byte{nil, o.noise(3 * o.spec.Plain[1].Size)}
+		ids, columns := o.ids(), [][]byte{nil, o.noise(3 * o.spec.Extras[1].Size)}
 		return whole("extras update", func(b *replay.Buffer) []any {
-			applied, err := b.UpdatePlain(ids, columns)
+			applied, err := b.UpdateExtras(ids, columns)
 			return []any{applied, err}
 		})
 	}
 	return whole("draw", func(b *replay.Buffer) []any {
 		batch := emptyBatch(4)
-		batch.Leaves = zeros(slices.Concat(o.spec.Obs, o.spec.Obs, o.spec.Plain), 4)
+		batch.Leaves = zeros(slices.Concat(o.spec.Obs, o.spec.Obs, o.spec.Extras), 4)
 		return []any{b.Read(&replay.Query{Draw: true, Beta: 1, Gamma: 0.5, NStep: nStep}, batch), *batch}
 	})
 }
@@ -82,7 +82,7 @@ func (o *operations) add(name string, first, stride int64, count int) operation 
 		after := append(slices.Clone(before[1:]), o.random.IntN(60))
 		o.screens[stream], terminated[i] = after, (o.random.IntN(8) == 0) != (stream > 2)
 		rows[i] = slices.Concat(o.observation(after), o.observation(before))
-		for _, field := range o.spec.Plain {
+		for _, field := range o.spec.Extras {
 			rows[i] = append(rows[i], o.noise(field.Size))
 		}
 		rows[i] = append(rows[i], region.BytesOf([]float32{float32(o.random.IntN(9))}))

@@ -57,7 +57,7 @@ func (b *Buffer) Read(q *Query, batch *Batch) error {
 	outputs := resized(&b.outputs, len(batch.Leaves))
 	for field, into := range batch.Leaves {
 		outputs[field] = store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
-		if field < b.leaves {
+		if field < b.first[NextObs+1] {
 			outputs[field].Slots = lasts
 		}
 	}
@@ -65,10 +65,10 @@ func (b *Buffer) Read(q *Query, batch *Batch) error {
 }
 
 func (b *Buffer) conversion(field int) *store.Conversion {
-	if field >= 2*b.leaves {
-		return nil
+	if leaf, observed := b.observedLeaf(field); observed {
+		return b.spec.Conversions[leaf]
 	}
-	return b.spec.Conversions[field%b.leaves]
+	return nil
 }
 
 func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
@@ -80,7 +80,7 @@ func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
 	fits := q.BurnIn >= 0 && (q.Draw || len(q.IDs) == len(batch.Weights)) &&
 		len(batch.IDs) == entries && len(batch.Discount) == entries && len(batch.Reward) == entries*b.spec.Rewards &&
 		len(batch.Terminated) == entries && len(batch.Truncated) == entries &&
-		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.rewardField
+		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.first[Reward]
 	for field, into := range batch.Leaves {
 		fits = fits && len(into) == entries*b.Store.ValueSize(field, b.conversion(field))
 	}
@@ -103,14 +103,26 @@ func (b *Buffer) pick(q *Query, slots []int64, weights []float32) error {
 }
 
 func (b *Buffer) draw(beta float64, slots []int64, weights []float32) error {
-	if err := b.maySample(); err != nil {
-		return err
+	if b.spec.RateLimit.HoldsSampling(b.Store.Size, b.counts.Credit) {
+		return fault.ErrWait
 	}
 	region.Note(b.region, b.Sampler.Generator)
-	if err := b.Sampler.Draw(b.Store, beta, slots, weights); err != nil {
+	if err := b.Sampler.Draw(b.Store.Population(), beta, slots, weights); err != nil {
 		return err
 	}
 	b.spend(len(slots))
+	return nil
+}
+
+// Locate is selector.Selector.Locate, with ids in place of slots. It lets a caller that has its own
+// random numbers draw from several buffers as if they were one.
+func (b *Buffer) Locate(fractions []float64, ids []int64) error {
+	if err := b.Sampler.Locate(b.Store.Population(), fractions, ids); err != nil {
+		return err
+	}
+	for i, slot := range ids {
+		ids[i] = b.Store.ID(slot)
+	}
 	return nil
 }
 
@@ -144,7 +156,7 @@ func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
 	}
 	for i, slot := range slots {
 		batch.Valid[i] = slot != ring.None
-		batch.IsFirst[i] = slot != ring.None && b.link(slot).has(flagFirst)
+		batch.IsFirst[i] = slot != ring.None && b.link(slot).has(FlagFirst)
 	}
 	return slots
 }
@@ -163,15 +175,15 @@ func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batc
 			continue
 		}
 		batch.IDs[i] = b.Store.ID(slot)
-		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.rewardField))
+		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.first[Reward]))
 		if steps > 1 {
 			lasts[i], discount = b.extendWindow(slot, steps, gamma, reward)
 		}
 		l := b.link(lasts[i])
-		if l.has(flagTerminated) {
+		if l.has(FlagTerminated) {
 			discount = 0
 		}
-		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(flagTerminated), l.has(flagTruncated)
+		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(FlagTerminated), l.has(FlagTruncated)
 	}
 	return lasts
 }
@@ -188,7 +200,7 @@ func (b *Buffer) extendWindow(slot int64, steps int, gamma float64, reward []flo
 		if next == ring.None {
 			break
 		}
-		rewards := b.Store.Cell(b.Store.Row(next), b.rewardField)
+		rewards := b.Store.Cell(b.Store.Row(next), b.first[Reward])
 		for j := range returns {
 			later := math.Float32frombits(binary.NativeEndian.Uint32(rewards[4*j:]))
 			// The outer conversion forbids a fused multiply-add, which would round differently.

@@ -11,7 +11,7 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
-// These are for profiling the engine alone. The targets are in benchmarks/.
+// These are for profiling the engine alone.
 
 const obsBytes, actionBytes, envs = 68, 24, 64
 
@@ -21,8 +21,8 @@ var usualPriorities = selector.Spec{Prioritized: true, Stratified: true, Alpha: 
 func fullOfVectors(b *testing.B, how selector.Spec) (*replay.Buffer, func()) {
 	buffer, err := replay.New(regiontest.New(b), replay.Spec{
 		Capacity: 1_000_000, Rewards: 1, Sampler: how, Conversions: []*store.Conversion{nil},
-		Obs:   []store.Field{{Size: obsBytes, ItemSize: 4, Frames: 1}},
-		Plain: []store.Field{{Size: actionBytes, ItemSize: 4}},
+		Obs:    []store.Field{{Size: obsBytes, ItemSize: 4, Frames: 1}},
+		Extras: []store.Field{{Size: actionBytes, ItemSize: 4}},
 	})
 	regiontest.Check(b, err)
 	values := [][]byte{make([]byte, envs*obsBytes), make([]byte, envs*obsBytes), make([]byte, envs*actionBytes), make([]byte, envs*4)}

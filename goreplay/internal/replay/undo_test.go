@@ -25,10 +25,10 @@ var undoSpecs = map[string]replay.Spec{
 		Capacity: 11, Sampler: byPriority,
 		Obs: []store.Field{{Size: 3 * 16, ItemSize: 1, Frames: 3}},
 	},
-	"history under a pace": {
+	"history under a rate limit": {
 		Capacity: 20, Sampler: selector.Spec{Replace: true}, History: 2, RepeatPadding: true,
-		Obs:  []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
-		Pace: &replay.Pace{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
+		Obs:       []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
+		RateLimit: &replay.RateLimit{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
 	},
 	"compressed stacks": {
 		Capacity: 7, Sampler: byPriority, Compress: true,
@@ -51,7 +51,7 @@ func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
 	for seed, name := range slices.Sorted(maps.Keys(undoSpecs)) {
 		t.Run(name, func(t *testing.T) {
 			spec := undoSpecs[name]
-			spec.Rewards, spec.Plain = 1, []store.Field{{Size: 3, ItemSize: 1}, {Size: 8, ItemSize: 8}}
+			spec.Rewards, spec.Extras = 1, []store.Field{{Size: 3, ItemSize: 1}, {Size: 8, ItemSize: 8}}
 			spec.Conversions = make([]*store.Conversion, len(spec.Obs))
 			u := newUndoTest(t, spec, uint64(seed))
 			operations := &operations{spec: spec, random: u.random, twin: u.twin, screens: map[int64][]int{}}
@@ -221,7 +221,7 @@ func (u *undoTest) content(b *replay.Buffer) []byte {
 	_, err = job.Advance(1 << 40)
 	regiontest.Check(u, err)
 	file = fmt.Append(file, b.Store.Usage())
-	if tree := b.Store.Tree; tree != nil {
+	if tree := b.Store.Priorities; tree != nil {
 		file = fmt.Append(file, tree.Total(), tree.Min(), tree.Max(), tree.Positive())
 	}
 	for slot := range b.Store.Size {

@@ -36,17 +36,17 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 			slots, priorities = append(slots, slot), append(priorities, priority)
 		}
 	}
-	if !b.Sampler.Prioritized {
+	if b.Store.Priorities == nil {
 		return 0, nil
 	}
-	return len(slots), b.Store.SetPriorities(slots, priorities)
+	return len(slots), b.Store.Priorities.Set(slots, priorities)
 }
 
-// UpdatePlain overwrites leaves of Spec.Plain, from one column for each, and returns how many steps
+// UpdateExtras overwrites the leaves of the extras, from one column for each, and returns how many steps
 // it changed. An empty column leaves its leaf alone.
-func (b *Buffer) UpdatePlain(ids []int64, columns [][]byte) (int, error) {
-	fits := len(columns) == len(b.spec.Plain)
-	for leaf, field := range b.spec.Plain {
+func (b *Buffer) UpdateExtras(ids []int64, columns [][]byte) (int, error) {
+	fits := len(columns) == len(b.spec.Extras)
+	for leaf, field := range b.spec.Extras {
 		fits = fits && (len(columns[leaf]) == 0 || len(columns[leaf]) == len(ids)*field.Size)
 	}
 	if !fits {
@@ -64,9 +64,9 @@ func (b *Buffer) UpdatePlain(ids []int64, columns [][]byte) (int, error) {
 		applied++
 		for leaf, column := range columns {
 			if len(column) > 0 {
-				cell := b.Store.Cell(b.Store.Row(slot), 2*b.leaves+leaf)
+				cell := b.Store.Cell(b.Store.Row(slot), b.field(Extras, leaf))
 				b.region.NoteBytes(cell)
-				copy(cell, column[i*b.spec.Plain[leaf].Size:])
+				copy(cell, column[i*b.spec.Extras[leaf].Size:])
 			}
 		}
 	}

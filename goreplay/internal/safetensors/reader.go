@@ -35,7 +35,7 @@ type source struct {
 
 // Damaged is the error for a file that contradicts itself.
 func Damaged(format string, args ...any) error {
-	return fault.Value("the checkpoint is damaged: "+format, args...)
+	return fault.Checkpoint("the checkpoint is damaged: "+format, args...)
 }
 
 // NewReader checks the header of a file of this size.
@@ -65,17 +65,17 @@ func (r *Reader) readHeader() ([]byte, error) {
 		return nil, err
 	}
 	if len(start) > 8 && !bytes.HasPrefix([]byte(signature), start[8:]) {
-		return nil, fault.Value("this is not a goreplay checkpoint, or its first bytes are damaged: it starts like %s", kindOf(start))
+		return nil, fault.Checkpoint("this is not a goreplay checkpoint, or its first bytes are damaged: it starts like %s", kindOf(start))
 	}
 	if len(start) < 8+len(signature) {
-		return nil, fault.Value("the checkpoint is truncated, or is no checkpoint: it has only %d bytes", r.size)
+		return nil, fault.Checkpoint("the checkpoint is truncated, or is no checkpoint: it has only %d bytes", r.size)
 	}
 	length := binary.LittleEndian.Uint64(start)
 	if length > maxHeader {
 		return nil, Damaged("its header cannot have %d bytes", length)
 	}
 	if int64(length)+8 > r.size {
-		return nil, fault.Value("the checkpoint is truncated or damaged: it has %d bytes, and its header should have %d", r.size, length)
+		return nil, fault.Checkpoint("the checkpoint is truncated or damaged: it has %d bytes, and its header should have %d", r.size, length)
 	}
 	header := make([]byte, 8+length)
 	return header, r.readAt(header, 0)
@@ -108,7 +108,7 @@ func (r *Reader) checkHeader(header []byte) ([]Tensor, error) {
 	case err != nil || version < 1:
 		return nil, Damaged("its header has no version")
 	case version > Version && intact:
-		return nil, fault.Value("the checkpoint has format %d, from a newer goreplay, and this one reads up to %d: upgrade", version, Version)
+		return nil, fault.Checkpoint("the checkpoint has format %d, from a newer goreplay, and this one reads up to %d: upgrade", version, Version)
 	case version > Version:
 		return nil, Damaged("its header fails its checksum, and claims the newer format %d", version)
 	}
@@ -118,7 +118,7 @@ func (r *Reader) checkHeader(header []byte) ([]Tensor, error) {
 	}
 	switch size := r.dataStart + tensors[len(tensors)-1].Offsets[1]; {
 	case size > r.size && !intact:
-		return nil, fault.Value("the checkpoint is truncated: it has %d of its %d bytes", r.size, size)
+		return nil, fault.Checkpoint("the checkpoint is truncated: it has %d of its %d bytes", r.size, size)
 	case size != r.size:
 		return nil, Damaged("it has %d bytes, and its header describes %d", r.size, size)
 	case !intact:
@@ -134,7 +134,7 @@ func (r *Reader) readAt(into []byte, at int64) error {
 		return nil
 	}
 	if errors.Is(err, io.EOF) {
-		return fault.Value("the checkpoint was truncated while it was being read")
+		return fault.Checkpoint("the checkpoint was truncated while it was being read")
 	}
 	return fault.System(err, "cannot read the checkpoint")
 }

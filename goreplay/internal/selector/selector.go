@@ -1,18 +1,42 @@
-// Package selector draws slots from a store, uniformly or by priority.
+// Package selector decides which stored steps a batch gets.
+//
+// A Selector is one policy, in a file of its own. A Sampler joins a policy to a buffer's random
+// generator. Priorities are the numbers that a policy may draw by, one for each slot of the ring.
+//
+// Nothing here is safe for concurrent use.
 package selector
 
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/store"
-	"goreplay/goreplay/internal/tree"
+	"goreplay/goreplay/internal/ring"
 )
 
-// Spec holds the options of both kinds of sampling.
+// Population is what there is to draw from. Slots 0 to Size-1 hold steps, and there is at least one.
+type Population struct {
+	*ring.Ring
+	Priorities *Priorities // nil unless the Spec is Prioritized
+}
+
+// Selector is a policy for drawing slots. It may keep scratch, but no state: all state lies in the
+// region, where forks, other processes and checkpoints find it.
+type Selector interface {
+	// Priority turns a learner's error, which is finite, into what Priorities keeps for the step.
+	Priority(tdError float64) float64
+
+	// Draw fills slots, and weights with their importance weights. It returns any error before it
+	// has taken a random number.
+	Draw(from Population, random *rand.Rand, beta float64, slots []int64, weights []float32) error
+
+	// Locate lays the steps end to end, each as long as it is likely to be drawn. It writes the
+	// slot at each fraction of the whole, and replaces the fraction by that step's length.
+	Locate(from Population, fractions []float64, slots []int64) error
+}
+
+// Spec names a policy, and holds its options.
 type Spec struct {
 	Replace bool `json:"replace"`
 
@@ -24,13 +48,31 @@ type Spec struct {
 	WeighByBuffer bool    `json:"weigh_by_buffer"`
 }
 
-// Sampler is not safe for concurrent use. Its generator lives in the region.
+// Selector returns the policy that the spec names.
+func (s Spec) Selector() Selector {
+	switch {
+	case s.Prioritized:
+		return &prioritized{Spec: s}
+	case s.Replace:
+		return uniform{}
+	}
+	return &withoutReplacement{displaced: map[int64]int64{}}
+}
+
+// PriorityOf is Selector.Priority for any error. It refuses what Priorities could not hold.
+func PriorityOf(policy Selector, tdError float64) (float64, error) {
+	if math.IsNaN(tdError) || math.IsInf(tdError, 0) {
+		return 0, fault.Value("an error must be finite, not %g", tdError)
+	}
+	priority := policy.Priority(tdError)
+	return priority, Check(priority)
+}
+
+// Sampler draws with one policy and one generator, which lives in the region.
 type Sampler struct {
-	Spec
 	Generator *rand.PCG
 	random    *rand.Rand
-	masses    []float64
-	displaced map[int64]int64
+	policy    Selector
 }
 
 // New takes a sampler's section from r.
@@ -39,100 +81,39 @@ func New(r *region.Region, spec Spec) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sampler{Spec: spec, Generator: generator, random: rand.New(generator), displaced: map[int64]int64{}}, nil
+	return &Sampler{Generator: generator, random: rand.New(generator), policy: spec.Selector()}, nil
 }
 
-// Mix moves the generator to a state that depends on both its present state and key.
-func (s *Sampler) Mix(key uint64) {
-	var seed [32]byte
-	copy(seed[:], region.BytesOf([]uint64{s.Generator.Uint64(), s.Generator.Uint64(), key}))
-	scrambler := rand.NewChaCha8(seed)
+// Mix moves the generator to a state that depends on both its present state and seed.
+func (s *Sampler) Mix(seed uint64) {
+	var state [32]byte
+	copy(state[:], region.BytesOf([]uint64{s.Generator.Uint64(), s.Generator.Uint64(), seed}))
+	scrambler := rand.NewChaCha8(state)
 	s.Generator.Seed(scrambler.Uint64(), scrambler.Uint64())
 }
 
-// Priority turns a learner's error into a priority that has passed tree.Check.
-func (s *Sampler) Priority(tdError float64) (float64, error) {
-	if math.IsNaN(tdError) || math.IsInf(tdError, 0) {
-		return 0, fault.Value("an error must be finite, not %g", tdError)
+// Priority is PriorityOf, under the sampler's policy.
+func (s *Sampler) Priority(tdError float64) (float64, error) { return PriorityOf(s.policy, tdError) }
+
+var errEmpty = fault.Value("cannot sample from an empty buffer")
+
+// Draw is Selector.Draw, for a population that may be empty.
+func (s *Sampler) Draw(from Population, beta float64, slots []int64, weights []float32) error {
+	if from.Size == 0 {
+		return errEmpty
 	}
-	if !s.Prioritized {
-		return 0, nil
-	}
-	priority := power(max(math.Abs(tdError)+s.Eps, s.Floor), s.Alpha)
-	return priority, tree.Check(priority)
+	return s.policy.Draw(from, s.random, beta, slots, weights)
 }
 
-// power skips the general steps of math.Pow for the usual exponents, and a third of its time.
-func power(base, exponent float64) float64 {
-	if exponent > 0 && exponent < 1 && exponent != 0.5 {
-		return math.Exp(exponent * math.Log(base))
+// Locate is Selector.Locate, for a population that may be empty and fractions that may be bad.
+func (s *Sampler) Locate(from Population, fractions []float64, slots []int64) error {
+	if from.Size == 0 {
+		return errEmpty
 	}
-	return math.Pow(base, exponent)
-}
-
-// Draw fills slots, and weights with their importance weights. After an error the generator has
-// not moved.
-func (s *Sampler) Draw(from *store.Store, beta float64, slots []int64, weights []float32) error {
-	switch {
-	case from.Size == 0:
-		return fault.Value("cannot sample from an empty buffer")
-	case s.Prioritized:
-		return s.drawByPriority(from, beta, slots, weights)
-	case s.Replace:
-		for i := range slots {
-			slots[i] = s.random.Int64N(from.Size)
-		}
-	case int64(len(slots)) > from.Size:
-		return fault.Value("cannot sample %d of %d steps without replacement", len(slots), from.Size)
-	default:
-		s.drawDistinct(from.Size, slots)
-	}
-	for i := range weights {
-		weights[i] = 1
-	}
-	return nil
-}
-
-// drawDistinct runs the start of a Fisher-Yates shuffle, and remembers only the entries it moved.
-func (s *Sampler) drawDistinct(size int64, slots []int64) {
-	clear(s.displaced)
-	at := func(position int64) int64 {
-		if slot, moved := s.displaced[position]; moved {
-			return slot
-		}
-		return position
-	}
-	for i := range int64(len(slots)) {
-		pick := i + s.random.Int64N(size-i)
-		slots[i], s.displaced[pick] = at(pick), at(i)
-	}
-}
-
-func (s *Sampler) drawByPriority(from *store.Store, beta float64, slots []int64, weights []float32) error {
-	if err := from.CheckMass(); err != nil {
-		return err
-	}
-	s.masses = slices.Grow(s.masses[:0], len(slots))[:len(slots)]
-	masses, total := s.masses, from.Tree.Total()
-	for i := range masses {
-		if s.Stratified {
-			// Each goes to a random place, so that any slice of the batch is a fair sample.
-			place := s.random.IntN(i + 1)
-			masses[i] = masses[place]
-			masses[place] = (float64(i) + s.random.Float64()) / float64(len(masses)) * total
-		} else {
-			masses[i] = s.random.Float64() * total
+	for _, fraction := range fractions {
+		if !(fraction >= 0) || len(slots) != len(fractions) {
+			return fault.Value("cannot locate %d steps, one of them at the fraction %g", len(slots), fraction)
 		}
 	}
-	if err := from.Find(masses, slots); err != nil || len(slots) == 0 {
-		return err
-	}
-	priorities, least := masses, from.Tree.Min()
-	if !s.WeighByBuffer {
-		least = slices.Min(priorities)
-	}
-	for i, priority := range priorities {
-		weights[i] = float32(power(least/priority, beta))
-	}
-	return nil
+	return s.policy.Locate(from, fractions, slots)
 }

@@ -3,24 +3,28 @@ package selector
 import (
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region/regiontest"
-	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/ring"
 )
 
 // filled leaves slots empty, which no draw may find.
-func filled(t *testing.T, spec Spec, priorities ...float64) (*Sampler, *store.Store) {
+func filled(t *testing.T, spec Spec, priorities ...float64) (*Sampler, Population) {
 	t.Helper()
 	r := regiontest.New(t)
-	from, err := store.New(r, store.Spec{Capacity: 20, Fields: []store.Field{{Size: 1, ItemSize: 1}}, Prioritized: spec.Prioritized})
+	rows, err := ring.New(r, 20, 1)
 	regiontest.Check(t, err)
-	for _, priority := range priorities {
-		_, err := from.Append([][]byte{{0}}, priority)
+	from := Population{Ring: rows}
+	if spec.Prioritized {
+		from.Priorities, err = NewPriorities(r, rows, 0)
 		regiontest.Check(t, err)
+	}
+	for _, priority := range priorities {
+		from.Priorities.Put(rows.Head, priority)
+		rows.Advance()
 	}
 	s, err := New(r, spec)
 	regiontest.Check(t, err)
@@ -28,7 +32,7 @@ func filled(t *testing.T, spec Spec, priorities ...float64) (*Sampler, *store.St
 	return s, from
 }
 
-func draw(t *testing.T, s *Sampler, from *store.Store, count int) ([]int64, []float32) {
+func draw(t *testing.T, s *Sampler, from Population, count int) ([]int64, []float32) {
 	t.Helper()
 	slots, weights := make([]int64, count), make([]float32, count)
 	regiontest.Check(t, s.Draw(from, 0.5, slots, weights))
@@ -128,22 +132,22 @@ func TestPriority(t *testing.T) {
 	}
 }
 
-func TestDistinctRejectsAsPythonDoes(t *testing.T) {
-	var d Distinct
-	random := rand.New(rand.NewPCG(7, 8))
-	for _, c := range []struct{ population, bits, count int }{{1, 1, 1}, {64, 7, 64}, {100, 7, 30}, {1<<31 - 1, 31, 200}, {63, 6, 5}} {
-		picks, want := make([]int64, c.count), []int64{}
-		for have := 0; have < c.count; {
-			words := make([]uint32, c.count-have)
-			for i := range words {
-				words[i] = random.Uint32()
-				if pick := int64(words[i] >> (32 - c.bits)); pick < int64(c.population) && !slices.Contains(want, pick) {
-					want = append(want, pick)
-				}
-			}
-			if have = d.Pick(words, uint32(c.population), picks, have); !slices.Equal(picks[:have], want) {
-				t.Fatalf("%+v: picked %v, not %v", c, picks[:have], want)
-			}
+func TestLocateLaysTheStepsEndToEnd(t *testing.T) {
+	for spec, want := range map[Spec]struct {
+		slots   []int64
+		lengths []float64
+	}{
+		{Replace: true}:     {[]int64{2, 2, 1, 0}, []float64{1, 1, 1, 1}},
+		{Prioritized: true}: {[]int64{0, 2, 2, 2}, []float64{1, 3, 3, 3}},
+	} {
+		s, from := filled(t, spec, 1, 0, 3)
+		fractions, slots := []float64{0, 0.25, 0.5, 1}, make([]int64, 4)
+		regiontest.Check(t, s.Locate(from, fractions, slots))
+		if !slices.Equal(slots, want.slots) || !slices.Equal(fractions, want.lengths) {
+			t.Errorf("%+v located %v, of lengths %v", spec, slots, fractions)
+		}
+		if err := s.Locate(from, []float64{math.NaN()}, slots[:1]); !errors.Is(err, fault.ErrValue) {
+			t.Errorf("%+v took NaN for a fraction: %v", spec, err)
 		}
 	}
 }

@@ -100,7 +100,7 @@ func (s *Store) gatherRows(outputs []Output, from, to int) {
 			o := &outputs[i]
 			s.prefetch(o, row+s.columns[o.Field].prefetchRows())
 			size := s.ValueSize(o.Field, o.Convert)
-			s.readSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
+			s.ReadSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
 		}
 	}
 }
@@ -179,7 +179,8 @@ func gatherFixed[T any](rows *ring.Ring, offset int, o *Output) {
 	}
 }
 
-func (s *Store) readSlot(slot int64, field int, into []byte, convert *Conversion) {
+// ReadSlot is Read for the row in a slot. A slot of ring.None gives zeros.
+func (s *Store) ReadSlot(slot int64, field int, into []byte, convert *Conversion) {
 	if slot == ring.None {
 		clear(into)
 		return

@@ -1,5 +1,5 @@
 // Package store is the engine's lower layer: it appends rows of fields, gathers them by slot, and
-// finds slots by priority mass. It knows nothing of episodes.
+// keeps each slot's priority in step with its row. It knows nothing of episodes.
 //
 // A row has one cell for each field. A cell holds either the value itself or, for a framed field,
 // references to the frames that the value is cut into.
@@ -14,7 +14,7 @@ import (
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
-	"goreplay/goreplay/internal/tree"
+	"goreplay/goreplay/internal/selector"
 )
 
 // Field describes one value of every row.
@@ -58,24 +58,22 @@ type Row []byte
 // Store is a view of the rows, frames and priorities in one region.
 type Store struct {
 	*ring.Ring
-	Tree     *tree.Tree // nil unless prioritized
-	region   *region.Region
-	rotation int64
-	columns  []column
-	pools    []*frames.Pool
-	rowRoom  int // the most heap that one row can take
-	slack    int
-	draft    Row
-	scratch  []byte // twice the largest framed value
-	planes   [][]byte
-	leaves   []int64
-	large    []Output // of a Gather, those that are read row by row
-	helpers  []*Store
+	Priorities *selector.Priorities // nil unless prioritized
+	region     *region.Region
+	columns    []column
+	pools      []*frames.Pool
+	rowRoom    int // the most heap that one row can take
+	slack      int
+	draft      Row
+	scratch    []byte // twice the largest framed value
+	planes     [][]byte
+	large      []Output // of a Gather, those that are read row by row
+	helpers    []*Store
 }
 
 // New takes the sections of a store from r.
 func New(r *region.Region, spec Spec) (*Store, error) {
-	s := &Store{region: r, rotation: spec.Rotation}
+	s := &Store{region: r}
 	width, largest, aligned := 0, 0, false
 	for _, field := range spec.Fields {
 		if err := field.check(); err != nil {
@@ -103,7 +101,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 		return nil, err
 	}
 	if spec.Prioritized {
-		if s.Tree, err = tree.New(r, int(spec.Capacity)); err != nil {
+		if s.Priorities, err = selector.NewPriorities(r, s.Ring, spec.Rotation); err != nil {
 			return nil, err
 		}
 	}
@@ -154,6 +152,11 @@ func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 	return nil
 }
 
+// Population is what a selector draws from.
+func (s *Store) Population() selector.Population {
+	return selector.Population{Ring: s.Ring, Priorities: s.Priorities}
+}
+
 // Field describes one field.
 func (s *Store) Field(field int) Field { return s.columns[field].Field }
 
@@ -193,7 +196,7 @@ func (s *Store) Usage() Usage {
 	for _, pool := range s.pools {
 		usage.Frames += pool.Live()
 	}
-	if s.Tree != nil {
+	if s.Priorities != nil {
 		usage.Bytes += int(s.Written) * (8*7 + 24) / 7 // a leaf, and a seventh of an inner node
 	}
 	return usage

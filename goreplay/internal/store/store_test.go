@@ -158,14 +158,14 @@ func TestMassStartsAtTheRotation(t *testing.T) {
 		_, err := s.Append([][]byte{nil}, priority)
 		regiontest.Check(t, err)
 	}
-	regiontest.Check(t, s.SetPriorities([]int64{1, 1}, []float64{5, 0}))
+	regiontest.Check(t, s.Priorities.Set([]int64{1, 1}, []float64{5, 0}))
 	masses, slots := []float64{0, 3.9, 4, 5, 99}, make([]int64, 5)
-	regiontest.Check(t, s.Find(masses, slots))
+	regiontest.Check(t, s.Priorities.Find(masses, slots))
 	if !slices.Equal(slots, []int64{3, 3, 0, 2, 2}) || !slices.Equal(masses, []float64{4, 4, 1, 2, 2}) ||
-		s.MassBefore(2) != 5 || s.HighestOr(7) != 4 {
+		s.Priorities.MassBefore(2) != 5 || s.Priorities.HighestOr(7) != 4 {
 		t.Errorf("found slots %v with priorities %v", slots, masses)
 	}
-	if s.Clear(); s.HighestOr(7) != 7 || s.CheckMass() == nil {
+	if s.Clear(); s.Priorities.HighestOr(7) != 7 || s.Priorities.CheckMass() == nil {
 		t.Error("priorities outlived their rows")
 	}
 }
@@ -182,10 +182,10 @@ func TestARefusedCallChangesNothing(t *testing.T) {
 		add(1, []byte{4, 5}),
 		add(1, []byte{4, 5}, []byte{6, 7}),
 		add(math.NaN(), []byte{4, 5}, []byte{6}),
-		s.SetPriorities([]int64{0, 1}, []float64{1, 1}),
-		s.SetPriorities([]int64{0, 0}, []float64{1, -1}),
-		s.SetPriorities([]int64{0}, nil),
-		s.Find([]float64{math.NaN()}, []int64{0}),
+		s.Priorities.Set([]int64{0, 1}, []float64{1, 1}),
+		s.Priorities.Set([]int64{0, 0}, []float64{1, -1}),
+		s.Priorities.Set([]int64{0}, nil),
+		s.Priorities.Find([]float64{math.NaN()}, []int64{0}),
 		s.CheckSlots([]int64{2}),
 		s.CheckSlots([]int64{-2}),
 		s.Gather([]Output{{Slots: []int64{0}, Into: make([]byte, 1)}}),
@@ -194,7 +194,7 @@ func TestARefusedCallChangesNothing(t *testing.T) {
 			t.Errorf("call %d gave %v", i, err)
 		}
 	}
-	if *s.Cursor != cursor || s.Usage() != usage || s.Priority(0) != 3 {
+	if *s.Cursor != cursor || s.Usage() != usage || s.Priorities.Of(0) != 3 {
 		t.Errorf("the store is now %+v, %+v", *s.Cursor, s.Usage())
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
-	"goreplay/goreplay/internal/tree"
+	"goreplay/goreplay/internal/selector"
 )
 
 // A write goes: validate, reserve room, fill a Draft, Push. Nothing can fail once there is room.
@@ -76,7 +76,7 @@ func (s *Store) Release(row Row, fields int) {
 }
 
 // Push moves the draft into the ring, over the oldest row if it is full, and returns its id.
-// The priority must have passed tree.Check; a store without a tree ignores it.
+// The priority must have passed selector.Check; a store without priorities ignores it.
 func (s *Store) Push(priority float64) int64 {
 	row := s.Row(s.Head)
 	if s.Head < s.Written {
@@ -84,9 +84,7 @@ func (s *Store) Push(priority float64) int64 {
 	}
 	s.region.NoteBytes(row)
 	copy(row, s.draft)
-	if s.Tree != nil {
-		s.Tree.Set([]int64{s.leaf(s.Head)}, []float64{priority})
-	}
+	s.Priorities.Put(s.Head, priority)
 	return s.Advance()
 }
 
@@ -100,7 +98,7 @@ func (s *Store) Append(values [][]byte, priority float64) (int64, error) {
 			return 0, fault.Value("field %d has %d bytes, not %d", field, size, len(value))
 		}
 	}
-	if err := tree.Check(priority); err != nil {
+	if err := selector.Check(priority); err != nil {
 		return 0, err
 	}
 	if err := s.region.Reserve(s.Room(1)); err != nil {
@@ -139,17 +137,8 @@ func (s *Store) Trim() {
 		s.Release(s.Row(slot), len(s.columns))
 		s.region.NoteBytes(s.Row(slot))
 		clear(s.Row(slot))
-		if s.Tree != nil {
-			s.Tree.Set([]int64{s.leaf(slot)}, []float64{0})
-		}
+		s.Priorities.Put(slot, 0)
 		region.Set(s.region, &s.Written, slot)
 		s.region.Commit()
-	}
-}
-
-// Repair follows an undo, in a store with no Rotation.
-func (s *Store) Repair() {
-	if s.Tree != nil {
-		s.Tree.Repair(min(s.Written+1, s.Capacity))
 	}
 }

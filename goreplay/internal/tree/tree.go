@@ -76,7 +76,7 @@ func Check(priority float64) error {
 	if priority >= 0 && priority <= MaxPriority {
 		return nil
 	}
-	return fault.Value("a priority must lie between 0 and %g, not %g", MaxPriority, priority)
+	return fault.Value("a priority must be at least 0 and at most %g, not %g", MaxPriority, priority)
 }
 
 func (t *Tree) root() *level { return &t.levels[len(t.levels)-1] }

@@ -4,12 +4,13 @@ import math
 import operator
 from typing import Any
 
-MAX_CAPACITY = 2**31 - 1
+from .._native.constants import MAX_CAPACITY as MAX_CAPACITY
+from .._native.constants import MAX_STREAMS as MAX_STREAMS
+
 MAX_BATCH = 2**24
 MAX_ARRAYS = 256
 MAX_HISTORY = 1024
 MAX_STREAM = 2**62
-MAX_STREAMS = 2**20  # replay.MaxStreams, in Go
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
@@ -37,6 +38,11 @@ def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
         bounds = f"finite and at least {low}" if high == math.inf else f"between {low} and {high}"
         raise ValueError(f"{name} must be {bounds}, not {number}")
     return number
+
+
+def timeout(value: Any) -> float | None:
+    """Seconds, or None for no limit."""
+    return None if value is None or value == math.inf else real("timeout", value, 0)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,17 +1,12 @@
-"""Warns, while there is time to act, of a buffer that will outgrow the memory or the disk."""
+"""Finds how much more memory this process may take: in the system, its cgroup and its rlimit."""
 
 import math
-import os
 import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._checkpoint.progress import size_text
-from .._native.handle import Engine
-from .warnings import warn
+from .sizes import size_text
 
-_FEWEST_STEPS, _CHECKS_PER_LAP = 64, 32
-_NEGLIGIBLE_BYTES = 16 << 20
 _PROC = Path("/proc")
 # By the type of file system: a cgroup's limit, its use, and the cache that it could drop.
 _CGROUP_FILES = {
@@ -22,62 +17,6 @@ _CGROUP_FILES = {
         ("total_active_file", "total_inactive_file"),
     ),
 }
-
-
-def check_growth(engine: Engine, capacity: int) -> None:
-    """Judge the steps since the last check, and set `engine.next_check`."""
-    with engine.lock:
-        state = engine.state()
-        size, usage = state["cursor"]["size"], state["usage"]
-        on_disk = 0 if engine.disk is None else usage["heap"]
-        now = (size, usage["bytes"] - on_disk, on_disk)
-        steps, in_memory, in_files = (a - b for a, b in zip(now, engine.last_check, strict=True))
-        engine.last_check = now
-        pause = capacity if size == capacity else min(size, capacity // _CHECKS_PER_LAP)
-        engine.next_check = state["cursor"]["added"] + max(pause, _FEWEST_STEPS)
-        # A stream's first step brings a whole stack, so many streams make a poor first measure.
-        streams = (state.get("replay") or {}).get("streams", 0)
-        if steps <= 0 or (steps == size and size < _FEWEST_STEPS * streams):
-            return
-        left, advice = capacity - size, "Lower the capacity, or make room."
-        problem = _shortfall(in_memory / steps, left, None)
-        if engine.disk is None:
-            advice = "Lower the capacity, or keep frames in files with ReplayBuffer's `directory=`."
-        else:
-            problem = problem or _shortfall(in_files / steps, left, engine.disk)
-        if not problem:
-            return
-        engine.next_check = math.inf
-        first = engine.first_to_warn()
-    if first:
-        warn(f"this buffer holds {size:,} of its {capacity:,} steps. {problem} {advice}")
-
-
-def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
-    needed = step_bytes * steps
-    if needed < _NEGLIGIBLE_BYTES:
-        return None
-    if disk is None:
-        room, where = available()
-    else:
-        space = os.fstatvfs(disk)
-        room, where = space.f_bavail * space.f_frsize, "on the disk of its `directory`"
-    if needed <= room:
-        return None
-    return (
-        f"At {step_bytes:,.0f} bytes a step the rest will take {size_text(needed)}, and "
-        f"{size_text(room)} is available {where}."
-    )
-
-
-def check_load(size: int) -> None:
-    if size >= _NEGLIGIBLE_BYTES:
-        room, where = available()
-        if size > room:
-            warn(
-                f"this checkpoint will take about {size_text(size)}, and {size_text(room)} is "
-                f"available {where}. ReplayBuffer.load can keep frames in files, with `directory=`."
-            )
 
 
 def available() -> tuple[float, str]:

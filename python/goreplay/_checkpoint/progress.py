@@ -5,14 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from .._base.sizes import size_text
+
 _QUIET_SECONDS, _REDRAW_SECONDS, _BAR = 0.5, 0.1, 20
-
-
-def size_text(size: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size:.0f} bytes"
 
 
 @contextlib.contextmanager
@@ -35,7 +30,7 @@ def showing(doing: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _draw(line: str) -> None:
-    # A terminal that has gone away must not cost a checkpoint.
+    # If the terminal has gone away, the save must still go on.
     with contextlib.suppress(OSError, ValueError, AttributeError):
         if sys.stderr.isatty():
             print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -7,17 +7,29 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from .._base import free_memory
+from .._base import growth
+from .._base.sizes import size_text
 from .._native import transfer
+from .._native.errors import CheckpointError
 from .._native.handle import Engine
 from .._native.transfer import Column, Source
 from . import atomic, descriptions, progress, typed_json
 
+Describe: TypeAlias = Callable[[], tuple[dict[str, Any], list[Column]]]
 Path: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
 
 PICKLE_FORMAT = 1
-_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+# What reading a description that makes no sense can raise.
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+class _AsSaved:
+    def __repr__(self) -> str:
+        return "<as saved>"
+
+
+AS_SAVED: Any = _AsSaved()  # the default of an option of `load`
 
 
 if TYPE_CHECKING:
@@ -25,7 +37,7 @@ if TYPE_CHECKING:
 else:
 
     class constructor(classmethod):
-        """A classmethod that refuses instances, which `buffer.load(path)` would seem to fill."""
+        """A classmethod that raises on an instance: `buffer.load(path)` would not fill `buffer`."""
 
         def __get__(self, instance, owner=None):
             if instance is None:
@@ -45,12 +57,8 @@ def path_text(name: str, path: Any) -> str:
         raise TypeError(f"{name} must be a str or a Path, not {path!r:.80}") from None
 
 
-def save(
-    path: Path,
-    engine: Engine,
-    describe: Callable[[], tuple[dict[str, Any], list[Column]]],
-) -> None:
-    """Write a checkpoint. `describe` runs under the engine's lock, and may refuse."""
+def save(path: Path, engine: Engine, describe: Describe) -> None:
+    """Write a checkpoint. Nothing changes the buffer between `describe` and the last byte."""
     name = path_text("path", path)
     with _naming(name), progress.showing("saving") as show, atomic.replacing(name) as file:
 
@@ -62,10 +70,11 @@ def save(
             _start_write_back(file)
             show(done, total)
 
-        with engine.lock:  # let go before the disk is waited for
-            engine.check_open()
+        def describe_as_text() -> tuple[str, list[Column]]:
             description, columns = describe()
-            transfer.save(engine, columns, _description_text(description), make_room)
+            return _description_text(description), columns
+
+        transfer.save(engine, describe_as_text, make_room)
 
 
 def _description_text(description: dict[str, Any]) -> str:
@@ -82,12 +91,12 @@ def _check_space(file: int, size: int) -> None:
     space = os.fstatvfs(file)
     free = space.f_bfree * space.f_frsize
     if space.f_blocks and size > free:
-        needs, has = progress.size_text(size), progress.size_text(free)
+        needs, has = size_text(size), size_text(free)
         raise OSError(errno.ENOSPC, f"the checkpoint needs {needs}, and the disk has {has} free")
 
 
 def _start_write_back(file: int) -> None:
-    """Keep the disk busy from the start, and gigabytes of clean pages out of the cache."""
+    """Have the system write what it has so far, and then drop it from the page cache."""
     if hasattr(os, "posix_fadvise"):
         with contextlib.suppress(OSError):  # it is only advice
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -123,7 +132,7 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
             if saver != kind:
                 raise ValueError(f"it holds a {saver!s:.80}, not a {kind}: use that class's load")
             if in_memory:
-                free_memory.check_load(source.size)
+                growth.check_load(source.size)
             with _as_damage():
                 if kind.startswith("goreplay.compat."):
                     descriptions.check_memory(description)
@@ -144,10 +153,16 @@ def _blaming(context: str) -> Iterator[None]:
 def _as_damage() -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
-        if str(error).startswith(("the checkpoint ", "this is not a goreplay")):  # Go has named it
-            raise
+    except CheckpointError:
+        raise
+    except DAMAGE as error:
         raise ValueError(f"the checkpoint is damaged: {error!r:.200}") from error
+
+
+def pickled(engine: Engine, describe: Describe) -> dict[str, Any]:
+    """The state of a table, for pickle."""
+    description, content = transfer.to_pieces(engine, describe)
+    return {"format": PICKLE_FORMAT, **description, "content": content}
 
 
 @contextlib.contextmanager

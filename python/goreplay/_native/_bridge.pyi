@@ -1,9 +1,9 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 _T = TypeVar("_T")
 
-def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float) -> int:
+def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float | str) -> int:
     """Call `binding(address of a table of spans, *scalars)`, with the spans held in place.
 
     A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
@@ -17,6 +17,20 @@ def memory_file() -> int:
 
 def release_locks(holder: object, /) -> None:
     """Release those of `holder.locks` that this thread holds, and delete the list if it exists."""
+
+class Handle:
+    """The base of Engine, which supplies `attach` for a call that finds `bindings` to be None."""
+
+    lock: Any  # re-entrant, with `acquire` and `release`
+    bindings: Any
+    root: int
+    closed: bool
+
+    def call(self, name: str, spans: Sequence[Any] | SupportsIndex | None, /, *scalars: Any) -> Any:
+        """Under the lock, call the binding `name` with any spans, the root and the scalars."""
+
+    def locked(self, iterable: Iterable[_T], /) -> list[_T]:
+        """Under the lock, turn an iterable into a list."""
 
 class Packer:
     """An entry is (place in the table, buffer format, shape, bytes, whether None is an empty span,

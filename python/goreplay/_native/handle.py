@@ -1,18 +1,17 @@
-"""One buffer in the Go engine: its lifetime, its lock, and its passage through a fork."""
+"""One buffer in the Go engine: its lifetime, and the calls that every kind of buffer has."""
 
-import functools
+import itertools
 import json
 import math
-import os
 import threading
-import time
 import weakref
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._base.types import Array, Shape
-from . import _bridge, loader
+from . import _bridge, fork, loader
 
 # A call that moves more bytes than this releases the GIL. Beside a busy thread, getting the GIL
 # back takes milliseconds, so shorter calls keep it.
@@ -20,53 +19,94 @@ LONG_CALL_BYTES = 16 << 20
 POOLED_BYTES = 64 << 10
 MAX_STREAM_BLOCK, _STREAMS_IN_A_BLOCK = 2**41, 2**21
 
+# The arguments of one `Handle.call`.
+Call: TypeAlias = tuple[Any, ...]
 
-class Engine:
-    """Holds no buffer until `open`. Hold `lock` around every use of `go` and `root`."""
+
+class State(NamedTuple):
+    """A buffer's counts at one moment. The last six are 0 unless it holds steps in streams."""
+
+    size: int = 0
+    added: int = 0
+    frames: int = 0
+    bytes: int = 0
+    heap_bytes: int = 0  # the part of `bytes` that `directory=` would put on disk
+    sampled: int = 0
+    episodes: int = 0
+    streams: int = 0
+    breaks: int = 0
+    final_starts: int = 0
+    mistakes: int = 0  # a bit for each of the last two, once it has become the rule
+
+
+class Engine(_bridge.Handle):
+    """A buffer that is private to this process. It holds nothing until `open`.
+
+    Other packages may use every method that is defined here, and none of Handle's.
+    """
 
     shared = False
     disk: int | None = None  # the descriptor of the file that has the frames
 
     def __init__(self) -> None:
-        self.lock: Any = threading.RLock()
-        self.root = 0
-        self.closed = False
-        # Keys that the generator has yet to take in: the seed, then one for each fork or hand-over.
+        self.lock, self.root = threading.RLock(), 0
+        # These wait for a generator to be mixed into: the user's seed, then one for each fork.
         self.pending_seeds: list[int] = []
-        self.forks = 0
+        self.forks = 0  # how many child processes have been given a copy
         self.use_stream_block(0)
-        # The id at which to look at the buffer's growth again, and what the last look found.
-        self.next_check: float = 63
-        self.last_check = (0, 0, 0)
-        self._go: Any = None
         self._spec: dict[str, Any] = {}
         self._pool = _bridge.Pool()
-        with _registry_lock:
-            _engines.add(self)
+        self._warned = False
+        fork.watch(self)
 
-    def use_stream_block(self, seat: int) -> None:
-        """Callers' streams count up from 0. Each process's own count down from its seat."""
-        self.stream_block, self.own_stream = seat, -1 - seat * _STREAMS_IN_A_BLOCK
+    def use_stream_block(self, block: int) -> None:
+        """Choose the numbers of the streams that this process uses when its caller names none.
+
+        Callers' streams count up from 0. Each process's own count down, in a block of their own.
+        """
+        self.stream_block, self.own_stream = block, -1 - block * _STREAMS_IN_A_BLOCK
 
     def open(self, spec: dict[str, Any]) -> None:
+        """Create the buffer that a spec of the facade's Open describes."""
         go = loader.bindings()
         root = go.Open(json.dumps(spec), 0)
         self._free = weakref.finalize(self, *self._finalizer(root))
         # At exit, a daemon thread may still be reading the memory.
         self._free.atexit = False
         self._spec, self.root = spec, root
+        self._use(go)
 
     def _finalizer(self, root: int) -> tuple[Any, ...]:
         return _free, root, self._pool
 
+    def attach(self) -> Any:
+        """Return the bindings, after showing the buffer to the new runtime of a forked child."""
+        go = loader.bindings()
+        with self.lock:
+            self.check_open()
+            if self.bindings is None:
+                assert self._spec, "the engine has no buffer yet"
+                self._attach(go)
+        return go
+
+    def _attach(self, go: Any) -> None:
+        go.Open(json.dumps(self._spec), self.root)
+        self._use(go)
+
+    def _use(self, go: Any) -> None:
+        while self.pending_seeds and "replay" in self._spec:
+            go.Mix(self.root, self.pending_seeds.pop(0))
+        self.bindings = go
+
     def discard(self) -> None:
         """Free the buffer, and be as new."""
-        root, self.root, self._go, self._spec = self.root, 0, None, {}
+        root, self.root, self.bindings, self._spec = self.root, 0, None, {}
         if root:
             self._free()
             self._pool = _bridge.Pool()
 
     def close(self) -> None:
+        """Free the buffer once no call is in progress. Later calls raise ValueError."""
         with self.lock:
             self.closed = True
             self.discard()
@@ -75,108 +115,80 @@ class Engine:
         if self.closed:
             raise ValueError("the buffer is closed")
 
-    @property
-    def go(self) -> Any:
-        """The bindings of a runtime that is attached to this buffer."""
-        if self._go is None:
-            self.check_open()
-            assert self._spec, "the engine has no buffer yet"
-            go = loader.bindings()
-            self._attach(go)
-            while self.pending_seeds and "replay" in self._spec:
-                go.Mix(self.root, self.pending_seeds.pop(0))
-            self._go = go
-        return self._go
+    def call_all(self, calls: Iterable[Call], then: Iterable[Any] = ()) -> list[Any]:
+        """Make several calls with no other thread's in between, and return their results.
 
-    def _attach(self, go: Any) -> None:
-        go.Open(json.dumps(self._spec), self.root)
+        The items of `then` follow those results, and are produced under the lock too. Build it
+        from built-in iterators and functions alone, so that it runs no bytecode.
+        """
+        if self.bindings is None:
+            self.attach()
+        return self.locked(itertools.chain(itertools.starmap(self.call, calls), then))
 
-    def reseed(self, keys: list[int]) -> None:
-        """Have the generator take in these keys before its next draw."""
-        self.pending_seeds.extend(keys)
-        self._go = None
+    def reseed(self, seeds: list[int]) -> None:
+        """Mix these numbers into the generator before its next draw."""
+        if self.bindings is None:
+            self.pending_seeds.extend(seeds)
+        else:
+            self.call_all([("Mix", None, seed) for seed in seeds])
 
     def size(self) -> int:
-        with self.lock:
-            self.check_open()
-            return int(self.go.Len(self.root)) if self._spec else 0
+        size: int = self.call("Len", None)
+        return size
 
-    def state(self) -> dict[str, Any]:
-        state: dict[str, Any] = json.loads(self.go.State(self.root))
-        return state
+    def added(self) -> int:
+        """The number of steps ever added, which is the id of the next."""
+        added: int = self.call("Added", None)
+        return added
+
+    def ids(self) -> range:
+        size, added = self.call_all([("Len", None), ("Added", None)])
+        return range(added - size, added)
+
+    def clear(self) -> None:
+        self.call("ClearLong", None)
+
+    def state(self) -> State:
+        return state_of(self.call("State", None))
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """An output that is its holder's for as long as any view of it lives."""
+        """An array for an output. A large one reuses the memory of one that nobody refers to."""
         size = math.prod(shape) * dtype.itemsize
         if size < POOLED_BYTES:
             return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, self._pool.take(size))
 
+    def published(self) -> str | None:
+        """The description of the buffer, if another process may have built it and has."""
+        return None
+
+    def publish(self, description: str) -> None:
+        """Let other processes use the buffer that this one has built. A private one has none."""
+
     def first_to_warn(self) -> bool:
-        """Whether no other process has warned of this buffer's growth."""
-        return True
+        """True for one caller only, in all the threads and processes that use the buffer."""
+        warned, self._warned = self._warned, True
+        return not warned
 
     def after_fork(self) -> None:
+        """In the child: leave the parent's runtime, and draw other numbers than it will."""
         # Python forks even when Ctrl-C has cut the wait short. The buffer may then be half written.
         if not self.lock.acquire(blocking=False):
             self.closed = True
-        self.lock = threading.RLock()
-        self.reseed([self.forks])  # which also detaches it from the parent's runtime
+        self.lock, self.bindings = threading.RLock(), None
+        self.reseed([self.forks])
         self.forks = 0
+
+
+def state_of(text: str) -> State:
+    """Read what the facade's State returned."""
+    found = json.loads(text)
+    counts = found.get("replay", {})
+    figures = {**found["cursor"], **found["usage"], **counts}
+    figures |= {"heap_bytes": figures["heap"], "mistakes": counts.get("patterns", 0)}
+    return State(*(figures.get(name, 0) for name in State._fields))
 
 
 def _free(root: int, pool: _bridge.Pool) -> None:
     pool.close()
     loader.when_loaded(lambda go: go.Close(root))
-
-
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-_registry_lock = threading.RLock()
-_held_for_fork = threading.local()
-# In C, because a Ctrl-C that came during the fork would end a Python hook before its first line.
-_release_locks = functools.partial(_bridge.release_locks, _held_for_fork)
-
-
-def _private_engines() -> list[Engine]:
-    return [engine for engine in list(_engines) if not engine.shared]
-
-
-def _before_fork() -> None:
-    """Wait out every call in progress, so that the child gets no half-written buffer."""
-    # A thread inside one buffer may be waiting for a lock that is already ours: a finalizer or a
-    # value's own methods can use another buffer. So let go of them all, now and then.
-    patience = 0.1
-    while not _hold_locks(patience):
-        _release_locks()
-        time.sleep(patience / 10)  # or we would take them again before their waiters wake
-        patience *= 2
-    for engine in _private_engines():
-        engine.forks += 1
-
-
-def _hold_locks(patience: float) -> bool:
-    held = _held_for_fork.locks = []
-
-    def hold(lock: threading.RLock) -> bool:
-        held.append(lock)  # first, so that Ctrl-C cannot leave one held and unlisted
-        return lock.acquire(timeout=patience)
-
-    return (
-        hold(_registry_lock)
-        and all(hold(engine.lock) for engine in _private_engines())
-        and hold(loader.lock)  # last, as on every other path
-    )
-
-
-def _after_fork_in_child() -> None:
-    global _registry_lock
-    _registry_lock = threading.RLock()
-    loader.abandon()
-    for engine in _engines:
-        engine.after_fork()
-    vars(_held_for_fork).clear()
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_release_locks, after_in_child=_after_fork_in_child
-)

@@ -32,6 +32,8 @@ _postponed: list[Callable[[Any], object]] = []
 def bindings() -> Any:
     """gopy's function for each function of the Go facade, under its Go name."""
     global _bindings, _loaded_by
+    if _bindings is not None:
+        return _bindings
     with lock:
         if _bindings is None:
             _check_address_space()
@@ -45,7 +47,8 @@ def bindings() -> Any:
 
 def when_loaded(action: Callable[[Any], object]) -> None:
     """Call `action(bindings)` now, or when this process loads its runtime. Never blocks."""
-    # A child can run finalizers before its fork hooks, so only the process id tells.
+    # A child can run finalizers before its fork hooks have cleared `_bindings`. Comparing process
+    # ids keeps those out of the parent's runtime.
     if _bindings is not None and _loaded_by == os.getpid():
         action(_bindings)
     else:
@@ -81,7 +84,8 @@ def _load() -> SimpleNamespace:
     with open(_bridge.memory_file(), "wb") as copy:
         copy.write(_image)
         copy.flush()
-        # The loader knows libraries by path, and an ancestor may have used this descriptor.
+        # The system would hand back an ancestor's copy if that was loaded from the same path, so
+        # each load spells the path differently.
         return _import(f"/proc/self/fd/{'./' * _loads}{copy.fileno()}")
 
 

@@ -3,6 +3,7 @@
 The system frees such a file when its last descriptor and mapping go, however their owners end.
 """
 
+import itertools
 import os
 import tempfile
 import threading
@@ -16,13 +17,14 @@ from .handle import MAX_STREAM_BLOCK, Engine
 _LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
 
 _owners: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()  # by control file
-_seats: dict[int, int] = {}  # by process id; a random number, since ids are used again
+# This process's block of streams, by process id. It is random, since ids are used again.
+_blocks: dict[int, int] = {}
 
 
 def _process_block() -> int:
-    if os.getpid() not in _seats:
-        _seats.clear()
-    return _seats.setdefault(os.getpid(), int.from_bytes(os.urandom(8)) % MAX_STREAM_BLOCK + 1)
+    if os.getpid() not in _blocks:
+        _blocks.clear()
+    return _blocks.setdefault(os.getpid(), int.from_bytes(os.urandom(8)) % MAX_STREAM_BLOCK + 1)
 
 
 class SharedEngine(Engine):
@@ -33,7 +35,7 @@ class SharedEngine(Engine):
 
     shared = True
 
-    def __init__(self, descriptors: list[int], seat: int | None) -> None:
+    def __init__(self, descriptors: list[int], stream_block: int | None) -> None:
         """Takes over the control file, the memory file and, if there is one, the disk file."""
         self._close_files = weakref.finalize(self, _close_all, descriptors)
         self._close_files.atexit = False
@@ -42,7 +44,7 @@ class SharedEngine(Engine):
         _owners[self._control] = self
         self._sent: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self.disk = descriptors[2] if len(descriptors) > 2 else None
-        self.use_stream_block(_process_block() if seat is None else seat)
+        self.use_stream_block(_process_block() if stream_block is None else stream_block)
         is_new = os.fstat(self._control).st_size == 0
         if is_new:
             os.ftruncate(self._control, _DESCRIPTION_AT)
@@ -60,7 +62,7 @@ class SharedEngine(Engine):
         except BaseException:
             _close_all(descriptors)
             raise
-        return cls(descriptors, seat=0)
+        return cls(descriptors, stream_block=0)
 
     def handle(self) -> dict[str, Any]:
         """What `of_handle` needs, for multiprocessing to pickle once."""
@@ -73,8 +75,8 @@ class SharedEngine(Engine):
         sent = {} if child is None else self._sent
         if child not in sent:
             sent[child] = [DupFd(descriptor) for descriptor in self._descriptors]
-        seats = {_process_block(): self.stream_block}
-        return {"files": sent[child], "seats": seats, "keys": self.pending_seeds.copy()}
+        blocks = {_process_block(): self.stream_block}
+        return {"files": sent[child], "blocks": blocks, "seeds": self.pending_seeds.copy()}
 
     @classmethod
     def of_handle(cls, handle: dict[str, Any]) -> Self:
@@ -83,27 +85,26 @@ class SharedEngine(Engine):
             descriptors = [os.dup(descriptor) for descriptor in descriptors]
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        engine = cls(descriptors, handle["seats"].get(_process_block()))
-        engine.pending_seeds = handle["keys"]
+        engine = cls(descriptors, handle["blocks"].get(_process_block()))
+        engine.pending_seeds = handle["seeds"]
         return engine
 
     def open(self, spec: dict[str, Any]) -> None:
         """Build the buffer or, if it has been published, join it."""
         files = {"memory": self._descriptors[1], "disk": self.disk}
         if join := self.published() is not None:
-            self.pending_seeds.clear()  # the generator is shared, and has taken them in
+            self.pending_seeds.clear()  # the generator is shared, and has been seeded
         super().open({**spec, "files": files, "join": join})
 
     def _attach(self, go: Any) -> None:
-        if not self.root:
-            self.open(self._spec)
+        self.open(self._spec)
 
     def _finalizer(self, root: int) -> tuple[Any, ...]:
         return _unmap, root, self._pool, os.getpid()
 
     def discard(self) -> None:
         super().discard()
-        if self.published() is None:
+        if not self._description_length():
             for descriptor in self._descriptors[1:]:
                 os.ftruncate(descriptor, 0)
 
@@ -114,9 +115,16 @@ class SharedEngine(Engine):
                 self.lock = threading.RLock()
                 self._close_files()
 
+    def _read_control(self, size: int, offset: int) -> bytes:
+        # Under the lock, since `close` on another thread would take the descriptor away.
+        return self.locked(map(os.pread, [self._control], [size], [offset]))[0]
+
+    def _description_length(self) -> int:
+        return int.from_bytes(os.pread(self._control, 8, _LENGTH_AT))
+
     def published(self) -> str | None:
-        length = int.from_bytes(os.pread(self._control, 8, _LENGTH_AT))
-        return os.pread(self._control, length, _DESCRIPTION_AT).decode() if length else None
+        length = int.from_bytes(self._read_control(8, _LENGTH_AT))
+        return self._read_control(length, _DESCRIPTION_AT).decode() if length else None
 
     def publish(self, description: str) -> None:
         text = description.encode()
@@ -125,13 +133,13 @@ class SharedEngine(Engine):
         os.pwrite(self._control, len(text).to_bytes(8), _LENGTH_AT)
 
     def first_to_warn(self) -> bool:
-        first = os.pread(self._control, 1, _WARNED_AT) == b"\0"
-        os.pwrite(self._control, b"\1", _WARNED_AT)
-        return first
+        read = map(os.pread, [self._control], [1], [_WARNED_AT])
+        write = map(os.pwrite, [self._control], [b"\1"], [_WARNED_AT])
+        return self.locked(itertools.chain(read, write))[0] == b"\0"
 
     def after_fork(self) -> None:
         """The child has the descriptors and the lock, and none of the buffer's mappings."""
-        self.root, self._go = 0, None
+        self.root, self.bindings = 0, None
         self.use_stream_block(_process_block())
 
 

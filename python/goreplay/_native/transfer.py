@@ -5,7 +5,7 @@ Go does the work in short calls, between which Python can show progress and see 
 
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from . import loader
 from ._bridge import call
 from .handle import Engine
 
+_T = TypeVar("_T")
 Show: TypeAlias = Callable[[int, int], None]
 
 _CALL_BYTES = 32 << 20
@@ -32,7 +33,7 @@ class Column(TypedDict):
 
 
 def column(name: str, field: int, shape: Shape, dtype: np.dtype[Any]) -> Column:
-    """A dtype that safetensors lacks becomes one more axis, of bytes."""
+    """Describe a field. A dtype that safetensors lacks gets one more axis, of its bytes."""
     if dtype.kind not in _KINDS or dtype.itemsize > 8 or not dtype.isnative:
         return Column(name=name, field=field, dtype="U8", shape=(*shape, dtype.itemsize))
     code = _KINDS[dtype.kind] + ("" if dtype.kind == "b" else str(8 * dtype.itemsize))
@@ -40,7 +41,7 @@ def column(name: str, field: int, shape: Shape, dtype: np.dtype[Any]) -> Column:
 
 
 class Source(NamedTuple):
-    """A checkpoint: in a file or, if that is -1, in pieces."""
+    """Where a checkpoint is: in the file with this descriptor or, if that is -1, in the pieces."""
 
     file: int
     pieces: list[Any]
@@ -51,8 +52,8 @@ class Source(NamedTuple):
         return str(call(loader.bindings().Description, self.pieces, self.file, self.size))
 
     def load_into(self, engine: Engine) -> None:
-        """Fill an engine that has just been opened. The caller holds its lock."""
-        go = engine.go
+        """Fill an engine that has just been opened."""
+        go = engine.attach()
         job = call(go.StartLoad, self.pieces, self.file, self.size, engine.root)
         try:
             _run(go, job, self)
@@ -65,31 +66,46 @@ def of_pieces(pieces: list[bytes]) -> Source:
 
 
 def save(
-    engine: Engine, columns: list[Column], description: str, make_room: Callable[[int], Source]
+    engine: Engine,
+    describe: Callable[[], tuple[str, list[Column]]],
+    make_room: Callable[[int], Source],
 ) -> Source:
-    """With no columns, only the description is written. The caller holds the engine's lock."""
-    go = engine.go if columns else loader.bindings()
-    plan = json.dumps({"description": description, "columns": columns})
-    job = go.StartSave(engine.root if columns else 0, plan)
-    try:
-        target = make_room(go.JobSize(job))
-        _run(go, job, target)
-    finally:
-        go.EndJob(job)
+    """Write a checkpoint to where `make_room` says, while other threads and processes wait.
+
+    `describe` sees the buffer as it will be saved, and returns its description and its columns.
+    With no columns, only the description is written.
+    """
+    go = loader.bindings()
+    with engine.lock:
+        engine.check_open()
+        description, columns = describe()
+        if columns:
+            engine.attach()
+        plan = json.dumps({"description": description, "columns": columns})
+        job = go.StartSave(engine.root if columns else 0, plan)
+        try:
+            target = make_room(go.JobSize(job))
+            _run(go, job, target)
+        finally:
+            go.EndJob(job)
     return target
 
 
-def to_pieces(engine: Engine, columns: list[Column]) -> list[bytes]:
-    """The content, for a pickle."""
+def to_pieces(
+    engine: Engine, describe: Callable[[], tuple[_T, list[Column]]]
+) -> tuple[_T, list[bytes]]:
+    """The description and the content at one moment, for a pickle. No columns give no pieces."""
 
     def make_room(size: int) -> Source:
         step = max(_PIECE_BYTES, size // _MAX_PIECES + 1)
         return Source(-1, [bytearray(min(step, size - at)) for at in range(0, size, step)], size)
 
-    pieces = save(engine, columns, "", make_room).pieces
+    with engine.lock:
+        description, columns = describe()
+        pieces = save(engine, lambda: ("", columns), make_room).pieces if columns else []
     for at, piece in enumerate(pieces):
         pieces[at] = bytes(piece)  # one at a time, so that the content is not held twice
-    return pieces
+    return description, pieces
 
 
 def _run(go: Any, job: int, medium: Source) -> None:

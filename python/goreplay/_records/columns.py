@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from .._base.devices import import_torch, usable_device
 from .._base.types import Array, Shape
+from .._native import store
 from .._schema.arrays import NUMERIC_KINDS, fits_storage
-from .._steps.outputs import import_torch, usable_device
 
-# Pickling a tensor writes its whole storage, so from this size on a sampled one has its own.
+# Pickling a tensor writes its whole storage. So a sampled tensor of this size or more gets a
+# storage of its own, and smaller ones share their batch's, which is faster.
 _OWN_STORAGE_BYTES = 1024
 
 
@@ -23,8 +25,8 @@ class Column:
     dtype: np.dtype[Any] = np.dtype("uint8")
     disguised = False  # whether `dtype` is an integer that stands in for a dtype that NumPy lacks
 
-    def span(self, value: Any) -> Any:
-        """The value's bytes for the bridge, or None if the value does not belong here."""
+    def bytes_of(self, value: Any) -> Any:
+        """The value as `store.append` takes it, or None if it does not belong in this column."""
         return None
 
     def values(self, array: Array) -> Sequence[Any]:
@@ -32,7 +34,7 @@ class Column:
         return [None] * len(array)
 
     def values_apart(self, array: Array) -> Sequence[Any]:
-        """As `values`, but each pickles without the others."""
+        """As `values`, but no two share a storage, so pickling one does not write the others."""
         return self.values(array)
 
     def description(self) -> tuple[Any, ...]:
@@ -47,9 +49,9 @@ class TensorColumn(Column):
         self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
-        self.one_row = not shape or shape[0] == 1  # what `torch.cat` makes of each value
+        self.one_row = not shape or shape[0] == 1  # whether `torch.cat` gives each value one row
 
-    def span(self, value: Any) -> Any:
+    def bytes_of(self, value: Any) -> Any:
         if not (
             _is_plain_tensor(value, self._torch)
             and value.dtype is self._dtype
@@ -59,7 +61,7 @@ class TensorColumn(Column):
             return None
         lazy = value.is_neg() or (self._complex and value.is_conj())
         if lazy or not (self._on_cpu and value.is_contiguous()):
-            if not fits_storage(value):  # before the copy reads it
+            if not fits_storage(value):  # the copy below would read out of bounds
                 return None
             value = value.cpu().resolve_conj().resolve_neg().contiguous()
         # A tensor whose storage has been freed or shrunk would be read out of bounds.
@@ -67,7 +69,7 @@ class TensorColumn(Column):
         address = value.data_ptr()
         if not address or value.untyped_storage().nbytes() < end:
             return None
-        return address, self._bytes, value
+        return store.memory_at(address, self._bytes, value)
 
     def tensor(self, array: Array) -> Any:
         tensor = self._torch.from_numpy(array)
@@ -78,7 +80,8 @@ class TensorColumn(Column):
     def values(self, array: Array) -> Sequence[Any]:
         if array.ndim == 1 or self._bytes >= _OWN_STORAGE_BYTES:
             return self.values_apart(array)
-        # Unlike views, these pieces have a version counter each, as separate tensors do.
+        # Views would share autograd's version counter, so changing one in place would invalidate
+        # the graphs of the others. These pieces have a counter each.
         sizes = [array.shape[1]] * len(array)
         tensors: Sequence[Any] = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
         return tensors
@@ -96,7 +99,7 @@ class ArrayColumn(Column):
     def __init__(self, shape: Shape, dtype: str) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)
 
-    def span(self, value: Any) -> Any:
+    def bytes_of(self, value: Any) -> Any:
         if type(value) is np.ndarray and value.dtype == self.dtype and value.shape == self.shape:
             return value if value.flags.c_contiguous else value.copy(order="C")
         return None
@@ -112,7 +115,7 @@ class NumpyScalarColumn(Column):
     def __init__(self, dtype: str) -> None:
         self.shape, self.dtype = (), np.dtype(dtype)
 
-    def span(self, value: Any) -> Any:
+    def bytes_of(self, value: Any) -> Any:
         return value if type(value) is self.dtype.type else None
 
     def values(self, array: Array) -> Sequence[Any]:
@@ -128,7 +131,7 @@ class PythonScalarColumn(Column):
         self.shape, self.dtype = (), np.dtype(code)
         self._pack = struct.Struct(code).pack
 
-    def span(self, value: Any) -> Any:
+    def bytes_of(self, value: Any) -> Any:
         try:
             return self._pack(value) if type(value) is self._type else None
         except struct.error:  # an int beyond 64 bits

@@ -23,8 +23,8 @@ class Leaf:
             self._pack = struct.Struct("=" + standard).pack
         self._scalar = self.dtype.type if shape == () else None
 
-    def span(self, name: str, value: Any) -> Any:
-        """The bytes of one value, in some buffer."""
+    def converted(self, name: str, value: Any) -> Any:
+        """One value with exactly this shape and dtype, as an array, a NumPy scalar or bytes."""
         kind = type(value)
         if kind is np.ndarray:
             if value.dtype == self.dtype and value.shape == self.shape and value.flags.c_contiguous:
@@ -84,15 +84,15 @@ class Part:
             return [value]
         return [item for _, item in _walk(name, self.skeleton, value)]
 
-    def spans(self, name: str, value: Any) -> list[Any]:
-        """The bytes of each leaf of one step."""
+    def converted(self, name: str, value: Any) -> list[Any]:
+        """Each leaf of one step, converted."""
         if self.skeleton is None:
-            return [self.leaves[0].span(name, value)]
+            return [self.leaves[0].converted(name, value)]
         found = zip(self.leaves, _walk(name, self.skeleton, value), strict=True)
-        return [leaf.span(path, item) for leaf, (path, item) in found]
+        return [leaf.converted(path, item) for leaf, (path, item) in found]
 
     def columns(self, name: str, value: Any, leading: Shape, partial: bool = False) -> list[Any]:
-        """The bytes of each leaf of many steps. With `partial`, a key left out gives None."""
+        """An array for each leaf of many steps. With `partial`, a key left out gives None."""
         found = zip(self.leaves, _walk(name, self.skeleton, value, partial), strict=True)
         return [
             None if item is _LEFT_OUT else conform(path, item, leading + leaf.shape, leaf.dtype)

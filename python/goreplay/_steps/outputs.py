@@ -1,24 +1,14 @@
 """Where a ReplayBuffer's outputs are gathered, and what they become: arrays or tensors."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .._base import checks
+from .._base.devices import import_torch
 from .._base.types import Array, Shape
-from .._base.warnings import warn
 from .._native.handle import Engine
 from .._schema.parts import numpy_dtype
-
-_Device = TypeVar("_Device", str, None)
-
-
-def import_torch(needed_for: str) -> Any:
-    try:
-        import torch
-    except ImportError as error:
-        raise ImportError(f"{needed_for} needs PyTorch: run `pip install torch`") from error
-    return torch
 
 
 class Conversion:
@@ -69,7 +59,7 @@ class HostTensors(Outputs):
 
 
 class DeviceTensors(Outputs):
-    """Pixels cross to the device as bytes, a quarter of their size as floats."""
+    """Tensors on an accelerator. Pixels become floats there, since bytes are less to send."""
 
     converts_on_device = True
 
@@ -93,31 +83,6 @@ class DeviceTensors(Outputs):
             else torch.from_numpy(array).to(self._device)
             for array in outputs
         ]
-
-
-def device_name(device: Any) -> str | None:
-    """Check that torch can use a device, and return its name."""
-    if device is None:
-        return None
-    torch = import_torch("device=")
-    try:
-        torch.empty(0, device=torch.device(device))
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device: torch cannot use {device!r}: {error}") from error
-    return str(torch.device(device))
-
-
-def usable_device(stored: _Device) -> _Device | str:
-    """The device of a stored buffer or, on a machine that lacks it, the CPU."""
-    try:
-        device_name(stored)
-    except ValueError:
-        warn(
-            f"this buffer was stored with the device {stored!r:.40}, which torch cannot use here. "
-            "Its samples will be on the CPU."
-        )
-        return "cpu"
-    return stored
 
 
 def outputs_for(engine: Engine, device: str | None) -> Outputs:

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .._base.devices import import_torch
 from .._base.types import Array
-from .._native._bridge import call
-from .._native.handle import LONG_CALL_BYTES
+from .._native import store
 from .._records.columns import TensorColumn
 from .._records.rows import Gathered, Rows
 from .._schema.arrays import readable
-from .._steps.outputs import import_torch
 from . import _draws
 from ._transitions import FINAL, NEXT_STATE, STATE, Transition, as_list
 
@@ -28,44 +27,52 @@ def last_frame(name: str, stack: Any) -> Any:
     return stack[:, -1:].cpu()
 
 
-def draw(rows: Rows, count: int) -> Array:
-    """Slots with three older neighbours below them. The caller holds the lock."""
-    size, head = len(rows), rows.head
-    # Two runs of slots qualify: those below the write head, and those from the ring's last lap.
-    below = max((head if size == rows.capacity else size) - _LOOKBACK, 0)
-    above = max(size - head - _LOOKBACK, 0)
-    if count > below + above:
-        raise ValueError(
-            f"cannot sample {count} steps: {below + above} of the {size} stored have the "
-            f"{_LOOKBACK} earlier frames that low_footprint needs"
-        )
-    picks = _draws.distinct(rows.engine, below + above, count)
-    return np.where(picks < below, picks + _LOOKBACK, picks + (head + _LOOKBACK - below))
+def draw(rows: Rows, count: int) -> Gathered | list[Transition]:
+    """Different steps with whole stacks, from those that have three older neighbours."""
+    while True:
+        population = store.stackable(rows.engine, _DEPTH) if rows.layout else 0
+        if count > population:
+            raise ValueError(
+                f"cannot sample {count} steps: {population} of the {rows.size()} stored have the "
+                f"{_LOOKBACK} earlier frames that low_footprint needs"
+            )
+        ranks = _draws.distinct(population, count)
+        try:
+            return _stack_in_go(rows, ranks) or _stack_in_python(rows, ranks)
+        except IndexError:
+            # The population varies by up to three as the head goes round, and another thread's
+            # push has just made it smaller.
+            continue
 
 
-def stack(rows: Rows, slots: Array) -> Gathered | list[Transition]:
-    """The steps in these slots, with whole stacks. The caller holds the lock."""
+def _stack_in_go(rows: Rows, ranks: Array) -> Gathered | None:
+    """None if a frame is kept by reference, as one of another shape is. Go cannot see those."""
     column, other = rows.columns[STATE], rows.columns[NEXT_STATE]
-    same = isinstance(column, TensorColumn) and column.description() == other.description()
-    windows = (slots[:, None] - np.arange(_DEPTH)).ravel()
-    if not same or rows.keeps_references(windows, {STATE, NEXT_STATE}):
-        return [_stack_references(rows, slot) for slot in slots.tolist()]
-    engine, count = rows.engine, len(slots)
-    gathered = rows.gather(slots, skip=(STATE, NEXT_STATE))
+    if not isinstance(column, TensorColumn) or column.description() != other.description():
+        return None
     batch, _, *frame = column.shape
-    stacks = [engine.empty((count, _DEPTH, batch, *frame), column.dtype) for _ in range(2)]
-    run = engine.go.StackLong if 2 * stacks[0].nbytes > LONG_CALL_BYTES else engine.go.Stack
-    flags = len(rows.columns)
-    call(run, [slots, *stacks], engine.root, _DEPTH, STATE, NEXT_STATE, flags, FINAL)
-    for number, array in zip((STATE, NEXT_STATE), stacks, strict=True):
-        gathered.arrays[number] = np.ascontiguousarray(array.swapaxes(1, 2))  # free if batch is 1
-    return gathered
+    shape, fields = (len(ranks), _DEPTH, batch, *frame), (STATE, NEXT_STATE)
+    stacks = [rows.engine.empty(shape, column.dtype) for _ in fields]
+    gathered = rows.gather(
+        store.stack_tops(ranks, stacks, fields, len(rows.columns), FINAL), fields
+    )
+    if any(kept.keys() & fields for kept in gathered.kept.values()):
+        return None
+    for number, array in zip(fields, stacks, strict=True):
+        gathered.arrays[number] = np.ascontiguousarray(
+            array.swapaxes(1, 2)
+        )  # no copy if batch is 1
+    of_tops = {at // _DEPTH: x for at, x in gathered.kept.items() if at % _DEPTH == _LOOKBACK}
+    return gathered._replace(kept=of_tops)
 
 
-def _stack_references(rows: Rows, slot: int) -> Transition:
-    """Go cannot stack frames that are kept by reference, such as those of another shape."""
+def _stack_in_python(rows: Rows, ranks: Array) -> list[Transition]:
+    layers = as_list(rows, rows.gather(store.stack_layers(ranks, _DEPTH)))
+    return [_stacked(layers[at : at + _DEPTH]) for at in range(0, len(layers), _DEPTH)]
+
+
+def _stacked(window: list[Transition]) -> Transition:
     torch = import_torch("low_footprint")
-    window = as_list(rows, rows.gather(np.arange(slot - _LOOKBACK, slot + 1)))
     for earlier in window:
         readable("state", earlier.state, torch)
         readable("next_state", earlier.next_state, torch)

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._base.types import Array
+from .._native.store import Selection
 from .._records.rows import Rows
 
 
-def read_column(rows: Rows, number: int, slots: Array, into: Array | None = None) -> Array:
-    """One column of slots, which may have any shape."""
+def read_column(rows: Rows, number: int, selection: Selection) -> Array:
     column = rows.columns[number]
-    if into is None:
-        into = rows.engine.empty(slots.shape + column.shape, column.dtype)
-    rows.gather_into(np.ascontiguousarray(slots, np.int64), [*[None] * number, into])
-    return into
+    array = rows.engine.empty((len(selection.slots), *column.shape), column.dtype)
+    rows.gather_into(selection, [*[None] * number, array])
+    return array
 
 
 class RingArray(NDArrayOperatorsMixin):
@@ -42,8 +41,10 @@ class RingArray(NDArrayOperatorsMixin):
         return array.__reduce_ex__(protocol)
 
     def _read(self, slots: Array) -> Array:
-        # Writing to a copy would be lost without a word.
-        array = read_column(self._rows, self._number, slots)
+        # This is a copy, so a write to it would be lost in silence unless it raised.
+        array = read_column(
+            self._rows, self._number, Selection(np.ascontiguousarray(slots, np.int64))
+        )
         array.flags.writeable = False
         return array
 

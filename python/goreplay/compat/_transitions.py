@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.devices import import_torch
 from .._records.columns import TensorColumn, concatenated
 from .._records.rows import Gathered, Rows
 from .._schema.arrays import readable
-from .._steps.outputs import import_torch
 
 STATE, NEXT_STATE = 0, 2
 FINAL = 1 << NEXT_STATE  # in Gathered.absent

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
-from .._records.rows import Masses, Rows
+from .._records.rows import Rows
 from .._schema.arrays import to_array, to_indices, to_vector
 
 _PYTHON_NUMBERS = (int, float)
@@ -21,14 +21,13 @@ class BadIndexError(IndexError, AssertionError):
     pass
 
 
-def check_sample(rows: Rows, batch_size: Any) -> tuple[int, Masses]:
-    """Check that a prioritized memory can be sampled, before any random number is drawn."""
+def check_sample(rows: Rows, batch_size: Any) -> int:
+    """The checked batch size. Any error comes now, before a random number has been drawn."""
     count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-    masses = rows.masses()
-    if masses.positive == 0:
-        cause = "whose priorities are all 0" if len(rows) else "that is empty"
+    if rows.masses().positive == 0:
+        cause = "whose priorities are all 0" if rows.size() else "that is empty"
         raise BadValueError(f"cannot sample from a memory {cause}")
-    return count, masses
+    return count
 
 
 def scalar(name: str, value: Any) -> Any:
@@ -63,14 +62,13 @@ def paired(indices: Any, values: Any) -> tuple[Array, Array]:
 
 def set_priorities(rows: Rows, indices: Array, priorities: Any, first: int = 0) -> None:
     """Set the priorities of indices that count from `first`, or else raise and set none."""
-    with rows.engine.lock:
-        try:
-            rows.set_priorities(indices - first, priorities)
-        except IndexError:
-            size = len(rows)
-            bad = indices[(indices < first) | (indices >= first + size)][0]
-            filled = f"indices {first} to {first + size - 1} are" if size else "none is"
-            raise BadIndexError(f"index {bad} holds no step: {filled} filled") from None
+    try:
+        rows.set_priorities(indices - first, priorities)
+    except IndexError:
+        size = rows.size()
+        bad = indices[np.argmax((indices < first) | (indices >= first + size))]
+        filled = f"indices {first} to {first + size - 1} are" if size else "none is"
+        raise BadIndexError(f"index {bad} holds no step: {filled} filled") from None
 
 
 def check_not_negative(priorities: Array) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._base.types import Array
+from .._native import store
 from .._records.rows import Gathered, Rows
 
 Decode = Callable[[Rows, Gathered], list[Any]]
@@ -19,7 +20,7 @@ class StepList(Sequence[Any]):
         self._rows, self._decode = rows, decode
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def __getitem__(self, index: Any) -> Any:
         slots = range(len(self))
@@ -32,13 +33,16 @@ class StepList(Sequence[Any]):
     def _read(self, slots: Sequence[int]) -> list[Any]:
         if not slots:
             return []
-        # Or a pickle of these steps would hold all of them once for each.
-        return self._decode(self._rows, self._rows.gather(np.array(slots))._replace(apart=True))
+        return self._gather(store.Selection(np.array(slots)))
+
+    def _gather(self, selection: store.Selection) -> list[Any]:
+        # Each tensor gets a storage of its own. If they shared one, a pickle of these steps would
+        # write that whole storage again for every tensor.
+        return self._decode(self._rows, self._rows.gather(selection)._replace(apart=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy is a plain list."""
-        with self._rows.engine.lock:
-            return list, (self[:],)
+        return list, (self[:],)
 
 
 class Tree:
@@ -65,13 +69,16 @@ class Tree:
     def _total(self) -> Any:
         return np.float64(self._rows.masses().total)
 
+    def _at(self, mass: float) -> store.Drawn:
+        # Go takes a mass on a boundary to the right, so the float just below it goes to the left.
+        return store.at_mass(
+            float(np.nextafter(np.float64(mass), 0) if self._ties_go_left else mass)
+        )
+
     def _find(self, mass: float) -> tuple[int, Any]:
         """The slot at a mass, and its priority."""
-        masses = np.array([mass], np.float64)
-        if self._ties_go_left:
-            masses = np.nextafter(masses, 0)  # the engine's go right
-        (slot,), (priority,) = self._rows.find(masses)
-        return int(slot), priority
+        self._rows.gather_into(drawn := self._at(mass), [])
+        return int(drawn.slots[0]), drawn.priorities[0]
 
 
 class HeapTree(Tree):
@@ -82,11 +89,10 @@ class HeapTree(Tree):
         self._steps = StepList(rows, decode)
 
     def _leaf(self, mass: float) -> tuple[int, Any, Any]:
-        with self._rows.engine.lock:
-            if len(self._rows) == 0:
-                raise ValueError("cannot search an empty memory")
-            slot, priority = self._find(mass)
-            return slot + self._rows.first_leaf, priority, self._steps[slot]
+        if self._rows.size() == 0:
+            raise ValueError("cannot search an empty memory")
+        (step,) = self._steps._gather(drawn := self._at(mass))
+        return int(drawn.slots[0]) + self._rows.first_leaf, drawn.priorities[0], step
 
     def _nodes(self) -> Array:
         nodes = np.concatenate([np.zeros(self.capacity - 1), self._rows.priorities()])

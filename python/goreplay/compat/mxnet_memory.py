@@ -13,7 +13,8 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
-from .._native._bridge import call
+from .._native import store
+from .._native.constants import SEARCH_CONSECUTIVE, SEARCH_REJECT, SEARCH_WALK_BACK
 from .._records.columns import ArrayColumn
 from .._records.rows import Rows
 from .._schema.arrays import NUMERIC_KINDS
@@ -25,7 +26,7 @@ from ._updates import BadValueError
 __all__ = ["ReplayMemory"]
 
 _STATES, _ACTIONS, _REWARDS, _FLAGS = range(4)
-_REJECT, _WALK_BACK, _CHAIN = range(3)  # store.Search, in Go
+_NO_WINDOWS = np.empty(0, np.int64)
 _SHARED_RNG = np.random.RandomState(123456)
 
 
@@ -53,14 +54,13 @@ class ReplayMemory(Checkpointed):
         if type(state_dim) is not tuple or type(action_dim) is not tuple:
             raise BadValueError(f"dims must be tuples, not {state_dim!r} and {action_dim!r}")
         self._rows = Rows(memory_size, _STATES, None)
-        self._rows.open(
-            [
-                _column("state", state_dim, state_dtype),
-                _column("action", action_dim, action_dtype),
-                _column("reward", (), np.float32),
-                _column("terminate_flag", (), np.bool_),
-            ]
-        )
+        columns = [
+            _column("state", state_dim, state_dtype),
+            _column("action", action_dim, action_dtype),
+            _column("reward", (), np.float32),
+            _column("terminate_flag", (), np.bool_),
+        ]
+        self._rows.open(self._rows.layout_of(columns))
         self.rng = _SHARED_RNG
         self.ctx = ctx
         self.state_dim = state_dim
@@ -92,7 +92,7 @@ class ReplayMemory(Checkpointed):
     @property
     def size(self) -> int:
         """The number of stored steps."""
-        return len(self._rows)
+        return self._rows.size()
 
     @property
     def sample_enabled(self) -> bool:
@@ -103,7 +103,7 @@ class ReplayMemory(Checkpointed):
         step = []
         values = (obs, action, reward, terminate_flag)
         for column, value in zip(self._rows.columns, values, strict=True):
-            if column.span(value) is None:
+            if column.bytes_of(value) is None:
                 row = np.empty((1, *column.shape), column.dtype)
                 row[0] = value
                 value = row[0, ...]
@@ -112,75 +112,61 @@ class ReplayMemory(Checkpointed):
 
     def latest_slice(self) -> Array:
         """The last `history_length` states."""
-        with self._rows.engine.lock:
-            history, top = self._history(), self.top
-            if self.size < history:
-                raise BadValueError(f"a slice needs {history} states, and {self.size} are stored")
-            slots = np.arange(top - history, top) % self._rows.capacity
-            return read_column(self._rows, _STATES, slots)
+        history, size = self._history(), self.size
+        if size < history:
+            raise BadValueError(f"a slice needs {history} states, and {size} are stored")
+        return read_column(self._rows, _STATES, store.newest(history))
 
     def clear(self) -> None:
         """Remove every step, and zero the content."""
-        engine = self._rows.engine
-        with engine.lock:
-            engine.go.ClearLong(engine.root)
+        self._rows.clear()
 
     def reset(self) -> None:
         """Remove every step, and leave the content to be overwritten."""
-        engine = self._rows.engine
-        with engine.lock:
-            engine.go.Rewind(engine.root)
+        store.rewind(self._rows.engine)
 
     def copy(self) -> Self:
         """A memory with its own copy of the stored steps, and the same `rng`."""
         twin = copy.copy(self)
         twin._rows = copy.deepcopy(self._rows)
-        engine = twin._rows.engine
-        with engine.lock:
-            engine.go.TrimLong(engine.root)
+        store.trim(twin._rows.engine)
         return twin
 
     def sample(self, batch_size: int) -> tuple[Array, Array, Array, Array, Array]:
         """States, actions, rewards, next states and terminate flags."""
-        with self._rows.engine.lock:
-            windows = self._draw(self._check(batch_size), _WALK_BACK, shift=1)
-            # One read, which is then large enough for a second core to help with.
-            both = np.array([windows[:, :-1], windows[:, 1:]])
-            states, next_states = read_column(self._rows, _STATES, both)
-            actions, rewards, flags = self._outcomes(windows)
-        return states, actions, rewards, next_states, flags
+        windows = self._draw(self._check(batch_size), SEARCH_WALK_BACK, shift=1)
+        both = self._empty_states(2, len(windows), self._history())
+        actions, rewards, flags = self._read(windows, both, split=True)
+        return both[0], actions, rewards, both[1], flags
 
     def sample_inplace(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
         """Write random windows to `states[offset:]`. Returns actions, rewards, terminate flags."""
-        with self._rows.engine.lock:
-            count = self._check(batch_size, states, offset)
-            return self._fill(self._draw(count, _REJECT, shift=1), states, offset)
+        count = self._check(batch_size, states, offset)
+        return self._fill(self._draw(count, SEARCH_REJECT, shift=1), states, offset)
 
     def sample_last(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
         """As `sample_inplace`, with the newest windows."""
-        with self._rows.engine.lock:
-            count = self._check(batch_size, states, offset)
-            windows = self._search(np.full(count, self.top - self._history() - 1), _CHAIN)
-            if len(windows) < count:
-                raise ValueError(f"cannot sample {count} windows: only {len(windows)} are valid")
-            return self._fill(windows, states, offset)
+        count = self._check(batch_size, states, offset)
+        windows = self._search(np.full(count, -self._history() - 1), SEARCH_CONSECUTIVE)
+        if len(windows) < count:
+            raise ValueError(f"cannot sample {count} windows: only {len(windows)} are valid")
+        return self._fill(windows, states, offset)
 
     def sample_mix(
         self, batch_size: int, states: Any, offset: int, current_index: int
     ) -> tuple[Array, ...]:
         """As `sample_inplace`, but the first window ends at `top + current_index`, or before."""
-        with self._rows.engine.lock:
-            count = self._check(batch_size, states, offset)
-            if count == 0:
-                return self._outcomes(self._search(np.empty(0), _REJECT))
-            index = checks.integer("current_index", current_index, -(2**62), 2**62)
-            current = self._search(np.array([self.top - self._history() + index]), _WALK_BACK)
-            if len(current) == 0:
-                raise ValueError(f"current_index {index} leads to no window of stored steps")
-            low, high = self._draw_range()
-            windows = np.concatenate([current, self._draw(count - 1, _WALK_BACK, shift=0)])
-            self.rng.randint(low, high)  # the original draws once more than it uses
-            return self._fill(windows, states, offset)
+        count = self._check(batch_size, states, offset)
+        if count == 0:
+            return self._read(_NO_WINDOWS, self._empty_states(0))
+        index = checks.integer("current_index", current_index, -(2**62), 2**62)
+        current = self._search(np.array([index - self._history()]), SEARCH_WALK_BACK)
+        if len(current) == 0:
+            raise ValueError(f"current_index {index} leads to no window of stored steps")
+        low, high = self._draw_range()
+        windows = np.concatenate([current, self._draw(count - 1, SEARCH_WALK_BACK, shift=0)])
+        self.rng.randint(low, high)  # the original draws once more than it uses
+        return self._fill(windows, states, offset)
 
     def _attributes(self) -> dict[str, Any]:
         return {**super()._attributes(), "ctx": None}
@@ -201,59 +187,68 @@ class ReplayMemory(Checkpointed):
             raise IndexError(f"{count} windows from row {offset} do not fit {len(states)} rows")
         return count
 
-    def _search(self, firsts: Array, search: int) -> Array:
-        """The slots of the valid windows that a search from each first slot ends on."""
-        engine, history = self._rows.engine, self._history()
-        windows = np.empty((len(firsts), history + 1), np.int64)
-        spans = [np.asarray(firsts, np.int64), windows]
-        return windows[: call(engine.go.Windows, spans, engine.root, history, _FLAGS, search)]
+    # Below, a window is named by how far its first step lies from `top`: -1 is the newest step.
+
+    def _search(self, starts: Array, search: int) -> Array:
+        """The valid windows that a search from each of these ends on."""
+        return store.find_windows(self._rows.engine, starts, self._history(), _FLAGS, search)
 
     def _draw_range(self) -> tuple[int, int]:
-        """The first slots that the original draws from. It leaves the newest window out."""
-        top, history = self.top, self._history()
-        low, high = top - self.size, top - history - 1
+        """The windows that the original draws from. It leaves the newest one out."""
+        history = self._history()
+        low, high = -self.size, -history - 1
         if low >= high:
             raise ValueError(f"drawing a window needs at least {history + 2} stored steps")
         return low, high
 
-    def _draw(self, count: int, search: int, shift: int) -> Array:
-        """Random windows. The original draws each first slot plus `shift`."""
-        if count == 0:
-            return self._search(np.empty(0), search)
+    def _check_drawable(self, search: int) -> tuple[int, int]:
+        """The range to draw from, unless no draw from it could ever find a valid window."""
         low, high = self._draw_range()
-        # Walking back from the last slot in range passes every window that a draw can reach.
-        nearest = self._search(np.array([high - 1]), _WALK_BACK)
-        if len(nearest) == 0 or (search == _REJECT and nearest[0, 0] == high % self._rows.capacity):
+        # Walking back from the last window in range passes every one that a draw can reach.
+        nearest = self._search(np.array([high - 1]), SEARCH_WALK_BACK)
+        if len(nearest) == 0 or (search == SEARCH_REJECT and nearest[0] == high):
             raise ValueError("cannot sample: an episode ends inside every window")
-        found = []
-        while count:
-            # Each window takes a draw or more, so this never draws past the original's last.
-            firsts = self.rng.randint(low + shift, high + shift, count) - shift
-            found.append(self._search(firsts, search))
-            count -= len(found[-1])
-        return found[0] if len(found) == 1 else np.concatenate(found)
+        return low, high
 
-    def _outcomes(self, windows: Array) -> tuple[Array, Array, Array]:
-        count = len(windows)
-        actions = np.empty((count, *self.action_dim), self._rows.columns[_ACTIONS].dtype)
-        rewards, flags = np.empty(count, np.float32), np.empty(count, np.bool_)
-        self._rows.gather_into(windows[:, -1].copy(), [None, actions, rewards, flags])
-        return actions, rewards, flags
+    def _draw(self, count: int, search: int, shift: int) -> Array:
+        """Random windows. The original draws each one's start plus `shift`."""
+        found = [_NO_WINDOWS]
+        while count:
+            if len(found[-1]) == 0:  # at first, and again in case another thread has cleared it
+                low, high = self._check_drawable(search)
+            # Each window takes at least one draw, so this never draws more than the original.
+            starts = self.rng.randint(low + shift, high + shift, count) - shift
+            found.append(self._search(starts, search))
+            count -= len(found[-1])
+        return found[-1] if len(found) <= 2 else np.concatenate(found)
+
+    def _empty_states(self, *leading: int) -> Array:
+        column = self._rows.columns[_STATES]
+        return self._rows.engine.empty(leading + column.shape, column.dtype)
+
+    def _read(self, windows: Array, states: Array, split: bool = False) -> tuple[Array, ...]:
+        """Fill `states`, and return the action, reward and flag of each window's last step."""
+        count, rows = len(windows), self._rows
+        actions = np.empty((count, *self.action_dim), rows.columns[_ACTIONS].dtype)
+        outcomes = actions, np.empty(count, np.float32), np.empty(count, np.bool_)
+        history = self._history()
+        store.gather_windows(rows.engine, windows, history, _FLAGS, states, outcomes, split=split)
+        return outcomes
 
     def _fill(self, windows: Array, states: Any, offset: int) -> tuple[Array, ...]:
-        column = self._rows.columns[_STATES]
+        column, length = self._rows.columns[_STATES], self._history() + 1
         if (
             type(states) is np.ndarray
             and states.dtype == column.dtype
-            and states.shape[1:] == windows.shape[1:] + column.shape
+            and states.shape[1:] == (length, *column.shape)
             and states.flags.carray
             and offset >= 0
         ):
-            read_column(self._rows, _STATES, windows, states[offset : offset + len(windows)])
-        else:
-            for row, window in enumerate(read_column(self._rows, _STATES, windows), offset):
-                states[row] = window
-        return self._outcomes(windows)
+            return self._read(windows, states[offset : offset + len(windows)])
+        outcomes = self._read(windows, read := self._empty_states(len(windows), length))
+        for row, window in enumerate(read, offset):
+            states[row] = window
+        return outcomes
 
 
 def _column(name: str, shape: tuple[int, ...], dtype: Any) -> ArrayColumn:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.devices import import_torch
 from .._base.types import Array
+from .._native import store
 from .._records.columns import concatenated
 from .._records.rows import Gathered, Rows
-from .._steps.outputs import import_torch
 from . import _updates
 from ._checkpoints import Checkpointed
 from ._guards import Capacity, warn_of_override
@@ -58,10 +59,10 @@ class _SegmentTree(HeapTree):
 
     @property
     def full(self) -> bool:
-        return len(self._rows) == self.capacity
+        return self._rows.size() == self.capacity
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def find(self, value: float) -> tuple[Any, int, int]:
         node, priority, _ = self._leaf(value)
@@ -102,12 +103,13 @@ class PrioritizedReplayMemory(Checkpointed):
         return _SegmentTree(self)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def append(self, state: Any, action: Any, reward: Any, next_state: Any, done: Any) -> None:
         """Store a copy of a step, with the highest priority ever seen."""
         ended = bool(done)
-        # Samples do not show a scalar's type, and environments mix them freely.
+        # Environments mix the types of scalars freely, and `sample` casts them all anyway. Giving
+        # each one type here lets it stay in the ring.
         step = (
             state,
             int(action) if isinstance(action, np.integer) else action,
@@ -115,20 +117,15 @@ class PrioritizedReplayMemory(Checkpointed):
             next_state,
             float(done) if isinstance(done, _REAL) else done,
         )
-        with self._rows.engine.lock:
-            self._rows.append(step, self._highest)
-            self.t = 0 if ended else self.t + 1
+        self._rows.append(step, self._highest)
+        self.t = 0 if ended else self.t + 1
 
     def sample(self, batch_size: int) -> tuple[Any, ...]:
         """Tree indices, then tensors: states, actions, rewards, next states, dones and weights."""
         rows = self._rows
-        with rows.engine.lock:
-            count, masses = _updates.check_sample(rows, batch_size)
-            slots, priorities = rows.find_in_segments(masses.total, np.random.random(count))
-            gathered = rows.gather(slots)
-            beta = self.priority_weight = min(
-                self.priority_weight + self.priority_weight_increase, 1
-            )
+        drawn = store.in_segments(np.random.random(_updates.check_sample(rows, batch_size)))
+        gathered, slots, priorities = rows.gather(drawn), drawn.slots, drawn.priorities
+        beta = self.priority_weight = min(self.priority_weight + self.priority_weight_increase, 1)
         found = zip(self._stacked(gathered), _DTYPES, strict=True)
         arrays = [array.astype(dtype, copy=False) for array, dtype in found]
         weights = (priorities / priorities.min()) ** -beta
@@ -152,7 +149,6 @@ class PrioritizedReplayMemory(Checkpointed):
         indices, errors = _updates.paired(idxs, priorities)
         _updates.check_not_negative(errors)
         powers = np.power(np.minimum(errors, self.absolute_error_upper), self.priority_exponent)
-        rows = self._rows
-        with rows.engine.lock:
-            _updates.set_priorities(rows, indices, powers, rows.first_leaf)
-            self._highest = max(self._highest, float(powers.max(initial=0)))
+        _updates.set_priorities(self._rows, indices, powers, self._rows.first_leaf)
+        if (highest := float(powers.max(initial=0))) > self._highest:
+            self._highest = highest

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
+from .._native import constants, store
 from .._records.rows import Gathered, Rows
 from . import _draws, _footprint, _updates
 from ._checkpoints import Checkpointed
@@ -64,7 +65,7 @@ class ReplayMemory(Checkpointed):
         return list(range(self._rows.capacity))
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def push(self, *args: Any) -> None:
         """Store a copy of `state, action, next_state, reward`."""
@@ -91,13 +92,11 @@ class ReplayMemory(Checkpointed):
         rows = self._rows
         if count == 0:
             return []
-        with rows.engine.lock:
-            if self.low_footprint:
-                return _footprint.stack(rows, _footprint.draw(rows, count))
-            size = len(rows)
-            if count > size:
-                raise ValueError(f"cannot sample {count} steps from a memory of {size}")
-            return rows.gather(_draws.distinct(rows.engine, size, count))
+        if self.low_footprint:
+            return _footprint.draw(rows, count)
+        if count > (size := rows.size()):
+            raise ValueError(f"cannot sample {count} steps from a memory of {size}")
+        return rows.gather(store.Selection(_draws.distinct(size, count)))
 
 
 class _Prioritized(Checkpointed):
@@ -133,7 +132,7 @@ class PrioritizedReplayBuffer(_Prioritized):
         self._max_priority = 1.0
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def push(self, state: Any, action: Any, next_state: Any, reward: Any) -> None:
         """Store a copy of a step, on the CPU."""
@@ -151,20 +150,16 @@ class PrioritizedReplayBuffer(_Prioritized):
         return as_batch(self._rows, steps), indices, weights
 
     def _draw(self, batch_size: int) -> tuple[Gathered, list[int], list[float]]:
-        rows = self._rows
-        with rows.engine.lock:
-            count, masses = _updates.check_sample(rows, batch_size)
-            size = len(rows)
-            # The original leaves the last slot out of its total, which fails if it is the only one.
-            total = masses.before_last or masses.total
-            slots, priorities = rows.find(
-                (np.arange(count) + _draws.uniforms(count)) * (total / count)
-            )
-            steps, exponent = rows.gather(slots), -self._raise_beta()
-        # Python's own powers: Go's and NumPy's can differ from them in the last bit.
+        count = _updates.check_sample(self._rows, batch_size)
+        drawn = store.in_segments(_draws.uniforms(count), constants.SEGMENTS_WITHOUT_LAST_SLOT)
+        steps, exponent = self._rows.gather(drawn), -self._raise_beta()
+        masses = drawn.masses()
+        # The original leaves the last slot out of its total, which fails if it is the only one.
+        total, size = masses.before_last or masses.total, masses.size
+        # These are Python's own powers, since Go's and NumPy's can differ in the last bit.
         largest = (masses.smallest / masses.total * size) ** exponent
-        shares = (priorities / total * size).tolist()
-        return steps, slots.tolist(), [share**exponent / largest for share in shares]
+        shares = (drawn.priorities / total * size).tolist()
+        return steps, drawn.slots.tolist(), [share**exponent / largest for share in shares]
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
         """Set the priorities of sampled steps. A NaN counts as 0."""
@@ -174,10 +169,10 @@ class PrioritizedReplayBuffer(_Prioritized):
             return
         if not min(priorities) > 0:
             raise _updates.BadValueError(f"error + e must be above 0, not {min(priorities)}")
-        rows, alpha = self._rows, self.alpha
-        with rows.engine.lock:
-            _updates.set_priorities(rows, indices, [priority**alpha for priority in priorities])
-            self._max_priority = max(self._max_priority, max(priorities))
+        alpha, highest = self.alpha, max(priorities)
+        _updates.set_priorities(self._rows, indices, [priority**alpha for priority in priorities])
+        if highest > self._max_priority:
+            self._max_priority = highest
 
 
 class _SumTree(HeapTree):
@@ -203,7 +198,7 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     @property
     def count(self) -> int:
         """The number of stored steps."""
-        return len(self._rows)
+        return self._rows.size()
 
     @property
     def memory(self) -> _SumTree:
@@ -227,17 +222,22 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
 
     def _draw(self, batch_size: int) -> tuple[Gathered, Array, Array]:
         rows = self._rows
-        with rows.engine.lock:
-            count, masses = _updates.check_sample(rows, batch_size)
-            if masses.positive < len(rows):
-                raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
-            slots, priorities = rows.find_in_segments(masses.total, np.random.random(count))
-            steps, exponent = rows.gather(slots), -self._raise_beta()
-        shares = (priorities / masses.total * count).tolist()
+        count = _updates.check_sample(rows, batch_size)
+        self._check_positive(rows.masses())
+        drawn = store.in_segments(np.random.random(count))
+        steps = rows.gather(drawn)
+        self._check_positive(masses := drawn.masses())  # another thread may have set a 0 since
+        exponent = -self._raise_beta()
+        shares = (drawn.priorities / masses.total * count).tolist()
         weights = np.array([share**exponent for share in shares])
         largest = (masses.smallest / masses.total * count) ** exponent
         weights /= weights.max() if self.NORMALIZE_BY_BATCH else largest
-        return steps, slots + rows.first_leaf, weights
+        return steps, drawn.slots + rows.first_leaf, weights
+
+    @staticmethod
+    def _check_positive(masses: store.Masses) -> None:
+        if masses.positive < masses.size:
+            raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
         """Set the priorities of sampled steps. A NaN counts as 0."""

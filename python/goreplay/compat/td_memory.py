@@ -5,6 +5,7 @@ docs/migration.md lists every difference from the original.
 
 from typing import Any
 
+from .._native import store
 from .._records.rows import Gathered, Rows
 from . import _draws, _updates
 from ._checkpoints import Checkpointed
@@ -37,7 +38,7 @@ class ReplayMemory(Checkpointed):
     @property
     def count(self) -> int:
         """The number of stored steps."""
-        return len(self._rows)
+        return self._rows.size()
 
     @property
     def memory(self) -> _SegmentTree:
@@ -60,11 +61,9 @@ class ReplayMemory(Checkpointed):
     def get_memory(self, batch_size: int) -> tuple[list[int], list[Any], list[list[Any]]]:
         """Tree indices, their priorities, and their steps as lists in `add_memory`'s order."""
         rows = self._rows
-        with rows.engine.lock:
-            count, masses = _updates.check_sample(rows, batch_size)
-            slots, priorities = rows.find_in_segments(masses.total, _draws.uniforms(count))
-            steps = rows.gather(slots)
-        return (slots + rows.first_leaf).tolist(), list(priorities), _as_lists(rows, steps)
+        drawn = store.in_segments(_draws.uniforms(_updates.check_sample(rows, batch_size)))
+        steps = _as_lists(rows, rows.gather(drawn))
+        return (drawn.slots + rows.first_leaf).tolist(), list(drawn.priorities), steps
 
     def update_memory(self, tree_indexes: Any, tds: Any) -> None:
         """Set the priorities of sampled steps."""

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
+from .._base.devices import import_torch, usable_device
 from .._base.types import Array
+from .._native import store
 from .._records.rows import Rows
 from .._schema.arrays import readable
-from .._steps.outputs import import_torch, usable_device
 from . import _draws, _updates
 from ._checkpoints import Checkpointed
 from ._views import Tree
@@ -25,7 +26,7 @@ _STATE_FRAMES = 4
 
 
 class _OutOfRangeError(ValueError, RuntimeError):
-    """torch raises RuntimeError for some of these."""
+    """Also a RuntimeError, which is what torch raises in the original for some such values."""
 
 
 class _SumTree(Tree):
@@ -72,7 +73,7 @@ class Prioritized_ReplayMemory(Checkpointed):
         return _SumTree(self._rows)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.size()
 
     def push(self, folded_state: Any, action: int, reward: int, done: bool) -> None:
         """Store a copy of a step, with the highest priority now stored. Rewards lose fractions."""
@@ -84,8 +85,7 @@ class Prioritized_ReplayMemory(Checkpointed):
             _truncated("reward", reward, 8),
             bool(_updates.scalar("done", done)),
         )
-        with self._rows.engine.lock:
-            self._rows.append(step, 0.0 if len(self._rows) else 1.0, highest=True)
+        self._rows.append(step, 0.0 if self._rows.size() else 1.0, highest=True)
 
     def _as_bytes(self, stack: Any) -> Array:
         frames: Array
@@ -107,15 +107,14 @@ class Prioritized_ReplayMemory(Checkpointed):
         """Tensors: states, actions, rewards, next states, dones, indices and weights."""
         rows, on_cpu = self._rows, self._device == "cpu"
         exponent = -checks.real("beta", beta, -math.inf)
-        with rows.engine.lock:
-            count, masses = _updates.check_sample(rows, batch_size)
-            slots, priorities = rows.find_in_segments(masses.total, _draws.uniforms(count))
-            # Another device gets bytes, a quarter of the size.
-            pixels = np.dtype(np.float32 if on_cpu else np.uint8)
-            stacks = [rows.engine.empty((count, *x.shape), pixels) for x in rows.columns[:2]]
-            scalars = [np.empty((count, 1), column.dtype) for column in rows.columns[2:]]
-            rows.gather_into(slots, stacks + scalars, widened=2 if on_cpu else 0)
-        weights = (priorities / masses.smallest) ** exponent
+        count = _updates.check_sample(rows, batch_size)
+        drawn = store.in_segments(_draws.uniforms(count))
+        # Pixels cross to another device as bytes, a quarter of the size, and become floats there.
+        pixels = np.dtype(np.float32 if on_cpu else np.uint8)
+        stacks = [rows.engine.empty((count, *x.shape), pixels) for x in rows.columns[:2]]
+        scalars = [np.empty((count, 1), column.dtype) for column in rows.columns[2:]]
+        rows.gather_into(drawn, stacks + scalars, widened=2 if on_cpu else 0)
+        slots, weights = drawn.slots, (drawn.priorities / drawn.masses().smallest) ** exponent
         floats = [array.astype(np.float32) for array in (scalars[1], scalars[2], weights)]
         tensors = list(map(_torch.from_numpy, [*stacks, scalars[0], *floats]))
         if not on_cpu:

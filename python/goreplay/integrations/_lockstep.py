@@ -11,6 +11,7 @@ from .._base import checks
 from .._base.types import Array, Shape
 from .._schema.arrays import BOOL, cast, to_array
 from .._schema.parts import Part
+from .._steps.table import table_of
 from ..buffer import ReplayBuffer
 from ..samplers import Prioritized, Uniform
 
@@ -66,7 +67,7 @@ class Lockstep:
             seed=0,  # the randomness comes from numpy.random, at each draw
             **options,
         )
-        self._first_id = 0
+        self._first_id = 0  # of the first step since the last `reset`
 
     @property
     def pos(self) -> int:
@@ -99,10 +100,8 @@ class Lockstep:
         return self._steps.stats()
 
     def _next_id(self) -> int:
-        # Asked each time, since Ctrl-C during `add` would leave a counter of our own behind.
-        engine = self._steps._core.engine
-        with engine.lock:
-            return int(engine.go.Added(engine.root)) if len(self._steps) else self._first_id
+        # A counter of our own could fall behind if Ctrl-C came in the middle of `add`.
+        return table_of(self._steps).added
 
     def _check_filled(self) -> None:
         if not len(self._steps):
@@ -159,7 +158,7 @@ class Lockstep:
         action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
         if action.shape != flat:
             action = self._column("action", action, self._action_shape).reshape(flat)
-        self._steps._core.warned |= muted
+        table_of(self._steps).mute(muted)
         self._steps.add_vector(
             self._observations("obs", obs),
             action,

@@ -1,18 +1,30 @@
 """Puts each of TorchRL's trajectories on a stream, however its batches are cut or flattened."""
 
 import itertools
+import os
+import threading
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._base.types import Array
-from .._schema.inputs import Steps
-from .._steps import writes
+from .._steps.streams import Stream
+from .._steps.table import table_of
+from .._steps.writes import Steps
 from ..buffer import ReplayBuffer
 from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
 
 # Trajectories that were abandoned never end. Past this many, the idlest gives up its stream.
 _MAX_OPEN = 2**15
+
+# One lock serves all buffers, since a lock in each would have to be kept out of its pickles. A fork
+# waits for it, so that the child inherits no half-finished write.
+WRITING = threading.RLock()
+os.register_at_fork(
+    before=WRITING.acquire,
+    after_in_parent=WRITING.release,
+    after_in_child=WRITING.release,
+)
 
 
 @dataclass
@@ -25,7 +37,10 @@ class _Open:
 
 
 class Trajectories:
-    """The caller holds the engine's lock."""
+    """Which stream each open trajectory has. Hold `WRITING` around every use.
+
+    Stored pickles name this class and `_Open`, so both must stay in this module.
+    """
 
     def __init__(self) -> None:
         self._open: dict[int, _Open] = {}  # the idlest first
@@ -65,7 +80,7 @@ class Trajectories:
                 error,
                 _rows(extras, run),
             )
-            ids[run] = writes.add_many(buffer._core, steps, (buffer._row_key(state.row), 0), None)
+            ids[run] = Stream.of_row(table_of(buffer), state.row).extend(steps)
             if done[stop - 1]:
                 self._free.append(self._open.pop(name).row)
             else:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import checks
+from .._base.devices import device_name
 from .._base.types import Array
 from .._base.warnings import warn
-from .._steps import writes
-from .._steps.outputs import device_name
+from .._steps import mistakes
 from ..samplers import Uniform
 from ._lockstep import Lockstep
 
@@ -24,7 +24,7 @@ __all__ = ["ReplayBuffer"]
 
 # Correct scripts set off both of the ReplayBuffer's warnings: they pass no truncations, and leave
 # the reset observation as `next_obs` at a termination. `_watch` looks for the real mistakes.
-_MUTED = writes._BREAKS | writes._FINAL_STARTS
+_MUTED = mistakes.BREAKS | mistakes.FINAL_STARTS
 _FINAL_KEYS = ("final_obs", "final_observation")  # from Gymnasium 1.1, and before 1.0
 _RESTARTS_TO_JUDGE = 3
 _NEXT_STEP = (

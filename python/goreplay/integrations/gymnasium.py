@@ -14,6 +14,8 @@ from .._base import checks
 from .._base.types import Array
 from .._schema.arrays import conform, to_array
 from .._schema.parts import Nested
+from .._steps.streams import Stream
+from .._steps.table import table_of
 from ..buffer import ReplayBuffer
 
 try:
@@ -118,7 +120,7 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
         _CLAIMS.take(self, self._buffer, self._stream, 0)
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs = _copy("obs", self.observation_space, obs)
-        self._buffer._end(self._buffer._key(self._stream))
+        Stream.named(table_of(self._buffer), self._stream).end_episode()
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
@@ -163,10 +165,7 @@ class _RecordVector(gym.vector.VectorWrapper):
         self._resetting &= ~restarted
         self._in_doubt = pending & ~self._resetting & ~(asked & cancels)
         for row in np.flatnonzero(restarted).tolist():
-            if self._stream is None:
-                self._buffer._end(self._buffer._row_key(row))
-            else:
-                self._buffer._end(self._stream + row)
+            Stream.of_row(table_of(self._buffer), row, self._stream).end_episode()
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:

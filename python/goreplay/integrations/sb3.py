@@ -9,7 +9,8 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
-from .._steps import writes
+from .._steps import mistakes
+from .._steps.table import table_of
 from ..batch import Batch
 from ..samplers import Prioritized, Uniform
 from ._lockstep import Lockstep
@@ -84,7 +85,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
         # Each learn() resets the environments unannounced. Single steps lose nothing by that.
-        muted = writes._BREAKS if self.n_steps == 1 else 0
+        muted = mistakes.BREAKS if self.n_steps == 1 else 0
         self._add_row(obs, next_obs, action, reward, done & ~timeout, timeout, muted)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
@@ -97,7 +98,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         return self._samples(self._steps.get(ids, n_step=self.n_steps, gamma=self._gamma()), env)
 
     def _draw_by_priority(self, batch_size: int, beta: float) -> Batch:
-        self._steps._core.engine.reseed([int(np.random.randint(2**63, dtype=np.uint64))])
+        table_of(self._steps).reseed(int(np.random.randint(2**63, dtype=np.uint64)))
         return self._steps.sample(batch_size, beta=beta, n_step=self.n_steps, gamma=self._gamma())
 
     def _gamma(self) -> float:
@@ -244,7 +245,7 @@ class PrioritizedDQN(DQN):
 
     def _prioritized_buffer(self) -> ReplayBuffer:
         buffer = self.replay_buffer
-        if not isinstance(buffer, ReplayBuffer) or not buffer._steps._core.settings.prioritized:
+        if not isinstance(buffer, ReplayBuffer) or not table_of(buffer._steps).settings.prioritized:
             raise ValueError("this replay buffer has no priorities: no PrioritizedDQN made it")
         buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
         return buffer

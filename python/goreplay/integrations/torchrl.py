@@ -13,6 +13,7 @@ from .._base import checks
 from .._base.types import Array, Shape
 from .._checkpoint import storing
 from .._schema.arrays import to_array
+from .._steps.table import StepTable, table_of
 from ..batch import Batch
 from ..samplers import Prioritized, Uniform
 
@@ -25,7 +26,7 @@ try:
     from torchrl.objectives import DQNLoss
 
     from . import _tensordicts
-    from ._trajectories import Trajectories
+    from ._trajectories import WRITING, Trajectories
 except ImportError as error:
     raise ImportError(_NEEDS) from error
 if not hasattr(DQNLoss.default_keys, "priority_weight"):  # its losses would ignore our weights
@@ -89,6 +90,10 @@ class ReplayBuffer:
         self._trajectories = Trajectories()
         self._has_workers = False
 
+    @property
+    def _table(self) -> StepTable:
+        return table_of(self._buffer)
+
     def __len__(self) -> int:
         return len(self._buffer)
 
@@ -98,7 +103,7 @@ class ReplayBuffer:
     @property
     def write_count(self) -> int:
         """The number of steps ever added."""
-        return int(self.stats()["added"])
+        return self._table.added
 
     def stats(self) -> dict[str, float]:
         """Those of goreplay.ReplayBuffer."""
@@ -124,14 +129,14 @@ class ReplayBuffer:
     def _write(self, data: TensorDictBase, length: int) -> torch.Tensor:
         if not data.batch_size.numel():
             return torch.empty(data.batch_size, dtype=torch.int64)
-        core, columns = self._buffer._core, _tensordicts.columns_of(data)
-        if core.settings.n_step > 1:
+        table, columns = self._table, _tensordicts.columns_of(data)
+        if table.settings.n_step > 1:
             _tensordicts.check_windows(columns)
-        errors = data.get(self._priority_key, None) if core.settings.prioritized else None
+        errors = data.get(self._priority_key, None) if table.settings.prioritized else None
         if errors is not None:
             errors = _largest(errors, tuple(data.shape)).reshape(-1)
-        with core.engine.lock:
-            if layout := core.find_layout():
+        with WRITING:
+            if layout := table.find_layout():
                 _tensordicts.check_like_stored(columns, layout)
             else:  # a first write that failed may have had other keys
                 self._trajectories = Trajectories()
@@ -147,7 +152,7 @@ class ReplayBuffer:
             raise ValueError("give a batch_size, to the buffer or to sample")
         batch = self._buffer.sample(batch_size, beta=self.beta)
         info = {"index": batch.ids}
-        if self._buffer._core.settings.prioritized:
+        if self._table.settings.prioritized:
             info["priority_weight"] = batch.weights
         data = self._tensordict(batch).update(info)
         return (data, info) if return_info else data
@@ -164,7 +169,7 @@ class ReplayBuffer:
         return self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
 
     def _tensordict(self, batch: Batch) -> TensorDict:
-        settings = self._buffer._core.settings
+        settings = self._table.settings
         return _tensordicts.tensordict_of(batch, settings.gamma if settings.n_step > 1 else None)
 
     def update_priority(self, index: Any, priority: Any) -> None:
@@ -178,7 +183,7 @@ class ReplayBuffer:
 
     def update_tensordict_priority(self, data: TensorDictBase) -> None:
         """Set priorities from the errors that a loss wrote in a sample."""
-        if self._buffer._core.settings.prioritized:
+        if self._table.settings.prioritized:
             self.update_priority(data["index"], data[self._priority_key])
 
     def dumps(self, path: storing.Path) -> None:
@@ -190,15 +195,15 @@ class ReplayBuffer:
         """Replace the content with what `dumps` wrote from a buffer of the same settings."""
         if self.shared:
             raise RuntimeError("workers would keep the old content: load before making a collector")
-        core = self._buffer._core
+        table = self._table
         loaded = buffer.ReplayBuffer.load(
             Path(path, _FILE),
-            device=core.settings.device,
-            shared=core.engine.shared,
+            device=table.settings.device,
+            shared=table.engine.shared,
             directory=self._directory,
         )
         for name in ("capacity", "sampler", "n_step", "gamma", "compress"):
-            saved, own = getattr(loaded._core.settings, name), getattr(core.settings, name)
+            saved, own = getattr(table_of(loaded).settings, name), getattr(table.settings, name)
             if saved != own:
                 loaded.close()
                 raise ValueError(f"the saved buffer has {name}={saved}, and this one {own}")
@@ -224,16 +229,16 @@ class ReplayBuffer:
 
     @property
     def storage(self) -> SimpleNamespace:
-        return SimpleNamespace(device=torch.device(str(self._buffer._core.settings.device)))
+        return SimpleNamespace(device=torch.device(str(self._table.settings.device)))
 
     _storage = SimpleNamespace(initialized=True)  # or they would fill it with made-up steps
 
     @property
     def shared(self) -> bool:
-        return self._has_workers and self._buffer._core.engine.shared
+        return self._has_workers and self._table.engine.shared
 
     def share(self) -> Self:
-        if not self._buffer._core.engine.shared:
+        if not self._table.engine.shared:
             raise RuntimeError("other processes would write to copies: pass shared=True")
         self._has_workers = True
         return self

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from .._steps.outputs import import_torch
+from .._base.devices import import_torch
 from . import _families, _play, _watchdog
 from ._scenario import Family
 from ._verdict import Verdict, judge

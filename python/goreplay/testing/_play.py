@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._steps.outputs import import_torch
+from .._base.devices import import_torch
 from . import _watchdog
 from ._outcomes import Mismatch, Outcome, freeze, mismatch
 from ._scenario import Op, Scenario, Side

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.devices import import_torch
 from .._base.types import Array
-from .._steps.outputs import import_torch
 from . import _steps
 from ._scenario import (
     LENGTH,

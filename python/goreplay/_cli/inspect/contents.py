@@ -1,6 +1,8 @@
 """Loads a checkpoint of any class into a bare engine, which verifies it, and reads its fields."""
 
+import collections
 import contextlib
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -11,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from ..._base import free_memory
+from ..._base.sizes import size_text
 from ..._base.types import Array, Shape
 from ..._checkpoint import storing, typed_json
-from ..._checkpoint.progress import size_text
-from ..._native._bridge import call
+from ..._native import store
 from ..._native.handle import Engine
 from ..._native.shared import SharedEngine
+from ..._native.table import Table
 from ..._native.transfer import Source
 from ..._records.rows import Rows
-from ..._steps.table import StepTable
-from ...buffer import _KIND
+from ..._steps.table import KIND, StepTable
 
-BUFFER = _KIND
+BUFFER = KIND
 _TRANSITION = ("state", "action", "next_state", "reward")
 # Each replacement's columns. Two of the modules import torch, so the classes cannot be asked.
 MEMORIES = {
@@ -43,7 +45,6 @@ MEMORIES = {
         ),
     }.items()
 }  # fmt: skip
-_LINK = np.dtype([("previous", "u4"), ("next", "u4"), ("flags", "u1")])
 
 
 @dataclass(frozen=True)
@@ -71,56 +72,52 @@ class Contents:
     def __init__(
         self,
         saver: str,
-        engine: Engine,
+        table: Table[Any],
         fields: list[Field],
         capacity: int,
         prioritized: bool,
         settings: dict[str, Any],
+        bookkeeping: Field | None,
     ) -> None:
-        self.saver, self.engine, self.fields = saver, engine, fields
+        """`bookkeeping` is a ReplayBuffer's link, or a memory's bits of absent values."""
+        self.saver, self.engine, self.fields = saver, table.engine, fields
+        self._bookkeeping = bookkeeping
         self.capacity, self.prioritized, self.settings = capacity, prioritized, settings
         self.file_bytes = 0
-        with engine.lock:
-            self.state = engine.state() if engine.root else {}
-        cursor = self.state.get("cursor", {"size": 0, "added": 0, "head": 0})
-        self.size: int = cursor["size"]
-        self.added: int = cursor["added"]
-        self._slots = (cursor["head"] + np.arange(-self.size, 0)) % capacity
+        self.state = table.state()
+        self.size, self.added = self.state.size, self.state.added
+        oldest_first = store.newest(self.size)
+        if self.size:
+            store.gather(self.engine, oldest_first, [], 0)
+        self._slots = oldest_first.slots
 
     def find(self, *names: str) -> Field | None:
         return next((field for field in self.fields if field.name in names), None)
 
     def read(self, field: Field, rows: slice = slice(None)) -> Array:
-        values = self._gather(field.number, field.shape, field.dtype, rows)
+        slots = self._slots[rows]
+        values = np.empty((len(slots), *field.shape), field.dtype)
+        if values.size:
+            outputs = [*[None] * field.number, values]
+            store.gather(self.engine, store.Selection(slots), outputs, values[0].nbytes)
         if field.type_name == "bfloat16":  # the upper half of a float32
             return (values.astype(np.int32) << 16).view(np.float32)
         return values
 
     def links(self) -> Array:
         """Of a ReplayBuffer: each step's neighbours in its stream, and its flags."""
-        return self._gather(len(self.fields), (), _LINK, slice(None))
+        assert self._bookkeeping
+        return self.read(self._bookkeeping)
 
     def is_none(self, field: Field, rows: slice = slice(None)) -> Array:
-        if self.saver == BUFFER:
+        if self.saver == BUFFER or self._bookkeeping is None:
             return np.zeros(len(self._slots[rows]), bool)
-        bits = self._gather(len(self.fields), (), np.dtype("uint8"), rows)
-        return (bits >> field.number & 1).astype(bool)
+        return (self.read(self._bookkeeping, rows) >> field.number & 1).astype(bool)
 
     def priorities(self) -> Array | None:
         if not (self.prioritized and self.size):
             return None
-        by_slot = np.empty(self.size)
-        with self.engine.lock:
-            call(self.engine.go.Priorities, [by_slot], self.engine.root)
-        return np.roll(by_slot, -self._slots[0])
-
-    def _gather(self, number: int, shape: Shape, dtype: np.dtype[Any], rows: slice) -> Array:
-        slots, engine = self._slots[rows], self.engine
-        values = np.empty((len(slots), *shape), dtype)
-        if values.size:
-            with engine.lock:
-                call(engine.go.GatherLong, [slots, *[None] * number, values], engine.root, 0)
-        return values
+        return store.priorities(self.engine, store.Selection(self._slots))
 
 
 def saver_of(path: Path) -> str | None:
@@ -132,7 +129,7 @@ def saver_of(path: Path) -> str | None:
         finally:
             os.close(file)
         return str(typed_json.loads(header)["class"])
-    except (OSError, *storing._DAMAGE):
+    except (OSError, *storing.DAMAGE):
         return None
 
 
@@ -168,18 +165,15 @@ def _engine_for(path: Path, size: int, directory: Path | None) -> Engine:
 
 
 def _of_buffer(saved: dict[str, Any], source: Source, engine: Engine) -> Contents:
-    core, fields = StepTable.restored(saved, source, None, engine), []
-    settings, layout = core.settings, core.layout
-    if layout:
-        observed = 2 * len(layout.obs.leaves)
-        leaves = [*layout.obs.leaves * 2, *layout.plain_leaves, layout.reward]
-        for number, (leaf, column) in enumerate(zip(leaves, layout.columns(), strict=False)):
-            length = settings.history_length if number < observed else None
-            shape = leaf.shape if length is None else (length, *leaf.shape)
-            name, dtype = column["name"], leaf.dtype
-            fields.append(Field(name, number, shape, dtype, dtype.name, length is not None))
-        half = observed // 2
-        fields = [*fields[half:], *fields[:half]]  # next_obs last
+    table = StepTable.restored(saved, source, None, engine)
+    settings = table.settings
+    by_part: dict[str, list[Any]] = collections.defaultdict(list)
+    for number, (part, name, shape, dtype) in enumerate(table.layout.row() if table.layout else []):
+        stacked = part in ("obs", "next_obs") and settings.history_length is not None
+        by_part[part].append(Field(name, number, shape, dtype, dtype.name, stacked))
+    (link,) = by_part.pop("link", [None])
+    last = by_part.pop("next_obs", [])  # readers expect it after `obs`
+    fields = [*itertools.chain(*by_part.values()), *last]
     shown = vars(settings) | {"device": saved["settings"]["device"], "shared": saved["shared"]}
     del shown["capacity"], shown["spaces"], shown["conversion"]
     if settings.conversion:
@@ -189,7 +183,7 @@ def _of_buffer(saved: dict[str, Any], source: Source, engine: Engine) -> Content
         }
     if settings.history_length is None:
         del shown["padding"]
-    return Contents(BUFFER, engine, fields, settings.capacity, settings.prioritized, shown)
+    return Contents(BUFFER, table, fields, settings.capacity, settings.prioritized, shown, link)
 
 
 def _of_memory(saver: str, saved: dict[str, Any], source: Source) -> Contents:
@@ -214,7 +208,8 @@ def _of_memory(saver: str, saved: dict[str, Any], source: Source) -> Contents:
         if not str(name).startswith("_") and isinstance(value, int | float | str | np.number)
     }
     prioritized = bool(saved["options"]["prioritized"])
-    return Contents(saver, rows.engine, fields, rows.capacity, prioritized, settings)
+    absent = Field("absent", len(fields), (), np.dtype("uint8"), "uint8")
+    return Contents(saver, rows, fields, rows.capacity, prioritized, settings, absent)
 
 
 def _without_torch(column: Any, field: dict[str, Any]) -> Any:

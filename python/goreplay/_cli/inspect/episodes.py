@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.types import Array
+from ..._native.constants import FLAG_FIRST, FLAG_TERMINATED, FLAG_TRUNCATED
 from .contents import BUFFER, Contents
-
-_TERMINATED, _TRUNCATED, _FIRST = 1, 2, 4  # a link's flags
 
 
 class Episodes(NamedTuple):
@@ -29,17 +28,20 @@ def find(contents: Contents) -> Episodes:
 
 def _by_links(links: Array) -> Episodes:
     rows, flags = np.arange(len(links)), links["flags"]
-    first, before = flags & _FIRST > 0, rows - links["previous"]
-    roots = np.where(first | (before < 0), rows, before)
-    while not np.array_equal(further := roots[roots], roots):  # each pass doubles the reach
-        roots = further
-    is_root = roots == rows
-    of_step = (np.cumsum(is_root) - 1)[roots]
-    lasts = np.zeros(np.count_nonzero(is_root), np.int64)
+    first, before = flags & FLAG_FIRST > 0, rows - links["previous"]
+    firsts = np.where(first | (before < 0), rows, before)
+    while not np.array_equal(further := firsts[firsts], firsts):  # each pass doubles the reach
+        firsts = further
+    is_first = firsts == rows
+    of_step = (np.cumsum(is_first) - 1)[firsts]
+    lasts = np.zeros(np.count_nonzero(is_first), np.int64)
     np.maximum.at(lasts, of_step, rows)
 
-    terminated = flags[lasts] & _TERMINATED > 0
-    ended, followed = flags[lasts] & (_TERMINATED | _TRUNCATED) > 0, links["next"][lasts] > 0
+    terminated = flags[lasts] & FLAG_TERMINATED > 0
+    ended, followed = (
+        flags[lasts] & (FLAG_TERMINATED | FLAG_TRUNCATED) > 0,
+        links["next"][lasts] > 0,
+    )
     endings = {
         "terminated": terminated,
         "truncated": ended & ~terminated,
@@ -47,7 +49,7 @@ def _by_links(links: Array) -> Episodes:
         "unfinished": ~ended & ~followed,
     }
     counts = {name: int(which.sum()) for name, which in endings.items()}
-    return Episodes(of_step, first[is_root] & ended, counts)
+    return Episodes(of_step, first[is_first] & ended, counts)
 
 
 def _in_order(contents: Contents) -> Episodes:

@@ -5,17 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from ..._base.sizes import size_text
 from ..._base.types import Array
-from ..._checkpoint.progress import size_text
+from ..._steps import mistakes
 from . import episodes
 from .contents import BUFFER, Contents
 from .text import number, printable
 
 _MOST_COMPONENTS = 6
-_MISTAKES = {
-    "breaks": "steps did not continue from the step before, and no end was announced",
-    "final_starts": "episodes started from the final observation of the one before",
-}
 
 
 @dataclass
@@ -56,14 +53,14 @@ def summarize(path: Path, contents: Contents) -> Summary:
 
 def _note_bytes(summary: Summary, contents: Contents) -> None:
     plain = sum(x.dtype.itemsize * int(np.prod(x.shape)) for x in contents.fields)
-    usage, size = contents.state["usage"], contents.size
+    state, size = contents.state, contents.size
     summary.note(
         "Bytes a step",
-        f"{contents.file_bytes / size:,.0f} in the file, {usage['bytes'] / size:,.0f} loaded, "
+        f"{contents.file_bytes / size:,.0f} in the file, {state.bytes / size:,.0f} loaded, "
         f"{plain:,} as plain arrays",
     )
-    if usage["frames"]:
-        summary.note("Frames", f"{usage['frames']:,}")
+    if state.frames:
+        summary.note("Frames", f"{state.frames:,}")
 
 
 def _note_episodes(summary: Summary, contents: Contents) -> None:
@@ -84,10 +81,13 @@ def _note_episodes(summary: Summary, contents: Contents) -> None:
             summary.note("", f"and {components - _MOST_COMPONENTS:,} more components")
     if odd := np.count_nonzero(~np.isfinite(rewards).all(axis=1)):
         summary.note("Warning", f"steps with a reward that is NaN or infinite: {odd:,}")
-    counts = contents.state.get("replay", {})
-    for bit, (key, mistake) in enumerate(_MISTAKES.items()):
-        if counts.get("patterns", 0) >> bit & 1:
-            summary.note("Warning", f"{counts[key]:,} {mistake}")
+    state = contents.state
+    if state.mistakes & mistakes.BREAKS:
+        what = "steps did not continue from the step before, and no end was announced"
+        summary.note("Warning", f"{state.breaks:,} {what}")
+    if state.mistakes & mistakes.FINAL_STARTS:
+        what = "episodes started from the final observation of the one before"
+        summary.note("Warning", f"{state.final_starts:,} {what}")
 
 
 def _note_priorities(summary: Summary) -> None:

@@ -1,25 +1,10 @@
 /* The steps between Python and gopy's bindings that Python does slowly or cannot do. No Go here. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "bridge.h"
 
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "spans.h"
-
-int add_packer_type(PyObject *module); /* packer.c */
-int add_pool_type(PyObject *module); /* pool.c */
-int add_lock_type(PyObject *module); /* lock.c */
-
-#define MAX_SPANS 1024
-#define FEW_SPANS 24
-
-typedef struct {
-    Py_ssize_t count;
-    Span spans[MAX_SPANS];
-} Table;
 
 /* Describes one item. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
 static int describe(PyObject *item, Span *span, Py_buffer *view) {
@@ -41,40 +26,51 @@ static int describe(PyObject *item, Span *span, Py_buffer *view) {
     return took_view;
 }
 
-static PyObject *call_with_table(PyObject *const *args, Py_ssize_t count, Table *table) {
-    PyObject *arguments = PyTuple_New(count - 1);
-    PyObject *address = PyLong_FromVoidPtr(table);
-    PyObject *result = NULL;
-    if (arguments && address) {
-        PyTuple_SetItem(arguments, 0, Py_NewRef(address));
-        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(args[i]));
-        result = PyObject_Call(args[0], arguments, NULL);
+PyObject *open_table(Table *table, PyObject *items) {
+    int is_list = PyList_Check(items);
+    table->views = table->few;
+    table->view_count = 0;
+    table->count = is_list ? PyList_Size(items) : PyTuple_Size(items);
+    if (table->count < 0 || table->count > MAX_SPANS) {
+        return PyErr_Format(PyExc_TypeError, "a call takes a list of at most %d spans", MAX_SPANS);
     }
-    Py_XDECREF(address);
-    Py_XDECREF(arguments);
-    return result;
+    if (table->count > FEW_SPANS) table->views = PyMem_Malloc(table->count * sizeof *table->views);
+    if (!table->views) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < table->count; i++) {
+        PyObject *item = is_list ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
+        int took_view = describe(item, &table->spans[i], &table->views[table->view_count]);
+        if (took_view < 0) return NULL;
+        table->view_count += took_view;
+    }
+    return PyLong_FromVoidPtr(&table->count);
+}
+
+void close_table(Table *table) {
+    while (table->view_count > 0) PyBuffer_Release(&table->views[--table->view_count]);
+    if (table->views != table->few) PyMem_Free(table->views);
 }
 
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count < 2 || !PyList_Check(args[1]) || PyList_Size(args[1]) > MAX_SPANS) {
-        return PyErr_Format(PyExc_TypeError, "call takes a function and at most %d spans", MAX_SPANS);
-    }
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a function and spans");
     Table table;
-    table.count = PyList_Size(args[1]);
-    Py_buffer few[FEW_SPANS];
-    Py_buffer *views = table.count <= FEW_SPANS ? few : PyMem_Malloc(table.count * sizeof *views);
-    if (!views) return PyErr_NoMemory();
-
-    Py_ssize_t taken = 0;
-    int status = 0;
-    for (Py_ssize_t i = 0; i < table.count && status >= 0; i++) {
-        status = describe(PyList_GetItem(args[1], i), &table.spans[i], &views[taken]);
-        taken += status > 0;
+    PyObject *address = open_table(&table, args[1]), *result = NULL;
+    PyObject *arguments = address ? PyTuple_New(count - 1) : NULL;
+    if (arguments) {
+        PyTuple_SetItem(arguments, 0, Py_NewRef(address));
+        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(args[i]));
+        result = PyObject_Call(args[0], arguments, NULL);
+        Py_DECREF(arguments);
     }
-    PyObject *result = status < 0 ? NULL : call_with_table(args, count, &table);
-    while (taken > 0) PyBuffer_Release(&views[--taken]);
-    if (views != few) PyMem_Free(views);
+    Py_XDECREF(address);
+    close_table(&table);
     return result;
+}
+
+int add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    int status = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
+    Py_XDECREF(type);
+    return status;
 }
 
 static PyObject *keeping_process_state(PyObject *module, PyObject *function) {
@@ -125,6 +121,9 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 
 __attribute__((visibility("default"))) PyObject *PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_packer_type(module) < 0 || add_pool_type(module) < 0 || add_lock_type(module) < 0)) Py_CLEAR(module);
+    int (*const adders[])(PyObject *) = {add_handle_type, add_lock_type, add_packer_type, add_pool_type};
+    for (size_t i = 0; module && i < sizeof adders / sizeof *adders; i++) {
+        if (adders[i](module) < 0) Py_CLEAR(module);
+    }
     return module;
 }

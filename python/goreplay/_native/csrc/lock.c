@@ -1,6 +1,5 @@
 /* ProcessLock: a re-entrant lock for the threads of many processes, which a dead holder gives up. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "bridge.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -99,6 +98,8 @@ static PyObject *lock_exit(Lock *lock, PyObject *const *args, Py_ssize_t count) 
 static PyMethodDef lock_methods[] = {
     {"__enter__", (PyCFunction)lock_enter, METH_NOARGS, NULL},
     {"__exit__", (PyCFunction)(void (*)(void))lock_exit, METH_FASTCALL, NULL},
+    {"acquire", (PyCFunction)lock_enter, METH_NOARGS, NULL},
+    {"release", (PyCFunction)(void (*)(void))lock_exit, METH_FASTCALL, NULL},
     {NULL},
 };
 
@@ -111,12 +112,7 @@ static PyType_Slot lock_slots[] = {
 
 static PyType_Spec lock_spec = {"goreplay._native._bridge.ProcessLock", sizeof(Lock), 0, Py_TPFLAGS_DEFAULT, lock_slots};
 
-int add_lock_type(PyObject *module) {
-    PyObject *type = PyType_FromSpec(&lock_spec);
-    int status = type ? PyModule_AddObjectRef(module, "ProcessLock", type) : -1;
-    Py_XDECREF(type);
-    return status;
-}
+int add_lock_type(PyObject *module) { return add_type(module, &lock_spec); }
 
 #else
 

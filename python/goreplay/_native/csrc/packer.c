@@ -3,14 +3,11 @@
  * It takes only what is already exactly right. Anything else goes to a converter in Python, which
  * makes it right or says why it cannot be.
  */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "bridge.h"
 
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
-
-#include "spans.h"
 
 #define MAX_AXES 64
 #define EXACT_IN_FLOAT32 (1 << 24)
@@ -176,8 +173,5 @@ static PyType_Spec packed_spec = {"goreplay._native._bridge.Packed", sizeof(Pack
 
 int add_packer_type(PyObject *module) {
     packed_type = (PyTypeObject *)PyType_FromSpec(&packed_spec);
-    PyObject *type = packed_type ? PyType_FromSpec(&packer_spec) : NULL;
-    int status = type ? PyModule_AddObjectRef(module, "Packer", type) : -1;
-    Py_XDECREF(type);
-    return status;
+    return packed_type ? add_type(module, &packer_spec) : -1;
 }

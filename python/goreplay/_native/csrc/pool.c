@@ -3,8 +3,7 @@
  * A Block goes back to its Pool when the last array or tensor on it dies. That happens in C because
  * a finalizer in Python would now and then swallow a KeyboardInterrupt. The GIL guards the pool.
  */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "bridge.h"
 
 #include <sys/mman.h>
 
@@ -138,8 +137,5 @@ static PyType_Spec block_spec = {
 
 int add_pool_type(PyObject *module) {
     block_type = PyType_FromSpec(&block_spec);
-    PyObject *pool_type = block_type ? PyType_FromSpec(&pool_spec) : NULL;
-    int status = pool_type ? PyModule_AddObjectRef(module, "Pool", pool_type) : -1;
-    Py_XDECREF(pool_type);
-    return status;
+    return block_type ? add_type(module, &pool_spec) : -1;
 }

@@ -8,5 +8,3 @@ except ImportError as error:
 from ._handle import ShardedReplayBuffer
 
 __all__ = ["ShardedReplayBuffer"]
-
-ShardedReplayBuffer.__module__ = __name__

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base import checks
-from ..._base.waits import RateLimit
 from ..._base.warnings import warn
 from ..._checkpoint import atomic, storing, typed_json
-from ..._schema.layout import Settings
+from ..._steps.settings import Settings
+from ...rate_limit import RateLimit
 from ._connection import Connection
 from ._messages import Reply
 from ._plan import MAX_SHARDS
@@ -156,7 +156,7 @@ def _manifest(folder: str) -> dict[str, Any]:
 def _damage(path: str) -> Iterator[None]:
     try:
         yield
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except storing.DAMAGE as error:
         raise ValueError(
             f"{path!r} is damaged, or not from a ShardedReplayBuffer: {error!r:.200}"
         ) from error

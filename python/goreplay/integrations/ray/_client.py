@@ -7,7 +7,7 @@ import numpy as np
 import ray
 
 from ..._base.types import Array
-from ..._schema.arrays import FLOAT64, cast, to_array
+from ..._schema.arrays import to_update
 from ...buffer import ReplayBuffer
 from . import _ids, _local
 from ._checkpoints import Saved
@@ -62,13 +62,9 @@ class Client:
         return np.concatenate([np.empty(0, np.int64), *(reply.value for reply in replies)])
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
-        steps, values = _ids.checked(ids), to_array("errors", errors)
-        if values.shape != steps.shape and not (
-            values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)
-        ):
-            raise ValueError(f"errors: expected shape {steps.shape}, as ids, got {values.shape}")
-        steps, values = steps.ravel(), cast("errors", values, FLOAT64).ravel()
-        self.plan.check_errors("errors", values[steps >= 0])
+        steps, values = (array.ravel() for array in to_update(_ids.checked(ids), errors))
+        # Checked here, so that no shard takes its share of an update that another would refuse.
+        self.plan.settings.check_errors("errors", values[steps >= 0])
         places = _ids.by_shard(steps, self.plan.shards).items()
         calls = {shard: (steps[rows], values[rows]) for shard, rows in places}
         return sum(
@@ -79,11 +75,9 @@ class Client:
         steps, layout = _ids.checked(ids), self.writer.layout()
         if layout is None:
             raise IndexError("no step was ever added: the buffer is empty")
-        if not layout.has_extras:
-            raise ValueError("extras: this buffer keeps none")
         columns = [
             None if x is None else x.reshape(steps.size, *x.shape[steps.ndim :])
-            for x in layout.extras.columns("extras", extras, steps.shape, partial=True)
+            for x in layout.extras_update(extras, steps.shape)
         ]
         steps = steps.ravel()
         calls = {

@@ -8,15 +8,18 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ..._base import checks, waits
-from ..._base.checks import MAX_BATCH, MAX_CAPACITY
+from ..._base.checks import MAX_BATCH
+from ..._base.devices import device_name, usable_device
 from ..._base.types import Array
-from ..._base.waits import RateLimit
 from ..._checkpoint import storing
+from ..._checkpoint.storing import AS_SAVED
 from ..._schema.arrays import to_indices, to_vector
-from ..._steps.outputs import device_name, usable_device
-from ..._steps.table import Query
+from ..._steps import queries
+from ..._steps.queries import Query
+from ..._steps.table import table_of
 from ...batch import Batch
-from ...buffer import _AS_SAVED, ReplayBuffer
+from ...buffer import ReplayBuffer
+from ...rate_limit import RateLimit
 from . import _checkpoints, _client, _pace
 from ._client import Client
 from ._connection import why_few
@@ -62,7 +65,7 @@ class ShardedReplayBuffer:
             rate_limit=options.pop("rate_limit", None),
             seed=int.from_bytes(os.urandom(16)) if seed is None else seed,
             directory=options.pop("directory", None),
-            settings=ReplayBuffer(1, **options)._core.settings,
+            settings=table_of(ReplayBuffer(1, **options)).settings,
             write_batch=write_batch,
             prefetch=prefetch,
             timeout=timeout,
@@ -207,17 +210,10 @@ class ShardedReplayBuffer:
         return self._get(ids, self._sequences(length, burn_in, cross_episodes))
 
     def _steps(self, n_step: int | None, gamma: float | None) -> Query:
-        settings = self._client.plan.settings
-        n_step = checks.count("n_step", settings.n_step if n_step is None else n_step, MAX_CAPACITY)
-        gamma = checks.real("gamma", settings.gamma if gamma is None else gamma, 0, 1)
-        return Query(False, 0.0, gamma, n_step)
+        return queries.transitions(self._client.plan.settings, n_step, gamma)
 
     def _sequences(self, length: int, burn_in: int, cross_episodes: bool) -> Query:
-        return self._steps(1, None)._replace(
-            length=checks.integer("length", length, 1, MAX_BATCH),
-            burn_in=checks.integer("burn_in", burn_in, 0, MAX_BATCH),
-            cross_episodes=bool(cross_episodes),
-        )
+        return queries.sequences(self._client.plan.settings, length, burn_in, cross_episodes)
 
     def _sample(self, batch_size: int, query: Query, beta: float) -> Batch:
         count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
@@ -254,7 +250,7 @@ class ShardedReplayBuffer:
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
         size = checks.integer("size", size, 0, self.capacity)
-        for _ in waits.naps(waits.seconds(timeout)):
+        for _ in waits.naps(checks.timeout(timeout)):
             with self._reading() as client:
                 census = client.connection.census()
             if (stored := sum(status.size for status in census.values())) >= size:
@@ -280,9 +276,9 @@ class ShardedReplayBuffer:
         cls,
         path: storing.Path,
         *,
-        device: Any = _AS_SAVED,
+        device: Any = AS_SAVED,
         directory: storing.Path | None = None,
-        rate_limit: RateLimit | None = _AS_SAVED,
+        rate_limit: RateLimit | None = AS_SAVED,
         write_batch: int = _WRITE_BATCH,
         prefetch: int = 0,
         timeout: float | None = _TIMEOUT,
@@ -293,14 +289,12 @@ class ShardedReplayBuffer:
         `device` and `rate_limit` are the saved buffer's unless given. The rest are not remembered.
         """
         saved = _checkpoints.read(path)
-        device = (
-            usable_device(saved.settings.device) if device is _AS_SAVED else device_name(device)
-        )
+        device = usable_device(saved.settings.device) if device is AS_SAVED else device_name(device)
         plan = Plan(
             capacity=saved.capacity,
             shards=len(saved.files),
             settings=replace(saved.settings, device=device),
-            rate_limit=saved.rate_limit if rate_limit is _AS_SAVED else rate_limit,
+            rate_limit=saved.rate_limit if rate_limit is AS_SAVED else rate_limit,
             seed=saved.seed,
             directory=None if directory is None else storing.path_text("directory", directory),
             write_batch=write_batch,

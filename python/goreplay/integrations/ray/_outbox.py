@@ -1,7 +1,6 @@
 """One writer's steps for one shard: gathered, numbered, and sent until the shard has them."""
 
 import collections
-import math
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ import numpy as np
 from ... import _pickles
 from ..._base import waits
 from ..._schema.layout import Layout
-from ..._schema.parts import Part
 from ..._steps.table import StepTable
 from ._connection import Connection
 from ._messages import Parcel
@@ -31,15 +29,13 @@ class _Sent:
 class Outbox:
     """Steps wait in a buffer of their own, which checks them and keeps each frame once."""
 
-    def __init__(
-        self, connection: Connection, shard: int, writer: str, parts: dict[str, Part]
-    ) -> None:
+    def __init__(self, connection: Connection, shard: int, writer: str, layout: Layout) -> None:
         _pickles.register()
         self._connection, self._shard, self._writer = connection, shard, writer
-        self.core = StepTable(connection.plan.staging(2 * MAX_WRITE_BATCH))
-        self.layout = self.core.layout = self.core.open(Layout(self.core.settings, parts))
-        self.core.engine.next_check = math.inf  # it never fills, so its growth is no danger
-        fitting = min(_PARCEL_BYTES // self.layout.step_bytes, MAX_WRITE_BATCH)
+        self.table = StepTable(connection.plan.staging(2 * MAX_WRITE_BATCH))
+        self.table.open(layout)
+        self.table.growth.stop()  # it is emptied long before it is full
+        fitting = min(_PARCEL_BYTES // layout.step_bytes, MAX_WRITE_BATCH)
         self.most = max(fitting, connection.plan.write_batch)
         self._streams: list[int] = []
         self._errors: list[float] = []
@@ -50,13 +46,13 @@ class Outbox:
         self._deferred: Exception | None = None
 
     def stage(self, streams: list[int], errors: list[float], write: Callable[[], object]) -> None:
-        """`write` adds these steps, at most `self.most`, to the core."""
+        """`write` adds these steps, at most `self.most`, to `table`."""
         try:
             self._streams += streams
             self._errors += errors
             write()
         except BaseException:
-            size = self.core.size()
+            size = self.table.size()
             del self._streams[size:], self._errors[size:]
             raise
         finally:
@@ -84,15 +80,13 @@ class Outbox:
             raise error
 
     def end_episode(self, stream: int) -> None:
-        engine = self.core.engine
-        with engine.lock:
-            if engine.go.Knows(engine.root, stream):
-                engine.go.EndEpisode(engine.root, stream)
-            else:
-                self._ends.add(stream)
+        if self.table.knows(stream):
+            self.table.end_episode(stream)
+        else:  # its last step has already been sent
+            self._ends.add(stream)
 
     def _seal(self, flushed: bool = False) -> None:
-        steps = pickle.dumps(self.core, protocol=5) if self._streams else b""
+        steps = pickle.dumps(self.table, protocol=5) if self._streams else b""
         columns = np.array(self._streams, np.int64), np.array(self._errors, np.float64)
         parcel = Parcel(self._number + 1, [*self._ends], steps, *columns, flushed)
         try:
@@ -100,8 +94,7 @@ class Outbox:
         finally:
             self._number, self._due, self._flushed = parcel.number, False, flushed
             self._streams, self._errors, self._lengths, self._ends = [], [], {}, set()
-            with self.core.engine.lock:
-                self.core.engine.go.ClearLong(self.core.engine.root)
+            self.table.clear()
 
     def push(self, flush: bool = False) -> None:
         """Send all that has gathered, and take in the answers that have come."""

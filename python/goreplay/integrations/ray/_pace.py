@@ -1,11 +1,11 @@
 """A RateLimit over all shards. One apiece would stall the writers of a shard seldom drawn."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from ..._base import waits
-from ..._base.waits import RateLimit
+from ..._steps import pacing
+from ...rate_limit import RateLimit
 from ._connection import Connection, why_few
 from ._messages import Status
 
@@ -13,19 +13,11 @@ _T = TypeVar("_T")
 POLL_SECONDS = 0.02  # each poll is a call to every shard
 
 
-def _credit(limit: RateLimit, shards: Iterable[Status]) -> float | None:
-    """The samples that adds have earned and nobody has drawn, or None below `min_size`."""
-    size = added = sampled = 0
-    for shard in shards:
-        size, added, sampled = size + shard.size, added + shard.added, sampled + shard.sampled
-    if size < limit.min_size:
-        return None
-    return (added - limit.min_size) * limit.samples_per_insert - sampled
-
-
-def may_sample(limit: RateLimit, shards: Iterable[Status]) -> bool:
-    credit = _credit(limit, shards)
-    return credit is not None and credit >= -limit.slack
+def held_back(limit: RateLimit, adding: bool, shards: Collection[Status]) -> bool:
+    """Whether adding, or else sampling, must wait."""
+    size = sum(shard.size for shard in shards)
+    added, sampled = sum(shard.added for shard in shards), sum(shard.sampled for shard in shards)
+    return pacing.held_back(limit, adding, size, added, sampled)
 
 
 def wait_to_add(connection: Connection) -> None:
@@ -34,8 +26,7 @@ def wait_to_add(connection: Connection) -> None:
 
     def attempt() -> None:
         census = connection.census()
-        credit = _credit(limit, census.values())
-        if credit is not None and credit > limit.slack:
+        if held_back(limit, True, census.values()):
             raise BlockingIOError(why_few(census))
 
     in_turn(limit, True, attempt)
@@ -56,7 +47,7 @@ def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
             raise
 
     try:
-        return waits.in_turn(limit, adding, poll)
+        return pacing.in_turn(limit, adding, poll)
     except TimeoutError as error:
         if not advice:  # it was a shard that took too long
             raise

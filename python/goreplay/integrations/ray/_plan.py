@@ -4,17 +4,12 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from ..._base import checks, waits
-from ..._base.types import Array
-from ..._base.waits import RateLimit
+from ..._base import checks
 from ..._checkpoint import storing
-from ..._schema.layout import Settings
-from ...samplers import Prioritized
+from ..._steps.settings import Settings
+from ...rate_limit import RateLimit
 
 MAX_SHARDS, MAX_WRITE_BATCH, MAX_PREFETCH = 1024, 4096, 64
-_MAX_PRIORITY = 1e290  # tree.Check, in Go
 
 
 @dataclass
@@ -46,7 +41,7 @@ class Plan:
             self.directory = os.path.abspath(storing.path_text("directory", self.directory))
         self.write_batch = checks.integer("write_batch", self.write_batch, 1, MAX_WRITE_BATCH)
         self.prefetch = checks.integer("prefetch", self.prefetch, 0, MAX_PREFETCH)
-        self.timeout = waits.seconds(self.timeout)
+        self.timeout = checks.timeout(self.timeout)
 
     def capacity_of(self, shard: int) -> int:
         return len(range(shard, self.capacity, self.shards))
@@ -55,14 +50,3 @@ class Plan:
         """For a buffer that gives back steps exactly as they were added."""
         plain: dict[str, Any] = dict.fromkeys(["history_length", "device", "conversion"])
         return replace(self.settings, capacity=capacity, compress=True, **plain)
-
-    def check_errors(self, name: str, errors: Array) -> None:
-        """Refuse what a shard would, before any shard has taken its share."""
-        if not (finite := np.isfinite(errors)).all():
-            raise ValueError(f"{name}: an error must be finite, not {errors[~finite][0]}")
-        sampler = self.settings.sampler
-        if isinstance(sampler, Prioritized) and errors.size:
-            with np.errstate(over="ignore"):
-                top = np.maximum(np.abs(errors).max() + sampler.eps, sampler.floor) ** sampler.alpha
-            if top > _MAX_PRIORITY:
-                raise ValueError(f"{name}: a priority can be at most {_MAX_PRIORITY}, not {top}")

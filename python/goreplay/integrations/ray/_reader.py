@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..._base import waits
-from ..._base.checks import MAX_BATCH
+from ..._base.devices import usable_device
 from ..._base.types import Array
 from ..._native.handle import Engine
-from ..._steps.outputs import Outputs, outputs_for, usable_device
-from ..._steps.table import Query
+from ..._steps.outputs import Outputs, outputs_for
+from ..._steps.queries import Query, check_size
 from ...batch import Batch
 from ...samplers import Prioritized
 from . import _ids, _pace, _shares
@@ -55,7 +55,7 @@ class Reader:
         self._ahead.clear()
 
     def sample(self, count: int, query: Query, beta: float) -> Batch:
-        _check_size(count, query)
+        check_size(count, query)
         _ = self._outputs  # any warning comes in the caller's thread
         batch = None
         if self._connection.plan.prefetch:
@@ -98,9 +98,7 @@ class Reader:
     def _draw(self, count: int, query: Query) -> Batch:
         connection, sampler = self._connection, self._settings.sampler
         census = connection.census()
-        if connection.plan.rate_limit and not _pace.may_sample(
-            connection.plan.rate_limit, census.values()
-        ):
+        if (limit := connection.plan.rate_limit) and _pace.held_back(limit, False, census.values()):
             raise BlockingIOError(why_few(census))
         shards = [shard for shard, status in census.items() if status.mass]
         if not shards:
@@ -138,7 +136,7 @@ class Reader:
         return batch
 
     def get(self, ids: Array, query: Query) -> Batch:
-        _check_size(len(ids), query)
+        check_size(len(ids), query)
         if (ids < 0).any():
             raise IndexError(f"step {ids.min()} was never added")
         _ids.checked(ids)
@@ -181,11 +179,6 @@ class Reader:
                 for name, value in vars(batch).items()
             }
         )
-
-
-def _check_size(count: int, query: Query) -> None:
-    if (entries := count * max(query.burn_in + query.length, 1)) > MAX_BATCH:
-        raise ValueError(f"a batch can have {MAX_BATCH} steps, not {entries}")
 
 
 def _locate(points: Array, masses: Array) -> tuple[Array, Array]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..._base.types import Array
-from ..._native._bridge import call
-from ..._steps.table import Query, StepTable
+from ..._steps import queries
+from ..._steps.queries import Query
+from ..._steps.table import StepTable, table_of
 from ...batch import Batch
 from ...buffer import ReplayBuffer
 from . import _ids, _shares
@@ -48,7 +49,7 @@ class Shard:
         self._restarts = self._lost = 0
         if before:
             restarts, lost, added = before
-            self._restarts, self._lost = restarts + 1, lost + max(added - self._added(), 0)
+            self._restarts, self._lost = restarts + 1, lost + max(added - self._table.added, 0)
             # The steps that follow may not be the next ones, even if their bytes match.
             self._streams.clear()
         self._mark()
@@ -117,13 +118,12 @@ class Shard:
 
     def _mark(self) -> None:
         """Leave word of how far this life has come, so that the next can tell what was lost."""
-        self.kv_store.put(f"shard/{self._index}", (self._restarts, self._lost, self._added()))
+        self.kv_store.put(f"shard/{self._index}", (self._restarts, self._lost, self._table.added))
         self._next_mark = time.monotonic() + _MARK_SECONDS
 
-    def _added(self) -> int:
-        core = self._buffer._core
-        with core.engine.lock:
-            return int(core.engine.go.Added(core.engine.root)) if core.layout else 0
+    @property
+    def _table(self) -> StepTable:
+        return table_of(self._buffer)
 
     def started(self) -> Reply:
         if self._failure:
@@ -131,13 +131,9 @@ class Shard:
         return self.status()
 
     def status(self, value: Any = None) -> Reply:
-        core, size = self._buffer._core, len(self._buffer)
-        masses = np.array([size, 1.0])
-        if size and core.settings.prioritized:
-            with core.engine.lock:
-                call(core.engine.go.Masses, [masses], core.engine.root)
-        life = (self._epoch, self._restarts, self._lost, self._origin)
-        return Reply(Status(*life, size, self._added(), self._sampled, *masses.tolist()), value)
+        masses, life = self._table.masses(), (self._epoch, self._restarts, self._lost, self._origin)
+        counts = int(masses.size), self._table.added, self._sampled
+        return Reply(Status(*life, *counts, float(masses.total), masses.smallest), value)
 
     def stats(self) -> Reply:
         return self.status(self._buffer.stats() | {"sampled": self._sampled})
@@ -150,7 +146,7 @@ class Shard:
 
     def _local(self, ids: Array) -> Array:
         local = _ids.decode(ids, self._plan.shards, self._epoch)
-        if (unknown := local >= self._added()).any():
+        if (unknown := local >= self._table.added).any():
             raise IndexError(f"step {ids[unknown][0]} was never added")
         return local
 
@@ -182,7 +178,7 @@ class Shard:
                 self._buffer.end_episode(key)
         if not len(parcel.streams):
             return
-        if (self._added() + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
+        if (self._table.added + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
             raise OverflowError("the shard has used up its ids")
         staged: StepTable = pickle.loads(parcel.steps)
         try:
@@ -192,20 +188,20 @@ class Shard:
         self._forget_streams()
 
     def _copy(self, staged: StepTable, writer: str, parcel: Parcel) -> None:
-        layout, core = staged.filled(), self._buffer._core
+        layout, table = staged.filled(), self._table
         assert staged.size() == len(parcel.streams)
-        if core.layout is None:
-            core.settings.spaces = {"obs": layout.obs, "action": layout.action}
-            core.settings.spaces |= {"extras": layout.extras} if layout.has_extras else {}
-        staged._outputs = core._outputs  # whose blocks are used again: fresh pages are slow
-        first = staged.engine.go.Added(staged.engine.root) - staged.size()
+        if table.layout is None:  # declared, so that no nested value can be misread
+            table.settings.spaces = {k: x for k, x in layout.parts.items() if k != "reward"}
+        # The shard's own outputs reuse their memory, where the parcel's would fault in new pages.
+        staged.reader.outputs = table.outputs
+        first = staged.ids().start
         most = max(_SLICE_BYTES // layout.step_bytes, 1)
-        for stream, rows in _runs(parcel.streams, max(core.settings.capacity // _SLICES, 1)):
+        for stream, rows in _runs(parcel.streams, max(table.settings.capacity // _SLICES, 1)):
             key, bare = self._key(writer, stream), np.isnan(parcel.errors[rows])
             cuts = {*range(0, len(rows), most), *(np.flatnonzero(np.diff(bare)) + 1).tolist()}
             for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
                 run = rows[start:stop]
-                x = staged.read(len(run), first + run, Query(False, 0.0, 1.0))
+                x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
                 steps = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
                 error = None if bare[start] else parcel.errors[run]
                 self._buffer.extend(*steps, stream=key, error=error, extras=x.extras)
@@ -220,69 +216,50 @@ class Shard:
     def _forget_streams(self) -> None:
         """Drop the names of those that the engine has dropped."""
         if len(self._streams) > 2 * self._streams_kept + 64:
-            engine = self._buffer._core.engine
-            with engine.lock:
-                knows, root = engine.go.Knows, engine.root
-                self._streams = {name: x for name, x in self._streams.items() if knows(root, x)}
+            knows = self._table.knows
+            self._streams = {name: x for name, x in self._streams.items() if knows(x)}
             self._streams_kept = len(self._streams)
 
     def draw(self, fractions: Array, query: Query) -> Reply:
         """The steps at these fractions of the shard's mass, with their priorities as weights."""
-        core, now = self._buffer._core, self.status().status
-        if not now.mass:
+        if not self._table.masses().total:
             return self.status()
-        priorities, slots = fractions * now.mass, np.empty(len(fractions), np.int64)
-        if core.settings.prioritized:
-            with core.engine.lock:
-                call(core.engine.go.Find, [priorities, slots], core.engine.root, 0.0)
-                head = core.engine.go.Head(core.engine.root)
-            ages = (head - 1 - slots) % core.settings.capacity
-        else:
-            ages = np.minimum(priorities.astype(np.int64), now.size - 1)
-            priorities[:] = 1
-        batch = self._read(now.added - 1 - ages, query)
-        batch.weights = priorities
+        batch = self._packed(self._table.read_at(fractions, query))
         self._sampled += len(fractions)
         return self.status(batch)
 
     def get(self, ids: Array, query: Query) -> Reply:
         local = self._local(ids)
-        if (gone := local < self._added() - len(self._buffer)).any():
+        if (gone := local < self._table.added - len(self._buffer)).any():
             why = "it has been overwritten"
             if local[gone][0] < 0:
                 why = "its id is from before a restart or a load, or from another buffer"
             raise IndexError(f"step {ids[gone][0]} is no longer stored: {why}")
-        return self.status(self._read(local, query) if self._buffer._core.layout else None)
+        if self._table.layout is None:
+            return self.status()
+        return self.status(self._packed(self._table.read(len(local), local, query)))
 
-    def _read(self, local: Array, query: Query) -> Batch:
-        core = self._buffer._core
-        batch = core.read(len(local), local, query)
+    def _packed(self, batch: Batch) -> Batch:
         batch.ids = self._global(batch.ids)
-        return _shares.pack(batch, core.filled(), core.engine.empty)
+        return _shares.pack(batch, self._table.filled(), self._table.engine.empty)
 
     def update_priorities(self, ids: Array, errors: Array) -> Reply:
         return self._update(ids, lambda local: self._buffer.update_priorities(local, errors))
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> Reply:
-        def write(local: Array) -> int:
-            core = self._buffer._core
-            spans = [local, *[None] * len(core.filled().action.leaves), *columns]
-            with core.engine.lock:
-                return int(call(core.engine.go.UpdatePlain, spans, core.engine.root))
-
-        return self._update(ids, write)
+        return self._update(ids, lambda local: self._table.update_extras(local, columns))
 
     def _update(self, ids: Array, write: Callable[[Array], int]) -> Reply:
         local = self._local(ids)
         return self.status(write(local) if (local >= 0).any() else 0)
 
 
-def _runs(streams: Array, span: int) -> Iterator[tuple[int, Array]]:
-    """Each stream's rows, `span` rows at a time: or one stream could overwrite all of another."""
+def _runs(streams: Array, length: int) -> Iterator[tuple[int, Array]]:
+    """Each stream's rows, `length` rows at a time: or one stream could overwrite all of another."""
     if (streams == streams[0]).all():
-        span = len(streams)
-    for start in range(0, len(streams), span):
-        for stream, rows in _ids.groups(streams[start : start + span]):
+        length = len(streams)
+    for start in range(0, len(streams), length):
+        for stream, rows in _ids.groups(streams[start : start + length]):
             yield stream, start + rows
 
 

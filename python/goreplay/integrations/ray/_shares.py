@@ -1,6 +1,5 @@
 """A shard's share of a batch: made small for the network, and joined with the others."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -8,13 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._base.types import Array, Shape
-from ..._native import loader
-from ..._native._bridge import call
+from ..._native import wire
 from ..._schema.layout import Layout
 from ...batch import Batch
 
 Empty: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
-_MIN_CHAINED_FRAME_BYTES, _LENGTH_BYTES = 256, 4  # the latter is frames.lengthSize, in Go
+_MIN_ENCODED_FRAME_BYTES = 256
 
 
 @dataclass
@@ -32,7 +30,7 @@ class _Encoded:
     data: Array
     row: Shape
     dtype: np.dtype[Any]
-    sizes: tuple[int, int]  # of a row and a frame
+    frame_bytes: int
 
 
 def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
@@ -42,13 +40,9 @@ def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
     def pair(obs: Array, next_obs: Array) -> _Pair | _Encoded:
         field = next(fields)
         frame = field["size"] // (1 if field["interleaved"] else max(field["frames"], 1))
-        if frame < _MIN_CHAINED_FRAME_BYTES:
+        if frame < _MIN_ENCODED_FRAME_BYTES:
             return _Pair(obs, next_obs)
-        sizes = math.prod(obs.shape[1:]) * obs.itemsize, frame
-        room = empty((2 * obs.nbytes // frame * (frame + _LENGTH_BYTES),), np.dtype(np.uint8))
-        spans = [obs, next_obs, np.arange(len(obs)), room]
-        length = call(loader.bindings().EncodeLong, spans, *sizes)
-        return _Encoded(room[:length], obs.shape[1:], obs.dtype, sizes)
+        return _Encoded(wire.encode(obs, next_obs, frame, empty), obs.shape[1:], obs.dtype, frame)
 
     return replace(batch, obs=each_array(pair, batch.obs, batch.next_obs), next_obs=None)
 
@@ -67,10 +61,10 @@ def join(count: int, places: list[Array], shares: list[Batch], empty: Empty) -> 
         if isinstance(first, _Pair):
             return _Pair(arrays(*(x.obs for x in parts)), arrays(*(x.next_obs for x in parts)))
         if isinstance(first, _Encoded):
-            both = [empty((count, *first.row), first.dtype) for _ in range(2)]
-            for rows, chain in zip(places, parts, strict=True):
-                call(loader.bindings().DecodeLong, [*both, rows, chain.data], *chain.sizes)
-            return _Pair(*both)
+            obs, next_obs = (empty((count, *first.row), first.dtype) for _ in range(2))
+            for rows, part in zip(places, parts, strict=True):
+                wire.decode(part.data, part.frame_bytes, obs, next_obs, rows)
+            return _Pair(obs, next_obs)
         return arrays(*parts)
 
     batch = Batch(**each_array(leaves, *map(vars, shares)))

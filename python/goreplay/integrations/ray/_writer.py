@@ -8,21 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..._base import checks
 from ..._base.types import Array, Shape
-from ..._native._bridge import call
-from ..._schema.arrays import BOOL, FLOAT64, conform, to_array, to_vector
-from ..._schema.inputs import Steps
+from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
 from ..._schema.parts import Part
 from ..._steps import writes
 from ..._steps.table import StepTable
+from ..._steps.writes import Steps
 from . import _ids, _pace
 from ._connection import Connection
 from ._outbox import Outbox
 
 OWN_STREAM, FIRST_ROW = -1, -2  # further rows count down
-_WHERE, _ERRORS = 0, 3  # among _columns
 
 
 class Writer:
@@ -36,8 +33,7 @@ class Writer:
     def layout(self) -> Layout | None:
         """That of the first step which any process has added."""
         if self._layout is None and (parts := self._connection.kv_store.get("parts")):
-            self._parts = {name: Part.of_description(part) for name, part in parts.items()}
-            self._layout = Layout(self._connection.plan.staging(1), self._parts)
+            self._layout = Layout({name: Part.of_description(x) for name, x in parts.items()}, None)
         return self._layout
 
     def _agree_on_layout(self, steps: Steps, rows: Shape, where: Any = None) -> Layout | None:
@@ -45,9 +41,10 @@ class Writer:
         if layout := self.layout():
             return layout
         trial = StepTable(self._connection.plan.staging(1))
-        trial.warned, trial.engine.next_check = -1, math.inf  # it is the outboxes that warn
+        trial.mute(-1)  # the outboxes will give any warning
+        trial.growth.stop()
         if rows:
-            writes.add_many(trial, steps, (0, 0), where)
+            writes.add_many(trial, steps, 0, 0, where)
         else:
             writes.add(trial, steps, 0)
         if trial.layout:
@@ -65,7 +62,8 @@ class Writer:
 
     def _outbox(self, shard: int) -> Outbox:
         if shard not in self._outboxes:
-            self._outboxes[shard] = Outbox(self._connection, shard, self._name, self._parts)
+            assert self._layout
+            self._outboxes[shard] = Outbox(self._connection, shard, self._name, self._layout)
         return self._outboxes[shard]
 
     def _wait_for_samples(self) -> None:
@@ -88,23 +86,23 @@ class Writer:
             self._agree_on_layout(step, ())
             outbox = self._outbox(self._shard_of(stream))
             self._make_room([outbox], 1)
-            outbox.stage([stream], [error], lambda: writes.add(outbox.core, step, stream))
+            outbox.stage([stream], [error], lambda: writes.add(outbox.table, step, stream))
             outbox.send_new()
 
     def add_many(self, steps: Steps, first: int, stride: int, where: Any) -> None:
         """Row i belongs to the stream `first + i * stride`."""
-        rows = to_array("terminated", steps[4]).shape
-        if len(rows) != 1:
-            raise ValueError(f"terminated: expected one flag for each step, got shape {rows}")
-        if stride and rows[0] > checks.MAX_STREAMS:
-            raise ValueError(f"a call can have {checks.MAX_STREAMS} streams, not {rows[0]}")
+        rows = writes.count_rows(steps, stride)
         with self._lock:
-            if not (layout := self._agree_on_layout(steps, rows, where)):
+            if not (layout := self._agree_on_layout(steps, (rows,), where)):
                 return
-            columns = _columns(layout, steps, rows, where)
-            kept = np.arange(rows[0]) if where is None else np.flatnonzero(columns[_WHERE])
-            if columns[_ERRORS] is not None:
-                self._connection.plan.check_errors("error", columns[_ERRORS][kept])
+            # Every row is checked before any is staged, so that a bad call adds nothing.
+            layout.check_extras(steps[7])
+            columns = layout.inputs.columns(steps, rows)
+            kept = np.arange(rows)
+            if where is not None:
+                kept = np.flatnonzero(layout.inputs.where.convert(where, rows))
+            if (errors := layout.inputs.steps(columns)[6]) is not None:
+                self._connection.plan.settings.check_errors("error", errors[kept])
             shards = (self._shard_of(first) + kept * abs(stride)) % self._connection.plan.shards
             shares = {self._outbox(shard): kept[at] for shard, at in _ids.groups(shards)}
         self._wait_for_samples()
@@ -115,7 +113,7 @@ class Writer:
                     _stage(outbox, columns, share[start : start + outbox.most], first, stride)
             for outbox in shares:
                 outbox.send_new()
-                writes._warn(outbox.core)
+                outbox.table.warn()
 
     def end_episode(self, stream: int) -> None:
         with self._lock:
@@ -139,34 +137,15 @@ class Writer:
                 outbox.drain()
 
 
-def _columns(layout: Layout, steps: Steps, rows: Shape, where: Any) -> list[Any]:
-    """The spans of the facade's AddMany after its ids, as arrays for outboxes to slice."""
-    obs, action, reward, next_obs, terminated, truncated, error, extras = steps
-    obs_columns = layout.obs.columns("obs", obs, rows)
-    layout.check_extras(extras)
-    return [
-        None if where is None else conform("where", where, rows, BOOL),
-        conform("terminated", terminated, rows, BOOL),
-        np.zeros(rows, BOOL) if truncated is False else conform("truncated", truncated, rows, BOOL),
-        None if error is None else conform("error", to_vector("error", error), rows, FLOAT64),
-        *layout.obs.columns("next_obs", next_obs, rows),
-        *obs_columns,
-        *layout.action.columns("action", action, rows),
-        *([] if extras is None else layout.extras.columns("extras", extras, rows)),
-        conform("reward", reward, rows + layout.reward.shape, layout.reward.dtype),
-    ]
-
-
 def _stage(outbox: Outbox, columns: list[Any], rows: Array, first: int, stride: int) -> None:
-    start, stop = int(rows[0]), int(rows[-1]) + 1
-    spans = [None if column is None else column[start:stop] for column in columns]
-    spans[_WHERE] = where = np.zeros(stop - start, bool)
+    """Add these rows of the columns to an outbox. Slices and a mask spare a copy of the frames."""
+    table, start, stop = outbox.table, int(rows[0]), int(rows[-1]) + 1
+    steps = table.filled().inputs.steps([None if x is None else x[start:stop] for x in columns])
+    where = np.zeros(stop - start, bool)
     where[rows - start] = True
-    errors = np.full(len(rows), np.nan) if columns[_ERRORS] is None else columns[_ERRORS][rows]
-    engine, ids = outbox.core.engine, np.empty(stop - start, np.int64)
-
-    def write() -> None:
-        with engine.lock:
-            call(engine.go.AddMany, [ids, *spans], engine.root, first + start * stride, stride)
-
-    outbox.stage((first + rows * stride).tolist(), errors.tolist(), write)
+    errors = np.full(len(rows), np.nan) if steps[6] is None else steps[6][where]
+    outbox.stage(
+        (first + rows * stride).tolist(),
+        errors.tolist(),
+        lambda: writes.add_many_quietly(table, steps, first + start * stride, stride, where),
+    )

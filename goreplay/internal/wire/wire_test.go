@@ -1,4 +1,4 @@
-package frames
+package wire
 
 import (
 	"bytes"
@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestAChainGivesBackItsRowsInOtherPlaces(t *testing.T) {
+func TestAMessageGivesBackItsRowsInOtherPlaces(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, frameSize := range []int{8, 13, 257, 7056, 200_001} {
 		for _, changes := range []int{0, 1, 20, frameSize} {
@@ -14,24 +14,24 @@ func TestAChainGivesBackItsRowsInOtherPlaces(t *testing.T) {
 			blank := func() Pairs { return Pairs{make([]byte, 3*rowSize), make([]byte, 3*rowSize), rowSize, frameSize} }
 			sent, got, screen := blank(), blank(), make([]byte, frameSize)
 			rows, places := []int64{0, 1, 2}, []int64{2, 0, 1}
-			for frame := range sent.frames(rows) {
+			for frame := range sent.each(rows) {
 				for range changes {
 					screen[random.IntN(frameSize)] = byte(random.Uint32())
 				}
 				copy(frame, screen)
 			}
-			chain := make([]byte, 18*(frameSize+lengthSize))
-			length, err := sent.Encode(rows, chain)
+			message := make([]byte, 18*(frameSize+LengthSize))
+			length, err := sent.Encode(rows, message)
 			if err != nil {
 				t.Fatal(err)
 			}
 			if frameSize >= 7056 && changes <= 20 && length > 2*frameSize {
 				t.Errorf("%d changes to frames of %d bytes took %d", changes, frameSize, length)
 			}
-			if got.Decode(places, chain[:length-1]) == nil || got.Decode(places[:2], chain[:length]) == nil {
-				t.Error("a chain of the wrong length was taken")
+			if got.Decode(places, message[:length-1]) == nil || got.Decode(places[:2], message[:length]) == nil {
+				t.Error("a message of the wrong length was taken")
 			}
-			if err := got.Decode(places, chain[:length]); err != nil {
+			if err := got.Decode(places, message[:length]); err != nil {
 				t.Fatal(err)
 			}
 			for row, place := range places {

@@ -1,19 +1,22 @@
-package frames
+// Package wire makes a batch's observations small enough to cross a network. It sends their frames
+// in order, each as its difference from the one before:
+//
+//	| length (4) | the frame if that is its size, or else a patch |
+//
+// Nothing stores this format, so it is free to change.
+package wire
 
 import (
 	"encoding/binary"
 	"iter"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
 )
 
-// A batch crosses a network as a chain of frames, each told by how it differs from the one before:
-//
-//	| length (4) | the frame if that is its size, or else a patch |
-//
-// Nothing stores this format, so it is free to change.
-const lengthSize = 4
+// LengthSize is the most that a frame can grow by.
+const LengthSize = 4
 
 // Pairs are the obs and next_obs of a batch. Both have rows of RowSize bytes, made of whole frames.
 type Pairs struct {
@@ -22,7 +25,7 @@ type Pairs struct {
 }
 
 func (p Pairs) check(rows []int64) error {
-	if p.FrameSize < wordSize || p.RowSize < p.FrameSize || p.RowSize%p.FrameSize != 0 || len(p.Obs) != len(p.Next) {
+	if p.FrameSize < frames.MinPatched || p.RowSize < p.FrameSize || p.RowSize%p.FrameSize != 0 || len(p.Obs) != len(p.Next) {
 		return fault.Value("the arrays do not hold rows of %d bytes in frames of %d", p.RowSize, p.FrameSize)
 	}
 	for _, row := range rows {
@@ -33,7 +36,7 @@ func (p Pairs) check(rows []int64) error {
 	return nil
 }
 
-func (p Pairs) frames(rows []int64) iter.Seq[[]byte] {
+func (p Pairs) each(rows []int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for _, row := range rows {
 			for _, side := range [2][]byte{p.Obs, p.Next} {
@@ -47,21 +50,21 @@ func (p Pairs) frames(rows []int64) iter.Seq[[]byte] {
 	}
 }
 
-// Encode writes these rows to into, and returns the length. Each frame needs room for 4 more bytes.
+// Encode writes these rows to into, and returns the length. Each frame needs room for LengthSize more bytes.
 func (p Pairs) Encode(rows []int64, into []byte) (int, error) {
 	if err := p.check(rows); err != nil {
 		return 0, err
 	}
 	var before []byte
 	at := 0
-	for frame := range p.frames(rows) {
-		start, end := at+lengthSize, at+lengthSize+len(frame)
+	for frame := range p.each(rows) {
+		start, end := at+LengthSize, at+LengthSize+len(frame)
 		if end > len(into) {
-			return 0, fault.Value("%d bytes are too few for the chain", len(into))
+			return 0, fault.Value("%d bytes are too few for the message", len(into))
 		}
 		body, fits := into[start:start:end], false
 		if before != nil {
-			body, fits = diff(body, before, frame, len(frame)/2)
+			body, fits = frames.Diff(body, before, frame, len(frame)/2)
 		}
 		if !fits {
 			body = into[start:end]
@@ -74,25 +77,25 @@ func (p Pairs) Encode(rows []int64, into []byte) (int, error) {
 }
 
 // Decode fills these rows, which must differ, from what Encode wrote for as many.
-func (p Pairs) Decode(rows []int64, chain []byte) error {
+func (p Pairs) Decode(rows []int64, message []byte) error {
 	if err := p.check(rows); err != nil {
 		return err
 	}
 	var before []byte
-	for frame := range p.frames(rows) {
-		if len(chain) < lengthSize || int(binary.LittleEndian.Uint32(chain)) > len(chain)-lengthSize {
-			return fault.Value("the chain of frames ends too soon")
+	for frame := range p.each(rows) {
+		if len(message) < LengthSize || int(binary.LittleEndian.Uint32(message)) > len(message)-LengthSize {
+			return fault.Value("the message ends too soon")
 		}
-		body := chain[lengthSize:][:binary.LittleEndian.Uint32(chain)]
+		body := message[LengthSize:][:binary.LittleEndian.Uint32(message)]
 		if len(body) == len(frame) {
 			kernel.Copy(frame, body)
-		} else if kernel.Copy(frame, before); before == nil || !applyPatch(frame, body) {
-			return fault.Value("the chain of frames has a bad patch")
+		} else if kernel.Copy(frame, before); before == nil || !frames.ApplyPatch(frame, body) {
+			return fault.Value("the message has a bad patch")
 		}
-		chain, before = chain[lengthSize+len(body):], frame
+		message, before = message[LengthSize+len(body):], frame
 	}
-	if len(chain) > 0 {
-		return fault.Value("the chain of frames is too long")
+	if len(message) > 0 {
+		return fault.Value("the message is too long")
 	}
 	return nil
 }

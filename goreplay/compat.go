@@ -1,0 +1,66 @@
+package goreplay
+
+import (
+	"goreplay/goreplay/internal/compat"
+	"goreplay/goreplay/internal/region"
+)
+
+// DrawInSegments is compat.DrawInSegments, and then Masses. Spans: fractions, slots, priorities, figures.
+func DrawInSegments(args, root int64, how int) (int64, error) {
+	return with(root, prioritizedStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		writeMasses(e.store, floats(in[3]))
+		return 0, compat.DrawInSegments(e.store, compat.Segmenting(how), floats(in[0]), ints(in[1]), floats(in[2]))
+	})
+}
+
+// PickDistinct is compat.PickDistinct. Spans: words, picks, seen.
+func PickDistinct(args int64, population uint32, have int) (_ int, err error) {
+	defer recoverInto(&err)
+	in := spans(args)
+	return compat.PickDistinct(region.SliceOf[uint32](in[0]), population, ints(in[1]), have, region.SliceOf[uint32](in[2])), nil
+}
+
+// Stackable is compat.Stackable.
+func Stackable(root, depth int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) { return compat.Stackable(e.store, depth), nil })
+}
+
+// StackSlots is compat.StackSlots. Spans: ranks, tops, layers.
+func StackSlots(args, root, depth int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, compat.StackSlots(e.store, depth, ints(in[0]), ints(in[1]), ints(in[2]))
+	})
+}
+
+// Stack is compat.Stack. Spans: slots, states, successors.
+func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in := spans(args)
+		how := compat.Stacking{Depth: depth, State: state, Next: next, Flags: flags, EndMask: byte(endMask)}
+		return 0, compat.Stack(e.store, how, ints(in[0]), in[1], in[2])
+	})
+}
+
+// StackLong is Stack without the GIL.
+func StackLong(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
+	return Stack(args, root, depth, state, next, flags, endMask)
+}
+
+// FindWindows is compat.Windows.Find. Spans: offsets, found.
+func FindWindows(args, root, history int64, flags, search int) (int, error) {
+	return with(root, anyStore, func(e *engine) (int, error) {
+		in, windows := spans(args), compat.Windows{Store: e.store, History: history, Flags: flags}
+		return windows.Find(compat.Search(search), ints(in[0]), ints(in[1]))
+	})
+}
+
+// WindowSlots is compat.Windows.Slots. Spans: offsets, whole, earlier, later, last.
+func WindowSlots(args, root, history int64, flags int) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		in, windows := spans(args), compat.Windows{Store: e.store, History: history, Flags: flags}
+		into := compat.WindowSlots{Whole: ints(in[1]), Earlier: ints(in[2]), Later: ints(in[3]), Last: ints(in[4])}
+		return 0, windows.Slots(ints(in[0]), into)
+	})
+}

@@ -1,0 +1,124 @@
+// Package abi is all that Python must know of the engine before it calls it: limits, the order of
+// a row's parts and of each call's spans, and the numbers of options.
+//
+// Python checks arguments against these before the Go runtime is loaded, so they reach it as a
+// generated module, python/goreplay/_native/constants.py. A test fails when that is out of date,
+// and `go generate ./...` writes it again.
+package abi
+
+//go:generate go test . -update
+
+import (
+	"fmt"
+	"strings"
+
+	"goreplay/goreplay/internal/compat"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/wire"
+)
+
+// The spans of the facade's Add. After them come the step's values, in the order of a row's fields.
+const (
+	AddMistakes = iota
+	AddTerminated
+	AddTruncated
+	AddError
+	AddValues
+)
+
+// The spans of AddMany, likewise.
+const (
+	ManyIDs = iota
+	ManyWhere
+	ManyTerminated
+	ManyTruncated
+	ManyErrors
+	ManyValues
+)
+
+// The spans of Read, and then the leaves of replay.Batch.
+const (
+	ReadWanted = iota
+	ReadWeights
+	ReadIDs
+	ReadReward
+	ReadDiscount
+	ReadTerminated
+	ReadTruncated
+	ReadValid
+	ReadIsFirst
+	ReadLeaves
+)
+
+// The figures that the facade's Masses writes.
+const (
+	MassTotal = iota
+	MassSmallest
+	MassLargest
+	MassBeforeLast
+	MassPositive
+	MassSize
+	Masses
+)
+
+func parts(end replay.Part) (names []string) {
+	for part := range end {
+		names = append(names, part.String())
+	}
+	return names
+}
+
+type module struct{ strings.Builder }
+
+func (m *module) number(name string, value int) { fmt.Fprintf(m, "%s = %d\n", name, value) }
+
+func (m *module) names(name string, values ...[]string) {
+	fmt.Fprintf(m, "%s = (\n", name)
+	for _, list := range values {
+		for _, value := range list {
+			fmt.Fprintf(m, "    %q,\n", value)
+		}
+	}
+	m.WriteString(")\n")
+}
+
+// Python returns the text of the generated module.
+func Python() string {
+	var m module
+	m.WriteString(`"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n")
+	m.number("MAX_CAPACITY", ring.MaxCapacity)
+	m.number("MAX_STREAMS", replay.MaxStreams)
+	m.number("MISTAKE_BREAKS", replay.MistakeBreaks)
+	m.number("MISTAKE_FINAL_STARTS", replay.MistakeFinalStarts)
+	m.number("FLAG_TERMINATED", replay.FlagTerminated)
+	m.number("FLAG_TRUNCATED", replay.FlagTruncated)
+	m.number("FLAG_FIRST", replay.FlagFirst)
+	m.number("SEARCH_REJECT", int(compat.Reject))
+	m.number("SEARCH_WALK_BACK", int(compat.WalkBack))
+	m.number("SEARCH_CONSECUTIVE", int(compat.Consecutive))
+	m.number("SEGMENTS_UNIFORMLY", int(compat.Uniformly))
+	m.number("SEGMENTS_WITHOUT_LAST_SLOT", int(compat.WithoutLastSlot))
+	m.number("WIRE_BYTES_A_FRAME", wire.LengthSize)
+	m.names("ROW_PARTS", parts(replay.Parts))
+	m.names("ADD_SPANS", []string{
+		AddMistakes: "mistakes", AddTerminated: "terminated", AddTruncated: "truncated", AddError: "error",
+	}, parts(replay.Link))
+	m.names("ADD_MANY_SPANS", []string{
+		ManyIDs: "ids", ManyWhere: "where", ManyTerminated: "terminated", ManyTruncated: "truncated", ManyErrors: "error",
+	}, parts(replay.Link))
+	m.names("READ_SPANS", []string{
+		ReadWanted: "wanted", ReadWeights: "weights", ReadIDs: "ids", ReadReward: "reward", ReadDiscount: "discount",
+		ReadTerminated: "terminated", ReadTruncated: "truncated", ReadValid: "valid", ReadIsFirst: "is_first",
+	}, parts(replay.Reward))
+	m.names("MASS_FIGURES", []string{
+		MassTotal: "total", MassSmallest: "smallest", MassLargest: "largest", MassBeforeLast: "before_last",
+		MassPositive: "positive", MassSize: "size",
+	})
+	m.WriteString("LINK_COLUMNS = (\n")
+	for _, column := range replay.LinkColumns {
+		fmt.Fprintf(&m, "    (%q, %q),\n", column.Name, column.DType)
+	}
+	m.WriteString(")\n")
+	return m.String()
+}

@@ -1,0 +1,63 @@
+package replay
+
+import "goreplay/goreplay/internal/store"
+
+// Part is a run of fields in a row: one for each array, or leaf, of that part of a step.
+type Part int
+
+// The parts, in the order in which a row has them. Nothing else states this order: Python learns it
+// from package abi. Checkpoints number their columns by it, so changing it needs a new format.
+//
+// NextObs comes first because a stream's tail is the start of a row. Reward and Link come last
+// because Steps has no column for the link, and Batch has no leaf for either.
+const (
+	NextObs Part = iota
+	Obs
+	Action
+	Extras
+	Reward
+	Link
+
+	// Parts is their number.
+	Parts
+)
+
+var partNames = [Parts]string{
+	NextObs: "next_obs", Obs: "obs", Action: "action", Extras: "extras", Reward: "reward", Link: "link",
+}
+
+func (p Part) String() string { return partNames[p] }
+
+// fields returns the fields of a row, and the number of each part's first one.
+func (s Spec) fields() (fields []store.Field, first [Parts + 1]int) {
+	for part, leaves := range [Parts][]store.Field{
+		NextObs: s.Obs,
+		Obs:     s.Obs,
+		Action:  s.Action,
+		Extras:  s.Extras,
+		Reward:  {{Size: 4 * s.Rewards, ItemSize: 4}},
+		Link:    {{Size: linkSize, ItemSize: 1}},
+	} {
+		fields = append(fields, leaves...)
+		first[part+1] = len(fields)
+	}
+	return fields, first
+}
+
+// field is the number of a leaf's field.
+func (b *Buffer) field(part Part, leaf int) int { return b.first[part] + leaf }
+
+// leavesOf cuts one part out of values that are in the order of the fields.
+func (b *Buffer) leavesOf(part Part, values [][]byte) [][]byte {
+	return values[b.first[part]:b.first[part+1]]
+}
+
+// observedLeaf returns which leaf of an observation a field holds, if it holds one.
+func (b *Buffer) observedLeaf(field int) (leaf int, ok bool) {
+	for _, part := range [...]Part{NextObs, Obs} {
+		if leaf = field - b.first[part]; leaf >= 0 && leaf < b.leaves {
+			return leaf, true
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,121 @@
+package selector
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/tree"
+)
+
+// Priorities has a number for each slot of a ring. Laid end to end they make up the mass, which
+// starts at a chosen slot and runs on from there, round the ring.
+type Priorities struct {
+	tree   *tree.Tree
+	ring   *ring.Ring
+	start  int64
+	leaves []int64 // scratch
+}
+
+// NewPriorities takes its sections from r. The mass starts at the slot start.
+func NewPriorities(r *region.Region, of *ring.Ring, start int64) (*Priorities, error) {
+	sums, err := tree.New(r, int(of.Capacity))
+	return &Priorities{tree: sums, ring: of, start: start}, err
+}
+
+// Check returns an error unless a slot can have this priority.
+func Check(priority float64) error { return tree.Check(priority) }
+
+func (p *Priorities) leaf(slot int64) int64 {
+	if slot < p.start {
+		return slot - p.start + p.ring.Capacity
+	}
+	return slot - p.start
+}
+
+// Total is the sum of all priorities.
+func (p *Priorities) Total() float64 { return p.tree.Total() }
+
+// Min is the smallest positive priority, or 0 if there is none.
+func (p *Priorities) Min() float64 { return p.tree.Min() }
+
+// Max is the largest priority.
+func (p *Priorities) Max() float64 { return p.tree.Max() }
+
+// Positive is the number of priorities above 0.
+func (p *Priorities) Positive() int { return p.tree.Positive() }
+
+// Of returns the priority of a slot.
+func (p *Priorities) Of(slot int64) float64 { return p.tree.Get(p.leaf(slot)) }
+
+// MassBefore adds up the priorities that come before a slot's.
+func (p *Priorities) MassBefore(slot int64) float64 { return p.tree.SumBefore(p.leaf(slot)) }
+
+// HighestOr returns Max, or fallback if that is 0 or p is nil.
+func (p *Priorities) HighestOr(fallback float64) float64 {
+	if p == nil || p.tree.Max() == 0 {
+		return fallback
+	}
+	return p.tree.Max()
+}
+
+// Put gives any slot, live or not, a priority that has passed Check. It does nothing if p is nil.
+func (p *Priorities) Put(slot int64, priority float64) {
+	if p != nil {
+		p.tree.Set([]int64{p.leaf(slot)}, []float64{priority})
+	}
+}
+
+// Set changes the priorities of live slots, all or none. Where a slot comes twice, the last wins.
+func (p *Priorities) Set(slots []int64, priorities []float64) error {
+	if len(slots) != len(priorities) {
+		return fault.Value("%d indices came with %d priorities", len(slots), len(priorities))
+	}
+	p.leaves = p.leaves[:0]
+	for i, slot := range slots {
+		if slot < 0 || slot >= p.ring.Size {
+			return fault.Index("slot %d holds no step: %d are stored", slot, p.ring.Size)
+		}
+		if err := Check(priorities[i]); err != nil {
+			return err
+		}
+		p.leaves = append(p.leaves, p.leaf(slot))
+	}
+	p.tree.Set(p.leaves, priorities)
+	return nil
+}
+
+// CheckMass returns an error unless there is a slot to find.
+func (p *Priorities) CheckMass() error {
+	if p.tree.Total() == 0 {
+		return fault.Value("cannot sample: none of the %d stored steps has a priority above 0", p.ring.Size)
+	}
+	return nil
+}
+
+// Find writes the slot at each mass to slots, and replaces the mass by that slot's priority.
+func (p *Priorities) Find(masses []float64, slots []int64) error {
+	if err := p.CheckMass(); err != nil {
+		return err
+	}
+	for _, mass := range masses {
+		if !(mass >= 0) {
+			return fault.Value("a mass cannot be %g", mass)
+		}
+	}
+	p.tree.Find(masses, slots)
+	for i := range masses {
+		masses[i] = p.tree.Get(slots[i])
+		if slots[i] += p.start; slots[i] >= p.ring.Capacity {
+			slots[i] -= p.ring.Capacity
+		}
+	}
+	return nil
+}
+
+// Repair recomputes the sums after an undo. The mass must start at slot 0, as a shared buffer's
+// does. It does nothing if p is nil.
+func (p *Priorities) Repair() {
+	if p != nil {
+		p.tree.Repair(min(p.ring.Written+1, p.ring.Capacity))
+	}
+}

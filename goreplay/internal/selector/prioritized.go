@@ -1,0 +1,61 @@
+package selector
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+)
+
+// prioritized draws each step in proportion to its priority, as in Schaul et al. (2016).
+type prioritized struct {
+	Spec
+	masses []float64 // scratch
+}
+
+func (p *prioritized) Priority(tdError float64) float64 {
+	return power(max(math.Abs(tdError)+p.Eps, p.Floor), p.Alpha)
+}
+
+// power skips the general steps of math.Pow for the usual exponents, and a third of its time.
+func power(base, exponent float64) float64 {
+	if exponent > 0 && exponent < 1 && exponent != 0.5 {
+		return math.Exp(exponent * math.Log(base))
+	}
+	return math.Pow(base, exponent)
+}
+
+func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slots []int64, weights []float32) error {
+	if err := from.Priorities.CheckMass(); err != nil {
+		return err
+	}
+	p.masses = slices.Grow(p.masses[:0], len(slots))[:len(slots)]
+	masses, total := p.masses, from.Priorities.Total()
+	for i := range masses {
+		if p.Stratified {
+			// Each goes to a random place, so that any slice of the batch is a fair sample.
+			place := random.IntN(i + 1)
+			masses[i] = masses[place]
+			masses[place] = (float64(i) + random.Float64()) / float64(len(masses)) * total
+		} else {
+			masses[i] = random.Float64() * total
+		}
+	}
+	if err := from.Priorities.Find(masses, slots); err != nil || len(slots) == 0 {
+		return err
+	}
+	priorities, least := masses, from.Priorities.Min()
+	if !p.WeighByBuffer {
+		least = slices.Min(priorities)
+	}
+	for i, priority := range priorities {
+		weights[i] = float32(power(least/priority, beta))
+	}
+	return nil
+}
+
+func (p *prioritized) Locate(from Population, fractions []float64, slots []int64) error {
+	for i := range fractions {
+		fractions[i] *= from.Priorities.Total()
+	}
+	return from.Priorities.Find(fractions, slots)
+}

@@ -1,0 +1,40 @@
+"""Finds PyTorch and checks its devices, without importing it until it is needed."""
+
+from typing import Any, TypeVar
+
+from .warnings import warn
+
+_Device = TypeVar("_Device", str, None)
+
+
+def import_torch(needed_for: str) -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(f"{needed_for} needs PyTorch: run `pip install torch`") from error
+    return torch
+
+
+def device_name(device: Any) -> str | None:
+    """Check that torch can use a device, and return its name."""
+    if device is None:
+        return None
+    torch = import_torch("device=")
+    try:
+        torch.empty(0, device=torch.device(device))
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device: torch cannot use {device!r}: {error}") from error
+    return str(torch.device(device))
+
+
+def usable_device(stored: _Device) -> _Device | str:
+    """The device of a stored buffer or, on a machine that lacks it, the CPU."""
+    try:
+        device_name(stored)
+    except ValueError:
+        warn(
+            f"this buffer was stored with the device {stored!r:.40}, which torch cannot use here. "
+            "Its samples will be on the CPU."
+        )
+        return "cpu"
+    return stored

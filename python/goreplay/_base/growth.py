@@ -1,0 +1,74 @@
+"""Warns, while there is time to act, of a buffer that will outgrow the memory or the disk."""
+
+import math
+import os
+
+from .._native.handle import Engine
+from . import free_memory
+from .sizes import size_text
+from .warnings import warn
+
+_FEWEST_STEPS, _CHECKS_PER_LAP = 64, 32
+_NEGLIGIBLE_BYTES = 16 << 20
+
+
+class GrowthWatch:
+    """Call `check` whenever a step's id has reached `next_check`."""
+
+    def __init__(self) -> None:
+        self.next_check: float = _FEWEST_STEPS - 1
+        self._last = (0, 0, 0)  # the steps, bytes in memory and bytes on disk at the last check
+
+    def stop(self) -> None:
+        self.next_check = math.inf
+
+    def check(self, engine: Engine, capacity: int) -> None:
+        """Warn if the rest of the capacity will not fit, at the rate since the last check."""
+        state = engine.state()
+        size, on_disk = state.size, 0 if engine.disk is None else state.heap_bytes
+        now = (size, state.bytes - on_disk, on_disk)
+        steps, in_memory, in_files = (a - b for a, b in zip(now, self._last, strict=True))
+        self._last = now
+        pause = capacity if size == capacity else min(size, capacity // _CHECKS_PER_LAP)
+        self.next_check = state.added + max(pause, _FEWEST_STEPS)
+        # A stream's first step brings a whole stack of new frames. While there are few steps for
+        # each stream, those would make the rate look several times higher than it is.
+        if steps <= 0 or (steps == size and size < _FEWEST_STEPS * state.streams):
+            return
+        left, advice = capacity - size, "Lower the capacity, or make room."
+        problem = _shortfall(in_memory / steps, left, None)
+        if engine.disk is None:
+            advice = "Lower the capacity, or keep frames in files with ReplayBuffer's `directory=`."
+        else:
+            problem = problem or _shortfall(in_files / steps, left, engine.disk)
+        if problem:
+            self.stop()
+            if engine.first_to_warn():
+                warn(f"this buffer holds {size:,} of its {capacity:,} steps. {problem} {advice}")
+
+
+def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
+    needed = step_bytes * steps
+    if needed < _NEGLIGIBLE_BYTES:
+        return None
+    if disk is None:
+        room, where = free_memory.available()
+    else:
+        space = os.fstatvfs(disk)
+        room, where = space.f_bavail * space.f_frsize, "on the disk of its `directory`"
+    if needed <= room:
+        return None
+    return (
+        f"At {step_bytes:,.0f} bytes a step the rest will take {size_text(needed)}, and "
+        f"{size_text(room)} is available {where}."
+    )
+
+
+def check_load(size: int) -> None:
+    if size >= _NEGLIGIBLE_BYTES:
+        room, where = free_memory.available()
+        if size > room:
+            warn(
+                f"this checkpoint will take about {size_text(size)}, and {size_text(room)} is "
+                f"available {where}. ReplayBuffer.load can keep frames in files, with `directory=`."
+            )

@@ -1,0 +1,74 @@
+"""Generated from goreplay/internal/abi, which explains each, by `go generate ./...`."""
+
+MAX_CAPACITY = 2147483647
+MAX_STREAMS = 1048576
+MISTAKE_BREAKS = 1
+MISTAKE_FINAL_STARTS = 2
+FLAG_TERMINATED = 1
+FLAG_TRUNCATED = 2
+FLAG_FIRST = 4
+SEARCH_REJECT = 0
+SEARCH_WALK_BACK = 1
+SEARCH_CONSECUTIVE = 2
+SEGMENTS_UNIFORMLY = 0
+SEGMENTS_WITHOUT_LAST_SLOT = 1
+WIRE_BYTES_A_FRAME = 4
+ROW_PARTS = (
+    "next_obs",
+    "obs",
+    "action",
+    "extras",
+    "reward",
+    "link",
+)
+ADD_SPANS = (
+    "mistakes",
+    "terminated",
+    "truncated",
+    "error",
+    "next_obs",
+    "obs",
+    "action",
+    "extras",
+    "reward",
+)
+ADD_MANY_SPANS = (
+    "ids",
+    "where",
+    "terminated",
+    "truncated",
+    "error",
+    "next_obs",
+    "obs",
+    "action",
+    "extras",
+    "reward",
+)
+READ_SPANS = (
+    "wanted",
+    "weights",
+    "ids",
+    "reward",
+    "discount",
+    "terminated",
+    "truncated",
+    "valid",
+    "is_first",
+    "next_obs",
+    "obs",
+    "action",
+    "extras",
+)
+MASS_FIGURES = (
+    "total",
+    "smallest",
+    "largest",
+    "before_last",
+    "positive",
+    "size",
+)
+LINK_COLUMNS = (
+    ("previous", "uint32"),
+    ("next", "uint32"),
+    ("flags", "uint8"),
+)

@@ -1,0 +1,32 @@
+/* What the files of the bridge share. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+/* Laid out as a Go slice, so that the facade can use a table of them as it is: a count, then spans. */
+typedef struct {
+    void *data;
+    Py_ssize_t length, capacity;
+} Span;
+
+#define MAX_SPANS 1024
+#define FEW_SPANS 24
+
+/* A table of spans, with the buffers that keep their memory in place. */
+typedef struct {
+    Py_buffer few[FEW_SPANS], *views;
+    Py_ssize_t view_count;
+    Py_ssize_t count; /* the table proper starts here */
+    Span spans[MAX_SPANS];
+} Table;
+
+/* Fills a table from a list or tuple, and returns its address as an int. Call close_table afterwards, even if it fails. */
+PyObject *open_table(Table *table, PyObject *items);
+void close_table(Table *table);
+
+/* Creates a type and adds it to the module. Returns -1 on an error. */
+int add_type(PyObject *module, PyType_Spec *spec);
+
+int add_handle_type(PyObject *module);
+int add_lock_type(PyObject *module);
+int add_packer_type(PyObject *module);
+int add_pool_type(PyObject *module);

@@ -1,0 +1,154 @@
+/* Handle: calls Go on one buffer, and takes and drops that buffer's lock around the call.
+ *
+ * This is in C because Python runs signal handlers between any two bytecodes. A handler that ran
+ * under the lock, and waited for a thread or process that needs the lock, would wait for ever.
+ */
+#include "bridge.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *lock, *acquire, *release; /* the lock, and two of its methods */
+    PyObject *bindings; /* None while this process's Go runtime has no view of the buffer */
+    PyObject *root;
+    char closed;
+} Handle;
+
+/* Calls `release` and drops the reference to it. Any exception that is being raised survives. */
+static void unlock(PyObject *release) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallNoArgs(release));
+    PyErr_Restore(type, value, traceback);
+    Py_DECREF(release);
+}
+
+/* Takes the lock of an open buffer. It returns what to pass to `unlock`, since `close` and a fork
+ * give the handle another lock. */
+static PyObject *lock(Handle *handle) {
+    PyObject *acquire = Py_NewRef(handle->acquire), *release = Py_NewRef(handle->release);
+    PyObject *acquired = PyObject_CallNoArgs(acquire);
+    Py_DECREF(acquire);
+    if (!acquired) {
+        Py_DECREF(release);
+        return NULL;
+    }
+    Py_DECREF(acquired);
+    if (!handle->closed) return release;
+    unlock(release);
+    return PyErr_Format(PyExc_ValueError, "the buffer is closed");
+}
+
+/* As `lock`, and the bindings are there. Loading a runtime is slow Python, so it happens unlocked. */
+static PyObject *lock_attached(Handle *handle) {
+    for (;;) {
+        PyObject *release = lock(handle);
+        if (!release || handle->bindings != Py_None) return release;
+        unlock(release);
+        PyObject *attached = PyObject_CallMethod((PyObject *)handle, "attach", NULL);
+        if (!attached) return NULL;
+        Py_DECREF(attached);
+    }
+}
+
+/* Calls a binding with `arguments`, in which the place of the root is still empty. */
+static PyObject *call_locked(Handle *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
+    PyObject *release = lock_attached(handle);
+    if (!release) return NULL;
+    PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root));
+    PyObject *function = PyObject_GetAttr(handle->bindings, name);
+    PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
+    Py_XDECREF(function);
+    unlock(release);
+    return result;
+}
+
+static PyObject *handle_call(Handle *handle, PyObject *const *args, Py_ssize_t count) {
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a name and spans");
+    PyObject *spans = args[1], *result = NULL;
+    int has_spans = spans != Py_None, listed = PyList_Check(spans) || PyTuple_Check(spans);
+    Table table;
+    PyObject *address = listed ? open_table(&table, spans) : Py_NewRef(spans);
+    PyObject *arguments = address ? PyTuple_New(has_spans + count - 1) : NULL;
+    if (arguments) {
+        if (has_spans) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
+        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, has_spans + i - 1, Py_NewRef(args[i]));
+        result = call_locked(handle, args[0], arguments, has_spans);
+        Py_DECREF(arguments);
+    }
+    Py_XDECREF(address);
+    if (listed) close_table(&table);
+    return result;
+}
+
+static PyObject *handle_locked(Handle *handle, PyObject *iterable) {
+    PyObject *release = lock(handle);
+    if (!release) return NULL;
+    PyObject *results = PySequence_List(iterable);
+    unlock(release);
+    return results;
+}
+
+static void replace(PyObject **place, PyObject *value) {
+    PyObject *old = *place;
+    *place = value;
+    Py_XDECREF(old);
+}
+
+static PyObject *handle_get_lock(Handle *handle, void *unused) { return Py_NewRef(handle->lock); }
+
+static int handle_set_lock(Handle *handle, PyObject *value, void *unused) {
+    PyObject *acquire = PyObject_GetAttrString(value ? value : Py_None, "acquire");
+    PyObject *release = acquire ? PyObject_GetAttrString(value, "release") : NULL;
+    if (!release) {
+        Py_XDECREF(acquire);
+        return -1;
+    }
+    replace(&handle->acquire, acquire);
+    replace(&handle->release, release);
+    replace(&handle->lock, Py_NewRef(value));
+    return 0;
+}
+
+static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    Handle *handle = (Handle *)PyType_GenericAlloc(type, 0);
+    if (!handle) return NULL;
+    PyObject **fields[] = {&handle->lock, &handle->acquire, &handle->release, &handle->bindings, &handle->root};
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) *fields[i] = Py_NewRef(Py_None);
+    return (PyObject *)handle;
+}
+
+static void handle_dealloc(Handle *handle) {
+    PyTypeObject *type = Py_TYPE((PyObject *)handle);
+    PyObject *fields[] = {handle->lock, handle->acquire, handle->release, handle->bindings, handle->root};
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) Py_XDECREF(fields[i]);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(handle);
+    Py_DECREF(type);
+}
+
+static PyMethodDef handle_methods[] = {
+    {"call", (PyCFunction)(void (*)(void))handle_call, METH_FASTCALL, NULL},
+    {"locked", (PyCFunction)handle_locked, METH_O, NULL},
+    {NULL},
+};
+static PyMemberDef handle_members[] = {
+    {"bindings", T_OBJECT_EX, offsetof(Handle, bindings), 0, NULL},
+    {"root", T_OBJECT_EX, offsetof(Handle, root), 0, NULL},
+    {"closed", T_BOOL, offsetof(Handle, closed), 0, NULL},
+    {NULL},
+};
+static PyGetSetDef handle_properties[] = {{"lock", (getter)handle_get_lock, (setter)handle_set_lock, NULL, NULL}, {NULL}};
+static PyType_Slot handle_slots[] = {
+    {Py_tp_new, handle_new},
+    {Py_tp_dealloc, handle_dealloc},
+    {Py_tp_methods, handle_methods},
+    {Py_tp_members, handle_members},
+    {Py_tp_getset, handle_properties},
+    {0},
+};
+static PyType_Spec handle_spec = {
+    "goreplay._native._bridge.Handle", sizeof(Handle), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, handle_slots,
+};
+
+int add_handle_type(PyObject *module) { return add_type(module, &handle_spec); }

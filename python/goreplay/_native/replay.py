@@ -1,0 +1,167 @@
+"""Typed calls on an engine that holds steps in streams: Go's replay.Buffer."""
+
+import json
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from .._base.types import Array, Shape
+from . import _bridge, constants, loader
+from .handle import LONG_CALL_BYTES, Engine, State, state_of
+from .store import Masses, masses_of, room_for_masses
+
+# The arguments of `add`: obs, action, reward, next_obs, terminated, truncated, error and extras.
+# A named tuple would make `add` measurably slower.
+Steps: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
+
+
+class Input(NamedTuple):
+    """One array of a step, as `add` takes it."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    # Gets a value that is not yet exactly right and the number of rows, or None for one step.
+    # It returns a buffer of the right bytes, or raises.
+    convert: Callable[[Any, int | None], Any]
+    optional: bool = False
+
+
+class Inputs(Protocol):
+    """How to take the arguments of `add` apart."""
+
+    by_argument: dict[str, list[Input]]  # in the order of Steps
+    flat: bool  # whether each argument is one array, and there are no extras
+    ids: Input
+    where: Input
+
+    def leaves(self, steps: Steps) -> list[Any]: ...
+
+
+class Query(NamedTuple):
+    """Which steps to read, and what to make of each. The facade's Read takes them in this order."""
+
+    draw: bool
+    beta: float
+    gamma: float
+    n_step: int = 1
+    length: int = 0  # above 0 for sequences
+    burn_in: int = 0
+    cross_episodes: bool = False
+
+
+class Replay:
+    """The calls on one buffer, with names bound to the places that Go has published for them."""
+
+    def __init__(self, engine: Engine, inputs: Inputs, step_bytes: int) -> None:
+        self._engine, self._call, self._step_bytes = engine, engine.call, step_bytes
+        self._flat, self._leaves = inputs.flat, inputs.leaves
+        # `add` sets the bit of a mistake here when that mistake has just become the rule.
+        self.new_mistakes = bytearray(1)
+        entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
+        mistakes = {"mistakes": [("B", (1,), 1, False, bytearray, None)]}
+        self._pack_one = _packer(entries | mistakes, constants.ADD_SPANS).pack
+        rows = {"ids": [_entry(inputs.ids)], "where": [_entry(inputs.where)]}
+        self._pack_many = _packer(entries | rows, constants.ADD_MANY_SPANS).pack
+
+    def add(self, step: Steps, stream: int) -> int:
+        """Add one step, and return its id."""
+        obs, action, reward, next_obs, terminated, truncated, error, extras = step
+        mistakes = self.new_mistakes
+        if self._flat and extras is None:
+            spans = self._pack_one(
+                None, obs, action, reward, next_obs, terminated, truncated, error, mistakes
+            )
+        else:
+            spans = self._pack_one(None, *self._leaves(step), mistakes)
+        added: int = self._call("Add", spans, stream)
+        return added
+
+    def add_many(self, steps: Steps, ids: Array, stream: int, stride: int, where: Any) -> None:
+        """Add row i to the stream `stream + i * stride`, and write its id."""
+        values = steps[:-1] if self._flat and steps[-1] is None else self._leaves(steps)
+        spans = self._pack_many(len(ids), *values, ids, where)
+        long = len(ids) * self._step_bytes > LONG_CALL_BYTES
+        if mistakes := self._call("AddManyLong" if long else "AddMany", spans, stream, stride):
+            self.new_mistakes[0] |= mistakes
+
+    def reader(self, outputs: list[str], steps: int) -> Callable[[list[Array], Any, Query], None]:
+        """A function that fills arrays for a query, and for ids unless the query draws.
+
+        `outputs` has the field of a Batch that each array is for, and `steps` is their length.
+        """
+        wanted, absent = len(outputs), len(outputs) + 1
+        found = {"wanted": [wanted], "valid": [absent], "is_first": [absent]}
+        for name in set(outputs):
+            found[name] = [at for at, other in enumerate(outputs) if other == name]
+        arrange = operator.itemgetter(*(x for n in constants.READ_SPANS for x in found.get(n, ())))
+        # A read from a disk may be long, however small it is.
+        long = self._engine.disk is not None or steps * self._step_bytes > LONG_CALL_BYTES
+        call, function = self._call, "ReadLong" if long else "Read"
+
+        def read(arrays: list[Array], ids: Array | None, query: Query) -> None:
+            call(function, arrange([*arrays, ids, None]), *query)
+
+        return read
+
+    def history(self, obs: list[Any], stacks: list[Array], stream: int) -> None:
+        """Fill the stacks that a step with these leaves would have, were it added now."""
+        self._call("History", obs + stacks, stream)
+
+    def locate(self, fractions: Array) -> tuple[Array, Array]:
+        """The id of the step at each fraction of the total chance, and its priority or else 1."""
+        priorities, ids = np.array(fractions, np.float64), np.empty(len(fractions), np.int64)
+        self._call("Locate", [priorities, ids])
+        return ids, priorities
+
+    def update_priorities(self, ids: Array, errors: Array) -> int:
+        applied: int = self._call("UpdatePriorities", [ids, errors])
+        return applied
+
+    def update_extras(self, ids: Array, columns: Sequence[Array | None]) -> int:
+        """Overwrite each leaf of the extras whose column is not None."""
+        applied: int = self._call("UpdateExtras", [ids, *columns])
+        return applied
+
+    def end_episode(self, stream: int) -> None:
+        self._call("EndEpisode", None, stream)
+
+    def knows(self, stream: int) -> bool:
+        return bool(self._call("Knows", None, stream))
+
+    def state_and_masses(self) -> tuple[State, Masses]:
+        """Both at the same moment, for a buffer that has priorities."""
+        figures = room_for_masses()
+        text, _ = self._engine.call_all([("State", None), ("Masses", [figures])])
+        return state_of(text), masses_of(figures)
+
+
+def check_errors(sampler: dict[str, Any], errors: Array) -> None:
+    """Raise the ValueError with which a buffer with this sampler would refuse float64 errors."""
+    _bridge.call(loader.bindings().CheckErrors, [np.ascontiguousarray(errors)], json.dumps(sampler))
+
+
+def held_back(limit: dict[str, Any], adding: bool, size: int, added: int, sampled: int) -> bool:
+    """Whether a rate limit makes adding, or else sampling, wait at these counts."""
+    return bool(loader.bindings().HeldBack(json.dumps(limit), adding, size, added, sampled))
+
+
+def _entry(of: Input) -> tuple[Any, ...]:
+    code, size = np.empty(1, of.dtype).data.format, math.prod(of.shape) * of.dtype.itemsize
+    return code, of.shape, size, of.optional, of.dtype.type, of.convert
+
+
+def _packer(entries: dict[str, list[tuple[Any, ...]]], spans: Sequence[str]) -> _bridge.Packer:
+    """It takes values in the order of `entries`, and lists them for Go in the order of `spans`."""
+    order = [(name, at) for name in spans for at in range(len(entries[name]))]
+    places = {leaf: place for place, leaf in enumerate(order)}
+    return _bridge.Packer(
+        np.ndarray,
+        tuple(
+            (places[name, at], *entry)
+            for name, group in entries.items()
+            for at, entry in enumerate(group)
+        ),
+    )

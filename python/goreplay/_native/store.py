@@ -1,0 +1,251 @@
+"""Typed calls on the rows of an engine, by slot: Go's store.Store and package compat.
+
+Choosing slots and reading them is one operation, so that no other thread can write in between.
+The functions that return a Selection only describe the choice, and `gather` carries it out.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.types import Array
+from . import _bridge, constants, loader
+from .handle import LONG_CALL_BYTES, Call, Engine
+
+_INT64 = np.dtype("int64")
+
+
+class Masses(NamedTuple):
+    """A summary of the priorities."""
+
+    total: float = 0.0
+    smallest: float = 0.0  # of the positive priorities
+    largest: float = 0.0
+    before_last: float = 0.0  # the total of all slots but the last that is filled
+    positive: float = 0  # how many priorities are above 0
+    size: float = 0  # how many steps are stored
+
+
+_in_order_of_masses = operator.itemgetter(*map(constants.MASS_FIGURES.index, Masses._fields))
+
+
+def room_for_masses() -> Array:
+    return np.empty(len(constants.MASS_FIGURES))
+
+
+def masses_of(figures: Array) -> Masses:
+    return tuple.__new__(Masses, _in_order_of_masses(figures.tolist()))
+
+
+class Selection:
+    """Slots to read. If there are calls, they fill `slots` just before they are read."""
+
+    def __init__(self, slots: Array, *calls: Call) -> None:
+        self.slots, self._calls = slots, calls
+        self.sources = slots  # every slot whose content reaches the result
+
+
+class Drawn(Selection):
+    """Slots that are found by priority. Once they are read, the other attributes are valid."""
+
+    priorities: Array
+    _figures: Array
+
+    def masses(self) -> Masses:
+        """The summary of the priorities at the moment of the draw."""
+        return masses_of(self._figures)
+
+
+def in_segments(fractions: Array, how: int = constants.SEGMENTS_UNIFORMLY) -> Drawn:
+    """Cut the mass into equal segments, and take the slot at fraction i of segment i."""
+    slots, priorities = np.empty(len(fractions), _INT64), np.empty(len(fractions))
+    figures = room_for_masses()
+    drawn = Drawn(slots, ("DrawInSegments", [fractions, slots, priorities, figures], how))
+    drawn.priorities, drawn._figures = priorities, figures
+    return drawn
+
+
+def at_mass(mass: float) -> Drawn:
+    """The one slot at a mass."""
+    slots, priorities, figures = np.empty(1, _INT64), np.empty(1), room_for_masses()
+    find = "Find", [np.array([mass], np.float64), slots, priorities]
+    drawn = Drawn(slots, find, ("Masses", [figures]))
+    drawn.priorities, drawn._figures = priorities, figures
+    return drawn
+
+
+def newest(count: int) -> Selection:
+    """The slots of the last `count` rows, oldest first."""
+    slots = np.empty(count, _INT64)
+    return Selection(slots, ("Newest", [slots]))
+
+
+def stackable(engine: Engine, depth: int) -> int:
+    """How many slots have the `depth - 1` older neighbours that a stack needs."""
+    count: int = engine.call("Stackable", None, depth)
+    return count
+
+
+def stack_layers(ranks: Array, depth: int) -> Selection:
+    """Every slot of the stacks that have these ranks among the stackable ones, end to end."""
+    tops, layers = np.empty(len(ranks), _INT64), np.empty(len(ranks) * depth, _INT64)
+    return Selection(layers, ("StackSlots", [ranks, tops, layers], depth))
+
+
+def stack_tops(
+    ranks: Array, stacks: list[Array], fields: tuple[int, int], flags: int, end_mask: int
+) -> Selection:
+    """The last slot of each of those stacks. Reading it also fills `stacks`.
+
+    Those are the states and the next states, made from the two `fields`. A row ends its episode if
+    its field `flags` has a bit of `end_mask`.
+    """
+    depth = stacks[0].shape[1]
+    tops, layers = np.empty(len(ranks), _INT64), np.empty(len(ranks) * depth, _INT64)
+    stack = "StackLong" if 2 * stacks[0].nbytes > LONG_CALL_BYTES else "Stack"
+    selection = Selection(
+        tops,
+        ("StackSlots", [ranks, tops, layers], depth),
+        (stack, [tops, *stacks], depth, *fields, flags, end_mask),
+    )
+    selection.sources = layers
+    return selection
+
+
+def _gathering(slots: Array, outputs: Sequence[Array | None], size: int, widened: int = 0) -> Call:
+    return "GatherLong" if size > LONG_CALL_BYTES else "Gather", [slots, *outputs], widened
+
+
+def gather(
+    engine: Engine,
+    selection: Selection,
+    outputs: Sequence[Array | None],
+    row_bytes: int,
+    *,
+    widened: int = 0,
+    look_up: Callable[[int], Any] | None = None,
+) -> list[Any]:
+    """Fill an output for each of the first fields, except where it is None.
+
+    The first `widened` fields are bytes, and are read as float32. `look_up` must be a built-in
+    function: it is called under the lock with the id of each source, and its results are returned.
+    """
+    slots = selection.slots
+    calls = [*selection._calls, _gathering(slots, outputs, slots.size * row_bytes, widened)]
+    if look_up is not None:
+        ids = np.empty(len(selection.sources), _INT64)
+        calls.append(("IDs", [selection.sources, ids]))
+        return engine.call_all(calls, map(look_up, ids.data))[len(calls) :]
+    if selection._calls:
+        engine.call_all(calls)
+    else:
+        engine.call(*calls[0])
+    return []
+
+
+def find_windows(engine: Engine, offsets: Array, history: int, flags: int, search: int) -> Array:
+    """The valid windows that a search from each offset ends on. See compat.Windows, in Go."""
+    found = np.empty(len(offsets), _INT64)
+    spans = [np.asarray(offsets, _INT64), found]
+    return found[: engine.call("FindWindows", spans, history, flags, search)]
+
+
+def gather_windows(
+    engine: Engine,
+    offsets: Array,
+    history: int,
+    flags: int,
+    states: Array,
+    outcomes: Sequence[Array],
+    *,
+    split: bool,
+) -> None:
+    """Read the first field of whole windows into `states`, and the rest of their last rows.
+
+    With `split`, `states` has two halves: the windows without their last rows, then without their
+    first. That makes one read, which is then large enough for a second core to help with.
+    """
+    last = np.empty(len(offsets), _INT64)
+    if split:
+        slots = np.empty((2, len(offsets), history), _INT64)
+        places = [offsets, None, slots[0], slots[1], last]
+    else:
+        slots = np.empty((len(offsets), history + 1), _INT64)
+        places = [offsets, slots, None, None, last]
+    engine.call_all(
+        [
+            ("WindowSlots", places, history, flags),
+            _gathering(slots, [states], states.nbytes),
+            _gathering(last, [None, *outcomes], 0),
+        ]
+    )
+
+
+def append(engine: Engine, values: list[Any], priority: float, highest: bool) -> int:
+    """Add a row, and return its id. Each value is a buffer, `Memory`, or None for zeros.
+
+    With `highest` the row gets the highest stored priority, unless none is positive.
+    """
+    added: int = engine.call("Append", values, priority, highest)
+    return added
+
+
+def append_and_keep(
+    engine: Engine, values: list[Any], priority: float, highest: bool, kept: Any, item: Any
+) -> int:
+    """As `append`, and set `kept[id] = item` before any reader or Ctrl-C can come in between."""
+    slot, ids = np.empty(1, _INT64), np.empty(1, _INT64)
+    calls = [("Append", values, priority, highest), ("Newest", [slot]), ("IDs", [slot, ids])]
+    added: int = engine.call_all(calls, map(kept.__setitem__, ids.data, [item]))[0]
+    return added
+
+
+def memory_at(address: int, size: int, owner: Any) -> Any:
+    """Bytes that have no buffer interface, such as a tensor's, as a value for `append`."""
+    return address, size, owner
+
+
+def head(engine: Engine) -> int:
+    """The slot of the next row."""
+    slot: int = engine.call("Head", None)
+    return slot
+
+
+def masses(engine: Engine) -> Masses:
+    figures = room_for_masses()
+    engine.call("Masses", [figures])
+    return masses_of(figures)
+
+
+def priorities(engine: Engine, selection: Selection) -> Array:
+    found = np.empty(len(selection.slots))
+    engine.call_all([*selection._calls, ("Priorities", [selection.slots, found])])
+    return found
+
+
+def set_priorities(engine: Engine, slots: Array, values: Array) -> None:
+    """Raises IndexError, and sets none, if a slot holds no step."""
+    engine.call("SetPriorities", [slots, values])
+
+
+def rewind(engine: Engine) -> None:
+    """Leave no row live, and their content as it is."""
+    engine.call("Rewind", None)
+
+
+def trim(engine: Engine) -> None:
+    """Zero the rows that `rewind` has left behind."""
+    engine.call("TrimLong", None)
+
+
+def pick_distinct(getrandbits: Callable[[int], int], population: int, count: int) -> Array:
+    """Different numbers below `population`, picked from random words as `random.sample` does."""
+    picks, have, pick = np.empty(count, _INT64), 0, loader.bindings().PickDistinct
+    seen = bytearray(16 << count.bit_length())
+    while have < count:
+        # Each pick takes at least one word, so asking for one a pick never draws too many.
+        words = getrandbits(32 * (count - have)).to_bytes(4 * (count - have), "little")
+        have = _bridge.call(pick, [words, picks, seen], population, have)
+    return picks

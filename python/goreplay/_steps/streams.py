@@ -1,0 +1,30 @@
+"""A handle on one stream of a table, for code that keeps several sources of steps apart."""
+
+from typing import NamedTuple
+
+from .._base.types import Array
+from . import writes
+from .table import StepTable
+
+
+class Stream(NamedTuple):
+    table: StepTable
+    number: int
+
+    @classmethod
+    def named(cls, table: StepTable, stream: int | None) -> "Stream":
+        """The one that `add` uses for this `stream` argument."""
+        return cls(table, table.stream_number(stream))
+
+    @classmethod
+    def of_row(cls, table: StepTable, row: int, stream: int | None = None) -> "Stream":
+        """The one that `add_vector` uses for a row, given this `stream` argument."""
+        first, stride = table.row_streams(stream)
+        return cls(table, first + row * stride)
+
+    def extend(self, steps: writes.Steps) -> Array:
+        """Add consecutive steps, and return their ids."""
+        return writes.add_many(self.table, steps, self.number, 0)
+
+    def end_episode(self) -> None:
+        self.table.end_episode(self.number)
