@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import goreplay
-import play
 from goreplay import Prioritized, ReplayBuffer
-from harness import Report, Steps, in_turns, isolated, ratio, resident_bytes
+from support import play
+from support.harness import Report, Steps, in_turns, isolated, ratio, resident_bytes
 
 MILLION = 1_000_000
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-import play
 from goreplay import Prioritized, ReplayBuffer
-from harness import ROOT, Report, isolated
+from support import play
+from support.harness import ROOT, Report, isolated
 
 FOLDER = ROOT / ".cache"
 FRAME_BYTES, BATCH, BATCHES = 84 * 84, 32, 300

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-import play
 from goreplay import Prioritized, ReplayBuffer
-from harness import Report, isolated, resident_bytes
+from support import play
+from support.harness import Report, isolated, resident_bytes
 
 STEPS, ENVS = 1_000_000, 8
 

@@ -4,9 +4,8 @@ import argparse
 import sys
 from statistics import median
 
-import callers
-import play
-from harness import Report, in_turns, isolated, ratio
+from support import callers, play
+from support.harness import Report, in_turns, isolated, ratio
 
 Rounds = list[float]
 SIDES = ("original", "goreplay")

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import play
-import workloads
-from harness import ROOT, Report, Result, contest, isolated, ratio, spread
-from libraries import MODULES, Task, library_of
+from support import play, workloads
+from support.harness import ROOT, Report, Result, contest, isolated, ratio, spread
+from support.libraries import MODULES, Task, library_of
 
 ATARI, VECTORS = "Atari", "17 floats"
 STORED = {ATARI: 50_000, VECTORS: 1_000_000}
@@ -232,7 +231,7 @@ def main() -> int:
         bench.report.row(row)
     whole = not args.quick and len(libraries) == len(names)
     if bench.training and (args.chart or whole):
-        import chart
+        from support import chart
 
         chart.draw(bench.training, args.chart or ROOT / "docs" / "peers.svg")
     return int(bench.report.missed)

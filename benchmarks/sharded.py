@@ -21,11 +21,10 @@ import numpy as np
 import ray
 from ray.cluster_utils import Cluster
 
-import play
-import sizing
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer, _local
-from harness import Report, Steps, in_turns, isolated, ratio
+from support import play, sizing
+from support.harness import Report, Steps, in_turns, isolated, ratio
 
 # The recording is longer than the capacity, so that no frame is added while it is still stored.
 CAPACITY, WRITE_BATCH, BATCH = 16_000, 100, 256

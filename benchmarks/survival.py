@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-import play
 from goreplay import Prioritized, ReplayBuffer
-from harness import ROOT, Report, isolated, ratio, resident_bytes
+from support import play
+from support.harness import ROOT, Report, isolated, ratio, resident_bytes
 
 STEPS, ROUNDS = 1_000_000, 3
 CHECKPOINT, PLAIN = ROOT / ".cache" / "benchmark.safetensors", ROOT / ".cache" / "benchmark.plain"

@@ -14,11 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import play
-import workloads
-from feeds import Feed, Step
-from harness import Contender, Fed, Report, contest, isolated, spread
-from libraries import GAMMA, MODULES, Task, library_of
+from support import play, workloads
+from support.feeds import Feed, Step
+from support.harness import Contender, Fed, Report, contest, isolated, spread
+from support.libraries import GAMMA, MODULES, Task, library_of
 
 STEPS_PER_TIMING = 4
 PEERS = ["cpprb", "Tianshou", "TorchRL", "Stable-Baselines3"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import ROOT
+from .harness import ROOT
 
 Episode = NDArray[Any]  # its observations, the final one included
 # Frames that repeat cost goreplay nothing, so the benchmarks also run with every frame distinct.

@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from feeds import Step
-
+from ..feeds import Step
 from . import GAMMA, Adapter, Sampled, Task
 
 

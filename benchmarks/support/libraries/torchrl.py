@@ -10,8 +10,7 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs.transforms import MultiStepTransform
 
-from feeds import Step
-
+from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
 logging.getLogger("torchrl").setLevel(logging.WARNING)  # it logs to stdout, which carries results

@@ -6,8 +6,7 @@ from typing import Any
 import cpprb
 import numpy as np
 
-from feeds import Step
-
+from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
 

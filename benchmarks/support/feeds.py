@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import play
+from . import play
 
 Array = NDArray[Any]
 # The sizes of an observation and of an action.

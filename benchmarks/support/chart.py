@@ -7,8 +7,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from harness import Result
-from libraries import library_of
+from .harness import Result
+from .libraries import library_of
 
 # On no background, in colours that have contrast on both white and near-black pages.
 _INK, _OURS, _THEIRS = "#78818c", "#1a9bc7", "#a3abb5"

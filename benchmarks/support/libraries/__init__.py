@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from feeds import Step
+from ..feeds import Step
 
 ALPHA, BETA, GAMMA = 0.6, 0.4, 0.99
 MODULES = {

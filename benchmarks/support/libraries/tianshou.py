@@ -8,8 +8,7 @@ import torch
 from tianshou.algorithm import Algorithm
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, VectorReplayBuffer
 
-from feeds import DEPTH, Step
-
+from ..feeds import DEPTH, Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
 

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-import libraries
-import verify
-from feeds import DEPTH, Array, Feed
-from harness import Contender, Fed, resident_bytes
-from libraries import Adapter, Sampled, Task
+from . import libraries, verify
+from .feeds import DEPTH, Array, Feed
+from .harness import Contender, Fed, resident_bytes
+from .libraries import Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
 _COPIES = ("copy, stacks", "copy, frames", "copy, frames in pairs")

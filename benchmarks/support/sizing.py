@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from harness import Report
+from .harness import Report
 
 ACTORS, ACTOR_STEPS_A_SECOND, STORED = 1000, 100, 10**9
 BATCH, BATCHES_A_SECOND = 512, 20

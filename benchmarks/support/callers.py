@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-import play
-from harness import ROOT, Steps, resident_bytes
+from . import play
+from .harness import ROOT, Steps, resident_bytes
 
 REFERENCE = ROOT.parent / "shared" / "reference"
 

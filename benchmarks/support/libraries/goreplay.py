@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from feeds import Step
 from goreplay import Prioritized, ReplayBuffer, Uniform
 
+from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 # With glibc's defaults, whether a large batch gets fresh pages depends on the process's history.
 PINNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
@@ -53,8 +53,11 @@ def _start(
     env.update(PINNED_MALLOC if pinned else {})
     folders = [str(ROOT / "benchmarks"), str(ROOT / "examples"), env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    module = Path(function.__code__.co_filename).stem
-    program = f"import harness, {module}; harness.{entry}({module}.{function.__name__}(*{args!r}))"
+    module = function.__module__
+    if module == "__main__":
+        module = Path(function.__code__.co_filename).stem
+    call = f"{module}.{function.__name__}(*{args!r})"
+    program = f"from support import harness; import {module}; harness.{entry}({call})"
     pipe = subprocess.PIPE
     return subprocess.Popen(
         [sys.executable, "-c", program], env=env, stdin=pipe, stdout=pipe, text=True

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from feeds import DEPTH, Array, Feed
-from libraries import GAMMA, Adapter, Sampled
+from .feeds import DEPTH, Array, Feed
+from .libraries import GAMMA, Adapter, Sampled
 
 _SIZE, _BATCHES = 32, 32
 

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, reporting, data, and the libraries that they compare."""
