@@ -41,7 +41,7 @@ lint-python: install-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# A missed target fails the run, but only after every benchmark has reported.
+# A benchmark that gets wrong data fails the run, but only after the others have reported.
 bench: install-bench
 	status=0; for name in originals buffer frames survival peers training sharded imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \

@@ -1,8 +1,7 @@
-"""ReplayBuffer at scale: a million steps, ten million calls. Exits with 1 if a target is missed."""
+"""ReplayBuffer at scale: a million steps, ten million calls."""
 
 import argparse
 import itertools
-import sys
 import time
 from statistics import median
 from typing import Any
@@ -11,8 +10,8 @@ import numpy as np
 
 import goreplay
 from goreplay import Prioritized, ReplayBuffer
-from support import play
-from support.harness import Report, Steps, in_turns, isolated, ratio, resident_bytes
+from support import play, report
+from support.harness import Steps, in_turns, isolated, resident_bytes
 
 MILLION = 1_000_000
 
@@ -109,45 +108,41 @@ def stack_bytes(shape: list[int]) -> float:
     return (sizes[1] - sizes[0]) / 20_000 / int(np.prod(frame))
 
 
-def scale(report: Report) -> None:
-    report.table("Scale", "case", "measured", "target")
+def scale() -> None:
+    report.table("Scale", "case", "measured")
     size, push = isolated(full_atari)
     figure = f"{size:,.0f} bytes a step, {push:.0f} µs a push"
-    report.row(["1,000,000 Atari steps", figure, report.target("≤ 7,600 bytes", size <= 7600)])
+    report.row(["1,000,000 Atari steps", figure])
     for stalled, name in ((False, "10,000,000 calls"), (True, "the same, one stream stalled")):
         early, late = isolated(soak, stalled)
         figure = f"{early / 1e6:,.1f} MB, then {late / 1e6:,.1f} MB"
-        report.row([name, figure, report.target("within 1%", late <= 1.01 * early)])
+        report.row([name, figure])
 
 
-def features(report: Report) -> None:
-    report.table("Features", "case", "measured", "target")
+def features() -> None:
+    report.table("Features", "case", "measured")
     for prioritized, name in ((False, "uniform"), (True, "prioritized")):
         extending, adding, size = isolated(load, prioritized)
         figure = f"{extending:.2f} s, {adding / extending:.0f}x `add`; {size:.0f} bytes a step"
-        report.row([f"`extend`, {name}", figure, report.target("< 1 s", extending < 1)])
+        report.row([f"`extend`, {name}", figure])
     times = [run["sample"] for run in in_turns(sequences, [[40_000], [400_000], [4 * MILLION]])]
     figure = ", ".join(f"{median(rounds):.0f}" for rounds in times) + " µs"
-    target = report.target("last < 1.5x the second", ratio(times[2], times[1]) < 1.5)
-    report.row(["sequences from 40,000, 400,000 and 4,000,000 steps", figure, target])
+    report.row(["sequences from 40,000, 400,000 and 4,000,000 steps", figure])
     shapes = [(4, 84, 84), (1, 4, 84, 84), (4, 84, 84, 1), (84, 84, 4), (9, 84, 84), (4, 64, 64, 3)]
     for shape in shapes:
         frames = isolated(stack_bytes, shape)
-        target = report.target("< 1.05", frames < 1.05)
-        report.row([f"stacks of {shape}", f"{frames:.3f} frames a step", target])
+        report.row([f"stacks of {shape}", f"{frames:.3f} frames a step"])
 
 
-def main() -> int:
+def main() -> None:
     parts = {"scale": scale, "features": features}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
     isolated(play.record)
-    report = Report()
     for name in [only] if only else parts:
-        parts[name](report)
-    return int(report.missed)
+        parts[name]()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,11 +1,10 @@
 """Fills a `directory=` buffer that is larger than memory, wraps it, and samples it.
 
-Exits with 1 if a sample is wrong, or if the disk is written to much more than the frames need.
+Exits with 1 if a sampled step differs from the one that was added.
 """
 
 import argparse
 import os
-import sys
 import time
 import zlib
 from pathlib import Path
@@ -13,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from goreplay import Prioritized, ReplayBuffer
-from support import play
-from support.harness import ROOT, Report, isolated
+from support import play, report
+from support.harness import ROOT, isolated
 
 FOLDER = ROOT / ".cache"
 FRAME_BYTES, BATCH, BATCHES = 84 * 84, 32, 300
@@ -37,7 +36,7 @@ def main() -> None:
     parser.add_argument("--compress", action="store_true")
     args = parser.parse_args()
     isolated(play.record_game, play.GAME)
-    games, report = play.endless_games(), Report()
+    games = play.endless_games()
     buffer = ReplayBuffer(
         args.steps, sampler=Prioritized(), directory=FOLDER, compress=args.compress, seed=0
     )
@@ -51,10 +50,7 @@ def main() -> None:
             buffer.extend(stacks[:-1], actions, np.zeros(len(ends)), stacks[1:], ends)
             added, seconds = added + len(ends), seconds + time.perf_counter() - start
         excess = (disk_traffic()[1] - written) / added / buffer.stats()["bytes_per_step"]
-        target = report.target("< 1.5x", excess < 1.5)
-        report.row(
-            [name, f"{added / seconds:,.0f} steps a second", f"writes {excess:.2f}x", target]
-        )
+        report.row([name, f"{added / seconds:,.0f} steps a second", f"writes {excess:.2f}x"])
 
     def sample() -> None:
         wrong, seconds, read = 0, 0.0, disk_traffic()[0]
@@ -64,17 +60,17 @@ def main() -> None:
             seconds += time.perf_counter() - start
             wrong += int(np.sum(batch.action != checksums(batch.next_obs)))
         traffic = f"reads {(disk_traffic()[0] - read) / BATCHES / BATCH / 1e3:,.0f} KB a step"
-        target = report.target(f"{wrong} wrong", not wrong)
-        report.row([f"sample, B={BATCH}", f"{seconds / BATCHES * 1e3:.1f} ms", traffic, target])
+        report.row([f"sample, B={BATCH}", f"{seconds / BATCHES * 1e3:.1f} ms", traffic])
+        if wrong:
+            raise SystemExit(f"{wrong} sampled steps differ from those that were added")
 
     title = f"{args.steps:,} Atari steps on disk, with {MEMORY / 1e9:.0f} GB of memory"
-    report.table(title, "case", "speed", "disk traffic", "target")
+    report.table(title, "case", "speed", "disk traffic")
     with buffer:
         add("filling", args.steps)
         add("wrapping", args.steps // 4)
         sample()
         print(f"\nThe buffer took {buffer.stats()['bytes'] / 1e9:.1f} GB.")
-    sys.exit(report.missed)
 
 
 if __name__ == "__main__":

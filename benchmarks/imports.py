@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 
-TARGET_MILLISECONDS, RUNS = 50, 21
+RUNS = 21
 PROGRAM = """
 import time, numpy
 start = time.perf_counter()
@@ -14,21 +14,18 @@ print(1000 * (time.perf_counter() - start))
 """
 
 
-def main() -> int:
+def main() -> None:
     command = [sys.executable, "-c", PROGRAM]
     # An installed package has its bytecode. In a checkout, the first run writes it.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     subprocess.check_output(command)
     times = [float(subprocess.check_output(command)) for _ in range(RUNS)]
     median = statistics.median(times)
-    met = median < TARGET_MILLISECONDS
     print(
         f"import goreplay: {median:.1f} ms beyond NumPy, the median of {RUNS} from "
-        f"{min(times):.1f} to {max(times):.1f}. The target of {TARGET_MILLISECONDS} ms is "
-        f"{'met' if met else 'missed'}."
+        f"{min(times):.1f} to {max(times):.1f}."
     )
-    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

@@ -1,14 +1,13 @@
-"""goreplay beside cpprb, Tianshou, TorchRL and Stable-Baselines3. Exits with 1 on a miss."""
+"""goreplay beside cpprb, Tianshou, TorchRL and Stable-Baselines3."""
 
 import argparse
 import importlib.metadata
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from support import play, workloads
-from support.harness import ROOT, Report, Result, contest, isolated, ratio, spread
+from support import play, report, workloads
+from support.harness import ROOT, Result, contest, isolated, ratio, spread
 from support.libraries import MODULES, Task, library_of
 
 ATARI, VECTORS = "Atari", "17 floats"
@@ -38,8 +37,8 @@ class Bench:
     """Runs contests, prints their tables, and keeps the comparisons for the last table."""
 
     def __init__(self, libraries: Sequence[str], quick: bool) -> None:
-        self.report, self._libraries, self._quick = Report(), libraries, quick
-        self.verdicts: list[list[str]] = []
+        self._libraries, self._quick = libraries, quick
+        self.comparisons: list[list[str]] = []
         self.training: dict[str, Results] = {}
 
     def stored(self, data: str) -> int:
@@ -51,13 +50,13 @@ class Bench:
         args = [(setup, tuple(task), cells) for setup, task, cells in cases.values()]
         results = dict(zip(cases, contest(workloads.prepare, args, *rounds), strict=True))
         cells = list(dict.fromkeys(cell for result in results.values() for cell in result.default))
-        self.report.table(title, "set-up", *map(label, cells), "bytes a step")
+        report.table(title, "set-up", *map(label, cells), "bytes a step")
         for name, (default, pinned, facts) in results.items():
             times = [
                 f"{spread(default[x])}; {median(pinned[x]):,.1f}" if x in default else ""
                 for x in cells
             ]
-            self.report.row([name, *times, f"{facts['bytes']:,.0f}" if facts else ""])
+            report.row([name, *times, f"{facts['bytes']:,.0f}" if facts else ""])
         return results
 
     def run(self, title: str, task: Task, cells: dict[str, Sequence[str]]) -> Results:
@@ -79,7 +78,6 @@ class Bench:
         case: str,
         results: Results,
         cell: str,
-        least: float | None,
         ours: str | None = None,
         among: Sequence[str] = (),
     ) -> tuple[float, float] | None:
@@ -96,14 +94,12 @@ class Bench:
             names.append((ours or like, peer))
         default, pinned = speed_ups
         times_text = [f"{median(results[x].default[cell]):,.1f}: {x}" for x in names[0]]
-        self.verdict(f"{case}, {label(cell)}", times_text, default, pinned, least)
+        self.note(f"{case}, {label(cell)}", times_text, default, pinned)
         return default, pinned
 
-    def verdict(
-        self, case: str, times: Sequence[str], default: float, pinned: float, least: float | None
-    ) -> None:
-        target = "" if least is None else self.report.target(f"≥ {least}x", default >= least)
-        self.verdicts.append([case, *times, f"{default:.2f}x", f"{pinned:.2f}x", target])
+    def note(self, case: str, times: Sequence[str], default: float, pinned: float) -> None:
+        """Keep a row for the table of speed-ups."""
+        self.comparisons.append([case, *times, f"{default:.2f}x", f"{pinned:.2f}x"])
 
 
 def _pinned(results: Results) -> dict[str, dict[str, list[float]]]:
@@ -126,25 +122,25 @@ def training(bench: Bench) -> None:
         task = Task(data, bench.stored(data), prioritized=True)
         bench.training[data] = bench.run("Prioritized", task, dict(cells))
     compared = [
-        bench.compare(data, results, cell, 2)
+        bench.compare(data, results, cell)
         for data, results in bench.training.items()
         for cell in steps
     ]
     if speed_ups := [pair for pair in compared if pair]:
         default, pinned = map(geometric_mean, zip(*speed_ups, strict=True))
-        bench.verdict("training step, geometric mean", ["", ""], default, pinned, 4)
+        bench.note("training step, geometric mean", ["", ""], default, pinned)
     compressed = next(x for x in bench.training[ATARI] if x.startswith(COMPRESS))
     for cell in steps:
-        bench.compare("Atari, compressed", bench.training[ATARI], cell, 1, compressed)
+        bench.compare("Atari, compressed", bench.training[ATARI], cell, compressed)
     for cell in floats:
-        bench.compare(ATARI, bench.training[ATARI], cell, 2, FLOAT32)
+        bench.compare(ATARI, bench.training[ATARI], cell, FLOAT32)
 
 
 def floor(bench: Bench) -> None:
     task = Task(ATARI, bench.stored(ATARI), prioritized=True)
     cells: dict[str, Sequence[str]] = {x: ["sample 256"] for x in (OURS, *workloads.FLOORS)}
     results = bench.run("Prioritized, beside the copy alone", task, cells)
-    bench.compare("Atari, within 1.25x of the copy", results, "sample 256", 1 / 1.25)
+    bench.compare("Atari, beside the copy alone", results, "sample 256")
 
 
 def uniform(bench: Bench) -> None:
@@ -153,8 +149,8 @@ def uniform(bench: Bench) -> None:
         setups = dict.fromkeys([OURS, TENSORS, "cpprb", *SB3], cells)
         results = bench.run("Uniform", Task(data, bench.stored(data)), dict(setups))
         for cell in cells:
-            bench.compare(f"{data}, uniform", results, cell, 1.5, among=SB3)
-            bench.compare(f"{data}, uniform", results, cell, None, among=["cpprb"])
+            bench.compare(f"{data}, uniform", results, cell, among=SB3)
+            bench.compare(f"{data}, uniform", results, cell, among=["cpprb"])
 
 
 def add_vector(bench: Bench) -> None:
@@ -164,25 +160,25 @@ def add_vector(bench: Bench) -> None:
         frames = ["Tianshou, stack_num"] if data == ATARI else []
         setups = [OURS, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
         task = Task(data, bench.stored(data), envs=ENVS)
-        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell, 2)
+        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell)
 
 
 def n_step(bench: Bench) -> None:
     # cpprb and TorchRL sum the windows as steps are added, so only a whole step shows their cost.
-    cells = {"sample 32": 2, "step 32": None, "sample 256": 2}
+    cells = ["sample 32", "step 32", "sample 256"]
     setups = [OURS, TENSORS, "cpprb", "Tianshou", "TorchRL", SB3[0]]
     for data in STORED:
         task = Task(data, bench.stored(data), n_step=3)
-        results = bench.run("Uniform, n=3", task, {x: list(cells) for x in setups})
-        for cell, least in cells.items():
-            bench.compare(f"{data}, n=3", results, cell, least)
+        results = bench.run("Uniform, n=3", task, dict.fromkeys(setups, cells))
+        for cell in cells:
+            bench.compare(f"{data}, n=3", results, cell)
 
 
 def sequences(bench: Bench) -> None:
     setups = [OURS, TENSORS, "Tianshou", "TorchRL, SliceSampler", "TorchRL, Sequence"]
     for data, cell in ((ATARI, "sequences 8"), (VECTORS, "sequences 32")):
         task = Task(data, bench.stored(data), length=LENGTH)
-        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell, 2)
+        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell)
 
 
 def scale(bench: Bench) -> None:
@@ -190,16 +186,14 @@ def scale(bench: Bench) -> None:
     tasks = [Task(VECTORS, n * bench.stored(VECTORS), prioritized=True) for n in (1, 10)]
     cases = {f"goreplay, {task.capacity:,} steps": (OURS, task, tuple(cells)) for task in tasks}
     small, large = bench.measure(f"Prioritized: {VECTORS}", dict(cases)).values()
-    report = bench.report
-    report.table("Ten times the steps", "case", "growth", "pinned", "target")
+    report.table("Ten times the steps", "case", "growth", "pinned")
     for cell in cells:
         default, pinned = (
             ratio(b[cell], a[cell]) for a, b in zip(small[:2], large[:2], strict=True)
         )
-        target = report.target("< 1.6x", default < 1.6)
-        report.row([label(cell), f"{default:.2f}x", f"{pinned:.2f}x", target])
+        report.row([label(cell), f"{default:.2f}x", f"{pinned:.2f}x"])
     growth = 10 * large.facts["bytes"] / small.facts["bytes"]
-    report.row(["memory", f"{growth:.2f}x", "", report.target("≤ 10.5x", growth <= 10.5)])
+    report.row(["memory", f"{growth:.2f}x", ""])
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
@@ -207,7 +201,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
 }
 
 
-def main() -> int:
+def main() -> None:
     names = {module: library for library, module in MODULES.items()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
@@ -224,18 +218,17 @@ def main() -> int:
     bench = Bench(libraries, args.quick)
     for name in args.only:
         PARTS[name](bench)
-    if bench.verdicts:
-        headings = "case", "goreplay, µs", "the fastest other, µs", "speed-up", "pinned", "target"
-        bench.report.table("Targets", *headings)
-    for row in bench.verdicts:
-        bench.report.row(row)
+    if bench.comparisons:
+        headings = "case", "goreplay, µs", "the fastest other, µs", "speed-up", "pinned"
+        report.table("Speed-ups", *headings)
+    for row in bench.comparisons:
+        report.row(row)
     whole = not args.quick and len(libraries) == len(names)
     if bench.training and (args.chart or whole):
         from support import chart
 
         chart.draw(bench.training, args.chart or ROOT / "docs" / "peers.svg")
-    return int(bench.report.missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

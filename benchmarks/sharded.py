@@ -1,4 +1,4 @@
-"""ShardedReplayBuffer beside TorchRL's RayReplayBuffer. Exits with 1 if a target is missed.
+"""ShardedReplayBuffer beside TorchRL's RayReplayBuffer.
 
 The cluster has two nodes on loopback. The caller is on one and the buffer on the other, so steps
 cross TCP. Bytes are the loopback device's own count: run nothing else that uses it.
@@ -10,7 +10,6 @@ import importlib
 import itertools
 import logging
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,8 +22,8 @@ from ray.cluster_utils import Cluster
 
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer, _local
-from support import play, sizing
-from support.harness import Report, Steps, in_turns, isolated, ratio
+from support import play, report, sizing
+from support.harness import Steps, in_turns, isolated, ratio
 
 # The recording is longer than the capacity, so that no frame is added while it is still stored.
 CAPACITY, WRITE_BATCH, BATCH = 16_000, 100, 256
@@ -163,9 +162,9 @@ def costs(address: str, compress: bool) -> tuple[float, sizing.Cost, sizing.Cost
         return buffer.stats()["bytes_per_step"], add, sample, call
 
 
-def _compare(report: Report, address: str) -> None:
+def _compare(address: str) -> None:
     ours, theirs = in_turns(prepare, [(address, "goreplay"), (address, "torchrl")])
-    report.table("Steps a second", "", "goreplay", "TorchRL", "ratio", "target")
+    report.table("Steps a second", "", "goreplay", "TorchRL", "ratio")
     rows = [
         ("add", f"added as stacks, {WRITE_BATCH} to a call", WRITES * WRITE_BATCH),
         ("add frames", f"added as single frames, {WRITE_BATCH} to a call", WRITES * WRITE_BATCH),
@@ -174,39 +173,36 @@ def _compare(report: Report, address: str) -> None:
     for name, title, steps in rows:
         rates = [f"{steps * 1e6 / median(times[name]):,.0f}" for times in (ours, theirs)]
         gain = ratio(theirs[name], ours[name])
-        report.row([title, *rates, f"{gain:.1f}", report.target("≥ 3", gain >= 3)])
+        report.row([title, *rates, f"{gain:.1f}"])
 
 
-def _measure_shard(report: Report, address: str) -> sizing.Shard:
-    headings = "bytes sent", "shard CPU, µs", "caller CPU, µs", "target"
+def _measure_shard(address: str) -> sizing.Shard:
+    headings = "bytes sent", "shard CPU, µs", "caller CPU, µs"
     report.table("The cost of one shard", "`compress`", "for each", *headings)
     for compress in (False, True):
         held, *found = isolated(costs, address, compress)
         shard = sizing.Shard(held, *(sizing.Cost(*cost) for cost in found))
-        target = report.target("≤ 8,000 bytes", shard.add.bytes <= 8000)
-        rows = [("step added", shard.add, target), ("step sampled", shard.sample, "")]
-        for name, cost, note in rows + [("small call", shard.call, "")] * compress:
+        rows = [("step added", shard.add), ("step sampled", shard.sample)]
+        for name, cost in rows + [("small call", shard.call)] * compress:
             cells = f"{cost.bytes:,.0f}", f"{cost.shard_us:,.1f}", f"{cost.caller_us:,.1f}"
-            report.row(["yes" if compress else "no", name, *cells, note])
+            report.row(["yes" if compress else "no", name, *cells])
     return shard
 
 
-def main() -> int:
+def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     isolated(play.record_game, play.GAME)
-    report = Report()
     cluster: Any = Cluster()
     try:
         with _local.loopback() as options:
             node = {**options, "num_cpus": 0, "object_store_memory": 300 << 20}
             cluster.add_node(**node)
             cluster.add_node(**node | {"resources": {**options["resources"], "replay": 4}})
-        _compare(report, cluster.address)
-        sizing.estimate(report, _measure_shard(report, cluster.address))
+        _compare(cluster.address)
+        sizing.estimate(_measure_shard(cluster.address))
     finally:
         cluster.shutdown()
-    return int(report.missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

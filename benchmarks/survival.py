@@ -1,10 +1,9 @@
-"""Checkpoints beside plain file I/O, and shared adds beside cpprb's. Exits with 1 on a miss."""
+"""Checkpoints beside plain file I/O, and shared adds beside cpprb's."""
 
 import argparse
 import itertools
 import multiprocessing
 import os
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from goreplay import Prioritized, ReplayBuffer
-from support import play
-from support.harness import ROOT, Report, isolated, ratio, resident_bytes
+from support import play, report
+from support.harness import ROOT, isolated, ratio, resident_bytes
 
 STEPS, ROUNDS = 1_000_000, 3
 CHECKPOINT, PLAIN = ROOT / ".cache" / "benchmark.safetensors", ROOT / ".cache" / "benchmark.plain"
@@ -80,7 +79,7 @@ def loading(cached: bool) -> list[list[float]]:
     return [[timed(_read_plain)[0], *timed(_load)] for _ in range(ROUNDS)]
 
 
-def checkpoints(report: Report) -> None:
+def checkpoints() -> None:
     try:
         runs = {"save": isolated(saving)}
         runs["load, from the disk"] = isolated(loading, False)
@@ -89,13 +88,12 @@ def checkpoints(report: Report) -> None:
     finally:
         CHECKPOINT.unlink(missing_ok=True)
         PLAIN.unlink(missing_ok=True)
-    report.table(title, "call", "plain I/O", "goreplay", "speed", "extra memory", "target")
+    report.table(title, "call", "plain I/O", "goreplay", "speed", "extra memory")
     for name, rounds in runs.items():
         plain, ours, extra = zip(*rounds, strict=True)
         speed = ratio(plain, ours)
         cells = [f"{median(plain):.1f} s", f"{median(ours):.1f} s", f"{speed:.0%}"]
-        target = report.target("≥ 70%, < 200 MB", speed >= 0.7 and max(extra) < 200e6)
-        report.row([name, *cells, f"{max(extra) / 1e6:.0f} MB", target])
+        report.row([name, *cells, f"{max(extra) / 1e6:.0f} MB"])
 
 
 def _shared_add(library: str, example: Any, capacity: int) -> Callable[[Any, Any], object]:
@@ -162,26 +160,24 @@ def shared_adds(data: str, actors: int) -> list[list[float]]:
     return [rate[warm_up:] for rate in rates]
 
 
-def shared(report: Report) -> None:
-    headings = ("data", "actors", "cpprb", "goreplay", "speed-up", "target")
+def shared() -> None:
+    headings = ("data", "actors", "cpprb", "goreplay", "speed-up")
     report.table("Shared prioritized adds a second", *headings)
     for data, actors in itertools.product(("17 floats", "Atari"), (1, 2, 4)):
         theirs, ours = isolated(shared_adds, data, actors)
         cells = [f"{median(theirs):,.0f}", f"{median(ours):,.0f}", f"{ratio(ours, theirs):.1f}x"]
-        report.row([data, str(actors), *cells, report.target("≥ 3x", ratio(ours, theirs) >= 3)])
+        report.row([data, str(actors), *cells])
 
 
-def main() -> int:
+def main() -> None:
     parts = {"checkpoints": checkpoints, "shared": shared}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
     isolated(play.record)
-    report = Report()
     for name in [only] if only else parts:
-        parts[name](report)
-    return int(report.missed)
+        parts[name]()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -3,7 +3,6 @@
 import argparse
 import copy
 import random
-import sys
 import time
 from collections.abc import Callable
 from statistics import median
@@ -14,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from support import play, workloads
+from support import play, report, workloads
 from support.feeds import Feed, Step
-from support.harness import Contender, Fed, Report, contest, isolated, spread
+from support.harness import Contender, Fed, contest, isolated, spread
 from support.libraries import GAMMA, MODULES, Task, library_of
 
 STEPS_PER_TIMING = 4
@@ -174,14 +173,13 @@ def prepare(part: str, setup: str, capacity: int) -> Contender:
     return Contender({"train": Fed(lambda: None, timed, STEPS_PER_TIMING)}, facts)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
     parser.add_argument("--libraries", choices=MODULES.values(), nargs="+")
     parser.add_argument("--quick", action="store_true", help="small and short: only a smoke test")
     args = parser.parse_args()
     isolated(play.record)
-    report = Report()
     for part in args.only:
         title, task, every = PARTS[part]
         wanted = ["goreplay", *(args.libraries or MODULES.values())]
@@ -195,8 +193,7 @@ def main() -> int:
             speed, share = spread([1e6 / x for x in times["train"]]), facts["share"]
             replaying = f"{share * median(times['train']):,.0f}"
             report.row([setup + note, speed, replaying, f"{share:.1%}"])
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

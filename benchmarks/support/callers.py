@@ -122,7 +122,7 @@ def sampling(side: str, kind: str, data: str) -> Steps:
 
 def training_loop(side: str, name: str) -> Steps:
     """Four adds, a sample and an update, on a full memory of the size that its callers use."""
-    capacity, steps, add, learn = _LOOPS[name](_load(side, name))
+    capacity, steps, add, learn = LOOPS[name](_load(side, name))
     for step in itertools.islice(steps, capacity):
         add(*step)
     # Made beforehand, and more than a run gets through: a repeated frame would need no storing.
@@ -200,7 +200,7 @@ def _utils_memory(module: Any) -> Loop:
     return 100_000, steps, memory.push, learn
 
 
-_LOOPS = {
+LOOPS = {
     "td_memory": _td_memory,
     "prioritized_memory": _prioritized_memory,
     "mxnet_memory": _mxnet_memory,

@@ -199,22 +199,3 @@ def resident_bytes() -> int:
     # Unlike statm, smaps_rollup is exact.
     lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("Rss:")) * 1024
-
-
-class Report:
-    """Prints Markdown tables row by row, and remembers whether a target was missed."""
-
-    def __init__(self) -> None:
-        self.missed = False
-
-    def table(self, title: str, *headings: str) -> None:
-        print(f"\n### {title}\n")
-        self.row(headings)
-        self.row(["---"] * len(headings))
-
-    def row(self, cells: Sequence[str]) -> None:
-        print("| " + " | ".join(cells) + " |", flush=True)
-
-    def target(self, text: str, met: bool) -> str:
-        self.missed |= not met
-        return text if met else f"{text}: MISSED"

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .harness import Report
+from . import report
 
 ACTORS, ACTOR_STEPS_A_SECOND, STORED = 1000, 100, 10**9
 BATCH, BATCHES_A_SECOND = 512, 20
@@ -25,7 +25,7 @@ class Shard(NamedTuple):
     call: Cost
 
 
-def estimate(report: Report, shard: Shard) -> None:
+def estimate(shard: Shard) -> None:
     adds, samples = ACTORS * ACTOR_STEPS_A_SECOND, BATCH * BATCHES_A_SECOND
     cores = (adds * shard.add.shard_us + samples * shard.sample.shard_us) / 1e6
     calls = BATCHES_A_SECOND * CALLS_A_BATCH
