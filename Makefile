@@ -6,6 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 .PHONY: demo test test-go test-python test-numpy stress lint lint-go lint-python cross wheel bench
+.PHONY: bench-compare
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -46,6 +47,14 @@ bench: install-bench
 	status=0; for name in originals buffer frames survival peers training sharded imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
+
+# Times the main paths beside those of the commit BASE. ARGS="--only shared" passes options.
+bench-compare:
+	$(if $(BASE),,$(error Name the commit to compare with, as in `make bench-compare BASE=main`))
+	@git rev-parse --quiet --verify '$(BASE)^{commit}' >/dev/null || \
+		{ echo "BASE=$(BASE) names no commit of this repository." >&2; exit 1; }
+	$(MAKE) install-dev
+	$(BIN)/python benchmarks/compare.py '$(BASE)' $(ARGS)
 
 # The Go code and its tests compile for the other platforms. Nothing is run.
 cross:

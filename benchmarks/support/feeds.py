@@ -1,5 +1,6 @@
 """The steps that every library is fed: endless, never repeating, and known by a serial number."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -36,6 +37,13 @@ def _stamps(frames: Array) -> Array:
     return frames.reshape(len(frames), -1).view(np.uint32)[:, -1]
 
 
+@functools.cache
+def _atari_frames() -> tuple[Array, list[int]]:
+    """All recorded frames in one array, and the length of each game. Feeds only read them."""
+    games = play.atari_games()
+    return np.concatenate(games), [len(game) for game in games]
+
+
 class Feed:
     """Episodes over and over, each frame stamped with its serial number as in `endless_games`.
 
@@ -46,8 +54,7 @@ class Feed:
     def __init__(self, data: str, envs: int = 1) -> None:
         self.images = data == "Atari"
         if self.images:
-            games = play.atari_games()
-            self._frames, lengths = np.concatenate(games), [len(game) for game in games]
+            self._frames, lengths = _atari_frames()
         else:
             width, self._action_width = VECTORS[data]
             lengths = [1001] * 8

@@ -45,14 +45,19 @@ class Result(NamedTuple):
     facts: dict[str, float]
 
 
-def _start(
-    entry: str, function: Callable[..., Any], args: Sequence[Any], pinned: bool
-) -> subprocess.Popen[str]:
-    """A process of its own for each measurement, so that none inherits another's heap."""
+def environment(pinned: bool) -> dict[str, str]:
+    """The environment variables for a measuring process."""
     env = {name: value for name, value in os.environ.items() if name not in PINNED_MALLOC}
     env.update(PINNED_MALLOC if pinned else {})
     folders = [str(ROOT / "benchmarks"), str(ROOT / "examples"), env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return env
+
+
+def _start(
+    entry: str, function: Callable[..., Any], args: Sequence[Any], pinned: bool
+) -> subprocess.Popen[str]:
+    """A process of its own for each measurement, so that none inherits another's heap."""
     module = function.__module__
     if module == "__main__":
         module = Path(function.__code__.co_filename).stem
@@ -60,15 +65,17 @@ def _start(
     program = f"from support import harness; import {module}; harness.{entry}({call})"
     pipe = subprocess.PIPE
     return subprocess.Popen(
-        [sys.executable, "-c", program], env=env, stdin=pipe, stdout=pipe, text=True
+        [sys.executable, "-c", program], env=environment(pinned), stdin=pipe, stdout=pipe, text=True
     )
 
 
-def _answer(value: Any) -> None:
+def answer(value: Any) -> None:
+    """In a measuring process: reply to `ask`."""
     print(json.dumps(value), flush=True)
 
 
-def _ask(process: subprocess.Popen[str], question: str = "") -> Any:
+def ask(process: subprocess.Popen[str], question: str = "") -> Any:
+    """Send a line to a measuring process, if one is given, and wait for its next answer."""
     assert process.stdin
     assert process.stdout
     if question:
@@ -79,8 +86,8 @@ def _ask(process: subprocess.Popen[str], question: str = "") -> Any:
 
 
 def isolated(function: Callable[..., Any], *args: Any) -> Any:
-    with _start("_answer", function, args, pinned=False) as process:
-        return _ask(process)
+    with _start("answer", function, args, pinned=False) as process:
+        return ask(process)
 
 
 def _mean_microseconds(step: Callable[[], object], seconds: float) -> float:
@@ -92,10 +99,10 @@ def _mean_microseconds(step: Callable[[], object], seconds: float) -> float:
 
 
 def _time_on_request(steps: Steps) -> None:
-    _answer(list(steps))
+    answer(list(steps))
     for line in sys.stdin:
         _mean_microseconds(steps[line.strip()], _WARM_UP_SECONDS)
-        _answer(_mean_microseconds(steps[line.strip()], _ROUND_SECONDS))
+        answer(_mean_microseconds(steps[line.strip()], _ROUND_SECONDS))
 
 
 def in_turns(
@@ -109,11 +116,11 @@ def in_turns(
         processes = [
             stack.enter_context(_start("_time_on_request", prepare, args, pinned)) for args in cases
         ]
-        times: list[dict[str, list[float]]] = [{n: [] for n in _ask(p)} for p in processes]
+        times: list[dict[str, list[float]]] = [{n: [] for n in ask(p)} for p in processes]
         for _ in range(_ROUNDS):
             for process, steps in zip(processes, times, strict=True):
                 for name, rounds in steps.items():
-                    rounds.append(_ask(process, name))
+                    rounds.append(ask(process, name))
     return times
 
 
@@ -136,17 +143,17 @@ def _pin_malloc() -> None:
 
 
 def _contend(contender: Contender) -> None:
-    _answer(list(contender.steps))
+    answer(list(contender.steps))
     for line in sys.stdin:
         match json.loads(line):
             case ["time", name, seconds]:
                 _fed_microseconds(contender.steps[name], _WARM_UP_SECONDS)
-                _answer(_fed_microseconds(contender.steps[name], seconds))
+                answer(_fed_microseconds(contender.steps[name], seconds))
             case ["pin"]:
                 _pin_malloc()
-                _answer(None)
+                answer(None)
             case _:
-                _answer(contender.facts())
+                answer(contender.facts())
 
 
 def contest(
@@ -163,7 +170,7 @@ def contest(
     """
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(_start("_contend", prepare, x, False)) for x in cases]
-        offers: list[list[str]] = [_ask(process) for process in processes]
+        offers: list[list[str]] = [ask(process) for process in processes]
 
         def take_turns(count: int) -> list[dict[str, list[float]]]:
             times: list[dict[str, list[float]]] = [{n: [] for n in names} for names in offers]
@@ -171,14 +178,14 @@ def contest(
                 for _ in range(count):
                     for process, steps in zip(processes, times, strict=True):
                         if name in steps:
-                            steps[name].append(_ask(process, json.dumps(["time", name, seconds])))
+                            steps[name].append(ask(process, json.dumps(["time", name, seconds])))
             return times
 
         default = take_turns(rounds)
         for process in processes if pinned_rounds else []:
-            _ask(process, '["pin"]')
+            ask(process, '["pin"]')
         pinned = take_turns(pinned_rounds)
-        facts = [_ask(process, '["facts"]') for process in processes]
+        facts = [ask(process, '["facts"]') for process in processes]
     return [Result(*parts) for parts in zip(default, pinned, facts, strict=True)]
 
 
