@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
     if not callers.REFERENCE.is_dir():
-        print(f"Skipped: the originals are not part of goreplay, nor in {callers.REFERENCE}")
+        print(f"Skipped: no originals in {callers.REFERENCE}. GOREPLAY_ORIGINALS names their folder.")
         return
     isolated(play.record)
     for name in [only] if only else parts:

@@ -5,9 +5,11 @@ Each public function serves one side, "original" or "goreplay", and runs in a pr
 
 import importlib
 import itertools
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +19,7 @@ import torch
 from . import play
 from .harness import ROOT, Steps, resident_bytes
 
-REFERENCE = ROOT.parent / "shared" / "reference"
+REFERENCE = Path(os.environ.get("GOREPLAY_ORIGINALS") or ROOT.parent / "shared" / "reference")
 
 
 def _load(side: str, name: str) -> Any:
@@ -26,7 +28,7 @@ def _load(side: str, name: str) -> Any:
     if side == "goreplay":
         return importlib.import_module(f"goreplay.compat.{name}")
     sys.path.insert(0, str(REFERENCE.parent))
-    return importlib.import_module("reference").load(name)
+    return importlib.import_module(REFERENCE.name).load(name)
 
 
 def _make(module: Any, kind: str, capacity: int) -> Any:
