@@ -17,7 +17,7 @@ MILLION = 1_000_000
 
 
 def full_atari() -> list[float]:
-    """Fill a drop-in memory past its capacity, and check a sample. Bytes a step, and µs a push."""
+    """Overfill a drop-in memory and check a sample. Returns the bytes a step and the µs a push."""
     import torch
 
     memory, games = goreplay.PrioritizedReplayBuffer(MILLION, 1e8, 0), play.endless_games()
@@ -50,7 +50,7 @@ def soak(stalled: bool) -> list[int]:
         for at, (obs, after) in enumerate(itertools.pairwise(game))
     )
     errors, sizes = np.random.default_rng(0).random(32), []
-    for rounds in (50_000, 450_000):  # of 20 calls
+    for rounds in (50_000, 450_000):  # a round is 20 calls
         for _ in range(rounds):
             for obs, after, done in itertools.islice(steps, 18):
                 buffer.add(obs, 0, 0.0, after, done, stream=0)
@@ -74,7 +74,7 @@ def load(prioritized: bool) -> list[float]:
     """Seconds to `extend` by a million steps, seconds to `add` them, and bytes a step."""
     data = _offline_data(MILLION)
     sampler = Prioritized() if prioritized else goreplay.Uniform()
-    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads the runtime
+    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads Go's runtime before the measurement
     whole, single = (ReplayBuffer(MILLION, sampler=sampler) for _ in range(2))
     before, start = resident_bytes(), time.perf_counter()
     whole.extend(*data)
@@ -92,7 +92,7 @@ def sequences(steps: int) -> Steps:
 
 
 def stack_bytes(shape: list[int]) -> float:
-    """Resident bytes of one more step, over the bytes of one frame, for random frames."""
+    """What one more step of random pixels costs in resident memory, counted in frames."""
     buffer, rng = ReplayBuffer(MILLION, seed=0), np.random.default_rng(0)
     axis = next((at for at, length in enumerate(shape) if length in (4, 9)), 0)
     new = 3 if shape[axis] == 9 else 1

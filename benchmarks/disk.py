@@ -21,7 +21,7 @@ MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def disk_traffic() -> tuple[int, int]:
-    """The bytes that this process has had read and written."""
+    """The bytes read from the disk and written to it for this process."""
     counters = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
     return int(counters["read_bytes"]), int(counters["write_bytes"])
 

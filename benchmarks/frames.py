@@ -16,7 +16,7 @@ STEPS, ENVS = 1_000_000, 8
 
 
 def _steps(games: Iterator[play.Episode]) -> Iterator[tuple[Any, Any, bool]]:
-    """One environment's steps. It takes whole games from a source that it shares with the rest."""
+    """One environment's steps. All environments take their next game from the same `games`."""
     for game in games:
         stacks = play.stacks(game)
         for at in range(len(game) - 1):
@@ -24,13 +24,13 @@ def _steps(games: Iterator[play.Episode]) -> Iterator[tuple[Any, Any, bool]]:
 
 
 def atari_bytes(game: str, compress: bool, laps: float) -> float:
-    """Resident bytes over the capacity. The ring wraps, so freed space must be used again."""
+    """Resident bytes a step, after adding `laps` times the capacity to test the reuse of space."""
     games = play.endless_games(game)
     envs = [_steps(games) for _ in range(ENVS)]
     vector = (map(np.array, zip(*steps, strict=True)) for steps in zip(*envs, strict=True))
     actions, rewards = np.zeros(ENVS, np.int64), np.zeros(ENVS, np.float32)
-    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads the runtime
-    next(vector)  # and the recording
+    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads Go's runtime before the measurement
+    next(vector)  # loads the recording
     before = resident_bytes()
     buffer = ReplayBuffer(STEPS, sampler=Prioritized(), n_step=3, compress=compress, seed=0)
     for obs, next_obs, done in itertools.islice(vector, int(laps * STEPS / ENVS)):

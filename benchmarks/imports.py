@@ -16,7 +16,8 @@ print(1000 * (time.perf_counter() - start))
 
 def main() -> None:
     command = [sys.executable, "-c", PROGRAM]
-    # An installed package has its bytecode. In a checkout, the first run writes it.
+    # Compiling must not be timed. An installed package is compiled, but a checkout may not be, so
+    # a first run writes its bytecode.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     subprocess.check_output(command)
     times = [float(subprocess.check_output(command)) for _ in range(RUNS)]

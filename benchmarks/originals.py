@@ -1,4 +1,4 @@
-"""goreplay beside the originals, in one run."""
+"""goreplay's drop-in classes beside the originals that they replace, in one run."""
 
 import argparse
 from statistics import median
@@ -82,7 +82,9 @@ def main() -> None:
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
     if not callers.REFERENCE.is_dir():
-        print(f"Skipped: no originals in {callers.REFERENCE}. GOREPLAY_ORIGINALS names their folder.")
+        print(
+            f"Skipped: no originals in {callers.REFERENCE}. GOREPLAY_ORIGINALS names their folder."
+        )
         return
     isolated(play.record)
     for name in [only] if only else parts:

@@ -45,7 +45,7 @@ class Bench:
         return STORED[data] // (20 if self._quick else 1)
 
     def measure(self, title: str, cases: dict[str, tuple[str, Task, Sequence[str]]]) -> Results:
-        """Each row's set-up, task and cells."""
+        """Time the cases and print a table. Each gives a row's set-up, task and cells (columns)."""
         rounds = (2, 2) if self._quick else (ROUNDS, PINNED_ROUNDS)
         args = [(setup, tuple(task), cells) for setup, task, cells in cases.values()]
         results = dict(zip(cases, contest(workloads.prepare, args, *rounds), strict=True))
@@ -60,11 +60,12 @@ class Bench:
         return results
 
     def run(self, title: str, task: Task, cells: dict[str, Sequence[str]]) -> Results:
-        """The cells of each set-up, on one task."""
+        """Time each set-up's cells on one task, leaving out libraries that were not asked for."""
         wanted = [x for x in cells if library_of(x) in self._libraries or x in workloads.FLOORS]
         title = f"{title}: {task.data}, {task.capacity:,} steps"
         cases = {setup: (setup, task, cells[setup]) for setup in wanted}
-        if COMPRESS in cases:  # so few compressed steps would fit in the processor's cache
+        # At the usual capacity, compressed steps would fit in the processor's cache: unfairly fast.
+        if COMPRESS in cases:
             larger = task._replace(capacity=20 * task.capacity)
             cases[f"{COMPRESS}, {larger.capacity:,} steps"] = (
                 COMPRESS,
@@ -81,14 +82,14 @@ class Bench:
         ours: str | None = None,
         among: Sequence[str] = (),
     ) -> tuple[float, float] | None:
-        """Our speed-up over the fastest peer, by default and pinned. None if no peer ran."""
+        """Our speed-up over the fastest peer, with default and pinned malloc. None if none ran."""
         peers = [x for x in among or results if x in results and library_of(x) != OURS]
         if not peers:
             return None
         speed_ups, names = [], []
         for times in ({x: r.default for x, r in results.items()}, _pinned(results)):
             peer = _fastest(times, peers, cell)
-            # Like for like: tensors against a peer that returns tensors.
+            # If the peer returns tensors, compare it with the goreplay set-up that does too.
             like = TENSORS if results[peer].facts.get("tensors") and TENSORS in results else OURS
             speed_ups.append(ratio(times[peer][cell], times[ours or like][cell]))
             names.append((ours or like, peer))
@@ -156,7 +157,7 @@ def uniform(bench: Bench) -> None:
 def add_vector(bench: Bench) -> None:
     cell = f"add_vector {ENVS}"
     for data in STORED:
-        # cpprb's next_of and stack_compress need consecutive steps, so cannot take these.
+        # cpprb's next_of and stack_compress are left out, as they need consecutive steps.
         frames = ["Tianshou, stack_num"] if data == ATARI else []
         setups = [OURS, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
         task = Task(data, bench.stored(data), envs=ENVS)

@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from goreplay.integrations.sb3 import ReplayBuffer
 
-_TRAINING_STEPS = 1000  # the rest are played at random, as before any `learning_starts`
+_TRAINING_STEPS = 1000  # all earlier steps come before `learning_starts`, so are played at random
 _ENVS, _CHECKED = 8, 10_240
 
 
@@ -29,7 +29,7 @@ def resident_gb() -> float:
 
 
 def digests(*columns: Any) -> list[int]:
-    """One for each step of obs, next_obs, action, reward and done."""
+    """A hash of each step, given columns of obs, next_obs, action, reward and done."""
     found = []
     for obs, next_obs, *scalars in zip(*columns, strict=True):
         hashed = hashlib.sha1(np.array(scalars, np.float32).tobytes())
@@ -40,7 +40,7 @@ def digests(*columns: Any) -> list[int]:
 
 
 class Witnessed(ReplayBuffer):
-    """Keeps a digest of each step as SB3 handed it over, to check samples by."""
+    """Keeps a digest of each step as SB3 handed it over, to check samples against."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,7 +1,7 @@
 """ShardedReplayBuffer beside TorchRL's RayReplayBuffer.
 
 The cluster has two nodes on loopback. The caller is on one and the buffer on the other, so steps
-cross TCP. Bytes are the loopback device's own count: run nothing else that uses it.
+cross TCP. Bytes are read from the loopback device's counter, so run nothing else that uses it.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from support.harness import Steps, in_turns, isolated, ratio
 
 # The recording is longer than the capacity, so that no frame is added while it is still stored.
 CAPACITY, WRITE_BATCH, BATCH = 16_000, 100, 256
-WRITES = 10  # in one timed call, which ends when the buffer has them all
+WRITES = 10  # that are timed together, until the buffer has them all
 ON_THE_OTHER_NODE: dict[str, Any] = {"num_cpus": 0, "resources": {"replay": 1}}
 ERRORS = np.random.default_rng(0).exponential(size=BATCH)
 
@@ -134,7 +134,7 @@ def _cpu_seconds(pid: int) -> float:
 
 
 def _cost(buffer: Any, run: Callable[[], object], calls: int, steps: int) -> sizing.Cost:
-    # The shard, and the raylet that carries its large messages.
+    # The shard's CPU time includes that of its parent, the raylet, which carries large messages.
     actor = buffer._client.link.actors[0]
     pids = ray.get(actor.__ray_call__.remote(lambda _: (os.getpid(), os.getppid())))
 
@@ -150,7 +150,7 @@ def _cost(buffer: Any, run: Callable[[], object], calls: int, steps: int) -> siz
 
 
 def costs(address: str, compress: bool) -> tuple[float, sizing.Cost, sizing.Cost, sizing.Cost]:
-    """Of one full shard: bytes held for each step, and the costs of an add, a sample and a call."""
+    """A full shard's bytes a step, and its costs for a step added, a step sampled and a `len`."""
     _connect(address)
     buffer, steps = _goreplay(True, compress=compress, n_step=3)
     with buffer:

@@ -1,4 +1,4 @@
-"""Checkpoints beside plain file I/O, and shared adds beside cpprb's."""
+"""Times checkpoints beside plain file I/O, and adds to a shared buffer beside cpprb's."""
 
 import argparse
 import itertools
@@ -21,8 +21,8 @@ CHECKPOINT, PLAIN = ROOT / ".cache" / "benchmark.safetensors", ROOT / ".cache" /
 
 
 def _seconds_and_peak(work: Callable[[], object]) -> tuple[float, int]:
-    """How long it takes, and how far memory rose above the data that it returns."""
-    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
+    """The seconds that `work` takes, and its peak extra memory, less any buffer that it returns."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the kernel's record of peak memory
     before, start = resident_bytes(), time.perf_counter()
     result = work()
     seconds = time.perf_counter() - start
@@ -66,7 +66,7 @@ def _load() -> ReplayBuffer:
 
 
 def loading(cached: bool) -> list[list[float]]:
-    """As `saving`, for a plain read and a load."""
+    """In each round: the seconds of a plain read, those of a load, and its extra bytes."""
 
     def timed(read: Callable[[], object]) -> tuple[float, int]:
         if not cached:
@@ -74,7 +74,7 @@ def loading(cached: bool) -> list[list[float]]:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return _seconds_and_peak(read)
 
-    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads the runtime
+    ReplayBuffer(1).add(0, 0, 0, 0, False)  # loads Go's runtime before the measurement
     timed(_read_plain)
     return [[timed(_read_plain)[0], *timed(_load)] for _ in range(ROUNDS)]
 
@@ -118,7 +118,7 @@ def _act(add: Callable[[Any, Any], object], laps: Any, barrier: Any) -> None:
 
 
 def _observations(data: str, actor: int, count: int) -> Any:
-    """Endless laps of consecutive observations, which no other actor or lap has."""
+    """Endless laps, each the observations of `count` steps. No two laps or actors share a step."""
     rng = np.random.default_rng(actor)
     frames = itertools.chain.from_iterable(play.endless_games())
     last = rng.random((1, 17), np.float32) if data == "17 floats" else np.zeros((4, 84, 84), "u1")

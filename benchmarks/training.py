@@ -64,7 +64,7 @@ def _stepper(env: gym.Env[Any, Any], replay: Replay, act: Callable[[Tensor], Any
         with torch.no_grad():
             action = act(torch.as_tensor(obs))
         after, reward, terminated, truncated, _ = env.step(action)
-        # Only the time matters here, so a time limit may stand as a termination.
+        # Treating a time limit as a termination would hurt learning, but only speed matters here.
         replay.add(Step(obs, action, float(reward), after, bool(terminated or truncated)))
         obs = env.reset()[0] if terminated or truncated else after
 
@@ -137,7 +137,7 @@ def sac(replay: Replay) -> Callable[[], None]:
     return train
 
 
-# The title, the task and the set-ups. Stable-Baselines3 has no priorities, and runs without.
+# Each part's title, task and set-ups. Stable-Baselines3 has no priorities, and runs without.
 PARTS = {
     "dqn": (
         f"Prioritized DQN on {play.GAME}",

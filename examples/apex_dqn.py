@@ -19,7 +19,7 @@ from cartpole_dqn import evaluate, td_errors
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer
 
-ROUNDS, UPDATES_PER_ROUND, STEPS_PER_ROUND = 100, 40, 250  # the steps are each actor's
+ROUNDS, UPDATES_PER_ROUND, STEPS_PER_ROUND = 100, 40, 250  # each actor plays that many steps
 BATCH_SIZE, LEARNING_RATE, GAMMA = 256, 2e-3, 0.99
 
 Weights = list[Any]
@@ -69,7 +69,7 @@ def train(buffer: ShardedReplayBuffer, actors: int, rounds: int, seed: int) -> n
 
     ray.get(play())
     for number in tqdm(range(rounds), unit="round", mininterval=0.5):
-        playing = play()  # while the learner learns
+        playing = play()  # the actors play their next round while the learner trains
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - number / rounds)
         target.load_state_dict(online.state_dict())
         for _ in range(UPDATES_PER_ROUND):

@@ -1,9 +1,9 @@
-"""DQN on real Atari, written against `replay_memory.py`. Only the import decides who stores steps.
+"""DQN on real Atari, for the `replay_memory.py` interface. `--module` picks the implementation.
 
     python examples/atari_dqn.py --memory prioritized
     python examples/atari_dqn.py --memory prioritized --module replay_memory   # your own copy
 
-With one seed, both print the same digest of their losses.
+With the same seed, both print the same digest of their losses.
 """
 
 import argparse
@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--capacity", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    sys.path.append("")  # a copy in the working directory
+    sys.path.append("")  # so that --module finds a file in the working directory
     module = importlib.import_module(args.module)
     run = train(module, args.memory, args.game, args.updates, args.capacity, args.seed)
     losses = np.array(list(tqdm(run, total=args.updates, unit="update")))

@@ -1,4 +1,4 @@
-"""DQN with prioritized replay learns CartPole. Then: what replay cost, in time and memory."""
+"""DQN with prioritized replay learns CartPole, then prints the time and memory replay took."""
 
 import copy
 import random

@@ -1,4 +1,7 @@
-"""Soft actor-critic on Pendulum, whose episodes end only by time limit and so always bootstrap."""
+"""Soft actor-critic on Pendulum.
+
+Its episodes end only by a time limit, so `batch.discount` is never 0 and every target bootstraps.
+"""
 
 import argparse
 import copy

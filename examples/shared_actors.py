@@ -6,7 +6,7 @@ import numpy as np
 
 from goreplay import RateLimit, ReplayBuffer
 
-STATES, ACTORS, UPDATES = 7, 2, 3000  # the walk ends at 0, or with a reward at 6
+STATES, ACTORS, UPDATES = 7, 2, 3000  # the walk ends at state 0, or with a reward at state 6
 
 
 def act(buffer: ReplayBuffer, seed: int) -> None:
@@ -16,7 +16,8 @@ def act(buffer: ReplayBuffer, seed: int) -> None:
         move = 1 if rng.random() < 0.5 else -1
         after = state + move
         ended = after in (0, STATES - 1)
-        buffer.add(state, move, after == STATES - 1, after, ended)  # on this process's own stream
+        # Each process has its own stream, so the actors' episodes do not mix.
+        buffer.add(state, move, after == STATES - 1, after, ended)
         state = STATES // 2 if ended else after
 
 
@@ -29,11 +30,11 @@ def main() -> None:
             actor.start()
         values = np.zeros(STATES)
         for _ in range(UPDATES):
-            batch = buffer.sample(32)  # waits for the actors, as they do for the learner
+            batch = buffer.sample(32)  # the rate limit makes this wait if the actors are behind
             errors = batch.reward + batch.discount * values[batch.next_obs] - values[batch.obs]
             np.add.at(values, batch.obs, 0.001 * errors)
         for actor in actors:
-            actor.kill()  # safe at any moment
+            actor.kill()  # the buffer stays intact, even if the actor was in the middle of an add
             actor.join()
         print("values:", *values[1:-1].round(2))  # near 1/6, 2/6, ... 5/6
 

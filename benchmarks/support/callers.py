@@ -1,6 +1,6 @@
-"""The originals' real callers: what they push, and the loops that they run.
+"""Uses a replay memory as real projects use the originals, the classes that goreplay replaces.
 
-Each public function serves one side, "original" or "goreplay", and runs in a process of its own.
+Each public function measures one side, "original" or "goreplay", and runs in a process of its own.
 """
 
 import importlib
@@ -47,7 +47,7 @@ def _episodes(data: str) -> list[play.Episode]:
 
 
 def _push(memory: Any, episode: play.Episode, ahead: int = 1, divisor: int = 1) -> int:
-    """Push an episode, each state as a tensor of its own, and return its steps."""
+    """Push an episode, each state as a tensor of its own, and return the number of steps."""
     states = play.stacks(episode) if episode.ndim == 3 else episode
 
     def tensor(at: int) -> torch.Tensor:
@@ -61,7 +61,7 @@ def _push(memory: Any, episode: play.Episode, ahead: int = 1, divisor: int = 1) 
 
 
 def _marginal_bytes(episodes: list[play.Episode], add: Callable[[play.Episode], int]) -> float:
-    """What one more step costs: the growth of resident memory after the first sixth."""
+    """The resident bytes of one more step. Early episodes pay one-off costs, and are left out."""
     warm_up = len(episodes) // 6
     sum(map(add, episodes[:warm_up]))
     before = resident_bytes()
@@ -78,7 +78,10 @@ def step_bytes(side: str, kind: str, data: str, ahead: int, divisor: int) -> flo
 
 
 def folded_step_bytes(side: str) -> float:
-    """The original fills its whole ring at once, so its cost is its ring over its capacity."""
+    """The bytes a step of `utils_memory`, which holds obs and next_obs as one stack of five frames.
+
+    The original allocates all its memory when it is made, so that is divided by its capacity.
+    """
     episodes, module = _episodes("distinct"), _load(side, "utils_memory")
     capacity, before = sum(map(len, episodes)), resident_bytes()
     memory = module.Prioritized_ReplayMemory(5, capacity, 0.6, "cpu")
@@ -94,7 +97,7 @@ def folded_step_bytes(side: str) -> float:
 
 
 def sampling(side: str, kind: str, data: str) -> Steps:
-    """A sample, the caller's `torch.cat`s and an update; and the same through `sample_batch`."""
+    """Steps that sample, join the tensors and update priorities, by `sample` or `sample_batch`."""
     batch_size, capacity = (128, 100_000) if data == "CartPole" else (32, 20_000)
     module = _load(side, "replay_memory")
     memory, pushed = _make(module, kind, capacity), 0
@@ -127,7 +130,8 @@ def training_loop(side: str, name: str) -> Steps:
     capacity, steps, add, learn = LOOPS[name](_load(side, name))
     for step in itertools.islice(steps, capacity):
         add(*step)
-    # Made beforehand, and more than a run gets through: a repeated frame would need no storing.
+    # These are made before the timing. There are more than a run uses, because goreplay would
+    # not have to store a frame that came again.
     upcoming = itertools.cycle(list(itertools.islice(steps, 60_000)))
 
     def loop() -> None:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from .harness import Result
 from .libraries import library_of
 
-# On no background, in colours that have contrast on both white and near-black pages.
+# The background is transparent, so these colours must show on both light and dark pages.
 _INK, _OURS, _THEIRS = "#78818c", "#1a9bc7", "#a3abb5"
 _STYLE = {
     "font.size": 10,

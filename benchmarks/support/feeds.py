@@ -1,4 +1,4 @@
-"""The steps that every library is fed: endless, never repeating, and known by a serial number."""
+"""The steps that every library is fed. They never end or repeat, and each has a serial number."""
 
 import functools
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ Array = NDArray[Any]
 # The sizes of an observation and of an action.
 VECTORS = {"17 floats": (17, 6), "3 floats": (3, 1)}
 DEPTH = 4
-_FIRST_STAMP = 0x3C000000  # so that stamps read as float32 are ordinary numbers
+_FIRST_STAMP = 0x3C000000  # added to serial numbers, so that their bits are a normal float32
 _STEPS_PER_ENV = 2**23
 
 
 class Step(NamedTuple):
-    """One step, or with a first axis several."""
+    """One step, or several stacked along a first axis."""
 
     obs: Any
     action: Any
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 def _stamps(frames: Array) -> Array:
-    """The last four bytes of each frame."""
+    """A view of the last four bytes of each frame, which hold its serial number."""
     return frames.reshape(len(frames), -1).view(np.uint32)[:, -1]
 
 
@@ -45,10 +45,10 @@ def _atari_frames() -> tuple[Array, list[int]]:
 
 
 class Feed:
-    """Episodes over and over, each frame stamped with its serial number as in `endless_games`.
+    """Replays a set of episodes for ever, and makes each frame unique with a serial number.
 
-    Any step can be made again from its number, which is how samples are checked. Nothing large is
-    allocated and freed on the way: that would move malloc's thresholds for the library under test.
+    Any step can be made again from its number, which is how samples are checked. Steps come in
+    small pieces, as freeing a large array would change how malloc treats the library under test.
     """
 
     def __init__(self, data: str, envs: int = 1) -> None:
@@ -108,7 +108,7 @@ class Feed:
         return serials
 
     def run(self) -> Step:
-        """The first environment's next steps: under 1 MB of them, and from one episode."""
+        """The first environment's next few steps. They lie in one episode, in arrays under 1 MB."""
         first = self._serials_of(self._next[:1])
         serials = first + np.arange(min(self._chunk, self.left(first)[0]))
         self._next[0] += len(serials)

@@ -1,4 +1,9 @@
-"""Measuring and reporting, for every benchmark."""
+"""Runs measurements in processes of their own, and sums up their times.
+
+A *step* is a function to time. A *case* is the arguments with which one process prepares its steps.
+In a *round*, each process times a step once. *Pinned* means that malloc's thresholds are set so
+high that it keeps large blocks for reuse.
+"""
 
 import contextlib
 import ctypes
@@ -14,7 +19,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-# With glibc's defaults, whether a large batch gets fresh pages depends on the process's history.
+# With glibc's defaults, a large batch may reuse memory or get fresh pages, which are much slower.
+# Which it gets depends on what the process allocated before.
 PINNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 Steps = dict[str, Callable[[], object]]
@@ -23,7 +29,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Fed(NamedTuple):
-    """A step whose argument is made off the clock, and which counts as so many calls."""
+    """`step(feed())`, of which only `step` is timed. Its time is divided by `calls`."""
 
     feed: Callable[[], Any]
     step: Callable[[Any], object]
@@ -31,7 +37,7 @@ class Fed(NamedTuple):
 
 
 class Contender(NamedTuple):
-    """What a process offers `contest`: steps to time, and facts to report after them."""
+    """One process's part in a `contest`: steps to time, and other figures to report afterwards."""
 
     steps: Mapping[str, Fed]
     facts: Callable[[], dict[str, float]] = dict
@@ -57,7 +63,7 @@ def environment(pinned: bool) -> dict[str, str]:
 def _start(
     entry: str, function: Callable[..., Any], args: Sequence[Any], pinned: bool
 ) -> subprocess.Popen[str]:
-    """A process of its own for each measurement, so that none inherits another's heap."""
+    """Run `entry(function(*args))` in a new process, which inherits no measurement's heap."""
     module = function.__module__
     if module == "__main__":
         module = Path(function.__code__.co_filename).stem
@@ -86,6 +92,7 @@ def ask(process: subprocess.Popen[str], question: str = "") -> Any:
 
 
 def isolated(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function in a new process, and return its result, which must fit in JSON."""
     with _start("answer", function, args, pinned=False) as process:
         return ask(process)
 
@@ -165,8 +172,8 @@ def contest(
 ) -> list[Result]:
     """Like `in_turns`, for cases that are slow to prepare: one process serves both malloc settings.
 
-    Each step has all its rounds before the next begins, because a large allocation moves malloc's
-    default thresholds for good. So list the steps from small to large.
+    A large allocation raises malloc's default thresholds for the rest of the process. So each step
+    has all its rounds before the next begins, and should be listed before those that allocate more.
     """
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(_start("_contend", prepare, x, False)) for x in cases]
@@ -197,12 +204,12 @@ def spread(values: Sequence[float]) -> str:
 
 
 def ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
-    """The median over rounds."""
+    """The median of the ratios in each round, which cancels drift in the machine's speed."""
     return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
 def resident_bytes() -> int:
     gc.collect()
-    # Unlike statm, smaps_rollup is exact.
+    # /proc/self/statm is simpler, but its count is approximate.
     lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("Rss:")) * 1024

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from .harness import ROOT
 
 Episode = NDArray[Any]  # its observations, the final one included
-# Frames that repeat cost goreplay nothing, so the benchmarks also run with every frame distinct.
 GAME = "SpaceInvaders"
 GAMES = ["Pong", "Breakout", "SpaceInvaders", "Seaquest", "MsPacman", "Qbert"]
 
@@ -55,7 +54,10 @@ def _recorded(name: str, steps: int, make: Any, keep: Any) -> list[Episode]:
 
 
 def endless_games(name: str = GAME) -> Iterator[Episode]:
-    """The recorded games over and over, with a serial number in a corner so no frame repeats."""
+    """The recorded games over and over, with a serial number in a corner of each frame.
+
+    Without it frames would repeat, and goreplay, which stores each once, would look too good.
+    """
     serial = 0
     for game in itertools.cycle(atari_games(name)):
         serials = np.arange(serial, serial + len(game), dtype=np.uint32)
@@ -71,7 +73,7 @@ def stacks(game: Episode, depth: int = 4) -> Episode:
 
 
 def record() -> None:
-    """Fill the cache, so that no measured process has to."""
+    """Make the recordings now, so that no process has to while it is being measured."""
     atari_games()
     cartpole_episodes()
 

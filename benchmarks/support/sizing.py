@@ -1,4 +1,4 @@
-"""Works out a cluster for 1,000 actors and a billion steps from the measured cost of one shard."""
+"""Estimates the cluster for 1,000 actors and a billion steps, from the cost of one shard."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ ACTORS, ACTOR_STEPS_A_SECOND, STORED = 1000, 100, 10**9
 BATCH, BATCHES_A_SECOND = 512, 20
 HOST_BYTES, HOST_CORES, LINK_BYTES_A_SECOND = 200e9, 16, 10e9 / 8
 BUSY = 0.5  # the share of its core that a shard is planned to use
-CALLS_A_BATCH = 3  # to each shard: for its total, its steps, and their new priorities
+CALLS_A_BATCH = 3  # to each shard: get its total priority, get steps, and update their priorities
 
 
 class Cost(NamedTuple):
@@ -49,7 +49,7 @@ def estimate(shard: Shard) -> None:
     report.row(["all actors' sending", _gigabits(inward), ""])
     for name, (need, share) in loads.items():
         report.row([name, need, f"{share:.0%}"])
-    # Hosts and shards can be added. The learner is one.
+    # Only the learner's two loads can be the bottleneck, as more hosts and shards can be added.
     first = max([*loads][:2], key=lambda name: loads[name][1])
     limit = f"{first}, at about {BATCHES_A_SECOND / loads[first][1]:.0f} batches a second"
     report.row(["first bottleneck", limit, ""])

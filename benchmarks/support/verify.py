@@ -44,14 +44,15 @@ def steps(adapter: Adapter, feed: Feed) -> None:
         assert len(fields[0]) == _SIZE
         wrong += _wrong(feed, fields, adapter.task.n_step, adapter.exact).sum()
         seen.update(feed.serials(fields[0]).tolist())
-    # An inexact set-up also joins the newest steps to the oldest where its ring wraps.
+    # Where its ring wraps, an inexact set-up mixes the newest steps with the oldest. Allow for
+    # the share of samples that land there.
     at_seams = 2 * DEPTH * adapter.task.envs / adapter.task.capacity * _SIZE * _BATCHES
     assert wrong <= (0 if adapter.exact else at_seams + 3), f"{wrong} wrong steps"
     assert len(seen) > _SIZE * _BATCHES / 2, "too few distinct steps"
 
 
 def sequences(adapter: Adapter, feed: Feed) -> None:
-    """Sequences hold consecutive steps, but for padding, which each library does its own way."""
+    """Sequences hold consecutive steps. Padding is ignored, as each library pads in its own way."""
     length, whole = adapter.task.length, 0
     for _ in range(_BATCHES):
         fields = [field[0] for field in _arrays(adapter, adapter.sample_sequences(1))]
@@ -67,7 +68,7 @@ def sequences(adapter: Adapter, feed: Feed) -> None:
 
 
 def priorities(adapter: Adapter, feed: Feed) -> None:
-    """A step with a huge error takes over the samples. This spoils the buffer for timing."""
+    """A step given a huge error fills most of the next batch. Do not time the buffer afterwards."""
     batch = adapter.sample(_SIZE)
     chosen = feed.serials(_arrays(adapter, batch)[0])[0]
     adapter.update(batch.ids[:1], np.full(1, 1e12, np.float32))

@@ -17,6 +17,7 @@ from .harness import Contender, Fed, resident_bytes
 from .libraries import Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
+# Set-ups that only copy frames with NumPy, to show the least time that a sample could take.
 _COPIES = ("copy, stacks", "copy, frames", "copy, frames in pairs")
 FLOORS = (*_COPIES, *(f"{copy}, threads" for copy in _COPIES))
 _THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as goreplay uses for such a batch
@@ -24,14 +25,14 @@ _CACHE_LINE, _ADDS_PER_TIMING = 64, 16
 
 
 def read(obs: Any, next_obs: Any) -> None:
-    """Load one item from each cache line, as whatever used the batch would have to."""
+    """Read one item from each cache line, since a real user of the batch would pay for that."""
     for output in (obs, next_obs):
         array = output if type(output) is np.ndarray else output.numpy()
         array.ravel("K")[:: _CACHE_LINE // array.itemsize].copy()
 
 
 def float_tensors(adapter: Adapter) -> Callable[[Any], Any]:
-    """The conversion of sampled pixels to float32 / 255, unless the library has done it."""
+    """A function that turns sampled pixels into float32 / 255, unless the library already has."""
     if adapter.scaled:
         return lambda obs: obs
     import torch
@@ -40,7 +41,10 @@ def float_tensors(adapter: Adapter) -> Callable[[Any], Any]:
 
 
 def filled(setup: str, task: Task, feed: Feed) -> Adapter:
-    """A full buffer, so that no timed add meets a fresh page. One stream ends with its episode."""
+    """A full buffer, so that no timed add pays for a fresh page of memory.
+
+    With a single environment, filling goes on to the end of an episode.
+    """
     adapter = libraries.create(setup, task, next(feed.steps(np.zeros(1, int)).rows()))
     if task.envs > 1:
         for _ in range(task.capacity // task.envs + 2):
@@ -80,7 +84,7 @@ def _live_bytes() -> int:
 
 
 class Workload:
-    """Each public method makes a step to time from a size."""
+    """Each public method takes a batch size, and returns a step to time."""
 
     def __init__(self, adapter: Adapter, feed: Feed) -> None:
         self._adapter, self._feed = adapter, feed
@@ -147,7 +151,7 @@ class Workload:
 
 
 def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
-    """Only the copy of obs and next_obs, into memory that is already there."""
+    """A step that only copies obs and next_obs, into arrays that are allocated beforehand."""
     threads = _THREADS if setup.endswith(", threads") else 1
     setup, helpers = setup.removesuffix(", threads"), ThreadPoolExecutor(_THREADS)
     by_stack = setup == FLOORS[0]
@@ -156,19 +160,20 @@ def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
     stacks = (stack for _ in itertools.count() for stack in feed.run().obs)
     for at, stack in enumerate(itertools.islice(stacks, len(stored))):
         stored[at] = stack if by_stack else stack[-1]
-    # From a step's place to those of what is copied, shaped (obs or next_obs, step, frame).
+    # Added to a step's index, these give the rows to copy. Axes: obs or next_obs, step, frame.
     offsets = np.arange(2)[:, None, None] + np.arange(1 if by_stack else DEPTH)
     out, rng = np.zeros((2, size, *example.shape), example.dtype), np.random.default_rng(0)
     rows = out.reshape(-1, *stored.shape[1:])
 
     def places() -> Array:
         wanted = rng.integers(task.capacity, size=(size, 1)) + offsets
-        # In pairs, next_obs follows its obs while the frames that they share are still in cache.
+        # "In pairs" copies each next_obs right after its obs, while their shared frames are cached.
         return (wanted.swapaxes(0, 1) if setup == FLOORS[2] else wanted).ravel()
 
     def copy_part(wanted: Array, number: int) -> None:
         part = slice(len(rows) * number // threads, len(rows) * (number + 1) // threads)
-        stored.take(wanted[part], axis=0, out=rows[part], mode="clip")  # the default copies twice
+        # In its default mode, `take` would copy through a temporary array.
+        stored.take(wanted[part], axis=0, out=rows[part], mode="clip")
 
     def copy(wanted: Array) -> None:
         others = [helpers.submit(copy_part, wanted, number) for number in range(1, threads)]
@@ -183,7 +188,7 @@ def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
 
 
 def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contender:
-    """A cell is a method of `Workload` and its size, as in "sample 32"."""
+    """Fill and check a buffer. Each cell names a `Workload` method and a size: "sample 32"."""
     task = Task(*fields)
     feed = Feed(task.data, task.envs)
     asked = {cell: (cell.split()[0], int(cell.split()[1])) for cell in cells}

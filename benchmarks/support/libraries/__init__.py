@@ -40,11 +40,16 @@ class Sampled(NamedTuple):
 
 
 class Adapter:
-    """`pack` makes the library's own input format, as its collector would, and `add` takes that."""
+    """One library's buffer.
+
+    `pack` turns a step into the format that the library's own collector produces, and `add` takes
+    that. They are separate so that only `add` is timed.
+    """
 
     tensors = False  # whether samples are tensors
     scaled = False  # whether sampled pixels are already float32 / 255
-    # False if the set-up returns other padding, successors or flags at an episode's edges.
+    # False if, near an episode's start or end, the set-up by design returns padding, a next_obs or
+    # flags that differ from what it was fed.
     exact = True
 
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
@@ -82,7 +87,7 @@ def library_of(setup: str) -> str:
 
 
 def create(setup: str, task: Task, example: Step) -> Adapter:
-    """A set-up is named "library, option, option". No other library is imported."""
+    """Make the buffer of a set-up named "library, option, option", importing only that library."""
     library, *options = setup.split(", ")
     module = importlib.import_module(f"{__name__}.{MODULES[library]}")
     adapter: Adapter = module.Buffer(task, options, example)

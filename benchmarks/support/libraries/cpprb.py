@@ -1,4 +1,4 @@
-"""cpprb. Options: next_of, and stack_compress, which here implies it."""
+"""cpprb. Options: next_of, and stack_compress, which here turns on next_of too."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +39,7 @@ class Buffer(Adapter):
     def pack(self, step: Step) -> dict[str, Any]:
         obs, action, reward, after, done = step
         if self._last_axis:
-            # Views, as frames that stay planar in memory are the fastest for it to copy.
+            # Pass views: cpprb copies fastest when each frame is still contiguous in memory.
             obs, after = np.moveaxis(obs, -3, -1), np.moveaxis(after, -3, -1)
         return {"obs": obs, "act": action, "rew": reward, "next_obs": after, "done": done}
 

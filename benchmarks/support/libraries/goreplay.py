@@ -14,7 +14,7 @@ class Buffer(Adapter):
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
         if "one thread" in options:
-            os.environ["GOMAXPROCS"] = "1"  # Go reads it as it loads, with the first step
+            os.environ["GOMAXPROCS"] = "1"  # in time, since Go loads only with the first step
         self.scaled = "float32" in options
         self.tensors = self.scaled or "tensors" in options
         self._buffer = ReplayBuffer(

@@ -27,7 +27,7 @@ class Buffer(Adapter):
             device="cpu",
             n_envs=task.envs,
             optimize_memory_usage=lean,
-            handle_timeout_termination=not lean,  # it refuses both at once
+            handle_timeout_termination=not lean,  # SB3 refuses to have both options on
             **window,
         )
         self._infos = [{"TimeLimit.truncated": False}] * task.envs

@@ -16,7 +16,8 @@ class Buffer(Adapter):
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
         self._single_frames = "stack_num" in options
-        # It pads with the first frame, and an episode's last step is its own successor.
+        # With stack_num, it pads stacks with the first frame, and gives an episode's last step its
+        # own obs as next_obs.
         self.exact = not self._single_frames
         settings = {}
         if self._single_frames:
@@ -57,7 +58,7 @@ class Buffer(Adapter):
         return Sampled(b.obs, b.act, b.rew, b.obs_next, b.terminated, ids, b.get("weight"))
 
     def _sample_windows(self, size: int) -> Sampled:
-        """Its algorithms gather two whole batches for this. Here each field is gathered once."""
+        """Sample n-step windows, gathering each field once where Tianshou's algorithms do twice."""
         buffer, ends = self._buffer, []
 
         def no_value(_: Any, last: Any) -> torch.Tensor:
@@ -74,7 +75,8 @@ class Buffer(Adapter):
         return Sampled(b.obs, b.act, b.returns, after, buffer.terminated[ends[0]])
 
     def sample_sequences(self, size: int) -> Sampled:
-        # stack_num=length walks back like this, but once for each field, and copies twice.
+        # Tianshou's own way, stack_num=length, is slower: it repeats this walk for each field, and
+        # copies twice.
         buffer = self._buffer
         walk = [buffer.sample_indices(size)]
         for _ in range(self.task.length - 1):

@@ -13,7 +13,8 @@ from torchrl.envs.transforms import MultiStepTransform
 from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
-logging.getLogger("torchrl").setLevel(logging.WARNING)  # it logs to stdout, which carries results
+# TorchRL logs to stdout, where a measuring process writes its results.
+logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 
 class Buffer(Adapter):
@@ -28,14 +29,15 @@ class Buffer(Adapter):
             parts["transform"] = MultiStepTransform(task.n_step, GAMMA)
             self.exact = False  # it keeps the `done` of a window's first step
         if "SliceSampler" in options:
-            # The cache lasts until the next add, and nothing is added while sequences are timed.
+            # An add would empty this cache, but nothing is added while sequences are timed.
             parts["sampler"] = data.SliceSampler(
                 slice_len=task.length, end_key=("next", "done"), cache_values=True
             )
         if "Sequence" in options:
             parts["sample_unit"] = data.Sequence(task.length)
         self._per_sequence = task.length if "SliceSampler" in options else 1
-        # TensorDictReplayBuffer does more for each call, and plain dicts measured slower.
+        # This is its fastest form: TensorDictReplayBuffer does more work in each call, and plain
+        # dicts in place of TensorDicts were slower.
         self._buffer = data.ReplayBuffer(**parts)
 
     def pack(self, step: Step) -> Any:
