@@ -69,24 +69,24 @@ func parts(end replay.Part) (names []string) {
 	return names
 }
 
-type module struct{ strings.Builder }
+type module struct{ text strings.Builder }
 
-func (m *module) number(name string, value int) { fmt.Fprintf(m, "%s = %d\n", name, value) }
+func (m *module) number(name string, value int) { fmt.Fprintf(&m.text, "%s = %d\n", name, value) }
 
 func (m *module) names(name string, values ...[]string) {
-	fmt.Fprintf(m, "%s = (\n", name)
+	fmt.Fprintf(&m.text, "%s = (\n", name)
 	for _, list := range values {
 		for _, value := range list {
-			fmt.Fprintf(m, "    %q,\n", value)
+			fmt.Fprintf(&m.text, "    %q,\n", value)
 		}
 	}
-	m.WriteString(")\n")
+	m.text.WriteString(")\n")
 }
 
 // Python returns the text of the generated module.
 func Python() string {
 	var m module
-	m.WriteString(`"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n")
+	m.text.WriteString(`"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n")
 	m.number("MAX_CAPACITY", ring.MaxCapacity)
 	m.number("MAX_STREAMS", replay.MaxStreams)
 	m.number("MISTAKE_BREAKS", replay.MistakeBreaks)
@@ -115,10 +115,10 @@ func Python() string {
 		MassTotal: "total", MassSmallest: "smallest", MassLargest: "largest", MassBeforeLast: "before_last",
 		MassPositive: "positive", MassSize: "size",
 	})
-	m.WriteString("LINK_COLUMNS = (\n")
+	m.text.WriteString("LINK_COLUMNS = (\n")
 	for _, column := range replay.LinkColumns {
-		fmt.Fprintf(&m, "    (%q, %q),\n", column.Name, column.DType)
+		fmt.Fprintf(&m.text, "    (%q, %q),\n", column.Name, column.DType)
 	}
-	m.WriteString(")\n")
-	return m.String()
+	m.text.WriteString(")\n")
+	return m.text.String()
 }
