@@ -1,4 +1,4 @@
-"""`save` and `load`, for every replacement."""
+"""The `save` and `load` methods that every drop-in class inherits."""
 
 from typing import Any, ClassVar, Self
 
@@ -8,12 +8,23 @@ from .._records.rows import Rows
 
 
 class Checkpointed:
-    _KIND: ClassVar[str]  # the replacement's public name, which its subclasses keep
+    """A base for the drop-in classes, each of which keeps its steps in `_rows`."""
+
+    _KIND: ClassVar[str]  # the class's public name, which checkpoints store and subclasses keep
     _VALUES: ClassVar[tuple[str, ...]]  # the name of each column
     _rows: Rows
 
     def save(self, path: storing.Path) -> None:
-        """Write a checkpoint. Whatever happens, `path` holds the old one or the new one, whole."""
+        """Write a checkpoint of the steps, the priorities and the attributes.
+
+        Args:
+            path: a file. Whatever happens, it holds the old checkpoint or the new one, whole.
+
+        Raises:
+            OSError: the file cannot be written, or the disk is too full.
+            TypeError: a value is kept by reference, or an attribute is of a type that only pickle
+                can store.
+        """
 
         def describe() -> tuple[dict[str, Any], list[Column]]:
             self._rows.refuse_references(self._VALUES)
@@ -27,7 +38,21 @@ class Checkpointed:
 
     @storing.constructor
     def load(cls, path: storing.Path) -> Self:
-        """The memory that `save` wrote. Seed `random` and `numpy.random` yourself."""
+        """Read a checkpoint. Call it on the class, not on an instance.
+
+        A checkpoint does not hold the state of the global `random` and `numpy.random`. To resume a
+        seeded run, restore those yourself.
+
+        Args:
+            path: a file that `save` wrote.
+
+        Returns:
+            A new memory with the saved steps, priorities and attributes.
+
+        Raises:
+            OSError: the file cannot be read.
+            ValueError: it is damaged, from a newer goreplay, or of another class.
+        """
         with storing.loading(path, cls._KIND) as (saved, content):
             rows = Rows.__new__(Rows)
             rows.restore(saved, content)

@@ -1,4 +1,4 @@
-"""Draws from Python's `random` module: the very ones that the originals make, but faster."""
+"""Faster ways to make exactly the draws that the originals make from Python's `random`."""
 
 import functools
 import itertools
@@ -13,14 +13,15 @@ _STANDARD_SAMPLE = random.sample
 
 
 def uniforms(count: int) -> Array:
-    """`count` calls of `random.random`."""
+    """The results of `count` calls of `random.random`, as an array."""
     calls = itertools.starmap(random.random, itertools.repeat((), count))
     return np.fromiter(calls, np.float64, count)
 
 
 def distinct(population: int, count: int) -> Array:
-    """`random.sample(range(population), count)`."""
-    # Go has only the method that random.sample uses in a population over about 12 times the count.
+    """The result of `random.sample(range(population), count)`, as an array."""
+    # random.sample has two algorithms. Go implements only the one that it uses when the population
+    # is more than about 12 times the count.
     large = population > 12 * count + 21 and count >= 16
     if large and random.sample is _STANDARD_SAMPLE and _go_agrees():
         return pick_distinct(random.getrandbits, population, count)
@@ -29,7 +30,7 @@ def distinct(population: int, count: int) -> Array:
 
 @functools.cache
 def _go_agrees() -> bool:
-    """Python does not promise to keep its method of sampling, so compare the two once."""
+    """Whether Go picks as this Python's `random.sample` does, whose algorithm may change."""
     ours, theirs = random.Random(0), random.Random(0)
     cases = [(12 * count + 22, count) for count in (16, 22, 86, 342)]
     same = all(

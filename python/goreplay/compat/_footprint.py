@@ -1,4 +1,8 @@
-"""ReplayMemory's low_footprint mode: rows hold last frames, and Go stacks neighbouring slots."""
+"""ReplayMemory's low_footprint mode.
+
+A row holds only the last frame of each state. Sampling rebuilds stacks of four from the rows in
+neighbouring slots.
+"""
 
 from typing import Any
 
@@ -28,7 +32,7 @@ def last_frame(name: str, stack: Any) -> Any:
 
 
 def draw(rows: Rows, count: int) -> Gathered | list[Transition]:
-    """Different steps with whole stacks, from those that have three older neighbours."""
+    """Draw distinct steps among those with three older neighbours, and rebuild their stacks."""
     while True:
         population = store.stackable(rows.engine, _DEPTH) if rows.layout else 0
         if count > population:
@@ -40,13 +44,16 @@ def draw(rows: Rows, count: int) -> Gathered | list[Transition]:
         try:
             return _stack_in_go(rows, ranks) or _stack_in_python(rows, ranks)
         except IndexError:
-            # The population varies by up to three as the head goes round, and another thread's
-            # push has just made it smaller.
+            # Another thread's push has just made the population smaller: it varies by up to three
+            # as the write position goes round the ring. Draw again.
             continue
 
 
 def _stack_in_go(rows: Rows, ranks: Array) -> Gathered | None:
-    """None if a frame is kept by reference, as one of another shape is. Go cannot see those."""
+    """The fast way to stack. Returns None if a frame is kept by reference, where Go cannot see it.
+
+    That happens to a frame whose shape differs from the first one's, for example.
+    """
     column, other = rows.columns[STATE], rows.columns[NEXT_STATE]
     if not isinstance(column, TensorColumn) or column.description() != other.description():
         return None
@@ -59,9 +66,9 @@ def _stack_in_go(rows: Rows, ranks: Array) -> Gathered | None:
     if any(kept.keys() & fields for kept in gathered.kept.values()):
         return None
     for number, array in zip(fields, stacks, strict=True):
-        gathered.arrays[number] = np.ascontiguousarray(
-            array.swapaxes(1, 2)
-        )  # no copy if batch is 1
+        # This makes no copy in the usual case, where `batch` is 1.
+        gathered.arrays[number] = np.ascontiguousarray(array.swapaxes(1, 2))
+    # `kept` is numbered by frame. A step's action and reward are those of its stack's last frame.
     of_tops = {at // _DEPTH: x for at, x in gathered.kept.items() if at % _DEPTH == _LOOKBACK}
     return gathered._replace(kept=of_tops)
 

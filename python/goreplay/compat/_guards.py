@@ -1,4 +1,4 @@
-"""What the replacements do to keep a caller's changes from being ignored in silence."""
+"""Errors and warnings for changes that an original would obey, but its replacement cannot."""
 
 from typing import Any
 
@@ -7,7 +7,11 @@ from .._records.rows import Rows
 
 
 class Capacity:
-    """A memory's capacity, under the original's name. A subclass may assign the same value."""
+    """The attribute that holds a memory's capacity, under whatever name the original gives it.
+
+    Assigning a different value raises. Assigning the same one is allowed, because subclasses of the
+    originals do that.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -25,7 +29,8 @@ class Capacity:
     def __set__(self, memory: Any, value: Any) -> None:
         rows: Rows | None = vars(memory).get("_rows")
         if rows is None:
-            # Before super().__init__, which replaces it, as the original's does.
+            # A subclass is assigning before it calls super().__init__. As in the original, the
+            # constructor's argument then takes the place of this value.
             vars(memory)[self._name] = value
         elif value != rows.capacity:
             raise AttributeError(
@@ -34,7 +39,10 @@ class Capacity:
 
 
 def warn_of_override(subclass: type, replacement: type, private: str) -> None:
-    """Call from `__init_subclass__`, with a method that only the original has."""
+    """Warn if a subclass overrides `private`, a method that only the original class calls.
+
+    Call it from `__init_subclass__`.
+    """
     parents = [base for base in subclass.__bases__ if issubclass(base, replacement)]
     if hasattr(subclass, private) and not any(hasattr(base, private) for base in parents):
         warn(

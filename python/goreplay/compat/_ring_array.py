@@ -20,7 +20,10 @@ def read_column(rows: Rows, number: int, selection: Selection) -> Array:
 
 
 class RingArray(NDArrayOperatorsMixin):
-    """Read-only. Indexing reads just the rows that it names; anything else reads them all."""
+    """A read-only view of a column.
+
+    Indexing reads only the rows that it names. Any other use reads the whole column.
+    """
 
     def __init__(self, rows: Rows, number: int) -> None:
         self._rows, self._number = rows, number
@@ -36,12 +39,13 @@ class RingArray(NDArrayOperatorsMixin):
         return f"<read-only view of a replay memory: shape {self.shape}, {self.dtype}>"
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        """A pickle or a copy is a plain array."""
+        """A pickle or a copy is an ordinary NumPy array."""
         array: Array = self[:].copy()
         return array.__reduce_ex__(protocol)
 
     def _read(self, slots: Array) -> Array:
-        # This is a copy, so a write to it would be lost in silence unless it raised.
+        # The result is a copy, so a write to it would never reach the memory. Making it read-only
+        # turns such a write into an error.
         array = read_column(
             self._rows, self._number, Selection(np.ascontiguousarray(slots, np.int64))
         )
@@ -83,7 +87,7 @@ class RingArray(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(output, RingArray) for output in options.get("out", ())):
-            self[:] = None
+            self[:] = None  # raises the error for a write
         arrays = [value[:] if isinstance(value, RingArray) else value for value in inputs]
         return getattr(ufunc, method)(*arrays, **options)
 

@@ -13,7 +13,7 @@ from .._records.rows import Gathered, Rows
 from .._schema.arrays import readable
 
 STATE, NEXT_STATE = 0, 2
-FINAL = 1 << NEXT_STATE  # in Gathered.absent
+FINAL = 1 << NEXT_STATE  # the bit of Gathered.absent that is set where next_state is None
 
 
 class Transition(NamedTuple):
@@ -27,7 +27,7 @@ class Transition(NamedTuple):
 
 @dataclass(eq=False)
 class TransitionBatch:
-    """Each field of some Transitions, joined as `torch.cat` would."""
+    """A batch of Transitions, with the values of each field joined as by `torch.cat`."""
 
     state: Any
     action: Any
@@ -38,7 +38,7 @@ class TransitionBatch:
     """A bool for each Transition: False where its `next_state` is None."""
 
 
-# Pickles name a class by its module.
+# Pickles name a class by its module, and should name the public one.
 Transition.__module__ = TransitionBatch.__module__ = "goreplay.compat.replay_memory"
 
 
@@ -61,7 +61,7 @@ def as_batch(rows: Rows, gathered: Gathered) -> TransitionBatch:
 
 
 def joined(transitions: Sequence[Transition]) -> TransitionBatch:
-    """The slow way to a batch, for values that are not all tensors in the ring."""
+    """Build a batch value by value. This is slow, but also takes values kept by reference."""
     torch = import_torch("sample_batch")
 
     def row(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Checks of the arguments that the originals' samples and priority updates take."""
+"""Checks of the arguments to the drop-in classes' samples and priority updates."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from .._schema.arrays import to_array, to_indices, to_vector
 _PYTHON_NUMBERS = (int, float)
 
 
-# Where an original asserts, its callers may catch AssertionError.
+# These are also AssertionErrors, because the originals assert and their callers may catch that.
 class BadValueError(ValueError, AssertionError):
     pass
 
@@ -22,7 +22,10 @@ class BadIndexError(IndexError, AssertionError):
 
 
 def check_sample(rows: Rows, batch_size: Any) -> int:
-    """The checked batch size. Any error comes now, before a random number has been drawn."""
+    """Check that a prioritized sample is possible, and return the batch size.
+
+    Call it before drawing any random number, so that a failed sample leaves the generator alone.
+    """
     count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
     if rows.masses().positive == 0:
         cause = "whose priorities are all 0" if rows.size() else "that is empty"
@@ -46,7 +49,8 @@ def _vector(name: str, values: Any) -> Array:
     except ValueError:
         if not isinstance(values, list | tuple):
             raise
-    # Callers assign into the list that they were given, and so mix floats with tensors.
+    # Some callers assign tensors into the list of floats that sampling gave them. NumPy cannot read
+    # such a mixed list, so read it one item at a time.
     return np.array([scalar(name, value) for value in values])
 
 
@@ -61,7 +65,7 @@ def paired(indices: Any, values: Any) -> tuple[Array, Array]:
 
 
 def set_priorities(rows: Rows, indices: Array, priorities: Any, first: int = 0) -> None:
-    """Set the priorities of indices that count from `first`, or else raise and set none."""
+    """Set all of the priorities, or raise and set none. `first` is the index of slot 0."""
     try:
         rows.set_priorities(indices - first, priorities)
     except IndexError:

@@ -41,7 +41,7 @@ class StepList(Sequence[Any]):
         return self._decode(self._rows, self._rows.gather(selection)._replace(apart=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy is a plain list."""
+        """A pickle or a copy is an ordinary list."""
         return list, (self[:],)
 
 
@@ -70,13 +70,14 @@ class Tree:
         return np.float64(self._rows.masses().total)
 
     def _at(self, mass: float) -> store.Drawn:
-        # Go takes a mass on a boundary to the right, so the float just below it goes to the left.
+        # When a mass falls exactly between two slots, Go picks the later one. To get the earlier
+        # one, ask for the next smaller float.
         return store.at_mass(
             float(np.nextafter(np.float64(mass), 0) if self._ties_go_left else mass)
         )
 
     def _find(self, mass: float) -> tuple[int, Any]:
-        """The slot at a mass, and its priority."""
+        """The slot at which the running sum of priorities reaches `mass`, and its priority."""
         self._rows.gather_into(drawn := self._at(mass), [])
         return int(drawn.slots[0]), drawn.priorities[0]
 
@@ -89,12 +90,14 @@ class HeapTree(Tree):
         self._steps = StepList(rows, decode)
 
     def _leaf(self, mass: float) -> tuple[int, Any, Any]:
+        """The tree index, the priority and the step of the slot at `mass`."""
         if self._rows.size() == 0:
             raise ValueError("cannot search an empty memory")
         (step,) = self._steps._gather(drawn := self._at(mass))
         return int(drawn.slots[0]) + self._rows.first_leaf, drawn.priorities[0], step
 
     def _nodes(self) -> Array:
+        """Every node of the tree, in the order of the originals' array."""
         nodes = np.concatenate([np.zeros(self.capacity - 1), self._rows.priorities()])
         end = self.capacity - 1
         while end > 0:

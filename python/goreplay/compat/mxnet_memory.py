@@ -1,9 +1,10 @@
 """Replaces the ReplayMemory of MXNet's DQN example. It needs NumPy only.
 
-A sample is a window of `history_length + 1` neighbouring steps. Each sampler makes the original's
-draws and follows its search, round the ring too. If that ends on a window of stored, consecutive
-steps, the result is the original's. If not, the sampler draws again, or raises ValueError where
-there is nothing to draw. docs/migration.md lists every difference.
+A sample is a window of `history_length + 1` neighbouring steps. The original draws a start and, if
+an episode ends inside that window, searches for another, wrapping round the ring. Each method here
+makes the same draws and the same search. If that finds a window of stored, consecutive steps, the
+result is the original's. If not, the method draws again, or raises ValueError where there is
+nothing to draw. docs/migration.md lists every difference.
 """
 
 import copy
@@ -33,7 +34,19 @@ _SHARED_RNG = np.random.RandomState(123456)
 class ReplayMemory(Checkpointed):
     """From goreplay.compat.mxnet_memory: single frames in, stacks of `history_length` out.
 
-    `ctx` is ignored and not saved. Memories draw from one shared `rng` until given their own.
+    All memories draw from one shared generator, unless you assign another to `rng`.
+
+    Args:
+        history_length: how many consecutive states make a stack.
+        memory_size: the most steps to keep. A new step then replaces the oldest.
+        replay_start_size: sampling needs more steps than this.
+        state_dim, action_dim: the shape of one state and of one action, as tuples.
+        state_dtype, action_dtype: the numeric dtypes that they are cast to.
+        ctx: ignored, and not saved.
+
+    Raises:
+        TypeError: a dtype is not numeric, or a size is not an integer.
+        ValueError: a shape is not a tuple, or a size is out of range.
     """
 
     _KIND = f"{__name__}.ReplayMemory"
@@ -70,18 +83,22 @@ class ReplayMemory(Checkpointed):
 
     @property
     def states(self) -> RingArray:
+        """The state in each slot. Read-only."""
         return RingArray(self._rows, _STATES)
 
     @property
     def actions(self) -> RingArray:
+        """The action in each slot. Read-only."""
         return RingArray(self._rows, _ACTIONS)
 
     @property
     def rewards(self) -> RingArray:
+        """The reward in each slot. Read-only."""
         return RingArray(self._rows, _REWARDS)
 
     @property
     def terminate_flags(self) -> RingArray:
+        """Whether the step in each slot ends an episode. Read-only."""
         return RingArray(self._rows, _FLAGS)
 
     @property
@@ -96,10 +113,21 @@ class ReplayMemory(Checkpointed):
 
     @property
     def sample_enabled(self) -> bool:
+        """Whether more than `replay_start_size` steps are stored."""
         return self.size > self.replay_start_size
 
     def append(self, obs: Any, action: Any, reward: Any, terminate_flag: Any) -> None:
-        """Store a copy of a step, cast and broadcast as by assignment into an array."""
+        """Store a copy of a step. Values are cast and broadcast as by assignment into an array.
+
+        Args:
+            obs: one state, not a stack.
+            action: of the shape `action_dim`.
+            reward: a number. It is stored as float32.
+            terminate_flag: whether the episode ends with this step.
+
+        Raises:
+            TypeError, ValueError, OverflowError: NumPy cannot assign a value to its array.
+        """
         step = []
         values = (obs, action, reward, terminate_flag)
         for column, value in zip(self._rows.columns, values, strict=True):
@@ -111,41 +139,88 @@ class ReplayMemory(Checkpointed):
         self._rows.append(step)
 
     def latest_slice(self) -> Array:
-        """The last `history_length` states."""
+        """The stack to act on.
+
+        Returns:
+            The last `history_length` states, oldest first.
+
+        Raises:
+            ValueError: fewer than that are stored.
+        """
         history, size = self._history(), self.size
         if size < history:
             raise BadValueError(f"a slice needs {history} states, and {size} are stored")
         return read_column(self._rows, _STATES, store.newest(history))
 
     def clear(self) -> None:
-        """Remove every step, and zero the content."""
+        """Remove every step, and fill `states` and the other arrays with zeros."""
         self._rows.clear()
 
     def reset(self) -> None:
-        """Remove every step, and leave the content to be overwritten."""
+        """Remove every step, but leave its values in `states` and the other arrays."""
         store.rewind(self._rows.engine)
 
     def copy(self) -> Self:
-        """A memory with its own copy of the stored steps, and the same `rng`."""
+        """Copy the memory.
+
+        Returns:
+            A memory with its own copy of the stored steps, which shares this one's `rng`.
+        """
         twin = copy.copy(self)
         twin._rows = copy.deepcopy(self._rows)
         store.trim(twin._rows.engine)
         return twin
 
     def sample(self, batch_size: int) -> tuple[Array, Array, Array, Array, Array]:
-        """States, actions, rewards, next states and terminate flags."""
+        """Draw windows of `history_length + 1` steps, with replacement.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            Arrays of states, actions, rewards, next states and terminate flags. The states are a
+            window without its last step, and the next states are the window without its first. The
+            other values are those of its last step.
+
+        Raises:
+            ValueError: too few steps are stored, `replay_start_size` is below `history_length`, or
+                an episode ends inside every window.
+        """
         windows = self._draw(self._check(batch_size), SEARCH_WALK_BACK, shift=1)
         both = self._empty_states(2, len(windows), self._history())
         actions, rewards, flags = self._read(windows, both, split=True)
         return both[0], actions, rewards, both[1], flags
 
     def sample_inplace(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
-        """Write random windows to `states[offset:]`. Returns actions, rewards, terminate flags."""
+        """Draw windows, and write their states into an array of yours.
+
+        Args:
+            batch_size: how many.
+            states: an array whose rows each hold `history_length + 1` states.
+            offset: the first row to write.
+
+        Returns:
+            Arrays of the action, reward and terminate flag of each window's last step.
+
+        Raises:
+            IndexError: the windows do not fit in `states` from that row on.
+            ValueError: as for `sample`.
+        """
         count = self._check(batch_size, states, offset)
         return self._fill(self._draw(count, SEARCH_REJECT, shift=1), states, offset)
 
     def sample_last(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
-        """As `sample_inplace`, with the newest windows."""
+        """Write the newest windows into an array of yours, newest first.
+
+        Args:
+            batch_size, states, offset: as for `sample_inplace`.
+
+        Returns:
+            As `sample_inplace`.
+
+        Raises:
+            IndexError, ValueError: as for `sample_inplace`, or too few windows are valid.
+        """
         count = self._check(batch_size, states, offset)
         windows = self._search(np.full(count, -self._history() - 1), SEARCH_CONSECUTIVE)
         if len(windows) < count:
@@ -155,7 +230,20 @@ class ReplayMemory(Checkpointed):
     def sample_mix(
         self, batch_size: int, states: Any, offset: int, current_index: int
     ) -> tuple[Array, ...]:
-        """As `sample_inplace`, but the first window ends at `top + current_index`, or before."""
+        """Write one chosen window and then random ones into an array of yours.
+
+        Args:
+            batch_size, states, offset: as for `sample_inplace`.
+            current_index: the chosen window ends at the slot `top + current_index`, so -1 is the
+                newest. If an episode ends inside it, the nearest older window is taken.
+
+        Returns:
+            As `sample_inplace`.
+
+        Raises:
+            IndexError, ValueError: as for `sample_inplace`, or `current_index` leads to no window
+                of stored steps.
+        """
         count = self._check(batch_size, states, offset)
         if count == 0:
             return self._read(_NO_WINDOWS, self._empty_states(0))
@@ -187,14 +275,15 @@ class ReplayMemory(Checkpointed):
             raise IndexError(f"{count} windows from row {offset} do not fit {len(states)} rows")
         return count
 
-    # Below, a window is named by how far its first step lies from `top`: -1 is the newest step.
+    # In the methods below, a window is given as the offset of its first step from `top`. The newest
+    # step has the offset -1.
 
     def _search(self, starts: Array, search: int) -> Array:
-        """The valid windows that a search from each of these ends on."""
+        """Search from each start as the original does, and return the valid windows found."""
         return store.find_windows(self._rows.engine, starts, self._history(), _FLAGS, search)
 
     def _draw_range(self) -> tuple[int, int]:
-        """The windows that the original draws from. It leaves the newest one out."""
+        """The range of offsets that the original draws from. It leaves out the newest window."""
         history = self._history()
         low, high = -self.size, -history - 1
         if low >= high:
@@ -202,21 +291,25 @@ class ReplayMemory(Checkpointed):
         return low, high
 
     def _check_drawable(self, search: int) -> tuple[int, int]:
-        """The range to draw from, unless no draw from it could ever find a valid window."""
+        """Return the range to draw from, or raise if no draw could ever find a valid window."""
         low, high = self._draw_range()
-        # Walking back from the last window in range passes every one that a draw can reach.
+        # A search backwards from the top of the range passes every window that a draw can reach, so
+        # one search settles whether any of them is valid.
         nearest = self._search(np.array([high - 1]), SEARCH_WALK_BACK)
         if len(nearest) == 0 or (search == SEARCH_REJECT and nearest[0] == high):
             raise ValueError("cannot sample: an episode ends inside every window")
         return low, high
 
     def _draw(self, count: int, search: int, shift: int) -> Array:
-        """Random windows. The original draws each one's start plus `shift`."""
+        """Draw `count` valid windows. The original's random number is the offset plus `shift`."""
         found = [_NO_WINDOWS]
         while count:
-            if len(found[-1]) == 0:  # at first, and again in case another thread has cleared it
+            # Check before the first round, and after any round that found nothing: another thread
+            # may have cleared the memory, and this loop would then never end.
+            if len(found[-1]) == 0:
                 low, high = self._check_drawable(search)
-            # Each window takes at least one draw, so this never draws more than the original.
+            # The original draws at least once for each window, so drawing once for each window
+            # still missing never uses a random number that it would not.
             starts = self.rng.randint(low + shift, high + shift, count) - shift
             found.append(self._search(starts, search))
             count -= len(found[-1])

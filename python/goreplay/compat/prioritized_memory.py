@@ -75,8 +75,13 @@ class _SegmentTree(HeapTree):
 class PrioritizedReplayMemory(Checkpointed):
     """From goreplay.compat.prioritized_memory: a prioritized memory for vector states.
 
-    `args` has `gamma`, `priority_weight` (beta, which rises to 1 over `capacity` samples),
-    `priority_exponent` (alpha) and `absolute_error_upper`.
+    Args:
+        args: an object with the attributes `gamma`, `priority_weight` (beta, which rises to 1 over
+            `capacity` calls of `sample`), `priority_exponent` (alpha) and `absolute_error_upper`.
+        capacity: the most steps to keep. A new step then replaces the oldest.
+
+    Raises:
+        TypeError, ValueError: `capacity` is not a whole number, or is out of range.
     """
 
     _KIND = f"{__name__}.PrioritizedReplayMemory"
@@ -106,10 +111,17 @@ class PrioritizedReplayMemory(Checkpointed):
         return self._rows.size()
 
     def append(self, state: Any, action: Any, reward: Any, next_state: Any, done: Any) -> None:
-        """Store a copy of a step, with the highest priority ever seen."""
+        """Store a copy of a step, with the highest priority ever seen.
+
+        Args:
+            state, next_state: arrays.
+            action, reward: numbers.
+            done: whether the episode has ended.
+        """
         ended = bool(done)
-        # Environments mix the types of scalars freely, and `sample` casts them all anyway. Giving
-        # each one type here lets it stay in the ring.
+        # An environment may return an int reward now and a float later, and a value whose type
+        # differs from the first would be kept by reference. So each scalar gets one type here,
+        # which changes no sample: `sample` casts them all anyway.
         step = (
             state,
             int(action) if isinstance(action, np.integer) else action,
@@ -121,7 +133,18 @@ class PrioritizedReplayMemory(Checkpointed):
         self.t = 0 if ended else self.t + 1
 
     def sample(self, batch_size: int) -> tuple[Any, ...]:
-        """Tree indices, then tensors: states, actions, rewards, next states, dones and weights."""
+        """Draw steps in proportion to their priorities, and raise `priority_weight`.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            A tuple of tree indices, then tensors on this module's `device`: states, actions,
+            rewards, next states, dones and importance weights.
+
+        Raises:
+            ValueError: the memory is empty, or every priority is 0.
+        """
         rows = self._rows
         drawn = store.in_segments(np.random.random(_updates.check_sample(rows, batch_size)))
         gathered, slots, priorities = rows.gather(drawn), drawn.slots, drawn.priorities
@@ -145,7 +168,16 @@ class PrioritizedReplayMemory(Checkpointed):
         ]
 
     def update_priorities(self, idxs: Any, priorities: Any) -> None:
-        """Set priorities to `min(error, absolute_error_upper) ** priority_exponent`."""
+        """Set priorities to `min(error, absolute_error_upper) ** priority_exponent`.
+
+        Args:
+            idxs: tree indices, from `sample`.
+            priorities: an error for each index.
+
+        Raises:
+            IndexError: an index holds no step.
+            ValueError: the lengths differ, or an error is negative or NaN.
+        """
         indices, errors = _updates.paired(idxs, priorities)
         _updates.check_not_negative(errors)
         powers = np.power(np.minimum(errors, self.absolute_error_upper), self.priority_exponent)

@@ -31,8 +31,17 @@ __all__ = [
 class ReplayMemory(Checkpointed):
     """From goreplay.compat.replay_memory: a uniform memory. New code should use ReplayBuffer.
 
-    With `low_footprint`, only the last frame of each state is kept, and samples are stacks of four
-    rebuilt from neighbouring steps. Either way, each frame is stored once.
+    Each frame is stored once, with or without `low_footprint`.
+
+    Args:
+        capacity: the most steps to keep. A new step then replaces the oldest.
+        low_footprint: keep only the last frame of each state, and rebuild stacks of four from
+            neighbouring steps when sampling.
+        num_workers: only checked, since `low_footprint` needs the steps of one environment.
+
+    Raises:
+        NotImplementedError: `low_footprint` is set with more than one worker.
+        TypeError, ValueError: `capacity` is not a whole number, or is out of range.
     """
 
     _KIND = f"{__name__}.ReplayMemory"
@@ -62,13 +71,23 @@ class ReplayMemory(Checkpointed):
 
     @property
     def index_list(self) -> list[int]:
+        """The number of every slot, filled or not."""
         return list(range(self._rows.capacity))
 
     def __len__(self) -> int:
         return self._rows.size()
 
     def push(self, *args: Any) -> None:
-        """Store a copy of `state, action, next_state, reward`."""
+        """Store a copy of a step.
+
+        Args:
+            *args: `state, action, next_state, reward`. `next_state` is None at an episode's end.
+
+        Raises:
+            TypeError: there are not four values.
+            TypeError, ValueError: with `low_footprint`, a state is not a tensor with a shape like
+                (1, 4, 84, 84).
+        """
         if len(args) != 4:
             raise TypeError(f"push takes state, action, next_state, reward: got {len(args)} values")
         if self.low_footprint:
@@ -79,12 +98,33 @@ class ReplayMemory(Checkpointed):
         self._rows.append(args)
 
     def sample(self, batch_size: int) -> list[Transition]:
-        """Different steps, chosen as by one `random.sample`."""
+        """Draw distinct steps, as one call of `random.sample` would.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            A list of Transitions.
+
+        Raises:
+            ValueError: there are fewer steps than that to draw from.
+        """
         steps = self._draw(checks.integer("batch_size", batch_size, 0, checks.MAX_BATCH))
         return steps if isinstance(steps, list) else as_list(self._rows, steps)
 
     def sample_batch(self, batch_size: int) -> TransitionBatch:
-        """The steps that `sample` would return, already joined."""
+        """Draw as `sample` does, and join the steps into one batch, which is much faster.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            A TransitionBatch with a row for each step.
+
+        Raises:
+            ValueError: as for `sample`, or the values cannot be joined. Each must be a scalar or
+                have a leading axis of 1.
+        """
         steps = self._draw(checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH))
         return joined(steps) if isinstance(steps, list) else as_batch(self._rows, steps)
 
@@ -120,8 +160,15 @@ class _Prioritized(Checkpointed):
 class PrioritizedReplayBuffer(_Prioritized):
     """From goreplay.compat.replay_memory: a prioritized memory. New code should use ReplayBuffer.
 
-    A step's priority is `(error + e) ** alpha`, and a new one gets the highest ever seen. `beta`
-    rises to 1 over `T_max - learn_start` samples.
+    A step's priority is `(error + e) ** alpha`. The attributes `e`, `alpha` and `beta` can be
+    assigned.
+
+    Args:
+        size: the most steps to keep. A new step then replaces the oldest.
+        T_max, learn_start: `beta` rises to 1 over `T_max - learn_start` samples.
+
+    Raises:
+        TypeError, ValueError: `size` is not a whole number, or is out of range.
     """
 
     _KIND = f"{__name__}.PrioritizedReplayBuffer"
@@ -135,17 +182,43 @@ class PrioritizedReplayBuffer(_Prioritized):
         return self._rows.size()
 
     def push(self, state: Any, action: Any, next_state: Any, reward: Any) -> None:
-        """Store a copy of a step, on the CPU."""
+        """Store a copy of a step on the CPU, with the highest priority ever seen.
+
+        Args:
+            state, action, reward: the step's values, usually tensors.
+            next_state: as `state`, or None at an episode's end.
+        """
         priority = self._max_priority**self.alpha
         self._rows.append(_on_cpu(state, action, next_state, reward), priority)
 
     def sample(self, batch_size: int) -> tuple[list[Transition], list[int], list[float]]:
-        """Steps, their indices and their importance weights."""
+        """Draw steps in proportion to their priorities, and raise `beta`.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            Three lists: the Transitions, their indices and their importance weights.
+
+        Raises:
+            ValueError: the memory is empty, or every priority is 0.
+        """
         steps, indices, weights = self._draw(batch_size)
         return as_list(self._rows, steps), indices, weights
 
     def sample_batch(self, batch_size: int) -> tuple[TransitionBatch, list[int], list[float]]:
-        """What `sample` would return, with the steps already joined."""
+        """Draw as `sample` does, and join the steps into one batch, which is much faster.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            As `sample`, with a TransitionBatch in place of the first list.
+
+        Raises:
+            ValueError: as for `sample`, or the values cannot be joined. Each must be a scalar or
+                have a leading axis of 1.
+        """
         steps, indices, weights = self._draw(batch_size)
         return as_batch(self._rows, steps), indices, weights
 
@@ -154,15 +227,26 @@ class PrioritizedReplayBuffer(_Prioritized):
         drawn = store.in_segments(_draws.uniforms(count), constants.SEGMENTS_WITHOUT_LAST_SLOT)
         steps, exponent = self._rows.gather(drawn), -self._raise_beta()
         masses = drawn.masses()
-        # The original leaves the last slot out of its total, which fails if it is the only one.
+        # The original leaves the last filled slot out of its total, and so divides by 0 when only
+        # one step is stored. In that case this uses the whole total.
         total, size = masses.before_last or masses.total, masses.size
-        # These are Python's own powers, since Go's and NumPy's can differ in the last bit.
+        # The powers are computed with Python floats, as in the original, because Go's and NumPy's
+        # can differ from them in the last bit.
         largest = (masses.smallest / masses.total * size) ** exponent
         shares = (drawn.priorities / total * size).tolist()
         return steps, drawn.slots.tolist(), [share**exponent / largest for share in shares]
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
-        """Set the priorities of sampled steps. A NaN counts as 0."""
+        """Set the priorities of sampled steps.
+
+        Args:
+            tree_idx: indices, from `sample`.
+            abs_TD_errors: an error for each index. A NaN counts as 0.
+
+        Raises:
+            IndexError: an index holds no step.
+            ValueError: the lengths differ, or an error plus `e` is not above 0.
+        """
         indices, errors = _updates.paired(tree_idx, abs_TD_errors)
         priorities = (_finite(errors) + self.e).tolist()
         if not priorities:
@@ -184,8 +268,15 @@ class _SumTree(HeapTree):
 class PrioritizedReplayBuffer_slow(_Prioritized):
     """From goreplay.compat.replay_memory: a prioritized memory. New code should use ReplayBuffer.
 
-    A step's priority is `min(error + e, abs_error_clipUpper) ** alpha`, and a new one gets the
-    highest now stored. Its indices are those of a tree: the slot plus `capacity - 1`.
+    A step's priority is `min(error + e, abs_error_clipUpper) ** alpha`. Those attributes and `beta`
+    can be assigned. Steps are named by tree indices: the slot plus `capacity - 1`.
+
+    Args:
+        capacity: the most steps to keep. A new step then replaces the oldest.
+        T_max, learn_start: `beta` rises to 1 over `T_max - learn_start` samples.
+
+    Raises:
+        TypeError, ValueError: `capacity` is not a whole number, or is out of range.
     """
 
     _KIND = f"{__name__}.PrioritizedReplayBuffer_slow"
@@ -206,17 +297,44 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
         return _SumTree(self._rows, as_list)
 
     def push(self, state: Any, action: Any, next_state: Any, reward: Any) -> None:
-        """Store a copy of a step, on the CPU."""
+        """Store a copy of a step on the CPU, with the highest priority now stored.
+
+        Args:
+            state, action, reward: the step's values, usually tensors.
+            next_state: as `state`, or None at an episode's end.
+        """
         step = _on_cpu(state, action, next_state, reward)
         self._rows.append(step, self.abs_error_clipUpper, highest=True)
 
     def sample(self, batch_size: int) -> tuple[list[Transition], Array, Array]:
-        """Steps, their tree indices and their importance weights."""
+        """Draw steps in proportion to their priorities, and raise `beta`.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            A list of Transitions, an array of their tree indices, and an array of their importance
+            weights.
+
+        Raises:
+            ValueError: the memory is empty, or a priority is 0.
+        """
         steps, indices, weights = self._draw(batch_size)
         return as_list(self._rows, steps), indices, weights
 
     def sample_batch(self, batch_size: int) -> tuple[TransitionBatch, Array, Array]:
-        """What `sample` would return, with the steps already joined."""
+        """Draw as `sample` does, and join the steps into one batch, which is much faster.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            As `sample`, with a TransitionBatch in place of the list.
+
+        Raises:
+            ValueError: as for `sample`, or the values cannot be joined. Each must be a scalar or
+                have a leading axis of 1.
+        """
         steps, indices, weights = self._draw(batch_size)
         return as_batch(self._rows, steps), indices, weights
 
@@ -226,7 +344,8 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
         self._check_positive(rows.masses())
         drawn = store.in_segments(np.random.random(count))
         steps = rows.gather(drawn)
-        self._check_positive(masses := drawn.masses())  # another thread may have set a 0 since
+        # Check again, because another thread may have set a priority to 0 since the first check.
+        self._check_positive(masses := drawn.masses())
         exponent = -self._raise_beta()
         shares = (drawn.priorities / masses.total * count).tolist()
         weights = np.array([share**exponent for share in shares])
@@ -240,7 +359,16 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
             raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
-        """Set the priorities of sampled steps. A NaN counts as 0."""
+        """Set the priorities of sampled steps.
+
+        Args:
+            tree_idx: tree indices, from `sample`.
+            abs_TD_errors: an error for each index. A NaN counts as 0.
+
+        Raises:
+            IndexError: an index holds no step.
+            ValueError: the lengths differ, or an error plus `e` is negative.
+        """
         indices, errors = _updates.paired(tree_idx, abs_TD_errors)
         shifted = _finite(errors).astype(errors.dtype if errors.dtype.kind == "f" else np.float64)
         shifted += self.e

@@ -26,7 +26,14 @@ class _SegmentTree(HeapTree):
 
 
 class ReplayMemory(Checkpointed):
-    """From goreplay.compat.td_memory: steps drawn in proportion to their raw TD errors."""
+    """From goreplay.compat.td_memory: steps drawn in proportion to their raw TD errors.
+
+    Args:
+        max_memory: the most steps to keep. A new step then replaces the oldest.
+
+    Raises:
+        TypeError, ValueError: `max_memory` is not a whole number, or is out of range.
+    """
 
     _KIND = f"{__name__}.ReplayMemory"
     _VALUES = ("state_input", "best_action", "reward", "done", "next_state_input")
@@ -54,18 +61,46 @@ class ReplayMemory(Checkpointed):
         next_state_input: Any,
         td: Any,
     ) -> None:
-        """Store a copy of a step, with the priority `td`."""
+        """Store a copy of a step.
+
+        Args:
+            state_input, best_action, reward, done, next_state_input: the step's values.
+            td: its priority, as one number.
+
+        Raises:
+            ValueError: `td` is not one number, or is negative or not finite.
+        """
         step = (state_input, best_action, reward, done, next_state_input)
         self._rows.append(step, _updates.scalar("td", td))
 
     def get_memory(self, batch_size: int) -> tuple[list[int], list[Any], list[list[Any]]]:
-        """Tree indices, their priorities, and their steps as lists in `add_memory`'s order."""
+        """Draw steps in proportion to their priorities.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            Three lists: the tree indices, the priorities and the steps. Each step is a list of five
+            values, in the order of `add_memory`.
+
+        Raises:
+            ValueError: the memory is empty, or every priority is 0.
+        """
         rows = self._rows
         drawn = store.in_segments(_draws.uniforms(_updates.check_sample(rows, batch_size)))
         steps = _as_lists(rows, rows.gather(drawn))
         return (drawn.slots + rows.first_leaf).tolist(), list(drawn.priorities), steps
 
     def update_memory(self, tree_indexes: Any, tds: Any) -> None:
-        """Set the priorities of sampled steps."""
+        """Set the priorities of sampled steps.
+
+        Args:
+            tree_indexes: from `get_memory`.
+            tds: the new priority of each.
+
+        Raises:
+            IndexError: an index holds no step.
+            ValueError: the lengths differ, or a priority is negative or not finite.
+        """
         indices, priorities = _updates.paired(tree_indexes, tds)
         _updates.set_priorities(self._rows, indices, priorities, self._rows.first_leaf)

@@ -1,4 +1,4 @@
-"""Replaces Prioritized_ReplayMemory, whose pushes fold a state and its successor into one stack.
+"""Replaces Prioritized_ReplayMemory, whose `push` takes a state and the next one as one stack.
 
 docs/migration.md lists every difference from the original.
 """
@@ -47,8 +47,15 @@ class _SumTree(Tree):
 class Prioritized_ReplayMemory(Checkpointed):
     """From goreplay.compat.utils_memory: a prioritized memory of uint8 Atari stacks.
 
-    As in the original, `alpha` is unused: priorities count as they come. Steps stay in host memory
-    whatever `full_sink` says, and samples go to `device`.
+    Args:
+        channels: how many frames of 84 x 84 pixels each pushed stack has, usually 5.
+        capacity: the most steps to keep. A new step then replaces the oldest.
+        alpha: ignored, as in the original. Priorities are used as they are given.
+        device: the torch device that samples go to.
+        full_sink: ignored. Steps always stay in host memory.
+
+    Raises:
+        TypeError, ValueError: `channels` or `capacity` is not a whole number, or is out of range.
     """
 
     _KIND = f"{__name__}.Prioritized_ReplayMemory"
@@ -64,7 +71,7 @@ class Prioritized_ReplayMemory(Checkpointed):
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
         vars(self).update(attributes, _device=usable_device(attributes["_device"]))
-        for name, value in slots.items():  # of a subclass with __slots__
+        for name, value in slots.items():  # only a subclass with __slots__ has any
             setattr(self, name, value)
 
     @property
@@ -76,7 +83,19 @@ class Prioritized_ReplayMemory(Checkpointed):
         return self._rows.size()
 
     def push(self, folded_state: Any, action: int, reward: int, done: bool) -> None:
-        """Store a copy of a step, with the highest priority now stored. Rewards lose fractions."""
+        """Store a copy of a step, with the highest priority now stored.
+
+        Args:
+            folded_state: a stack of `channels` frames. The first four are the state, and all but
+                the first are the next state.
+            action: an integer.
+            reward: a number. It is stored as int8, so it loses its fraction.
+            done: whether the episode has ended.
+
+        Raises:
+            ValueError: the action, reward or flag is not one number, or does not fit its dtype.
+            RuntimeError: torch cannot broadcast `folded_state` to the shape of a stack.
+        """
         frames = self._as_bytes(folded_state)
         step = (
             frames[:_STATE_FRAMES],
@@ -97,19 +116,32 @@ class Prioritized_ReplayMemory(Checkpointed):
             and stack.untyped_storage().nbytes() >= stack.storage_offset() + stack.nbytes
         ):
             frames = stack.numpy(force=True).reshape(self._shape)
-        else:  # torch's own casting and broadcasting
+        else:  # let torch cast and broadcast, as the original does
             frames = np.empty(self._shape, np.uint8)
             stack = readable("folded_state", stack, _torch)
             _torch.from_numpy(frames)[:] = _torch.as_tensor(stack).detach()
         return frames
 
     def sample(self, batch_size: int, beta: float) -> tuple[Any, ...]:
-        """Tensors: states, actions, rewards, next states, dones, indices and weights."""
+        """Draw steps in proportion to their priorities.
+
+        Args:
+            batch_size: how many.
+            beta: the exponent of the importance weights.
+
+        Returns:
+            Tensors of states, actions, rewards, next states, dones, indices and importance weights.
+            The indices are on the CPU, and the rest on `device`. Pixels are float32, unscaled.
+
+        Raises:
+            ValueError: the memory is empty, or every priority is 0.
+        """
         rows, on_cpu = self._rows, self._device == "cpu"
         exponent = -checks.real("beta", beta, -math.inf)
         count = _updates.check_sample(rows, batch_size)
         drawn = store.in_segments(_draws.uniforms(count))
-        # Pixels cross to another device as bytes, a quarter of the size, and become floats there.
+        # Pixels go to another device as bytes and become floats there, because bytes are a quarter
+        # of the size to transfer.
         pixels = np.dtype(np.float32 if on_cpu else np.uint8)
         stacks = [rows.engine.empty((count, *x.shape), pixels) for x in rows.columns[:2]]
         scalars = [np.empty((count, 1), column.dtype) for column in rows.columns[2:]]
@@ -124,7 +156,16 @@ class Prioritized_ReplayMemory(Checkpointed):
         return state, action, reward, next_state, done, _torch.from_numpy(slots), weight
 
     def update_priorities(self, batch_indice: Any, batch_priority: Any) -> None:
-        """Set the priorities of sampled steps."""
+        """Set the priorities of sampled steps.
+
+        Args:
+            batch_indice: indices, from `sample`.
+            batch_priority: the new priority of each.
+
+        Raises:
+            IndexError: an index holds no step.
+            ValueError: the lengths differ, or a priority is negative or not finite.
+        """
         _updates.set_priorities(self._rows, *_updates.paired(batch_indice, batch_priority))
 
 
