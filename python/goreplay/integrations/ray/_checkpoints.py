@@ -1,7 +1,10 @@
-"""A checkpoint of all shards: a folder, in which the manifest names the one generation that counts.
+"""Saves and reads the checkpoint of a sharded buffer, which is a folder:
 
-manifest.json
-generation-<16 hex digits>/shard-<index>.safetensors
+    manifest.json
+    generation-<16 hex digits>/shard-<index>.safetensors
+
+Each save writes a new generation, and then replaces the manifest, which names the current one.
+docs/internals/formats.md describes the manifest.
 """
 
 import contextlib
@@ -48,9 +51,8 @@ def save(connection: Connection, path: storing.Path, flush: Callable[[], None]) 
     folder = os.path.abspath(storing.path_text("path", path))
     if os.path.isfile(folder):
         raise NotADirectoryError(errno.ENOTDIR, "a sharded checkpoint is a folder", folder)
-    before = connection.ask(
-        "status", connection.everyone, patient=True
-    )  # a death in the flush counts too
+    # Note each shard's epoch before the flush, so that a death during the flush is noticed too.
+    before = connection.ask("status", connection.everyone, patient=True)
     flush()
     before |= connection.insist(
         "status", {x: () for x in connection.everyone if x not in before}, patient=True
@@ -58,7 +60,7 @@ def save(connection: Connection, path: storing.Path, flush: Callable[[], None]) 
     os.makedirs(folder, exist_ok=True)
     with _alone_in(folder):
         if os.path.exists(os.path.join(folder, _MANIFEST)):
-            _manifest(folder)  # never replace another program's
+            _manifest(folder)  # raises if it is another program's, which must not be replaced
         generation = f"generation-{os.urandom(8).hex()}"
         files = _files(folder, generation, connection.plan.shards)
         os.mkdir(os.path.join(folder, generation))
@@ -78,7 +80,10 @@ def save(connection: Connection, path: storing.Path, flush: Callable[[], None]) 
 
 
 def _remove_older(folder: str, generation: str, unread: set[str]) -> None:
-    """But for those with steps that a shard could not read, and so has not saved again."""
+    """Remove the older generations, except those that have a file in `unread`.
+
+    A restarted shard failed to read such a file, so its steps are missing from the new generation.
+    """
     kept = {os.path.basename(os.path.dirname(file)) for file in unread}
     for name in os.listdir(folder):
         if name != generation and name not in kept and _GENERATION.fullmatch(name):
@@ -92,12 +97,13 @@ def _remove_older(folder: str, generation: str, unread: set[str]) -> None:
 
 @contextlib.contextmanager
 def _alone_in(folder: str) -> Iterator[None]:
-    """Or one save would remove the generation that another is writing."""
+    """Lock the folder, so that one save cannot remove the generation that another is writing."""
     with open(os.path.join(folder, _LOCK), "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):  # it has no locks
+            # These errors mean that the file system has no locks. The save goes ahead without.
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
                 raise
         yield
 
@@ -185,5 +191,5 @@ def read(path: storing.Path) -> Saved:
             _files(folder, generation, checks.integer("shards", manifest["shards"], 1, MAX_SHARDS)),
         )
     for file in saved.files:
-        os.stat(file)  # before any actor starts
+        os.stat(file)  # fail on a missing file before any actor has been started
     return saved

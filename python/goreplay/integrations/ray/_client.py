@@ -17,7 +17,8 @@ from ._plan import Plan
 from ._reader import Reader
 from ._writer import Writer
 
-# They outlive their handles, so that a stream goes on from one task or method call to the next.
+# Clients, by the name of their buffer. They outlive their handles, so that a stream goes on from
+# one Ray task or method call to the next.
 _clients: dict[str, "Client"] = {}
 
 
@@ -33,7 +34,7 @@ class Client:
     def destroy(self) -> None:
         self.closed = True
         self.reader.close()
-        self.writer = Writer(self.connection)  # frees what had gathered
+        self.writer = Writer(self.connection)  # frees the steps that were waiting to be sent
         _clients.pop(self.plan.name, None)
         if self.connection.connected():
             for actor in self.connection.actors:
@@ -88,6 +89,7 @@ class Client:
 
 
 def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client:
+    """Start the shards of a new or a saved buffer, and return the creator's client."""
     options = check_actor_options(actor_options)
     _local.connect()
     kv_store = KeyValueStore(plan.name)
@@ -107,6 +109,7 @@ def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client
 
 
 def _join(plan: Plan, actors: list[Any], seen: list[tuple[int, int]]) -> Client:
+    """Unpickle a client: this process's own for that buffer, made now if it has none."""
     return _clients.get(plan.name) or _clients.setdefault(
         plan.name, Client(Connection(plan, actors, seen), False)
     )

@@ -1,4 +1,4 @@
-"""Calls from this process to the shards, any of which may be down or newly back."""
+"""Calls from this process to the shards, any of which may be down or have just restarted."""
 
 import collections
 import itertools
@@ -26,7 +26,8 @@ _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
 _RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
 _PROBE_SECONDS = 0.1
 _SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
-# What may pass. Not every RayError: no wait mends a bad runtime_env, or impossible resources.
+# The errors that mean a shard is down for now, and worth waiting for. Other RayErrors are raised,
+# because no wait mends a bad runtime_env or impossible resources.
 _DOWN = (
     exceptions.LocalRayletDiedError,
     exceptions.NodeDiedError,
@@ -52,7 +53,8 @@ def check_actor_options(options: Any) -> dict[str, Any]:
 def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
     places: Iterator[Any] = itertools.repeat("SPREAD")
     if not _PLACING & options.keys():
-        # SPREAD promises no even share. Soft, so that a dead node's shards can move.
+        # Ray's SPREAD does not promise an even share, so the shards are dealt out to the nodes
+        # here. The affinity is soft, so that the shards of a dead node can restart elsewhere.
         alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         nodes = [node for node in alive if node["Resources"].get("CPU")] or alive
         places = itertools.cycle(
@@ -60,8 +62,9 @@ def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
         )
     # Ray's own retries would wait for a dead shard, and could reorder a writer's batches.
     restarts: dict[str, Any] = {"max_restarts": -1, "max_task_retries": 0}
-    # A record of every call would flood the cluster's head.
-    quiet: dict[str, Any] = {"enable_task_events": False}  # which Ray's annotations lack
+    # Ray would otherwise send an event for every call to the cluster's head, and flood it.
+    # Any, as Ray's annotations lack it
+    quiet: dict[str, Any] = {"enable_task_events": False}
     kind: Any = ray.remote(**_RESERVED, **restarts, **quiet)(Shard)
     return [
         kind.options(**{"scheduling_strategy": place, **options}).remote(plan, index)
@@ -70,23 +73,26 @@ def start_shards(plan: Plan, options: dict[str, Any]) -> list[Any]:
 
 
 class Connection:
-    """Threads may share it."""
+    """Makes calls to the shards, and keeps track of which are down. Threads may share it."""
 
     def __init__(self, plan: Plan, actors: list[Any], seen: list[tuple[int, int]]) -> None:
         self.plan, self.actors, self.kv_store = plan, actors, KeyValueStore(plan.name)
         self.seen = seen  # each shard's restarts and lost steps, as last heard
         self.everyone: Calls = dict.fromkeys(range(plan.shards), ())
-        self._probes: dict[int, Any] = {}  # a call to each shard that is down
-        self._news: collections.deque[str] = collections.deque()
+        # The shards that are down, each with the status call that is testing it, or None.
+        self._probes: dict[int, Any] = {}
+        self._warnings: collections.deque[str] = collections.deque()
         self._lock = threading.RLock()
-        self._told_uneven = False
+        self._warned_of_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
 
     def connected(self) -> bool:
+        """Whether this process is still on the cluster that has the shards."""
         return bool(ray.is_initialized() and self._node == ray.get_runtime_context().get_node_id())
 
     def _check_ray(self) -> None:
-        # Or Ray would start a cluster by itself, with settings of its own.
+        # Without this check, the next call would have Ray start a cluster with its default
+        # settings.
         if not ray.is_initialized():
             raise ValueError("the buffer is closed: Ray has been shut down")
 
@@ -99,7 +105,7 @@ class Connection:
         return bool(ray.wait([pending], timeout=timeout)[0])
 
     def receive(self, shard: int, pending: Any, timeout: float | None) -> Reply | None:
-        """None if the shard is down. It may have run the call all the same."""
+        """Wait for a reply. None means that the shard is down, though it may have run the call."""
         self._check_ray()
         try:
             reply: Reply = ray.get(pending, timeout=timeout)
@@ -114,7 +120,7 @@ class Connection:
             with self._lock:
                 if shard not in self._probes:
                     self._probes[shard] = None
-                    self._news.append(f"shard {shard} is down. The others go on without it.")
+                    self._warnings.append(f"shard {shard} is down. The others go on without it.")
             return None
         self._note(shard, reply.status)
         return reply
@@ -124,30 +130,37 @@ class Connection:
         return TimeoutError(f"waited {self.plan.timeout:g} s for shard {shard}, which {state}")
 
     def _note(self, shard: int, now: Status) -> None:
+        """Queue a warning if this status shows a restart that this process has not heard of."""
         with self._lock:
             restarts, lost = self.seen[shard]
             if now.restarts > restarts:
                 self.seen[shard] = now.restarts, now.lost
-                self._news.append(
+                self._warnings.append(
                     f"shard {shard} died, and is back {now.origin}. It has lost at least "
                     f"{now.lost - lost:,} steps and its latest updates, and its old ids are stale."
                 )
 
-    def tell(self) -> None:
-        """Warn of deaths and returns: in the caller's thread, and between changes of state."""
-        while self._news:
+    def give_warnings(self) -> None:
+        """Give the queued warnings, such as those of shards that died or came back.
+
+        They are queued so that they reach the caller's thread, and at a point where a warning that
+        is turned into an error cannot leave an operation half done.
+        """
+        while self._warnings:
             try:
-                message = self._news.popleft()
+                message = self._warnings.popleft()
             except IndexError:  # another thread was quicker
                 return
             warn(message)
 
     def is_up(self, shard: int) -> bool:
-        """Does not wait for a shard that is down, as a call to it might."""
+        """Whether a shard is thought to be up. Unlike a call to it, this waits a moment at most."""
         if shard not in self._probes:
             return True
         with self._lock:
-            for patience in (0, _PROBE_SECONDS):  # an old probe's failure is old news
+            # The first round collects an earlier probe. If that failed, the shard may have come
+            # back since, so the second round sends a new one.
+            for patience in (0, _PROBE_SECONDS):
                 if shard not in self._probes:
                     break
                 probe = self._probes[shard] = self._probes[shard] or self.send(shard, "status")
@@ -159,7 +172,10 @@ class Connection:
             return shard not in self._probes
 
     def ask(self, method: str, calls: Calls, patient: bool = False) -> dict[int, Reply]:
-        """The replies of the shards that are up."""
+        """Call a method on some shards, and return the replies of those that are up.
+
+        With `patient`, a shard that is up may take any time.
+        """
         pending = {x: self.send(x, method, *args) for x, args in calls.items() if self.is_up(x)}
         timeout = None if patient else self.plan.timeout
         try:
@@ -174,7 +190,7 @@ class Connection:
         return replies
 
     def insist(self, method: str, calls: Calls, patient: bool = False) -> dict[int, Reply]:
-        """Every reply. `patient` lets a shard that is up take any time."""
+        """As `ask`, but repeat the call to shards that are down until all have replied."""
         replies: dict[int, Reply] = {}
         for _ in waits.naps(self.plan.timeout):
             left = {shard: args for shard, args in calls.items() if shard not in replies}
@@ -184,26 +200,28 @@ class Connection:
         raise self.too_late(min(calls.keys() - replies.keys()))
 
     def census(self) -> dict[int, Status]:
+        """The status of each shard that is up."""
         census = {shard: x.status for shard, x in self.ask("status", self.everyone).items()}
-        if not self._told_uneven:
+        if not self._warned_of_uneven:
             self._note_uneven(census)
         return census
 
     def _note_uneven(self, census: Mapping[int, Status]) -> None:
+        """Queue one warning if a shard is overwriting its steps while another has had none."""
         unused = [shard for shard, x in census.items() if not x.added and not x.restarts]
         wrapped = [shard for shard, x in census.items() if x.added > x.size]
         if unused and wrapped:
             with self._lock:
-                if not self._told_uneven:
-                    self._told_uneven = True
-                    self._news.append(
+                if not self._warned_of_uneven:
+                    self._warned_of_uneven = True
+                    self._warnings.append(
                         f"shard {wrapped[0]} is overwriting its steps while {_are_empty(unused)}. "
                         f"{_SPREAD}"
                     )
 
 
 def why_few(census: Mapping[int, Status]) -> str:
-    """What may keep steps from the shards, for the message of a wait that has timed out."""
+    """Likely reasons why the shards have few steps, to add to the message of a timeout."""
     unsent = "Steps stay with their writer until its batch is full or it calls `flush`."
     empty = [shard for shard, status in census.items() if not status.size]
     return f"{unsent} Now {_are_empty(empty)}. {_SPREAD}" if empty else unsent

@@ -32,6 +32,10 @@ _WRITE_BATCH, _TIMEOUT = 100, 600.0
 class ShardedReplayBuffer:
     """A ReplayBuffer whose steps are spread over Ray actors. Pass it to tasks and actors.
 
+    Without a cluster it starts one on this machine. The shards last until this handle is closed, or
+    this process ends. After that, calls raise ValueError. Any call that waits for a shard raises
+    TimeoutError after `timeout`.
+
     Args:
         capacity: of all shards together. Each holds an equal part, and a stream stays on one.
         shards: how many actors.
@@ -41,8 +45,10 @@ class ShardedReplayBuffer:
         actor_options: Ray's options for placing each shard.
         options: those of ReplayBuffer, except `shared` and `Uniform(replace=False)`.
 
-    Without a cluster it starts one on this machine. The shards last until this handle is closed,
-    or this process ends.
+    Raises:
+        TypeError, ValueError: an argument has the wrong type, or is out of range.
+        TimeoutError: a shard has not started in time.
+        MemoryError, OSError: a shard cannot make its buffer.
     """
 
     def __init__(
@@ -82,11 +88,14 @@ class ShardedReplayBuffer:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Client]:
-        """A shard takes one process's calls in order, so a read sees that process's adds."""
+        """Send this process's waiting steps before a read, and give any warnings after it.
+
+        A shard takes one process's calls in order, so the read then sees those steps.
+        """
         client = self._open()
         client.writer.push()
         yield client
-        client.connection.tell()
+        client.connection.give_warnings()
 
     @property
     def capacity(self) -> int:
@@ -117,14 +126,22 @@ class ShardedReplayBuffer:
         error: Any = None,
         extras: Any = None,
     ) -> None:
-        """Check and copy one step. It reaches its shard with its batch, or at `flush`.
+        """Check and copy one step. It is sent to its shard with others later, or at `flush`.
 
-        Without `error` it gets the highest priority in that shard.
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, extras: as for `ReplayBuffer.add`.
+            stream: goes to the shard `stream % shards`. By default each process has its own.
+            error: sets the step's priority. Without it the step gets the highest in its shard.
+
+        Raises:
+            TypeError, ValueError: a value does not fit the shape or dtype of the earlier steps.
+            TimeoutError: the shard, or the rate limit, has held the call back for too long.
+            RuntimeError: the shard failed to store the steps of an earlier call.
         """
         client = self._open()
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        client.writer.add(step, _key(stream))
-        client.connection.tell()
+        client.writer.add(step, _stream_number(stream))
+        client.connection.give_warnings()
 
     def add_vector(
         self,
@@ -140,12 +157,22 @@ class ShardedReplayBuffer:
         extras: Any = None,
         where: Any = None,
     ) -> None:
-        """Add one step from each environment. Each row has its own stream, as in ReplayBuffer."""
+        """Add one step from each environment.
+
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                a first axis that has a row for each environment.
+            stream: row i goes to the stream `stream + i`. By default each row has an unnamed one.
+            where: a flag for each row. Rows where it is False are skipped.
+
+        Raises:
+            As `add`. No row is added then.
+        """
         client = self._open()
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        first, stride = (FIRST_ROW, -1) if stream is None else (_key(stream), 1)
+        first, stride = (FIRST_ROW, -1) if stream is None else (_stream_number(stream), 1)
         client.writer.add_many(steps, first, stride, where)
-        client.connection.tell()
+        client.connection.give_warnings()
 
     def extend(
         self,
@@ -160,21 +187,39 @@ class ShardedReplayBuffer:
         error: Any = None,
         extras: Any = None,
     ) -> None:
-        """Add consecutive steps of one stream, over any number of episodes."""
+        """Add consecutive steps of one stream, over any number of episodes.
+
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                time on the first axis.
+            stream: as for `add`.
+
+        Raises:
+            As `add`. No step is added then.
+        """
         client = self._open()
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        client.writer.add_many(steps, _key(stream), 0, None)
-        client.connection.tell()
+        client.writer.add_many(steps, _stream_number(stream), 0, None)
+        client.connection.give_warnings()
 
     def end_episode(self, stream: int | None = None) -> None:
-        """Mark the stream's last step as truncated, unless it already ends an episode."""
-        self._open().writer.end_episode(_key(stream))
+        """Mark a stream's last step as truncated, unless it already ends an episode.
+
+        Args:
+            stream: as for `add`.
+        """
+        self._open().writer.end_episode(_stream_number(stream))
 
     def flush(self) -> None:
-        """Return once the shards have every step that this process has added."""
+        """Wait until the shards have every step that this process has added.
+
+        Raises:
+            TimeoutError: a shard is down or busy for too long. Its steps are kept, to send again.
+            RuntimeError: a shard failed to store some of the steps.
+        """
         client = self._open()
         client.writer.flush()
-        client.connection.tell()
+        client.connection.give_warnings()
 
     def sample(
         self,
@@ -184,11 +229,36 @@ class ShardedReplayBuffer:
         n_step: int | None = None,
         gamma: float | None = None,
     ) -> Batch:
-        """Draw steps from all shards that are up, as if they were one buffer."""
+        """Draw steps from all shards that are up, as if they were one buffer.
+
+        Args:
+            batch_size: how many.
+            beta: the exponent of the importance weights.
+            n_step, gamma: for this call, in place of the buffer's.
+
+        Returns:
+            A Batch with the leading shape (batch_size,).
+
+        Raises:
+            ValueError: no step has reached a shard, or every priority is 0.
+            TimeoutError: the shards, or the rate limit, have held the call back for too long.
+        """
         return self._sample(batch_size, self._steps(n_step, gamma), beta)
 
     def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
-        """The steps with these ids. Raises IndexError if an id is stale."""
+        """Read chosen steps. It waits for a shard that is down.
+
+        Args:
+            ids: from `ids` or a Batch, as int64.
+            n_step, gamma: as for `sample`.
+
+        Returns:
+            A Batch with a row for each id, and weights of 1.
+
+        Raises:
+            IndexError: a step was overwritten or never added, or its id is from before a restart of
+                its shard or a `load`.
+        """
         return self._get(ids, self._steps(n_step, gamma))
 
     def sample_sequences(
@@ -200,13 +270,38 @@ class ShardedReplayBuffer:
         cross_episodes: bool = False,
         beta: float = 0.4,
     ) -> Batch:
-        """Draw sequences of `burn_in + length` single steps, with the drawn step at `burn_in`."""
+        """Draw steps as `sample` does, each with its neighbours in its stream.
+
+        Args:
+            batch_size: how many sequences.
+            length: how many single steps, counting from the drawn one.
+            burn_in: how many more to put before the drawn one.
+            cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
+            beta: the exponent of the importance weights.
+
+        Returns:
+            A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
+
+        Raises:
+            As `sample`.
+        """
         return self._sample(batch_size, self._sequences(length, burn_in, cross_episodes), beta)
 
     def get_sequences(
         self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
     ) -> Batch:
-        """The sequences around these steps. Raises IndexError if an id is stale."""
+        """Read the sequences around chosen steps.
+
+        Args:
+            ids: as for `get`.
+            length, burn_in, cross_episodes: as for `sample_sequences`.
+
+        Returns:
+            A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
+
+        Raises:
+            As `get`.
+        """
         return self._get(ids, self._sequences(length, burn_in, cross_episodes))
 
     def _steps(self, n_step: int | None, gamma: float | None) -> Query:
@@ -225,30 +320,70 @@ class ShardedReplayBuffer:
             return client.reader.get(to_indices("ids", to_vector("ids", ids)), query)
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
-        """Set priorities from errors, and return how many were applied.
+        """Set the priorities of steps from the learner's errors.
 
-        Stale ids, the id -1 and the steps of a shard that is down are skipped.
+        Args:
+            ids: from a Batch. The id -1, steps that are no longer stored and steps of a shard that
+                is down are skipped.
+            errors: one for each id.
+
+        Returns:
+            How many were applied, which is 0 unless the sampler is `Prioritized`.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: an error is not finite, or the shapes differ.
         """
         with self._reading() as client:
             return client.update_priorities(ids, errors)
 
     def update_extras(self, ids: Any, extras: Any) -> int:
-        """Overwrite the extras of steps, and return how many steps were changed."""
+        """Overwrite the extras of steps.
+
+        Args:
+            ids: as for `update_priorities`.
+            extras: with a row for each id. A mapping may leave keys out.
+
+        Returns:
+            How many steps were changed.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: the buffer keeps no extras, or these do not fit.
+        """
         with self._reading() as client:
             return client.update_extras(ids, extras)
 
     def ids(self) -> Array:
-        """The ids of the stored steps: shard by shard, and oldest first in each."""
+        """The ids of the steps in the shards that are up.
+
+        Returns:
+            An int64 array: shard by shard, and oldest first in each.
+        """
         with self._reading() as client:
             return client.ids()
 
     def stats(self) -> dict[str, float]:
-        """Numbers for a logger, over the shards that are up. docs/ray.md explains each."""
+        """Numbers for a logger, over the shards that are up.
+
+        Returns:
+            The dict of `ReplayBuffer.stats`, with `shards`, `shards_down`, `restarts` and
+            `steps_lost`. docs/ray.md explains those.
+        """
         with self._reading() as client:
             return client.stats()
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Return once others have filled the buffer to `size` steps, or raise TimeoutError."""
+        """Wait until enough steps have reached the shards.
+
+        Args:
+            size: how many must be stored.
+            timeout: in seconds, or None for no limit.
+
+        Raises:
+            TimeoutError: there are still too few when the time is up.
+            ValueError: `size` is above the capacity.
+        """
         size = checks.integer("size", size, 0, self.capacity)
         for _ in waits.naps(checks.timeout(timeout)):
             with self._reading() as client:
@@ -262,14 +397,21 @@ class ShardedReplayBuffer:
         )
 
     def save(self, path: storing.Path) -> None:
-        """Flush, and write a checkpoint to a folder that every node sees.
+        """Flush, and write a checkpoint. From now on, a shard that dies restarts from it.
 
-        Whatever happens, it holds the old checkpoint or the new one, whole. From now on, a shard
-        that dies comes back from it. If one dies during the call, it raises RuntimeError.
+        Args:
+            path: a folder that every node sees at the same path. Whatever happens, it holds the old
+                checkpoint or the new one, whole.
+
+        Raises:
+            OSError: the folder cannot be written, or is not the same on every node.
+            RuntimeError: a shard died during the call.
+            TypeError: a dict in a step has a key of a type that only pickle can store.
+            ValueError: the folder has a manifest.json that is damaged, or another program's.
         """
         client = self._open()
         _checkpoints.save(client.connection, path, client.writer.flush)
-        client.connection.tell()
+        client.connection.give_warnings()
 
     @storing.constructor
     def load(
@@ -284,9 +426,20 @@ class ShardedReplayBuffer:
         timeout: float | None = _TIMEOUT,
         actor_options: dict[str, Any] | None = None,
     ) -> Self:
-        """The buffer that `save` wrote, on new shards and with new ids.
+        """Read a checkpoint into new shards. Call it on the class.
 
-        `device` and `rate_limit` are the saved buffer's unless given. The rest are not remembered.
+        Args:
+            path: a folder that `save` wrote.
+            device, rate_limit: as for the constructor, and by default the saved buffer's.
+            directory, write_batch, prefetch, timeout, actor_options: as for the constructor. A
+                checkpoint does not remember them.
+
+        Returns:
+            A buffer with the saved steps and the same number of shards. Every step has a new id.
+
+        Raises:
+            OSError: a file cannot be read.
+            ValueError: the checkpoint is damaged, from a newer goreplay, or of another class.
         """
         saved = _checkpoints.read(path)
         device = usable_device(saved.settings.device) if device is AS_SAVED else device_name(device)
@@ -306,7 +459,7 @@ class ShardedReplayBuffer:
         return buffer
 
     def close(self) -> None:
-        """On the handle that made the buffer, end the shards. On any other, only flush."""
+        """End the shards if this handle made the buffer. A handle passed to others only flushes."""
         if self._client.closed:
             return
         if self._owner:
@@ -321,5 +474,5 @@ class ShardedReplayBuffer:
         self.close()
 
 
-def _key(stream: int | None) -> int:
+def _stream_number(stream: int | None) -> int:
     return OWN_STREAM if stream is None else checks.integer("stream", stream, 0, checks.MAX_STREAM)

@@ -1,9 +1,10 @@
-"""Ids that name a shard, one life of that shard, and a step in it.
+"""The ids of a sharded buffer, each of which names a shard, an epoch and a step in that shard.
 
     | 0 | epoch (20 bits) | local id * shards + shard (43 bits) |
 
-A shard that comes back from a checkpoint gives out the same local ids again, for other steps.
-No epoch is 0, so that a small number is known to be no id.
+A shard gets a new epoch each time that it starts. One that restarts from a checkpoint gives out the
+same local ids again for other steps, and the epoch tells the two apart. No epoch is 0, so a small
+number can never be mistaken for an id.
 """
 
 import secrets
@@ -21,9 +22,9 @@ MAX_PLACES = 1 << _PLACE_BITS
 
 
 def new_epoch(ancestors: Container[int]) -> int:
-    """One that neither this cluster nor the shard's checkpoints have known.
+    """An epoch that no shard of this cluster has had, and that is not among `ancestors`.
 
-    Not a count: two clusters that load one checkpoint would count alike.
+    It is random because two clusters that load the same checkpoint would count to the same number.
     """
     taken = KeyValueStore("epochs")
     for _ in range(1000):
@@ -43,7 +44,7 @@ def decode(ids: Array, shards: int, epoch: int) -> Array:
 
 
 def checked(ids: Any) -> Array:
-    """A caller's ids, among which -1 is padding."""
+    """A caller's ids as int64. Raises IndexError for a number too small to be an id, except -1."""
     steps = to_indices("ids", to_array("ids", ids))
     if (unknown := (steps < MAX_PLACES) & (steps != -1)).any():
         raise IndexError(
@@ -54,7 +55,7 @@ def checked(ids: Any) -> Array:
 
 
 def by_shard(ids: Array, shards: int) -> dict[int, Array]:
-    """Where each shard's ids stand in a vector, in order. Padding is left out."""
+    """For each shard, the positions of its ids in a vector. The id -1 is left out."""
     return dict(groups(np.where(ids < 0, -1, ids % MAX_PLACES % shards), skip=-1))
 
 

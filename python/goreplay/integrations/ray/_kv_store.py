@@ -1,6 +1,6 @@
 """The few facts that all of a buffer's processes share, in the cluster's own key-value store.
 
-A coordinating actor would be one more process that must not die.
+They could be kept in an actor, but the whole buffer would then depend on that actor staying alive.
 """
 
 import itertools
@@ -30,10 +30,11 @@ class KeyValueStore:
         )
 
     def take_number(self, counter: str) -> int:
-        """The lowest number that nobody has taken."""
+        """Take the lowest number of this counter that no other process has taken."""
         numbers = itertools.count(self.get(counter, 0))
         number: int = next(x for x in numbers if self.claim(f"{counter}/{x}"))
-        self.put(counter, number + 1)  # only a hint, so a race does no harm
+        # This only says where the next search starts, so a race to write it does no harm.
+        self.put(counter, number + 1)
         return number
 
     def erase(self) -> None:

@@ -10,8 +10,8 @@ import ray
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite its name it holds on Linux too. Without it Ray trades 127.0.0.1 for the address that
-    # routes to a public DNS server, and listens on every interface.
+    # Despite its name, this applies to Linux too. Without it Ray replaces 127.0.0.1 by the address
+    # that routes to a public DNS server, and listens on every interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 

@@ -8,10 +8,10 @@ from ..._base.types import Array
 class Status(NamedTuple):
     """A shard as it stood after a call."""
 
-    epoch: int
+    epoch: int  # new each time that the shard starts
     restarts: int
-    lost: int  # steps, over all restarts
-    origin: str  # what this life began with, in words
+    lost: int  # how many steps all of its restarts have lost
+    origin: str  # what it last started from, in words for a warning
     size: int
     added: int
     sampled: int
@@ -27,9 +27,9 @@ class Reply(NamedTuple):
 class Parcel(NamedTuple):
     """One batch of a writer's steps. Streams below 0 are the writer's own."""
 
-    number: int  # from 1, for each writer and shard
+    number: int  # counts from 1, separately for each pair of a writer and a shard
     ends: list[int]  # streams whose episode ends before these steps
     steps: bytes  # a pickled StepTable, which has each frame once and compressed
-    streams: Array
+    streams: Array  # the stream of each step
     errors: Array  # NaN where a step came without one
-    flushed: bool
+    flushed: bool  # whether `flush` sent it, which has the shard record its progress at once

@@ -16,8 +16,8 @@ from ._connection import Connection
 from ._messages import Parcel
 from ._plan import MAX_WRITE_BATCH
 
-WINDOW = 4  # parcels on their way, at which adding waits
-_PARCEL_BYTES = 256 << 20  # before frames are shared or compressed
+WINDOW = 4  # adding waits while this many parcels are unanswered
+_PARCEL_BYTES = 256 << 20  # the most in a parcel, before frames are shared or compressed
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Outbox:
         self._deferred: Exception | None = None
 
     def stage(self, streams: list[int], errors: list[float], write: Callable[[], object]) -> None:
-        """`write` adds these steps, at most `self.most`, to `table`."""
+        """Call `write` to add at most `self.most` steps to `table`, and note whose they are."""
         try:
             self._streams += streams
             self._errors += errors
@@ -57,7 +57,8 @@ class Outbox:
             raise
         finally:
             self._due |= len(self._streams) >= self.most
-        # Each parcel repeats its streams' first frames, so it is their length that makes it due.
+        # A parcel must carry the whole first stack of each of its streams. To spread that cost, it
+        # is sealed when one stream has enough steps, not when all of them together have.
         lengths, enough = self._lengths, self._connection.plan.write_batch
         for stream in streams:
             lengths[stream] = length = lengths.get(stream, 0) + 1
@@ -67,7 +68,11 @@ class Outbox:
             self._seal()
 
     def send_new(self) -> None:
-        """The caller's steps are staged by now. If this raised, a retry would add them twice."""
+        """Send a parcel that has just been sealed, and keep any error for a later call to raise.
+
+        The caller's steps are already staged. If this raised, a caller who tried again would add
+        them twice.
+        """
         if self._queue and self._queue[-1].answer is None:
             try:
                 self.send()
@@ -86,6 +91,7 @@ class Outbox:
             self._ends.add(stream)
 
     def _seal(self, flushed: bool = False) -> None:
+        """Turn the staged steps into the next parcel, and queue it."""
         steps = pickle.dumps(self.table, protocol=5) if self._streams else b""
         columns = np.array(self._streams, np.int64), np.array(self._errors, np.float64)
         parcel = Parcel(self._number + 1, [*self._ends], steps, *columns, flushed)
@@ -97,7 +103,7 @@ class Outbox:
             self.table.clear()
 
     def push(self, flush: bool = False) -> None:
-        """Send all that has gathered, and take in the answers that have come."""
+        """Send every staged step, and process the answers that have already arrived."""
         if self._streams or self._ends or (flush and not self._flushed):
             self._seal(flush)
         while self.send() and self._connection.ready(self._queue[0].answer):
@@ -106,24 +112,27 @@ class Outbox:
                 return
 
     def make_room(self) -> None:
+        """Raise any error that was kept, and wait until fewer than WINDOW parcels are queued."""
         self._raise_deferred()
-        if self._due:  # an error came between the last step and its sealing
+        if self._due:  # an error interrupted the last call before it could seal
             self._seal()
         if len(self._queue) >= WINDOW:
             self.drain(WINDOW - 1)
 
     def drain(self, leave: int = 0) -> None:
+        """Wait until the shard has answered all but `leave` of the queued parcels."""
         self._raise_deferred()
         for _ in waits.naps(self._connection.plan.timeout):
             while len(self._queue) > leave and self.send():
-                if not self._take_answer():  # it may fail for ever, so mind the time
+                # The parcel may keep failing, so go back to the outer loop, which has the timeout.
+                if not self._take_answer():
                     break
             if len(self._queue) <= leave:
                 return
         raise self._connection.too_late(self._shard)
 
     def send(self) -> bool:
-        """Send what is not on its way. False if there is nothing to await, or the shard is down."""
+        """Send the parcels that need it. False if none is queued, or the shard is down."""
         connection, shard, queue = self._connection, self._shard, self._queue
         if not queue or not connection.is_up(shard):
             return False
@@ -134,7 +143,7 @@ class Outbox:
         return True
 
     def _take_answer(self) -> bool:
-        """False if the oldest parcel has to be sent again."""
+        """Wait for the answer to the oldest parcel. False if that has to be sent again."""
         connection, shard, queue = self._connection, self._shard, self._queue
         try:
             reply = connection.receive(shard, queue[0].answer, connection.plan.timeout)
@@ -153,5 +162,6 @@ class Outbox:
         return True
 
     def _forget_answers(self) -> None:
-        for sent in self._queue:  # the shard knows which of them it has
+        """Have every queued parcel sent again. The shard skips those that it already has."""
+        for sent in self._queue:
             sent.answer = None

@@ -1,4 +1,7 @@
-"""A RateLimit over all shards. One apiece would stall the writers of a shard seldom drawn."""
+"""One RateLimit over all shards together.
+
+A separate limit in each shard would stall the writers of a shard that is seldom drawn from.
+"""
 
 import time
 from collections.abc import Callable, Collection
@@ -33,7 +36,7 @@ def wait_to_add(connection: Connection) -> None:
 
 
 def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
-    """Repeat a call while it raises BlockingIOError, whose message a timeout passes on."""
+    """Repeat a call while it raises BlockingIOError. A timeout includes that error's message."""
     advice = ""
 
     def poll() -> _T:
@@ -49,6 +52,6 @@ def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
     try:
         return pacing.in_turn(limit, adding, poll)
     except TimeoutError as error:
-        if not advice:  # it was a shard that took too long
+        if not advice:  # this timeout is a shard's, not the rate limit's
             raise
         raise TimeoutError(f"{error}. {advice}") from None

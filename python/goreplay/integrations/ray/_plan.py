@@ -47,6 +47,6 @@ class Plan:
         return len(range(shard, self.capacity, self.shards))
 
     def staging(self, capacity: int) -> Settings:
-        """For a buffer that gives back steps exactly as they were added."""
-        plain: dict[str, Any] = dict.fromkeys(["history_length", "device", "conversion"])
-        return replace(self.settings, capacity=capacity, compress=True, **plain)
+        """The settings of a table that holds steps in transit, and returns them just as added."""
+        unset: dict[str, Any] = dict.fromkeys(["history_length", "device", "conversion"])
+        return replace(self.settings, capacity=capacity, compress=True, **unset)

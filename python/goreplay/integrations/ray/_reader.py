@@ -26,14 +26,15 @@ class _Interrupted(Exception):
 
 
 class Reader:
-    """Until `_deliver`, a batch is NumPy arrays, and its `weights` are float64 at a beta of 1."""
+    """Samples and reads for one process.
+
+    Until `_deliver`, a batch holds NumPy arrays, and its `weights` are float64 for a beta of 1.
+    That lets a prefetched batch serve a call with any beta.
+    """
 
     def __init__(self, connection: Connection, creator: bool) -> None:
-        self._connection, self._creator, self._settings = (
-            connection,
-            creator,
-            connection.plan.settings,
-        )
+        self._connection, self._creator = connection, creator
+        self._settings = connection.plan.settings
         self._lock = threading.Lock()
         self._ahead: collections.deque[Future[Batch]] = collections.deque()
         self._ahead_of: tuple[int, Query] | None = None
@@ -41,7 +42,7 @@ class Reader:
 
     @functools.cached_property
     def _outputs(self) -> Outputs:
-        """Late, since a process that only adds need not have the device."""
+        """Made on first use, since a process that only adds need not have the device."""
         device = self._settings.device
         return outputs_for(Engine(), device and usable_device(device))
 
@@ -56,7 +57,8 @@ class Reader:
 
     def sample(self, count: int, query: Query, beta: float) -> Batch:
         check_size(count, query)
-        _ = self._outputs  # any warning comes in the caller's thread
+        # Make them now, so that a warning about the device comes in the caller's thread.
+        _ = self._outputs
         batch = None
         if self._connection.plan.prefetch:
             with self._lock:
@@ -73,7 +75,8 @@ class Reader:
     def _prefetched(self, count: int, query: Query) -> Batch | None:
         if self._ahead_of == (count, query) and self._ahead:
             oldest = self._ahead.popleft()
-            if not oldest.exception():  # or the caller's own draw waits, or meets the error again
+            # If it failed, the caller draws for itself, and so either waits or gets the error.
+            if not oldest.exception():
                 return oldest.result()
         self._ahead_of = count, query
         while self._ahead:
@@ -126,8 +129,9 @@ class Reader:
         if isinstance(sampler, Prioritized):
             least = {shard: census[shard].least for shard in shards}
             for shard, rows in places.items():
-                # Its share was set by a mass that adds and updates may since have changed. Weights
-                # follow the chance that each step really had.
+                # The shard's share of the batch came from its mass in the census, which adds and
+                # updates may have changed since. Scaling its priorities makes the weights follow
+                # the chance that each step really had.
                 now = replies[shard].status
                 priorities[rows] *= (scale := census[shard].mass / now.mass)
                 least[shard] = now.least * scale
@@ -140,7 +144,7 @@ class Reader:
         if (ids < 0).any():
             raise IndexError(f"step {ids.min()} was never added")
         _ids.checked(ids)
-        # Even a batch of no steps takes its shapes from a shard.
+        # With no ids, ask every shard: an empty batch still needs the shapes of a step.
         places = _ids.by_shard(ids, self._connection.plan.shards) or dict.fromkeys(
             self._connection.everyone, ids
         )
@@ -157,6 +161,7 @@ class Reader:
         return _shares.join(count, places, batches, self._outputs.empty)
 
     def _deliver(self, batch: Batch, beta: float) -> Batch:
+        """Apply beta and the conversion of pixels, and move the batch to its device."""
         outputs, conversion = self._outputs, self._settings.conversion
         batch.weights = (batch.weights**beta).astype(np.float32)
 

@@ -1,4 +1,7 @@
-"""One shard: a ReplayBuffer, and what lets it die and come back. Ray runs one call at a time."""
+"""One shard: a ReplayBuffer, and the records that let it restart after a death.
+
+Ray runs one of a shard's calls at a time. Each returns a Reply, whose value its docstring gives.
+"""
 
 import itertools
 import pickle
@@ -19,9 +22,11 @@ from ._kv_store import KeyValueStore
 from ._messages import Parcel, Reply, Status
 from ._plan import Plan
 
-_SLICE_BYTES = 4 << 20  # of steps unpacked at once
-_SLICES = 32  # to a capacity. Only within one do steps lose their order of arrival.
-_MARK_SECONDS = 1.0
+_SLICE_BYTES = 4 << 20  # the most bytes of steps that are unpacked at once
+# A parcel is stored in slices of at most 1/32 of the capacity. Within a slice the steps are grouped
+# by stream, so they keep their order of arrival only from one slice to the next.
+_SLICES = 32
+_RECORD_SECONDS = 1.0  # between two records of a shard's progress
 _RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
 
 
@@ -31,13 +36,16 @@ class Shard:
         before = self.kv_store.get(f"shard/{index}")
         self._failure: Exception | None = None
         self._origin = "empty, since there is no checkpoint"
-        self._batches: dict[str, int] = {}  # by writer, the last one taken
-        self._streams: dict[tuple[str, int], int] = {}  # by writer, or "" for all, and stream
+        self._batches: dict[str, int] = {}  # the number of the last parcel from each writer
+        # The buffer's own number for each stream, by the name that `_name` gives the stream.
+        self._streams: dict[tuple[str, int], int] = {}
         self._epochs: list[int] = []
         self._next_stream = self._sampled = self._streams_kept = 0
-        # A stand-in, which lets a shard that can make no buffer say so. It never takes a step.
+        # If the real buffer cannot be made, this empty one lets the shard still reply and report
+        # why. It never gets a step.
         self._buffer = self._stand_in = ReplayBuffer(1, sampler=plan.settings.sampler)
-        # To raise here would end the shard for good.
+        # Errors are kept for `started` to raise. Ray never restarts an actor whose constructor has
+        # raised.
         self._try_to_restore(_RETRY_SECONDS if before else ())
         try:
             self._need_buffer()
@@ -50,9 +58,10 @@ class Shard:
         if before:
             restarts, lost, added = before
             self._restarts, self._lost = restarts + 1, lost + max(added - self._table.added, 0)
-            # The steps that follow may not be the next ones, even if their bytes match.
+            # Steps may have been lost, so no stream may go on from its last saved step, even if the
+            # next `obs` happens to match. Forgetting the names starts each one anew.
             self._streams.clear()
-        self._mark()
+        self._record_progress()
 
     def _need_buffer(self) -> None:
         if self._buffer is not self._stand_in:
@@ -71,7 +80,8 @@ class Shard:
             try:
                 self._restore()
             except Exception as error:
-                self._failure = error.with_traceback(None)  # whose frames hold a half-read buffer
+                # The traceback is dropped because its frames keep a half-read buffer alive.
+                self._failure = error.with_traceback(None)
             else:
                 self._failure = None
                 return
@@ -81,7 +91,7 @@ class Shard:
             self.kv_store.put(f"unread/{self._index}", self._unread() | {files[self._index]})
 
     def _unread(self) -> set[str]:
-        """The checkpoints that any life of this shard failed to read. They may yet be good."""
+        """The checkpoint files that this shard has ever failed to read. They may still be good."""
         return set(self.kv_store.get(f"unread/{self._index}", ()))
 
     def _restore(self) -> None:
@@ -103,8 +113,9 @@ class Shard:
             return
 
     def save(self, path: str) -> Reply:
-        """The value is the older files that must be kept."""
+        """Write a checkpoint. The value is the older files that must not be removed."""
         self._need_buffer()
+        # Checkpoints store this attribute, so its name and its keys must stay.
         vars(self._buffer)["ledger"] = {
             "shard": [self._index, self._plan.shards],
             "batches": self._batches,
@@ -116,10 +127,10 @@ class Shard:
         self._buffer.save(path)
         return self.status(self._unread())
 
-    def _mark(self) -> None:
-        """Leave word of how far this life has come, so that the next can tell what was lost."""
+    def _record_progress(self) -> None:
+        """Record how many steps have been added, so that a restart can tell how many it lost."""
         self.kv_store.put(f"shard/{self._index}", (self._restarts, self._lost, self._table.added))
-        self._next_mark = time.monotonic() + _MARK_SECONDS
+        self._next_record = time.monotonic() + _RECORD_SECONDS
 
     @property
     def _table(self) -> StepTable:
@@ -151,9 +162,13 @@ class Shard:
         return local
 
     def add(self, writer: str, settled: int, parcel: Parcel) -> Reply:
-        """The value is False if an earlier parcel must come first, or the error that ended this.
+        """Store a parcel, unless it has been stored already.
 
-        The writer will never again send those up to `settled`, though a restart may have lost them.
+        The value is True, or False if an earlier parcel must come first, or else the error that
+        stopped the storing.
+
+        `settled` is the last parcel that the writer has had an answer to. It will not send those
+        again, so the shard does not wait for them even if a restart has lost them.
         """
         self._need_buffer()
         last = self._batches.get(writer, 0)
@@ -165,17 +180,18 @@ class Shard:
             try:
                 self._unpack(writer, parcel)
             except Exception as error:
-                for stream in {*parcel.ends, *parcel.streams.tolist()}:  # they have gaps now
+                # These streams are now missing steps, so each must start anew.
+                for stream in {*parcel.ends, *parcel.streams.tolist()}:
                     self._streams.pop(_name(writer, stream), None)
                 outcome = error
-        if parcel.flushed or time.monotonic() >= self._next_mark:
-            self._mark()
+        if parcel.flushed or time.monotonic() >= self._next_record:
+            self._record_progress()
         return self.status(outcome)
 
     def _unpack(self, writer: str, parcel: Parcel) -> None:
         for stream in parcel.ends:
-            if (key := self._streams.get(_name(writer, stream))) is not None:
-                self._buffer.end_episode(key)
+            if (number := self._streams.get(_name(writer, stream))) is not None:
+                self._buffer.end_episode(number)
         if not len(parcel.streams):
             return
         if (self._table.added + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
@@ -190,23 +206,25 @@ class Shard:
     def _copy(self, staged: StepTable, writer: str, parcel: Parcel) -> None:
         layout, table = staged.filled(), self._table
         assert staged.size() == len(parcel.streams)
-        if table.layout is None:  # declared, so that no nested value can be misread
+        # Declare the structure of a step. Guessed from columns, a nested value can be misread.
+        if table.layout is None:
             table.settings.spaces = {k: x for k, x in layout.parts.items() if k != "reward"}
-        # The shard's own outputs reuse their memory, where the parcel's would fault in new pages.
+        # Read into the shard's own outputs, which reuse their memory. The parcel's would be fresh
+        # pages, which are slow to touch.
         staged.reader.outputs = table.outputs
         first = staged.ids().start
         most = max(_SLICE_BYTES // layout.step_bytes, 1)
         for stream, rows in _runs(parcel.streams, max(table.settings.capacity // _SLICES, 1)):
-            key, bare = self._key(writer, stream), np.isnan(parcel.errors[rows])
-            cuts = {*range(0, len(rows), most), *(np.flatnonzero(np.diff(bare)) + 1).tolist()}
+            number, no_error = self._stream_number(writer, stream), np.isnan(parcel.errors[rows])
+            cuts = {*range(0, len(rows), most), *(np.flatnonzero(np.diff(no_error)) + 1).tolist()}
             for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
                 run = rows[start:stop]
                 x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
                 steps = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
-                error = None if bare[start] else parcel.errors[run]
-                self._buffer.extend(*steps, stream=key, error=error, extras=x.extras)
+                error = None if no_error[start] else parcel.errors[run]
+                self._buffer.extend(*steps, stream=number, error=error, extras=x.extras)
 
-    def _key(self, writer: str, stream: int) -> int:
+    def _stream_number(self, writer: str, stream: int) -> int:
         name = _name(writer, stream)
         if name not in self._streams:
             self._streams[name] = self._next_stream
@@ -214,7 +232,7 @@ class Shard:
         return self._streams[name]
 
     def _forget_streams(self) -> None:
-        """Drop the names of those that the engine has dropped."""
+        """Now and then, drop the names of the streams that the engine has forgotten."""
         if len(self._streams) > 2 * self._streams_kept + 64:
             knows = self._table.knows
             self._streams = {name: x for name, x in self._streams.items() if knows(x)}
@@ -255,7 +273,10 @@ class Shard:
 
 
 def _runs(streams: Array, length: int) -> Iterator[tuple[int, Array]]:
-    """Each stream's rows, `length` rows at a time: or one stream could overwrite all of another."""
+    """Cut a parcel into slices of `length` rows, and yield each stream's rows in each slice.
+
+    If a large parcel were stored stream by stream, the last could overwrite all of the first.
+    """
     if (streams == streams[0]).all():
         length = len(streams)
     for start in range(0, len(streams), length):
@@ -264,4 +285,5 @@ def _runs(streams: Array, length: int) -> Iterator[tuple[int, Array]]:
 
 
 def _name(writer: str, stream: int) -> tuple[str, int]:
+    """A numbered stream is common to all writers, and a negative one belongs to its writer."""
     return writer if stream < 0 else "", stream

@@ -25,7 +25,7 @@ class _Pair:
 
 @dataclass
 class _Encoded:
-    """A _Pair in which each frame is told by how it differs from the one before."""
+    """A _Pair in which each frame is stored as its difference from the one before."""
 
     data: Array
     row: Shape
@@ -34,7 +34,7 @@ class _Encoded:
 
 
 def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
-    """The result's `obs` stands for `next_obs` too."""
+    """Shrink a batch for the network. The result's `obs` holds both `obs` and `next_obs`."""
     fields = iter(layout.obs_fields)
 
     def pair(obs: Array, next_obs: Array) -> _Pair | _Encoded:
@@ -48,7 +48,10 @@ def pack(batch: Batch, layout: Layout, empty: Empty) -> Batch:
 
 
 def join(count: int, places: list[Array], shares: list[Batch], empty: Empty) -> Batch:
-    """Put each share in its rows. Always a copy: Ray's arrays are read-only, and pin its store."""
+    """Put each share in its rows of one batch.
+
+    It copies even a single share, because Ray's arrays are read-only and pin its object store.
+    """
 
     def arrays(*parts: Array) -> Array:
         whole = empty((count, *parts[0].shape[1:]), parts[0].dtype)

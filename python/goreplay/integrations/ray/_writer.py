@@ -19,7 +19,9 @@ from . import _ids, _pace
 from ._connection import Connection
 from ._outbox import Outbox
 
-OWN_STREAM, FIRST_ROW = -1, -2  # further rows count down
+# A writer's own streams: that of `add`, and that of `add_vector`'s first row. Further rows have -3,
+# -4 and so on.
+OWN_STREAM, FIRST_ROW = -1, -2
 
 
 class Writer:
@@ -31,13 +33,17 @@ class Writer:
         self._unpaced = math.inf  # steps since the rate limit was consulted
 
     def layout(self) -> Layout | None:
-        """That of the first step which any process has added."""
+        """The layout of the first step that any process has added, or None before there is one."""
         if self._layout is None and (parts := self._connection.kv_store.get("parts")):
             self._layout = Layout({name: Part.of_description(x) for name, x in parts.items()}, None)
         return self._layout
 
     def _agree_on_layout(self, steps: Steps, rows: Shape, where: Any = None) -> Layout | None:
-        """Offer that of these steps, unless they are invalid or none is kept."""
+        """The buffer's layout. If it has none, these steps propose theirs.
+
+        The first proposal of any process wins. Invalid steps raise, and if `where` skips all of
+        them, nothing is proposed.
+        """
         if layout := self.layout():
             return layout
         trial = StepTable(self._connection.plan.staging(1))
@@ -67,14 +73,17 @@ class Writer:
         return self._outboxes[shard]
 
     def _wait_for_samples(self) -> None:
-        """Hold no lock: the thread that is to sample may flush or save first."""
+        """Wait for the rate limit.
+
+        Call it without the lock, since the thread that will sample may need to flush or save first.
+        """
         plan = self._connection.plan
         if plan.rate_limit and self._unpaced >= plan.write_batch:
             _pace.wait_to_add(self._connection)
             self._unpaced = 0
 
     def _make_room(self, outboxes: list[Outbox], steps: int) -> None:
-        """All waiting comes first, so that a call which times out has added nothing."""
+        """Wait for the outboxes before staging, so that a call which times out adds nothing."""
         for outbox in outboxes:
             outbox.make_room()
         self._unpaced += steps
@@ -121,7 +130,7 @@ class Writer:
                 self._outbox(self._shard_of(stream)).end_episode(stream)
 
     def push(self) -> None:
-        """Send what has gathered, ahead of a read. Do not wait for a thread held up adding."""
+        """Send the staged steps before a read, unless a thread that is adding holds the lock."""
         if self._outboxes and self._lock.acquire(timeout=0.01):
             try:
                 for outbox in self._outboxes.values():
@@ -138,7 +147,10 @@ class Writer:
 
 
 def _stage(outbox: Outbox, columns: list[Any], rows: Array, first: int, stride: int) -> None:
-    """Add these rows of the columns to an outbox. Slices and a mask spare a copy of the frames."""
+    """Add these rows of the columns to an outbox.
+
+    It uses a slice and a mask, because indexing by `rows` would copy the frames.
+    """
     table, start, stop = outbox.table, int(rows[0]), int(rows[-1]) + 1
     steps = table.filled().inputs.steps([None if x is None else x[start:stop] for x in columns])
     where = np.zeros(stop - start, bool)
