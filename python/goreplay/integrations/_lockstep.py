@@ -15,13 +15,17 @@ from .._steps.table import table_of
 from ..buffer import ReplayBuffer
 from ..samplers import Prioritized, Uniform
 
-# The other options would change what these libraries get back, or who draws it.
+# The options of ReplayBuffer that these classes pass on. The others would change the samples that
+# the libraries expect, or the generator that draws them.
 _OPTIONS = ("compress", "directory")
 _TIMEOUT = "TimeLimit.truncated"
 
 
 class Lockstep:
-    """A ring of `buffer_size` rows of `n_envs` steps, laid over a ReplayBuffer's ids.
+    """A ring of `buffer_size` rows of `n_envs` steps each, which a ReplayBuffer stores.
+
+    Both libraries name a step by its row and its environment. The steps of a row are added
+    together, so they have consecutive ids, and this class converts between the two namings.
 
     Pickles hold the instance attributes of this class and its subclasses: their names must stay.
     """
@@ -51,7 +55,8 @@ class Lockstep:
             raise TypeError("observation_space: expected one array, or a Dict of arrays")
         if action.skeleton is not None:
             raise TypeError("action_space: expected one array")
-        # Both libraries give a Discrete an axis, and flatten actions and narrow them to float32.
+        # Both libraries store a Discrete observation with the shape (1,). They flatten actions, and
+        # store float64 ones as float32.
         self._obs_shape = obs.build(leaf.shape or (1,) for leaf in obs.leaves)
         self._action_shape, dtype = action.leaves[0].shape, action.leaves[0].dtype
         self._steps = ReplayBuffer(
@@ -64,10 +69,10 @@ class Lockstep:
                 shape=(math.prod(self._action_shape),),
                 dtype=np.float32 if dtype == np.float64 else dtype,
             ),
-            seed=0,  # the randomness comes from numpy.random, at each draw
+            seed=0,  # any will do, since every draw takes its randomness from numpy.random
             **options,
         )
-        self._first_id = 0  # of the first step since the last `reset`
+        self._first_id = 0  # the id of the first step since the last `reset`
 
     @property
     def pos(self) -> int:
@@ -80,6 +85,7 @@ class Lockstep:
 
     @property
     def full(self) -> bool:
+        """Whether every row holds steps."""
         return self.size() == self.buffer_size
 
     @full.setter
@@ -87,7 +93,7 @@ class Lockstep:
         _refuse_change("full", self.full, value)
 
     def size(self) -> int:
-        """The number of rows stored."""
+        """The number of rows stored, each of which has one step from every environment."""
         return len(self._steps) // self.n_envs
 
     def reset(self) -> None:
@@ -96,11 +102,16 @@ class Lockstep:
         self._steps.clear()
 
     def stats(self) -> dict[str, float]:
-        """Those of goreplay.ReplayBuffer, which count steps and not rows."""
+        """Numbers for a logger.
+
+        Returns:
+            The dict of `goreplay.ReplayBuffer.stats`. Its counts are of steps, not of rows.
+        """
         return self._steps.stats()
 
     def _next_id(self) -> int:
-        # A counter of our own could fall behind if Ctrl-C came in the middle of `add`.
+        # The table is asked each time, because a counter kept here would fall behind if Ctrl-C came
+        # in the middle of `add`.
         return table_of(self._steps).added
 
     def _check_filled(self) -> None:
@@ -108,14 +119,17 @@ class Lockstep:
             raise ValueError("cannot sample from an empty buffer")
 
     def _draw_ids(self, rows: Array) -> Array:
-        """A step from each of these rows, by the draw that both libraries make."""
+        """Draw an environment for each row, as both libraries do, and return the steps' ids."""
         envs = np.random.randint(0, self.n_envs, size=len(rows))
         ages = (self.pos - 1 - rows) % self.buffer_size
         ids: Array = self._next_id() - (ages + 1) * self.n_envs + envs
         return ids
 
     def _column(self, name: str, value: Any, shape: Shape = ()) -> Array:
-        """One value for each environment. Axes of length 1 may come and go; nothing broadcasts."""
+        """An array with a value of this shape for each environment.
+
+        Axes of length 1 are added or dropped to make it fit. Nothing is broadcast.
+        """
         array, wanted = to_array(name, value), (self.n_envs, *shape)
         if array.shape == wanted:
             return array
@@ -154,7 +168,7 @@ class Lockstep:
         truncated: Array,
         muted: int,
     ) -> None:
-        """`muted` has a bit for each of the ReplayBuffer's warnings that would be false here."""
+        """Add a step from each environment. `muted` has the `mistakes` not to warn of."""
         action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
         if action.shape != flat:
             action = self._column("action", action, self._action_shape).reshape(flat)

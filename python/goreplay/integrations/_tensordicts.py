@@ -1,10 +1,12 @@
 """How the keys of a TensorDict map to the parts of a step, and back.
 
-A key that is both at the root and under "next" is a leaf of the observation, so that its two sides
-share frames. A key that is only under "next" is one too, named ("next", ...): the engine returns
-`next_obs` from the last step of a window, which is where such a key has to come from. The reward,
-and keys that are only at the root, are extras. The names say all that it takes to rebuild a
-TensorDict, so any process can read a buffer that another has filled.
+A key that is both at the root and under "next" becomes a leaf of the observation, so that its two
+values share frames. A key that is only under "next" also becomes one, named ("next", ...). That is
+because an n-step sample must take such a key from the last step of its window, which is where the
+engine takes `next_obs` from. The reward, and keys that are only at the root, become extras.
+
+The names of the leaves are enough to rebuild a TensorDict, so any process can read a buffer that
+another has filled.
 """
 
 from collections.abc import Iterator
@@ -25,9 +27,13 @@ from ..batch import Batch
 Key: TypeAlias = Any
 Columns: TypeAlias = dict[Key, Array]
 
-COUNT = ("count",)  # the leaf that numbers an episode's observations; no key is a tuple of one
+# An extra leaf that numbers the observations of an episode. Its difference between `next_obs` and
+# `obs` is the length of an n-step window. It cannot clash with a real key, which is never a tuple
+# of one.
+COUNT = ("count",)
 REWARD, DONE, TERMINATED = (("next", name) for name in ("reward", "done", "terminated"))
-# At the root these describe another step, or a reset, and do not repeat the last step's "next".
+# These keys are never paired with their namesakes under "next". At the root they describe another
+# step, or a reset, so they do not repeat what the previous step had under "next".
 _SIGNALS = ("reward", "done", "terminated", "truncated")
 _SET_BY_SAMPLING = ("index", "priority_weight")
 _SET_BY_WINDOWS = ("steps_to_next_obs", "gamma", ("next", "original_reward"))
@@ -51,6 +57,7 @@ def columns_of(data: TensorDictBase) -> Columns:
 def _walk(
     data: TensorDictBase, path: tuple[str, ...], batch: torch.Size
 ) -> Iterator[tuple[Key, Array]]:
+    """Yield the key and the column of every tensor in a TensorDict, however deep."""
     _check_stack(data)
     if path and (data.ndim > len(batch) or not list(data.keys())):
         yield (*path, None), np.empty((batch.numel(), *data.shape[len(batch) :], 0), bool)
@@ -76,7 +83,7 @@ def _is_non_tensor(value: TensorDictBase) -> bool:
 
 
 def _check_stack(data: TensorDictBase) -> None:
-    """A lazy stack hides the keys that only some of its members have."""
+    """Refuse a lazy stack whose members have different keys, since it would hide the odd ones."""
     if isinstance(data, LazyStackedTensorDict):
         for member in data.tensordicts:
             _check_stack(member)
@@ -97,7 +104,11 @@ def check_windows(columns: Columns) -> None:
 
 
 def check_like_stored(columns: Columns, layout: Layout) -> None:
-    """The engine would round floats to the stored dtype, and name a wrong key in its own terms."""
+    """Refuse steps whose keys, shapes or dtypes are not those of the stored ones.
+
+    The table's own checks would not do: they let floats round to the stored dtype, and their errors
+    name the parts of a step where the caller knows TensorDict keys.
+    """
     stored = dict(zip(layout.extras.skeleton, layout.extras.leaves, strict=True))
     for key, leaf in zip(layout.obs.skeleton, layout.obs.leaves, strict=True):
         if key != COUNT:
@@ -115,7 +126,10 @@ def check_like_stored(columns: Columns, layout: Layout) -> None:
 
 
 def split(columns: Columns) -> tuple[Columns, Columns, Columns]:
-    """`obs`, `next_obs` and `extras`. `obs` still lacks the keys that are only under "next"."""
+    """Sort columns into `obs`, `next_obs` and `extras`.
+
+    The keys that are only under "next" are in `next_obs` alone. The caller adds them to `obs`.
+    """
     obs, next_obs, extras = {}, {}, {}
     paired = {key for key in columns if _is_paired(key, columns)}
     other_sides = set(map(_under_next, paired))
@@ -130,6 +144,7 @@ def split(columns: Columns) -> tuple[Columns, Columns, Columns]:
 
 
 def _is_paired(key: Key, columns: Columns) -> bool:
+    """Whether a key at the root has a counterpart under "next" that it can share frames with."""
     if is_next(key) or _path(key)[-1] in (*_SIGNALS, None):
         return False
     first, second = columns[key], columns.get(_under_next(key))
@@ -145,7 +160,8 @@ def tensordict_of(batch: Batch, gamma: float | None) -> TensorDict:
             entries[_under_next(key)] = value
     if gamma is not None:
         steps = batch.next_obs[COUNT] - batch.obs[COUNT]
-        # Shaped like the reward: DistributionalDQNLoss would broadcast a (B,) over its atoms.
+        # Give it the reward's shape. DistributionalDQNLoss would wrongly broadcast the shape (B,)
+        # over its atoms.
         steps = steps.view(-1, *[1] * (batch.reward.ndim - 1)).expand_as(batch.reward).contiguous()
         windows = (steps, gamma**steps, entries[REWARD])
         entries |= {**dict(zip(_SET_BY_WINDOWS, windows, strict=True)), REWARD: batch.reward}

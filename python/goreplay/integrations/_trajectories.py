@@ -14,7 +14,8 @@ from .._steps.writes import Steps
 from ..buffer import ReplayBuffer
 from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
 
-# Trajectories that were abandoned never end. Past this many, the idlest gives up its stream.
+# An abandoned trajectory never ends, and would keep its stream for ever. So once this many are
+# open, the one that has been idle longest gives up its stream.
 _MAX_OPEN = 2**15
 
 # One lock serves all buffers, since a lock in each would have to be kept out of its pickles. A fork
@@ -32,8 +33,8 @@ class _Open:
     """A trajectory that may go on."""
 
     row: int  # which of this process's streams it has
-    count: int  # of its steps so far
-    last: Columns  # what its last step had only under "next"
+    count: int  # how many steps it has had
+    last: Columns  # its last step's values for the keys that are only under "next"
 
 
 class Trajectories:
@@ -43,20 +44,23 @@ class Trajectories:
     """
 
     def __init__(self) -> None:
-        self._open: dict[int, _Open] = {}  # the idlest first
+        self._open: dict[int, _Open] = {}  # by trajectory id, least recently used first
         self._free: list[int] = []
 
     def write(
         self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
     ) -> Array:
-        """Add rows of `length` steps each, laid end to end, and return their ids."""
+        """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
         obs, next_obs, extras = split(columns)
         terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
         # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
         done = columns[DONE].reshape(-1) | terminated
         total = len(done)
         names = columns.get(("collector", "traj_ids"), np.arange(total) // length).reshape(total)
-        with np.errstate(over="ignore"):  # with one step, the reward comes back from the extras
+        # The engine sums this float32 copy for n-step returns. It may overflow without harm: with
+        # an n_step of 1 samples take the reward from the extras, and otherwise it is float32
+        # already.
+        with np.errstate(over="ignore"):
             reward = columns.get(REWARD, np.zeros(total)).astype(np.float32)
         cuts = np.flatnonzero(done[:-1] | (names[:-1] != names[1:])) + 1
         ids = np.empty(total, np.int64)
@@ -64,7 +68,8 @@ class Trajectories:
             run, name = slice(start, stop), int(names[start])
             before, after = _rows(obs, run), _rows(next_obs, run)
             state = self._resume(name, after)
-            # The engine continues an episode where `obs` repeats the last `next_obs`.
+            # The engine continues an episode only where `obs` repeats the last `next_obs`. So for a
+            # key that is only under "next", `obs` gets the value of the step before.
             for key, last in state.last.items():
                 before[key] = np.concatenate([last, after[key][:-1]])
             before[COUNT] = state.count + np.arange(stop - start)
@@ -89,11 +94,13 @@ class Trajectories:
         return ids
 
     def _resume(self, name: int, next_obs: Columns) -> _Open:
+        """The state of a trajectory, which is given a stream if it is new."""
         state = self._open.pop(name, None)
         if state is None:
             if len(self._open) == _MAX_OPEN:
                 self._free.append(self._open.pop(next(iter(self._open))).row)
-            # Its count of 0 repeats no `next_obs`, so it never continues what the stream held.
+            # The stream may have held another trajectory. This one cannot be taken to continue it:
+            # its first `obs` has a COUNT of 0, which no `next_obs` has.
             last = {key: np.zeros_like(x[:1]) for key, x in next_obs.items() if is_next(key)}
             state = _Open(self._free.pop() if self._free else len(self._open), 0, last)
         self._open[name] = state

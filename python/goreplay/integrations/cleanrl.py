@@ -22,10 +22,11 @@ except ImportError as error:
 
 __all__ = ["ReplayBuffer"]
 
-# Correct scripts set off both of the ReplayBuffer's warnings: they pass no truncations, and leave
-# the reset observation as `next_obs` at a termination. `_watch` looks for the real mistakes.
+# Correct scripts would set off both of the ReplayBuffer's warnings, because they pass no
+# truncations, and leave the reset observation as `next_obs` at a termination. So those warnings are
+# muted, and `_watch` looks for the real mistakes.
 _MUTED = mistakes.BREAKS | mistakes.FINAL_STARTS
-_FINAL_KEYS = ("final_obs", "final_observation")  # from Gymnasium 1.1, and before 1.0
+_FINAL_KEYS = ("final_obs", "final_observation")  # the names since Gymnasium 1.1, and before 1.0
 _RESTARTS_TO_JUDGE = 3
 _NEXT_STEP = (
     "each episode's end is followed by a step that starts from its `next_obs` and has no reward. "
@@ -51,7 +52,19 @@ class _Samples(NamedTuple):
 class ReplayBuffer(Lockstep):
     """Import in place of CleanRL's. It draws what that would, and stores each frame once.
 
-    `options` are goreplay.ReplayBuffer's `directory` and `compress`. The rest are CleanRL's.
+    Args:
+        buffer_size: the most steps to keep, from all environments together.
+        observation_space, action_space: those of a single environment.
+        device: where samples go. "auto" is the GPU if there is one.
+        n_envs: how many steps each `add` brings.
+        optimize_memory_usage: draw as CleanRL's does with this option. It saves no more memory.
+        handle_timeout_termination: take "TimeLimit.truncated" in `infos` for a truncation.
+        options: goreplay.ReplayBuffer's `directory` and `compress`.
+
+    Raises:
+        TypeError: an option is unknown, or a space is not one array or, for observations, a flat
+            Dict.
+        ValueError: a size is out of range, or torch cannot use the device.
     """
 
     def __init__(
@@ -72,18 +85,29 @@ class ReplayBuffer(Lockstep):
         self.observation_space, self.action_space = observation_space, action_space
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        # For each mistake still in question, how many restarts have shown it.
+        # For each mistake that has not been ruled out, how many episode starts have shown it.
         self._suspicions = {"next_step": 0, "lost_final_obs": 0}
-        # For each environment whose episode has just ended: what to look for, and `next_obs`.
+        # For each environment whose episode has just ended: the mistake that its next step could
+        # show, and the bytes of its last `next_obs`.
         self._ends: dict[int, tuple[str, bytes]] = {}
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
-        """Add one step from each environment. `infos` is a dict of arrays, or a list of dicts."""
+        """Add a copy of one step from each environment.
+
+        Args:
+            obs, next_obs, action, reward: each with a row for each environment.
+            done: for each environment, whether its episode has terminated.
+            infos: a dict of arrays, or a list of dicts. Truncations are read from it.
+
+        Raises:
+            TypeError, ValueError: a value does not fit its space, or the number of environments.
+        """
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
         ended = done | timeout
         if isinstance(infos, Mapping):
-            # Gymnasium's masks are the only sign of a truncation that reaches this far.
+            # CleanRL's scripts do not pass truncations, so the only sign of one is the masks that
+            # Gymnasium puts in `infos` at an episode's end.
             for key in ("_episode", "_final_obs", "_final_observation"):
                 if key in infos:
                     ended = ended | self._flags(f"infos[{key!r}]", infos[key])
@@ -93,11 +117,22 @@ class ReplayBuffer(Lockstep):
             self._watch(obs, next_obs, reward, terminated, ended, infos)
 
     def sample(self, batch_size: int) -> _Samples:
-        """A named tuple of observations, actions, next_observations, dones and rewards."""
+        """Draw steps uniformly, with `numpy.random`.
+
+        Args:
+            batch_size: how many.
+
+        Returns:
+            A named tuple of tensors: observations, actions, next_observations, dones and rewards.
+
+        Raises:
+            ValueError: the buffer is empty.
+        """
         count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
         self._check_filled()
         if self.optimize_memory_usage and self.full and self.buffer_size > 1:
-            # The original has overwritten the oldest row, and draws around it.
+            # In this mode CleanRL's buffer has overwritten the oldest row's observations, and never
+            # draws that row. Leaving it out here keeps the draws the same.
             rows = (self.pos + np.random.randint(1, self.buffer_size, count)) % self.buffer_size
         else:
             rows = np.random.randint(0, self.size(), count)
@@ -120,7 +155,11 @@ class ReplayBuffer(Lockstep):
     def _watch(
         self, obs: Any, next_obs: Any, reward: Any, terminated: Array, ended: Array, infos: Any
     ) -> None:
-        """Warn of a mistake that the first few restarts all show. Chance shows it at only some."""
+        """Look for the two mistakes at each episode's end, and in the step after it.
+
+        A correct script can show a mistake's signs by chance, so the warning comes only if the
+        first few episode starts all show them.
+        """
         ends, self._ends = self._ends, {}
         finals = next((infos[key] for key in _FINAL_KEYS if key in infos), None)
         if finals is not None:
@@ -141,6 +180,7 @@ class ReplayBuffer(Lockstep):
             self._judge(mistake, shows)
 
     def _judge(self, mistake: str, shows: bool) -> None:
+        """Rule a mistake out if this episode start does not show it, or else count towards it."""
         count = self._suspicions.pop(mistake, None)
         if count is None or not shows:
             return

@@ -44,9 +44,21 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
     """Wrap an environment so that each real step is added to `buffer`, in any autoreset mode.
 
     A step that only resets is left out, and a reset in mid-episode marks the step before it as
-    truncated. `stream` means what it does for `add`, or for `add_vector` if `env` is a vector
-    environment. A wrapper holds its streams from its first `reset` until it is closed or dropped,
-    and that `reset` raises ValueError if another wrapper in this process holds one of them.
+    truncated. A wrapper holds its streams from its first `reset` until it is closed or dropped.
+    That `reset` raises ValueError if another wrapper in this process holds one of them.
+
+    Args:
+        env: a Gymnasium Env or VectorEnv.
+        buffer: where the steps go.
+        stream: as for `add`, or for `add_vector` if `env` is a vector environment.
+
+    Returns:
+        A wrapper to use in place of `env`.
+
+    Raises:
+        TypeError: an argument has the wrong type.
+        ValueError: `stream` is out of range, or a vector environment has no autoreset mode in its
+            metadata.
     """
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"buffer must be a ReplayBuffer, not {buffer!r:.80}")
@@ -62,18 +74,21 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
 class _Claims:
     """The streams that this process's wrappers hold.
 
-    They claim at `reset`, since some are built only to show their spaces, or to replace another.
+    A wrapper claims its streams at `reset`, not when it is built. Programs often build one only to
+    read its spaces, or before they drop the one that it replaces.
     """
 
     def __init__(self) -> None:
         self.start_over()
 
     def start_over(self) -> None:
-        self._lock = threading.RLock()  # a collection may run a finalizer that closes a wrapper
+        # It is re-entrant because garbage collection under it may run a finalizer that closes a
+        # wrapper.
+        self._lock = threading.RLock()
         self._held: WeakKeyDictionary[object, tuple[int, set[object]]] = WeakKeyDictionary()
 
     def take(self, wrapper: object, buffer: ReplayBuffer, stream: int | None, rows: int) -> None:
-        """`rows` is 0 for a single environment."""
+        """Claim a wrapper's streams, or raise ValueError. `rows` is 0 for a single environment."""
         if wrapper in self._held:
             return
         streams: set[object] = {"rows" if rows else "own"}
@@ -81,7 +96,7 @@ class _Claims:
             streams = set(range(stream, stream + max(rows, 1)))
         with self._lock:
             if self._overlap(buffer, streams):
-                gc.collect()  # the holder may be garbage in a cycle
+                gc.collect()  # the holder may be unreachable, and kept alive only by a cycle
             if shared := self._overlap(buffer, streams):
                 which = "the default streams" if stream is None else f"stream {min(shared)}"
                 raise ValueError(
@@ -89,7 +104,9 @@ class _Claims:
                     "it, or give each its own `stream=`; row i of a vector environment takes "
                     "`stream + i`"
                 )
-            self._held[wrapper] = id(buffer), streams  # the wrapper keeps the buffer alive
+            # The id cannot be reused while the claim lasts, since the wrapper keeps the buffer
+            # alive.
+            self._held[wrapper] = id(buffer), streams
 
     def _overlap(self, buffer: ReplayBuffer, streams: set[object]) -> set[Any]:
         claims = list(self._held.values())
@@ -113,7 +130,7 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """Without this wrapper, which `gym.make` could not build again."""
+        """The inner environment's spec. It omits this wrapper, which `gym.make` cannot rebuild."""
         return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
@@ -126,7 +143,8 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
         obs = _started(self._obs)
         taken = _copy("action", self.action_space, action)
-        # The flags do not tell: a game goes on after a wrapper reports a lost life as an end.
+        # Ask the Autoreset wrappers whether this step will only reset. The last step's flags cannot
+        # tell: a wrapper may report a lost life as an end while the game goes on.
         real = not any(wrapper.autoreset for wrapper in self._autoresets)
         result = next_obs, reward, terminated, truncated, _ = self.env.step(action)
         self._obs = _copy("next_obs", self.observation_space, next_obs)
@@ -146,13 +164,14 @@ class _RecordVector(gym.vector.VectorWrapper):
         super().__init__(env)
         self._buffer, self._stream, self._mode = buffer, stream, _autoreset_mode(env)
         self._obs: Any = None
-        # The rows whose next step will only reset them, and those of which that is not known.
+        # `_resetting` marks the rows whose next step will only reset them. `_in_doubt` marks those
+        # for which a `reset` may or may not have cancelled that.
         self._resetting = np.zeros(env.num_envs, bool)
         self._in_doubt = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: _Info | None = None) -> tuple[Any, _Info]:
         _CLAIMS.take(self, self._buffer, self._stream, self.num_envs)
-        mask = (options or {}).get("reset_mask")  # Gymnasium takes it out of `options`
+        mask = (options or {}).get("reset_mask")  # read it now, since `reset` removes it
         obs, info = self.env.reset(seed=seed, options=options)
         before, self._obs = self._obs, _copy("obs", self.single_observation_space, obs)
         asked = np.ones(self.num_envs, bool) if mask is None else np.array(mask, bool)
@@ -176,7 +195,8 @@ class _RecordVector(gym.vector.VectorWrapper):
         truncated = to_array("truncated", flags[1]).astype(bool)
         ended, real = terminated | truncated, ~self._resetting
         if self._in_doubt.any():
-            # A reset brings no reward and no end. To lose a step is better than to invent one.
+            # A step that only resets has no reward and no end, so a doubtful step with either is
+            # real. The rest are left out, since losing a step is better than inventing one.
             rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
             real &= ~self._in_doubt | rewarded | ended
             self._in_doubt[:] = False
@@ -200,7 +220,8 @@ class _RecordVector(gym.vector.VectorWrapper):
         base = self.env.unwrapped
         if self._mode is not AutoresetMode.SAME_STEP or not isinstance(base, SyncVectorEnv):
             return self.env.step(actions)
-        # Gymnasium keeps `final_obs` uncopied while it resets, and the reset may overwrite it.
+        # Gymnasium does not copy `final_obs` before it resets, and an environment that reuses its
+        # array then overwrites it. So each environment is wrapped, for this step, to copy it.
         envs = base.envs
         base.envs = [_CopyFinalObs(env) for env in envs]
         try:
@@ -266,7 +287,7 @@ def _put_final_obs(batch: Any, row: int, space: gym.Space[Any], final: Any) -> N
 
 
 def _copy(name: str, space: gym.Space[Any], value: Any) -> Any:
-    """A value or a batch in arrays of its own: environments and callers write over theirs."""
+    """Copy a value or a batch, since environments and callers may overwrite their arrays."""
     if isinstance(space, gym.spaces.Dict):
         return {key: _copy(f"{name}[{key!r}]", part, value[key]) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):

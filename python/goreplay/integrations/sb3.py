@@ -28,7 +28,8 @@ try:
     from stable_baselines3.common.vec_env import VecNormalize
 except ImportError as error:
     raise ImportError(_NEEDS) from error
-if "discounts" not in ReplayBufferSamples._fields:  # older ones would discount n steps as one
+# Older releases ignore a sample's discounts, and would discount n steps as if they were one.
+if "discounts" not in ReplayBufferSamples._fields:
     raise ImportError(_NEEDS)
 
 __all__ = ["PrioritizedDQN", "ReplayBuffer"]
@@ -41,11 +42,18 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
     """Pass as `replay_buffer_class`. It draws what SB3's own would, and stores each frame once.
 
     Args:
+        buffer_size, observation_space, action_space, device, n_envs: as in SB3, which passes them.
+        optimize_memory_usage: draw as SB3 does with this option. It saves no more memory.
+        handle_timeout_termination: as in SB3.
         n_steps: the window of returns. Give it in `replay_buffer_kwargs`.
         gamma: their discount. By default it is that of the algorithm that builds the buffer.
         options: goreplay.ReplayBuffer's `directory` and `compress`.
 
-    The other arguments are SB3's.
+    Raises:
+        TypeError: an option is unknown, or a space is not one array or, for observations, a flat
+            Dict.
+        ValueError: a number is out of range, `n_steps` or `gamma` disagrees with the algorithm's,
+            or `n_steps` is above 1 and there is no `gamma`.
     """
 
     def __init__(
@@ -66,7 +74,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         self.gamma = _agreed_gamma(self.n_steps, gamma)
         sampler = options.pop("_sampler", _UNIFORM)  # from PrioritizedDQN
         self._open(buffer_size, observation_space, action_space, n_envs, sampler, options)
-        # The class in between would allocate its arrays.
+        # Skip the constructor of SB3's ReplayBuffer, which would allocate its own arrays.
         buffers.BaseBuffer.__init__(
             self, self.buffer_size, observation_space, action_space, device, self.n_envs
         )
@@ -81,15 +89,36 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
-        """Add one step from each environment."""
+        """Add a copy of one step from each environment.
+
+        Args:
+            obs, next_obs, action, reward: each with a row for each environment.
+            done: for each environment, whether its episode has ended.
+            infos: a dict for each environment. "TimeLimit.truncated" marks a truncation.
+
+        Raises:
+            TypeError, ValueError: a value does not fit its space, or the number of environments.
+        """
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
-        # Each learn() resets the environments unannounced. Single steps lose nothing by that.
+        # Each learn() resets the environments without telling the buffer, which looks like a broken
+        # episode. That does no harm to single steps, so only n-step buffers warn of it.
         muted = mistakes.BREAKS if self.n_steps == 1 else 0
         self._add_row(obs, next_obs, action, reward, done & ~timeout, timeout, muted)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """SB3's ReplayBufferSamples, or DictReplayBufferSamples for a Dict space."""
+        """Draw steps uniformly, with `numpy.random`.
+
+        Args:
+            batch_size: how many.
+            env: normalizes the observations and rewards, if it is given.
+
+        Returns:
+            SB3's ReplayBufferSamples, or DictReplayBufferSamples for a Dict space.
+
+        Raises:
+            ValueError: the buffer is empty.
+        """
         self._check_filled()
         return super().sample(checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH), env)
 
@@ -114,7 +143,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
             next_observations=self._tensors(self._normalize_obs(batch.next_obs, env)),
             dones=self._tensors(batch.terminated.astype(np.float32)[:, None]),
             rewards=self._tensors(self._returns(batch, env)),
-            # Without them the algorithm uses its own gamma, even one that a callback changes.
+            # With None the algorithm uses its own gamma, and so follows a callback that changes it.
             discounts=self._tensors(batch.discount[:, None]) if self.n_steps > 1 else None,
         )
 
@@ -134,9 +163,11 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
 
 
 class _LastDones:
-    """Takes the `dones[pos - 1] = True` of a new learn() under `optimize_memory_usage`.
+    """Stands in for the array `dones`, to accept the one assignment that SB3 makes to it.
 
-    SB3 is about to overwrite that row's next observations. Ours stay, so it is only truncated.
+    Under `optimize_memory_usage`, a new learn() sets `dones[pos - 1] = True`, because SB3's own
+    buffer is about to lose that row's next observations. This buffer keeps them, so it marks the
+    steps as truncated instead.
     """
 
     def __init__(self, buffer: ReplayBuffer) -> None:
@@ -176,7 +207,10 @@ def _agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
 
 
 def _building_algorithm() -> OffPolicyAlgorithm | None:
-    """SB3 tells a custom buffer neither n_steps nor gamma, so only the call stack shows them."""
+    """The algorithm that is building this buffer, if any, found on the call stack.
+
+    SB3 passes a custom buffer neither n_steps nor gamma, so there is no other way to learn them.
+    """
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_code.co_name == "_setup_model":
@@ -191,10 +225,15 @@ class PrioritizedDQN(DQN):
     """SB3's DQN, which draws steps by their TD errors and weights its loss to make up for that.
 
     Args:
+        policy, env, *args, **kwargs: as for DQN, `n_steps` among them.
         sampler: how errors become priorities.
         beta, final_beta: the exponent of the weights at the start and at the end of `learn`.
 
-    The other arguments are DQN's, `n_steps` among them.
+    Raises:
+        TypeError: `sampler` is not a `Prioritized`, or `replay_buffer_class` does not derive from
+            this module's ReplayBuffer.
+        ValueError: a beta is negative, or `replay_buffer_kwargs` has `gamma`, `n_steps` or
+            `sampler`.
     """
 
     def __init__(
@@ -227,14 +266,21 @@ class PrioritizedDQN(DQN):
             raise ValueError(f"give {misplaced[0]} to PrioritizedDQN, not in replay_buffer_kwargs")
         sampler = Prioritized(**self._sampler_options)
         self.replay_buffer_kwargs = {**options, "n_steps": n_steps, "_sampler": sampler}
-        self.n_steps = 1  # or SB3 warns that it is ignored
+        self.n_steps = 1  # otherwise SB3 warns that a custom buffer ignores it
         try:
             super()._setup_model()
         finally:
             self.n_steps, self.replay_buffer_kwargs = n_steps, options
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load a buffer that a PrioritizedDQN saved, with its priorities."""
+        """Load a buffer that a PrioritizedDQN saved, with its priorities.
+
+        Args:
+            path, truncate_last_traj: as for DQN.
+
+        Raises:
+            ValueError: the saved buffer has no priorities. The present one then stays.
+        """
         before = self.replay_buffer
         try:
             super().load_replay_buffer(path, truncate_last_traj)
@@ -251,6 +297,15 @@ class PrioritizedDQN(DQN):
         return buffer
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        """Update the network on steps drawn by priority, and set their priorities anew.
+
+        Args:
+            gradient_steps: how many updates.
+            batch_size: how many steps each one draws.
+
+        Raises:
+            ValueError: the buffer is empty, or has no priorities.
+        """
         buffer, optimizer = self._prioritized_buffer(), self.policy.optimizer
         self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer)
@@ -276,7 +331,7 @@ class PrioritizedDQN(DQN):
         self.logger.record("train/beta", beta)
 
     def _td_errors(self, data: Any) -> torch.Tensor:
-        """Shaped (B,)."""
+        """The TD error of each step, with the shape (B,)."""
         discounts = self.gamma if data.discounts is None else data.discounts
         with torch.no_grad():
             best = self.q_net_target(data.next_observations).amax(1, keepdim=True)

@@ -29,7 +29,8 @@ try:
     from ._trajectories import WRITING, Trajectories
 except ImportError as error:
     raise ImportError(_NEEDS) from error
-if not hasattr(DQNLoss.default_keys, "priority_weight"):  # its losses would ignore our weights
+# The losses of older releases would ignore the importance weights.
+if not hasattr(DQNLoss.default_keys, "priority_weight"):
     raise ImportError(_NEEDS)
 
 __all__ = ["ReplayBuffer"]
@@ -42,10 +43,11 @@ _UNIFORM = Uniform()
 class ReplayBuffer:
     """Stands in for a TensorDictReplayBuffer of single steps, and stores each frame once.
 
-    It is no subclass: collectors and trainers do not ask for one, and inherited methods would work
-    on a storage that is not there.
+    It is not a subclass of that. Collectors and trainers do not need one, and the inherited methods
+    would rely on a TorchRL storage, which this buffer lacks.
 
     Args:
+        capacity: the most steps to keep. A new step then replaces the oldest.
         batch_size: for iteration, and for `sample` without one.
         sampler: `goreplay.Uniform()` or `goreplay.Prioritized()`.
         beta: the exponent of "priority_weight". Assign to the attribute to anneal it.
@@ -54,6 +56,10 @@ class ReplayBuffer:
         device: where samples go.
         seed: for sampling. By default it is drawn from torch's generator.
         options: goreplay.ReplayBuffer's `shared`, `directory` and `compress`.
+
+    Raises:
+        TypeError: an option is unknown, or has the wrong type.
+        ValueError: a number is out of range, or `n_step` is above 1 and there is no `gamma`.
     """
 
     def __init__(
@@ -106,7 +112,11 @@ class ReplayBuffer:
         return self._table.added
 
     def stats(self) -> dict[str, float]:
-        """Those of goreplay.ReplayBuffer."""
+        """Numbers for a logger.
+
+        Returns:
+            The dict of `goreplay.ReplayBuffer.stats`.
+        """
         return self._buffer.stats()
 
     def empty(self) -> None:
@@ -114,12 +124,36 @@ class ReplayBuffer:
         self._buffer.clear()
 
     def add(self, data: TensorDictBase) -> int | torch.Tensor:
-        """Add one step, or one from each environment of a batch, and return "index"."""
+        """Add a copy of one step, or of one step from each environment of a batch.
+
+        Args:
+            data: as a collector gives it, with the key ("next", "done").
+
+        Returns:
+            The "index": an int for one step, and a tensor for a batch. It is also set in `data`,
+            unless that is locked.
+
+        Raises:
+            TypeError: `data` is not a TensorDict, or has a value that cannot be stored.
+            ValueError: its keys, shapes or dtypes differ from those of the first steps, or do not
+                suit `n_step`.
+        """
         index = self._write(_checked(data), 1)
         return index if data.ndim else int(index)
 
     def extend(self, data: TensorDictBase) -> torch.Tensor:
-        """Add steps shaped (..., T), and return their "index", which is also set in `data`."""
+        """Add a copy of consecutive steps.
+
+        Args:
+            data: as for `add`, with time as the last batch dimension.
+
+        Returns:
+            A tensor with the "index" of each step. It is also set in `data`, unless that is locked.
+
+        Raises:
+            TypeError, ValueError: as for `add`, or `data` has no batch dimension, or time is not
+                the last.
+        """
         if not _checked(data).ndim:
             raise ValueError("extend needs a batch of steps: use add for one")
         if "time" in data.names[:-1]:
@@ -138,7 +172,9 @@ class ReplayBuffer:
         with WRITING:
             if layout := table.find_layout():
                 _tensordicts.check_like_stored(columns, layout)
-            else:  # a first write that failed may have had other keys
+            # Nothing is stored yet. Start afresh, since a first write that failed may have left
+            # trajectories that have other keys.
+            else:
                 self._trajectories = Trajectories()
             ids = self._trajectories.write(self._buffer, columns, length, errors)
         index = torch.from_numpy(ids).reshape(data.shape)
@@ -147,7 +183,19 @@ class ReplayBuffer:
         return index
 
     def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
-        """A TensorDict of steps. With `return_info`, also a dict of "index" and any weights."""
+        """Draw steps with the buffer's sampler.
+
+        Args:
+            batch_size: how many. By default it is the buffer's.
+            return_info: also return a dict of "index" and any "priority_weight".
+
+        Returns:
+            A TensorDict of steps with "index" and, under `Prioritized`, "priority_weight". With
+            `return_info`, a pair of that and the dict.
+
+        Raises:
+            ValueError: there is no batch size, or there is nothing to draw.
+        """
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         batch = self._buffer.sample(batch_size, beta=self.beta)
@@ -162,7 +210,18 @@ class ReplayBuffer:
             yield self.sample()
 
     def __getitem__(self, index: Any) -> Any:
-        """The steps with this "index", or a slice of those stored, oldest first."""
+        """Read chosen steps.
+
+        Args:
+            index: values of "index", or a slice of the stored steps, oldest first.
+
+        Returns:
+            A TensorDict of those steps.
+
+        Raises:
+            IndexError: a step is no longer stored, or was never added.
+            TypeError: `index` is a tuple or a string.
+        """
         if isinstance(index, tuple | str):
             raise TypeError(f"expected a slice or values of 'index', got {index!r:.80}")
         ids = self._buffer.ids()[index] if isinstance(index, slice) else to_array("index", index)
@@ -173,7 +232,18 @@ class ReplayBuffer:
         return _tensordicts.tensordict_of(batch, settings.gamma if settings.n_step > 1 else None)
 
     def update_priority(self, index: Any, priority: Any) -> None:
-        """Set priorities from errors: one for all, or the largest of each step's."""
+        """Set the priorities of steps from errors.
+
+        Args:
+            index: values of "index". Overwritten steps are skipped.
+            priority: one error for all steps, or one or more for each. Of several, the largest in
+                magnitude counts.
+
+        Raises:
+            IndexError: a step was never added.
+            TypeError: `index` is a tuple, or is not made of integers.
+            ValueError: an error is not finite, or the shapes do not match.
+        """
         if isinstance(index, tuple):
             raise TypeError("index: expected values of 'index', got a tuple")
         ids, errors = to_array("index", index), to_array("priority", priority)
@@ -182,17 +252,41 @@ class ReplayBuffer:
         self._buffer.update_priorities(ids, _largest(errors, ids.shape))
 
     def update_tensordict_priority(self, data: TensorDictBase) -> None:
-        """Set priorities from the errors that a loss wrote in a sample."""
+        """Set priorities from the errors that a loss wrote. Under `Uniform` it does nothing.
+
+        Args:
+            data: a sample, with "index" and the buffer's `priority_key`.
+
+        Raises:
+            KeyError: `data` lacks one of those keys.
+            IndexError, ValueError: as for `update_priority`.
+        """
         if self._table.settings.prioritized:
             self.update_priority(data["index"], data[self._priority_key])
 
     def dumps(self, path: storing.Path) -> None:
-        """Write a goreplay checkpoint in the directory `path`."""
+        """Write a goreplay checkpoint.
+
+        Args:
+            path: a directory, which is made if need be. The checkpoint is its `buffer.goreplay`.
+
+        Raises:
+            OSError: the file cannot be written, or the disk is too full.
+        """
         Path(path).mkdir(parents=True, exist_ok=True)
         self._buffer.save(Path(path, _FILE))
 
     def loads(self, path: storing.Path) -> None:
-        """Replace the content with what `dumps` wrote from a buffer of the same settings."""
+        """Replace the content with that of a checkpoint.
+
+        Args:
+            path: a directory that `dumps` wrote.
+
+        Raises:
+            OSError: the file cannot be read.
+            RuntimeError: the buffer has already been shared with a collector's workers.
+            ValueError: the file is damaged, or its buffer had other settings.
+        """
         if self.shared:
             raise RuntimeError("workers would keep the old content: load before making a collector")
         table = self._table
@@ -212,13 +306,27 @@ class ReplayBuffer:
     dump, load = dumps, loads  # the names that torchrl.checkpoint calls
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        """The checkpoint as a tensor of bytes, which `torch.load` reads without running code."""
+        """The content, in a form that `torch.load` reads without running code.
+
+        Returns:
+            A dict whose "checkpoint" is the file of `dumps`, as a tensor of bytes.
+
+        Raises:
+            OSError: the temporary file cannot be written.
+        """
         with tempfile.TemporaryDirectory() as folder:
             self.dumps(folder)
             return {"checkpoint": torch.from_numpy(np.fromfile(Path(folder, _FILE), np.uint8))}
 
     def load_state_dict(self, state_dict: dict[str, torch.Tensor]) -> None:
-        """As `loads`, from what `state_dict` returned."""
+        """Replace the content with a saved one.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            As `loads`. A dict from another class is a ValueError.
+        """
         if "checkpoint" not in state_dict:
             raise ValueError(f"this state is not from goreplay: it has the keys {list(state_dict)}")
         with tempfile.TemporaryDirectory() as folder:
@@ -229,15 +337,26 @@ class ReplayBuffer:
 
     @property
     def storage(self) -> SimpleNamespace:
+        """An object whose `device` is where samples go."""
         return SimpleNamespace(device=torch.device(str(self._table.settings.device)))
 
-    _storage = SimpleNamespace(initialized=True)  # or they would fill it with made-up steps
+    # Collectors fill a storage that is not initialized with made-up steps.
+    _storage = SimpleNamespace(initialized=True)
 
     @property
     def shared(self) -> bool:
+        """Whether `share` has been called, and other processes can add to this buffer."""
         return self._has_workers and self._table.engine.shared
 
     def share(self) -> Self:
+        """Note that worker processes are about to get the buffer. Collectors call this.
+
+        Returns:
+            The buffer itself.
+
+        Raises:
+            RuntimeError: it was not made with `shared=True`.
+        """
         if not self._table.engine.shared:
             raise RuntimeError("other processes would write to copies: pass shared=True")
         self._has_workers = True
@@ -251,7 +370,11 @@ def _checked(data: Any) -> TensorDictBase:
 
 
 def _largest(priority: Any, shape: Shape) -> Array:
-    """One error for each step. They are checked here, since a batch may take several writes."""
+    """The largest magnitude among each step's errors.
+
+    Bad errors are refused here, before any write. A batch can take several writes, and one that
+    failed halfway would leave some of its steps stored.
+    """
     errors = to_array("priority", priority)
     if errors.shape[: len(shape)] != shape:
         raise ValueError(f"priority: expected a shape that starts with {shape}, got {errors.shape}")
