@@ -20,7 +20,8 @@ LIMITED_API = "0x030B0000"
 def build_go_extension(target: Path) -> str:
     """Write the Go extension module to `target`, and return its licence notices."""
     go, compiler = find_toolchain()
-    # gopy's package has to lie inside the module to import the engine. Go's ./... skips "_".
+    # gopy's package has to lie inside the Go module to import the engine. Its name starts with "_"
+    # so that Go's ./... skips it.
     with tempfile.TemporaryDirectory(prefix="_gopy", dir=ROOT / "goreplay") as folder:
         package = Path(folder)
         tools = package / "bin"
@@ -72,13 +73,13 @@ def _rewrite(path: Path, patch: patches.Patch) -> None:
 
 
 def _link_flags(package: Path) -> tuple[str, str]:
-    """Flags that leave Python's symbols undefined, and one that exports only the module's init.
+    """The flags that leave Python's symbols undefined, and the one that exports only PyInit.
 
-    Were Go's symbols exported, the copy that a forked child loads could bind to its parent's.
+    If Go's symbols were exported, the copy that a forked child loads could bind to its parent's.
     """
     if sys.platform == "darwin":
         return "-Wl,-undefined,dynamic_lookup", "-Wl,-exported_symbol,_PyInit__go"
     exports = package / "exports.map"
     exports.write_text("{ global: PyInit__go; local: *; };\n")
-    # An ELF library may leave symbols undefined as it is, and Zig refuses the flag that says so.
+    # An ELF library may leave symbols undefined by default, and Zig refuses the flag for that.
     return "", f'"-Wl,--version-script={exports}"'

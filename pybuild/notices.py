@@ -14,7 +14,8 @@ def collect(listing: str, go_version: str, go_root: Path) -> str:
     modules = sorted({tuple(line.split("\t")) for line in listing.splitlines() if line})
     folders = {f"{path} {version}": Path(folder) for path, version, folder in modules}
     if not _files(go_root):
-        # Linux distributions move Go's licence. Its authors give x/sys the same one.
+        # Linux distributions move Go's licence out of GOROOT. The module golang.org/x/sys has the
+        # same text, so take it from there.
         twins = (Path(folder) for path, _, folder in modules if path == "golang.org/x/sys")
         go_root = next(twins, go_root)
     folders = {f"Go's runtime and standard library, {go_version}": go_root, **folders}

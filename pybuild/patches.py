@@ -62,7 +62,8 @@ def patch_wrappers(source: str) -> str:
     source = _replace(
         "declare free", r"#include <Python.h>\n", r"\g<0>#include <stdlib.h>\n", source
     )
-    # The facade passes only numbers and strings. Some of the rest is outside the stable ABI.
+    # The facade passes only numbers and strings, so gopy's helpers for other types can go. They
+    # must, because some of them use functions outside Python's stable ABI.
     source = _replace("drop callbacks", r"(?ms)^static inline .*?^}\n", "", source)
     source = _replace("drop complex numbers", r"(?ms)^func complex\d+\w+\(.*?^}\n", "", source)
     source = _replace(
@@ -85,7 +86,7 @@ def patch_wrappers(source: str) -> str:
 
 
 def _keep_gil(wrapper: re.Match[str]) -> str:
-    """Only a function named ...Long goes on releasing the GIL."""
+    """Stop a wrapper from releasing the GIL, unless its function's name ends in Long."""
     name, source = wrapper[1], wrapper[0]
     kept = _replace(f"keep the GIL in {name}", r"(?m)^.*\b_saved_thread\b.*\n", "", source)
     return source if name.endswith("Long") else kept

@@ -28,7 +28,8 @@ def main() -> None:
     compiler = shlex.join([zig, "cc", "-target", f"{machine}-linux-gnu.{GLIBC}"])
     env = {
         **os.environ,
-        # The flags of this Python and of this shell may name their own folders or processor.
+        # Override the flags that come from this Python and this shell. They may name local folders,
+        # or tune the code for this processor.
         "CC": compiler,
         "CFLAGS": "-O2",
         "CPPFLAGS": "",

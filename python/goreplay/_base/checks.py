@@ -46,7 +46,8 @@ def timeout(value: Any) -> float | None:
 
 
 def flag(name: str, value: Any) -> bool:
-    if isinstance(value, str):  # from a command line or a file, where "false" would be true
+    # A string comes from a command line or a file, and bool("false") would be True.
+    if isinstance(value, str):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from .sizes import size_text
 
 _PROC = Path("/proc")
-# By the type of file system: a cgroup's limit, its use, and the cache that it could drop.
+# For cgroups v2 and v1: the file that has the limit, the file that has the usage, and the entries
+# of memory.stat for cached pages, which count as used but can be dropped.
 _CGROUP_FILES = {
     "cgroup2": ("memory.max", "memory.current", ("active_file", "inactive_file")),
     "cgroup": (
@@ -26,7 +27,7 @@ def available() -> tuple[float, str]:
         try:
             bounds.extend(find())
         except (OSError, ValueError, LookupError):
-            continue  # this system does not say
+            continue  # this system does not report that bound
     room, where = min(bounds)
     return max(room, 0), where
 

@@ -13,7 +13,7 @@ _NEGLIGIBLE_BYTES = 16 << 20
 
 
 class GrowthWatch:
-    """Call `check` whenever a step's id has reached `next_check`."""
+    """Measures how fast a buffer grows. Call `check` when a step's id has reached `next_check`."""
 
     def __init__(self) -> None:
         self.next_check: float = _FEWEST_STEPS - 1
@@ -48,6 +48,10 @@ class GrowthWatch:
 
 
 def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
+    """A sentence that says why these steps will not fit, or None if they will.
+
+    `disk` is the descriptor of a file on the disk to check, or None to check the memory.
+    """
     needed = step_bytes * steps
     if needed < _NEGLIGIBLE_BYTES:
         return None
@@ -65,6 +69,7 @@ def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:
 
 
 def check_load(size: int) -> None:
+    """Warn if a checkpoint of this many bytes will not fit in memory."""
     if size >= _NEGLIGIBLE_BYTES:
         room, where = free_memory.available()
         if size > room:

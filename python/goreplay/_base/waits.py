@@ -9,7 +9,10 @@ _FIRST_NAP, _LONGEST_NAP = 50e-6, 5e-3
 
 
 def naps(timeout: float | None) -> Iterator[None]:
-    """Yield at once, and then after each sleep until the time is up. The sleeps grow to 5 ms."""
+    """Pace a polling loop: yield at once, and then after each sleep until the time is up.
+
+    The sleeps grow from 50 microseconds to 5 ms.
+    """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     for count in itertools.count():
         yield

@@ -17,7 +17,7 @@ _STALE_SECONDS = 3600
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[int]:
     """Yield the descriptor of an empty file, which takes the path if the block succeeds."""
-    target = os.path.realpath(path)  # a link stays a link
+    target = os.path.realpath(path)  # replace a symbolic link's target, not the link
     mode = _mode_to_keep(path)
     with contextlib.ExitStack() as stack:
         folder = os.open(os.path.dirname(target), os.O_RDONLY | os.O_DIRECTORY)
@@ -34,6 +34,7 @@ def replacing(path: str) -> Iterator[int]:
 
 
 def _mode_to_keep(path: str) -> int | None:
+    """The permissions of the file to be replaced, or None if there is no such file yet."""
     try:
         mode = os.stat(path).st_mode
     except FileNotFoundError:
@@ -54,15 +55,18 @@ def _host() -> str:
 
 
 def _create(folder: int, stack: contextlib.ExitStack, mode: int) -> tuple[int, str]:
-    """A temporary file, locked for as long as its writer lives."""
+    """Create a temporary file, and lock it so that other saves can tell that it is in use."""
     while True:
         name = f".goreplay-{_host()}-{os.urandom(8).hex()}.tmp"
         stack.callback(_remove, name, folder)
         file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         stack.callback(os.close, file)
-        with contextlib.suppress(OSError):  # without locks, strays are known by their age
+        # On a file system without locks, abandoned files are recognised by their age instead.
+        with contextlib.suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)
-        if os.fstat(file).st_nlink:  # or another save took it for a stray before the lock
+        # Another save may have removed the file as abandoned just before it was locked. If so, make
+        # a new one.
+        if os.fstat(file).st_nlink:
             return file, name
 
 
@@ -72,7 +76,7 @@ def _remove(name: str, folder: int) -> None:
 
 
 def _remove_strays(folder: int) -> None:
-    """Remove what killed saves have left, whatever path in this folder they were meant for."""
+    """Remove the temporary files that killed saves have left in this folder, for any path."""
     for name in os.listdir(folder):
         if not (match := _TEMPORARY.fullmatch(name)):
             continue
@@ -86,6 +90,7 @@ def _remove_strays(folder: int) -> None:
 
 
 def _is_stray(file: int, from_this_host: bool) -> bool:
+    """Whether a temporary file's writer has died."""
     stale = time.time() - os.fstat(file).st_mtime > _STALE_SECONDS
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -93,7 +98,8 @@ def _is_stray(file: int, from_this_host: bool) -> bool:
         return False
     except OSError:
         return stale
-    # Some network file systems keep each host's locks to itself.
+    # Nobody holds its lock. But some network file systems do not show other hosts' locks, so a file
+    # from another host must also be old.
     return from_this_host or stale
 
 
@@ -101,5 +107,6 @@ def _sync_folder(folder: int) -> None:
     try:
         os.fsync(folder)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it has no such thing
+        # These errors mean that the file system cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
             raise

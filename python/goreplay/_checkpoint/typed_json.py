@@ -1,4 +1,4 @@
-"""Plain Python and NumPy values as JSON, with their exact types. Decoding runs no code of theirs.
+"""Built-in and NumPy values as JSON, with their exact types. Unlike pickle, it runs no code.
 
 A value that JSON lacks becomes `{"$": its kind, "of": its parts}`.
 """
@@ -22,6 +22,7 @@ class NeedsPickleError(TypeError):
 
 
 def dumps(value: Any, name: str) -> str:
+    """Encode a value, or raise NeedsPickleError. `name` is what that error calls the value."""
     return json.dumps(_encode(value, name, 0), separators=(",", ":"))
 
 
@@ -56,7 +57,10 @@ def _is_mersenne(generator: "np.random.RandomState") -> bool:
 
 def _encode_dict(value: dict[Any, Any], name: str, depth: int) -> Any:
     pairs = [
-        [_encode(_base(key), f"the key {key!r}", depth), _encode(item, f"{name}[{key!r}]", depth)]
+        [
+            _encode(_without_enum(key), f"the key {key!r}", depth),
+            _encode(item, f"{name}[{key!r}]", depth),
+        ]
         for key, item in value.items()
     ]
     if all(type(key) is str and key != "$" for key, _ in pairs):
@@ -64,8 +68,8 @@ def _encode_dict(value: dict[Any, Any], name: str, depth: int) -> Any:
     return _tagged("dict", pairs)
 
 
-def _base(key: Any) -> Any:
-    """An enum of strings or integers finds the same entry as its value does."""
+def _without_enum(key: Any) -> Any:
+    """A dict key that is an enum of strings or integers, as its value, which is equal to it."""
     if isinstance(key, str):
         return str.__str__(key)
     return int(key) if isinstance(key, int) and type(key) is not bool else key
@@ -79,18 +83,22 @@ def _decode(found: dict[str, Any]) -> Any:
     if "$" not in found:
         return found
     kind, parts = found["$"], found["of"]
-    if type(parts) not in (str, list, tuple):  # an array of no bytes can have any number of items
+    # Refuse an array here. A forged one of no bytes can claim any number of items, and iterating
+    # over them would take memory without bound.
+    if type(parts) not in (str, list, tuple):
         raise ValueError(f"a value cannot be made of a {type(parts).__name__}")
     if kind in ("array", "scalar"):
         dtype, shape, data = parts
         array = np.frombuffer(base64.b64decode(data), numeric_dtype(dtype)).reshape(shape).copy()
         return array if kind == "array" else array[()]
     if kind == "RandomState":
-        if not 0 <= parts[2] <= _MERSENNE_WORDS:  # NumPy would read past its key
+        # NumPy does not check the position, and would read past the end of the state.
+        if not 0 <= parts[2] <= _MERSENNE_WORDS:
             raise ValueError(f"a generator cannot stand at {parts[2]}")
         generator = np.random.RandomState(0)
         generator.set_state(parts)
         return generator
     if kind == "dict":
-        return {pair[0]: pair[1] for pair in parts}  # dict() would list such an array whole
+        # Not `dict(parts)`: if a pair were such a forged array, that would list all of its items.
+        return {pair[0]: pair[1] for pair in parts}
     return {"float": float, "tuple": tuple}[kind](parts)

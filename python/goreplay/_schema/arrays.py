@@ -1,4 +1,4 @@
-"""Turns whatever a caller has into arrays, without changing a value unnoticed."""
+"""Turns a caller's values into arrays, and raises where that would change one."""
 
 import sys
 from typing import Any
@@ -27,7 +27,7 @@ def to_array(name: str, value: Any) -> Array:
         try:
             return np.fromiter(value, _LIST_DTYPES[types], len(value))
         except OverflowError:
-            pass  # uint64 may hold it
+            pass  # too large for int64, but NumPy's general conversion below may find uint64
     try:
         array = value if type(value) is np.ndarray else np.asarray(_without_tensors(value))
     except (ValueError, TypeError, RuntimeError) as error:
@@ -50,19 +50,21 @@ def fits_storage(tensor: Any) -> bool:
 
 
 def _outruns_storage(value: Any, torch: Any) -> bool:
-    plain = type(value) in (torch.Tensor, torch.nn.Parameter)
-    return plain and value.layout is torch.strided and not (value.is_nested or fits_storage(value))
+    ordinary = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return (
+        ordinary and value.layout is torch.strided and not (value.is_nested or fits_storage(value))
+    )
 
 
 def readable(name: str, value: Any, torch: Any) -> Any:
-    """The value, unless it is a tensor that does not fit its storage."""
+    """Return the value, or raise if it is a tensor whose storage was freed or shrunk."""
     if _outruns_storage(value, torch):
         raise ValueError(f"{name}: the tensor's storage has been freed or shrunk")
     return value
 
 
 def _without_tensors(value: Any) -> Any:
-    torch = sys.modules.get("torch")  # no torch, no tensors
+    torch = sys.modules.get("torch")  # if torch was never imported, there can be no tensors
     if torch is None:
         return value
     if isinstance(value, list | tuple):
@@ -75,14 +77,16 @@ def _without_tensors(value: Any) -> Any:
         raise ValueError("its storage has been freed or shrunk")
     try:
         return value.numpy(force=True)
-    except TypeError:  # sparse, or a float that NumPy lacks and float32 holds exactly
+    # The tensor is sparse, or has a float dtype that NumPy lacks, such as bfloat16. float32 holds
+    # those exactly.
+    except TypeError:
         dense = value.detach().to_dense()
         lacking = dense.is_floating_point() and dense.itemsize < 4 and dense.dtype != torch.float16
         return (dense.float() if lacking else dense).numpy(force=True)
 
 
 def _check_mixed_list(name: str, values: Any, array: Array) -> None:
-    """NumPy rounds a large integer that shares a list with floats."""
+    """Raise if NumPy has rounded a large integer because it shares a list with floats."""
     large = np.abs(array.astype(np.float64)) >= _EXACT_IN_FLOAT64
     if large.any():
         for item in np.asarray(_without_tensors(values), object)[large]:
@@ -99,7 +103,7 @@ def conform(name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 
 def cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    """Floats round to a float dtype. Any other change of a value is an error."""
+    """Cast an array. Floats may round to another float dtype, and any other change is an error."""
     source = array.dtype
     if source is dtype or (source is FLOAT32 and dtype is FLOAT64):  # the usual cases
         return np.asarray(array, dtype, order="C")
@@ -111,7 +115,7 @@ def cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
         if source.kind in "fc" and dtype.kind in "fc" and not drops_imaginary:
             changed = np.isinf(result) & np.isfinite(array)
         elif _wide_integer(source) or _wide_integer(dtype):
-            # float64 is too short to compare in.
+            # Compare as long doubles, because float64 cannot hold every 64-bit integer.
             changed = result.real.astype(np.longdouble) != array
         else:
             changed = result != array

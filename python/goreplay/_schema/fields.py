@@ -1,4 +1,7 @@
-"""Decides how the engine cuts a value into frames. Any cut is right; a good one saves memory."""
+"""Decides how the engine cuts a value into frames.
+
+Every cut gives back the same value. A good one lets steps share frames, and so saves memory.
+"""
 
 import math
 from typing import Any, TypedDict
@@ -14,7 +17,7 @@ _MIN_STACKED_FRAME_BYTES = 64
 
 
 class Field(TypedDict):
-    """store.Field, in Go."""
+    """How one array is kept in a row, as Go's store.Field reads it."""
 
     size: int
     item_size: int
@@ -51,7 +54,8 @@ def observation_field(shape: Shape, dtype: np.dtype[Any]) -> Field:
         return length <= _MAX_STACK and field["size"] // length >= _MIN_STACKED_FRAME_BYTES
 
     first, last = axes[0], axes[-1]
-    # A last axis of three is colour, and its planes would be shared with nothing.
+    # A last axis of three is taken for colour, not time. Its planes would never repeat in the next
+    # step, so cutting along it would save nothing.
     on_last = could_stack(last) and last != 3 and dtype.itemsize in (1, 2, 4, 8)
     if could_stack(first) and (len(axes) > 3 or not on_last or first <= last):
         field["frames"] = first

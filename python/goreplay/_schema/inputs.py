@@ -48,7 +48,7 @@ class StepInputs:
         ]
 
     def columns(self, steps: Steps, rows: int) -> list[Any]:
-        """The leaves of many steps as arrays, which can be sliced. Raises as adding them would."""
+        """Each leaf of many steps as an array, to slice. Raises as adding the steps would."""
         inputs = (each for group in self.by_argument.values() for each in group)
         return [
             None if value is None and each.optional else each.convert(value, rows)

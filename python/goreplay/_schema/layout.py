@@ -27,13 +27,15 @@ class RowField(NamedTuple):
 
 
 class Layout:
+    """The parts of a step, with the shape and dtype of each leaf. It never changes once set."""
+
     def __init__(
         self,
         parts: dict[str, Part],
         history_length: int | None,
         obs_fields: list[Field] | None = None,
     ) -> None:
-        """`obs_fields` is how a stored buffer cut its observations into frames."""
+        """Pass `obs_fields` to cut observations into frames as a stored buffer did."""
         self.parts, self._history_length = parts, history_length
         self.stack: Shape = () if history_length is None else (history_length,)
         self.obs, self.action = parts["obs"], parts["action"]
@@ -86,7 +88,7 @@ class Layout:
         return columns
 
     def spec(self) -> dict[str, Any]:
-        """The layout's share of replay.Spec, in Go."""
+        """The entries of Go's replay.Spec that depend on the layout."""
         return {
             "obs": self.obs_fields,
             "action": [inline_field(leaf.shape, leaf.dtype) for leaf in self.action.leaves],

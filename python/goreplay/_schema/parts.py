@@ -15,7 +15,8 @@ class Leaf:
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype.name)  # in native byte order
-        # Python scalars that `struct` turns into this dtype as `cast` would, but sooner.
+        # A fast path for Python numbers: for these types, `struct` gives the same bytes as `cast`,
+        # in less time.
         self._packable: tuple[type, ...] = ()
         if shape == () and self.dtype.char in "fdbBhHiIlLqQ":
             self._packable = (float, np.float64) if dtype.kind == "f" else (int,)
@@ -35,16 +36,24 @@ class Leaf:
             try:
                 return self._pack(value)
             except (struct.error, OverflowError):
-                pass  # conform names the cause
+                # `conform` raises an error that says what is wrong
+                pass
         return conform(name, value, self.shape, self.dtype)
 
 
 class Nested(tuple[Any, ...]):
-    """A tuple that is known to hold parts of a value, and not one item for each step."""
+    """A tuple whose items are the pieces of one nested value.
+
+    In `extend` and `add_vector`, an ordinary tuple could also hold one item for each step.
+    """
 
 
 class Part:
-    """Leaves, and a skeleton of dicts, tuples and lists with None where each leaf goes."""
+    """The structure of an observation, action, reward or extras, and its leaves in order.
+
+    `skeleton` is the value's dicts, tuples and lists, with None in the place of each leaf. For a
+    single array it is just None.
+    """
 
     def __init__(self, skeleton: Any, leaves: list[Leaf]) -> None:
         self.skeleton, self.leaves = skeleton, leaves
@@ -56,7 +65,7 @@ class Part:
 
     @classmethod
     def of_value(cls, name: str, value: Any, leading: Shape) -> Self:
-        """The part that `value` shows, after the `leading` axes that count steps."""
+        """The structure of `value`, whose arrays start with `leading` axes that count steps."""
         skeleton = _skeleton(name, value, lambda item: _is_nested_column(name, item, leading))
         arrays = [to_array(*found) for found in _walk(name, skeleton, value)]
         return cls(skeleton, [Leaf(array.shape[len(leading) :], array.dtype) for array in arrays])
@@ -113,14 +122,17 @@ def _is_nested_space(space: Any) -> bool:
 
 
 def _is_nested_value(value: Any) -> bool:
-    """A tuple of plain numbers is one array, and so is a list unless it holds a mapping."""
+    """Whether a value is nested. A tuple of numbers is not, nor is a list with no mapping."""
     if isinstance(value, tuple):
         return not all(np.isscalar(item) for item in value)
     return isinstance(value, list) and any(isinstance(item, Mapping) for item in value)
 
 
 def _is_nested_column(name: str, value: Any, leading: Shape) -> bool:
-    """`zip(*steps)` gives tuples too: of like items, one for each step."""
+    """Whether a value of many steps is nested. Raises if that cannot be told.
+
+    A tuple may be a nested value, or hold one item for each step, as those from `zip(*steps)` do.
+    """
     if not _is_nested_value(value):
         return False
     if type(value) not in (tuple, list) or (len(value),) != leading:
@@ -129,7 +141,7 @@ def _is_nested_column(name: str, value: Any, leading: Shape) -> bool:
     if any(_shapes(name, item) != shapes for item in value):
         return True
     if name in shapes and shapes[name][:1] != leading:
-        return False  # plain arrays that cannot be columns
+        return False  # the arrays' first axis does not count the steps, so each array is one step
     raise ValueError(
         f"{name}: a {type(value).__name__} of {len(value)} like items for {len(value)} steps could "
         f"be one item for each step, or a nested value. Join the steps of each array with "

@@ -1,4 +1,4 @@
-"""Where a ReplayBuffer's outputs are gathered, and what they become: arrays or tensors."""
+"""Allocates the arrays of a batch, and turns them into what the caller gets: arrays or tensors."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Conversion:
         self.divisor = 1.0 if divisor is None else checks.real("obs_divisor", divisor, least, most)
 
     def spec(self) -> dict[str, Any]:
-        """store.Conversion, in Go."""
+        """The conversion as Go's store.Conversion reads it."""
         spec: dict[str, Any] = {"item_size": self.dtype.itemsize, "divisor": self.divisor}
         if self.dtype == np.float16:
             halves = np.arange(256).astype(np.float16) / self.divisor
@@ -33,12 +33,13 @@ class Conversion:
     def apply(self, pixels: Any) -> Any:
         """Convert a tensor on its own device."""
         floats = pixels.to(getattr(import_torch("device="), self.dtype.name))
-        # CUDA multiplies by the reciprocal of a Python scalar, which rounds differently.
+        # The divisor is a tensor because CUDA, given a Python number, multiplies by its reciprocal,
+        # and that rounds differently from a division.
         return floats.div_(floats.new_full((), self.divisor))
 
 
 class Outputs:
-    """NumPy arrays."""
+    """Delivers NumPy arrays. `empty` allocates one for Go to fill, and `deliver` finishes them."""
 
     converts_on_device = False
 
@@ -50,6 +51,8 @@ class Outputs:
 
 
 class HostTensors(Outputs):
+    """Delivers tensors on the CPU, which share the arrays' memory."""
+
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._from_numpy = import_torch("device=").from_numpy
@@ -75,8 +78,8 @@ class DeviceTensors(Outputs):
 
     def deliver(self, outputs: list[Any]) -> list[Any]:
         torch = import_torch("device=")
-        # The base of a pinned array is a tensor on torch's own block. Copying from that tensor
-        # makes torch keep the block until the copy is done.
+        # The copy from pinned memory is asynchronous. It must start from the tensor that owns the
+        # memory, `array.base`, so that torch does not reuse that memory before the copy is done.
         return [
             array.base.to(self._device, non_blocking=True)
             if isinstance(array.base, torch.Tensor)

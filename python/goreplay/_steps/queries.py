@@ -10,7 +10,10 @@ __all__ = ["Query", "check_size", "sequences", "transitions"]
 
 
 def transitions(settings: Settings, n_step: Any, gamma: Any, beta: float | None = None) -> Query:
-    """With a `beta`, which the caller has checked, the buffer draws the steps itself."""
+    """A query for single steps or n-step windows.
+
+    With a `beta`, which the caller must have checked, it draws steps. Without, it reads given ids.
+    """
     return Query(
         beta is not None,
         beta or 0.0,
@@ -22,6 +25,7 @@ def transitions(settings: Settings, n_step: Any, gamma: Any, beta: float | None 
 def sequences(
     settings: Settings, length: Any, burn_in: Any, cross_episodes: Any, beta: float | None = None
 ) -> Query:
+    """A query for sequences. `beta` means what it does for `transitions`."""
     return transitions(settings, 1, None, beta)._replace(
         length=checks.integer("length", length, 1, checks.MAX_BATCH),
         burn_in=checks.integer("burn_in", burn_in, 0, checks.MAX_BATCH),
@@ -30,7 +34,7 @@ def sequences(
 
 
 def check_size(count: int, query: Query) -> int:
-    """The number of steps in a batch of `count` transitions or sequences, if it is allowed."""
+    """The number of steps in `count` transitions or sequences. Raises if that is too many."""
     if (steps := count * max(query.burn_in + query.length, 1)) > checks.MAX_BATCH:
         raise ValueError(f"a batch can have {checks.MAX_BATCH} steps, not {steps}")
     return steps

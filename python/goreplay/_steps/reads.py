@@ -96,7 +96,7 @@ class Reader:
         return self._observation(iter(self.outputs.deliver(stacks)))
 
     def _observation(self, values: Any) -> Any:
-        """Build one from the next arrays. Pixels that crossed to a device as bytes convert now."""
+        """Build an observation from the next arrays, converting any pixels now on a device."""
         obs, settings = self._layout.obs, self._settings
         if settings.conversion and self.outputs.converts_on_device:
             apply, found = settings.conversion.apply, zip(obs.leaves, values, strict=False)

@@ -18,7 +18,10 @@ from .outputs import Conversion
 
 @dataclass
 class Settings:
-    """The checked arguments of a ReplayBuffer. Stored descriptions have these fields' names."""
+    """The checked arguments of a ReplayBuffer.
+
+    Checkpoints and pickles store them under the names of these fields, so the names must stay.
+    """
 
     capacity: int
     sampler: Uniform | Prioritized
@@ -55,9 +58,9 @@ class Settings:
     def first_layout(
         self, obs: Any, action: Any, reward: Any, extras: Any, leading: Shape
     ) -> Layout:
-        """The layout that the declared spaces and the first steps show together.
+        """Work out the layout from the declared spaces and, where there is none, the first steps.
 
-        `leading` is the shape of the axes that count steps.
+        `leading` is the shape of the axes that count steps: () for one step, and (n,) for n.
         """
         values = {"obs": obs, "action": action}
         if "extras" in self.spaces or extras is not None:
@@ -66,14 +69,15 @@ class Settings:
             name: self.spaces.get(name) or Part.of_value(name, value, leading)
             for name, value in values.items()
         }
-        if 0 not in leading:  # an empty list shows no dtype
+        # With no steps there is nothing to check, since an empty list has no dtype of its own.
+        if 0 not in leading:
             self.check_conversion(parts["obs"])
         reward_shape = to_array("reward", reward).shape[len(leading) :]
         parts["reward"] = Part(None, [Leaf(reward_shape, FLOAT32)])
         return Layout(parts, self.history_length)
 
     def spec(self, layout: Layout, converting: bool) -> dict[str, Any]:
-        """replay.Spec, in Go. `converting` says whether Go is to apply the conversion."""
+        """The buffer as Go's replay.Spec reads it. With `converting`, Go converts the pixels."""
         conversion = self.conversion.spec() if self.conversion and converting else None
         return {
             **layout.spec(),
@@ -105,6 +109,7 @@ class Settings:
             )
 
     def description(self) -> dict[str, Any]:
+        """The settings as checkpoints and pickles store them. See docs/internals/formats.md."""
         conversion = self.conversion and (self.conversion.dtype.name, self.conversion.divisor)
         return {
             # Format 1 has the key `compress` only when it is on.
@@ -121,7 +126,9 @@ class Settings:
         spaces = description["spaces"].items()
         conversion, rate_limit = description["conversion"], description["rate_limit"]
         if conversion is not None:
-            dtype, divisor = conversion  # `*conversion` could unpack a huge forged array
+            # Not `Conversion(*conversion)`: a forged file could put a huge array here, and `*`
+            # would list all of its items.
+            dtype, divisor = conversion
             conversion = Conversion(dtype, divisor)
         rebuilt = {
             "sampler": (Prioritized if prioritized else Uniform)(**options),

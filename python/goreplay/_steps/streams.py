@@ -13,12 +13,12 @@ class Stream(NamedTuple):
 
     @classmethod
     def named(cls, table: StepTable, stream: int | None) -> "Stream":
-        """The one that `add` uses for this `stream` argument."""
+        """The stream that `add` uses for this `stream` argument."""
         return cls(table, table.stream_number(stream))
 
     @classmethod
     def of_row(cls, table: StepTable, row: int, stream: int | None = None) -> "Stream":
-        """The one that `add_vector` uses for a row, given this `stream` argument."""
+        """The stream that `add_vector` uses for a row, given this `stream` argument."""
         first, stride = table.row_streams(stream)
         return cls(table, first + row * stride)
 
@@ -27,4 +27,5 @@ class Stream(NamedTuple):
         return writes.add_many(self.table, steps, self.number, 0)
 
     def end_episode(self) -> None:
+        """Mark the last step as truncated, unless it already ends an episode."""
         self.table.end_episode(self.number)

@@ -1,4 +1,4 @@
-"""StepTable: all that a ReplayBuffer holds. Its public methods check arguments and call these."""
+"""StepTable: all that a ReplayBuffer holds. The buffer checks arguments, and calls its table."""
 
 from typing import Any, Self
 
@@ -33,8 +33,10 @@ class StepTable(Table[Layout]):
         self.settings = settings
         self.growth = GrowthWatch()
         self.outputs = outputs_for(self.engine, settings.device)
-        self._muted = 0  # a bit for each mistake that is not to be warned of, or not again
-        # Streams that were asked about before they had a step, or None after the warning of that.
+        # A bit for each mistake that gets no warning, because it is muted or has had one already.
+        self._muted = 0
+        # For `check_known`: the streams that were asked about before they had a step. It becomes
+        # None once that method has warned.
         self._unknown_streams: set[int] | None = set()
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
@@ -52,9 +54,14 @@ class StepTable(Table[Layout]):
         return Layout.of_description(typed_json.loads(text), self.settings.history_length)
 
     def describe(self) -> tuple[dict[str, Any], list[Column]]:
-        """All but the engine's content, under format 1's keys, and the columns of that content."""
+        """The description that checkpoints and pickles store, and the columns of their content.
+
+        The description's keys are those of format 1, whatever the attributes are called now.
+        """
         engine, layout = self.engine, self.find_layout()
-        self.size()  # in a forked child, the first call mixes the pending seeds into the generator
+        # In a forked child, the first call into Go mixes the pending seeds into the generator. Make
+        # that call now, so that the seeds are not both listed below and already mixed in.
+        self.size()
         description = {
             "settings": self.settings.description(),
             "layout": layout and layout.description(),
@@ -79,7 +86,7 @@ class StepTable(Table[Layout]):
         return table
 
     def filled(self, drawing: bool = False) -> Layout:
-        """The layout. Before the first step, raises what Go would raise for an emptied buffer."""
+        """Return the layout or, before the first step, raise what Go raises for an empty buffer."""
         if layout := self.find_layout():
             return layout
         if not drawing:
@@ -104,10 +111,10 @@ class StepTable(Table[Layout]):
         return pacing.in_turn(self.settings.rate_limit, False, attempt)
 
     def read_at(self, fractions: Array, query: Query) -> Batch:
-        """Draw with the caller's random numbers: the steps at these fractions of the total chance.
+        """Draw with the caller's random numbers, each a fraction in [0, 1) of the total mass.
 
-        The batch's weights are their priorities as float64, or 1 if the sampler has none. Nothing
-        may add to the table meanwhile.
+        The batch's weights are the steps' priorities as float64, or 1 if the sampler has none. This
+        takes two calls into Go, so nothing may add to the table meanwhile.
         """
         self.filled(drawing=True)
         ids, priorities = self.calls.locate(fractions)
@@ -139,13 +146,16 @@ class StepTable(Table[Layout]):
         return checks.integer("stream", stream, 0, checks.MAX_STREAM)
 
     def row_streams(self, stream: int | None) -> tuple[int, int]:
-        """The stream of `add_vector`'s first row, and what each further row adds to that."""
+        """The stream number of `add_vector`'s first row, and the stride from row to row."""
         if stream is None:
             return self.engine.own_stream - 1, -1
         return self.stream_number(stream), 1
 
     def knows(self, stream: int) -> bool:
-        """Whether a stream has a stored step or an unfinished episode, or had until lately."""
+        """Whether the engine remembers a stream.
+
+        It does while the stream has a stored step or an unfinished episode, and for a while after.
+        """
         return self.find_layout() is not None and self.calls.knows(stream)
 
     def end_episode(self, stream: int) -> None:
@@ -186,7 +196,7 @@ class StepTable(Table[Layout]):
         return stats
 
     def mute(self, bits: int) -> None:
-        """Give no warning of these mistakes, whose bits are in the module `mistakes`."""
+        """Give no warning of some mistakes. The module `mistakes` has the bit for each."""
         self._muted |= bits
 
     def warn(self, newest_id: int = -1) -> None:
@@ -200,7 +210,10 @@ class StepTable(Table[Layout]):
             self.growth.check(self.engine, self.settings.capacity)
 
     def check_known(self, method: str, stream: int) -> None:
-        """Warn a caller who seems to mean a row of `add_vector`, but gave the rows no numbers."""
+        """Warn if a stream has no steps while `add_vector` has been adding to unnamed streams.
+
+        The caller probably means one of those rows, which no stream number can reach.
+        """
         unknown = self._unknown_streams
         if unknown is None or self.knows(stream) or not self.knows(self.row_streams(None)[0]):
             return

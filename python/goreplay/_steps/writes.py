@@ -31,7 +31,7 @@ def add(table: StepTable, step: Steps, stream: int) -> int:
 
 
 def count_rows(steps: Steps, stride: int) -> int:
-    """The number of steps in columns. Unless `stride` is 0, each has a stream of its own."""
+    """The number of steps in these columns. Unless `stride` is 0, each has a stream of its own."""
     rows = to_array("terminated", steps[4]).shape
     if len(rows) != 1:
         raise ValueError(f"terminated: expected one flag for each step, got shape {rows}")
@@ -63,6 +63,8 @@ def add_many_quietly(table: StepTable, steps: Steps, stream: int, stride: int, w
 
 
 def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
+    """The general way to call `write`: check extras, set the first layout, wait for the limit."""
+
     def checked(layout: Layout) -> _T:
         layout.check_extras(steps[7])
         return write()

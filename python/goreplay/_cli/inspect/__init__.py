@@ -12,7 +12,7 @@ from .text import printable
 
 
 def run(checkpoint: Path, html: Path | None, directory: Path | None) -> int:
-    """Return the exit status."""
+    """Print the report, write the page if one is asked for, and return the exit status."""
     try:
         if html is not None:
             _check_page(html, checkpoint)
@@ -34,7 +34,7 @@ def _check_page(html: Path, checkpoint: Path) -> None:
         return
     if not html.is_file():
         raise OSError(f"--html: {str(html)!r} is not a regular file")
-    # A shell pattern after --html would name another checkpoint.
+    # With `--html *.safetensors`, the shell would make the first checkpoint the page's path.
     if html.samefile(checkpoint) or saver_of(html) is not None:
         raise OSError(f"--html: {str(html)!r} is a checkpoint, which the page would replace")
 

@@ -10,8 +10,8 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 10, 296, 140
 
 
 def of_values(values: Array, logarithmic: bool = False) -> str:
-    """Of at least one value. All are finite and, if the axis is logarithmic, positive."""
-    # Halves, so that the range of any floats is finite.
+    """A histogram of one or more finite values, which must be positive on a logarithmic axis."""
+    # The values are halved so that their range cannot overflow, however large they are.
     places = np.log(values) if logarithmic else values / 2
     least, span = places.min(), np.ptp(places)
     if span == 0:
@@ -31,7 +31,8 @@ def of_ages(weights: Array) -> str:
     size = len(weights)
     edges = np.linspace(0, size, min(size, _BINS) + 1)
     below = np.concatenate([[0], np.cumsum(weights[::-1] / weights.max())])
-    # A step that straddles an edge is divided, or equal weights would give a comb.
+    # A step on the edge of two bins is split between them. Otherwise bins would hold different
+    # numbers of steps, and equal weights would give bars of uneven height.
     shares = np.diff(np.interp(edges, np.arange(size + 1), below)) / below[-1]
     return _bars(100 * shares, np.rint(edges), unit="%")
 

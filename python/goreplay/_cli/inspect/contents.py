@@ -1,4 +1,4 @@
-"""Loads a checkpoint of any class into a bare engine, which verifies it, and reads its fields."""
+"""Loads a checkpoint of any class, which verifies it, and reads its fields without that class."""
 
 import collections
 import contextlib
@@ -26,7 +26,8 @@ from ..._steps.table import KIND, StepTable
 
 BUFFER = KIND
 _TRANSITION = ("state", "action", "next_state", "reward")
-# Each replacement's columns. Two of the modules import torch, so the classes cannot be asked.
+# The names of each drop-in class's columns. They repeat the classes' `_VALUES`, because two of
+# those modules import torch, which this command must not need.
 MEMORIES = {
     f"goreplay.compat.{name}": columns
     for name, columns in {
@@ -50,15 +51,15 @@ MEMORIES = {
 @dataclass(frozen=True)
 class Field:
     name: str
-    number: int  # the engine's
+    number: int  # its place among the fields of a row
     shape: Shape
     dtype: np.dtype[Any]
-    type_name: str  # the dtype as its owner knew it, which NumPy may lack
+    type_name: str  # the dtype that it was added with, which NumPy may lack
     history: bool = False  # whether the first axis is known to be time
 
     @property
     def opaque(self) -> bool:
-        """Whether integers stand in for its values."""
+        """Whether NumPy lacks its dtype, so that it is read as integers with the same bits."""
         return self.type_name not in (self.dtype.name, "bfloat16")
 
     @property
@@ -79,7 +80,7 @@ class Contents:
         settings: dict[str, Any],
         bookkeeping: Field | None,
     ) -> None:
-        """`bookkeeping` is a ReplayBuffer's link, or a memory's bits of absent values."""
+        """`bookkeeping` is a ReplayBuffer's link, or a drop-in class's bits for None values."""
         self.saver, self.engine, self.fields = saver, table.engine, fields
         self._bookkeeping = bookkeeping
         self.capacity, self.prioritized, self.settings = capacity, prioritized, settings
@@ -105,7 +106,7 @@ class Contents:
         return values
 
     def links(self) -> Array:
-        """Of a ReplayBuffer: each step's neighbours in its stream, and its flags."""
+        """Each step's neighbours in its stream, and its flags. Only a ReplayBuffer has them."""
         assert self._bookkeeping
         return self.read(self._bookkeeping)
 
@@ -135,7 +136,8 @@ def saver_of(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def opened(path: Path, directory: Path | None) -> Iterator[Contents]:
-    saver = saver_of(path) or BUFFER  # loading names the cause of a bad header
+    # If the header cannot be read, load it as a ReplayBuffer anyway: that error says what is wrong.
+    saver = saver_of(path) or BUFFER
     if saver != BUFFER and saver not in MEMORIES:
         raise ValueError(f"{str(path)!r} holds a {saver:.80}, which this goreplay lacks: upgrade")
     with storing.loading(path, saver, in_memory=False) as (saved, source):
@@ -153,7 +155,8 @@ def opened(path: Path, directory: Path | None) -> Iterator[Contents]:
 def _engine_for(path: Path, size: int, directory: Path | None) -> Engine:
     if directory is None and size <= free_memory.available()[0] / 2:
         return Engine()
-    # Beside the checkpoint by default, since the temporary folder is often RAM itself.
+    # The frames go in a file. By default that is beside the checkpoint, since the system's
+    # temporary folder is often in RAM itself.
     folder = os.fspath(directory or path.resolve().parent)
     try:
         return SharedEngine.create(folder)
@@ -172,7 +175,7 @@ def _of_buffer(saved: dict[str, Any], source: Source, engine: Engine) -> Content
         stacked = part in ("obs", "next_obs") and settings.history_length is not None
         by_part[part].append(Field(name, number, shape, dtype, dtype.name, stacked))
     (link,) = by_part.pop("link", [None])
-    last = by_part.pop("next_obs", [])  # readers expect it after `obs`
+    last = by_part.pop("next_obs", [])  # a row has it first, but the report shows it last
     fields = [*itertools.chain(*by_part.values()), *last]
     shown = vars(settings) | {"device": saved["settings"]["device"], "shared": saved["shared"]}
     del shown["capacity"], shown["spaces"], shown["conversion"]
@@ -213,6 +216,7 @@ def _of_memory(saver: str, saved: dict[str, Any], source: Source) -> Contents:
 
 
 def _without_torch(column: Any, field: dict[str, Any]) -> Any:
+    """Describe a column of tensors as one of arrays, so that loading it needs no torch."""
     if column[0] != "tensor":
         return column
     _, shape, name, _ = column

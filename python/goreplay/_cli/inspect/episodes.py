@@ -22,7 +22,7 @@ class Episodes(NamedTuple):
 
 
 def find(contents: Contents) -> Episodes:
-    """The contents must have a step."""
+    """Group the steps into episodes. There must be at least one step."""
     return _by_links(contents.links()) if contents.saver == BUFFER else _in_order(contents)
 
 
@@ -30,7 +30,8 @@ def _by_links(links: Array) -> Episodes:
     rows, flags = np.arange(len(links)), links["flags"]
     first, before = flags & FLAG_FIRST > 0, rows - links["previous"]
     firsts = np.where(first | (before < 0), rows, before)
-    while not np.array_equal(further := firsts[firsts], firsts):  # each pass doubles the reach
+    # Follow the links back to each episode's first stored step. Each pass doubles the distance.
+    while not np.array_equal(further := firsts[firsts], firsts):
         firsts = further
     is_first = firsts == rows
     of_step = (np.cumsum(is_first) - 1)[firsts]
@@ -53,7 +54,7 @@ def _by_links(links: Array) -> Episodes:
 
 
 def _in_order(contents: Contents) -> Episodes:
-    """A replacement knows no streams, so each step is taken to follow the one before it."""
+    """A drop-in class records no streams, so each step is taken to follow the one before it."""
     ends: Array
     if done := contents.find("done", "terminate_flags"):
         ends = np.count_nonzero(contents.read(done).reshape(contents.size, -1), axis=1) > 0

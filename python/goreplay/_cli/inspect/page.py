@@ -1,4 +1,4 @@
-"""A summary, as one HTML page that needs nothing else and can run nothing."""
+"""A summary, as one self-contained HTML page that runs no scripts."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def render(summary: Summary, contents: Contents) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """The cells are markup."""
+    """The cells are HTML, which the caller has escaped."""
     lines = (f"<tr><th>{name}<td>{'<td>'.join(cells)}" for name, *cells in rows)
     return f"<table>{''.join(lines)}</table>"
 

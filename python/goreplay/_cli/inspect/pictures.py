@@ -34,11 +34,14 @@ def _split(value: Array) -> list[Array]:
 
 
 def _as_bytes(stack: Array) -> Array:
-    """Other numbers than bytes are stretched from black to white. What is not finite is black."""
+    """Scale any dtype but uint8 so that its range runs from black to white.
+
+    A value that is not finite becomes black.
+    """
     if stack.dtype == np.uint8:
         return stack
     with np.errstate(all="ignore"):
-        halves = stack.astype(np.float64) / 2  # so that their range is finite
+        halves = stack.astype(np.float64) / 2  # halved so that their range cannot overflow
         finite = np.isfinite(halves)
         least, most = (halves[finite].min(), halves[finite].max()) if finite.any() else (0, 0)
         levels: Array = np.where(finite, (halves - least) / ((most - least) or 1), 0)

@@ -17,7 +17,7 @@ _MOST_COMPONENTS = 6
 
 @dataclass
 class Summary:
-    """Every string is printable."""
+    """What to show. Every string has been through `printable`, so it is safe for a terminal."""
 
     title: str
     schema: list[tuple[str, str, str]]  # name, dtype and shape
@@ -52,12 +52,12 @@ def summarize(path: Path, contents: Contents) -> Summary:
 
 
 def _note_bytes(summary: Summary, contents: Contents) -> None:
-    plain = sum(x.dtype.itemsize * int(np.prod(x.shape)) for x in contents.fields)
+    unshared = sum(x.dtype.itemsize * int(np.prod(x.shape)) for x in contents.fields)
     state, size = contents.state, contents.size
     summary.note(
         "Bytes a step",
         f"{contents.file_bytes / size:,.0f} in the file, {state.bytes / size:,.0f} loaded, "
-        f"{plain:,} as plain arrays",
+        f"{unshared:,} as plain arrays",
     )
     if state.frames:
         summary.note("Frames", f"{state.frames:,}")
