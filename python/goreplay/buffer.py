@@ -160,7 +160,14 @@ class ReplayBuffer:
         table = self._core
         number = table.engine.own_stream if stream is None else table.stream_number(stream)
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add(table, step, number)
+        if extras is not None or not table.direct:
+            return writes.add(table, step, number)
+        # The usual case is spelt out here, since one more Python call is a twentieth of its time.
+        calls = table.calls
+        added = calls.add(step, number)
+        if calls.new_mistakes[0] or added >= table.growth.next_check:
+            table.warn(added)
+        return added
 
     def add_vector(
         self,

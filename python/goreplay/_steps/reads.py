@@ -77,10 +77,12 @@ class Reader:
         plan = self._last_plan
         if plan is None or plan.size != (count, query.length, query.burn_in):
             plan = self._last_plan = self._plan(count, query)
-        arrays = list(map(plan.empty, plan.shapes, plan.dtypes))
+        arrays: list[Any] = list(map(plan.empty, plan.shapes, plan.dtypes))
         plan.fill(arrays, ids, query)
         arrays = self.outputs.deliver(arrays)
-        if self._flat and not query.length:
+        if self._flat:
+            if query.length:
+                arrays.insert(-2, None)  # the extras, before `valid` and `is_first`
             return Batch(*arrays)
         layout, values = self._layout, iter(arrays)
         obs, action, reward = self._observation(values), layout.action.build(values), next(values)

@@ -34,6 +34,8 @@ class StepTable(Table[Layout]):
         self.growth = GrowthWatch()
         self.outputs = outputs_for(self.engine, settings.device)
         # A bit for each mistake that gets no warning, because it is muted or has had one already.
+        # Whether a write can go straight to Go: there is a layout, no extras and no rate limit.
+        self.direct = False
         self._muted = 0
         # For `check_known`: the streams that were asked about before they had a step. It becomes
         # None once that method has warned.
@@ -201,11 +203,12 @@ class StepTable(Table[Layout]):
 
     def warn(self, newest_id: int = -1) -> None:
         """Give the warnings that are due after a write."""
-        new, self.calls.new_mistakes[0] = self.calls.new_mistakes[0] & ~self._muted, 0
-        self.mute(new)
-        for bit, message in mistakes.WARNINGS.items():
-            if new & bit:
-                warn(message)
+        if noticed := self.calls.new_mistakes[0]:
+            new, self.calls.new_mistakes[0] = noticed & ~self._muted, 0
+            self.mute(new)
+            for bit, message in mistakes.WARNINGS.items():
+                if new & bit:
+                    warn(message)
         if newest_id >= self.growth.next_check:
             self.growth.check(self.engine, self.settings.capacity)
 

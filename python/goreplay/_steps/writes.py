@@ -20,13 +20,11 @@ _T = TypeVar("_T")
 
 def add(table: StepTable, step: Steps, stream: int) -> int:
     """Add one step, and return its id."""
-    layout = table.layout
-    if layout is None or layout.has_extras or step[7] is not None or table.settings.rate_limit:
-        added = _write(table, step, (), lambda: table.calls.add(step, stream))
-    else:  # the usual case skips `_write`, which would add a tenth to the time
+    if table.direct and step[7] is None:
         added = table.calls.add(step, stream)
-    if table.calls.new_mistakes[0] or added >= table.growth.next_check:
-        table.warn(added)
+    else:
+        added = _write(table, step, (), lambda: table.calls.add(step, stream))
+    table.warn(added)
     return added
 
 
@@ -44,16 +42,14 @@ def add_many(table: StepTable, steps: Steps, stream: int, stride: int, where: An
     """Add row i to the stream `stream + i * stride`, and return the ids."""
     ids = add_many_quietly(table, steps, stream, stride, where)
     if len(ids) and table.layout:
-        newest = ids.item(-1) if where is None else ids.max()
-        if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
-            table.warn(newest)
+        table.warn(ids.item(-1) if where is None else ids.max())
     return ids
 
 
 def add_many_quietly(table: StepTable, steps: Steps, stream: int, stride: int, where: Any) -> Array:
     """As `add_many`, but any warning waits for `table.warn`."""
-    ids, layout = np.empty(count_rows(steps, stride), np.int64), table.layout
-    if layout is None or layout.has_extras or steps[7] is not None or table.settings.rate_limit:
+    ids = np.empty(count_rows(steps, stride), np.int64)
+    if steps[7] is not None or not table.direct:
         _write(
             table, steps, ids.shape, lambda: table.calls.add_many(steps, ids, stream, stride, where)
         )
@@ -71,6 +67,7 @@ def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _
 
     def attempt() -> _T:
         if layout := table.layout or table.find_layout():
+            table.direct = not (layout.has_extras or table.settings.rate_limit)
             return checked(layout)
         obs, action, reward, *_, extras = steps
         shown = table.settings.first_layout(obs, action, reward, extras, leading)

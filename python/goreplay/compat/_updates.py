@@ -6,6 +6,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
+from .._native.store import Masses
 from .._records.rows import Rows
 from .._schema.arrays import to_array, to_indices, to_vector
 
@@ -21,16 +22,23 @@ class BadIndexError(IndexError, AssertionError):
     pass
 
 
-def check_sample(rows: Rows, batch_size: Any) -> int:
+def check_sample(rows: Rows, batch_size: Any, every_priority_positive: bool = False) -> int:
     """Check that a prioritized sample is possible, and return the batch size.
 
     Call it before drawing any random number, so that a failed sample leaves the generator alone.
     """
     count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-    if rows.masses().positive == 0:
+    if (masses := rows.masses()).positive == 0:
         cause = "whose priorities are all 0" if rows.size() else "that is empty"
         raise BadValueError(f"cannot sample from a memory {cause}")
+    if every_priority_positive:
+        check_all_positive(masses)
     return count
+
+
+def check_all_positive(masses: Masses) -> None:
+    if masses.positive < masses.size:
+        raise BadValueError("cannot sample while a priority is 0: keep e above 0")
 
 
 def scalar(name: str, value: Any) -> Any:

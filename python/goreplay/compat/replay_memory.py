@@ -340,23 +340,17 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
 
     def _draw(self, batch_size: int) -> tuple[Gathered, Array, Array]:
         rows = self._rows
-        count = _updates.check_sample(rows, batch_size)
-        self._check_positive(rows.masses())
+        count = _updates.check_sample(rows, batch_size, every_priority_positive=True)
         drawn = store.in_segments(np.random.random(count))
         steps = rows.gather(drawn)
         # Check again, because another thread may have set a priority to 0 since the first check.
-        self._check_positive(masses := drawn.masses())
+        _updates.check_all_positive(masses := drawn.masses())
         exponent = -self._raise_beta()
         shares = (drawn.priorities / masses.total * count).tolist()
         weights = np.array([share**exponent for share in shares])
         largest = (masses.smallest / masses.total * count) ** exponent
         weights /= weights.max() if self.NORMALIZE_BY_BATCH else largest
         return steps, drawn.slots + rows.first_leaf, weights
-
-    @staticmethod
-    def _check_positive(masses: store.Masses) -> None:
-        if masses.positive < masses.size:
-            raise _updates.BadValueError("cannot sample while a priority is 0: keep e above 0")
 
     def update_priority_on_tree(self, tree_idx: Any, abs_TD_errors: Any) -> None:
         """Set the priorities of sampled steps.
