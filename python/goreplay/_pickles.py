@@ -52,7 +52,7 @@ def _join(settings: dict[str, Any], handle: dict[str, Any]) -> StepTable:
 
 @functools.cache
 def register() -> None:
-    """Teach pickle and multiprocessing about tables. It waits for one, since the import is slow."""
+    """Teach pickle and multiprocessing about tables. At import time this would be too slow."""
     import copyreg
     from multiprocessing.reduction import ForkingPickler
 

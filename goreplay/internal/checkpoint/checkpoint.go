@@ -1,5 +1,5 @@
 // Package checkpoint moves a buffer's logical content to and from a safetensors file, a piece at a
-// time. docs/checkpoints.md describes the format.
+// time. docs/internals/formats.md describes the format.
 //
 // Rows come oldest first, as one tensor for each Column. A framed field's tensor has frame numbers,
 // which count from 1 through the tensors of its group, in the order of their kinds:

@@ -15,7 +15,7 @@ import (
 type Form uint8
 
 // The forms. A pool that compresses keeps a frame as a Patch for as long as that is cheaper than
-// its key and the key's earlier patches have been on average. It then starts a new key: as LZ4 or,
+// its key frame ("key" in this file) and the key's earlier patches have been on average. It then starts a new key: as LZ4 or,
 // if that saves little, Unpacked. So noise costs no more than without compression, and reading a frame
 // takes at most one key and one patch.
 const (
@@ -80,7 +80,7 @@ func (p *Pool) packs(encoding Encoding) bool {
 	return p.Compress && size >= minPackedSize && size <= maxPackedSize
 }
 
-// maxPacked is the longest that a form may be: beyond it, it could take more heap than a Unpacked frame.
+// maxPacked is the longest that a form may be: beyond it, it could take more heap than an Unpacked frame.
 func (p *Pool) maxPacked(encoding Encoding) int { return p.PayloadSize(encoding) * 13 / 16 }
 
 // remember keeps one frame for each key: the latest.

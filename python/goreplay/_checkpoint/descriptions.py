@@ -18,7 +18,7 @@ _MAX_AXES, _MAX_DEPTH, _MAX_KEYS = 64, 32, 1 << 16
 
 
 def check_buffer(description: dict[str, Any]) -> None:
-    """Of a ReplayBuffer."""
+    """Check the description of a ReplayBuffer."""
     settings, layout = description["settings"], description["layout"]
     _items("keys", description["keys"], _MAX_KEYS)
     for part in settings["spaces"].values():
@@ -37,7 +37,7 @@ def check_buffer(description: dict[str, Any]) -> None:
 
 
 def check_memory(description: dict[str, Any]) -> None:
-    """Of a replacement. Its fields are checked once its columns have been built."""
+    """Check that of a drop-in class. Its fields are checked later, once its columns are built."""
     for column in _items("columns", description["columns"], 8):
         kind, *details = _items("a column", column, 4)
         if kind in ("tensor", "array"):

@@ -36,7 +36,8 @@ class State(NamedTuple):
     streams: int = 0
     breaks: int = 0
     final_starts: int = 0
-    mistakes: int = 0  # a bit for each of the last two, once it has become the rule
+    # A bit for `breaks` and one for `final_starts`, set once it is frequent enough to warn of.
+    mistakes: int = 0
 
 
 class Engine(_bridge.Handle):
@@ -99,7 +100,7 @@ class Engine(_bridge.Handle):
         self.bindings = go
 
     def discard(self) -> None:
-        """Free the buffer, and be as new."""
+        """Free the buffer. The engine can then be opened again."""
         root, self.root, self.bindings, self._spec = self.root, 0, None, {}
         if root:
             self._free()

@@ -58,7 +58,7 @@ class Replay:
     def __init__(self, engine: Engine, inputs: Inputs, step_bytes: int) -> None:
         self._engine, self._call, self._step_bytes = engine, engine.call, step_bytes
         self._flat, self._leaves = inputs.flat, inputs.leaves
-        # `add` sets the bit of a mistake here when that mistake has just become the rule.
+        # `add` sets the bit of a mistake here when it has just become frequent enough to warn of.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
         mistakes = {"mistakes": [("B", (1,), 1, False, bytearray, None)]}

@@ -1,6 +1,6 @@
 """The life cycle that every kind of table shares: open on the first write, describe, restore.
 
-These operations are the only ones that run Python under a buffer's lock. They are rare, and each
+These operations run Python under the buffer's lock, as saving does. They are rare, and each
 has to keep other threads and processes out for more than one call.
 """
 

@@ -34,7 +34,7 @@ class Gathered(NamedTuple):
     """Some rows: an array for each column, with zeros where a value is not in the ring."""
 
     arrays: list[Array]
-    absent: Array  # for each row, a bit for each such value
+    absent: Array  # for each row, bit n is set if the value of column n is not in the ring
     kept: dict[int, dict[int, Any]]  # the absent values other than None, by row and then by column
     apart: bool = False  # whether even small tensors get a storage each
 
@@ -55,7 +55,11 @@ class Rows(Table[RowLayout]):
         prioritized: bool = False,
         rotated: bool = False,
     ) -> None:
-        """With `rotated`, mass runs through the slots as in a tree of 2 * capacity - 1 nodes."""
+        """`rotated` orders the slots' priorities as a tree of 2 * capacity - 1 nodes does.
+
+        Such a tree has its leaves on two levels, so for a capacity of 5 it draws through the slots
+        in the order 3, 4, 0, 1, 2. A seeded run is the same only with that order.
+        """
         self.capacity = checks.count("capacity", capacity, checks.MAX_CAPACITY)
         self._options = {
             "state": state,
