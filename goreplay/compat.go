@@ -56,11 +56,17 @@ func FindWindows(args, root, history int64, flags, search int) (int, error) {
 	})
 }
 
-// WindowSlots is compat.Windows.Slots. Spans: offsets, whole, earlier, later, last.
-func WindowSlots(args, root, history int64, flags int) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+// ReadWindows is compat.Windows.Read. Spans: offsets, scratch, states, later, then an output for
+// each field after the first.
+func ReadWindows(args, root, history int64, flags, search int) (int, error) {
+	return with(root, anyStore, func(e *engine) (int, error) {
 		in, windows := spans(args), compat.Windows{Store: e.store, History: history, Flags: flags}
-		into := compat.WindowSlots{Whole: ints(in[1]), Earlier: ints(in[2]), Later: ints(in[3]), Last: ints(in[4])}
-		return 0, windows.Slots(ints(in[0]), into)
+		into := compat.WindowOutputs{States: in[2], Later: in[3], Last: in[4:]}
+		return windows.Read(compat.Search(search), ints(in[0]), ints(in[1]), into)
 	})
+}
+
+// ReadWindowsLong is ReadWindows without the GIL.
+func ReadWindowsLong(args, root, history int64, flags, search int) (int, error) {
+	return ReadWindows(args, root, history, flags, search)
 }

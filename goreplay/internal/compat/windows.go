@@ -48,36 +48,58 @@ func (w Windows) Find(search Search, offsets, found []int64) (int, error) {
 	return count, nil
 }
 
-// WindowSlots is where to write the slots of windows, end to end. Any of them may be empty.
-type WindowSlots struct {
-	Whole   []int64 // all History + 1
-	Earlier []int64 // all but the last
-	Later   []int64 // all but the first
-	Last    []int64
+// WindowOutputs is where to read windows to. Each has room for one window for every offset.
+type WindowOutputs struct {
+	// States gets the first field of each window's rows. If there is a Later, States gets all but
+	// the last row, and Later all but the first.
+	States, Later []byte
+	Last          [][]byte // the other fields, of each window's last row
 }
 
-// Slots writes the slots of windows that Find has found. If another thread's rows have spoilt one
-// since then, the nearest older window that is sound takes its place.
-func (w Windows) Slots(offsets []int64, into WindowSlots) error {
-	for i, offset := range offsets {
-		settled, ok := w.settle(WalkBack, offset)
-		if !ok { // it ran past the oldest row, so go on from the newest
-			if settled, ok = w.settle(WalkBack, -w.History-1); !ok {
-				return fault.Value("cannot sample: no window of stored steps is left")
-			}
+// Read is Find, and reads the windows that it finds into the start of each output. An offset means
+// another window once a row has been added, so finding and reading cannot be separate calls. A
+// Consecutive search that finds too few reads nothing.
+//
+// It needs 2*History + 2 numbers of scratch for each offset.
+func (w Windows) Read(search Search, offsets, scratch []int64, into WindowOutputs) (int, error) {
+	wanted := len(offsets)
+	count, err := w.Find(search, offsets, scratch[:wanted])
+	if err != nil || count == 0 || (search == Consecutive && count < wanted) {
+		return count, err
+	}
+	found, scratch := scratch[:count], scratch[wanted:]
+	output := func(field int, slots []int64, room []byte) store.Output {
+		return store.Output{Field: field, Slots: slots, Into: room[:len(room)/wanted*count]}
+	}
+	outputs := make([]store.Output, 0, 4)
+	if len(into.Later) > 0 {
+		earlier := w.slots(scratch, found, 0, w.History)
+		later := w.slots(scratch[len(earlier):], found, 1, w.History)
+		outputs = append(outputs, output(0, earlier, into.States), output(0, later, into.Later))
+	} else if len(into.States) > 0 {
+		outputs = append(outputs, output(0, w.slots(scratch, found, 0, w.History+1), into.States))
+	}
+	if err := w.Gather(outputs); err != nil {
+		return 0, err
+	}
+	outputs, last := outputs[:0], w.slots(scratch, found, w.History, 1)
+	for i, room := range into.Last {
+		if len(room) > 0 {
+			outputs = append(outputs, output(1+i, last, room))
 		}
-		w.fill(into.Whole, i, settled, w.History+1)
-		w.fill(into.Earlier, i, settled, w.History)
-		w.fill(into.Later, i, settled+1, w.History)
-		w.fill(into.Last, i, settled+w.History, 1)
 	}
-	return nil
+	return count, w.Gather(outputs)
 }
 
-func (w Windows) fill(slots []int64, window int, offset, length int64) {
-	for i := int64(0); i < length && len(slots) > 0; i++ {
-		slots[int64(window)*length+i] = w.wrap(w.Head + offset + i)
+// slots lists, at the start of room, length slots of each window from its row number first on.
+func (w Windows) slots(room, windows []int64, first, length int64) []int64 {
+	room = room[:0]
+	for _, offset := range windows {
+		for i := range length {
+			room = append(room, w.wrap(w.Head+offset+first+i))
+		}
 	}
+	return room
 }
 
 func (w Windows) settle(search Search, offset int64) (int64, bool) {

@@ -152,35 +152,27 @@ def find_windows(engine: Engine, offsets: Array, history: int, flags: int, searc
     return found[: engine.call("FindWindows", spans, history, flags, search)]
 
 
-def gather_windows(
+def read_windows(
     engine: Engine,
     offsets: Array,
     history: int,
     flags: int,
-    states: Array,
+    search: int,
+    states: Sequence[Array],
     outcomes: Sequence[Array],
-    *,
-    split: bool,
-) -> None:
-    """Read the first field of whole windows into `states`, and the rest of their last rows.
+) -> int:
+    """Read the windows that `find_windows` would find into the first rows, and return how many.
 
-    With `split`, `states` has two halves: the windows without their last rows, then without their
-    first. That makes one read, which is then large enough for a second core to help with.
+    `states` gets the first field. It is one array for whole windows, or two: for the windows
+    without their last rows, and without their first. `outcomes` gets the rest of their last rows.
     """
-    last = np.empty(len(offsets), _INT64)
-    if split:
-        slots = np.empty((2, len(offsets), history), _INT64)
-        places = [offsets, None, slots[0], slots[1], last]
-    else:
-        slots = np.empty((len(offsets), history + 1), _INT64)
-        places = [offsets, slots, None, None, last]
-    engine.call_all(
-        [
-            ("WindowSlots", places, history, flags),
-            _gathering(slots, [states], states.nbytes),
-            _gathering(last, [None, *outcomes], 0),
-        ]
-    )
+    first, later = states if len(states) == 2 else (states[0], None)
+    scratch = np.empty(len(offsets) * (2 * history + 2), _INT64)
+    spans = [np.asarray(offsets, _INT64), scratch, first, later, *outcomes]
+    long = len(states) * first.nbytes > LONG_CALL_BYTES
+    function = "ReadWindowsLong" if long else "ReadWindows"
+    count: int = engine.call(function, spans, history, flags, search)
+    return count
 
 
 def append(engine: Engine, values: list[Any], priority: float, highest: bool) -> int:

@@ -7,8 +7,10 @@ result is the original's. If not, the method draws again, or raises ValueError w
 nothing to draw. docs/migration.md lists every difference.
 """
 
+import contextlib
 import copy
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,8 +29,17 @@ from ._updates import BadValueError
 __all__ = ["ReplayMemory"]
 
 _STATES, _ACTIONS, _REWARDS, _FLAGS = range(4)
-_NO_WINDOWS = np.empty(0, np.int64)
 _SHARED_RNG = np.random.RandomState(123456)
+
+
+class _Outputs(NamedTuple):
+    """Arrays with a row for each window, as `store.read_windows` takes them."""
+
+    states: tuple[Array, ...]
+    outcomes: tuple[Array, ...]  # the action, reward and flag of each window's last step
+
+    def rows(self, start: int, stop: int | None = None) -> "_Outputs":
+        return _Outputs(*(tuple(array[start:stop] for array in group) for group in self))
 
 
 class ReplayMemory(Checkpointed):
@@ -186,10 +197,12 @@ class ReplayMemory(Checkpointed):
             ValueError: too few steps are stored, `replay_start_size` is below `history_length`, or
                 an episode ends inside every window.
         """
-        windows = self._draw(self._check(batch_size), SEARCH_WALK_BACK, shift=1)
-        both = self._empty_states(2, len(windows), self._history())
-        actions, rewards, flags = self._read(windows, both, split=True)
-        return both[0], actions, rewards, both[1], flags
+        count = self._check(batch_size)
+        both = self._empty_states(2, count, self._history())
+        outputs = self._outputs(both[0], both[1])
+        self._draw(outputs, SEARCH_WALK_BACK, shift=1)
+        (states, next_states), (actions, rewards, flags) = outputs
+        return states, actions, rewards, next_states, flags
 
     def sample_inplace(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
         """Draw windows, and write their states into an array of yours.
@@ -207,7 +220,9 @@ class ReplayMemory(Checkpointed):
             ValueError: as for `sample`.
         """
         count = self._check(batch_size, states, offset)
-        return self._fill(self._draw(count, SEARCH_REJECT, shift=1), states, offset)
+        with self._filling(states, offset, count) as outputs:
+            self._draw(outputs, SEARCH_REJECT, shift=1)
+        return outputs.outcomes
 
     def sample_last(self, batch_size: int, states: Any, offset: int) -> tuple[Array, ...]:
         """Write the newest windows into an array of yours, newest first.
@@ -222,10 +237,11 @@ class ReplayMemory(Checkpointed):
             IndexError, ValueError: as for `sample_inplace`, or too few windows are valid.
         """
         count = self._check(batch_size, states, offset)
-        windows = self._search(np.full(count, -self._history() - 1), SEARCH_CONSECUTIVE)
-        if len(windows) < count:
-            raise ValueError(f"cannot sample {count} windows: only {len(windows)} are valid")
-        return self._fill(windows, states, offset)
+        with self._filling(states, offset, count) as outputs:
+            found = self._read(np.full(count, -self._history() - 1), SEARCH_CONSECUTIVE, outputs)
+            if found < count:
+                raise ValueError(f"cannot sample {count} windows: only {found} are valid")
+        return outputs.outcomes
 
     def sample_mix(
         self, batch_size: int, states: Any, offset: int, current_index: int
@@ -246,15 +262,20 @@ class ReplayMemory(Checkpointed):
         """
         count = self._check(batch_size, states, offset)
         if count == 0:
-            return self._read(_NO_WINDOWS, self._empty_states(0))
+            return self._outputs(self._empty_states(0)).outcomes
         index = checks.integer("current_index", current_index, -(2**62), 2**62)
-        current = self._search(np.array([index - self._history()]), SEARCH_WALK_BACK)
-        if len(current) == 0:
-            raise ValueError(f"current_index {index} leads to no window of stored steps")
-        low, high = self._draw_range()
-        windows = np.concatenate([current, self._draw(count - 1, SEARCH_WALK_BACK, shift=0)])
-        self.rng.randint(low, high)  # the original draws once more than it uses
-        return self._fill(windows, states, offset)
+        current = np.array([index - self._history()])
+        nowhere = f"current_index {index} leads to no window of stored steps"
+        # Every check comes first, so that a call which fails leaves `states` as it was.
+        if len(self._search(current, SEARCH_WALK_BACK)) == 0:
+            raise ValueError(nowhere)
+        low, high = self._check_drawable(SEARCH_WALK_BACK) if count > 1 else self._draw_range()
+        with self._filling(states, offset, count) as outputs:
+            if not self._read(current, SEARCH_WALK_BACK, outputs.rows(0, 1)):
+                raise ValueError(nowhere)
+            self._draw(outputs.rows(1), SEARCH_WALK_BACK, shift=0)
+            self.rng.randint(low, high)  # the original draws once more than it uses
+        return outputs.outcomes
 
     def _attributes(self) -> dict[str, Any]:
         return {**super()._attributes(), "ctx": None}
@@ -276,7 +297,8 @@ class ReplayMemory(Checkpointed):
         return count
 
     # In the methods below, a window is given as the offset of its first step from `top`. The newest
-    # step has the offset -1.
+    # step has the offset -1. Another thread's append moves `top`, so what `_search` finds serves
+    # only for checks. `_read` makes its own search, in the same call into Go as the reading.
 
     def _search(self, starts: Array, search: int) -> Array:
         """Search from each start as the original does, and return the valid windows found."""
@@ -300,35 +322,39 @@ class ReplayMemory(Checkpointed):
             raise ValueError("cannot sample: an episode ends inside every window")
         return low, high
 
-    def _draw(self, count: int, search: int, shift: int) -> Array:
-        """Draw `count` valid windows. The original's random number is the offset plus `shift`."""
-        found = [_NO_WINDOWS]
-        while count:
+    def _draw(self, outputs: _Outputs, search: int, shift: int) -> None:
+        """Fill every row with a window. The original's random number is the offset plus `shift`."""
+        missing, found = len(outputs.states[0]), 0
+        while missing:
             # Check before the first round, and after any round that found nothing: another thread
             # may have cleared the memory, and this loop would then never end.
-            if len(found[-1]) == 0:
+            if found:
+                outputs = outputs.rows(found)
+            else:
                 low, high = self._check_drawable(search)
             # The original draws at least once for each window, so drawing once for each window
             # still missing never uses a random number that it would not.
-            starts = self.rng.randint(low + shift, high + shift, count) - shift
-            found.append(self._search(starts, search))
-            count -= len(found[-1])
-        return found[-1] if len(found) <= 2 else np.concatenate(found)
+            starts = self.rng.randint(low + shift, high + shift, missing) - shift
+            found = self._read(starts, search, outputs)
+            missing -= found
+
+    def _read(self, starts: Array, search: int, outputs: _Outputs) -> int:
+        """As `_search`, but read the windows into the first rows, and return how many there are."""
+        engine, history = self._rows.engine, self._history()
+        return store.read_windows(engine, starts, history, _FLAGS, search, *outputs)
 
     def _empty_states(self, *leading: int) -> Array:
         column = self._rows.columns[_STATES]
         return self._rows.engine.empty(leading + column.shape, column.dtype)
 
-    def _read(self, windows: Array, states: Array, split: bool = False) -> tuple[Array, ...]:
-        """Fill `states`, and return the action, reward and flag of each window's last step."""
-        count, rows = len(windows), self._rows
-        actions = np.empty((count, *self.action_dim), rows.columns[_ACTIONS].dtype)
-        outcomes = actions, np.empty(count, np.float32), np.empty(count, np.bool_)
-        history = self._history()
-        store.gather_windows(rows.engine, windows, history, _FLAGS, states, outcomes, split=split)
-        return outcomes
+    def _outputs(self, *states: Array) -> _Outputs:
+        count = len(states[0])
+        actions = np.empty((count, *self.action_dim), self._rows.columns[_ACTIONS].dtype)
+        return _Outputs(states, (actions, np.empty(count, np.float32), np.empty(count, np.bool_)))
 
-    def _fill(self, windows: Array, states: Any, offset: int) -> tuple[Array, ...]:
+    @contextlib.contextmanager
+    def _filling(self, states: Any, offset: int, count: int) -> Iterator[_Outputs]:
+        """Outputs whose windows end up in the caller's `states`, directly if Go can write there."""
         column, length = self._rows.columns[_STATES], self._history() + 1
         if (
             type(states) is np.ndarray
@@ -337,11 +363,11 @@ class ReplayMemory(Checkpointed):
             and states.flags.carray
             and offset >= 0
         ):
-            return self._read(windows, states[offset : offset + len(windows)])
-        outcomes = self._read(windows, read := self._empty_states(len(windows), length))
+            yield self._outputs(states[offset : offset + count])
+            return
+        yield self._outputs(read := self._empty_states(count, length))
         for row, window in enumerate(read, offset):
             states[row] = window
-        return outcomes
 
 
 def _column(name: str, shape: tuple[int, ...], dtype: Any) -> ArrayColumn:
