@@ -87,6 +87,19 @@ class Replay:
         if mistakes := self._call("AddManyLong" if long else "AddMany", spans, stream, stride):
             self.new_mistakes[0] |= mistakes
 
+    def add_runs(self, runs: Sequence[tuple[int, Steps, Array]]) -> None:
+        """As `add_many` for each stream, its steps and room for their ids, with nothing in between.
+
+        Every run is converted before the first is added.
+        """
+        calls = []
+        for stream, steps, ids in runs:
+            spans = self._pack_many(len(ids), *self._leaves(steps), ids, None)
+            long = len(ids) * self._step_bytes > LONG_CALL_BYTES
+            calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
+        for mistakes in self._engine.call_all(calls):
+            self.new_mistakes[0] |= mistakes
+
     def reader(self, outputs: list[str], steps: int) -> Callable[[list[Array], Any, Query], None]:
         """A function that fills arrays for a query, and for ids unless the query draws.
 

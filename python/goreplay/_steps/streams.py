@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from .._base.types import Array
-from . import writes
 from .table import StepTable
 
 
@@ -21,10 +19,6 @@ class Stream(NamedTuple):
         """The stream that `add_vector` uses for a row, given this `stream` argument."""
         first, stride = table.row_streams(stream)
         return cls(table, first + row * stride)
-
-    def extend(self, steps: writes.Steps) -> Array:
-        """Add consecutive steps, and return their ids."""
-        return writes.add_many(self.table, steps, self.number, 0)
 
     def end_episode(self) -> None:
         """Mark the last step as truncated, unless it already ends an episode."""

@@ -13,7 +13,7 @@ from .._schema.layout import Layout
 from . import pacing
 from .table import StepTable
 
-__all__ = ["Steps", "add", "add_many", "add_many_quietly", "count_rows"]
+__all__ = ["Steps", "add", "add_many", "add_many_quietly", "add_runs", "count_rows"]
 
 _T = TypeVar("_T")
 
@@ -56,6 +56,20 @@ def add_many_quietly(table: StepTable, steps: Steps, stream: int, stride: int, w
     else:
         table.calls.add_many(steps, ids, stream, stride, where)
     return ids
+
+
+def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:
+    """Add consecutive steps to each of several streams, and return all their ids.
+
+    The runs must have the same structure. No other thread or process gets in between them, unless a
+    rate limit makes each wait its turn. Any warning waits for `table.warn`.
+    """
+    if table.settings.rate_limit:
+        return np.concatenate([add_many_quietly(table, x, stream, 0, None) for stream, x in runs])
+    with_ids = [(stream, steps, np.empty(count_rows(steps, 0), np.int64)) for stream, steps in runs]
+    _, first, first_ids = with_ids[0]
+    _write(table, first, first_ids.shape, lambda: table.calls.add_runs(with_ids))
+    return np.concatenate([ids for *_, ids in with_ids])
 
 
 def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:

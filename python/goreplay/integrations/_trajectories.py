@@ -3,29 +3,34 @@
 import itertools
 import os
 import threading
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._base.types import Array
 from .._steps.streams import Stream
-from .._steps.table import table_of
-from .._steps.writes import Steps
-from ..buffer import ReplayBuffer
-from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, is_next, split
+from .._steps.table import StepTable
+from .._steps.writes import Steps, add_runs
+from ._tensordicts import (
+    COUNT,
+    DONE,
+    REWARD,
+    TERMINATED,
+    Columns,
+    check_like_stored,
+    is_next,
+    split,
+)
 
 # An abandoned trajectory never ends, and would keep its stream for ever. So once this many are
 # open, the one that has been idle longest gives up its stream.
 _MAX_OPEN = 2**15
 
-# One lock serves all buffers, since a lock in each would have to be kept out of its pickles. A fork
-# waits for it, so that the child inherits no half-finished write.
-WRITING = threading.RLock()
-os.register_at_fork(
-    before=WRITING.acquire,
-    after_in_parent=WRITING.release,
-    after_in_child=WRITING.release,
-)
+# The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
+# A forked child makes new ones, since it lacks the threads that would release its parent's.
+_locks: "weakref.WeakKeyDictionary[Trajectories, threading.RLock]" = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_locks.clear)
 
 
 @dataclass
@@ -38,7 +43,7 @@ class _Open:
 
 
 class Trajectories:
-    """Which stream each open trajectory has. Hold `WRITING` around every use.
+    """Which stream each open trajectory has.
 
     Stored pickles name this class and `_Open`, so both must stay in this module.
     """
@@ -47,10 +52,24 @@ class Trajectories:
         self._open: dict[int, _Open] = {}  # by trajectory id, least recently used first
         self._free: list[int] = []
 
-    def write(
-        self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
-    ) -> Array:
+    def write(self, table: StepTable, columns: Columns, length: int, errors: Array | None) -> Array:
         """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
+        with _locks.setdefault(self, threading.RLock()):
+            # Work on a copy, so that a write that fails, or a fork during one, finds no trajectory
+            # ahead of its stored steps.
+            draft = Trajectories()
+            if layout := table.find_layout():
+                check_like_stored(columns, layout)
+                draft._open, draft._free = self._open.copy(), self._free.copy()
+            ids = add_runs(table, draft._advance(table, columns, length, errors))
+            vars(self).update(vars(draft))
+        table.warn(ids.item(-1))
+        return ids
+
+    def _advance(
+        self, table: StepTable, columns: Columns, length: int, errors: Array | None
+    ) -> list[tuple[int, Steps]]:
+        """Move the trajectories past these steps, and return each run of them with its stream."""
         obs, next_obs, extras = split(columns)
         terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
         # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
@@ -63,7 +82,7 @@ class Trajectories:
         with np.errstate(over="ignore"):
             reward = columns.get(REWARD, np.zeros(total)).astype(np.float32)
         cuts = np.flatnonzero(done[:-1] | (names[:-1] != names[1:])) + 1
-        ids = np.empty(total, np.int64)
+        runs = []
         for start, stop in itertools.pairwise([0, *cuts.tolist(), total]):
             run, name = slice(start, stop), int(names[start])
             before, after = _rows(obs, run), _rows(next_obs, run)
@@ -85,13 +104,13 @@ class Trajectories:
                 error,
                 _rows(extras, run),
             )
-            ids[run] = Stream.of_row(table_of(buffer), state.row).extend(steps)
+            runs.append((Stream.of_row(table, state.row).number, steps))
             if done[stop - 1]:
                 self._free.append(self._open.pop(name).row)
             else:
-                state.count += stop - start
-                state.last = {key: after[key][-1:].copy() for key in state.last}
-        return ids
+                ends = {key: after[key][-1:].copy() for key in state.last}
+                self._open[name] = _Open(state.row, state.count + stop - start, ends)
+        return runs
 
     def _resume(self, name: int, next_obs: Columns) -> _Open:
         """The state of a trajectory, which is given a stream if it is new."""

@@ -26,7 +26,7 @@ try:
     from torchrl.objectives import DQNLoss
 
     from . import _tensordicts
-    from ._trajectories import WRITING, Trajectories
+    from ._trajectories import Trajectories
 except ImportError as error:
     raise ImportError(_NEEDS) from error
 # The losses of older releases would ignore the importance weights.
@@ -169,14 +169,7 @@ class ReplayBuffer:
         errors = data.get(self._priority_key, None) if table.settings.prioritized else None
         if errors is not None:
             errors = _largest(errors, tuple(data.shape)).reshape(-1)
-        with WRITING:
-            if layout := table.find_layout():
-                _tensordicts.check_like_stored(columns, layout)
-            # Nothing is stored yet. Start afresh, since a first write that failed may have left
-            # trajectories that have other keys.
-            else:
-                self._trajectories = Trajectories()
-            ids = self._trajectories.write(self._buffer, columns, length, errors)
+        ids = self._trajectories.write(table, columns, length, errors)
         index = torch.from_numpy(ids).reshape(data.shape)
         if not data.is_locked:
             data.set("index", index)
