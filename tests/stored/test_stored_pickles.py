@@ -3,10 +3,12 @@
 import copyreg
 import gzip
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
 
+from goreplay import Prioritized, RateLimit, Uniform
 from goreplay._checkpoint import storing
 from support import specimens
 
@@ -19,6 +21,32 @@ def test_a_stored_pickle_goes_on_as_its_source_would(name, version):
     expected = specimens.continuation(name, specimens.build(name, odd=True))
     stored = gzip.decompress((specimens.FOLDER / f"format{version}.pkl.gz").read_bytes())
     assert specimens.continuation(name, pickle.loads(pickle.loads(stored)[name])) == expected
+
+
+def test_a_new_pickle_names_only_frozen_globals():
+    """Moving one of these breaks users' pickles. docs/internals/formats.md lists them."""
+    values = [specimens.build(name) for name in specimens.SPECIMENS]
+    values += [specimens.build("nested buffer").sample(1), specimens.build("plain").sample(1)]
+    values += [Uniform(), Prioritized(), RateLimit(1)]
+    operations = pickletools.genops(pickle.dumps(values, 2))
+    names = {name.replace(" ", ".") for code, name, _ in operations if code.name == "GLOBAL"}
+    assert {name.removeprefix("goreplay.") for name in names if name.startswith("goreplay")} == {
+        "_pickles.restore_core",
+        "batch.Batch",
+        "buffer.ReplayBuffer",
+        "compat._rows.Rows",
+        "compat.mxnet_memory.ReplayMemory",
+        "compat.prioritized_memory.PrioritizedReplayMemory",
+        "compat.replay_memory.PrioritizedReplayBuffer",
+        "compat.replay_memory.PrioritizedReplayBuffer_slow",
+        "compat.replay_memory.ReplayMemory",
+        "compat.replay_memory.Transition",
+        "compat.td_memory.ReplayMemory",
+        "compat.utils_memory.Prioritized_ReplayMemory",
+        "rate_limit.RateLimit",
+        "samplers.Prioritized",
+        "samplers.Uniform",
+    }
 
 
 @pytest.fixture(params=["nested buffer", "td_memory"])
