@@ -7,6 +7,8 @@
 package selector
 
 import (
+	"bytes"
+	"encoding/json"
 	"math"
 	"math/rand/v2"
 
@@ -46,6 +48,14 @@ type Spec struct {
 	Floor         float64 `json:"floor"`
 	Stratified    bool    `json:"stratified"`
 	WeighByBuffer bool    `json:"weigh_by_buffer"`
+}
+
+// UnmarshalJSON refuses an unknown key, which would otherwise name another policy without a word.
+func (s *Spec) UnmarshalJSON(text []byte) error {
+	type fields Spec // without this method
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode((*fields)(s))
 }
 
 // Selector returns the policy that the spec names.

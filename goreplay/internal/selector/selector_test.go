@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"encoding/json"
 	"errors"
 	"math"
 	"slices"
@@ -149,5 +150,16 @@ func TestLocateLaysTheStepsEndToEnd(t *testing.T) {
 		if err := s.Locate(from, []float64{math.NaN()}, slots[:1]); !errors.Is(err, fault.ErrValue) {
 			t.Errorf("%+v took NaN for a fraction: %v", spec, err)
 		}
+	}
+}
+
+func TestASpecRefusesAnUnknownKey(t *testing.T) {
+	var outer struct{ Sampler Spec }
+	regiontest.Check(t, json.Unmarshal([]byte(`{"sampler": {"replace": true}}`), &outer))
+	if !outer.Sampler.Replace {
+		t.Error("a known key was not read")
+	}
+	if json.Unmarshal([]byte(`{"sampler": {"replaec": true}}`), &outer) == nil {
+		t.Error("a misspelt key was accepted")
 	}
 }
