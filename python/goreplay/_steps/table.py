@@ -33,9 +33,9 @@ class StepTable(Table[Layout]):
         self.settings = settings
         self.growth = GrowthWatch()
         self.outputs = outputs_for(self.engine, settings.device)
-        # A bit for each mistake that gets no warning, because it is muted or has had one already.
         # Whether a write can go straight to Go: there is a layout, no extras and no rate limit.
         self.direct = False
+        # A bit for each mistake that gets no warning, because it is muted or has had one already.
         self._muted = 0
         # For `check_known`: the streams that were asked about before they had a step. It becomes
         # None once that method has warned.
