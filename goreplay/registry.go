@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/store"
@@ -17,7 +18,8 @@ import (
 
 type engine struct {
 	region   *region.Region
-	store    *store.Store
+	store    *store.Store   // nil for a table of records alone
+	records  *records.Table // nil for a replay buffer
 	buffer   *replay.Buffer // nil for a bare store
 	outputs  []store.Output
 	revision int64 // counts the calls that may have changed the content
@@ -29,10 +31,11 @@ var (
 )
 
 type specs struct {
-	Store  store.Spec    `json:"store"`
-	Replay *replay.Spec  `json:"replay"`
-	Files  *region.Files `json:"files"`
-	Join   bool          `json:"join"`
+	Store   *store.Spec   `json:"store"`
+	Records records.Spec  `json:"records"`
+	Replay  *replay.Spec  `json:"replay"`
+	Files   *region.Files `json:"files"`
+	Join    bool          `json:"join"`
 }
 
 func (s *specs) region(root int64) (*region.Region, error) {
@@ -47,9 +50,28 @@ func (s *specs) region(root int64) (*region.Region, error) {
 	return region.Create(s.Files)
 }
 
+func (e *engine) build(s specs) (err error) {
+	switch {
+	case s.Replay != nil:
+		if e.buffer, err = replay.New(e.region, *s.Replay); err == nil {
+			e.store = e.buffer.Store
+		}
+		return err
+	case s.Store != nil:
+		e.store, err = store.New(e.region, *s.Store)
+	case s.Records.Frames == 0:
+		err = fault.Value("the buffer's description names no kind of buffer")
+	}
+	if err == nil {
+		e.records, err = records.New(e.region, s.Records)
+	}
+	return err
+}
+
 // Open creates a buffer if root is 0, and otherwise attaches to one made with the same spec.
-// The spec is JSON: {"store": store.Spec} or {"replay": replay.Spec}. With "files" a replay buffer
-// is created in those, or with "join" as well is found in them. Open returns the root.
+// The spec is JSON: {"replay": replay.Spec}, or {"records": records.Spec}, which may have a
+// {"store": store.Spec} beside it. With "files" a replay buffer is created in those, or with "join"
+// as well is found in them. Open returns the root.
 func Open(spec string, root int64) (_ int64, err error) {
 	defer recoverInto(&err)
 	specs, err := decode[specs](spec, "the buffer's description")
@@ -60,12 +82,7 @@ func Open(spec string, root int64) (_ int64, err error) {
 	if e.region, err = specs.region(root); err != nil {
 		return 0, err
 	}
-	if specs.Replay == nil {
-		e.store, err = store.New(e.region, specs.Store)
-	} else if e.buffer, err = replay.New(e.region, *specs.Replay); err == nil {
-		e.store = e.buffer.Store
-	}
-	if err != nil {
+	if err = e.build(specs); err != nil {
 		if root == 0 {
 			e.region.Close()
 		}
@@ -112,10 +129,26 @@ func recoverInto(err *error) {
 type need int
 
 const (
-	anyStore need = iota
+	anything need = iota
+	anyStore
+	recordTable
 	prioritizedStore
 	replayBuffer
 )
+
+func (e *engine) has(needs need) bool {
+	switch needs {
+	case anyStore:
+		return e.store != nil
+	case prioritizedStore:
+		return e.store != nil && e.store.Priorities != nil
+	case replayBuffer:
+		return e.buffer != nil
+	case recordTable:
+		return e.records != nil
+	}
+	return true
+}
 
 func with[T any](root int64, needs need, run func(*engine) (T, error)) (result T, err error) {
 	defer recoverInto(&err)
@@ -125,7 +158,7 @@ func with[T any](root int64, needs need, run func(*engine) (T, error)) (result T
 	if e == nil {
 		return result, fault.Value("no buffer is open at %#x", root)
 	}
-	if needs == prioritizedStore && e.store.Priorities == nil || needs == replayBuffer && e.buffer == nil {
+	if !e.has(needs) {
 		return result, fault.Value("the buffer at %#x is not of the kind that this call needs", root)
 	}
 	if !e.region.Shared() {

@@ -6,6 +6,7 @@ import (
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/compat"
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
@@ -19,8 +20,19 @@ type state struct {
 
 // State returns the buffer's cursor, usage, counts and generator, as JSON.
 func State(root int64) (string, error) {
-	return with(root, anyStore, func(e *engine) (string, error) {
-		now := state{Cursor: *e.store.Cursor, Usage: e.store.Usage()}
+	return with(root, anything, func(e *engine) (string, error) {
+		var now state
+		if e.store != nil {
+			now = state{Cursor: *e.store.Cursor, Usage: e.store.Usage()}
+		} else {
+			now.Cursor = ring.Cursor{Size: e.records.Live(), Added: e.records.Made()}
+			now.Usage = store.Usage{Bytes: e.records.Bytes(), Heap: e.records.Bytes()}
+		}
+		if e.records != nil {
+			for _, pool := range e.records.Pools() {
+				now.Usage.Frames += pool.Live()
+			}
+		}
 		if e.buffer != nil {
 			replayState, err := e.buffer.State()
 			if err != nil {
@@ -52,11 +64,23 @@ func Head(root int64) (int64, error) {
 // is positive. Spans: a value for each field.
 func Append(args, root int64, priority float64, highest bool) (int64, error) {
 	return change(root, anyStore, func(e *engine) (int64, error) {
-		if highest {
-			priority = e.store.Priorities.HighestOr(priority)
-		}
-		return e.store.Append(spans(args), priority)
+		return e.append(spans(args), priority, highest)
 	})
+}
+
+func (e *engine) append(values [][]byte, priority float64, highest bool) (int64, error) {
+	if highest {
+		priority = e.store.Priorities.HighestOr(priority)
+	}
+	slot := e.store.Head
+	id, err := e.store.Append(values, priority)
+	if err == nil && e.records != nil && e.records.Live() > 0 {
+		// The overwritten row may have had a record beside it. See AppendWithRecord.
+		if list, err := e.records.List(0); err == nil && slot < list.Len() {
+			list.Adopt(slot, records.Blank)
+		}
+	}
+	return id, err
 }
 
 var bytesToFloat32 = &store.Conversion{ItemSize: 4, Divisor: 1}

@@ -44,6 +44,10 @@ func findJob(number int64) (*job, error) {
 	return nil, fault.Value("there is no job %d", number)
 }
 
+func (e *engine) subject() checkpoint.Subject {
+	return checkpoint.Subject{Region: e.region, Store: e.store, Buffer: e.buffer, Records: e.records}
+}
+
 // StartSave returns the number of a job that writes a buffer or, if root is 0, only a description.
 // The plan is a checkpoint.Plan, as JSON.
 func StartSave(root int64, plan string) (_ int64, err error) {
@@ -54,7 +58,7 @@ func StartSave(root int64, plan string) (_ int64, err error) {
 	}
 	start := func(e *engine) (_ int64, err error) {
 		j := &job{medium: &medium{}, root: root}
-		if j.Job, err = checkpoint.Save(j.medium, e.store, e.buffer, decoded); err != nil {
+		if j.Job, err = checkpoint.Save(j.medium, e.subject(), decoded); err != nil {
 			return 0, err
 		}
 		if root != 0 {
@@ -65,7 +69,7 @@ func StartSave(root int64, plan string) (_ int64, err error) {
 	if root == 0 {
 		return start(&engine{})
 	}
-	return with(root, anyStore, start)
+	return with(root, anything, start)
 }
 
 // Description checks the header of a checkpoint of this size, and returns its plan's description.
@@ -80,14 +84,14 @@ func Description(args int64, file int, size int64) (_ string, err error) {
 
 // StartLoad returns the number of a job that fills a new buffer from a checkpoint of this size.
 func StartLoad(args int64, file int, size, root int64) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) {
+	return with(root, anything, func(e *engine) (int64, error) {
 		j := &job{medium: &medium{file: file, pieces: spans(args)}, engine: e, root: root}
 		defer j.medium.use(-1, nil)
 		reader, err := safetensors.NewReader(j.medium, size)
 		if err != nil {
 			return 0, err
 		}
-		if j.Job, err = checkpoint.Load(reader, e.region, e.store, e.buffer); err != nil {
+		if j.Job, err = checkpoint.Load(reader, e.subject()); err != nil {
 			return 0, err
 		}
 		return j.register(), nil
@@ -122,7 +126,7 @@ func Advance(args int64, file int, number, bytes int64) (_ int64, err error) {
 	if !open || j.engine.revision != j.revision {
 		return 0, fault.Value("the buffer was changed or closed while it was being saved")
 	}
-	return with(j.root, anyStore, func(*engine) (int64, error) { return j.Advance(bytes) })
+	return with(j.root, anything, func(*engine) (int64, error) { return j.Advance(bytes) })
 }
 
 // AdvanceLong is Advance without the GIL.

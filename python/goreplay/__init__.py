@@ -8,6 +8,9 @@ from .compat.replay_memory import (
     ReplayMemory,
     Transition,
 )
+from .containers.arrays import zeros
+from .containers.deques import deque
+from .containers.lists import List
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
 
@@ -15,6 +18,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "List",
     "Prioritized",
     "PrioritizedReplayBuffer",
     "PrioritizedReplayBuffer_slow",
@@ -23,4 +27,6 @@ __all__ = [
     "ReplayMemory",
     "Transition",
     "Uniform",
+    "deque",
+    "zeros",
 ]

@@ -1,6 +1,6 @@
 """Pickles a ReplayBuffer's table, and hands it over to another process.
 
-Stored pickles name `restore_core` in this module, so both names must stay.
+Stored pickles name this module, `restore_core` and `new_item_table`, so those names must stay.
 """
 
 import functools
@@ -10,6 +10,7 @@ from ._base.devices import usable_device
 from ._checkpoint import storing
 from ._native import transfer
 from ._native.shared import SharedEngine
+from ._records.items import ItemTable
 from ._steps.settings import Settings
 from ._steps.table import StepTable
 
@@ -29,6 +30,11 @@ def restore_core(state: dict[str, Any]) -> StepTable:
     with storing.unpickling(state):
         device = usable_device(state["settings"]["device"])
         return StepTable.restored(state, transfer.of_pieces(state["content"]), device, None)
+
+
+def new_item_table() -> ItemTable:
+    """The table under a container, which pickle then gives its state."""
+    return ItemTable()
 
 
 def _reduce_for_child(table: StepTable) -> tuple[Any, ...]:

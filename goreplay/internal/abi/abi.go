@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"goreplay/goreplay/internal/compat"
+	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/wire"
@@ -89,6 +90,9 @@ func Python() string {
 	m.text.WriteString(`"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n")
 	m.number("MAX_CAPACITY", ring.MaxCapacity)
 	m.number("MAX_STREAMS", replay.MaxStreams)
+	m.number("MAX_LIST_LENGTH", records.MaxLength)
+	m.number("MAX_POOLS", records.MaxPools)
+	m.number("NO_LIMIT", records.NoLimit)
 	m.number("MISTAKE_BREAKS", replay.MistakeBreaks)
 	m.number("MISTAKE_FINAL_STARTS", replay.MistakeFinalStarts)
 	m.number("FLAG_TERMINATED", replay.FlagTerminated)

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/records"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/safetensors"
@@ -50,6 +52,23 @@ type content struct {
 	Cursor  ring.Cursor   `json:"cursor"`
 	Columns []Column      `json:"columns"`
 	Replay  *replay.State `json:"replay,omitempty"`
+	Lists   []listContent `json:"lists,omitempty"`
+}
+
+// version is the oldest format that can hold the content, so that earlier releases read what they can.
+func (c *content) version() int {
+	if len(c.Lists) > 0 {
+		return 2
+	}
+	return 1
+}
+
+// Subject is what to save, or to load into. Whatever a buffer does not have is nil.
+type Subject struct {
+	Region  *region.Region
+	Store   *store.Store
+	Buffer  *replay.Buffer
+	Records *records.Table
 }
 
 // A part is the bytes of a row that one column has.

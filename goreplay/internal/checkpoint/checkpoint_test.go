@@ -108,7 +108,7 @@ func TestColumnsMustCoverTheFields(t *testing.T) {
 	wide[0].DType = "U16"
 	slices.Reverse(swapped)
 	for _, columns := range [][]checkpoint.Column{nil, s.plan().Columns[:2], append(s.plan().Columns, wide[0]), wide, swapped} {
-		if _, err := checkpoint.Save(&file{}, s.store, nil, checkpoint.Plan{Columns: columns}); !errors.Is(err, fault.ErrValue) {
+		if _, err := checkpoint.Save(&file{}, checkpoint.Subject{Store: s.store}, checkpoint.Plan{Columns: columns}); !errors.Is(err, fault.ErrValue) {
 			t.Errorf("%+v gave %v", columns, err)
 		}
 	}

@@ -143,7 +143,7 @@ func (g *frameReader) plan(l *loader, group string) error {
 		}
 		g.runs, g.unused = append(g.runs, run), g.unused+run.Count
 		l.then(run.Count, func(int64) error {
-			defer l.region.Commit()
+			defer l.Region.Commit()
 			return loadNext()
 		})
 	}

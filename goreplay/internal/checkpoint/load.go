@@ -9,7 +9,6 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/safetensors"
 	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
@@ -18,38 +17,44 @@ import (
 type loader struct {
 	Job
 	content
-	region *region.Region
-	store  *store.Store
-	buffer *replay.Buffer
+	Subject
 	reader *safetensors.Reader
 	parts  []part
 	groups map[string]*frameReader
 }
 
-// Load plans the filling of a new store in r, and of the buffer on top of it if that is not nil.
-// Unless the job completes, they must be thrown away.
-func Load(reader *safetensors.Reader, r *region.Region, s *store.Store, buffer *replay.Buffer) (*Job, error) {
-	l := &loader{Job: Job{file: reader}, region: r, store: s, buffer: buffer, reader: reader, groups: map[string]*frameReader{}}
-	if s.Added > 0 {
-		return nil, fault.Value("only a new buffer can be loaded into")
-	}
+// Load plans the filling of a new subject. Unless the job completes, that must be thrown away.
+func Load(reader *safetensors.Reader, subject Subject) (*Job, error) {
+	l := &loader{Job: Job{file: reader}, Subject: subject, reader: reader, groups: map[string]*frameReader{}}
 	if err := json.Unmarshal([]byte(reader.Metadata[contentKey]), &l.content); err != nil {
 		return nil, safetensors.Damaged("its content cannot be read: %v", err)
 	}
-	if l.parts = partsOf(s, l.Columns); l.parts == nil || (l.Replay == nil) != (buffer == nil) {
-		return nil, safetensors.Damaged("its columns do not fit its settings")
+	plans := []func() error{l.loadRecords}
+	if l.Store != nil {
+		plans = []func() error{l.checkStore, l.loadFrames, l.loadRows, l.loadStreams, l.loadRecords}
 	}
-	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
-	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (buffer != nil || s.Priorities != nil) {
-		return nil, safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)
-	}
-	for _, plan := range []func() error{l.loadFrames, l.loadRows, l.loadStreams} {
+	for _, plan := range plans {
 		if err := plan(); err != nil {
 			return nil, err
 		}
 	}
 	l.thenOnce(l.finish)
 	return &l.Job, nil
+}
+
+func (l *loader) checkStore() error {
+	s := l.Store
+	if s.Added > 0 {
+		return fault.Value("only a new buffer can be loaded into")
+	}
+	if l.parts = partsOf(s, l.Columns); l.parts == nil || (l.Replay == nil) != (l.Buffer == nil) {
+		return safetensors.Damaged("its columns do not fit its settings")
+	}
+	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
+	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (l.Buffer != nil || s.Priorities != nil) {
+		return safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)
+	}
+	return nil
 }
 
 func (l *loader) loadFrames() error {
@@ -63,7 +68,7 @@ func (l *loader) loadFrames() error {
 				return err
 			}
 		}
-		if l.groups[p.Group].pool != p.pool || p.Interleaved != l.store.Field(p.Field).Interleaved {
+		if l.groups[p.Group].pool != p.pool || p.Interleaved != l.Store.Field(p.Field).Interleaved {
 			return safetensors.Damaged("the frames of %.80q have another shape", p.Name)
 		}
 	}
@@ -83,9 +88,9 @@ func (l *loader) rowReader(prefix string, parts []part, rows int64) (func() (sto
 		}
 	}
 	return func() (store.Row, error) {
-		draft := l.store.Draft()
+		draft := l.Store.Draft()
 		for i, tensor := range tensors {
-			cell := parts[i].of(l.store, draft)
+			cell := parts[i].of(l.Store, draft)
 			_, err := io.ReadFull(tensor, cell)
 			for refs := region.SliceOf[frames.Ref](cell); groups[i] != nil && len(refs) > 0 && err == nil; refs = refs[1:] {
 				refs[0], err = groups[i].take(int64(refs[0]))
@@ -109,7 +114,7 @@ func scalarReader[T any](l *loader, name string, count int64) (func() (T, error)
 }
 
 func (l *loader) loadRows() error {
-	s := l.store
+	s := l.Store
 	readRow, err := l.rowReader("", l.parts, l.Cursor.Written)
 	readPriority := func() (float64, error) { return 0, nil }
 	if s.Priorities != nil && err == nil {
@@ -128,7 +133,7 @@ func (l *loader) loadRows() error {
 			return safetensors.Damaged("%v", err)
 		}
 		s.Push(priority)
-		l.region.Commit()
+		l.Region.Commit()
 		return nil
 	})
 	l.thenOnce(func() error { return asDamage(s.Seek(l.Cursor)) })
@@ -136,14 +141,14 @@ func (l *loader) loadRows() error {
 }
 
 func (l *loader) loadStreams() error {
-	if l.buffer == nil {
+	if l.Buffer == nil {
 		return nil
 	}
 	count := int64(l.Replay.Streams)
 	readKey, keyErr := scalarReader[int64](l, streamKeysName, count)
 	readLast, lastErr := scalarReader[int64](l, streamLastsName, count)
 	readOpen, openErr := scalarReader[byte](l, streamOpenName, count)
-	readTail, tailErr := l.rowReader(tailPrefix, tailParts(l.parts, l.buffer), count)
+	readTail, tailErr := l.rowReader(tailPrefix, tailParts(l.parts, l.Buffer), count)
 	l.then(count, func(int64) error {
 		key, keyErr := readKey()
 		last, lastErr := readLast()
@@ -152,15 +157,15 @@ func (l *loader) loadStreams() error {
 		if err := errors.Join(keyErr, lastErr, openErr, tailErr); err != nil {
 			return err
 		}
-		defer l.region.Commit()
-		return asDamage(l.buffer.RestoreStream(key, last, open != 0, tail))
+		defer l.Region.Commit()
+		return asDamage(l.Buffer.RestoreStream(key, last, open != 0, tail))
 	})
-	l.thenOnce(func() error { return asDamage(l.buffer.Restore(*l.Replay)) })
+	l.thenOnce(func() error { return asDamage(l.Buffer.Restore(*l.Replay)) })
 	return errors.Join(keyErr, lastErr, openErr, tailErr)
 }
 
 func asDamage(err error) error {
-	if errors.Is(err, fault.ErrValue) {
+	if errors.Is(err, fault.ErrValue) || errors.Is(err, fault.ErrIndex) {
 		return safetensors.Damaged("%v", err)
 	}
 	return err

@@ -34,8 +34,9 @@ type saver struct {
 	groupOf []*frameWriter // by part
 }
 
-// Save plans the writing of a store and of the buffer on top of it. Either may be nil.
-func Save(to io.WriterAt, s *store.Store, buffer *replay.Buffer, plan Plan) (*Job, error) {
+// Save plans the writing of a checkpoint.
+func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
+	s, buffer := subject.Store, subject.Buffer
 	v, job := &saver{store: s, buffer: buffer}, &Job{}
 	described := content{Columns: []Column{}}
 	var tensors []safetensors.Tensor
@@ -50,12 +51,17 @@ func Save(to io.WriterAt, s *store.Store, buffer *replay.Buffer, plan Plan) (*Jo
 		}
 		tensors = v.tensors(described)
 	}
+	var lists *recordSaver
+	if subject.Records != nil && subject.Records.Lists() > 0 {
+		lists = newRecordSaver(subject.Records)
+		described.Lists, tensors = lists.lists, append(tensors, lists.tensors()...)
+	}
 	text, err := json.Marshal(described)
 	if err != nil {
 		return nil, err
 	}
 	metadata := map[string]string{DescriptionKey: plan.Description, contentKey: string(text)}
-	if v.writer, err = safetensors.NewWriter(to, metadata, tensors); err != nil {
+	if v.writer, err = safetensors.NewWriter(to, described.version(), metadata, tensors); err != nil {
 		return nil, err
 	}
 	job.file = v.writer
@@ -67,6 +73,9 @@ func Save(to io.WriterAt, s *store.Store, buffer *replay.Buffer, plan Plan) (*Jo
 	}
 	if buffer != nil {
 		v.saveStreams(job)
+	}
+	if lists != nil {
+		lists.plan(job, v.writer)
 	}
 	job.thenOnce(v.writer.Finish)
 	return job, nil

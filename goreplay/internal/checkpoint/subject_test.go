@@ -206,7 +206,7 @@ func (s *subject) plan() (plan checkpoint.Plan) {
 func (s *subject) save(tb testing.TB) []byte {
 	tb.Helper()
 	var saved file
-	job, err := checkpoint.Save(&saved, s.store, s.buffer, s.plan())
+	job, err := checkpoint.Save(&saved, checkpoint.Subject{Store: s.store, Buffer: s.buffer}, s.plan())
 	regiontest.Check(tb, err)
 	saved = make(file, job.Size())
 	regiontest.Check(tb, complete(job))
@@ -218,7 +218,7 @@ func (s *subject) load(saved []byte) error {
 	if err != nil {
 		return err
 	}
-	job, err := checkpoint.Load(reader, s.region, s.store, s.buffer)
+	job, err := checkpoint.Load(reader, checkpoint.Subject{Region: s.region, Store: s.store, Buffer: s.buffer})
 	if err != nil {
 		return err
 	}

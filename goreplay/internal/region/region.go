@@ -127,6 +127,16 @@ func (r *Region) Section(size int) ([]byte, error) {
 	return r.Bytes(h.sections[r.sectionsSeen-1], size), nil
 }
 
+// SkipSections makes the next Section a new one, and returns its number.
+func (r *Region) SkipSections() int {
+	r.sectionsSeen = r.header.sectionCount
+	return r.sectionsSeen
+}
+
+// SeekSection goes back to a number from SkipSections. With these two, an owner can take sections
+// at any time, and still find them again when attaching.
+func (r *Region) SeekSection(number int) { r.sectionsSeen = number }
+
 func (r *Region) placeSection(size int) (Ref, error) {
 	if size >= largeSection {
 		ref, _, err := r.grow(size, smallPagedSection, false)

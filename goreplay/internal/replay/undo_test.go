@@ -216,7 +216,7 @@ func (u *undoTest) content(b *replay.Buffer) []byte {
 		plan.Columns = append(plan.Columns, checkpoint.Column{Name: fmt.Sprint(field), Field: field, DType: "U8", Shape: shape})
 	}
 	var file memoryFile
-	job, err := checkpoint.Save(&file, b.Store, b, plan)
+	job, err := checkpoint.Save(&file, checkpoint.Subject{Store: b.Store, Buffer: b}, plan)
 	regiontest.Check(u, err)
 	_, err = job.Advance(1 << 40)
 	regiontest.Check(u, err)

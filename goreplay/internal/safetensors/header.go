@@ -19,8 +19,8 @@ import (
 	"goreplay/goreplay/internal/fault"
 )
 
-// Version is the format that this release writes, and the newest that it reads.
-const Version = 1
+// Version is the newest format that this release reads.
+const Version = 2
 
 const (
 	signature     = `{"__metadata__":{"format":"goreplay",`
@@ -83,7 +83,7 @@ func layOut(tensors []Tensor) ([]Tensor, error) {
 }
 
 // encodeHeader returns everything that comes before the first tensor.
-func encodeHeader(metadata map[string]string, tensors []Tensor) ([]byte, error) {
+func encodeHeader(version int, metadata map[string]string, tensors []Tensor) ([]byte, error) {
 	entries := map[string]Tensor{}
 	for _, t := range tensors {
 		entries[t.Name] = t
@@ -96,7 +96,7 @@ func encodeHeader(metadata map[string]string, tensors []Tensor) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	header := fmt.Appendf(make([]byte, 8), `%s"version":"%d",%s,%s`, signature, Version, texts[1:], table[1:])
+	header := fmt.Appendf(make([]byte, 8), `%s"version":"%d",%s,%s`, signature, version, texts[1:], table[1:])
 	header = append(header, bytes.Repeat([]byte{' '}, -len(header)&7)...)
 	if len(header) > maxHeader {
 		return nil, fault.Value("a checkpoint's settings can take %d bytes, not %d", maxHeader, len(header))

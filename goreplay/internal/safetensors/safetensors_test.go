@@ -45,7 +45,7 @@ func row(t safetensors.Tensor, i int64) []byte {
 // write fills the tensors side by side with so many rows, on a disk that lacks so many bytes.
 func write(planned, rows, lacking int64) ([]byte, error) {
 	var file disk
-	w, err := safetensors.NewWriter(&file, map[string]string{"note": "a \"b\""}, tensors(planned))
+	w, err := safetensors.NewWriter(&file, 1, map[string]string{"note": "a \"b\""}, tensors(planned))
 	if err != nil {
 		return nil, err
 	}
@@ -209,9 +209,9 @@ func TestTheWriterReportsFailures(t *testing.T) {
 	for _, bad := range []safetensors.Tensor{
 		{Name: "bytes", DType: "U8"}, {Name: "checksums", DType: "U8"}, {Name: "__metadata__", DType: "U8"}, {Name: "a", DType: "C64"},
 	} {
-		_, err := safetensors.NewWriter(&disk{}, map[string]string{"a": ""}, append(tensors(1), bad))
+		_, err := safetensors.NewWriter(&disk{}, 1, map[string]string{"a": ""}, append(tensors(1), bad))
 		refused(t, bad.Name, err, "cannot write")
 	}
-	_, err := safetensors.NewWriter(&disk{}, map[string]string{"a": strings.Repeat("a", 16<<20)}, nil)
+	_, err := safetensors.NewWriter(&disk{}, 1, map[string]string{"a": strings.Repeat("a", 16<<20)}, nil)
 	refused(t, "a header that no reader would take", err, "settings can take")
 }

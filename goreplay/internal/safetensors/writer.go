@@ -28,13 +28,13 @@ type sink struct {
 }
 
 // NewWriter writes nothing yet. The metadata may not be empty.
-func NewWriter(to io.WriterAt, metadata map[string]string, tensors []Tensor) (*Writer, error) {
+func NewWriter(to io.WriterAt, version int, metadata map[string]string, tensors []Tensor) (*Writer, error) {
 	tensors, err := layOut(tensors)
 	if err != nil {
 		return nil, err
 	}
 	w := &Writer{to: to, byName: map[string]*bufio.Writer{}}
-	if w.header, err = encodeHeader(metadata, tensors); err != nil {
+	if w.header, err = encodeHeader(version, metadata, tensors); err != nil {
 		return nil, err
 	}
 	for _, t := range tensors {

@@ -10,21 +10,28 @@ from .warnings import warn
 
 _FEWEST_STEPS, _CHECKS_PER_LAP = 64, 32
 _NEGLIGIBLE_BYTES = 16 << 20
+_USE_A_DIRECTORY = "Lower the capacity, or keep frames in files with ReplayBuffer's `directory=`."
 
 
 class GrowthWatch:
     """Measures how fast a buffer grows. Call `check` when a step's id has reached `next_check`."""
 
-    def __init__(self) -> None:
+    def __init__(self, noun: str = "buffer", advice: str = _USE_A_DIRECTORY) -> None:
+        self._noun, self._advice = noun, advice
         self.next_check: float = _FEWEST_STEPS - 1
         self._last = (0, 0, 0)  # the steps, bytes in memory and bytes on disk at the last check
 
     def stop(self) -> None:
         self.next_check = math.inf
 
-    def check(self, engine: Engine, capacity: int) -> None:
-        """Warn if the rest of the capacity will not fit, at the rate since the last check."""
+    def check(self, engine: Engine, capacity: int, limited: bool = True) -> None:
+        """Warn if the rest of the capacity will not fit, at the rate since the last check.
+
+        Unless the capacity is `limited`, the engine is expected to grow by a quarter at least.
+        """
         state = engine.state()
+        if not limited:
+            capacity = max(capacity, state.size + state.size // 4)
         size, on_disk = state.size, 0 if engine.disk is None else state.heap_bytes
         now = (size, state.bytes - on_disk, on_disk)
         steps, in_memory, in_files = (a - b for a, b in zip(now, self._last, strict=True))
@@ -38,13 +45,18 @@ class GrowthWatch:
         left, advice = capacity - size, "Lower the capacity, or make room."
         problem = _shortfall(in_memory / steps, left, None)
         if engine.disk is None:
-            advice = "Lower the capacity, or keep frames in files with ReplayBuffer's `directory=`."
+            advice = self._advice
         else:
             problem = problem or _shortfall(in_files / steps, left, engine.disk)
         if problem:
             self.stop()
             if engine.first_to_warn():
-                warn(f"this buffer holds {size:,} of its {capacity:,} steps. {problem} {advice}")
+                held = (
+                    f"of its {capacity:,} steps"
+                    if limited
+                    else f"steps, on its way to {capacity:,}"
+                )
+                warn(f"this {self._noun} holds {size:,} {held}. {problem} {advice}")
 
 
 def _shortfall(step_bytes: float, steps: int, disk: int | None) -> str | None:

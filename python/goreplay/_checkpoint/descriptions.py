@@ -39,11 +39,25 @@ def check_buffer(description: dict[str, Any]) -> None:
 def check_memory(description: dict[str, Any]) -> None:
     """Check that of a drop-in class. Its fields are checked later, once its columns are built."""
     for column in _items("columns", description["columns"], 8):
-        kind, *details = _items("a column", column, 4)
-        if kind in ("tensor", "array"):
-            _shape(details[0])
-        if kind in ("array", "numpy scalar"):
-            numeric_dtype(details[-1])
+        check_column(column)
+
+
+def check_column(column: Any) -> None:
+    kind, *details = _items("a column", column, 4)
+    if kind in ("tensor", "array"):
+        _shape(details[0])
+    if kind in ("array", "numpy scalar"):
+        numeric_dtype(details[-1])
+
+
+def check_variants(forms: Any, columns: int) -> None:
+    """Each form of a replacement's records is a tuple, with a value or None for each column."""
+    for _, parts, _ in _items("variants", forms, _MAX_KEYS):
+        *members, whole = _items("a variant", parts, columns + 1)
+        if whole != ("tuple", columns) or len(members) != columns:
+            raise ValueError(f"a variant is a tuple of {columns} values")
+        if not {kind for kind, *_ in members} <= {"value", "none"}:
+            raise ValueError("a variant has only numbers, arrays and tensors")
 
 
 def check_field(field: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> None:

@@ -32,6 +32,32 @@ class Handle:
     def locked(self, iterable: Iterable[_T], /) -> list[_T]:
         """Under the lock, turn an iterable into a list."""
 
+# The operations of an ItemReader's programs, which records.py explains, and their most steps.
+CONSTANT: int
+OBJECT: int
+INT: int
+FLOAT: int
+BOOL: int
+ARRAY: int
+READ_ONLY_ARRAY: int
+TUPLE: int
+MAX_STEPS: int
+
+class ItemReader:
+    """Builds the items of one list of records, by the two programs of each form."""
+
+    def __init__(
+        self, handle: Handle, list: int, programs: Any, objects: Any, array_type: type, /
+    ) -> None: ...
+    def read(self, index: int, /) -> Any: ...
+    def take(self, index: int, /) -> Any:
+        """Remove the item too, and build it as the caller's own."""
+
+    def fetch(self, index: int, /) -> object:
+        """A copy of the record, for `build`."""
+
+    def build(self, fetched: object, owned: bool, /) -> Any: ...
+
 class Packer:
     """An entry is (place in the table, buffer format, shape, bytes, whether None is an empty span,
     NumPy's scalar type, converter). A converter takes a value and `rows`, and returns a buffer.

@@ -77,6 +77,10 @@ class Engine(_bridge.Handle):
         self._spec, self.root = spec, root
         self._use(go)
 
+    @property
+    def has_buffer(self) -> bool:
+        return bool(self._spec)
+
     def _finalizer(self, root: int) -> tuple[Any, ...]:
         return _free, root, self._pool
 

@@ -4,6 +4,7 @@ Choosing slots and reading them is one operation, so that no other thread can wr
 The functions that return a Selection only describe the choice, and `gather` carries it out.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from .._base.types import Array
 from . import _bridge, constants, loader
 from .handle import LONG_CALL_BYTES, Call, Engine
+from .records import Packed, RecordList
 
 _INT64 = np.dtype("int64")
 
@@ -125,24 +127,38 @@ def gather(
     row_bytes: int,
     *,
     widened: int = 0,
-    look_up: Callable[[int], Any] | None = None,
-) -> list[Any]:
+) -> None:
     """Fill an output for each of the first fields, except where it is None.
 
-    The first `widened` fields are bytes, and are read as float32. `look_up` must be a built-in
-    function: it is called under the lock with the id of each source, and its results are returned.
+    The first `widened` fields are bytes, and are read as float32.
     """
-    slots = selection.slots
-    calls = [*selection._calls, _gathering(slots, outputs, slots.size * row_bytes, widened)]
-    if look_up is not None:
-        ids = np.empty(len(selection.sources), _INT64)
-        calls.append(("IDs", [selection.sources, ids]))
-        return engine.call_all(calls, map(look_up, ids.data))[len(calls) :]
+    call = _gathering(selection.slots, outputs, selection.slots.size * row_bytes, widened)
     if selection._calls:
-        engine.call_all(calls)
+        engine.call_all([*selection._calls, call])
     else:
-        engine.call(*calls[0])
-    return []
+        engine.call(*call)
+
+
+def gather_with_more(
+    engine: Engine,
+    selection: Selection,
+    outputs: Sequence[Array | None],
+    row_bytes: int,
+    beside: RecordList | None,
+    kept: dict[int, Any],
+) -> tuple[list[Any], list[Any]]:
+    """As `gather`, and return the record and the objects of each source, or None where it has none.
+
+    `beside` is the list beside the store, if there is one.
+    """
+    slots, sources = selection.slots, selection.sources
+    ids = np.empty(len(sources), _INT64)
+    calls = [*selection._calls, _gathering(slots, outputs, slots.size * row_bytes)]
+    calls.append(("IDs", [sources, ids]))
+    fetching = map(beside.fetch, sources.data) if beside else ()
+    found = engine.call_all(calls, itertools.chain(map(kept.get, ids.data), fetching))[len(calls) :]
+    objects, fetched = found[: len(ids)], found[len(ids) :]
+    return [beside.build(x, True) for x in fetched] if beside else [None] * len(ids), objects
 
 
 def find_windows(engine: Engine, offsets: Array, history: int, flags: int, search: int) -> Array:
@@ -176,7 +192,7 @@ def read_windows(
 
 
 def append(engine: Engine, values: list[Any], priority: float, highest: bool) -> int:
-    """Add a row, and return its id. Each value is a buffer, `Memory`, or None for zeros.
+    """Add a row, and return its id. Each value is a buffer, from `memory_at`, or None for zeros.
 
     With `highest` the row gets the highest stored priority, unless none is positive.
     """
@@ -184,13 +200,25 @@ def append(engine: Engine, values: list[Any], priority: float, highest: bool) ->
     return added
 
 
-def append_and_keep(
-    engine: Engine, values: list[Any], priority: float, highest: bool, kept: Any, item: Any
+def append_with_more(
+    engine: Engine,
+    values: list[Any],
+    priority: float,
+    highest: bool,
+    record: Packed | None,
+    kept: dict[int, Any],
+    objects: Any,
 ) -> int:
-    """As `append`, and set `kept[id] = item` before any reader or Ctrl-C can come in between."""
+    """As `append`, with values that the row has no place for. No reader can come in between.
+
+    A record goes to the row's slot in the list beside the store. Any objects go to `kept[id]`.
+    """
     slot, ids = np.empty(1, _INT64), np.empty(1, _INT64)
-    calls = [("Append", values, priority, highest), ("Newest", [slot]), ("IDs", [slot, ids])]
-    added: int = engine.call_all(calls, map(kept.__setitem__, ids.data, [item]))[0]
+    call: Call = "Append", values, priority, highest
+    if record:
+        call = "AppendWithRecord", values + record.values, priority, highest, record.form
+    keeping = map(kept.__setitem__, ids.data, [objects] if objects else [])
+    added: int = engine.call_all([call, ("Newest", [slot]), ("IDs", [slot, ids])], keeping)[0]
     return added
 
 

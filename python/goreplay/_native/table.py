@@ -68,10 +68,18 @@ class Table(ABC, Generic[_Layout]):
                 return self._build(layout, write, lambda: self.engine.added() > 0)
         return write(known)
 
-    def load(self, layout: _Layout, content: Source) -> None:
-        """Fill a new table from a checkpoint."""
+    def load(
+        self, layout: _Layout, content: Source, first: Callable[[], None] | None = None
+    ) -> None:
+        """Fill a new table from a checkpoint. `first` runs once the engine is open and empty."""
+
+        def fill(_: _Layout) -> None:
+            if first:
+                first()
+            content.load_into(self.engine)
+
         with self.engine.lock:
-            self._build(layout, lambda _: content.load_into(self.engine), lambda: True)
+            self._build(layout, fill, lambda: True)
 
     def _build(
         self, layout: _Layout, write: Callable[[_Layout], _T], worth_keeping: Callable[[], bool]

@@ -73,16 +73,16 @@ def save(
     """Write a checkpoint to where `make_room` says, while other threads and processes wait.
 
     `describe` sees the buffer as it will be saved, and returns its description and its columns.
-    With no columns, only the description is written.
+    Of an engine that has no buffer yet, only the description is written.
     """
     go = loader.bindings()
     with engine.lock:
         engine.check_open()
         description, columns = describe()
-        if columns:
+        if engine.has_buffer:
             engine.attach()
         plan = json.dumps({"description": description, "columns": columns})
-        job = go.StartSave(engine.root if columns else 0, plan)
+        job = go.StartSave(engine.root, plan)
         try:
             target = make_room(go.JobSize(job))
             _run(go, job, target)
@@ -94,7 +94,7 @@ def save(
 def to_pieces(
     engine: Engine, describe: Callable[[], tuple[_T, list[Column]]]
 ) -> tuple[_T, list[bytes]]:
-    """The description and the content at one moment, for a pickle. No columns give no pieces."""
+    """The description and the content at one moment, for a pickle."""
 
     def make_room(size: int) -> Source:
         step = max(_PIECE_BYTES, size // _MAX_PIECES + 1)
@@ -102,7 +102,7 @@ def to_pieces(
 
     with engine.lock:
         description, columns = describe()
-        pieces = save(engine, lambda: ("", columns), make_room).pieces if columns else []
+        pieces = save(engine, lambda: ("", columns), make_room).pieces if engine.has_buffer else []
     for at, piece in enumerate(pieces):
         pieces[at] = bytes(piece)  # one at a time, so that the content is not held twice
     return description, pieces

@@ -3,7 +3,7 @@
 import math
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class TensorColumn(Column):
     def __init__(self, shape: Shape, dtype: str, device: str) -> None:
         self._torch = torch = import_torch("a memory of tensors")
         self.shape, self._dtype, self._device = shape, getattr(torch, dtype), torch.device(device)
-        self.disguised = dtype not in _NUMPY_DTYPES
+        self.disguised = dtype not in NUMPY_DTYPES
         self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
@@ -77,6 +77,11 @@ class TensorColumn(Column):
             tensor = tensor.view(self._dtype)
         return tensor if self._on_cpu else tensor.to(self._device)
 
+    def tensor_maker(self) -> Callable[[Array], Any]:
+        """A function that does what `tensor` does, and is torch's own where that will do."""
+        plain = self._on_cpu and not self.disguised
+        return self._torch.from_numpy if plain else self.tensor
+
     def values(self, array: Array) -> Sequence[Any]:
         if array.ndim == 1 or self._bytes >= _OWN_STORAGE_BYTES:
             return self.values_apart(array)
@@ -88,8 +93,7 @@ class TensorColumn(Column):
 
     def values_apart(self, array: Array) -> Sequence[Any]:
         rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
-        plain = self._on_cpu and not self.disguised
-        return list(map(self._torch.from_numpy if plain else self.tensor, rows))
+        return list(map(self.tensor_maker(), rows))
 
     def description(self) -> tuple[Any, ...]:
         return "tensor", self.shape, str(self._dtype).removeprefix("torch."), str(self._device)
@@ -146,7 +150,7 @@ class PythonScalarColumn(Column):
 
 
 _PYTHON_SCALARS = {"bool": (bool, "?"), "int": (int, "l"), "float": (float, "d")}
-_NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
+NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 _KINDS: dict[str, Any] = {
     "none": Column,
     "tensor": TensorColumn,

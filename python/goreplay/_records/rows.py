@@ -11,12 +11,14 @@ from .._base.growth import GrowthWatch
 from .._base.types import Array
 from .._base.warnings import warn
 from .._checkpoint import descriptions, storing
-from .._native import store, transfer
+from .._native import records, store, transfer
 from .._native.handle import POOLED_BYTES
+from .._native.records import RecordList
 from .._native.store import Masses, Selection
 from .._native.table import Table
 from .._schema.fields import Field, inline_field, observation_field
 from .columns import Column, column_for, column_of_description
+from .packing import Packer
 
 _UINT8 = np.dtype("uint8")
 _ONE_BYTE = [bytes([bits]) for bits in range(256)]
@@ -42,8 +44,9 @@ class Gathered(NamedTuple):
 class Rows(Table[RowLayout]):
     """A ring of steps. The first step sets each column's type, shape and dtype.
 
-    A value that does not fit its column is kept by reference beside the ring. `state` and
-    `next_state` are the numbers of the two columns that share frames.
+    A value that does not fit its column is copied into a record beside the ring if it is an array,
+    a tensor or a number, and is otherwise kept by reference. `state` and `next_state` are the
+    numbers of the two columns that share frames.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class Rows(Table[RowLayout]):
         *,
         prioritized: bool = False,
         rotated: bool = False,
+        compress: bool = False,
     ) -> None:
         """`rotated` orders the slots' priorities as a tree of 2 * capacity - 1 nodes does.
 
@@ -67,12 +71,19 @@ class Rows(Table[RowLayout]):
             "prioritized": prioritized,
             "rotated": rotated,
         }
+        if checks.flag("compress", compress):  # format 1 has the key only when it is on
+            self._options["compress"] = True
         super().__init__()
         self._growth = GrowthWatch()
-        self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
-        self._ever_kept = False  # until then, reads need not look in `_kept`
-        self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
         self._warned = False
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
+        self._packer = Packer(self.engine)
+        self.variants: RecordList | None = None  # by slot, the values of other types than the first
+        self._ever_odd = False  # while it is False, reads skip `_kept` and `variants`
+        self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
 
     @property
     def columns(self) -> list[Column]:
@@ -97,6 +108,7 @@ class Rows(Table[RowLayout]):
         return RowLayout(list(columns), [*fields, inline_field((), _UINT8)])
 
     def _prepare(self, layout: RowLayout) -> dict[str, Any]:
+        self._start_empty()  # an earlier first step may have been interrupted half way
         options = self._options
         pair = [options[name] for name in _STATES]
         deepest_level = 1 << (self.capacity - 1).bit_length()
@@ -108,7 +120,8 @@ class Rows(Table[RowLayout]):
             "prioritized": options["prioritized"],
             "rotation": deepest_level - self.capacity if options["rotated"] else 0,
         }
-        return {"store": spec}
+        compress = {"compress": "compress" in options}
+        return {"store": spec | compress, "records": {"frames": 2 * self.capacity, **compress}}
 
     def append(self, values: Sequence[Any], priority: float = 0.0, highest: bool = False) -> None:
         """Add a step. With `highest` it gets the highest stored priority, if one is positive."""
@@ -137,16 +150,30 @@ class Rows(Table[RowLayout]):
             cells.append(cell)
         cells.append(_ONE_BYTE[absent])
         if kept:
-            if not self._warned:
-                self._count_odd_states(self.added, kept)
-            self._ever_kept = True
-            step = store.append_and_keep(engine, cells, priority, highest, self._kept, kept)
+            step = self._append_odd(cells, kept, priority, highest)
         else:
             step = store.append(engine, cells, priority, highest)
         if self._kept:
             self._kept.pop(step - self.capacity, None)
         if step >= self._growth.next_check:
             self._growth.check(engine, self.capacity)
+
+    def _append_odd(
+        self, cells: list[Any], odd: dict[int, Any], priority: float, highest: bool
+    ) -> int:
+        """Add a step that has values which do not fit their columns."""
+        record = self._packer.pack_copyable(odd, len(cells) - 1)
+        if odd and not self._warned:
+            self._count_odd_states(self.added, odd)
+        if record and self.variants is None:
+            self._open_variants()
+        self._ever_odd = True
+        return store.append_with_more(
+            self.engine, cells, priority, highest, record, self._kept, odd
+        )
+
+    def _open_variants(self) -> None:
+        self.variants = self._packer.record_list(records.list_beside_store(self.engine))
 
     def _count_odd_states(self, step: int, kept: dict[int, Any]) -> None:
         number = next((x for x in map(self._options.get, _STATES) if x in kept), None)
@@ -156,13 +183,11 @@ class Rows(Table[RowLayout]):
             self._odd_states, self._odd_since = 0, step
         self._odd_states += 1
         if self._odd_states == _ODD_STATES:
-            self._warned, column = True, self.columns[number].description()
-            takes = "none" if column == ("none",) else f"only values like its first, {column}"
+            self._warned = True
             warn(
                 "most states are being kept by reference, so no memory is saved and they are not "
-                f"copied. The latest is {_described(kept[number])}, and this memory copies "
-                f"{takes}. From the first push on, give it plain arrays or tensors of one shape, "
-                "dtype and device, without grad."
+                f"copied. The latest is {_described(kept[number])}. This memory copies only "
+                "numbers, and plain arrays and tensors without grad."
             )
 
     def gather(self, selection: Selection, skip: Sequence[int] = ()) -> Gathered:
@@ -177,13 +202,22 @@ class Rows(Table[RowLayout]):
             for number, column in enumerate(self.columns)
         ]
         absent = np.empty(count, _UINT8)
-        if not self._ever_kept:
-            store.gather(engine, selection, [*arrays, absent], self.row_bytes)
-            if not self._ever_kept:  # another thread may have kept the first value just now
+        outputs, size = [*arrays, absent], self.row_bytes
+        if not self._ever_odd:
+            store.gather(engine, selection, outputs, size)
+            if not self._ever_odd:  # another thread may have added the first odd value just now
                 return Gathered(arrays, absent, {})
-        outputs = [*arrays, absent]
-        found = store.gather(engine, selection, outputs, self.row_bytes, look_up=self._kept.get)
-        return Gathered(arrays, absent, {row: kept for row, kept in enumerate(found) if kept})
+        beside = self.variants
+        copies, kept = store.gather_with_more(engine, selection, outputs, size, beside, self._kept)
+        if beside is not self.variants:  # likewise, the first that is copied
+            return self.gather(selection, skip)
+        odd = {row: values for row, values in enumerate(kept) if values}
+        for row, values in enumerate(copies):
+            if values is not None:
+                odd[row] = odd.get(row, {}) | {
+                    at: x for at, x in enumerate(values) if x is not None
+                }
+        return Gathered(arrays, absent, odd)
 
     def gather_into(
         self, selection: Selection, outputs: Sequence[Array | None], widened: int = 0
@@ -232,16 +266,18 @@ class Rows(Table[RowLayout]):
                 raise TypeError(
                     f"cannot save: `{names[number]}` of push {step} is {_described(value)}, which "
                     "the memory keeps by reference, and only pickle can store. It copies only "
-                    f"values like the first push's, {self.columns[number].description()}"
+                    "numbers, and plain arrays and tensors without grad"
                 )
 
     def describe(self, names: Sequence[str]) -> tuple[dict[str, Any], list[transfer.Column]]:
         """What `restore` needs beside the engine's content, and the columns of that content."""
-        description = {
+        description: dict[str, Any] = {
             "options": {"capacity": self.capacity, **self._options},
             "columns": [column.description() for column in self.columns],
             "fields": self.layout.fields if self.layout else [],
         }
+        if self.variants:
+            description["variants"] = self._packer.description()
         found = enumerate(self.columns)
         columns = [transfer.column(names[at], at, x.shape, x.dtype) for at, x in found]
         if columns:
@@ -259,7 +295,12 @@ class Rows(Table[RowLayout]):
         states = {self._options[name] for name in _STATES}
         if fields[-1] != inline_field((), _UINT8) or not states <= {None, *range(len(columns))}:
             raise ValueError("a memory lacks its states, or the bits of its absent values")
-        self.load(RowLayout(columns, fields), content)
+        variants = description.get("variants", [])
+        descriptions.check_variants(variants, len(columns))
+        self.load(RowLayout(columns, fields), content, lambda: self._packer.restore(variants, {}))
+        if variants:
+            self._open_variants()
+            self._ever_odd = True
 
     def __getstate__(self) -> dict[str, Any]:
         def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
@@ -271,7 +312,8 @@ class Rows(Table[RowLayout]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         with storing.unpickling(state):
             self.restore(state, transfer.of_pieces(state["content"]))
-            self._kept, self._ever_kept = state["kept"], bool(state["kept"])
+            self._kept = state["kept"]
+            self._ever_odd |= bool(self._kept)
 
 
 def _described(value: Any) -> str:

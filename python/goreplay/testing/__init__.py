@@ -1,15 +1,24 @@
-"""Checks that a copy of a replay memory behaves as its goreplay replacement does."""
+"""Checks that your program gets from goreplay what it got from the code that goreplay replaces."""
 
+from ..containers._verifying import verified
 from . import _families, _verdict
 
-__all__ = ["assert_parity"]
+__all__ = ["assert_parity", "verified"]
 
 
 def assert_parity(their_class: type, goreplay_class: type) -> None:
     """Raise AssertionError at the first seeded operation on which the two classes differ.
 
-    `goreplay_class` is a class from `goreplay.compat`. A fault of the original that goreplay
-    corrects is printed, and is no failure. The global random generators are left as they were.
+    A fault of the original that goreplay corrects is printed, and is no failure. The global random
+    generators are left as they were.
+
+    Args:
+        their_class: your copy of a replay memory.
+        goreplay_class: its replacement, from `goreplay.compat`.
+
+    Raises:
+        AssertionError: the two differ. The message has the operations that show it.
+        TypeError: an argument is not such a class.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     if not isinstance(their_class, type):

@@ -121,7 +121,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 
 __attribute__((visibility("default"))) PyObject *PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
-    int (*const adders[])(PyObject *) = {add_handle_type, add_lock_type, add_packer_type, add_pool_type};
+    int (*const adders[])(PyObject *) = {add_handle_type, add_item_reader_type, add_lock_type, add_packer_type, add_pool_type};
     for (size_t i = 0; module && i < sizeof adders / sizeof *adders; i++) {
         if (adders[i](module) < 0) Py_CLEAR(module);
     }

@@ -26,6 +26,15 @@ void close_table(Table *table);
 /* Creates a type and adds it to the module. Returns -1 on an error. */
 int add_type(PyObject *module, PyType_Spec *spec);
 
+/* What handle.c offers to the other types that call Go. */
+extern PyTypeObject *handle_type;
+/* Takes the lock of an open buffer that has its bindings, and returns what to pass to `unlock`. */
+PyObject *lock_attached(PyObject *handle);
+void unlock(PyObject *release);
+/* Under the lock, puts the root among the arguments and calls the binding with this name. */
+PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
+
+int add_item_reader_type(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_lock_type(PyObject *module);
 int add_packer_type(PyObject *module);

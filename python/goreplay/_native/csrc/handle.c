@@ -15,8 +15,10 @@ typedef struct {
     char closed;
 } Handle;
 
+PyTypeObject *handle_type;
+
 /* Calls `release` and drops the reference to it. Any exception that is being raised survives. */
-static void unlock(PyObject *release) {
+void unlock(PyObject *release) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     Py_XDECREF(PyObject_CallNoArgs(release));
@@ -41,30 +43,28 @@ static PyObject *lock(Handle *handle) {
 }
 
 /* As `lock`, and the bindings are there. Loading a runtime is slow Python, so it happens unlocked. */
-static PyObject *lock_attached(Handle *handle) {
+PyObject *lock_attached(PyObject *self) {
+    Handle *handle = (Handle *)self;
     for (;;) {
         PyObject *release = lock(handle);
         if (!release || handle->bindings != Py_None) return release;
         unlock(release);
-        PyObject *attached = PyObject_CallMethod((PyObject *)handle, "attach", NULL);
+        PyObject *attached = PyObject_CallMethod(self, "attach", NULL);
         if (!attached) return NULL;
         Py_DECREF(attached);
     }
 }
 
-/* Calls a binding with `arguments`, in which the place of the root is still empty. */
-static PyObject *call_locked(Handle *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
-    PyObject *release = lock_attached(handle);
-    if (!release) return NULL;
+PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
+    Handle *handle = (Handle *)self;
     PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root));
     PyObject *function = PyObject_GetAttr(handle->bindings, name);
     PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
     Py_XDECREF(function);
-    unlock(release);
     return result;
 }
 
-static PyObject *handle_call(Handle *handle, PyObject *const *args, Py_ssize_t count) {
+static PyObject *handle_call(PyObject *handle, PyObject *const *args, Py_ssize_t count) {
     if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a name and spans");
     PyObject *spans = args[1], *result = NULL;
     int has_spans = spans != Py_None, listed = PyList_Check(spans) || PyTuple_Check(spans);
@@ -74,7 +74,11 @@ static PyObject *handle_call(Handle *handle, PyObject *const *args, Py_ssize_t c
     if (arguments) {
         if (has_spans) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
         for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, has_spans + i - 1, Py_NewRef(args[i]));
-        result = call_locked(handle, args[0], arguments, has_spans);
+        PyObject *release = lock_attached(handle);
+        if (release) {
+            result = call_binding(handle, args[0], arguments, has_spans);
+            unlock(release);
+        }
         Py_DECREF(arguments);
     }
     Py_XDECREF(address);
@@ -151,4 +155,7 @@ static PyType_Spec handle_spec = {
     "goreplay._native._bridge.Handle", sizeof(Handle), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, handle_slots,
 };
 
-int add_handle_type(PyObject *module) { return add_type(module, &handle_spec); }
+int add_handle_type(PyObject *module) {
+    if (add_type(module, &handle_spec) == 0) handle_type = (PyTypeObject *)PyObject_GetAttrString(module, "Handle");
+    return handle_type ? 0 : -1;
+}

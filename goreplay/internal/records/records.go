@@ -1,0 +1,314 @@
+// Package records keeps lists of values whose shapes differ, with their frames stored once.
+//
+// A record is the arrays and numbers of one item. Its Form says how many there are and how each is
+// cut into frames. A List is a sequence of records and blanks, which grows and shrinks at both ends
+// in constant time. All the lists of a Table share its frames.
+//
+// A record in the region's arena:
+//
+//	| form (4) | token (8), if the form has one | references to frames (8 each) | the other bytes |
+//
+// A token is a number by which the caller knows the part of an item that it keeps by itself. The
+// table reports each token whose record is gone: see TakeTokens.
+//
+// A method that returns an error has changed nothing. A Table is not safe for concurrent use, and
+// its region must be private.
+package records
+
+import (
+	"encoding/binary"
+
+	"goreplay/goreplay/internal/arena"
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/region"
+)
+
+// Spec describes a table.
+type Spec struct {
+	Compress bool `json:"compress"`
+	// Frames is about how many the table will hold. It sizes their index, and more are fine.
+	Frames int `json:"frames"`
+}
+
+// Limits of a table.
+const (
+	MaxLists = 1 << 16
+	MaxForms = 1 << 20
+	MaxPools = 64
+
+	// Records up to each of these sizes have an arena of their own, since an arena takes memory in
+	// pieces of several times its largest block.
+	smallRecord = 2 << 10
+	maxRecord   = 4 << 20
+
+	formSize, tokenSize, refSize = 4, 8, 8
+)
+
+// Record is the place of one in the region.
+type Record region.Ref
+
+// Blank stands where a list has no record. Its form is 0.
+const Blank Record = 0
+
+type tableState struct {
+	forms, lists sequence // of the places of each form's JSON, and of each list's own sequence
+	pools        [MaxPools]poolEntry
+	poolCount    int
+	live, made   int64  // records
+	unused       int    // of the region's heap, the bytes that arenas and directories have not filled
+	newest       Record // Blank once it is gone
+	dead         Record // the first of those whose tokens nobody has taken yet
+}
+
+// Table is a view of the lists, records and frames in one region.
+type Table struct {
+	spec         Spec
+	region       *region.Region
+	state        *tableState
+	small, large *arena.Arena
+	pools        []*frames.Pool
+	forms        []*Form // by number, and nil until this view has needed it
+	scratch      []byte
+	planes       [][]byte
+}
+
+// New takes the sections of a table from r. It must be the last to do so, since the table takes
+// more of them as it meets new sizes of frames.
+func New(r *region.Region, spec Spec) (t *Table, err error) {
+	t = &Table{spec: spec, region: r}
+	if t.state, err = region.Struct[tableState](r); err != nil {
+		return nil, err
+	}
+	if t.small, err = arena.New(r, smallRecord); err != nil {
+		return nil, err
+	}
+	if t.large, err = arena.New(r, maxRecord); err != nil {
+		return nil, err
+	}
+	return t, t.attachPools()
+}
+
+// Live is the number of records in the lists.
+func (t *Table) Live() int64 { return t.state.live }
+
+// Made is the number of records that have ever been stored.
+func (t *Table) Made() int64 { return t.state.made }
+
+// Bytes is the memory that the records, their frames and the lists take.
+func (t *Table) Bytes() int { return t.region.HeapUsed() - t.state.unused }
+
+// Pools holds the frames of every form.
+func (t *Table) Pools() []*frames.Pool { return t.pools }
+
+func (t *Table) arenaOf(f *Form) *arena.Arena {
+	if f.width <= smallRecord {
+		return t.small
+	}
+	return t.large
+}
+
+// Room is what to reserve in the region for so many records of a form, which may be nil.
+func (t *Table) Room(f *Form, count int) int {
+	if f == nil {
+		return 0
+	}
+	// A block has a header, is aligned, and leaves up to an eighth of each piece unused.
+	piece := t.arenaOf(f).Piece()
+	return (count*(f.width+40)*8/7/piece+2)*piece + count*f.frameRoom + f.slack
+}
+
+// FormOf returns the form of a record, or nil for Blank.
+func (t *Table) FormOf(record Record) *Form {
+	if record == Blank {
+		return nil
+	}
+	return t.form(int64(binary.LittleEndian.Uint32(t.region.Bytes(region.Ref(record), formSize))))
+}
+
+// Body is the bytes of a record after the number of its form.
+func (t *Table) Body(record Record, f *Form) []byte {
+	return t.region.Bytes(region.Ref(record), f.width)[formSize:]
+}
+
+// Token returns that of a record whose form has one.
+func (t *Table) Token(record Record) int64 {
+	return int64(binary.LittleEndian.Uint64(t.region.Bytes(region.Ref(record)+formSize, tokenSize)))
+}
+
+// Allocate returns a record whose body is still to be filled. The region must have Room for it.
+func (t *Table) Allocate(f *Form) Record {
+	before := t.region.HeapUsed()
+	place := t.arenaOf(f).Alloc(f.width)
+	t.state.unused += t.region.HeapUsed() - before - f.blockSize()
+	binary.LittleEndian.PutUint32(t.region.Bytes(place, formSize), uint32(f.Number))
+	t.state.live++
+	t.state.made++
+	return Record(place)
+}
+
+// Values is the content of one or more new records: for each field of the form, the values of all
+// records end to end.
+type Values struct {
+	Form    *Form // nil for blanks
+	Token   int64
+	Columns [][]byte
+}
+
+// rows returns how many records the columns hold, or 1 if they could hold any number.
+func (v Values) rows() (int, error) {
+	if v.Form == nil {
+		return 1, nil
+	}
+	rows := -1
+	fits := len(v.Columns) == len(v.Form.Fields)
+	for i := 0; fits && i < len(v.Columns); i++ {
+		size := v.Form.Fields[i].Size
+		if rows < 0 && size > 0 {
+			rows = len(v.Columns[i]) / size
+		}
+		fits = len(v.Columns[i]) == max(rows, 0)*size
+	}
+	if !fits {
+		return 0, fault.Value("the values do not fit form %d", v.Form.Number)
+	}
+	if rows < 0 {
+		return 1, nil
+	}
+	return rows, nil
+}
+
+// make stores one row of the values. The region must have Room for it.
+func (t *Table) make(v Values, row int) Record {
+	f := v.Form
+	if f == nil {
+		return Blank
+	}
+	record := t.Allocate(f)
+	body := t.Body(record, f)
+	if f.HasToken {
+		binary.LittleEndian.PutUint64(body, uint64(v.Token))
+	}
+	for _, pool := range f.pools {
+		pool.Forget()
+	}
+	for i := range f.Fields {
+		field := &f.Fields[i]
+		value := v.Columns[i][row*field.Size:][:field.Size]
+		copy(body[field.rest:], value[field.framed():])
+		if field.Interleaved {
+			kernel.Deinterleave(t.cut(field), value, field.ItemSize)
+			value = t.scratch
+		}
+		for frame := range field.Frames {
+			hint := frames.Zeros
+			if frame == 0 && field.firstInPool {
+				hint = t.latestFrame(field.pool)
+			}
+			field.SetRef(body, frame, field.pool.Put(value[frame*field.FrameSize:], hint))
+		}
+	}
+	if len(f.pools) > 0 {
+		t.state.newest = record
+	}
+	return record
+}
+
+// latestFrame is the last that the newest record has in a pool. The next frame is likely to
+// resemble it, which is what compression needs to know.
+func (t *Table) latestFrame(pool *frames.Pool) (ref frames.Ref) {
+	if f := t.FormOf(t.state.newest); f != nil && t.spec.Compress {
+		for i := range f.Fields {
+			if field := &f.Fields[i]; field.pool == pool {
+				ref = field.Ref(t.Body(t.state.newest, f), field.Frames-1)
+			}
+		}
+	}
+	return ref
+}
+
+// cut divides the scratch into one plane for each of a field's frames.
+func (t *Table) cut(field *Field) [][]byte {
+	if len(t.scratch) < field.Size {
+		t.scratch = make([]byte, field.Size)
+	}
+	t.planes = t.planes[:0]
+	for frame := range field.Frames {
+		t.planes = append(t.planes, t.scratch[frame*field.FrameSize:][:field.FrameSize])
+	}
+	return t.planes
+}
+
+// readField writes one value of a record to the start of into.
+func (t *Table) readField(body []byte, field *Field, into []byte) {
+	if field.Interleaved {
+		planes := t.cut(field)
+		for frame := range planes {
+			planes[frame] = field.pool.View(field.Ref(body, frame), planes[frame])
+		}
+		kernel.Interleave(into[:field.Size], planes, field.ItemSize)
+		return
+	}
+	for frame := range field.Frames {
+		field.pool.Read(field.Ref(body, frame), into[frame*field.FrameSize:])
+	}
+	copy(into[field.framed():field.Size], body[field.rest:])
+}
+
+// Read writes every value of a record at its field's Offset in a block of the form's Size.
+func (t *Table) Read(record Record, f *Form, block []byte) {
+	body := t.Body(record, f)
+	t.prefetch(body, f)
+	for i := range f.Fields {
+		t.readField(body, &f.Fields[i], block[f.Fields[i].Offset:])
+	}
+}
+
+func (t *Table) prefetch(body []byte, f *Form) {
+	for i := range f.Fields {
+		for frame := range f.Fields[i].Frames {
+			f.Fields[i].pool.Prefetch(f.Fields[i].Ref(body, frame))
+		}
+	}
+}
+
+func (t *Table) release(record Record) {
+	f := t.FormOf(record)
+	if f == nil {
+		return
+	}
+	body := t.Body(record, f)
+	for i := range f.Fields {
+		for frame := range f.Fields[i].Frames {
+			f.Fields[i].pool.Release(f.Fields[i].Ref(body, frame))
+		}
+	}
+	if t.state.live--; record == t.state.newest {
+		t.state.newest = Blank
+	}
+	if !f.HasToken {
+		t.free(record, f)
+		return
+	}
+	// The dead form a list through their own bodies, so that releasing one needs no memory.
+	binary.LittleEndian.PutUint64(body[tokenSize:], uint64(t.state.dead))
+	t.state.dead = record
+}
+
+func (t *Table) free(record Record, f *Form) {
+	t.arenaOf(f).Free(region.Ref(record))
+	t.state.unused += f.blockSize()
+}
+
+// TakeTokens writes the tokens of records that are gone, each once, and returns how many.
+func (t *Table) TakeTokens(into []int64) (count int) {
+	for ; count < len(into) && t.state.dead != Blank; count++ {
+		record := t.state.dead
+		f := t.FormOf(record)
+		into[count] = t.Token(record)
+		t.state.dead = Record(binary.LittleEndian.Uint64(t.Body(record, f)[tokenSize:]))
+		t.free(record, f)
+	}
+	return count
+}

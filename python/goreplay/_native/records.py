@@ -1,0 +1,152 @@
+"""Typed calls on an engine's lists of records: Go's package records."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._base.types import Array
+from . import _bridge
+from ._bridge import ARRAY, BOOL, CONSTANT, FLOAT, INT, MAX_STEPS, OBJECT, READ_ONLY_ARRAY, TUPLE
+from .handle import LONG_CALL_BYTES, Engine
+
+__all__ = [
+    "ARRAY",
+    "BOOL",
+    "CONSTANT",
+    "FLOAT",
+    "INT",
+    "MAX_STEPS",
+    "OBJECT",
+    "READ_ONLY_ARRAY",
+    "TUPLE",
+    "Packed",
+    "Program",
+    "RecordList",
+]
+
+# How to build an item, as steps of a stack machine. Each step pushes one value, and passes it
+# through its finisher unless that is None. A step is (operation, argument, finisher):
+#   CONSTANT                 the argument itself
+#   OBJECT                   the item's object with this index, from those kept by reference
+#   INT, FLOAT, BOOL         the number at this offset in the record
+#   ARRAY, READ_ONLY_ARRAY   the array at (shape, dtype, offset)
+#   TUPLE                    a tuple of so many values, which it takes off the stack
+Program: TypeAlias = tuple[tuple[int, Any, Callable[[Any], Any] | None], ...]
+
+
+class Packed(NamedTuple):
+    """An item that is ready to be stored."""
+
+    form: int  # 0 for None, which takes no record
+    token: int  # under which its objects are kept, or 0 if it has none
+    values: list[Any]  # a buffer for each field of the form
+
+
+def define_form(engine: Engine, number: int, spec: dict[str, Any]) -> None:
+    """`spec` is a records.Form, in Go."""
+    engine.call("DefineForm", None, number, json.dumps(spec))
+
+
+def new_list(engine: Engine) -> int:
+    number: int = engine.call("NewList", None)
+    return number
+
+
+def list_beside_store(engine: Engine) -> int:
+    """The number of the list that has an entry for each slot of a store. It is made if need be."""
+    number: int = engine.call("ListBesideStore", None)
+    return number
+
+
+def dead_tokens(engine: Engine) -> list[int]:
+    """The tokens of the records that have gone since the last call."""
+    some = memoryview(bytearray(8 * 32)).cast("q")
+    found: list[int] = []
+    while True:
+        count = engine.call("TakeTokens", [some])
+        found += some[:count]
+        if count < len(some):
+            return found
+
+
+class RecordList:
+    """One list of an engine. A negative index counts from the end, and a bad one is an IndexError.
+
+    Each method that changes it returns the number of records that the engine has ever stored.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        number: int,
+        programs: dict[int, tuple[Program, Program]],
+        objects: dict[int, list[Any]],
+    ) -> None:
+        """`programs` has two for each form: for `read`, and for an item that its reader owns."""
+        self._engine, self._call, self.number = engine, engine.call, number
+        reader = _bridge.ItemReader(engine, number, programs, objects, np.ndarray)
+        self.read, self.take = reader.read, reader.take
+        # The two halves of `read`. Only the first needs the lock, and it runs no bytecode.
+        self.fetch, self.build = reader.fetch, reader.build
+
+    def length(self) -> int:
+        length: int = self._call("ListLen", None, self.number)
+        return length
+
+    def read_many(self, indices: Iterable[int]) -> list[Any]:
+        """The items at some indices, as they all were at one moment."""
+        fetched = self._engine.call_all([], map(self.fetch, indices))
+        return [self.build(record, False) for record in fetched]
+
+    def form_at(self, index: int) -> int:
+        form: int = self._call("ListForm", None, self.number, index)
+        return form
+
+    def gather(self, indices: Array, form: int, outputs: list[Array], blanks: bool = False) -> bool:
+        """Fill an array for each field, unless a record has another form.
+
+        With `blanks`, a None reads as zeros.
+        """
+        long = sum(output.nbytes for output in outputs) > LONG_CALL_BYTES
+        function = "ListGatherLong" if long else "ListGather"
+        return bool(self._call(function, [indices, *outputs], self.number, form, blanks))
+
+    def insert(self, index: int, item: Packed, limit: int) -> int:
+        """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
+        form, token, values = item
+        made: int = self._call("ListInsert", values, self.number, form, token, index, limit)
+        return made
+
+    def set_rows(self, indices: Array, form: int, rows: Array) -> int:
+        """Store a row at each index, or a single row at all of them. The form has one field."""
+        function = "ListSetLong" if rows.nbytes > LONG_CALL_BYTES else "ListSet"
+        made: int = self._call(function, [indices, rows], self.number, form, 0)
+        return made
+
+    def _setting(self, index: int, item: Packed) -> tuple[Any, ...]:
+        place = index.to_bytes(8, "little", signed=True)
+        return "ListSet", [place, *item.values], self.number, item.form, item.token
+
+    def set(self, index: int, item: Packed) -> int:
+        made: int = self._call(*self._setting(index, item))
+        return made
+
+    def splice(
+        self, start: int, stop: int, length: int, items: Sequence[tuple[int, Packed]] = ()
+    ) -> int:
+        """Replace a range by `length` Nones, then store items at their indices: all, or nothing."""
+        forms = np.array([item.form for _, item in items], np.int64)
+        splice = "ListSplice", [forms], self.number, start, stop, length
+        made: int = self._engine.call_all([splice, *(self._setting(*pair) for pair in items)])[-1]
+        return made
+
+    def rotate(self, count: int) -> int:
+        made: int = self._call("ListRotate", None, self.number, count)
+        return made
+
+    def select(self, indices: Sequence[int], length: int) -> int:
+        """Keep only the items at these indices, in this order, if the length is still `length`."""
+        made: int = self._call("ListSelect", [np.array(indices, np.int64)], self.number, length)
+        return made

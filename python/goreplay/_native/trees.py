@@ -1,0 +1,36 @@
+"""Typed calls on a binary tree whose nodes are a NumPy array: Go's package segment."""
+
+import numpy as np
+
+from .._base.types import Array
+from . import _bridge, loader
+
+_NODES = _bridge.Packer(np.ndarray, ((0, "d", (), 8, False, np.float64, None),))
+
+
+class Tree:
+    """Node 1 is the root, and leaf i is node `capacity + i`. The GIL stands in for a lock."""
+
+    def __init__(self, nodes: Array, minimum: bool) -> None:
+        """`nodes` is a C-contiguous float64 vector. An inner one is a sum, or else a minimum."""
+        self.nodes, self._minimum = nodes, minimum
+        self._spans = _NODES.pack(len(nodes), nodes)
+
+    def set(self, leaf: int, value: float) -> None:
+        loader.bindings().TreeSet(self._spans, self._minimum, leaf, value)
+
+    def set_many(self, leaves: Array, values: Array) -> None:
+        _bridge.call(loader.bindings().TreeSetMany, [self.nodes, leaves, values], self._minimum)
+
+    def reduce(self, start: int, stop: int) -> float:
+        result: float = loader.bindings().TreeReduce(self._spans, self._minimum, start, stop)
+        return result
+
+    def find(self, mass: float, ties_go_left: bool) -> int:
+        leaf: int = loader.bindings().TreeFind(self._spans, mass, ties_go_left)
+        return leaf
+
+    def find_many(self, masses: Array, ties_go_left: bool) -> Array:
+        leaves = np.empty(masses.shape, np.int64)
+        _bridge.call(loader.bindings().TreeFindMany, [self.nodes, masses, leaves], ties_go_left)
+        return leaves

@@ -1,0 +1,183 @@
+"""Takes items apart into records, and keeps by reference whatever cannot be copied."""
+
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._native import records
+from .._native.handle import Engine
+from .._native.records import Packed, Program, RecordList
+from . import forms
+from .columns import Column, column_for, column_of_description
+from .forms import Form, Group, Kept, Parts, ReadOnlyDict
+
+# An item that exceeds one of these is kept by reference as a whole.
+MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, 256, 32, 2**30
+# Some programs define their named tuple anew for every item. After this many classes, a class is
+# kept by reference with its item, so that each does not make a new form.
+_MAX_NAMED_TUPLES = 64
+
+_NONE = Packed(0, 0, [])
+_NONE_PROGRAM: Program = ((records.CONSTANT, None, None),)
+_NO_COLUMN = Column()
+
+
+class _TooComplexError(Exception):
+    pass
+
+
+class Packer:
+    """The forms of one engine's records, and the objects that those records stand for."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.forms: dict[int, Form] = {}
+        self.objects: dict[int, list[Any]] = {}  # by token
+        self._programs = {0: (_NONE_PROGRAM, _NONE_PROGRAM)}
+        self._by_parts: dict[Parts, Form] = {}
+        self._pools: set[tuple[int, int]] = set()
+        self._named_tuples: set[type] = set()
+        # Equal columns are one object, so that comparing parts is quick.
+        self._by_description: dict[Any, Column] = {}
+        self._by_signature: dict[Any, Column] = {}
+        self._form_numbers, self._tokens = itertools.count(1), itertools.count(1)
+
+    def record_list(self, number: int) -> RecordList:
+        return RecordList(self._engine, number, self._programs, self.objects)
+
+    def pack(self, item: Any) -> Packed:
+        """If the result has a token, its objects are now kept: store it, or call `forget`."""
+        if item is None:
+            return _NONE
+        parts: list[Any] = []
+        values: list[Any] = []
+        objects: list[Any] = []
+        try:
+            self._take_apart(item, parts, values, objects, 0)
+            form = self._by_parts.get(key := tuple(parts)) or self._new_form(key)
+        except _TooComplexError:
+            form, values, objects = self.form_of((Kept,)), [], [item]
+        token = 0
+        if objects:
+            self.objects[token := next(self._tokens)] = objects
+        return tuple.__new__(Packed, (form.number, token, values))
+
+    def pack_copyable(self, values: dict[int, Any], length: int) -> Packed | None:
+        """A tuple of `length` with those values that can be copied, and None in its other places.
+
+        The values that it has are removed from the dict. If there are none, it returns None.
+        """
+        parts: list[Any] = [None] * length
+        cells = {}
+        for place, value in values.items():
+            column = self._column(value)
+            if (cell := column.bytes_of(value)) is not None:
+                parts[place], cells[place] = column, cell
+        try:
+            key = (*parts, Group(tuple, length))
+            form = cells and (self._by_parts.get(key) or self._new_form(key))
+        except _TooComplexError:
+            return None
+        for place in cells:
+            del values[place]
+        return Packed(form.number, 0, [cells[at] for at in sorted(cells)]) if form else None
+
+    def _take_apart(self, value: Any, parts: Any, values: Any, objects: Any, depth: int) -> None:
+        kind = type(value)
+        if kind is tuple:
+            group, members = Group(tuple, len(value)), value
+        elif isinstance(value, tuple) and forms.is_named_tuple(value):
+            if len(self._named_tuples) < _MAX_NAMED_TUPLES:
+                self._named_tuples.add(kind)
+            group, members = Group(kind, len(value)), value
+            if kind not in self._named_tuples:
+                group, members = Group(Kept, 1 + len(value)), (kind, *value)
+        elif kind in (dict, ReadOnlyDict) and set(map(type, value)) <= {str, int}:
+            group, members = Group(dict, len(value), tuple(value)), value.values()
+        else:
+            column = self._by_signature.get(kind) or self._column(value)
+            if (cell := column.bytes_of(value)) is not None:
+                parts.append(column)
+                values.append(cell)
+            elif value is None:
+                parts.append(None)
+            else:
+                parts.append(Kept)
+                objects.append(value)
+            return
+        if depth == MAX_DEPTH or len(parts) + group.count > records.MAX_STEPS:
+            raise _TooComplexError
+        for member in members:
+            self._take_apart(member, parts, values, objects, depth + 1)
+        parts.append(group)
+
+    def _column(self, value: Any) -> Column:
+        """The column for values like this one, which may still refuse the value itself."""
+        kind, torch = type(value), sys.modules.get("torch")
+        signature: Any = kind
+        if kind is np.ndarray:
+            signature = value.shape, value.dtype
+        elif torch and kind is torch.Tensor:
+            if value.requires_grad or value.is_nested or value.layout is not torch.strided:
+                return _NO_COLUMN
+            signature = value.shape, value.dtype, value.device
+        column = self._by_signature.get(signature)
+        if column is None:
+            if len(self._by_signature) >= MAX_FORMS:
+                return _NO_COLUMN
+            column = self._by_signature[signature] = self._canonical(column_for(value))
+        return column
+
+    def _canonical(self, column: Column) -> Column:
+        return self._by_description.setdefault(column.description(), column)
+
+    def form_of(self, parts: Sequence[Any]) -> Form:
+        """The form with these parts, whatever the limits on items."""
+        key = tuple(self._canonical(x) if isinstance(x, Column) else x for x in parts)
+        if key not in self._by_parts:
+            cuts = [forms.cut_for(x, self._pools) for x in key if isinstance(x, Column)]
+            self._define(Form(next(self._form_numbers), key, cuts))
+        return self._by_parts[key]
+
+    def _new_form(self, parts: Parts) -> Form:
+        sizes = [forms.size_of(part) for part in parts if isinstance(part, Column)]
+        too_many = len(self.forms) >= MAX_FORMS or len(parts) > records.MAX_STEPS
+        if too_many or len(sizes) > MAX_VALUES or sum(sizes) > MAX_BYTES:
+            raise _TooComplexError
+        return self.form_of(parts)
+
+    def _define(self, form: Form) -> None:
+        records.define_form(self._engine, form.number, form.spec())
+        self._programs[form.number] = form.program(owned=False), form.program(owned=True)
+        self.forms[form.number] = form
+        self._by_parts[form.parts] = form  # last, since another thread may use it from here on
+
+    def forget(self, item: Packed) -> None:
+        """Let go of the objects of an item that could not be stored."""
+        self.objects.pop(item.token, None)
+
+    def sweep(self) -> None:
+        """Let go of the objects of the records that are gone."""
+        for token in records.dead_tokens(self._engine):
+            self.objects.pop(token, None)
+
+    def description(self) -> Any:
+        return [form.description() for form in self.forms.copy().values()]
+
+    def restore(
+        self,
+        description: Any,
+        objects: dict[int, Any],
+        column_of: Callable[[Any], Column] = column_of_description,
+    ) -> None:
+        """Define stored forms in a new engine, before its records are loaded."""
+        for number, described, cuts in description:
+            parts = forms.parts_of_description(described, lambda x: self._canonical(column_of(x)))
+            self._define(Form(number, parts, cuts))
+            self._pools.update(forms.pool_of(cut) for cut in cuts if cut["frame_size"])
+        self.objects.update(objects)
+        self._form_numbers = itertools.count(max(self.forms, default=0) + 1)
+        self._tokens = itertools.count(max(objects, default=0) + 1)

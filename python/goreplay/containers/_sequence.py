@@ -1,0 +1,167 @@
+"""What deque and List have in common."""
+
+import copy
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterable, MutableSequence
+from typing import Any, ClassVar, Self, TypeVar
+
+from .._base import checks
+from .._records.comparing import difference
+from .._records.items import ItemTable
+from .._schema.arrays import to_array, to_indices
+from . import _verifying
+from ._items import Items
+
+_T = TypeVar("_T")
+
+
+def clamped(index: Any) -> int:
+    """An index for Go, which has 64 bits. Beyond those, it is out of range either way."""
+    return max(min(operator.index(index), sys.maxsize), -sys.maxsize)
+
+
+def matches(stored: Any, value: Any) -> bool:
+    """The built-ins take an object to equal itself. Here its exact copy stands for it."""
+    return difference(stored, value) is None or bool(stored == value)
+
+
+class Sequence(MutableSequence[_T]):
+    _BUILT_IN: ClassVar[type]  # what it stands in for, and can be compared with
+    _items: Items
+
+    def _open(self, capacity: int | None, compress: Any) -> None:
+        table = ItemTable.new(capacity, checks.flag("compress", compress))
+        self._items = Items(table, table.new_list())
+        _verifying.watch(self)
+
+    def _verify(self, on: bool) -> None:
+        items = self._items
+        if on != isinstance(items, _verifying.VerifiedItems):
+            self._items = (
+                _verifying.VerifiedItems(items) if on else Items(items.table, items.records)
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # In a pickle, the attribute `_items` holds the table. Its one list has the number 0.
+        return {**vars(self), "_items": self._items.table}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        table = state["_items"]
+        vars(self).update(state, _items=Items(table, table.packer.record_list(0)))
+        _verifying.watch(self)
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        # Unlike a deep copy, this one shares the objects that are kept by reference.
+        twin.__setstate__({**vars(self), "_items": copy.copy(self._items.table)})
+        return twin
+
+    def copy(self) -> Self:
+        """A container with the same items, and memory of its own."""
+        return copy.copy(self)
+
+    def __len__(self) -> int:
+        return self._items.length()
+
+    def stats(self) -> dict[str, float]:
+        """Numbers for a logger.
+
+        Returns:
+            `size`, the `frames` and `bytes` that are stored, `bytes_per_step`, and how many items
+            have something `kept_by_reference`.
+        """
+        return {"size": len(self), **self._items.table.stats()}
+
+    def stack(self, indices: Any) -> Any:
+        """Read many items in one call, as a batch.
+
+        Args:
+            indices: a list, array or tensor of integers.
+
+        Returns:
+            One item, in which each value is that of the chosen items, stacked along a new first
+            axis. Tensors give a tensor, arrays and numbers an array, and all else an object array.
+
+        Raises:
+            IndexError: an index is out of range.
+            ValueError: there is no index, or the items differ in structure or shape. A value that
+                is None in only some of them is such a difference.
+        """
+        wanted = to_indices("indices", to_array("indices", indices))
+        if wanted.ndim != 1 or not len(wanted):
+            raise ValueError(f"indices: expected a vector of one or more, got shape {wanted.shape}")
+        return self._items.stack(wanted)
+
+    def clear(self) -> None:
+        """Remove every item. The memory is kept for those to come."""
+        self._items.select([], len(self))
+
+    def reverse(self) -> None:
+        """Reverse the order in place."""
+        length = len(self)
+        self._items.select(range(length - 1, -1, -1), length)
+
+    def __contains__(self, value: object) -> bool:
+        return any(matches(item, value) for item in self)
+
+    def count(self, value: Any) -> int:
+        """The number of items that equal `value`."""
+        return sum(matches(item, value) for item in self)
+
+    def index(self, value: Any, start: int = 0, stop: int = sys.maxsize) -> int:
+        """The index of the first item that equals `value`. Raises ValueError if there is none."""
+        for at in range(len(self))[operator.index(start) : operator.index(stop)]:
+            if matches(self._items.read(at), value):
+                return at
+        raise ValueError(f"{value!r:.200} is not in {type(self).__name__}")
+
+    def _is_like(self, other: Any) -> bool:
+        return isinstance(other, self._BUILT_IN) or (
+            isinstance(other, Sequence) and other._BUILT_IN is self._BUILT_IN
+        )
+
+    def _compare(self, other: Any, test: Callable[[Any, Any], Any]) -> Any:
+        if not self._is_like(other):
+            return NotImplemented
+        for mine, theirs in zip(self, other, strict=False):
+            if not matches(mine, theirs):
+                return test(mine, theirs)
+        return test(len(self), len(other))
+
+    def __eq__(self, other: Any) -> Any:
+        if not self._is_like(other):
+            return NotImplemented
+        return len(self) == len(other) and all(map(matches, self, other))
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compare(other, operator.lt)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compare(other, operator.le)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compare(other, operator.gt)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compare(other, operator.ge)
+
+    def __add__(self, other: Iterable[_T]) -> Self:
+        if not self._is_like(other):
+            return NotImplemented
+        joined = self.copy()
+        joined.extend(other)
+        return joined
+
+    def __imul__(self, times: int) -> Self:
+        if (times := operator.index(times)) <= 0:
+            self.clear()
+        elif times > 1 and self:
+            self.extend(itertools.chain.from_iterable(itertools.repeat(list(self), times - 1)))
+        return self
+
+    def __mul__(self, times: int) -> Self:
+        return self.copy().__imul__(times) if hasattr(times, "__index__") else NotImplemented
+
+    __rmul__ = __mul__

@@ -1,0 +1,179 @@
+"""Keeps the real list or array beside a container, and compares every read with it."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._base.types import Array
+from .._native.constants import NO_LIMIT
+from .._records import stacking
+from .._records.comparing import difference, is_tensor, members
+from ._items import Items
+
+# A container and its real twin change together under this lock. A fork waits for it.
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+
+class Container(Protocol):
+    def _verify(self, on: bool) -> None:
+        """Start from what the container now holds, or stop. Doing either twice changes nothing."""
+
+
+_containers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_blocks = 0  # how many `verified` blocks are open
+
+
+def _is_on() -> bool:
+    setting = os.environ.get("GOREPLAY_VERIFY", "")
+    if setting not in ("", "0", "1"):
+        raise ValueError(f"GOREPLAY_VERIFY must be 1 or 0, not {setting!r}")
+    return _blocks > 0 or setting == "1"
+
+
+def watch(container: Container) -> None:
+    """Call this on every new container, before it has been handed to anyone."""
+    _containers[id(container)] = container
+    container._verify(_is_on())
+
+
+@contextlib.contextmanager
+def verified() -> Iterator[None]:
+    """Check every goreplay container against the built-in that it stands in for, inside a block.
+
+    Each `deque`, `List` and `zeros` keeps the real thing beside it, and compares every read. That
+    takes the memory which they would otherwise save. One that was made earlier starts from what it
+    holds when the block begins. `GOREPLAY_VERIFY=1` does the same for a whole program.
+
+    Raises:
+        AssertionError: from the first read that differs, with its index, its field and the likely
+            cause.
+    """
+
+    def count(change: int) -> None:
+        global _blocks
+        with LOCK:
+            _blocks += change
+            for container in list(_containers.values()):
+                container._verify(_is_on())
+
+    try:
+        count(1)
+        yield
+    finally:
+        count(-1)
+
+
+def check(ours: Any, real: Any, place: str) -> None:
+    if (found := difference(ours, real)) is None:
+        return
+    raise AssertionError(
+        f"goreplay: {place}{found.path} differs from what the built-in would return.\n"
+        f"  goreplay: {_shown(found.ours)}\n  built-in: {_shown(found.theirs)}\n"
+        f"  Likely cause: {_cause(found.theirs, found.path)}"
+    )
+
+
+def _shown(value: Any) -> str:
+    return f"{' '.join(repr(value).split()):.200}"
+
+
+def _cause(real: Any, path: str) -> str:
+    if is_tensor(real):
+        return (
+            "the tensor was changed in place, after it was stored or after it was read. The "
+            "built-in sees such a change, and goreplay keeps a copy. If the change is meant, "
+            "assign the item again. If not, it is a fault in your run: store `tensor.clone()`."
+        )
+    if isinstance(real, np.ndarray):
+        return (
+            "the array was changed after it was stored, as by an environment that reuses one "
+            "array. The built-in sees such a change, and goreplay keeps a copy. If the change is "
+            "meant, assign the item again. If not, it is a fault in your run: store `array.copy()`."
+        )
+    if isinstance(real, dict) or path.endswith("]"):
+        return (
+            "a dict was changed after it was stored. The built-in sees such a change, and goreplay "
+            "keeps a copy. Finish the dict before you store it, or assign the item again."
+        )
+    return "a fault in goreplay. Please report it."
+
+
+def _with_real_tensors(ours: Any, real: Any) -> Any:
+    """A change to a tensor cannot be refused. Made to the real one, it shows at the next read."""
+    if ours is real or (mine := members(ours)) is None:
+        return real if is_tensor(ours) else ours
+    values = map(_with_real_tensors, mine.values(), (members(real) or {}).values())
+    if isinstance(ours, dict):
+        return type(ours)(zip(ours, values, strict=True))
+    return tuple.__new__(type(ours), values)
+
+
+class VerifiedItems(Items):
+    def __init__(self, plain: Items) -> None:
+        super().__init__(plain.table, plain.records)
+        self._real = plain.read_many(range(plain.length()))
+        self.read, self.read_many = self._read, self._read_many
+
+    def _checked(self, index: int, item: Any) -> Any:
+        check(item, self._real[index], f"item {index % len(self._real)}")
+        return _with_real_tensors(item, self._real[index])
+
+    def _read(self, index: int) -> Any:
+        with LOCK:
+            return self._checked(index, self.records.read(index))
+
+    def _read_many(self, indices: Any) -> list[Any]:
+        with LOCK:
+            return [self._read(index) for index in indices]
+
+    def stack(self, indices: Array) -> Any:
+        with LOCK:
+            items, stacked = self._read_many(indices.tolist()), super().stack(indices)
+            check(stacked, stacking.joined(items), "the stacked item")
+            return stacked
+
+    def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
+        with LOCK:
+            super().insert(index, item, limit)
+            self._real.insert(index, item)
+            if len(self._real) > limit:
+                del self._real[-1 if index == 0 else 0]
+
+    def replace(self, index: int, item: Any) -> None:
+        with LOCK:
+            super().replace(index, item)
+            self._real[index] = item
+
+    def replace_many(self, indices: Sequence[int], items: Sequence[Any]) -> None:
+        with LOCK:
+            super().replace_many(indices, items)
+            for index, item in zip(indices, items, strict=True):
+                self._real[index] = item
+
+    def splice(self, start: int, stop: int, items: Sequence[Any]) -> None:
+        with LOCK:
+            super().splice(start, stop, items)
+            self._real[start:stop] = items
+
+    def take(self, index: int) -> Any:
+        with LOCK:
+            self._read(index)
+            self._real.pop(index)
+            return super().take(index)
+
+    def rotate(self, count: int) -> None:
+        with LOCK:
+            super().rotate(count)
+            cut = -count % max(len(self._real), 1)
+            self._real = self._real[cut:] + self._real[:cut]
+
+    def select(self, indices: Sequence[int], length: int) -> None:
+        with LOCK:
+            super().select(indices, length)
+            self._real = [self._real[index] for index in indices]

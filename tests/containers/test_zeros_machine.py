@@ -1,0 +1,183 @@
+"""zeros equals a real array or tensor, for every kind of index and write, errors included."""
+
+import copy
+import operator
+import pickle
+
+import numpy as np
+import pytest
+
+import goreplay
+from support.container_kit import exact, outcome, torch
+
+pytest.importorskip("hypothesis")
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+ROWS = 6
+numbers = st.integers(-7, 7)
+bounds = st.none() | numbers
+slices = st.builds(slice, bounds, bounds, st.none() | st.integers(-2, 3))
+lists = st.lists(numbers, max_size=3)
+masks = st.lists(st.booleans(), min_size=ROWS - 1, max_size=ROWS)
+firsts = st.one_of(
+    numbers,
+    st.builds(np.int32, numbers),
+    slices,
+    lists,
+    masks,
+    st.builds(np.array, numbers | masks),
+    st.builds(lambda x: np.array([x, x[::-1]], int), lists),
+    st.sampled_from([..., None]),
+)
+further = st.integers(-2, 2) | slices | st.sampled_from([..., None, [0, 1], [1, 1]])
+keys = firsts | st.builds(lambda first, rest: (first, *rest), firsts, st.lists(further, max_size=2))
+views = st.integers(-ROWS, ROWS - 1) | st.builds(slice, bounds, bounds)
+
+
+class Machine(RuleBasedStateMachine):
+    LIBRARY = np
+    DTYPES = ("uint8", "float32", "float64", "bool", "int64")
+
+    @initialize(
+        row=st.sampled_from([(), (3,), (2, 70), (4, 16, 16), (9, 9, 2)]),
+        data=st.data(),
+        compress=st.booleans(),
+    )
+    def start(self, row, data, compress):
+        dtype = getattr(self.LIBRARY, data.draw(st.sampled_from(self.DTYPES)))
+        self.sibling = goreplay.zeros((ROWS, *row), dtype, compress=compress)
+        self.ours = goreplay.zeros((ROWS, *row), dtype, share=self.sibling)
+        self.theirs = self.LIBRARY.zeros((ROWS, *row), dtype=dtype)
+
+    def both(self, action):
+        assert outcome(action, self.ours) == outcome(action, self.theirs)
+
+    def write(self, key, value):
+        def all_or_nothing(real):
+            # torch writes the rows that come before a bad index, and we write none.
+            operator.setitem(copy.deepcopy(real), key, value)
+            real[key] = value
+
+        ours = outcome(lambda each: operator.setitem(each, key, value), self.ours)
+        assert ours == outcome(all_or_nothing, self.theirs)
+
+    def values(self, shape, seed, dtype="float64"):
+        return np.random.default_rng(seed).integers(0, 3, shape).astype(dtype) * 1
+
+    def key(self, key):
+        def faulty(part):
+            return outcome(lambda real: real[part], self.theirs)[0] == "raises"
+
+        # With two faults, either error would be right.
+        twice = isinstance(key, tuple) and faulty(key[0]) and faulty((slice(None), *key[1:]))
+        return key[0] if twice else key
+
+    @invariant()
+    def same_content(self):
+        self.both(lambda each: (each[:], len(each), tuple(each.shape), str(each.dtype), each.ndim))
+
+    @rule(key=keys)
+    def read(self, key):
+        self.both(lambda each: each[self.key(key)])
+
+    @rule(key=keys, seed=st.integers(0, 3), axes=st.integers(0, 4), exact=st.booleans())
+    def assign(self, key, seed, axes, exact):
+        key = self.key(key)
+        try:
+            shape = tuple(self.theirs[key].shape)[axes:]
+        except (IndexError, ValueError):
+            shape, exact = (), True  # with two faults, either error would be right
+        value = self.values(shape, seed)
+        if exact:
+            value = (
+                value.to(self.theirs.dtype)
+                if torch and self.LIBRARY is torch
+                else value.astype(self.theirs.dtype)
+            )
+        if self.LIBRARY is np or not repeats(self.theirs, key):  # torch leaves the winner open
+            self.write(key, value)
+
+    @rule(key=firsts, value=st.sampled_from([0, 1, 2.5, True]))
+    def assign_a_number(self, key, value):
+        self.write(self.key(key), value)
+
+    @rule(row=numbers)
+    def assign_what_does_not_fit(self, row):
+        self.write(row, self.values((5, 5), 0))
+
+    @rule(key=views | lists.map(set).map(sorted))
+    def add_in_place(self, key):
+        def action(each):
+            each[key] += 1
+
+        if not repeats(self.theirs, key):
+            self.both(action)
+
+    @rule(key=views, inner=further, between=st.booleans())
+    def write_into_a_view(self, key, inner, between):
+        def action(each):
+            view = each[key]
+            if between:
+                each[0] = 2
+            view[inner] = 1
+            return view if view.ndim else None
+
+        self.both(action)
+
+    @rule(row=st.integers(0, ROWS - 1))
+    def share_frames_with_the_sibling(self, row):
+        self.sibling[row] = self.ours[row]
+        assert exact(self.sibling[row]) == exact(self.theirs[row])
+
+    @rule()
+    def use_it_whole(self):
+        self.both(lambda each: (each == 1, each * 2, 2 + each, each.sum(), list(each)))
+        self.both(lambda each: np.asarray(each[:].tolist()))
+        self.both(bool)
+
+    @rule(deep=st.booleans())
+    def go_on_with_a_copy(self, deep):
+        pair = self.ours, self.sibling
+        self.ours, self.sibling = copy.deepcopy(pair) if deep else pickle.loads(pickle.dumps(pair))
+        pair[0][:] = 1
+
+
+def repeats(real, key):
+    places = np.arange(np.prod(real.shape)).reshape(real.shape)
+    try:
+        chosen = np.asarray(
+            (torch.from_numpy(places) if torch and torch.is_tensor(real) else places)[key]
+        )
+    except (IndexError, ValueError):
+        return False
+    return len(np.unique(chosen)) < chosen.size
+
+
+class TensorMachine(Machine):
+    LIBRARY = torch
+    DTYPES = ("uint8", "float32", "bool", "bfloat16")
+
+    def __init__(self):
+        pytest.importorskip("torch")
+        super().__init__()
+
+    def values(self, shape, seed):
+        return torch.as_tensor(super().values(shape, seed))
+
+    def key(self, key):
+        def typed(part):
+            return torch.from_numpy(part) if isinstance(part, np.ndarray) else part
+
+        return super().key(tuple(map(typed, key)) if isinstance(key, tuple) else typed(key))
+
+
+QUICK = settings(
+    max_examples=150, stateful_step_count=25, derandomize=True, deadline=None,
+    suppress_health_check=list(HealthCheck), phases=["generate"],
+)  # fmt: skip
+TestArrays = Machine.TestCase
+TestTensors = TensorMachine.TestCase
+TestArrays.settings = TestTensors.settings = QUICK
