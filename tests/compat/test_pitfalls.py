@@ -64,10 +64,9 @@ class Subarray(np.ndarray):
 @pytest.mark.parametrize(
     ("first", "later"),
     [
-        (torch.zeros(4), torch.zeros(1, 4)),
-        (np.zeros((1, 4), "f4"), torch.zeros(1, 4)),
-        (np.zeros(4).view(Subarray), np.zeros(4)),
-        (torch.zeros(4, requires_grad=True), torch.zeros(4)),
+        (np.zeros(4).view(Subarray), np.zeros(4).view(Subarray)),
+        (torch.zeros(4), torch.zeros(4, requires_grad=True)),
+        (np.zeros(4), [0.0] * 4),
         (np.zeros(4), np.zeros(4).view(Subarray)),
     ],
 )

@@ -54,6 +54,7 @@ class ReplayMemory(Checkpointed):
         state_dim, action_dim: the shape of one state and of one action, as tuples.
         state_dtype, action_dtype: the numeric dtypes that they are cast to.
         ctx: ignored, and not saved.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError: a dtype is not numeric, or a size is not an integer.
@@ -74,10 +75,12 @@ class ReplayMemory(Checkpointed):
         state_dtype: Any = "uint8",
         action_dtype: Any = "uint8",
         ctx: Any = None,
+        *,
+        compress: bool = False,
     ) -> None:
         if type(state_dim) is not tuple or type(action_dim) is not tuple:
             raise BadValueError(f"dims must be tuples, not {state_dim!r} and {action_dim!r}")
-        self._rows = Rows(memory_size, _STATES, None)
+        self._rows = Rows(memory_size, _STATES, None, compress=compress)
         columns = [
             _column("state", state_dim, state_dtype),
             _column("action", action_dim, action_dtype),

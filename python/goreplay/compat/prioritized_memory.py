@@ -79,6 +79,7 @@ class PrioritizedReplayMemory(Checkpointed):
         args: an object with the attributes `gamma`, `priority_weight` (beta, which rises to 1 over
             `capacity` calls of `sample`), `priority_exponent` (alpha) and `absolute_error_upper`.
         capacity: the most steps to keep. A new step then replaces the oldest.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError, ValueError: `capacity` is not a whole number, or is out of range.
@@ -92,8 +93,10 @@ class PrioritizedReplayMemory(Checkpointed):
         super().__init_subclass__(**options)
         warn_of_override(cls, PrioritizedReplayMemory, "_get_sample_from_segment")
 
-    def __init__(self, args: Any, capacity: int) -> None:
-        self._rows = Rows(capacity, state=0, next_state=3, prioritized=True, rotated=True)
+    def __init__(self, args: Any, capacity: int, *, compress: bool = False) -> None:
+        self._rows = Rows(
+            capacity, state=0, next_state=3, prioritized=True, rotated=True, compress=compress
+        )
         self._highest = 1.0
         self.discount = args.gamma
         self.priority_weight = args.priority_weight

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
+from .._base.warnings import warn
 from .._native import constants, store
 from .._records.rows import Gathered, Rows
 from . import _draws, _footprint, _updates
@@ -38,6 +39,7 @@ class ReplayMemory(Checkpointed):
         low_footprint: keep only the last frame of each state, and rebuild stacks of four from
             neighbouring steps when sampling.
         num_workers: only checked, since `low_footprint` needs the steps of one environment.
+        compress: keep frames compressed, without loss.
 
     Raises:
         NotImplementedError: `low_footprint` is set with more than one worker.
@@ -52,10 +54,23 @@ class ReplayMemory(Checkpointed):
         super().__init_subclass__(**options)
         warn_of_override(cls, ReplayMemory, "_get_transition")
 
-    def __init__(self, capacity: int, low_footprint: bool = False, num_workers: int = 1) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        low_footprint: bool = False,
+        num_workers: int = 1,
+        *,
+        compress: bool = False,
+    ) -> None:
         if low_footprint and num_workers > 1:
             raise NotImplementedError("low_footprint works with one worker only")
-        self._rows = Rows(capacity, STATE, NEXT_STATE)
+        self._rows = Rows(capacity, STATE, NEXT_STATE, compress=compress)
+        if low_footprint and low_footprint != 1:
+            warn(
+                f"ReplayMemory's second argument is `low_footprint`, and {low_footprint!r:.40} "
+                "turns it on. If your own class takes a seed or a device there, it is another "
+                "class: run `goreplay check` on its file to see the edit that fits it."
+            )
         self.low_footprint = low_footprint
         self.num_workers = num_workers
 
@@ -166,6 +181,7 @@ class PrioritizedReplayBuffer(_Prioritized):
     Args:
         size: the most steps to keep. A new step then replaces the oldest.
         T_max, learn_start: `beta` rises to 1 over `T_max - learn_start` samples.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError, ValueError: `size` is not a whole number, or is out of range.
@@ -173,9 +189,11 @@ class PrioritizedReplayBuffer(_Prioritized):
 
     _KIND = f"{__name__}.PrioritizedReplayBuffer"
 
-    def __init__(self, size: int, T_max: float, learn_start: float) -> None:
+    def __init__(
+        self, size: int, T_max: float, learn_start: float, *, compress: bool = False
+    ) -> None:
         super().__init__(T_max, learn_start)
-        self._rows = Rows(size, STATE, NEXT_STATE, prioritized=True)
+        self._rows = Rows(size, STATE, NEXT_STATE, prioritized=True, compress=compress)
         self._max_priority = 1.0
 
     def __len__(self) -> int:
@@ -274,6 +292,7 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     Args:
         capacity: the most steps to keep. A new step then replaces the oldest.
         T_max, learn_start: `beta` rises to 1 over `T_max - learn_start` samples.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError, ValueError: `capacity` is not a whole number, or is out of range.
@@ -282,9 +301,13 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
     _KIND = f"{__name__}.PrioritizedReplayBuffer_slow"
     capacity = Capacity()
 
-    def __init__(self, capacity: int, T_max: float, learn_start: float) -> None:
+    def __init__(
+        self, capacity: int, T_max: float, learn_start: float, *, compress: bool = False
+    ) -> None:
         super().__init__(T_max, learn_start)
-        self._rows = Rows(capacity, STATE, NEXT_STATE, prioritized=True, rotated=True)
+        self._rows = Rows(
+            capacity, STATE, NEXT_STATE, prioritized=True, rotated=True, compress=compress
+        )
 
     @property
     def count(self) -> int:

@@ -30,6 +30,7 @@ class ReplayMemory(Checkpointed):
 
     Args:
         max_memory: the most steps to keep. A new step then replaces the oldest.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError, ValueError: `max_memory` is not a whole number, or is out of range.
@@ -39,8 +40,10 @@ class ReplayMemory(Checkpointed):
     _VALUES = ("state_input", "best_action", "reward", "done", "next_state_input")
     max_memory = Capacity()
 
-    def __init__(self, max_memory: int = 1000) -> None:
-        self._rows = Rows(max_memory, state=0, next_state=4, prioritized=True, rotated=True)
+    def __init__(self, max_memory: int = 1000, *, compress: bool = False) -> None:
+        self._rows = Rows(
+            max_memory, state=0, next_state=4, prioritized=True, rotated=True, compress=compress
+        )
 
     @property
     def count(self) -> int:

@@ -53,6 +53,7 @@ class Prioritized_ReplayMemory(Checkpointed):
         alpha: ignored, as in the original. Priorities are used as they are given.
         device: the torch device that samples go to.
         full_sink: ignored. Steps always stay in host memory.
+        compress: keep frames compressed, without loss.
 
     Raises:
         TypeError, ValueError: `channels` or `capacity` is not a whole number, or is out of range.
@@ -62,9 +63,18 @@ class Prioritized_ReplayMemory(Checkpointed):
     _VALUES = ("state", "next_state", "action", "reward", "done")
 
     def __init__(
-        self, channels: int, capacity: int, alpha: float, device: Any, full_sink: bool = True
+        self,
+        channels: int,
+        capacity: int,
+        alpha: float,
+        device: Any,
+        full_sink: bool = True,
+        *,
+        compress: bool = False,
     ) -> None:
-        self._rows = Rows(capacity, state=0, next_state=1, prioritized=True, rotated=True)
+        self._rows = Rows(
+            capacity, state=0, next_state=1, prioritized=True, rotated=True, compress=compress
+        )
         self._shape = (checks.integer("channels", channels, 1, checks.MAX_HISTORY), *_FRAME)
         self._device = str(_torch.device("cpu" if device is None else device))
 

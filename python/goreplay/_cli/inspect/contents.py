@@ -21,6 +21,7 @@ from ..._native.handle import Engine
 from ..._native.shared import SharedEngine
 from ..._native.table import Table
 from ..._native.transfer import Source
+from ..._records.columns import NUMPY_DTYPES
 from ..._records.rows import Rows
 from ..._steps.table import KIND, StepTable
 
@@ -83,6 +84,7 @@ class Contents:
         """`bookkeeping` is a ReplayBuffer's link, or a drop-in class's bits for None values."""
         self.saver, self.engine, self.fields = saver, table.engine, fields
         self._bookkeeping = bookkeeping
+        self._variants = table.variants if isinstance(table, Rows) else None
         self.capacity, self.prioritized, self.settings = capacity, prioritized, settings
         self.file_bytes = 0
         self.state = table.state()
@@ -102,8 +104,24 @@ class Contents:
             outputs = [*[None] * field.number, values]
             store.gather(self.engine, store.Selection(slots), outputs, values[0].nbytes)
         if field.type_name == "bfloat16":  # the upper half of a float32
-            return (values.astype(np.int32) << 16).view(np.float32)
+            values = (values.astype(np.int32) << 16).view(np.float32)
+        if not (odd := self._odd_values(field, rows)):
+            return values
+        if len(values) == 1:
+            return odd[0][None]
+        values = values.astype(np.result_type(values, np.float32, *{x.dtype for x in odd.values()}))
+        for row, value in odd.items():  # one of another size has no place among these
+            fits = value.size == math.prod(field.shape)
+            values[row] = value.reshape(field.shape) if fits else np.nan
         return values
+
+    def _odd_values(self, field: Field, rows: slice) -> dict[int, Array]:
+        """Those that a drop-in class has stored beside its ring, as they are of another type."""
+        if self._variants is None or field is self._bookkeeping:
+            return {}
+        found = enumerate(self._variants.read_many(self._slots[rows].tolist()))
+        values = {row: step[field.number] for row, step in found if step}
+        return {row: np.asarray(value) for row, value in values.items() if value is not None}
 
     def links(self) -> Array:
         """Each step's neighbours in its stream, and its flags. Only a ReplayBuffer has them."""
@@ -113,7 +131,9 @@ class Contents:
     def is_none(self, field: Field, rows: slice = slice(None)) -> Array:
         if self.saver == BUFFER or self._bookkeeping is None:
             return np.zeros(len(self._slots[rows]), bool)
-        return (self.read(self._bookkeeping, rows) >> field.number & 1).astype(bool)
+        absent = (self.read(self._bookkeeping, rows) >> field.number & 1).astype(bool)
+        absent[list(self._odd_values(field, rows))] = False
+        return absent
 
     def priorities(self) -> Array | None:
         if not (self.prioritized and self.size):
@@ -199,7 +219,11 @@ def _of_memory(saver: str, saved: dict[str, Any], source: Source) -> Contents:
     described = saved["columns"]
     as_arrays = [_without_torch(*pair) for pair in zip(described, saved["fields"], strict=False)]
     rows = Rows.__new__(Rows)
-    rows.restore({**saved, "columns": as_arrays}, source)
+    variants = [
+        (number, [_part_without_torch(*part) for part in parts], cuts)
+        for number, parts, cuts in saved.get("variants", [])
+    ]
+    rows.restore({**saved, "columns": as_arrays, "variants": variants}, source)
     names = MEMORIES[saver] if described else ()
     fields: list[Field] = []
     for name, column, (kind, *details) in zip(names, rows.columns, described, strict=True):
@@ -220,5 +244,14 @@ def _without_torch(column: Any, field: dict[str, Any]) -> Any:
     if column[0] != "tensor":
         return column
     _, shape, name, _ = column
-    known = name in {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
-    return "array", shape, np.dtype(name if known else f"i{field['item_size']}").str
+    return "array", shape, np.dtype(name if name in NUMPY_DTYPES else f"i{field['item_size']}").str
+
+
+def _part_without_torch(kind: str, *details: Any) -> tuple[Any, ...]:
+    """Likewise for a part of a variant. A dtype that NumPy lacks gets one more axis, of bytes."""
+    if kind != "value" or details[0][0] != "tensor":
+        return kind, *details
+    _, shape, name, _ = details[0]
+    if name not in NUMPY_DTYPES:
+        shape, name = (*shape, {"bfloat16": 2, "complex32": 4}.get(name, 1)), "uint8"
+    return kind, ("array", shape, np.dtype(name).str)
