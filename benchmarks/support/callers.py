@@ -22,13 +22,18 @@ from .harness import ROOT, Steps, resident_bytes
 REFERENCE = Path(os.environ.get("GOREPLAY_ORIGINALS") or ROOT.parent / "shared" / "reference")
 
 
+def originals() -> Any:
+    """The package that holds the original classes and their trees."""
+    sys.path.insert(0, str(REFERENCE.parent))
+    return importlib.import_module(REFERENCE.name)
+
+
 def _load(side: str, name: str) -> Any:
     random.seed(0)
     np.random.seed(0)
     if side == "goreplay":
         return importlib.import_module(f"goreplay.compat.{name}")
-    sys.path.insert(0, str(REFERENCE.parent))
-    return importlib.import_module(REFERENCE.name).load(name)
+    return originals().load(name)
 
 
 def _make(module: Any, kind: str, capacity: int) -> Any:
