@@ -1,4 +1,7 @@
-"""Compares signatures. Scenarios pass every argument, so they never meet a default."""
+"""Compares the default arguments of two classes.
+
+Scenarios pass their arguments explicitly, so playing them would not reveal a changed default.
+"""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -11,12 +14,12 @@ _PLAIN = (int, float, str, tuple)
 def parameters(function: Any) -> Mapping[str, Parameter]:
     try:
         return inspect.signature(function).parameters
-    except ValueError:  # written in C
+    except ValueError:  # a function written in C may have no signature
         return {}
 
 
 def _optional(theirs: type, ours: type) -> Iterator[tuple[str, Any, Parameter | None]]:
-    """Each of their optional parameters: its name, its default, and our counterpart."""
+    """Each optional parameter of the user's class: its name, default, and goreplay's parameter."""
     functions: dict[str, Any] = {"": (theirs, ours)}
     for name in dir(ours):
         pair = getattr(theirs, name, None), getattr(ours, name, None)
@@ -33,12 +36,12 @@ def _optional(theirs: type, ours: type) -> Iterator[tuple[str, Any, Parameter | 
             counterpart = our.get(name)
             by_position = parameter.kind < Parameter.VAR_POSITIONAL and at < len(positional)
             if counterpart is None and by_position and positional[at].name not in their:
-                counterpart = positional[at]  # renamed
+                counterpart = positional[at]  # the same parameter under another name
             yield name + place, parameter.default, counterpart
 
 
 def changed(theirs: type, ours: type) -> str | None:
-    """The first default that their callers would lose."""
+    """Describe the first default of the user's class that goreplay's class lacks or changes."""
     for name, their, counterpart in _optional(theirs, ours):
         if counterpart is None:
             continue

@@ -1,4 +1,4 @@
-"""The originals that the kit knows, and how it tells which of them a class is a copy of."""
+"""The original classes that goreplay replaces, and which of them a user's class is a copy of."""
 
 from typing import Any
 
@@ -25,9 +25,9 @@ def of(replacement: Any) -> Family:
 
 
 def candidates(cls: type) -> list[Family]:
-    """The originals whose methods the class has, the likeliest first."""
+    """The families whose methods the class has, the most likely one first."""
     fits = [f for f in FAMILIES if all(callable(getattr(cls, name, None)) for name in f.methods)]
-    # Most classes have the uniform memory's two methods: only the closest fit counts.
+    # Nearly every memory has `push` and `sample`, so keep the families that match most methods.
     most = max((len(family.methods) for family in fits), default=0)
 
     def likeness(family: Family) -> tuple[bool, bool]:

@@ -1,4 +1,4 @@
-"""Imports a user's file as their own program would, and judges the classes in it."""
+"""Imports a user's file as their own program would, and compares each memory class in it."""
 
 import contextlib
 import importlib.machinery
@@ -58,11 +58,11 @@ def _best(cls: type, families: list[Family]) -> Verdict:
 
 @contextlib.contextmanager
 def _imported(path: Path) -> Iterator[ModuleType]:
-    """The file's folder stays on the path meanwhile, for imports inside its methods."""
+    """Import the file. Its folder stays on the path in the block, as its methods may import too."""
     root = folder = path.absolute().parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    # A name inside its package lets relative imports work, and one of our own hides no module.
+    # Relative imports need a name inside the file's package. A made-up one shadows no real module.
     name = ".".join([*(folder.relative_to(root).parts or [_FOLDER]), "_goreplay_checked"])
     loader = importlib.machinery.SourceFileLoader(name, str(path.absolute()))
     spec = importlib.machinery.ModuleSpec(name, loader, origin=loader.path)
@@ -80,7 +80,7 @@ def _imported(path: Path) -> Iterator[ModuleType]:
     finally:
         sys.path, sys.argv, sys.dont_write_bytecode = saved
         for new in set(sys.modules) - before:
-            # Only the file's siblings: a library, once imported, cannot be imported afresh.
+            # Forget only the file's neighbours: libraries such as torch break if imported twice.
             origin = vars(sys.modules[new]).get("__file__") if sys.modules[new] else None
             sibling = isinstance(origin, str) and Path(origin).parent == folder
             if sibling or new.partition(".")[0] == _FOLDER:

@@ -53,7 +53,7 @@ class _Setup(NamedTuple):
 
     def append(self, steps: range) -> Op:
         def values(step: int) -> tuple[Any, ...]:
-            # Float64 and never below 1: the memory casts it, and a 0 is a slot never written.
+            # Float64 tests the memory's cast. Values are at least 1, so 0 means an unwritten slot.
             state = _steps.fractions(step, int(np.prod(self.state_dim))) * 254 + 1
             if self.state_dim == (84, 84):
                 state = state.astype(np.uint8)
@@ -71,7 +71,7 @@ class _Setup(NamedTuple):
         rest = (offset, -back) if method == "sample_mix" else (offset,)
 
         def call(side: Side) -> Any:
-            # With rows to spare, which must stay as they are.
+            # The array has spare rows, to check that the sampler leaves them untouched.
             shape = (offset + count + 1, self.history + 1, *self.state_dim)
             states = np.full(shape, 7, self.state_dtype)
             return states, getattr(side.memory, method)(count, states, *rest)
@@ -81,7 +81,10 @@ class _Setup(NamedTuple):
 
 
 def _sample(rng: random.Random, setup: _Setup, stored: range, overruns: bool) -> list[Op]:
-    """A call of a sampler, unless it would meet a fault or find no window."""
+    """One call of a random sampler, or none if it would trigger a fault or never end.
+
+    A window is `history + 1` steps in a row. It is valid unless an episode ends inside it.
+    """
     method, count = rng.choice(_SAMPLERS), rng.choice(_steps.BATCH_SIZES)
     offset, back, history = rng.randint(0, 2), rng.randint(1, 3), setup.history
     if len(stored) < count or len(stored) <= setup.start:
@@ -93,7 +96,7 @@ def _sample(rng: random.Random, setup: _Setup, stored: range, overruns: bool) ->
     else:
         possible = any(first < newest for first in valid)  # the newest is never drawn
         if method != "sample_inplace" and overruns:
-            possible = possible and valid[0] == 0  # so every walk back ends in time
+            possible = possible and valid[0] == 0  # so stepping back stops at the oldest step
         if method == "sample_mix":
             possible = possible and valid[0] <= newest + 1 - back
     return [setup.sample(method, count, offset, back)] if possible else []
@@ -144,7 +147,8 @@ def _read_unwritten(outcome: Outcome) -> bool:
     return bool((outcome.data("result[0]") == 0).any())
 
 
-# Its first four steps each end an episode, so a walk back from them passes the oldest step.
+# The original steps backwards from an invalid window until it finds a valid one. Here the first
+# four steps each end an episode, so it steps past the oldest step.
 _EARLY_ENDS = _Setup(2, 32, 2, Episodes((1, 1, 1, 1, 20)))
 _ALL_ENDS = _Setup(2, 6, 2, Episodes((1,)))
 _PLAIN = _Setup(2, 16, 2, Episodes((20,)))

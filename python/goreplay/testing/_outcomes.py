@@ -1,4 +1,7 @@
-"""What an operation gave, frozen at once, and the first way in which two such records differ."""
+"""Records what an operation returned or raised, and finds where two such records differ.
+
+Results are copied at once, because a later operation may overwrite the arrays in them.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -13,10 +16,12 @@ _NO_DATA = np.empty(0)
 
 
 class Leaf(NamedTuple):
-    path: str
+    """One part of a result: an array, a number, or the list or tuple around other parts."""
+
+    path: str  # where it is in the result, such as "result[0].state"
     form: str  # type, shape, dtype and device
     data: Array = _NO_DATA
-    rounded: bool = False
+    rounded: bool = False  # whether it may differ in the last bits, as importance weights do
 
 
 class Mismatch(NamedTuple):
@@ -27,11 +32,13 @@ class Mismatch(NamedTuple):
 
 @dataclass
 class Outcome:
+    """What one operation did on one memory."""
+
     leaves: list[Leaf] = field(default_factory=list)
-    generators: dict[str, int] = field(default_factory=dict)  # a checksum of each one's state
+    generators: dict[str, int] = field(default_factory=dict)  # checksums of the random states
     error: BaseException | None = None
     hung: bool = False
-    skipped: bool = False
+    skipped: bool = False  # the class lacks the method or attribute
 
     def data(self, path: str) -> Array:
         return next((leaf.data for leaf in self.leaves if leaf.path == path), _NO_DATA)
@@ -45,6 +52,7 @@ class Outcome:
 
 
 def freeze(value: Any, weights: str | None) -> list[Leaf]:
+    """Copy a result into leaves. Those under the path `weights` are compared with a tolerance."""
     return [
         leaf._replace(rounded=True) if weights and leaf.path.startswith(weights) else leaf
         for leaf in _leaves("result", value)
@@ -66,7 +74,7 @@ def _leaves(path: str, value: Any) -> Iterator[Leaf]:
     elif isinstance(value, bool | int | float | str):
         yield Leaf(path, kind, np.array(value))
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
-        # Each file defines its own named tuples, so they are known by their fields.
+        # Each file defines its own named tuple classes, so compare field names and not classes.
         yield Leaf(path, f"named tuple ({', '.join(value._fields)})")
         for name, item in zip(value._fields, value, strict=True):
             yield from _leaves(f"{path}.{name}", item)
@@ -82,11 +90,11 @@ def mismatch(theirs: Outcome, ours: Outcome, may_raise: bool) -> Mismatch | None
     if theirs.skipped:
         return None
     if not (theirs.leaves and ours.leaves):
-        # Callers' `except` clauses must go on working, so ours is of their type or a subclass.
+        # The user's `except` clauses must still catch goreplay's error, so it may be a subclass.
         alike = theirs.error is not None and isinstance(ours.error, type(theirs.error))
         if not (may_raise and alike):
             return Mismatch("outcome", theirs.summary(), ours.summary())
-    # A container's form has its length, so lists of different lengths differ before one ends.
+    # A list's own leaf records its length, so unequal lengths are reported before zip runs out.
     for their_leaf, our_leaf in zip(theirs.leaves, ours.leaves, strict=True):
         if found := _leaf_mismatch(their_leaf, our_leaf):
             return found

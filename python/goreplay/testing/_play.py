@@ -1,4 +1,4 @@
-"""Plays a scenario on one class, from seeded generators, and compares two such plays."""
+"""Runs a scenario on a class with seeded random generators, and compares two such runs."""
 
 import contextlib
 import copy
@@ -18,12 +18,14 @@ from ._outcomes import Mismatch, Outcome, freeze, mismatch
 from ._scenario import Op, Scenario, Side
 
 TIMEOUT = 20.0  # seconds for one operation
-KNOWN_HANG = 0.5  # of CPU time, where the original spins and a corrected copy ends at once
+# Seconds of CPU time for an operation in which the original is known to loop for ever. A copy that
+# has corrected the loop returns at once, so there is no need to wait for the whole TIMEOUT.
+KNOWN_HANG = 0.5
 
 
 class Difference(NamedTuple):
     scenario: Scenario
-    at: int  # 0 is the constructor
+    at: int  # the number of the operation that differs, where 0 is the constructor
     found: Mismatch
     theirs: Outcome
     ours: Outcome
@@ -72,13 +74,13 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 def play(cls: type, scenario: Scenario) -> list[Outcome]:
-    """The outcomes of the constructor and of each operation, up to the first surprise."""
+    """The outcomes of the constructor and each operation, up to a hang or an unexpected error."""
     torch, side, outcomes = import_torch("the parity check"), Side(), list[Outcome]()
 
     def construct(side: Side) -> None:
         side.memory = cls(*copy.deepcopy(scenario.args), **scenario.keywords)
         if isinstance(getattr(side.memory, "rng", None), np.random.RandomState):
-            # The one it came with is shared with the rest of the caller's program.
+            # Replace it, since drawing from the memory's own would disturb the user's program.
             side.memory.rng = np.random.RandomState(scenario.seed + 1)
 
     def job(allow: _watchdog.Allow) -> None:
@@ -126,7 +128,7 @@ def _checksums(memory: Any) -> dict[str, int]:
 
 def first_difference(theirs: type, ours: type, scenario: Scenario) -> Difference | None:
     their_outcomes = play(theirs, scenario)
-    # What their class lacks is left out on our side too, or our draws would run ahead.
+    # Skip on goreplay's side what the user's class lacks, or it would draw extra random numbers.
     ops = [
         Op(f"({op.text} is left out)", lambda side: None)
         if outcome.skipped

@@ -61,7 +61,8 @@ def _update(priorities: Array, indices: Sequence[int] = ()) -> Op:
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, dtype = rng.choice([*_steps.CAPACITIES, 100]), rng.choice(["float32", "float64"])
-    ops, zero_to_come = [], True  # one at most, so that some priority stays positive
+    # Set at most one priority to 0, so that the total stays positive.
+    ops, zero_to_come = [], True
     for steps in rounds(rng, capacity):
         ops += [_append(steps, dtype), reading("t")]
         if WRONG_LENGTH not in avoid or steps.stop >= capacity:
@@ -79,7 +80,7 @@ def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
 
 
 def _after_two(*ops: Op) -> Scenario:
-    """The two steps have the tree indices 3 and 4."""
+    """Append two steps, which get the tree indices 3 and 4, and then run `ops`."""
     return Scenario((_args(0.4, 1.0, 1e9), 4), [_append(range(2)), *ops])
 
 

@@ -39,6 +39,8 @@ _SETTINGS = [
 
 
 class _Feed(NamedTuple):
+    """The steps to push. `ahead` is how many steps after `state` the `next_state` is taken."""
+
     states: str = _VECTORS
     episodes: Episodes = Episodes((9,))
     ahead: int = 1
@@ -63,17 +65,17 @@ class _Feed(NamedTuple):
 
 
 def _setup(rng: random.Random, kinds: Sequence[str]) -> tuple[_Feed, int, Sequence[int]]:
-    """A feed, a capacity and batch sizes."""
+    """Choose the steps to push, the capacity, and the batch sizes to sample."""
     feed = _Feed(rng.choice(kinds), Episodes.chosen(rng, _steps.SHORT), rng.choice([1, 3, 2]))
     if feed.states == _VECTORS and rng.randint(0, 4) == 4:
-        return feed, 300, (16, 20, 32)  # random.sample has another method for large populations
+        return feed, 300, (16, 20, 32)  # random.sample changes algorithm for large populations
     return feed, rng.choice(_steps.CAPACITIES), _steps.BATCH_SIZES
 
 
 def _uniform(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     low = rng.choice([False, True])
     feed, capacity, batch_sizes = _setup(rng, [_PIXELS, _SCALED] + [_VECTORS] * (0 if low else 4))
-    capacity += rng.choice([3, 0]) if low else 0  # three of its slots are never drawn
+    capacity += rng.choice([3, 0]) if low else 0  # low_footprint never samples three slots
     ops = []
     for steps in rounds(rng, capacity):
         ops += [feed.push(steps), LENGTH]

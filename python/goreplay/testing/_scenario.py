@@ -1,4 +1,9 @@
-"""What the kit knows about one original: its methods, its operations and its faults."""
+"""The building blocks of a parity check.
+
+An *original* is a public replay memory that a class in `goreplay.compat` replaces, and a *copy* is
+a user's version of it. A *scenario* is a list of operations that is run on both the copy
+("theirs") and the replacement ("ours"). A *family* holds all that is known about one original.
+"""
 
 import importlib
 import random
@@ -11,23 +16,23 @@ from ._outcomes import Outcome
 
 @dataclass
 class Side:
-    """One memory in the middle of a scenario."""
+    """One of the two memories being compared, while a scenario runs on it."""
 
     memory: Any = None
-    sample: Any = None  # the latest, whose indices an update passes back
+    sample: Any = None  # the latest sample, whose indices the next priority update uses
 
 
 @dataclass(frozen=True)
 class Op:
-    """One operation. `call` makes its own arguments, so that two sides never share any."""
+    """One operation. `call` builds fresh arguments, so the two memories never share an array."""
 
     text: str
     call: Callable[[Side], Any]
-    weights: str | None = None  # the path of the part of the result that may be rounded
+    weights: str | None = None  # where the result has importance weights, which may be rounded
     may_raise: bool = False
-    needs: str | None = None  # an attribute that a copy may have dropped
+    needs: str | None = None  # skip the operation if the copy lacks this attribute
     if_missing: Literal["skip", "stop"] = "skip"
-    may_hang: bool = False
+    may_hang: bool = False  # the original loops for ever here, so give up early
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Scenario:
     keywords: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     data: str = ""  # what is pushed, in words
-    needs: str | None = None  # a constructor parameter that a copy may have dropped
+    needs: str | None = None  # skip the scenario if the copy's constructor lacks this parameter
 
     def constructor(self) -> str:
         keywords = (f"{name}={value!r}" for name, value in self.keywords.items())
@@ -48,7 +53,7 @@ class Scenario:
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A scenario whose last operation meets a fault. `symptom` knows the fault by its outcome."""
+    """A short scenario whose last operation triggers a fault, which `symptom` then recognises."""
 
     scenario: Scenario
     symptom: Callable[[Outcome], bool]
@@ -58,14 +63,15 @@ class Probe:
 class Fault:
     """A fault that goreplay corrects.
 
-    Where a copy has it, the scenarios keep clear of it. One that they cannot keep clear of has an
-    `imitate`, which puts it back into goreplay's class so that everything else can be compared.
+    If a copy has the fault, the scenarios avoid triggering it. Some faults affect every sample and
+    cannot be avoided. For those, `imitate` makes a subclass of goreplay's class that has the fault
+    too, so that everything else can still be compared.
     """
 
     text: str
     probes: Sequence[Probe]
     imitate: Callable[[type], type] | None = None
-    refused: bool = False  # whether the correction is an error
+    refused: bool = False  # whether goreplay corrects it by raising an error
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +81,10 @@ class Family:
     module: str
     name: str
     methods: tuple[str, ...]
-    scenario: Callable[[random.Random, Sequence[Fault]], Scenario]  # avoids those faults
+    # Makes a random scenario that triggers none of the given faults.
+    scenario: Callable[[random.Random, Sequence[Fault]], Scenario]
     faults: Sequence[Fault] = field(default=(), repr=False)
-    # Scenarios that pass errors with the sign given, 1 or -1, and then sample.
+    # Makes scenarios whose TD errors have the given sign, 1 or -1, to see if a copy takes abs().
     signed: Callable[[int], Sequence[Scenario]] = lambda sign: ()
 
     @property
@@ -90,7 +97,7 @@ class Family:
 
 
 def rounds(rng: random.Random, capacity: int) -> Iterator[range]:
-    """The numbers of the steps to add before each round of sampling. They lap the ring."""
+    """Yield the step numbers to add before each round of sampling, usually past the capacity."""
     start = 0
     for _ in range(rng.randint(3, 8)):
         count = rng.choice([1, 1, 2, 3, capacity // 2 + 1, capacity, capacity + 1])

@@ -1,4 +1,4 @@
-"""The numbers that scenarios push: a function of the step's number, and no two steps alike."""
+"""The data that scenarios push. It depends only on the step's number, and differs for each step."""
 
 import functools
 import random
@@ -11,18 +11,18 @@ from .._base.types import Array
 
 CAPACITIES = (1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 33)
 BATCH_SIZES = (1, 2, 3, 4, 5, 8)
-ERRORS = np.array([0.875, 0.125, 0.5, 0.25])  # for a full memory of four steps
+ERRORS = np.array([0.875, 0.125, 0.5, 0.25])  # TD errors for a full memory of four steps
 _POOL = 1 << 16
 
 
 @functools.cache
 def _noise() -> Array:
-    # RandomState's stream is frozen, so recorded traces stay true.
+    # NumPy promises never to change RandomState's numbers, so the recorded traces stay valid.
     return np.random.RandomState(0).random_sample(2 * _POOL)
 
 
 def fractions(number: int, count: int) -> Array:
-    """Some float64s between 0 and 1."""
+    """`count` float64s between 0 and 1, always the same ones for the same `number`."""
     start = number * 131 % _POOL
     return _noise()[start : start + count].copy()
 
@@ -45,12 +45,12 @@ def reward(step: int) -> float:
 
 
 def priorities(rng: random.Random, count: int) -> Array:
-    """Positive, and on both sides of the 1.0 at which some classes clip."""
+    """Positive priorities, both below and above 1.0, since some classes clip there."""
     return (fractions(rng.randint(0, 999), count) + 0.01) * rng.choice([1, 3, 0.1, 50])
 
 
 class Episodes(NamedTuple):
-    """Episodes of these lengths, over and over."""
+    """Divides the steps into episodes, whose lengths cycle through `lengths`."""
 
     lengths: tuple[int, ...]
 
@@ -59,6 +59,7 @@ class Episodes(NamedTuple):
         return cls(tuple(rng.choice(lengths) for _ in range(3)))
 
     def around(self, step: int) -> range:
+        """The steps of the episode that contains `step`."""
         start = step - step % sum(self.lengths)
         for length in self.lengths:
             if step < start + length:
@@ -70,7 +71,7 @@ class Episodes(NamedTuple):
         return step == self.around(step)[-1]
 
     def stack(self, step: int, depth: int) -> Array:
-        """The latest frames, with an episode's first repeated where there are too few."""
+        """The last `depth` frames up to `step`, padded with the first frame of its episode."""
         first = self.around(step).start
         return frames([max(earlier, first) for earlier in range(step - depth + 1, step + 1)])
 
@@ -78,4 +79,4 @@ class Episodes(NamedTuple):
         return f"episodes of {', '.join(map(str, self.lengths))} steps"
 
 
-SHORT = (1, 2, 3, 4, 5, 9, 20)
+SHORT = (1, 2, 3, 4, 5, 9, 20)  # episode lengths

@@ -50,12 +50,13 @@ def _update(priorities: Array) -> Op:
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, ops = rng.choice([*_steps.CAPACITIES, 200]), []
-    zero_to_come = SEGMENT not in avoid  # one at most, so that some priority stays positive
+    # Set at most one priority to 0, so that the total stays positive.
+    zero_to_come = SEGMENT not in avoid
     for steps in rounds(rng, capacity):
         ops.append(_add(steps))
         if COUNT not in avoid or steps.stop <= capacity:
             ops.append(reading("count"))
-        # The faulty draws run off the tree's end, where a step lies only once the memory is full.
+        # With the fault, larger batches reach the last slot, which is empty until the memory fills.
         sizes = [1] if SEGMENT in avoid and steps.stop < capacity else [*_steps.BATCH_SIZES, 32]
         count = rng.choice(sizes)
         priorities = _steps.priorities(rng, count)
@@ -81,7 +82,7 @@ def _signed(sign: int) -> list[Scenario]:
 
 def _with_drifting_segments(ours: type) -> type:
     def get_memory(self: Any, batch_size: int) -> tuple[list[Any], ...]:
-        # The fault: each mass drawn becomes the width of the strata for the next draw.
+        # The original overwrites the segment width with each draw, and uses that for the next one.
         masses = [self.memory.total / batch_size]
         for stratum in range(batch_size):
             masses.append(random.uniform(masses[-1] * stratum, masses[-1] * (stratum + 1)))

@@ -30,7 +30,7 @@ _WEIGHTS = "result[6]"
 
 
 def _reward(step: int) -> float:
-    """Ints over all of int8, and floats, which are truncated."""
+    """Alternately an int from the whole int8 range, and a float, which the memory truncates."""
     return _steps.reward(step) if step % 2 else (step * 37 + 128) % 256 - 128
 
 
@@ -58,7 +58,8 @@ def _update(priorities: Array, indices: Sequence[int] = ()) -> Op:
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, episodes = rng.choice(_steps.CAPACITIES), Episodes.chosen(rng, _steps.SHORT)
-    ops, zero_to_come = [], ZERO_WEIGHTS not in avoid  # one at most: some priority stays positive
+    # Set at most one priority to 0, so that the total stays positive.
+    ops, zero_to_come = [], ZERO_WEIGHTS not in avoid
     for steps in rounds(rng, capacity):
         count, beta = rng.choice(_steps.BATCH_SIZES), rng.choice([0.4, 1.0, 0.0, 0.75])
         priorities = _steps.priorities(rng, count)

@@ -63,7 +63,7 @@ def _only_in(theirs: type, ours: type, name: str) -> bool:
 
 
 def _find_faults(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
-    """Note each fault that shows. Anything else that a probe turns up is drift."""
+    """Record each known fault that the copy has. Return any other difference that a probe finds."""
     for fault in verdict.family.faults:
         for probe in fault.probes:
             found = first_difference(theirs, ours, probe.scenario)
@@ -72,7 +72,7 @@ def _find_faults(verdict: Verdict, theirs: type, ours: type) -> Difference | Non
             if found.at < len(probe.scenario.ops):
                 return found
             if fault.refused and raised(found.theirs) and raised(found.ours):
-                continue  # their own correction, with an error of their own choice
+                continue  # the copy corrects the fault too, and may choose its own error type
             corrected = found.ours.leaves or (fault.refused and raised(found.ours))
             known = corrected and probe.symptom(found.theirs)
             if known and fault.imitate:
@@ -104,7 +104,10 @@ def _compare(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
 
 
 def _absolute_errors(verdict: Verdict, theirs: type, ours: type) -> Difference | None:
-    """Negative errors break the originals, so only a copy that drops their sign differs here."""
+    """Catch a copy that takes abs() of TD errors: its callers may pass negative ones.
+
+    goreplay refuses those. They break the originals too, so other copies are not tested on them.
+    """
     for positive, negative in zip(*map(verdict.family.signed, (1, -1)), strict=True):
         ops = [replace(op, may_hang=True) for op in negative.ops]
         pairs = zip(play(theirs, positive), play(theirs, replace(negative, ops=ops)), strict=False)

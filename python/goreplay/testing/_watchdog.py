@@ -1,4 +1,7 @@
-"""Runs code that may never return. A thread does it: signals belong to the caller."""
+"""Runs code that may never return, with a time limit.
+
+It uses a thread and not SIGALRM, because the caller (pytest-timeout, say) may be using that signal.
+"""
 
 import ctypes
 import math
@@ -6,21 +9,21 @@ import threading
 import time
 from collections.abc import Callable
 
-Allow = Callable[[float, float], None]  # seconds on the clock, and of CPU time
+Allow = Callable[[float, float], None]  # sets new limits: wall-clock seconds, CPU seconds
 
 
 class _Stop(BaseException):
-    """Not an Exception, so that the stopped code's own handlers let it through."""
+    """Raised inside the job to end it. `except Exception` in the job does not catch it."""
 
 
 def finishes(job: Callable[[Allow], None], seconds: float) -> bool:
-    """Whether `job` ends in time. It may call its argument to set new limits from now."""
+    """Run `job`, and return whether it ended in time. It can restart the clock with `allow`."""
     deadline, cpu_deadline, stopping = time.monotonic() + seconds, math.inf, False
     done, errors = threading.Event(), list[BaseException]()
 
     def allow(more: float, more_cpu: float) -> None:
         nonlocal deadline, cpu_deadline
-        if stopping:  # it was blocked when it was given up, and has woken
+        if stopping:  # the job timed out while it was blocked, and has now woken up
             raise _Stop
         deadline, cpu_deadline = time.monotonic() + more, time.process_time() + more_cpu
 
@@ -47,7 +50,7 @@ def finishes(job: Callable[[Allow], None], seconds: float) -> bool:
 
 
 def _interrupt(thread: threading.Thread) -> None:
-    """A thread that is blocked in a system call outlives this, but holds up no exit."""
+    """Raise _Stop in the thread. One blocked in a system call survives, but only as a daemon."""
     for _ in range(5):
         if thread.is_alive():
             target = ctypes.c_ulong(thread.ident or 0)
