@@ -3,6 +3,7 @@
 import collections
 import inspect
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -368,3 +369,40 @@ def test_a_memory_in_a_deque_differs_once_it_wraps():
             return random.sample(self.steps, batch_size)
 
     assert "at:       result[" in failure(Theirs, ReplayMemory)
+
+
+def test_another_interface_fails_and_says_so():
+    class Theirs(ReplayMemory):
+        def push(self, state, action, reward, next_state, done):
+            raise NotImplementedError
+
+    assert failure(Theirs).startswith("Theirs cannot be compared with")
+
+
+def test_priorities_that_must_be_flat_are_a_known_fault(capsys, monkeypatch):
+    class Theirs(prioritized_memory.PrioritizedReplayMemory):
+        def update_priorities(self, idxs, priorities):
+            if priorities.ndim > 1:
+                raise ValueError("setting an array element with a sequence.")
+            super().update_priorities(idxs, priorities)
+
+    monkeypatch.setattr(_verdict, "SCENARIOS", 3)
+    assert_parity(Theirs, Theirs.__base__)
+    assert "corrects: priorities of shape (B, 1)" in capsys.readouterr().out
+
+
+def test_the_report_has_every_operation_and_every_shape():
+    class Theirs(PrioritizedReplayBuffer):
+        samples = 0
+
+        def sample(self, batch_size):
+            self.samples += 1
+            return None if self.samples == 8 else super().sample(batch_size)
+
+    message = failure(Theirs)
+    numbers = [int(x) for x in re.findall(r"(?m)^ +(\d+)  ", message)]
+    assert len(numbers) > 12
+    assert numbers == list(range(len(numbers)))
+    assert re.search(r"the sampled indices, ndarray \(\d+,\) float\d\d: \[\w", message)
+    assert re.search(r"action +Tensor \(1, 1\) torch.int64", message)
+    assert re.search(r"next_state +.*, but .* in steps? \d", message)

@@ -52,7 +52,7 @@ class _Setup(NamedTuple):
         return Scenario((self.history,), ops, keywords, seed, str(self.episodes))
 
     def append(self, steps: range) -> Op:
-        def values(step: int) -> tuple[Any, ...]:
+        def values(step: int) -> dict[str, Any]:
             # Float64 tests the memory's cast. Values are at least 1, so 0 means an unwritten slot.
             state = _steps.fractions(step, int(np.prod(self.state_dim))) * 254 + 1
             if self.state_dim == (84, 84):
@@ -60,8 +60,12 @@ class _Setup(NamedTuple):
             action: Any = _steps.action(step)
             if self.action_dim:
                 action = _steps.fractions(step + 1, *self.action_dim)
-            done = self.episodes.ends_at(step)
-            return state.reshape(self.state_dim), action, _steps.reward(step), done
+            return {
+                "obs": state.reshape(self.state_dim),
+                "action": action,
+                "reward": _steps.reward(step),
+                "terminate_flag": self.episodes.ends_at(step),
+            }
 
         return adding("append", steps, values)
 
@@ -69,14 +73,17 @@ class _Setup(NamedTuple):
         if method == "sample":
             return sampling(method, count, **options)
         rest = (offset, -back) if method == "sample_mix" else (offset,)
+        # The array has spare rows, to check that the sampler leaves them untouched.
+        shape = (offset + count + 1, self.history + 1, *self.state_dim)
 
         def call(side: Side) -> Any:
-            # The array has spare rows, to check that the sampler leaves them untouched.
-            shape = (offset + count + 1, self.history + 1, *self.state_dim)
             states = np.full(shape, 7, self.state_dtype)
             return states, getattr(side.memory, method)(count, states, *rest)
 
-        text = f"states, {method}({count}, states, {', '.join(map(str, rest))})"
+        text = (
+            f"states = np.full({shape}, 7, {self.state_dtype!r}); "
+            f"states, {method}({count}, states, {', '.join(map(str, rest))})"
+        )
         return Op(text, call, needs=method, **options)
 
 
@@ -185,7 +192,15 @@ SCALAR_COPY = Fault(
 FAMILY = Family(
     "mxnet_memory",
     "ReplayMemory",
-    ("append", "sample", "latest_slice"),
+    {
+        "append": ("obs", "action", "reward", "terminate_flag"),
+        "sample": ("batch_size",),
+        "latest_slice": (),
+    },
+    _probing(_PLAIN, 16, _PLAIN.sample("sample", 2)),
     _scenario,
     [OVERRUN, NO_WINDOW, ACTION_DIM, SCALAR_COPY],
+    advice="  goreplay's class has its own RandomState(123456). To keep a seeded run the same,\n"
+    "  give it the generator that yours uses, which your exploration may share:\n"
+    "    memory.rng = get_numpy_rng()",
 )

@@ -59,6 +59,12 @@ def freeze(value: Any, weights: str | None) -> list[Leaf]:
     ]
 
 
+def described(value: Any, numbers: bool = False) -> str:
+    """A value's type, shape and dtype, and with `numbers` all that it holds."""
+    leaf = next(_leaves("", value))
+    return f"{leaf.form}: {leaf.data.tolist()}" if numbers else leaf.form
+
+
 def _leaves(path: str, value: Any) -> Iterator[Leaf]:
     torch, kind = sys.modules.get("torch"), type(value).__name__
     if torch and isinstance(value, torch.Tensor):

@@ -15,6 +15,7 @@ import numpy as np
 from .._base.devices import import_torch
 from . import _watchdog
 from ._outcomes import Mismatch, Outcome, freeze, mismatch
+from ._recipe import recipe
 from ._scenario import Op, Scenario, Side
 
 TIMEOUT = 20.0  # seconds for one operation
@@ -31,17 +32,11 @@ class Difference(NamedTuple):
     ours: Outcome
 
     def __str__(self) -> str:
-        scenario = self.scenario
-        texts = [scenario.constructor(), *(op.text for op in scenario.ops)][: self.at + 1]
-        lines = [f"  {number:3}  {text}" for number, text in enumerate(texts)]
-        if len(lines) > 12:
-            lines[1:-10] = ["       ..."]
-        data = f", with {scenario.data}" if scenario.data else ""
+        text = self.scenario.ops[self.at - 1].text if self.at else self.scenario.constructor()
         return "\n".join(
             [
-                f"  From seed {scenario.seed}{data}:",
-                *lines,
-                f"  The first difference is in operation {self.at}, {texts[-1]}",
+                *recipe(self.scenario, self.at, "`memory.rng`" in self.ours.generators),
+                f"  The first difference is in operation {self.at}, {text}",
                 f"    at:       {self.found.where}",
                 f"    yours:    {self.found.theirs}",
                 f"    goreplay: {self.found.ours}",

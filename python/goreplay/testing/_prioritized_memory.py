@@ -20,11 +20,14 @@ from ._scenario import (
     Side,
     adding,
     hung,
+    one_slot,
+    raised,
     reading,
     returned,
     rounds,
     sampling,
     setting,
+    updating,
 )
 from ._steps import Episodes
 
@@ -38,29 +41,36 @@ def _args(weight: float, exponent: float, upper: float) -> SimpleNamespace:
     )
 
 
-def _append(steps: range, dtype: str = "float32") -> Op:
-    def values(step: int) -> tuple[Any, ...]:
+def _append(steps: range, dtype: str = "float32", **options: Any) -> Op:
+    def values(step: int) -> dict[str, Any]:
         state, after = (_steps.fractions(number, 4).astype(dtype) for number in (step, step + 1))
-        return state, _steps.action(step), _steps.reward(step), after, _EPISODES.ends_at(step)
+        return {
+            "state": state,
+            "action": _steps.action(step),
+            "reward": _steps.reward(step),
+            "next_state": after,
+            "done": _EPISODES.ends_at(step),
+        }
 
-    return adding("append", steps, values)
+    return adding("append", steps, values, **options)
 
 
 def _sample(count: int, **options: Any) -> Op:
     return sampling("sample", count, weights="result[6]", **options)
 
 
-def _update(priorities: Array, indices: Sequence[int] = ()) -> Op:
-    def call(side: Side) -> None:
-        column = priorities.astype(np.float32)[:, None]
-        side.memory.update_priorities(indices or side.sample[0], column)
+def _update(priorities: Array, indices: Sequence[int] = (), column: bool = False) -> Op:
+    array = priorities.astype(np.float32).reshape((-1, 1) if column else -1)
 
-    rest = f"{indices}, {priorities.tolist()}" if indices else "the sampled indices, new priorities"
-    return Op(f"update_priorities({rest})", call)
+    def call(side: Side) -> None:
+        side.memory.update_priorities(indices or side.sample[0], array.copy())
+
+    return updating("update_priorities", str(indices or "the sampled indices"), array, call)
 
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, dtype = rng.choice([*_steps.CAPACITIES, 100]), rng.choice(["float32", "float64"])
+    capacity = max(capacity, 2) if ONE_SLOT in avoid else capacity
     # Set at most one priority to 0, so that the total stays positive.
     ops, zero_to_come = [], True
     for steps in rounds(rng, capacity):
@@ -71,7 +81,8 @@ def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
         priorities = _steps.priorities(rng, count)
         if zero_to_come and min(steps.stop, capacity) > 1 and rng.randint(0, 3) == 3:
             priorities[-1], zero_to_come = 0, False
-        ops += [_sample(count), _update(priorities), _sample(rng.choice(_steps.BATCH_SIZES))]
+        update = _update(priorities, column=COLUMN not in avoid)
+        ops += [_sample(count), update, _sample(rng.choice(_steps.BATCH_SIZES))]
         ops.append(reading("priority_weight"))
         if rng.randint(0, 4) == 4:
             ops.append(setting(*rng.choice(_SETTINGS)))
@@ -100,12 +111,22 @@ FLOAT32_SUMS = Fault(
     "Seeded runs will change.",
     [Probe(_after_two(_update(np.array([2.0**24, 1]), (3, 4)), TREE_TOTAL), returned(2.0**24))],
 )
+COLUMN = Fault(
+    "priorities of shape (B, 1) fail on a NumPy that no longer takes a row for a number.",
+    [Probe(_after_two(_update(np.ones(2), (3, 4), column=True)), raised)],
+)
+ONE_SLOT = one_slot(Scenario((_args(0.4, 1.0, 1.0), 1), [_append(range(1), may_hang=True)]))
 
 FAMILY = Family(
     "prioritized_memory",
     "PrioritizedReplayMemory",
-    ("append", "sample", "update_priorities"),
+    {
+        "append": ("state", "action", "reward", "next_state", "done"),
+        "sample": ("batch_size",),
+        "update_priorities": ("idxs", "priorities"),
+    },
+    Scenario((_args(0.4, 0.5, 1.0), 8), [_append(range(8)), _sample(2)]),
     _scenario,
-    [WRONG_LENGTH, ALL_ZERO, FLOAT32_SUMS],
+    [WRONG_LENGTH, ALL_ZERO, FLOAT32_SUMS, COLUMN, ONE_SLOT],
     _signed,
 )

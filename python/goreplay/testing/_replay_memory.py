@@ -19,12 +19,14 @@ from ._scenario import (
     Scenario,
     Side,
     adding,
+    one_slot,
     raised,
     reading,
     returned,
     rounds,
     sampling,
     setting,
+    updating,
 )
 from ._steps import Episodes
 
@@ -51,14 +53,14 @@ class _Feed(NamedTuple):
         array = array / np.float32(255) if self.states == _SCALED else array
         return import_torch("the parity check").from_numpy(array[None])
 
-    def step(self, step: int) -> tuple[Any, ...]:
+    def step(self, step: int) -> dict[str, Any]:
         tensor, later = import_torch("the parity check").tensor, step + self.ahead
         after = self._state(later) if later in self.episodes.around(step) else None
         action, reward = tensor([[_steps.action(step)]]), tensor([_steps.reward(step)])
-        return self._state(step), action, after, reward
+        return {"state": self._state(step), "action": action, "next_state": after, "reward": reward}
 
-    def push(self, steps: range) -> Op:
-        return adding("push", steps, self.step)
+    def push(self, steps: range, **options: Any) -> Op:
+        return adding("push", steps, self.step, **options)
 
     def __str__(self) -> str:
         return f"{self.states}, {self.episodes}, next_state {self.ahead} ahead"
@@ -91,7 +93,7 @@ def _update(errors: Array) -> Op:
     def call(side: Side) -> None:
         side.memory.update_priority_on_tree(side.sample[1], errors.copy())
 
-    return Op(f"update_priority_on_tree(the sampled indices, {errors.dtype} errors)", call)
+    return updating("update_priority_on_tree", "the sampled indices", errors, call)
 
 
 def _sample(count: int) -> Op:
@@ -100,6 +102,7 @@ def _sample(count: int) -> Op:
 
 def _prioritized(slow: bool, rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     feed, capacity, batch_sizes = _setup(rng, [_VECTORS] * 6 + [_PIXELS, _SCALED])
+    capacity = max(capacity, 2) if ONE_SLOT in avoid else capacity
     least = capacity if WRONG_COUNT in avoid else 2 if ONE_STEP in avoid else 1
     dtype, ops = rng.choice(["float32", "float64"]), []
     for steps in rounds(rng, capacity):
@@ -126,6 +129,9 @@ def _update_past_the_end(side: Side) -> None:
     side.memory.update_priority_on_tree([3], np.ones(1))
 
 
+_BY_TENSOR = "indices = torch.tensor([1]); update_priority_on_tree(indices, np.ones(1)); indices"
+
+
 def _update_by_tensor(side: Side) -> Any:
     indices = import_torch("the parity check").tensor([1])
     side.memory.update_priority_on_tree(indices, np.ones(1))
@@ -138,7 +144,7 @@ def _signed(first: int, sign: int) -> list[Scenario]:
     def call(side: Side) -> None:
         side.memory.update_priority_on_tree(list(indices), errors.copy())
 
-    update = Op(f"update_priority_on_tree({list(indices)}, {errors.tolist()})", call)
+    update = updating("update_priority_on_tree", str(list(indices)), errors, call)
     return [Scenario((4, 100.0, 0), [_Feed().push(range(4)), update, _sample(16)])]
 
 
@@ -147,7 +153,7 @@ INDEX_PAST_END = Fault(
     "an update accepts the index len(memory), which holds no step.",
     [
         Probe(
-            _after(3, Op("update_priority_on_tree([3], [1.0])", _update_past_the_end)),
+            _after(3, updating("update_priority_on_tree", "[3]", np.ones(1), _update_past_the_end)),
             lambda outcome: bool(outcome.leaves),
         )
     ],
@@ -157,7 +163,7 @@ TENSOR_INDICES = Fault(
     "an update overwrites indices that come as a tensor.",
     [
         Probe(
-            _after(3, Op("tensor([1]) after its use as an update's indices", _update_by_tensor)),
+            _after(3, Op(_BY_TENSOR, _update_by_tensor)),
             lambda outcome: outcome.data("result").tolist() not in ([], [1]),
         )
     ],
@@ -166,13 +172,22 @@ WRONG_COUNT = Fault(
     "`count` is never below the capacity, so sampling fails until the memory is full.",
     [Probe(_after(3, reading("count")), returned(10)), Probe(_after(3, _sample(2)), raised)],
 )
+ONE_SLOT = one_slot(Scenario((1, 100.0, 0), [_Feed().push(range(1), may_hang=True)]))
 
-_METHODS = ("push", "sample", "update_priority_on_tree")
-UNIFORM = Family("replay_memory", "ReplayMemory", _METHODS[:2], _uniform)
+_UNIFORM_METHODS = {"push": ("state", "action", "next_state", "reward"), "sample": ("batch_size",)}
+_METHODS = {**_UNIFORM_METHODS, "update_priority_on_tree": ("tree_idx", "abs_TD_errors")}
+UNIFORM = Family(
+    "replay_memory",
+    "ReplayMemory",
+    _UNIFORM_METHODS,
+    Scenario((8,), [_Feed().push(range(8)), sampling("sample", 2)]),
+    _uniform,
+)
 PRIORITIZED = Family(
     "replay_memory",
     "PrioritizedReplayBuffer",
     _METHODS,
+    _after(8, _sample(2)),
     functools.partial(_prioritized, False),
     [ONE_STEP, INDEX_PAST_END, TENSOR_INDICES],
     functools.partial(_signed, 0),
@@ -181,7 +196,8 @@ SLOW = Family(
     "replay_memory",
     "PrioritizedReplayBuffer_slow",
     _METHODS,
+    _after(8, _sample(2)),
     functools.partial(_prioritized, True),
-    [WRONG_COUNT],
+    [WRONG_COUNT, ONE_SLOT],
     functools.partial(_signed, 3),
 )

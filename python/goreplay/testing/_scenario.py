@@ -11,7 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ._outcomes import Outcome
+from ._outcomes import Outcome, described
+
+Step = Callable[
+    [int], dict[str, Any]
+]  # from a step's number to the arguments that add it, in order
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Op:
     needs: str | None = None  # skip the operation if the copy lacks this attribute
     if_missing: Literal["skip", "stop"] = "skip"
     may_hang: bool = False  # the original loops for ever here, so give up early
+    adds: tuple[range, Step] | None = None  # the steps that it adds, for the report to describe
 
 
 @dataclass(frozen=True)
@@ -80,12 +85,15 @@ class Family:
 
     module: str
     name: str
-    methods: tuple[str, ...]
+    methods: dict[str, tuple[str, ...]]  # those that identify it, with their arguments
+    # Fills a memory and samples it, with no corner cases. Any copy of the original can do this.
+    first_use: Scenario
     # Makes a random scenario that triggers none of the given faults.
     scenario: Callable[[random.Random, Sequence[Fault]], Scenario]
     faults: Sequence[Fault] = field(default=(), repr=False)
     # Makes scenarios whose TD errors have the given sign, 1 or -1, to see if a copy takes abs().
     signed: Callable[[int], Sequence[Scenario]] = lambda sign: ()
+    advice: str = ""  # what a user must do besides changing the import
 
     @property
     def path(self) -> str:
@@ -105,13 +113,17 @@ def rounds(rng: random.Random, capacity: int) -> Iterator[range]:
         start += count
 
 
-def adding(method: str, steps: range, values: Callable[[int], Sequence[Any]]) -> Op:
+def adding(method: str, steps: range, values: Step, **options: Any) -> Op:
     def call(side: Side) -> None:
         for step in steps:
-            getattr(side.memory, method)(*values(step))
+            getattr(side.memory, method)(*values(step).values())
 
     which = f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
-    return Op(f"{method}({which})", call)
+    return Op(f"{method}({which})", call, adds=(steps, values), **options)
+
+
+def updating(method: str, indices: str, errors: Any, call: Callable[[Side], None]) -> Op:
+    return Op(f"{method}({indices}, {described(errors, numbers=True)})", call)
 
 
 def sampling(method: str, *args: Any, **options: Any) -> Op:
@@ -140,6 +152,12 @@ def hung(outcome: Outcome) -> bool:
 
 def returned(value: Any) -> Callable[[Outcome], bool]:
     return lambda outcome: bool(outcome.leaves) and outcome.data("result").tolist() == value
+
+
+def one_slot(scenario: Scenario) -> Fault:
+    """The fault of most sum trees: with one leaf, an update looks for a parent of the root."""
+    probe = Probe(scenario, lambda outcome: raised(outcome) or hung(outcome))
+    return Fault("a memory with a capacity of 1 fails.", [probe])
 
 
 LENGTH = Op("len()", lambda side: len(side.memory), needs="__len__")

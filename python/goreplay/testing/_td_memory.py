@@ -17,6 +17,7 @@ from ._scenario import (
     Scenario,
     Side,
     adding,
+    one_slot,
     reading,
     returned,
     rounds,
@@ -27,15 +28,22 @@ from ._steps import Episodes
 _EPISODES = Episodes((3, 1, 9))
 
 
-def _step(step: int) -> tuple[Any, ...]:
+def _step(step: int) -> dict[str, Any]:
     tensor = import_torch("the parity check").from_numpy
     state, after = (tensor(_steps.vector(number)[None]) for number in (step, step + 1))
     action, reward = np.int64(_steps.action(step)), _steps.reward(step)
-    return state, action, reward, _EPISODES.ends_at(step), after, abs(reward) + 0.01
+    return {
+        "state": state,
+        "action": action,
+        "reward": reward,
+        "done": _EPISODES.ends_at(step),
+        "next_state": after,
+        "td": abs(reward) + 0.01,
+    }
 
 
-def _add(steps: range) -> Op:
-    return adding("add_memory", steps, _step)
+def _add(steps: range, **options: Any) -> Op:
+    return adding("add_memory", steps, _step, **options)
 
 
 def _update(priorities: Array) -> Op:
@@ -45,11 +53,12 @@ def _update(priorities: Array) -> Op:
             tds[at] = priority
         side.memory.update_memory(indices, tds)
 
-    return Op("update_memory(the sampled indices, new tds)", call)
+    return Op(f"update_memory(the sampled indices, {priorities.tolist()})", call)
 
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, ops = rng.choice([*_steps.CAPACITIES, 200]), []
+    capacity = max(capacity, 2) if ONE_SLOT in avoid else capacity
     # Set at most one priority to 0, so that the total stays positive.
     zero_to_come = SEGMENT not in avoid
     for steps in rounds(rng, capacity):
@@ -69,7 +78,7 @@ def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
 
 def _signed(sign: int) -> list[Scenario]:
     tds, sample = (sign * _steps.ERRORS).tolist(), sampling("get_memory", 4)
-    add = adding("add_memory", range(4), lambda step: (*_step(step)[:-1], tds[step]))
+    add = adding("add_memory", range(4), lambda step: {**_step(step), "td": tds[step]})
     update = Op(
         f"update_memory([3, 4, 5, 6], {tds})",
         lambda side: side.memory.update_memory([3, 4, 5, 6], tds.copy()),
@@ -106,12 +115,18 @@ COUNT = Fault(
     "`count` reaches the capacity plus one.",
     [Probe(Scenario((4,), [_add(range(11)), reading("count")]), returned(5))],
 )
+ONE_SLOT = one_slot(Scenario((1,), [_add(range(1), may_hang=True)]))
 
 FAMILY = Family(
     "td_memory",
     "ReplayMemory",
-    ("add_memory", "get_memory", "update_memory"),
+    {
+        "add_memory": ("state", "action", "reward", "done", "next_state", "td"),
+        "get_memory": ("batch_size",),
+        "update_memory": ("tree_indexes", "tds"),
+    },
+    Scenario((8,), [_add(range(8)), sampling("get_memory", 2)]),
     _scenario,
-    [SEGMENT, COUNT],
+    [SEGMENT, COUNT, ONE_SLOT],
     _signed,
 )

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ._scenario import (
     Scenario,
     Side,
     adding,
+    one_slot,
     returned,
     rounds,
     sampling,
@@ -34,12 +36,19 @@ def _reward(step: int) -> float:
     return _steps.reward(step) if step % 2 else (step * 37 + 128) % 256 - 128
 
 
-def _push(steps: range, episodes: Episodes, reward: Callable[[int], Any] = _reward) -> Op:
-    def values(step: int) -> tuple[Any, ...]:
+def _push(
+    steps: range, episodes: Episodes, reward: Callable[[int], Any] = _reward, **options: Any
+) -> Op:
+    def values(step: int) -> dict[str, Any]:
         folded = import_torch("the parity check").from_numpy(episodes.stack(step, 5)[None])
-        return folded, _steps.action(step), reward(step), episodes.ends_at(step)
+        return {
+            "folded_state": folded,
+            "action": _steps.action(step),
+            "reward": reward(step),
+            "done": episodes.ends_at(step),
+        }
 
-    return adding("push", steps, values)
+    return adding("push", steps, values, **options)
 
 
 def _sample(count: int, beta: float) -> Op:
@@ -52,12 +61,14 @@ def _update(priorities: Array, indices: Sequence[int] = ()) -> Op:
         column = torch.tensor(priorities[:, None], dtype=torch.float32, requires_grad=not indices)
         side.memory.update_priorities(torch.tensor(indices) if indices else side.sample[5], column)
 
-    rest = f"{indices}, {priorities.tolist()}" if indices else "the sampled indices, new priorities"
-    return Op(f"update_priorities({rest})", call)
+    where = f"torch.tensor({indices})" if indices else "the sampled indices"
+    column = f"torch.tensor({priorities[:, None].tolist()}, requires_grad={not indices})"
+    return Op(f"update_priorities({where}, {column})", call)
 
 
 def _scenario(rng: random.Random, avoid: Sequence[Fault]) -> Scenario:
     capacity, episodes = rng.choice(_steps.CAPACITIES), Episodes.chosen(rng, _steps.SHORT)
+    capacity = max(capacity, 2) if ONE_SLOT in avoid else capacity
     # Set at most one priority to 0, so that the total stays positive.
     ops, zero_to_come = [], ZERO_WEIGHTS not in avoid
     for steps in rounds(rng, capacity):
@@ -78,7 +89,7 @@ def _after_two(*ops: Op) -> Scenario:
 
 
 def _pushing(text: str, reward: Callable[[int], Any]) -> Probe:
-    op = Op(f"push(a step whose reward is {text})", _push(range(2, 3), Episodes((9,)), reward).call)
+    op = replace(_push(range(2, 3), Episodes((9,)), reward), text=f"push(step 2, reward {text})")
     return Probe(_after_two(op), lambda outcome: bool(outcome.leaves))
 
 
@@ -107,12 +118,18 @@ FLOAT32_SUMS = Fault(
     "priorities that come as a tensor round the tree's sums to float32. Seeded runs will change.",
     [Probe(_after_two(_update(np.array([2.0**24]), (0,)), TREE_TOTAL), returned(2.0**24))],
 )
+ONE_SLOT = one_slot(Scenario((5, 1, 0.6, "cpu"), [_push(range(1), Episodes((9,)), may_hang=True)]))
 
 FAMILY = Family(
     "utils_memory",
     "Prioritized_ReplayMemory",
-    ("push", "sample", "update_priorities"),
+    {
+        "push": ("folded_state", "action", "reward", "done"),
+        "sample": ("batch_size", "beta"),
+        "update_priorities": ("batch_indice", "batch_priority"),
+    },
+    Scenario((5, 8, 0.6, "cpu"), [_push(range(8), Episodes((9,))), _sample(2, 0.5)]),
     _scenario,
-    [WRAPPED_REWARD, ZERO_WEIGHTS, FLOAT32_SUMS],
+    [WRAPPED_REWARD, ZERO_WEIGHTS, FLOAT32_SUMS, ONE_SLOT],
     _signed,
 )

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from ..compat._checkpoints import Checkpointed
-from . import _defaults
+from . import _defaults, _interface
 from ._outcomes import mismatch
 from ._play import Difference, first_difference, play
 from ._scenario import Family, Fault, raised
@@ -20,24 +20,29 @@ class Verdict:
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     difference: str | None = None
+    comparable: bool = True  # if not, `difference` says why the class is no copy of the original
     operations: int = 0
 
     def report(self) -> str:
         family = self.family
         if self.difference:
-            lines = [f"{self.name} differs from {family.path}.{family.name}.", self.difference]
+            verb = "differs from" if self.comparable else "cannot be compared with"
+            lines = [f"{self.name} {verb} {family.path}.{family.name}.", self.difference]
         else:
             alias = "" if self.name == family.name else f" as {self.name}"
             but = ", but for the known faults below" if self.faults else ""
             lines = [
                 f"{self.name} matches in {self.operations} seeded operations{but}. Write:",
                 f"    from {family.path} import {family.name}{alias}",
+                *([family.advice] if family.advice else []),
             ]
         lines += [f"  Known fault, which goreplay corrects: {fault.text}" for fault in self.faults]
         return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
 
 
 def judge(family: Family, theirs: type, ours: type) -> Verdict:
+    if reason := _interface.misfit(family, theirs):
+        return Verdict(family, theirs.__name__, difference=reason, comparable=False)
     verdict = Verdict(family, theirs.__name__)
     if extra := [name for name in dir(theirs) if name[0] != "_" and _only_in(theirs, ours, name)]:
         verdict.notes.append(f"goreplay's class has no method {', '.join(extra)}.")
