@@ -1,0 +1,254 @@
+"""Follows a value through a file: where it came from, and where it goes."""
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from .code import Code, Comprehension, last_name
+
+# The new tuples and lists around a value, the outermost first. Each is the value's position in it,
+# or None if that is not known. With no layers, an expression is the value itself or a part of it.
+Layers = tuple[int | None, ...]
+
+# These may return their argument's own memory, so a write into the result changes the argument.
+_VIEW_FUNCTIONS = {"as_tensor", "asarray", "ascontiguousarray", "expand_dims", "from_numpy"}
+_VIEW_METHODS = {"cpu", "detach", "flatten", "float", "get", "numpy", "permute", "ravel"}
+_VIEW_METHODS |= {"reshape", "squeeze", "to", "transpose", "unsqueeze", "view"}
+_IN_PLACE = {"clear", "fill", "pop", "put", "resize", "setdefault", "sort", "update"}
+_REORDERING = {"choices", "islice", "list", "reversed", "sample", "sorted", "tuple"}
+
+
+def origins(code: Code, start: ast.expr) -> Iterator[ast.AST]:
+    """Every node that the value may have been computed from."""
+    seen, pending = set[ast.AST](), list[ast.AST]([start])
+    while pending:
+        node = pending.pop()
+        if node in seen or (isinstance(node, ast.Call) and last_name(node.func) == "len"):
+            continue
+        seen.add(node)
+        yield node
+        if isinstance(node, ast.arg):
+            pending += code.arguments(node)
+        elif isinstance(node, ast.Name):
+            pending += _inputs(code, node)
+        else:
+            pending += ast.iter_child_nodes(node)
+        for function in code.callees(node) if isinstance(node, ast.Call) else ():
+            pending += (x for x in ast.walk(function) if isinstance(x, ast.Return))
+
+
+def _inputs(code: Code, name: ast.Name) -> Iterator[ast.AST]:
+    for binding in code.bindings(name):
+        if isinstance(binding, ast.arg):
+            yield binding
+            continue
+        holder = next(x for x in code.ancestors(binding) if not isinstance(x, ast.Tuple | ast.List))
+        if isinstance(holder, ast.For | ast.comprehension):
+            yield holder.iter
+        elif isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr) and holder.value:
+            yield code.assigned(binding) or holder.value
+        for reader in code.readers(binding):
+            yield from written(code, reader)
+
+
+def written(code: Code, container: ast.expr, rows: bool = True) -> list[ast.expr]:
+    """What this mention puts into a container. With `rows`, `a[i][0] = x` counts as well."""
+    parent, call = code.parent[container], code.method_call(container)
+    if call and last_name(call.func) in ("append", "appendleft", "insert"):
+        return call.args[-1:]
+    many = None
+    if call and call.args and last_name(call.func) in ("extend", "extendleft"):
+        many = call.args[0]
+    elif isinstance(parent, ast.AugAssign) and parent.target is container:
+        many = parent.value
+    if many is not None:
+        return many.elts if isinstance(many, ast.Tuple | ast.List) else [many]
+    if not (isinstance(parent, ast.Subscript) and parent.value is container):
+        return []
+    if value := code.assigned(parent):
+        return [value]
+    if not rows:
+        return []
+    if (call := code.call_of(parent) or code.method_call(parent)) and changes(code, parent):
+        return call.args[-1:]  # np.copyto(a[i], x) or a[i].copy_(x)
+    return written(code, parent) if isinstance(code.parent[parent], ast.Subscript) else []
+
+
+def changes(code: Code, node: ast.expr) -> bool:
+    """Whether this mention of a value writes into it."""
+    parent = code.parent[node]
+    if isinstance(parent, ast.Subscript) and parent.value is node:
+        return not isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.AugAssign):
+        return parent.target is node
+    if isinstance(parent, ast.keyword):
+        return parent.arg == "out"
+    if call := code.method_call(node):
+        name = last_name(call.func)
+        return name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+    call = code.call_of(node)
+    writers = ("copyto", "put", "putmask", "shuffle")
+    return call is not None and last_name(call.func) in writers and call.args[0] is node
+
+
+def viewed(code: Code, node: ast.AST) -> ast.expr | None:
+    """The `x` of `torch.from_numpy(x)` or `x.reshape(...)`, whose memory the result may share."""
+    if not isinstance(node, ast.Call):
+        return None
+    name = last_name(node.func)
+    if code.qualified(node.func):
+        return node.args[0] if node.args and name in _VIEW_FUNCTIONS | _VIEW_METHODS else None
+    return (
+        node.func.value if isinstance(node.func, ast.Attribute) and name in _VIEW_METHODS else None
+    )
+
+
+def is_named_tuple(code: Code, function: ast.expr) -> bool:
+    name = last_name(function)
+    if any(x.name == name and _has_tuple_base(x) for x in code.classes):
+        return True
+    return any(tuple_factories(code, function))
+
+
+def _has_tuple_base(cls: ast.ClassDef) -> bool:
+    bases = (base.func if isinstance(base, ast.Call) else base for base in cls.bases)
+    return any(last_name(base).lower() in ("namedtuple", "tuple") for base in bases)
+
+
+def tuple_factories(code: Code, function: ast.expr) -> Iterator[ast.Call]:
+    """The `namedtuple(...)` calls that made this class."""
+    if isinstance(function, ast.Attribute):
+        values = [code.assigned(x) for x in code.same_attribute(function)]
+    else:
+        values = [*code.values(function)]
+    for value in values:
+        if isinstance(value, ast.Call) and last_name(value.func).lower() == "namedtuple":
+            yield value
+
+
+def makes_record(code: Code, call: ast.Call) -> bool:
+    """Whether the call puts its arguments, as they are, into a tuple or dict."""
+    name = last_name(call.func)
+    library = code.qualified(call.func).partition(".")[0] in ("numpy", "torch")
+    imported_class = name[:1].isupper() and bool(code.qualified(call.func)) and not library
+    return name in ("dict", "tuple") or imported_class or is_named_tuple(code, call.func)
+
+
+def parts(code: Code, start: ast.expr) -> Iterator[ast.Name | ast.Attribute]:
+    """The variables and attributes whose own objects, not copies, are in this value."""
+    seen, pending = set[ast.AST](), list[ast.AST | None]([start])
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        match node:
+            case ast.Name():
+                yield node
+                for x in code.bindings(node):
+                    pending += code.arguments(x) if isinstance(x, ast.arg) else [code.assigned(x)]
+            case ast.Attribute():
+                yield node
+            case ast.Tuple(elts=items) | ast.Dict(values=items):
+                pending += items
+            case ast.Starred() | ast.Subscript():
+                pending.append(node.value)
+            case ast.IfExp():
+                pending += [node.body, node.orelse]
+            case ast.Call() if makes_record(code, node):
+                pending += [*node.args, *(each.value for each in node.keywords)]
+            case _:
+                pending.append(viewed(code, node))
+
+
+def reached(code: Code, starts: Iterable[ast.expr], layers: Layers = ()) -> list[ast.expr]:
+    """Every expression that may be one of these values, a part of one, or a view of one."""
+    seen, pending = set[tuple[ast.expr, Layers]](), [(start, layers) for start in starts]
+    while pending:
+        state = pending.pop()
+        if state not in seen and len(state[1]) <= 4:  # a loop could add layers for ever
+            seen.add(state)
+            pending += _next(code, *state)
+    found = (node for node, layers in seen if not layers)
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset, node.end_col_offset))
+
+
+def _next(code: Code, node: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr, Layers]]:
+    parent = code.parent[node]
+    if call := code.method_call(node):
+        if viewed(code, call) is node or (layers and last_name(call.func) == "copy"):
+            yield call, layers
+        elif last_name(call.func) in ("items", "values"):
+            yield call, (None, 1) if last_name(call.func) == "items" else (None,)
+        return
+    if call := code.call_of(node):
+        yield from _through_call(code, call, node, layers)
+        return
+    match parent:
+        case ast.Subscript(ctx=ast.Load(), slice=index) if parent.value is node:
+            if isinstance(index, ast.Slice):
+                yield parent, layers
+            elif not isinstance(index, ast.Constant) or layers[:1] in ((), (None,), (index.value,)):
+                yield parent, layers[1:]
+        case ast.Attribute(ctx=ast.Load()) if parent.attr not in ("shape", "dtype", "size"):
+            yield parent, layers[1:]
+        case ast.Starred():
+            yield parent, layers[1:]
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            starred = any(isinstance(item, ast.Starred) for item in items)
+            yield parent, (None if starred else items.index(node), *layers)
+        case ast.IfExp() if parent.test is not node:
+            yield parent, layers
+        case ast.Assign():
+            for target in parent.targets if parent.value is node else ():
+                yield from _into(code, target, layers)
+        case ast.AnnAssign() | ast.NamedExpr() if parent.value is node:
+            yield from _into(code, parent.target, layers)
+        case ast.For() | ast.comprehension() if parent.iter is node:
+            yield from _into(code, parent.target, layers[1:])
+        case ast.Return():
+            yield from ((call, layers) for call in code.callers(code.function(parent)))
+        case _ if isinstance(parent, Comprehension | ast.Dict):
+            yield parent, (None, *layers)
+
+
+def _through_call(
+    code: Code, call: ast.Call, argument: ast.expr, layers: Layers
+) -> Iterator[tuple[ast.expr, Layers]]:
+    name = last_name(call.func)
+    for parameter in code.parameters(argument):
+        packed = getattr(code.parent[parameter], "vararg", None) is parameter
+        yield from ((x, (None, *layers) if packed else layers) for x in code.readers(parameter))
+    if code.callees(call):
+        return
+    if viewed(code, call) is argument and not layers:
+        yield call, ()
+    elif name == "enumerate":
+        yield call, (None, 1, *layers[1:])
+    elif name == "zip":
+        known = argument in call.args and not any(isinstance(x, ast.Starred) for x in call.args)
+        yield call, (None, call.args.index(argument) if known else None, *layers[1:])
+    elif name in _REORDERING:
+        yield call, (None, *layers[1:])
+    elif name in ("choice", "next"):
+        yield call, layers[1:]
+    elif makes_record(code, call):
+        yield call, (None, *layers)
+    elif name == "append" and isinstance(call.func, ast.Attribute):
+        target = call.func.value
+        for binding in code.bindings(target) if isinstance(target, ast.Name) else ():
+            yield from ((reader, (None, *layers)) for reader in code.readers(binding))
+
+
+def _into(code: Code, target: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr, Layers]]:
+    """Where a value is read again after it is assigned to this target."""
+    if isinstance(target, ast.Name):
+        yield from ((reader, layers) for reader in code.readers(target))
+    elif isinstance(target, ast.Attribute):
+        yield from ((x, layers) for x in code.same_attribute(target) if not code.assigned(x))
+    elif isinstance(target, ast.Tuple | ast.List):
+        starred = any(isinstance(item, ast.Starred) for item in target.elts)
+        for at, item in enumerate(target.elts):
+            if isinstance(item, ast.Starred):
+                yield from _into(code, item.value, (None, *layers[1:]))
+            elif starred or layers[:1] in ((), (None,), (at,)):
+                yield from _into(code, item, layers[1:])
