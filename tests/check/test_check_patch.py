@@ -99,6 +99,7 @@ def test_a_link_to_a_file_elsewhere(tool, tmp_path, monkeypatch):
             "from __future__ import division; x = 1\n",
             "from __future__ import division; x = 1\nimport goreplay\n",
         ),
+        ("import a\nx = 1\n", "import a\nimport goreplay\nx = 1\n"),
         ("import goreplay\n", "import goreplay\n"),
     ],
 )

@@ -59,7 +59,7 @@ def _fails_at_once(family: Family, theirs: type) -> str | None:
     if last.error is None or (sampling and not isinstance(last.error, _OTHER_LAYOUT)):
         return None
     lines = [
-        "  It does not work with the arguments that goreplay's class takes.",
+        "  It expects other arguments, or cannot run here: the original's simplest use fails.",
         *recipe(family.first_use, at),
         f"  Operation {at} {last.summary()}",
     ]

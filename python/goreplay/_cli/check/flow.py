@@ -87,7 +87,7 @@ def changes(code: Code, node: ast.expr) -> bool:
         return name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     call = code.call_of(node)
     writers = ("copyto", "put", "putmask", "shuffle")
-    return call is not None and last_name(call.func) in writers and call.args[0] is node
+    return call is not None and last_name(call.func) in writers and call.args[:1] == [node]
 
 
 def viewed(code: Code, node: ast.AST) -> ast.expr | None:

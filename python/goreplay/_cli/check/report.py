@@ -35,7 +35,7 @@ def _edit(change: Change) -> Iterator[str]:
         for data in (source.data, source.edited(change.edits))
     )
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, before, after
+        None, before, after, autojunk=False
     ).get_opcodes():
         if kind != "equal":
             yield f"  {_shown(source.path)}, line {start + 1}"
