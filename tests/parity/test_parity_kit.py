@@ -35,8 +35,9 @@ def changing(cls, change, method="sample"):
     return type("Theirs", (cls,), {method: changed})
 
 
-def test_assert_parity_is_the_only_public_name():
-    assert [name for name in vars(goreplay.testing) if name[0] != "_"] == ["assert_parity"]
+def test_the_kit_has_two_public_names():
+    public = {name for name in vars(goreplay.testing) if name[0] != "_"}
+    assert public == {"assert_parity", "verified"}
 
 
 def test_importing_the_kit_imports_no_torch_and_no_test_tools():

@@ -105,7 +105,11 @@ IDIOMS = {
     ),
     "object array, read in one go": (
         memory("self.m = np.empty((n,), object)", ASSIGN, "return self.m[ids]"),
-        "np.fromiter(self.m[ids], object)",
+        "return self.m[ids]",
+    ),
+    "object array, read by a slice": (
+        memory("self.m = np.empty((n,), object)", ASSIGN, "return self.m[:2], self.m[ids]"),
+        "np.fromiter(self.m[:2], object), self.m[ids]",
     ),
     "object array that shifts": (
         memory(

@@ -134,7 +134,7 @@ class Code:
     def _assignments(self, name: Binding) -> list[Binding]:
         return [node for node in self.mentions(name) if self._is_assignment(node)]
 
-    def bindings(self, name: ast.Name) -> list[Binding]:
+    def assignments(self, name: ast.Name) -> list[Binding]:
         """The assignments and parameters whose value this name may hold where it stands."""
         found, scope = self._assignments(name), self.function(name)
         if any(self.function(x) is not scope for x in found):
@@ -158,7 +158,7 @@ class Code:
             for node in self.mentions(binding)
             if isinstance(node, ast.Name)
             and not self._is_assignment(node)
-            and binding in self.bindings(node)
+            and binding in self.assignments(node)
         ]
 
     def loops(self, node: ast.AST) -> list[ast.AST]:
@@ -190,7 +190,7 @@ class Code:
             return self.values(node.body, seen) + self.values(node.orelse, seen)
         if not isinstance(node, ast.Name) or node in seen or len(seen) > 6:
             return [node]
-        sources = [self.assigned(binding) for binding in self.bindings(node)] or [None]
+        sources = [self.assigned(binding) for binding in self.assignments(node)] or [None]
         return [y for x in sources for y in (self.values(x, seen | {node}) if x else [node])]
 
     # Classes and calls

@@ -37,7 +37,7 @@ def origins(code: Code, start: ast.expr) -> Iterator[ast.AST]:
 
 
 def _inputs(code: Code, name: ast.Name) -> Iterator[ast.AST]:
-    for binding in code.bindings(name):
+    for binding in code.assignments(name):
         if isinstance(binding, ast.arg):
             yield binding
             continue
@@ -144,7 +144,7 @@ def parts(code: Code, start: ast.expr) -> Iterator[ast.Name | ast.Attribute]:
         match node:
             case ast.Name():
                 yield node
-                for x in code.bindings(node):
+                for x in code.assignments(node):
                     pending += code.arguments(x) if isinstance(x, ast.arg) else [code.assigned(x)]
             case ast.Attribute():
                 yield node
@@ -235,7 +235,7 @@ def _through_call(
         yield call, (None, *layers)
     elif name == "append" and isinstance(call.func, ast.Attribute):
         target = call.func.value
-        for binding in code.bindings(target) if isinstance(target, ast.Name) else ():
+        for binding in code.assignments(target) if isinstance(target, ast.Name) else ():
             yield from ((reader, (None, *layers)) for reader in code.readers(binding))
 
 

@@ -180,7 +180,7 @@ class _Reviewer:
                     or name in ("arange", "array", "choices", "list", "permutation", "sample")
                 )
         if isinstance(value, ast.Name):  # a parameter, so look at what this file passes for it
-            parameters = [x for x in self.code.bindings(value) if isinstance(x, ast.arg)]
+            parameters = [x for x in self.code.assignments(value) if isinstance(x, ast.arg)]
             if any(
                 self._is_many(x, seen) for each in parameters for x in self.code.arguments(each)
             ):
@@ -231,7 +231,7 @@ class _Reviewer:
             changed = not isinstance(parent.ctx, ast.Load) or flow.changes(self.code, parent)
             if changed or not numpy or isinstance(parent.slice, ast.Tuple):
                 self._refuse(parent, "relies on how NumPy indexes, and its container is a list")
-            else:  # the container gives a list, where the caller has had an array of objects
+            elif isinstance(parent.slice, ast.Slice):  # it gives a list, where an array is expected
                 self.review.edits += self.source.wrap(parent, f"{numpy}.fromiter(", ", object)")
 
     def _shift(self, part: ast.Subscript) -> Edit | None:
@@ -312,7 +312,7 @@ class _Reviewer:
         if code.is_self(part):
             return []
         found: list[ast.expr] = []
-        for binding in code.bindings(part):
+        for binding in code.assignments(part):
             repeats = set(code.loops(part)) - set(code.loops(binding))
             for other in code.readers(binding):
                 kept_too = isinstance(code.parent[other], ast.Assign) and other is not part

@@ -216,7 +216,9 @@ def _is_drawn(code: Code, storage: Storage) -> bool:
 
 
 def _set_in_while(code: Code, name: ast.Name) -> bool:
-    return any(isinstance(loop, ast.While) for x in code.bindings(name) for loop in code.loops(x))
+    return any(
+        isinstance(loop, ast.While) for x in code.assignments(name) for loop in code.loops(x)
+    )
 
 
 def _copies(code: Code, use: ast.expr) -> list[ast.expr]:
