@@ -137,9 +137,10 @@ def test_an_interrupted_first_push_leaves_no_value_for_the_next(abandoned, monke
         raise KeyboardInterrupt
 
     memory, state = ReplayMemory(4), np.zeros(2)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Engine, "publish", interrupt)
+    monkeypatch.setattr(Engine, "publish", interrupt)
+    with pytest.raises(KeyboardInterrupt):
         memory.push(state, "text", abandoned, abandoned)
+    monkeypatch.undo()
     memory.push(state, None, None, None)
     memory.push(state, 1, 2.5, 2.5)
     assert [tuple(step)[1:] for step in memory.memory] == [(None, None, None), (1, 2.5, 2.5)]
