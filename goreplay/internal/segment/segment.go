@@ -89,25 +89,45 @@ func (t Tree) Find(mass float64, tiesLeft bool) (int64, error) {
 	if t.Nodes[1] == 0 {
 		return 0, fault.Value("cannot search a tree whose total is 0")
 	}
-	node, capacity := int64(1), t.capacity()
-	for node < capacity {
-		// The sixteen nodes four levels down are neighbours, and one of them is needed soon.
-		if ahead := 16 * node; ahead+15 < int64(len(t.Nodes)) && node >= 1<<8 {
-			kernel.Fetch(&t.Nodes[ahead])
-			kernel.Fetch(&t.Nodes[ahead+8])
-		}
-		left, right := t.Nodes[2*node], t.Nodes[2*node+1]
-		side := oneIf(mass > left) | oneIf(mass == left)&oneIf(!tiesLeft) | oneIf(left == 0)
-		side &= oneIf(right != 0)
-		node, mass = 2*node+int64(side), mass-math.Float64frombits(math.Float64bits(left)&-side)
+	leaf := t.descend(mass, tiesLeft)
+	if t.Nodes[leaf] == 0 {
+		leaf = t.descendPastZeros(mass, tiesLeft)
 	}
-	return node - capacity, nil
+	return leaf - t.capacity(), nil
 }
 
-// oneIf lets Find do without branches, which no predictor could guess in a random descent.
-func oneIf(condition bool) uint64 {
-	if condition {
-		return 1
+// descend has no branch on the data, which no predictor could guess. It compares the numbers' bits
+// as integers, which keeps their order since the mass is never negative.
+func (t Tree) descend(mass float64, tiesLeft bool) int64 {
+	nodes, node, capacity := t.Nodes, int64(1), t.capacity()
+	rest, tie := int64(math.Float64bits(math.Abs(mass))), int64(1)
+	if tiesLeft {
+		tie = 0
 	}
-	return 0
+	for node < capacity {
+		// The sixteen nodes four levels down are neighbours, and one of them is needed soon.
+		if ahead := 16 * node; ahead+15 < int64(len(nodes)) && node >= 1<<10 {
+			kernel.Fetch(&nodes[ahead])
+			kernel.Fetch(&nodes[ahead+8])
+		}
+		node *= 2
+		left := nodes[node]
+		beyond := int64(math.Float64bits(math.Float64frombits(uint64(rest)) - left))
+		right := (max(int64(math.Float64bits(left)), 0) - tie - rest) >> 63 // all ones, or none
+		node, rest = node-right, rest^(rest^beyond)&right
+	}
+	return node
+}
+
+// descendPastZeros is the rare, slower descent, which never enters a subtree whose sum is 0.
+func (t Tree) descendPastZeros(mass float64, tiesLeft bool) int64 {
+	node := int64(1)
+	for node < t.capacity() {
+		node *= 2
+		left, right := t.Nodes[node], t.Nodes[node+1]
+		if right != 0 && (left == 0 || mass > left || mass == left && !tiesLeft) {
+			node, mass = node+1, mass-left
+		}
+	}
+	return node
 }
