@@ -85,6 +85,8 @@ def adder(side: str, kind: str, first: Item, count: int) -> Callable[[Item], Non
 
 def step_bytes(side: str, kind: str, data: str, count: int) -> float:
     """How much the process grows for each step, after a first tenth has paid the fixed costs."""
+    # goreplay grows by huge pages of 2 MB, so its share of one needs many steps to even out.
+    count = count // 10 if side == "built-in" else count
     steps, start = steps_of(data), count // 10
     add = adder(side, kind, next(steps), start + count)
     for step in itertools.islice(steps, start):
@@ -98,11 +100,11 @@ def step_bytes(side: str, kind: str, data: str, count: int) -> float:
 def memory() -> None:
     report.table("Resident bytes a step", "container", "data", "built-in", "goreplay", "compressed")
     cases = [
-        (kind, data, 20_000)
+        (kind, data, 60_000)
         for data in ("Atari, uint8", "Atari, float32")
         for kind in (*BUILT_IN, "zeros")
     ]
-    for kind, data, count in [*cases, *((kind, "tensors", 200_000) for kind in BUILT_IN)]:
+    for kind, data, count in [*cases, *((kind, "tensors", 500_000) for kind in BUILT_IN)]:
         sides = ("built-in", "goreplay", "compressed")
         report.row(
             [kind, data, *(f"{isolated(step_bytes, x, kind, data, count):,.0f}" for x in sides)]
