@@ -112,6 +112,9 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 	if err := json.Unmarshal(text, f); err != nil {
 		return nil, fault.Value("cannot read form %d: %v", number, err)
 	}
+	if f.Size < 0 {
+		return nil, fault.Value("a form cannot have the size %d", f.Size)
+	}
 	at := 0
 	if f.HasToken {
 		at = tokenSize
