@@ -189,6 +189,7 @@ func (t *Table) make(v Values, row int) Record {
 	body := t.Body(record, f)
 	if f.HasToken {
 		binary.LittleEndian.PutUint64(body, uint64(v.Token))
+		clear(body[tokenSize:][:refSize]) // it may be padding, which checkpoints hold too
 	}
 	for _, pool := range f.pools {
 		pool.Forget()
