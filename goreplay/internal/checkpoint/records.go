@@ -155,6 +155,16 @@ func (l *loader) loadRecords() error {
 			return l.loadRecord(list, index, f, bodies, groups)
 		})
 	}
+	// The reader's own check misses a remainder that it has buffered.
+	l.thenOnce(func() error {
+		if count > 0 {
+			return safetensors.Damaged("its lists have fewer records than it has")
+		}
+		if bodies.Buffered() > 0 {
+			return safetensors.Damaged("its records are shorter than their bodies")
+		}
+		return nil
+	})
 	return errors.Join(indexErr, formErr, bodiesErr)
 }
 
