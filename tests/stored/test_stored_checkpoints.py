@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import specimens
+from support import record_specimens, specimens
 
 
 @pytest.mark.parametrize("version", range(1, specimens.CHECKPOINT_FORMAT + 1))
@@ -24,6 +24,22 @@ def test_what_is_written_now_has_the_keys_of_the_newest_stored_format(name, tmp_
     assert version_and_keys(now) == version_and_keys(stored)
 
 
+@pytest.mark.parametrize("name", record_specimens.IN_CHECKPOINTS)
+def test_a_stored_checkpoint_with_records_goes_on_as_its_source_would(name):
+    source = record_specimens.build(name)
+    loaded = type(source).load(record_specimens.checkpoint_of(name))
+    expected = record_specimens.continuation(name, source)
+    assert record_specimens.continuation(name, loaded) == expected
+
+
+@pytest.mark.parametrize("name", record_specimens.IN_CHECKPOINTS)
+def test_what_is_written_now_with_records_has_the_keys_of_format_2(name, tmp_path):
+    record_specimens.build(name).save(now := tmp_path / "now")
+    version, keys = version_and_keys(record_specimens.checkpoint_of(name))
+    assert version == "2"
+    assert version_and_keys(now) == (version, keys)
+
+
 def version_and_keys(path):
     metadata = header(path)["__metadata__"]
     return metadata["version"], set(re.findall(r'"(\w+)":', "".join(metadata.values())))
@@ -34,8 +50,12 @@ def header(path):
     return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
 
 
-@pytest.mark.parametrize("name", specimens.SPECIMENS)
-def test_the_safetensors_library_opens_each(name):
+@pytest.mark.parametrize(
+    "path",
+    [specimens.checkpoint_of(name, specimens.CHECKPOINT_FORMAT) for name in specimens.SPECIMENS]
+    + [record_specimens.checkpoint_of(name) for name in record_specimens.IN_CHECKPOINTS],
+    ids=lambda path: path.stem,
+)
+def test_the_safetensors_library_opens_each(path):
     library = pytest.importorskip("safetensors.numpy")
-    path = specimens.checkpoint_of(name, specimens.CHECKPOINT_FORMAT)
     assert {"__metadata__", *library.load_file(path)} == header(path).keys()
