@@ -94,10 +94,11 @@ func ListRotate(root, list, count int64) (int64, error) {
 	return changeList(root, list, 0, func(l records.List, _ *records.Form) error { return l.Rotate(count) })
 }
 
-// ListSelect is records.List.Select, of a list that must still have this length. Spans: indices.
+// ListSelect is records.List.Select, of a list that must still have this length, unless that is
+// negative. Spans: indices.
 func ListSelect(args, root, list, length int64) (int64, error) {
 	return changeList(root, list, 0, func(l records.List, _ *records.Form) error {
-		if l.Len() != length {
+		if length >= 0 && l.Len() != length {
 			return fault.Value("the container was changed while it was being reordered")
 		}
 		return l.Select(ints(spans(args)[0]))

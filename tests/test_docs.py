@@ -1,4 +1,4 @@
-"""The code in the README and the migration page runs, and every page's links lead somewhere."""
+"""The code in the README and the pages on migrating runs, and every page's links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/migration.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/migration.md", "docs/containers.md"])
 def test_python_blocks_run(page):
     pytest.importorskip("torch")
     pytest.importorskip("gymnasium")

@@ -133,3 +133,12 @@ def test_the_original_replay_memory_runs_the_same_on_these_trees(name):
     for mine, theirs in zip(run(ours), run(reference().load("replay_memory")), strict=True):
         assert mine[:2] == theirs[:2]
         assert mine[2] == pytest.approx(theirs[2], rel=1e-12)
+
+
+def test_a_batch_of_items_is_a_list_so_that_a_batch_of_one_is_not_ambiguous():
+    tree = SumTree(4)
+    with pytest.raises(TypeError, match="list"):
+        tree.add(np.ones(2), np.ones((2, 3)))
+    tree.add(np.ones(1), np.ones((1, 3)))
+    tree.add(np.ones(1), [np.ones(3)])
+    assert [np.shape(x) for x in tree.data[: tree.n_entries]] == [(1, 3), (3,)]

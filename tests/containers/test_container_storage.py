@@ -284,3 +284,43 @@ def test_a_forked_child_gets_a_snapshot():
     parent = os.getpid()
     in_child(use)
     assert (len(memory), rows[1].any()) == (len(items), False)
+
+
+def transposed(n):
+    return np.ascontiguousarray(stack(n, 84).transpose(1, 2, 0)).transpose(2, 0, 1)
+
+
+def test_an_array_keeps_its_memory_order_and_still_shares_frames():
+    items = [(transposed(n), transposed(n + 1)[None], n) for n in range(20)]
+    memory = pickle.loads(pickle.dumps(goreplay.List(items)))
+    assert exact(list(memory)) == exact(items)
+    assert memory.stats()["frames"] == 20 + 4
+    assert memory[3][0].strides == items[3][0].strides
+    assert not memory[3][0].flags.writeable
+    expected = [np.stack(values) for values in zip(*items, strict=True)]
+    assert [np.stack(x).strides[-3:] for x in zip(*memory, strict=True)] == [
+        x.strides[-3:] for x in expected
+    ]
+    assert exact(list(memory.stack(range(20)))) == exact(expected)
+    assert memory.stack(range(20))[0].strides == expected[0].strides
+
+
+def test_a_tensor_keeps_its_memory_order():
+    torch = pytest.importorskip("torch")
+    pixels = torch.rand(9, 9, 4)
+    item = pixels.permute(2, 0, 1).unsqueeze(0), pixels[None].permute(0, 3, 1, 2), pixels[0].T
+    memory = goreplay.deque([item])
+    assert exact(memory[0]) == exact(item)
+    assert [x.stride() for x in memory[0]] == [x.stride() for x in item]
+    assert exact(memory.stack([0])[2]) == exact(item[2][None])
+
+
+@pytest.mark.parametrize("kind", [goreplay.deque, goreplay.List])
+def test_making_a_subclass_calls_none_of_its_methods(kind):
+    class Memory(kind):
+        def extend(self, states, actions):
+            super().extend(zip(states, actions, strict=True))
+
+    memory = Memory([(0, 0)])
+    memory.extend([1], [2])
+    assert list(memory) == [(0, 0), (1, 2)]

@@ -51,6 +51,10 @@ TORCH_WRITES = [
     "a[1].unbind()[0].fill_(6)",
     "a[1].clone()[:] = 9",
     "a[1].view(-1).clamp_(max=3)",
+    "torch.nn.init.constant_(a[1], 7)",
+    "torch.nn.init.constant_(a, 7)",
+    "torch.clamp_(input=a[0], min=5)",
+    "torch.ops.aten.add_.Tensor(a[1], x)",
 ]
 
 
@@ -185,3 +189,43 @@ def test_the_environment_turns_verifying_on(setting, error):
     code = "import goreplay, numpy; m = goreplay.deque([x := numpy.zeros(2)]); x += 1; m[0]"
     done = run_python(code, GOREPLAY_VERIFY=setting)
     assert (bool(done.returncode), error in done.stderr) == (bool(error), True)
+
+
+@pytest.mark.parametrize(
+    "code", ["a.share_memory_()", "a.unsqueeze_(1)", "a.data = x", "a.requires_grad = True"]
+)
+def test_a_change_to_the_tensor_itself_raises(code):
+    with pytest.raises(AttributeError, match=r"goreplay\.zeros"):
+        written(goreplay.zeros, pytest.importorskip("torch"), code)
+
+
+@pytest.mark.parametrize("code", ["a.flat = 5", "a.shape = (8, 20)", "a.resize(3)"])
+def test_a_change_to_the_array_itself_raises(code):
+    with pytest.raises(AttributeError, match=r"goreplay\.zeros"):
+        written(goreplay.zeros, np, code)
+
+
+def test_a_number_from_a_tensor_can_be_formatted():
+    torch = pytest.importorskip("torch")
+    assert f"{goreplay.zeros((2, 3), torch.float32)[0, 1]:.2f}" == "0.00"
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_verifying_catches_a_write_through_a_tensor_made_from_an_array():
+    torch = pytest.importorskip("torch")
+    with verified():
+        memory = goreplay.List([(np.ones(3), torch.rand(1, 4)[:, 2])])
+        torch.as_tensor(memory[0][0]).div_(255)
+        with pytest.raises(AssertionError, match=r"item 0\[0\] differs"):
+            memory[0]
+
+
+def test_verifying_catches_an_attribute_set_on_a_named_tuple():
+    class Ranked(Step):
+        priority = 1.0
+
+    with verified():
+        memory = goreplay.List([Ranked(*step(0))])
+        memory[0].priority = 5
+        with pytest.raises(AssertionError, match="attribute"):
+            memory[0]

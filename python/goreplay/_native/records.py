@@ -35,6 +35,8 @@ __all__ = [
 #   TUPLE                    a tuple of so many values, which it takes off the stack
 Program: TypeAlias = tuple[tuple[int, Any, Callable[[Any], Any] | None], ...]
 
+ANY_LENGTH = -1
+
 
 class Packed(NamedTuple):
     """An item that is ready to be stored."""
@@ -147,6 +149,9 @@ class RecordList:
         return made
 
     def select(self, indices: Sequence[int], length: int) -> int:
-        """Keep only the items at these indices, in this order, if the length is still `length`."""
+        """Keep only the items at these indices, in this order, if the length is still `length`.
+
+        A `length` of ANY_LENGTH skips that check.
+        """
         made: int = self._call("ListSelect", [np.array(indices, np.int64)], self.number, length)
         return made

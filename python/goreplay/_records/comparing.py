@@ -56,7 +56,10 @@ def _content(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.shape, value.dtype, value.tobytes()
     if is_tensor(value) and not (value.requires_grad or value.is_sparse or value.is_meta):
-        flat = value.cpu().resolve_conj().resolve_neg().reshape(-1).contiguous()
-        data = flat.view(sys.modules["torch"].uint8).numpy().tobytes() if flat.numel() else b""
+        torch = sys.modules["torch"]
+        # `contiguous` would leave a single number with whatever stride it has.
+        flat = value.cpu().resolve_conj().resolve_neg().reshape(-1)
+        flat = flat.clone(memory_format=torch.contiguous_format)
+        data = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
         return value.shape, value.dtype, value.device, data
     return None

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -24,15 +24,23 @@ _NUMBERS = {"int64": records.INT, "float64": records.FLOAT, "bool": records.BOOL
 
 
 class Group(NamedTuple):
-    """A tuple, a named tuple or a dict, made of the parts that come just before it."""
+    """A tuple, a named tuple, a dict or a transpose, of the parts that come just before it."""
 
     kind: type  # `Kept` for a named tuple whose class is its first member
     count: int  # type: ignore[assignment]
-    keys: tuple[str | int, ...] = ()  # of a dict
+    keys: tuple[str | int, ...] = ()  # of a dict, or the axes of a transpose
 
 
 class Kept:
     """Stands for a value that is kept by reference."""
+
+
+class Transposed:
+    """Stands for an array or tensor whose axes lie in memory in another order.
+
+    It is stored in that order and transposed when it is read, because a batch inherits the order of
+    its items, and a convolution rounds differently for each.
+    """
 
 
 # The parts of an item, each group after its members. A Column stands for a value that is copied.
@@ -104,8 +112,8 @@ def _described(part: Any) -> tuple[Any, ...]:
         return "value", part.description()
     if not isinstance(part, Group):
         return ("none",) if part is None else ("object",)
-    if part.kind is dict:
-        return "dict", part.keys
+    if part.kind in (dict, Transposed):
+        return "dict" if part.kind is dict else "transposed", part.keys
     if part.kind is Kept:
         return "class and members", part.count
     return ("tuple", part.count) if part.kind is tuple else ("named tuple", part.count, part.kind)
@@ -118,6 +126,8 @@ def parts_of_description(described: Iterable[Any], column_of: Callable[[Any], Co
             return column_of(details[0])
         if kind == "dict":
             return Group(dict, len(details[0]), tuple(details[0]))
+        if kind == "transposed":
+            return Group(Transposed, 1, tuple(details[0]))
         if kind == "named tuple":
             return Group(details[1], details[0])
         if kind in ("tuple", "class and members"):
@@ -179,9 +189,26 @@ def maker(group: Group, owned: bool) -> Callable[[tuple[Any, ...]], Any] | None:
     if group.kind is dict:
         kind = dict if owned else ReadOnlyDict
         return lambda members: kind(zip(group.keys, members, strict=True))
+    if group.kind is Transposed:
+        return lambda members: transposed(members[0], group.keys)
     if group.kind is Kept:
         return lambda members: tuple.__new__(members[0], members[1:])
     return None if group.kind is tuple else functools.partial(tuple.__new__, group.kind)
+
+
+def memory_order(value: Any) -> list[int] | None:
+    """The axes of an array or tensor from the slowest to the fastest, or None if in order."""
+    is_array = type(value) is np.ndarray
+    if value.flags.c_contiguous if is_array else value.is_contiguous():
+        return None
+    strides, shape = value.strides if is_array else value.stride(), value.shape
+    axes = list(range(len(shape)))
+    order = sorted(axes, key=lambda at: (-(abs(strides[at]) or math.inf), shape[at] == 1))
+    return None if order == axes else order
+
+
+def transposed(value: Any, axes: Sequence[Any]) -> Any:
+    return value.transpose(axes) if type(value) is np.ndarray else value.permute(axes)
 
 
 def is_named_tuple(value: Any) -> bool:

@@ -1,7 +1,9 @@
 """ItemTable: the engine under a container, or under several that share their frames."""
 
+import collections
 import enum
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +30,7 @@ class ItemTable(Table[dict[str, Any]]):
         self.packer = Packer(self.engine)
         self.capacity: int | None = None  # of all its lists together, if they have one
         self.growth = GrowthWatch("container", "Lower its size, or pass `compress=True`.")
+        self.writes: dict[int, int] = collections.defaultdict(int)  # how many, by thread
         self._with_objects, self._next_judgement = 0, _FIRST_JUDGEMENT
 
     @classmethod
@@ -50,6 +53,7 @@ class ItemTable(Table[dict[str, Any]]):
 
     def after_write(self, written: RecordList, made: int, items: Sequence[Packed] = ()) -> None:
         """Free what a change has dropped, and give the warnings that are due."""
+        self.writes[threading.get_ident()] += 1
         if self.packer.objects:
             for item in items:
                 if item.token:

@@ -11,8 +11,8 @@ from .._native import records
 from .._native.handle import Engine
 from .._native.records import Packed, Program, RecordList
 from . import forms
-from .columns import Column, column_for, column_of_description
-from .forms import Form, Group, Kept, Parts, ReadOnlyDict
+from .columns import ArrayColumn, Column, TensorColumn, column_for, column_of_description
+from .forms import Form, Group, Kept, Parts, ReadOnlyDict, Transposed
 
 # An item that exceeds one of these is kept by reference as a whole.
 MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, 256, 32, 2**30
@@ -23,6 +23,7 @@ _MAX_NAMED_TUPLES = 64
 _NONE = Packed(0, 0, [])
 _NONE_PROGRAM: Program = ((records.CONSTANT, None, None),)
 _NO_COLUMN = Column()
+_WITH_AXES = (ArrayColumn, TensorColumn)
 
 
 class _TooComplexError(Exception):
@@ -98,10 +99,16 @@ class Packer:
         elif kind in (dict, ReadOnlyDict) and set(map(type, value)) <= {str, int}:
             group, members = Group(dict, len(value), tuple(value)), value.values()
         else:
-            column = self._by_signature.get(kind) or self._column(value)
-            if (cell := column.bytes_of(value)) is not None:
+            stored, order = value, None
+            if (column := self._by_signature.get(kind)) is None:  # it is no number
+                column = self._column(value)
+                if type(column) in _WITH_AXES and (order := forms.memory_order(value)):
+                    column = self._column(stored := forms.transposed(value, order))
+            if (cell := column.bytes_of(stored)) is not None:
                 parts.append(column)
                 values.append(cell)
+                if order:
+                    parts.append(Group(Transposed, 1, tuple(map(order.index, sorted(order)))))
             elif value is None:
                 parts.append(None)
             else:

@@ -30,7 +30,9 @@ def _build(form: forms.Form, arrays: list[Array], count: int) -> Any:
     built: list[Any] = []
     values = iter(arrays)
     for part in form.parts:
-        if isinstance(part, forms.Group):
+        if isinstance(part, forms.Group) and part.kind is forms.Transposed:
+            built[-1] = forms.transposed(built[-1], [0, *(int(axis) + 1 for axis in part.keys)])
+        elif isinstance(part, forms.Group):
             start, make = len(built) - part.count, forms.maker(part, owned=True)
             built[start:] = [(make or tuple)(tuple(built[start:]))]
         elif isinstance(part, TensorColumn):

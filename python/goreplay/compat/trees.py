@@ -189,9 +189,10 @@ class SumTree(_Nodes):
 
         Args:
             p: its priority, or an array with one for each item.
-            data: the item, or a list of them.
+            data: the item, or a list or an object array of them.
 
         Raises:
+            TypeError: there are several priorities, and `data` is neither.
             ValueError: a priority is negative or not finite, or the lengths differ.
         """
         if type(p) in _FLOATS and 0 <= p < math.inf:
@@ -201,9 +202,10 @@ class SumTree(_Nodes):
             return
         priorities = _floats("p", p)
         # A model's error for one step often has the shape (1,), so that alone is no batch.
-        single = priorities.size == 1 and not (
-            priorities.ndim and type(data) is list and len(data) == 1
-        )
+        listed = type(data) is list or getattr(data, "dtype", None) == np.dtype(object)
+        single = priorities.size == 1 and not (priorities.ndim and listed and len(data) == 1)
+        if not (single or listed):
+            raise TypeError(f"several items must come as a list, not a {type(data).__name__}")
         items, priorities = [data] if single else list(data), _priorities(priorities.ravel())
         if len(items) != len(priorities):
             raise BadValueError(f"{len(items)} items came with {len(priorities)} priorities")

@@ -57,7 +57,7 @@ class Items:
         return item
 
     def rotate(self, count: int) -> None:
-        self.records.rotate(count)
+        self._write([], self.records.rotate, count)
 
     def select(self, indices: Sequence[int], length: int) -> None:
         """Keep only the items at these indices, in this order, if the length is still `length`."""

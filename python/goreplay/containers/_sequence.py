@@ -1,13 +1,16 @@
 """What deque and List have in common."""
 
+import contextlib
 import copy
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterable, MutableSequence
+import threading
+from collections.abc import Callable, Generator, Iterable, MutableSequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from .._base import checks
+from .._native.records import ANY_LENGTH
 from .._records.comparing import difference
 from .._records.items import ItemTable
 from .._schema.arrays import to_array, to_indices
@@ -15,6 +18,8 @@ from . import _verifying
 from ._items import Items
 
 _T = TypeVar("_T")
+# `random.sample` calls `list` on a container of up to 16,405 items, for a batch of up to 5,461.
+_LONGEST_SNAPSHOT = 20_000
 
 
 def clamped(index: Any) -> int:
@@ -65,6 +70,25 @@ class Sequence(MutableSequence[_T]):
     def __len__(self) -> int:
         return self._items.length()
 
+    def _from_snapshot(self) -> Generator[_T, None, int | None]:
+        """Start a loop over the items of one moment, if other threads write to this container.
+
+        No thread can interrupt `list(a_built_in)`, and code relies on that. Returns the index from
+        which the caller must go on item by item, or None if the loop is complete.
+        """
+        writes, me = self._items.table.writes, threading.get_ident()
+        own_writes, items = writes.get(me), None
+        if len(writes) == (me in writes) or len(self) > _LONGEST_SNAPSHOT:
+            return 0
+        while items is None:
+            with contextlib.suppress(IndexError):  # an item has gone since `len`
+                items = self._items.read_many(range(len(self)))
+        for done, item in enumerate(items, 1):
+            yield item
+            if writes.get(me) != own_writes:  # the loop's body must see its own changes
+                return done
+        return None
+
     def stats(self) -> dict[str, float]:
         """Numbers for a logger.
 
@@ -96,7 +120,7 @@ class Sequence(MutableSequence[_T]):
 
     def clear(self) -> None:
         """Remove every item. The memory is kept for those to come."""
-        self._items.select([], len(self))
+        self._items.select([], ANY_LENGTH)
 
     def reverse(self) -> None:
         """Reverse the order in place."""

@@ -37,10 +37,11 @@ class TensorView(torch.Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
-        options, name = options or {}, getattr(function, "__name__", "")
+        options, name = options or {}, getattr(function, "__name__", "").partition(".")[0]
         in_place = name.endswith("_") and not name.endswith("__") and name not in _NOT_WRITES
         in_place = in_place or name == "__setitem__" or name in _IN_PLACE_OPERATORS
-        targets = [args[:1] if in_place or options.get("inplace") else (), options.get("out")]
+        first = args[:1] or [options.get(key) for key in ("input", "tensor", "self")]
+        targets = [first if in_place or options.get("inplace") else (), options.get("out")]
         if name == "__set__" and getattr(function.__self__, "__name__", "") == "data":
             raise TypeError("this tensor is a copy of rows in goreplay.zeros: use `a[i] = value`")
         with writing(_origins(targets)), torch._C.DisableTorchFunctionSubclass():
@@ -55,6 +56,9 @@ class TensorView(torch.Tensor):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.clone()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.clone(), spec)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.clone())

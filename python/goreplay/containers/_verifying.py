@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -14,10 +13,7 @@ from .._native.constants import NO_LIMIT
 from .._records import stacking
 from .._records.comparing import difference, is_tensor, members
 from ._items import Items
-
-# A container and its real twin change together under this lock. A fork waits for it.
-LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+from ._lock import LOCK
 
 
 class Container(Protocol):
@@ -96,6 +92,11 @@ def _cause(real: Any, path: str) -> str:
             "array. The built-in sees such a change, and goreplay keeps a copy. If the change is "
             "meant, assign the item again. If not, it is a fault in your run: store `array.copy()`."
         )
+    if isinstance(real, tuple) and getattr(real, "__dict__", None):
+        return (
+            "an attribute was set on a named tuple after it was stored, and goreplay keeps only a "
+            "copy of its fields. Make it a field, or assign the item again."
+        )
     if isinstance(real, dict) or path.endswith("]"):
         return (
             "a dict was changed after it was stored. The built-in sees such a change, and goreplay "
@@ -104,14 +105,27 @@ def _cause(real: Any, path: str) -> str:
     return "a fault in goreplay. Please report it."
 
 
-def _with_real_tensors(ours: Any, real: Any) -> Any:
-    """A change to a tensor cannot be refused. Made to the real one, it shows at the next read."""
-    if ours is real or (mine := members(ours)) is None:
-        return real if is_tensor(ours) else ours
-    values = map(_with_real_tensors, mine.values(), (members(real) or {}).values())
+def _exposing(ours: Any, real: Any) -> Any:
+    """Our item, but such that any change which it cannot refuse is made to the real one.
+
+    It then shows at the next read. Tensors take any write, even those made from a read-only array,
+    and a subclass of a named tuple takes attributes.
+    """
+    if ours is real or is_tensor(ours):
+        return real
+    if isinstance(ours, np.ndarray):
+        view = real.view()
+        view.flags.writeable = False
+        return view
+    if (mine := members(ours)) is None:
+        return ours
+    values = map(_exposing, mine.values(), (members(real) or {}).values())
     if isinstance(ours, dict):
         return type(ours)(zip(ours, values, strict=True))
-    return tuple.__new__(type(ours), values)
+    made = tuple.__new__(type(ours), values)
+    if hasattr(real, "__dict__"):
+        made.__dict__ = real.__dict__
+    return made
 
 
 class VerifiedItems(Items):
@@ -122,7 +136,7 @@ class VerifiedItems(Items):
 
     def _checked(self, index: int, item: Any) -> Any:
         check(item, self._real[index], f"item {index % len(self._real)}")
-        return _with_real_tensors(item, self._real[index])
+        return _exposing(item, self._real[index])
 
     def _read(self, index: int) -> Any:
         with LOCK:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from .._base.types import Array
+from ._lock import LOCK
 
 
 class Origin(NamedTuple):
@@ -25,11 +26,12 @@ class Origin(NamedTuple):
 def writing(origins: Iterable[Origin]) -> Iterator[None]:
     """The rows may have been assigned since they were read, and a write must not undo that."""
     unique = list({id(origin): origin for origin in origins}.values())
-    for origin in unique:
-        origin.reload()
-    yield
-    for origin in unique:
-        origin.store()
+    with LOCK if unique else contextlib.nullcontext():
+        for origin in unique:
+            origin.reload()
+        yield
+        for origin in unique:
+            origin.store()
 
 
 def array_view(array: Any, origin: Origin | None) -> Any:

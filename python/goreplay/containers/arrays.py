@@ -19,6 +19,7 @@ from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
 from . import _verifying
 from ._indexing import as_index, split
+from ._lock import LOCK
 from ._views import Origin, array_view
 
 __all__ = ["zeros"]
@@ -26,6 +27,9 @@ __all__ = ["zeros"]
 # Attributes that say nothing of the content, so that a stand-in with no memory can answer.
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "device"}
 _METADATA |= {"dim", "numel", "element_size", "is_cuda", "is_cpu", "requires_grad"}
+_CHANGES_THE_OBJECT = {"resize", "setflags", "resize_", "resize_as_", "set_", "as_strided_"}
+_CHANGES_THE_OBJECT |= {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"}
+_CHANGES_THE_OBJECT |= {"share_memory_", "requires_grad_"}
 
 
 class zeros:
@@ -134,7 +138,7 @@ class zeros:
     def __getitem__(self, key: Any) -> Any:
         if self._real is None:
             return self._get(key)
-        with _verifying.LOCK:
+        with LOCK:
             found = self._get(key)
             _verifying.check(copy.deepcopy(found), copy.deepcopy(self._real[key]), f"[{key}]")
             return found
@@ -163,12 +167,10 @@ class zeros:
             value = value[:]
         if self._is_torch and is_tensor(value):
             value = value.detach()
-        if self._real is None:
+        with LOCK:
             self._set(key, value)
-            return
-        with _verifying.LOCK:
-            self._set(key, value)
-            self._real[key] = value
+            if self._real is not None:
+                self._real[key] = value
 
     def _set(self, key: Any, value: Any) -> None:
         rows, local, whole_rows = split(key, self._length, self._is_torch)
@@ -207,9 +209,16 @@ class zeros:
     ) -> Any:
         return function(*_whole(args), **{k: _whole(x) for k, x in (options or {}).items()})
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and hasattr(type(self._typed(self._empty(0))), name):
+            raise _cannot_change(name)
+        super().__setattr__(name, value)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _CHANGES_THE_OBJECT:
+            raise _cannot_change(name)
         one = self._typed(np.zeros((), self._column.dtype))
         shape = (self._length, *self._column.shape)
         stand_in = one.expand(shape) if self._is_torch else np.broadcast_to(one, shape)
@@ -218,6 +227,13 @@ class zeros:
         if name in ("fill", "fill_", "zero_"):  # these need not read what they are to replace
             return self._fill
         return getattr(self[:], name)
+
+
+def _cannot_change(name: str) -> AttributeError:
+    return AttributeError(
+        f"`{name}` would change only a copy of goreplay.zeros, whose shape and memory are fixed. "
+        "To change its numbers, assign them: `a[:] = value`"
+    )
 
 
 def _whole(value: Any) -> Any:

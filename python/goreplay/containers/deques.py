@@ -38,7 +38,7 @@ class deque(Sequence[_T]):
         self._limit = NO_LIMIT if maxlen is None else min(maxlen, NO_LIMIT - 1)
         self._changes = 0  # lets an iterator notice that items have come or gone
         self._open(self.maxlen, compress)
-        self.extend(iterable)
+        deque.extend(self, iterable)
 
     @property
     def maxlen(self) -> int | None:
@@ -60,7 +60,11 @@ class deque(Sequence[_T]):
         self._take(_at(index))
 
     def __iter__(self) -> Iterator[_T]:
-        return self._each(range(len(self)), self._changes)
+        return self._forwards(len(self), self._changes)
+
+    def _forwards(self, length: int, changes: int) -> Iterator[_T]:
+        if (start := (yield from self._from_snapshot())) is not None:
+            yield from self._each(range(start, length), changes)
 
     def __reversed__(self) -> Iterator[_T]:
         return self._each(range(len(self) - 1, -1, -1), self._changes)

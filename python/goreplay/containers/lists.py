@@ -37,7 +37,7 @@ class List(Sequence[_T]):
 
     def __init__(self, iterable: Iterable[_T] = (), *, compress: bool = False) -> None:
         self._open(None, compress)
-        self.extend(iterable)
+        List.extend(self, iterable)
 
     @reprlib.recursive_repr("[...]")
     def __repr__(self) -> str:
@@ -83,7 +83,8 @@ class List(Sequence[_T]):
             self._items.select([at for at in range(length) if at not in gone], length)
 
     def __iter__(self) -> Iterator[_T]:
-        return self._each(itertools.count())
+        if (start := (yield from self._from_snapshot())) is not None:
+            yield from self._each(itertools.count(start))
 
     def __reversed__(self) -> Iterator[_T]:
         return self._each(range(len(self) - 1, -1, -1))

@@ -1,0 +1,11 @@
+"""The lock for changes that take more than one call into Go.
+
+A container and its real twin change together under it while verifying. Every write to a `zeros`
+takes it too: one to a part of a row reads the row first, and would undo a write that came between.
+"""
+
+import os
+import threading
+
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
