@@ -121,6 +121,52 @@ REFUSED = {
         ),
         AFTERWARDS,
     ),
+    **{
+        write: (using(sample=f"state = self.m[0][0]\n{write}", imports=TORCH), IN_PLACE)
+        for write in (
+            "torch.clamp_(state, 0, 1)",
+            "torch.nn.functional.relu(state, inplace=True)",
+            "state.data += 1",
+            "state.contiguous().div_(2)",
+            "state.type(torch.float32).div_(2)",
+            "state.long().add_(1)",
+            "torch.FloatTensor(state).div_(2)",
+            "state.astype(np.float32, copy=False).fill(0)",
+            "np.array(state, copy=False).fill(0)",
+            "np.nan_to_num(state, copy=False)",
+        )
+    },
+    "a write into a column of a batch": (
+        using(sample="states, *_ = map(list, zip(*random.sample(self.m, k)))\nstates[0].fill(0)"),
+        IN_PLACE,
+    ),
+    "steps compared by `is`": (using(sample="self.m[0][3] is self.m[1][0]"), "by its identity"),
+    "steps known by `id`": (using(sample="{id(x) for x in self.m}"), "by its identity"),
+    "a trimmed list with a second name": (
+        memory("self.m = []", APPEND, "old = self.m\nself.m = self.m[-3:]\nrandom.sample(old, k)"),
+        "under another name",
+    ),
+    "a trimmed list that is handed out": (
+        memory("self.m = []", f"{APPEND}\nself.m = self.m[1:]\nreturn self.m", DRAW),
+        "under another name",
+    ),
+    "a list cut at what may be None": (
+        memory(
+            "self.m = []",
+            f"{APPEND}\nself.m = self.m[: self.most]",
+            DRAW,
+            "    def limit(self, most=None):\n        self.most = most",
+        ),
+        "may be None",
+    ),
+    "rows that are swapped": (
+        memory(
+            f"self.obs = {ZEROS}",
+            "self.obs[slot] = state\nself.obs[0], self.obs[1] = self.obs[1], self.obs[0]",
+            "return self.obs[ids]",
+        ),
+        "after the array has changed",
+    ),
     "a type check": (using(sample="assert isinstance(self.m, list)"), "needs a real list"),
     "torch.stack": (using(sample="torch.stack(self.m)", imports=TORCH), "needs a real list"),
     "a search": (using("self.m.remove(self.m[0])"), "by its identity"),

@@ -73,6 +73,28 @@ IDIOMS = {
         memory(DEQUE, APPEND, "return random.sample(list(self.m), k)"),
         "random.sample(self.m, k)",
     ),
+    "deque, sampled by a generator of its own": (
+        memory(
+            f"{DEQUE}\nself.dice = random.Random(0)", APPEND, "return self.dice.sample(self.m, k)"
+        ),
+        "goreplay.deque(",
+    ),
+    "deque, sampled by a generator that it is given": (
+        memory(f"{DEQUE}\nself.rng = random", APPEND, "return self.rng.sample(list(self.m), k)"),
+        "goreplay.deque(",
+    ),
+    "deque whose steps are tested for None": (
+        memory(DEQUE, APPEND, "return [x for x in random.sample(self.m, k) if x[3] is not None]"),
+        "goreplay.deque(",
+    ),
+    "deque whose samples are changed once converted": (
+        memory(
+            DEQUE,
+            APPEND,
+            "state = random.choice(self.m)[0].astype(np.float32)\nstate /= 255\nreturn state",
+        ),
+        "goreplay.deque(",
+    ),
     "deque whose samples are changed once stacked": (
         memory(
             DEQUE,

@@ -13,6 +13,7 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Binding = ast.Name | ast.arg
 _SCOPES = Function | Comprehension | ast.Lambda | ast.ClassDef | ast.Module
 _BUILT_IN_METHODS = {*dir(list), *dir(dict), *dir(set), *dir(deque)}
+_GENERATORS = {"prng", "rand", "random", "rnd", "rng"}
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -257,7 +258,17 @@ class Code:
         if classes := self.classes_of(callee.value):
             return owner in classes
         foreign = self.qualified(callee) or callee.attr in _BUILT_IN_METHODS
-        return isinstance(owner, ast.ClassDef) and not foreign
+        return isinstance(owner, ast.ClassDef) and not (foreign or self.is_generator(callee.value))
+
+    def is_generator(self, node: ast.expr) -> bool:
+        """Whether it is a random generator, whose `sample` is not the memory's own."""
+        values = self.values(node)
+        if isinstance(node, ast.Attribute):
+            values = [value for x in self.same_attribute(node) if (value := self.assigned(x))]
+        makers = (self.qualified(x.func) for x in values if isinstance(x, ast.Call))
+        return last_name(node).lower().rpartition("_")[2] in _GENERATORS or any(
+            name.startswith(("random.", "numpy.random.")) for name in makers
+        )
 
     def callees(self, call: ast.Call) -> list[Function]:
         return self._callees[call]
@@ -282,6 +293,14 @@ class Code:
 
     def arguments(self, parameter: ast.arg) -> list[ast.expr]:
         return [argument for argument, each in self._passed if each is parameter]
+
+    def default(self, parameter: ast.arg) -> ast.expr | None:
+        own = self.parent[parameter]
+        assert isinstance(own, ast.arguments)
+        positional = zip(reversed(own.posonlyargs + own.args), reversed(own.defaults), strict=False)
+        return dict([*positional, *zip(own.kwonlyargs, own.kw_defaults, strict=True)]).get(
+            parameter
+        )
 
     def parameters(self, argument: ast.AST) -> list[ast.arg]:
         return [parameter for each, parameter in self._passed if each is argument]

@@ -11,8 +11,11 @@ Layers = tuple[int | None, ...]
 
 # These may return their argument's own memory, so a write into the result changes the argument.
 _VIEW_FUNCTIONS = {"as_tensor", "asarray", "ascontiguousarray", "expand_dims", "from_numpy"}
+_VIEW_FUNCTIONS |= {"ByteTensor", "DoubleTensor", "FloatTensor", "LongTensor", "Tensor"}
 _VIEW_METHODS = {"cpu", "detach", "flatten", "float", "get", "numpy", "permute", "ravel"}
 _VIEW_METHODS |= {"reshape", "squeeze", "to", "transpose", "unsqueeze", "view"}
+_VIEW_METHODS |= {"byte", "contiguous", "double", "expand", "half", "long", "moveaxis", "narrow"}
+_VIEW_METHODS |= {"swapaxes", "type", "type_as", "view_as"}
 _IN_PLACE = {"clear", "fill", "pop", "put", "resize", "setdefault", "sort", "update"}
 _REORDERING = {"choices", "islice", "list", "reversed", "sample", "sorted", "tuple"}
 
@@ -82,12 +85,30 @@ def changes(code: Code, node: ast.expr) -> bool:
         return parent.target is node
     if isinstance(parent, ast.keyword):
         return parent.arg == "out"
+    if isinstance(parent, ast.Attribute) and parent.attr == "data":
+        return not isinstance(parent.ctx, ast.Load)
     if call := code.method_call(node):
         name = last_name(call.func)
-        return name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        return name in _IN_PLACE or _marked_in_place(name)
     call = code.call_of(node)
-    writers = ("copyto", "put", "putmask", "shuffle")
-    return call is not None and last_name(call.func) in writers and call.args[:1] == [node]
+    if call is None or call.args[:1] != [node]:
+        return False
+    name = last_name(call.func)
+    return (
+        name in ("copyto", "put", "putmask", "shuffle")
+        or (code.qualified(call.func).startswith("torch.") and _marked_in_place(name))
+        or _may_pass(call, "inplace", True)
+        or (name == "nan_to_num" and _may_pass(call, "copy", False))
+    )
+
+
+def _marked_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")
+
+
+def _may_pass(call: ast.Call, keyword: str, flag: bool) -> bool:
+    """Whether the call has this keyword, with anything but the opposite flag."""
+    return any(x.arg == keyword and ast.unparse(x.value) != str(not flag) for x in call.keywords)
 
 
 def viewed(code: Code, node: ast.AST) -> ast.expr | None:
@@ -95,11 +116,10 @@ def viewed(code: Code, node: ast.AST) -> ast.expr | None:
     if not isinstance(node, ast.Call):
         return None
     name = last_name(node.func)
+    view = name in _VIEW_METHODS or (name in ("array", "astype") and _may_pass(node, "copy", False))
     if code.qualified(node.func):
-        return node.args[0] if node.args and name in _VIEW_FUNCTIONS | _VIEW_METHODS else None
-    return (
-        node.func.value if isinstance(node.func, ast.Attribute) and name in _VIEW_METHODS else None
-    )
+        return node.args[0] if node.args and (view or name in _VIEW_FUNCTIONS) else None
+    return node.func.value if isinstance(node.func, ast.Attribute) and view else None
 
 
 def is_named_tuple(code: Code, function: ast.expr) -> bool:
@@ -227,6 +247,8 @@ def _through_call(
     elif name == "zip":
         known = argument in call.args and not any(isinstance(x, ast.Starred) for x in call.args)
         yield call, (None, call.args.index(argument) if known else None, *layers[1:])
+    elif name == "map" and call.args and last_name(call.args[0]) in ("list", "tuple"):
+        yield call, (None, None, *layers[2:])
     elif name in _REORDERING:
         yield call, (None, *layers[1:])
     elif name in ("choice", "next"):

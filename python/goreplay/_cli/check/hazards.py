@@ -19,6 +19,8 @@ _SAVERS = {"dump", "dumps", "save", "savez", "savez_compressed"}
 _COPIERS = {"array", "asarray", "concatenate", "list", "sorted", "stack", "tuple", "vstack"}
 _COPIES_ALL = "copies every step out of the container, which is slow if it happens often"
 
+_BY_IDENTITY = "finds a step by its identity, and a container hands out copies"
+
 
 @dataclass
 class Review:
@@ -68,6 +70,8 @@ class _Reviewer:
                 self._refuse(each.node, "makes it another kind of storage")
         for value in storage.other_values:
             if storage.kind is Kind.LIST and (deletion := self._trimming(value)):
+                if reason := self._why_not_in_place(value):
+                    self._refuse(value, f"{reason}. Trim it in place, with `del`, if you can")
                 self.review.edits.append(deletion)
             elif set(storage.uses).intersection(ast.walk(value)):
                 self._refuse(value, "would replace the container with a plain copy")
@@ -88,6 +92,33 @@ class _Reviewer:
                     rest = f":{source.segment(bound)}" if lower else f"{source.segment(bound)}:"
                     return source.replace(statement, f"del {source.segment(target)}[{rest}]")
         return None
+
+    def _why_not_in_place(self, part: ast.expr) -> str:
+        """Why `m = m[a:b]` may not mean the same as deleting the rest of `m`."""
+        for use in self.storage.uses:
+            holder = self.code.parent[use]
+            holder = self.code.parent[holder] if isinstance(holder, ast.Tuple) else holder
+            renamed = isinstance(use, ast.Name) and use.id != self.storage.name
+            if renamed or isinstance(holder, ast.Assign | ast.AnnAssign | ast.Return):
+                return "makes a new list, while the old one may be in use under another name"
+        match part:
+            case ast.Subscript(slice=ast.Slice(lower, upper)) if self._may_be_none(lower or upper):
+                return "has a bound that may be None"
+        return ""
+
+    def _may_be_none(self, node: ast.expr | None, seen: frozenset[ast.AST] = frozenset()) -> bool:
+        if node is None or node in seen:
+            return False
+        code, sources = self.code, list[ast.expr | None]()
+        if isinstance(node, ast.Attribute):
+            sources += map(code.assigned, code.same_attribute(node))
+        elif isinstance(node, ast.IfExp):
+            sources += [node.body, node.orelse]
+        for x in code.assignments(node) if isinstance(node, ast.Name) else ():
+            given = isinstance(x, ast.arg) and [*code.arguments(x), code.default(x)]
+            sources += given or [code.assigned(x)]
+        is_none = isinstance(node, ast.Constant) and node.value is None
+        return is_none or any(self._may_be_none(x, seen | {node}) for x in sources)
 
     def _is_same_attribute(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Attribute) and node.attr == self.storage.name
@@ -136,7 +167,9 @@ class _Reviewer:
             direct = all(_stripped(value) in (rows, rows.value) for value in self._values(node))
             if flow.changes(self.code, node) and (isinstance(first, ast.Slice) or not direct):
                 self._refuse(node, "writes through a view, which would not reach a container")
-            elif isinstance(node, ast.Name) and self._overwritten_between(rows, node):
+            elif self._assigned_second(node) or (
+                isinstance(node, ast.Name) and self._overwritten_between(rows, node)
+            ):
                 self._refuse(rows, "is a view that is used after the array has changed")
             elif isinstance(node, ast.Attribute) and self.code.is_self(node.value):
                 self._refuse(rows, "keeps a view, which would not follow later writes")
@@ -145,6 +178,16 @@ class _Reviewer:
         while isinstance(node, ast.Subscript) and node.value not in self.storage.uses:
             node = node.value
         return self.code.values(node)
+
+    def _assigned_second(self, view: ast.expr) -> bool:
+        """In `a[i], a[j] = a[j], a[i]`, the last view is read after the first row is written."""
+        match self.code.statement(view):
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if view in values:
+                earlier = map(_stripped, targets[: values.index(view)])
+                return any(
+                    isinstance(x, ast.Subscript) and x.value in self.storage.uses for x in earlier
+                )
+        return False
 
     def _overwritten_between(self, read: ast.expr, use: ast.expr) -> bool:
         function = self.code.function(read)
@@ -199,7 +242,7 @@ class _Reviewer:
         if self.storage.kind is Kind.OBJECTS:
             self._object_array_use(use)
         elif searched or (method and last_name(method.func) in ("count", "index", "remove")):
-            self._refuse(use, "finds a step by its identity, and a container hands out copies")
+            self._refuse(use, _BY_IDENTITY)
         elif name in ("isinstance", "type") or library.startswith(
             ("heapq", "json", "torch", "yaml")
         ):
@@ -209,13 +252,18 @@ class _Reviewer:
             self.review.edits.append(self.source.replace(call, self.source.segment(use)))
         elif (
             name in (*_COPIERS, "shuffle")
-            or (drawing_call(code, use) and not library.startswith("random."))
+            or (drawing_call(code, use) and not self._only_sampled(use))
             or isinstance(parent, ast.Starred | ast.comprehension | ast.For)
         ):
             self._note(use, _COPIES_ALL)
 
-    def _only_sampled(self, copy: ast.Call) -> bool:
-        draw = drawing_call(self.code, copy)
+    def _only_sampled(self, population: ast.expr) -> bool:
+        """Whether it is given to a draw of Python's `random`, which only indexes it."""
+        draw = drawing_call(self.code, population)
+        match draw:
+            case ast.Call(ast.Attribute(owner, "sample" | "choices")):  # NumPy has only `choice`
+                if self.code.is_generator(owner):
+                    return True
         return draw is not None and self.code.qualified(draw.func).startswith("random.")
 
     def _object_array_use(self, use: ast.expr) -> None:
@@ -267,6 +315,8 @@ class _Reviewer:
                     "changes a stored step in place, and a container hands out copies. "
                     "Build a new value instead, and assign the whole step if it is to be stored",
                 )
+            elif self._identified(node):
+                self._refuse(node, _BY_IDENTITY)
         for item in storage.items:
             for node in self._changed_afterwards(item):
                 self._refuse(
@@ -274,6 +324,13 @@ class _Reviewer:
                     "changes a value after it was stored, and a container has copied it by then. "
                     "Store a copy of it, or store it once it is complete",
                 )
+
+    def _identified(self, node: ast.expr) -> bool:
+        """`id(step)`, or `step is other`. A copy of None or of a flag is still that object."""
+        parent, call = self.code.parent[node], self.code.call_of(node)
+        if isinstance(parent, ast.Compare) and isinstance(parent.ops[0], ast.Is | ast.IsNot):
+            return not any(isinstance(x, ast.Constant) for x in (parent.left, *parent.comparators))
+        return call is not None and isinstance(call.func, ast.Name) and call.func.id == "id"
 
     def _matters(self, node: ast.expr) -> bool:
         """`reward += x` changes a stored tensor in silence, but only rebinds a number."""
