@@ -331,3 +331,8 @@ class {name}(Base):
     status, out, _ = check(write(text))
     assert status == 0, out
     assert "capacity of 1" in out
+
+
+def test_a_file_that_has_had_its_edit_is_told_so(check, write):
+    edited = "import goreplay" + TUTORIAL.replace("collections.deque", "goreplay.deque")
+    assert "it already imports goreplay" in check(write(edited))[1]

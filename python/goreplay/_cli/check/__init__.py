@@ -66,6 +66,8 @@ def _print_report(path: Path, code: Code, found: plan.Plan) -> int:
     if not matched or len(matched) < len(verdicts) or owners - matched:
         for paragraph in report.paragraphs(found):
             show(paragraph)
+        if verdicts and not found.edited:
+            show(f"There is no edit to offer: {path} has {_no_edit(code, found)}.")
     differs = any(verdict.difference and verdict.comparable for verdict in verdicts)
     if failure is not None:
         raise failure
