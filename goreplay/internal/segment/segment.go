@@ -106,7 +106,7 @@ func (t Tree) descend(mass float64, tiesLeft bool) int64 {
 	}
 	for node < capacity {
 		// The sixteen nodes four levels down are neighbours, and one of them is needed soon.
-		if ahead := 16 * node; ahead+15 < int64(len(nodes)) && node >= 1<<10 {
+		if ahead := 16 * node; ahead+15 < int64(len(nodes)) && node >= 1<<8 {
 			kernel.Fetch(&nodes[ahead])
 			kernel.Fetch(&nodes[ahead+8])
 		}

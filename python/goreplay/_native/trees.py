@@ -1,5 +1,7 @@
 """Typed calls on a binary tree whose nodes are a NumPy array: Go's package segment."""
 
+from typing import Any
+
 import numpy as np
 
 from .._base.types import Array
@@ -14,6 +16,7 @@ class Tree:
     def __init__(self, nodes: Array, minimum: bool) -> None:
         """`nodes` is a C-contiguous float64 vector. An inner one is a sum, or else a minimum."""
         self.nodes, self._minimum = nodes, minimum
+        self.floats: Any = nodes.data  # the same nodes, faster to read one at a time
         self._spans = _NODES.pack(len(nodes), nodes)
 
     def set(self, leaf: int, value: float) -> None:

@@ -70,7 +70,7 @@ class _SegmentTree(_Nodes):
 
     def __getitem__(self, idx: Any) -> Any:
         if type(idx) is int and 0 <= idx < self._capacity:
-            return self._tree.nodes.item(self._capacity + idx)
+            return self._tree.floats[self._capacity + idx]
         leaves = self._checked(to_indices("idx", to_array("idx", idx)))
         values = self._tree.nodes[self._capacity + leaves]
         return values if leaves.ndim else float(values)
@@ -102,7 +102,7 @@ class _SegmentTree(_Nodes):
         """
         if end is None:
             if start == 0:
-                return float(self._tree.nodes.item(1))
+                return float(self._tree.floats[1])
             end = self._capacity
         return self._tree.reduce(start, end + self._capacity if end < 0 else end)
 
@@ -128,7 +128,7 @@ class SumSegmentTree(_SegmentTree):
             ValueError: a mass is out of range, or the total is 0.
         """
         tree = self._tree
-        most = tree.nodes.item(1) + _ROUNDING
+        most = tree.floats[1] + _ROUNDING
         if type(prefixsum) in _FLOATS and 0 <= prefixsum <= most:
             return tree.find(prefixsum, False)
         masses = _floats("prefixsum", prefixsum)
