@@ -2,11 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GO := $(BIN)/python -m pybuild
 PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 .PHONY: demo test test-go test-python test-numpy stress lint lint-go lint-python cross wheel bench
-.PHONY: bench-compare
+.PHONY: bench-compare toolchain
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -14,8 +15,8 @@ demo: install-examples
 test: test-python test-go
 
 test-go: lint-go
-	go test ./...
-	go test -race -short ./...
+	$(GO) test ./...
+	$(GO) test -race -short ./...
 
 test-python: lint-python
 	$(BIN)/python -m pytest $(PARALLEL) --expect-skips dev
@@ -30,12 +31,12 @@ test-numpy:
 # The tests that kill processes, at full length, and the fuzzing of the checkpoint reader.
 stress: install-dev
 	GOREPLAY_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -m stress
-	go test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
+	$(GO) test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
 
 lint: lint-go lint-python
 
 lint-go: cross
-	go run $(GOLANGCI_LINT) run
+	$(GO) run $(GOLANGCI_LINT) run
 
 lint-python: install-dev
 	$(BIN)/ruff check
@@ -57,19 +58,23 @@ bench-compare:
 	$(BIN)/python benchmarks/compare.py '$(BASE)' $(ARGS)
 
 # The Go code and its tests compile for the other platforms. Nothing is run.
-cross:
-	GOOS=linux GOARCH=arm64 go vet ./...
-	GOOS=darwin GOARCH=arm64 go vet ./...
+cross: toolchain
+	GOOS=linux GOARCH=arm64 $(GO) vet ./...
+	GOOS=darwin GOARCH=arm64 $(GO) vet ./...
 
 wheel: $(BIN)/pip
 	$(BIN)/pip install --quiet abi3audit auditwheel build patchelf ziglang==0.17.1
 	$(BIN)/python -m pybuild.wheel
 
 # pip builds a folder anew each time, so what runs is always this checkout.
-install-%: $(BIN)/pip
+install-%: toolchain
 	@echo "Building goreplay into $(VENV). The first time, this also downloads PyTorch."
 	rm -rf build
 	$(BIN)/pip install --quiet ".[$*]"
+
+# Fetches Go and a C compiler, if the machine lacks them.
+toolchain: $(BIN)/pip
+	$(GO) version
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

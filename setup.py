@@ -1,6 +1,5 @@
 """Hands the Go extension to pybuild. The metadata is in pyproject.toml."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).parent))
 import pybuild
+from pybuild.toolchain import missing_requirements
 
 C_SOURCES = Path("python/goreplay/_native/csrc")
 
@@ -17,8 +17,7 @@ C_SOURCES = Path("python/goreplay/_native/csrc")
 class BuildExtensions(build_ext):
     def run(self) -> None:
         try:
-            # Python's own compiler may be absent from a machine that has another.
-            os.environ["CC"] = pybuild.find_toolchain()[1]
+            pybuild.set_up()
             super().run()
         except pybuild.BuildError as error:
             raise CompileError(str(error)) from None
@@ -44,6 +43,7 @@ setup(
             py_limited_api=True,
         ),
     ],
+    setup_requires=missing_requirements(),
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -9,17 +9,23 @@ import tempfile
 from pathlib import Path
 
 from . import notices, patches
-from .toolchain import BuildError, find_toolchain
+from .errors import BuildError
+from .toolchain import require_headers, toolchain_variables
 
-__all__ = ["LIMITED_API", "BuildError", "build_go_extension", "find_toolchain"]
+__all__ = ["LIMITED_API", "BuildError", "build_go_extension", "set_up"]
 
 ROOT = Path(__file__).resolve().parent.parent
 LIMITED_API = "0x030B0000"
 
 
+def set_up() -> None:
+    """Put Go and a C compiler into this process's environment, fetching what is missing."""
+    require_headers()
+    os.environ.update(toolchain_variables())
+
+
 def build_go_extension(target: Path) -> str:
-    """Write the Go extension module to `target`, and return its licence notices."""
-    go, compiler = find_toolchain()
+    """Write the Go extension to `target`, and return its licence notices. `set_up` comes first."""
     # gopy's package has to lie inside the Go module to import the engine. Its name starts with "_"
     # so that Go's ./... skips it.
     with tempfile.TemporaryDirectory(prefix="_gopy", dir=ROOT / "goreplay") as folder:
@@ -27,9 +33,8 @@ def build_go_extension(target: Path) -> str:
         tools = package / "bin"
         env = {
             **os.environ,
-            "PATH": os.pathsep.join([str(tools), str(Path(go).parent), os.environ.get("PATH", "")]),
+            "PATH": os.pathsep.join([str(tools), *os.get_exec_path()]),
             "CGO_ENABLED": "1",
-            "CC": compiler,
             "GOWORK": "off",
             "GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -buildvcs=false".strip(),
         }
@@ -41,7 +46,7 @@ def build_go_extension(target: Path) -> str:
                 raise BuildError(f"`{' '.join(words)}` failed:\n{done.stdout}{done.stderr}")
             return done.stdout
 
-        run(go, "build", "-o", f"{tools}{os.sep}", "tool")
+        run("go", "build", "-o", f"{tools}{os.sep}", "tool")
         options = ["-no-make", "-name=go", f"-vm={sys.executable}", f"-output={package}"]
         run(tools / "gopy", "gen", *options, "./goreplay")
 
@@ -58,13 +63,13 @@ def build_go_extension(target: Path) -> str:
         env["CGO_LDFLAGS"], link_flags = _link_flags(package)
         built = package / "_go.so"
         options = ["-buildmode=c-shared", "-trimpath", f"-ldflags=-s -extldflags '{link_flags}'"]
-        run(go, "build", *options, "-o", built, ".", cwd=package)
+        run("go", "build", *options, "-o", built, ".", cwd=package)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)  # a running program may have the old file mapped
         shutil.copy(built, target)
 
-        listing = run(go, "list", "-deps", "-f", notices.LISTING, ".", cwd=package)
-        version, go_root = run(go, "env", "GOVERSION", "GOROOT").splitlines()
+        listing = run("go", "list", "-deps", "-f", notices.LISTING, ".", cwd=package)
+        version, go_root = run("go", "env", "GOVERSION", "GOROOT").splitlines()
         return notices.collect(listing, version, Path(go_root))
 
 

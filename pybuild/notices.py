@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .toolchain import BuildError
+from .errors import BuildError
 
 # For `go list -deps`: the module of each linked package, unless it is ours or Go's own.
 LISTING = "{{with .Module}}{{if not .Main}}{{.Path}}\t{{.Version}}\t{{.Dir}}{{end}}{{end}}"

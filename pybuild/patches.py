@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from .toolchain import BuildError
+from .errors import BuildError
 
 Patch = Callable[[str], str]
 

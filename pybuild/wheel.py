@@ -6,35 +6,24 @@ any Linux, so no container is needed.
 
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from importlib import resources
 from pathlib import Path
 
 from . import ROOT
-
-GLIBC = "2.17"  # the oldest for which NumPy 1.26 has a wheel
+from .toolchain import GLIBC, zig_variables
 
 
 def main() -> None:
     if sys.platform != "linux":
         raise SystemExit("a manylinux wheel is built on Linux: elsewhere, use `pip wheel .`")
     machine = platform.machine()
-    zig = str(resources.files("ziglang") / "zig")
-    compiler = shlex.join([zig, "cc", "-target", f"{machine}-linux-gnu.{GLIBC}"])
     env = {
         **os.environ,
-        # Override the flags that come from this Python and this shell. They may name local folders,
-        # or tune the code for this processor.
-        "CC": compiler,
-        "CFLAGS": "-O2",
-        "CPPFLAGS": "",
-        "LDSHARED": f"{compiler} -shared -s",
-        "LDFLAGS": "",
+        **zig_variables(),
         "GOAMD64": "v1",
         "GOARM64": "v8.0",
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),

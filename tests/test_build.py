@@ -15,7 +15,7 @@ from goreplay import ReplayBuffer
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT))
-from pybuild import BuildError, find_toolchain, notices, patches  # noqa: E402
+from pybuild import BuildError, notices, patches  # noqa: E402
 
 WRAPPER = """func goreplay_{}(root C.longlong) C.longlong {{
 	_saved_thread := C.PyEval_SaveThread()
@@ -71,12 +71,6 @@ def test_only_long_calls_go_on_releasing_the_gil():
     patched = patches.patch_wrappers(OUTPUT[patches.patch_wrappers])
     short, long = patched.split("func goreplay_ReadLong")
     assert (short.count("PyEval_"), long.count("PyEval_")) == (0, 2)
-
-
-def test_missing_headers_are_named(monkeypatch, tmp_path):
-    monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
-    with pytest.raises(BuildError, match="python3-dev"):
-        find_toolchain()
 
 
 @pytest.fixture
@@ -139,16 +133,13 @@ def run_backend(hook, source, **env):
     return subprocess.run(command, cwd=source, env=os.environ | env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("present", [[], ["go"], ["cc"]], ids=str)
-def test_a_missing_tool_is_named(source, tmp_path, present):
-    for name in present:
-        (tmp_path / name).touch(0o755)
-    done = run_backend("build_wheel", source, PATH=str(tmp_path), CC="")
-    message = done.stderr.splitlines()[-1]
+def test_a_build_that_cannot_start_ends_with_the_reason(source, tmp_path):
+    (tmp_path / "cc").touch(0o755)
+    bare = {"PATH": str(tmp_path), "CC": "", "XDG_CACHE_HOME": str(tmp_path)}
+    done = run_backend("build_wheel", source, GOREPLAY_FETCH_GO="0", **bare)
     assert done.returncode
     assert "Traceback" not in done.stderr
-    assert ("`go` is not on PATH" in message) == ("go" not in present)
-    assert ("a C compiler" in message) == ("cc" not in present)
+    assert "Go is missing or too old" in done.stderr.splitlines()[-1]
 
 
 def test_the_sdist_holds_what_the_build_needs(source):

@@ -1,0 +1,147 @@
+"""The build finds Go and a C compiler, fetches those that are missing, and says why it cannot."""
+
+import base64
+import http.server
+import io
+import os
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT))
+from pybuild import BuildError, fetching, toolchain  # noqa: E402
+
+VERSION = "v0.0.1-go1.26.0.linux-amd64"
+SCRIPT = "#!/bin/sh\necho go version go{} linux/amd64\n"
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return data.getvalue()
+
+
+def module(script):
+    names = ("bin/go", "pkg/tool/linux_amd64/compile")
+    return zipped({f"golang.org/toolchain@{VERSION}/{name}": script for name in names})
+
+
+MODULE = module(SCRIPT.format("1.26.0"))
+
+
+class Proxy(http.server.BaseHTTPRequestHandler):
+    """Has the module under /good, another under /forged, and a page of text under /portal."""
+
+    def do_GET(self):
+        self.server.requests.append(self.headers.get("Authorization"))
+        folders = {"good": MODULE, "forged": module("rm"), "portal": b"Please log in"}
+        files = {f"/{x}/golang.org/toolchain/@v/{VERSION}.zip": y for x, y in folders.items()}
+        self.send_response(200 if self.path in files else 404)
+        self.end_headers()
+        self.wfile.write(files.get(self.path, b""))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def proxy(monkeypatch, tmp_path):
+    """A machine with nothing on its PATH but a `cc`, and a module proxy on loopback."""
+    checksum = fetching.module_checksum(zipfile.ZipFile(io.BytesIO(MODULE)))
+    (tmp_path / "sums").write_text(f"golang.org/toolchain {VERSION} {checksum}\n")
+    monkeypatch.setattr(fetching, "CHECKSUMS", tmp_path / "sums")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("sys.platform", "linux")
+    (tmp_path / "cc").touch(0o755)
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        settings = {"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache", "no_proxy": "*"}
+        settings |= {"GOPROXY": f"{server.url}/good", "CC": "", "GOREPLAY_FETCH_GO": ""}
+        for name, value in settings.items():
+            monkeypatch.setenv(name, str(value))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def go_version():
+    env = os.environ | toolchain.toolchain_variables()
+    return subprocess.check_output(["go", "version"], env=env, text=True).split()[2]
+
+
+@pytest.mark.parametrize("own", [None, "1.19.8", "1.9"])
+def test_a_go_that_is_missing_or_too_old_is_fetched_once(own, proxy, tmp_path, capsys):
+    if own:
+        (tmp_path / "go").write_text(SCRIPT.format(own))
+        (tmp_path / "go").chmod(0o755)
+    assert [go_version(), go_version()] == ["go1.26.0"] * 2
+    assert len(proxy.requests) == capsys.readouterr().err.count("Fetching") == 1
+    [root] = (tmp_path / "cache/goreplay").iterdir()
+    assert os.access(root / "pkg/tool/linux_amd64/compile", os.X_OK)
+
+
+def test_a_go_that_is_new_enough_is_used(proxy, tmp_path):
+    (tmp_path / "go").write_text(SCRIPT.format("1.100rc1"))
+    (tmp_path / "go").chmod(0o755)
+    assert (go_version(), proxy.requests) == ("go1.100rc1", [])
+
+
+def test_each_proxy_is_tried_in_turn_with_its_own_password(proxy, monkeypatch):
+    private = proxy.url.replace("://", "://me:p%40ss@")
+    monkeypatch.setenv("GOPROXY", f"{proxy.url}/absent,{private}/good/|direct")
+    assert go_version() == "go1.26.0"
+    assert proxy.requests == [None, f"Basic {base64.b64encode(b'me:p@ss').decode()}"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message", "requests"),
+    [
+        ("GOPROXY", "{}/forged", "has the checksum h1:.*thrown away", 1),
+        ("GOPROXY", "{}/portal", "has the checksum none", 1),
+        ("GOPROXY", "{}/absent,direct", "404.*Set GOPROXY", 1),
+        ("GOPROXY", "off,{}/good", "GOPROXY has 'off'", 0),
+        ("GOREPLAY_FETCH_GO", "0", "GOREPLAY_FETCH_GO is 0: install Go", 0),
+        ("CC", "absent-cc -O2", "CC is `absent-cc -O2`", 0),
+    ],
+)
+def test_a_failure_says_what_to_do_and_caches_nothing(
+    name, value, message, requests, proxy, monkeypatch, tmp_path
+):
+    monkeypatch.setenv(name, value.format(proxy.url.replace("://", "://me:secret@")))
+    with pytest.raises(BuildError, match=message) as caught:
+        go_version()
+    assert "secret" not in str(caught.value)
+    assert len(proxy.requests) == requests
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_platform_with_no_checksum_is_named(proxy, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "riscv64")
+    with pytest.raises(BuildError, match="cannot be fetched for linux-riscv64"):
+        go_version()
+
+
+def test_zig_is_required_only_without_a_c_compiler(proxy, tmp_path):
+    assert toolchain.missing_requirements() == []
+    (tmp_path / "cc").unlink()
+    assert toolchain.missing_requirements() == [toolchain.ZIG]
+
+
+def test_missing_headers_are_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
+    with pytest.raises(BuildError, match="python3-dev"):
+        toolchain.require_headers()
+
+
+def test_the_oldest_go_is_that_of_go_mod_and_the_fetched_one_is_no_older():
+    wanted = "go {}.{}.".format(*toolchain._OLDEST_GO)
+    assert f"\n{wanted}" in (ROOT / "go.mod").read_text()
+    lines = fetching.CHECKSUMS.read_text().splitlines()
+    assert {wanted.replace(" ", "") in line for line in lines} == {True}
