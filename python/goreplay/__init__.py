@@ -1,5 +1,8 @@
 """Experience replay for PyTorch, with its storage, frame stacking and priority trees in Go."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .batch import Batch
 from .buffer import ReplayBuffer
 from .compat.replay_memory import (
@@ -8,11 +11,27 @@ from .compat.replay_memory import (
     ReplayMemory,
     Transition,
 )
-from .containers.arrays import zeros
-from .containers.deques import deque
-from .containers.lists import List
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
+
+# Importing these on first use spares other programs a tenth of the time to import goreplay.
+_CONTAINERS = {"List": "lists", "deque": "deques", "zeros": "arrays"}
+
+if TYPE_CHECKING:
+    from .containers.arrays import zeros
+    from .containers.deques import deque
+    from .containers.lists import List
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _CONTAINERS:
+            raise AttributeError(f"module 'goreplay' has no attribute {name!r}")
+        module = importlib.import_module(f".containers.{_CONTAINERS[name]}", __name__)
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_CONTAINERS})
+
 
 __version__ = "0.1.0"
 
