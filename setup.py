@@ -33,17 +33,17 @@ class BuildExtensions(build_ext):
 
 setup(
     ext_modules=[
-        Extension("goreplay._native._go", [], py_limited_api=True),
+        Extension("goreplay._native._go", [], py_limited_api=pybuild.STABLE_ABI),
         Extension(
             "goreplay._native._bridge",
             sorted(map(str, C_SOURCES.glob("*.c"))),
             depends=sorted(map(str, C_SOURCES.glob("*.h"))),
-            define_macros=[("Py_LIMITED_API", pybuild.LIMITED_API)],
+            define_macros=[*pybuild.MACROS.items()],
             extra_compile_args=["-fvisibility=hidden"],
-            py_limited_api=True,
+            py_limited_api=pybuild.STABLE_ABI,
         ),
     ],
     setup_requires=missing_requirements(),
     cmdclass={"build_ext": BuildExtensions},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if pybuild.STABLE_ABI else {},
 )

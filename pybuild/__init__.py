@@ -12,10 +12,12 @@ from . import notices, patches
 from .errors import BuildError
 from .toolchain import require_headers, toolchain_variables
 
-__all__ = ["LIMITED_API", "BuildError", "build_go_extension", "set_up"]
+__all__ = ["MACROS", "STABLE_ABI", "BuildError", "build_go_extension", "set_up"]
 
 ROOT = Path(__file__).resolve().parent.parent
-LIMITED_API = "0x030B0000"
+# One wheel serves Python 3.11 and later. 3.10 gets its own, since its stable ABI has no buffers.
+STABLE_ABI = sys.version_info >= (3, 11)
+MACROS = {"Py_LIMITED_API": "0x030B0000"} if STABLE_ABI else {}
 
 
 def set_up() -> None:
@@ -59,7 +61,8 @@ def build_go_extension(target: Path) -> str:
         # Flags of our own in place of Python's: no -Ofast, which would change the floating-point
         # mode of the whole process, and no libpython, which the interpreter already provides.
         include = sysconfig.get_path("include")
-        env["CGO_CFLAGS"] = f"-O2 -std=gnu17 -DPy_LIMITED_API={LIMITED_API} '-I{include}'"
+        defines = " ".join(f"-D{name}={value}" for name, value in MACROS.items())
+        env["CGO_CFLAGS"] = f"-O2 -std=gnu17 {defines} '-I{include}'"
         env["CGO_LDFLAGS"], link_flags = _link_flags(package)
         built = package / "_go.so"
         options = ["-buildmode=c-shared", "-trimpath", f"-ldflags=-s -extldflags '{link_flags}'"]

@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from . import ROOT
+from . import ROOT, STABLE_ABI
 from .toolchain import GLIBC, zig_variables
 
 
@@ -48,7 +48,8 @@ def main() -> None:
             *built.glob("*.whl"),
         )
         [wheel] = repaired.iterdir()
-        run("abi3audit", "--strict", "--summary", wheel)
+        if STABLE_ABI:
+            run("abi3audit", "--strict", "--summary", wheel)
         (ROOT / "dist").mkdir(exist_ok=True)
         print(f"Wrote {shutil.copy(wheel, ROOT / 'dist')}")
 

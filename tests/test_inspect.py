@@ -56,8 +56,8 @@ def decode(uri):
     data, chunks = base64.b64decode(uri.removeprefix("data:image/png;base64,"), validate=True), {}
     assert data.startswith(b"\x89PNG\r\n\x1a\n")
     while len(data) > 8:
-        end = 16 + int.from_bytes(data[8:12])
-        assert zlib.crc32(data[12:end]).to_bytes(4) == data[end : end + 4]
+        end = 16 + int.from_bytes(data[8:12], "big")
+        assert zlib.crc32(data[12:end]).to_bytes(4, "big") == data[end : end + 4]
         chunks[data[12:16]], data = data[16:end], data[end - 4 :]
     width, height = np.frombuffer(chunks[b"IHDR"][:8], ">u4")
     pixels = np.frombuffer(zlib.decompress(chunks[b"IDAT"]), "u1").reshape(height, -1)[:, 1:]

@@ -1,7 +1,7 @@
 """ReplayBuffer: the public methods, which check their arguments and make one call into Go."""
 
 import os
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from . import _pickles
 from ._base import checks, waits
 from ._base.checks import MAX_BATCH
 from ._base.devices import device_name, usable_device
-from ._base.types import Array
+from ._base.types import Array, Self
 from ._checkpoint import storing
 from ._checkpoint.storing import AS_SAVED
 from ._native.handle import Engine
@@ -97,7 +97,7 @@ class ReplayBuffer:
             compress=checks.flag("compress", compress),
         )
         if seed is None:
-            seed = int.from_bytes(os.urandom(16))
+            seed = int.from_bytes(os.urandom(16), "big")
         halves = divmod(checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
         _pickles.register()
         # Stored pickles hold this attribute, so its name must stay.

@@ -44,7 +44,7 @@ def save_for_ever(path, reports):
     buffer = ReplayBuffer.load(path)
     while True:
         last = int(buffer.ids()[-1])
-        os.write(reports, last.to_bytes(8))
+        os.write(reports, last.to_bytes(8, "big"))
         add(buffer, last + 1, 512)
         buffer.save(path)
 
@@ -66,7 +66,7 @@ def kill_a_saver(path, seconds):
         status = os.waitpid(pid, 0)[1]
     with open(reports, "rb") as file:
         assert os.waitstatus_to_exitcode(status) == -signal.SIGKILL
-        return int.from_bytes(file.read()[-8:])
+        return int.from_bytes(file.read()[-8:], "big")
 
 
 @pytest.mark.stress

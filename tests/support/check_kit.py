@@ -6,6 +6,8 @@ import subprocess
 import textwrap
 from typing import NamedTuple
 
+import pytest
+
 from goreplay import _cli
 
 IMPORTS = "import collections, random\nimport numpy as np\n"
@@ -201,7 +203,8 @@ def patched(folder, text):
     """The text after `check --diff | patch -p1`, and what the command said besides."""
     path = folder / "memory.py"
     path.write_text(text)
-    with contextlib.chdir(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         result = check("--diff", path.name)
     assert result.status == (0 if result.out else 2)
     if result.out:

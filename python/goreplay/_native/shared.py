@@ -8,8 +8,9 @@ import os
 import tempfile
 import threading
 import weakref
-from typing import Any, Self
+from typing import Any
 
+from .._base.types import Self
 from . import _bridge, loader
 from .handle import MAX_STREAM_BLOCK, Engine
 
@@ -24,7 +25,9 @@ _blocks: dict[int, int] = {}
 def _process_block() -> int:
     if os.getpid() not in _blocks:
         _blocks.clear()
-    return _blocks.setdefault(os.getpid(), int.from_bytes(os.urandom(8)) % MAX_STREAM_BLOCK + 1)
+    return _blocks.setdefault(
+        os.getpid(), int.from_bytes(os.urandom(8), "big") % MAX_STREAM_BLOCK + 1
+    )
 
 
 class SharedEngine(Engine):
@@ -120,17 +123,17 @@ class SharedEngine(Engine):
         return self.locked(map(os.pread, [self._control], [size], [offset]))[0]
 
     def _description_length(self) -> int:
-        return int.from_bytes(os.pread(self._control, 8, _LENGTH_AT))
+        return int.from_bytes(os.pread(self._control, 8, _LENGTH_AT), "big")
 
     def published(self) -> str | None:
-        length = int.from_bytes(self._read_control(8, _LENGTH_AT))
+        length = int.from_bytes(self._read_control(8, _LENGTH_AT), "big")
         return self._read_control(length, _DESCRIPTION_AT).decode() if length else None
 
     def publish(self, description: str) -> None:
         text = description.encode()
         if os.pwrite(self._control, text, _DESCRIPTION_AT) < len(text):
             raise MemoryError("cannot get shared memory for the buffer's description")
-        os.pwrite(self._control, len(text).to_bytes(8), _LENGTH_AT)
+        os.pwrite(self._control, len(text).to_bytes(8, "big"), _LENGTH_AT)
 
     def first_to_warn(self) -> bool:
         read = map(os.pread, [self._control], [1], [_WARNED_AT])

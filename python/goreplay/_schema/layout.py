@@ -1,12 +1,12 @@
 """The layout of a ReplayBuffer's steps: their parts, and the engine's field for each leaf."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base import checks
-from .._base.types import Array, Shape
+from .._base.types import Array, Self, Shape
 from .._native.constants import LINK_COLUMNS, ROW_PARTS
 from .._native.transfer import Column, column
 from .fields import Field, history_field, inline_field, observation_field

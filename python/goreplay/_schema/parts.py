@@ -2,11 +2,11 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from .._base.types import Shape
+from .._base.types import Self, Shape
 from .arrays import NUMERIC_KINDS, conform, to_array
 
 

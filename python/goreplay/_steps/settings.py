@@ -1,12 +1,12 @@
 """A ReplayBuffer's settings, and what follows from them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .._base import checks
-from .._base.types import Array, Shape
+from .._base.types import Array, Self, Shape
 from .._native import replay
 from .._schema.arrays import FLOAT32, to_array
 from .._schema.layout import Layout

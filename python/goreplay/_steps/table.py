@@ -1,10 +1,10 @@
 """StepTable: all that a ReplayBuffer holds. The buffer checks arguments, and calls its table."""
 
-from typing import Any, Self
+from typing import Any
 
 from .._base import checks
 from .._base.growth import GrowthWatch
-from .._base.types import Array
+from .._base.types import Array, Self
 from .._base.warnings import warn
 from .._checkpoint import typed_json
 from .._native.handle import MAX_STREAM_BLOCK, Engine

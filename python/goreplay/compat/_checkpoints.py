@@ -1,7 +1,8 @@
 """The `save` and `load` methods that every drop-in class inherits."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
+from .._base.types import Self
 from .._checkpoint import storing
 from .._native.transfer import Column
 from .._records.rows import Rows

@@ -55,7 +55,7 @@ class RingArray(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         first, *rest = key if isinstance(key, tuple) and key else (key,)
         if isinstance(first, slice):
-            return self._read(np.arange(*first.indices(len(self))))[:, *rest]
+            return self._read(np.arange(*first.indices(len(self))))[(slice(None), *rest)]
         index = np.asarray(first)
         if index.dtype.kind == "b" and index.shape == self.shape[:1]:
             index = index.nonzero()[0]
@@ -65,8 +65,8 @@ class RingArray(NDArrayOperatorsMixin):
             raise IndexError(f"index {first} is out of bounds for axis 0 with size {len(self)}")
         rows = self._read(index.astype(np.int64).ravel() % len(self))
         if index.ndim == 0:
-            return rows[0, *rest]
-        return rows[np.arange(index.size).reshape(index.shape), *rest]
+            return rows[(0, *rest)]
+        return rows[(np.arange(index.size).reshape(index.shape), *rest)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ValueError("this view of the replay memory is read-only: write with `append`")

@@ -10,12 +10,12 @@ nothing to draw. docs/migration.md lists every difference.
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base import checks
-from .._base.types import Array
+from .._base.types import Array, Self
 from .._native import store
 from .._native.constants import SEARCH_CONSECUTIVE, SEARCH_REJECT, SEARCH_WALK_BACK
 from .._records.columns import ArrayColumn

@@ -7,9 +7,10 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, MutableSequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from .._base import checks
+from .._base.types import Self
 from .._native.records import ANY_LENGTH
 from .._records.comparing import difference
 from .._records.items import ItemTable

@@ -4,12 +4,12 @@ import copy
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .._base import checks
-from .._base.types import Array, Shape
+from .._base.types import Array, Self, Shape
 from .._native.constants import MAX_LIST_LENGTH
 from .._records import forms
 from .._records.columns import ArrayColumn, Column, TensorColumn, column_of_description

@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .. import buffer
 from .._base import checks
-from .._base.types import Array, Shape
+from .._base.types import Array, Self, Shape
 from .._checkpoint import storing
 from .._schema.arrays import to_array
 from .._steps.table import StepTable, table_of

@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import math
 import random
-import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.devices import import_torch
+from .._base.warnings import warnings_ignored
 from . import _watchdog
 from ._outcomes import Mismatch, Outcome, freeze, mismatch
 from ._recipe import recipe
@@ -94,7 +94,7 @@ def play(cls: type, scenario: Scenario) -> list[Outcome]:
                 return
 
     # Old code warns on new libraries, and the caller's filters may turn that into errors.
-    with generators_kept(), _one_torch_thread(), warnings.catch_warnings(action="ignore"):
+    with generators_kept(), _one_torch_thread(), warnings_ignored():
         random.seed(scenario.seed)
         np.random.seed(scenario.seed)
         untouched = torch.get_rng_state()

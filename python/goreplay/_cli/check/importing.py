@@ -7,13 +7,13 @@ import importlib.util
 import itertools
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
+from ..._base.warnings import warnings_ignored
 from ...testing import _play, _watchdog
 from .absent import AbsentLibraries
 from .source import CannotCheckError
@@ -87,7 +87,7 @@ class _Importer:
         module.__file__, module.__package__ = str(self.path.absolute()), package
         sys.modules[module.__name__] = module
         # The report goes to stdout, and old code warns a lot on new libraries.
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
+        with warnings_ignored(), contextlib.redirect_stdout(sys.stderr):
             program = compile(self.tree, module.__file__, "exec", dont_inherit=True)
             finished = _watchdog.finishes(lambda allow: exec(program, vars(module)), TIMEOUT)
         return module if finished else None

@@ -5,11 +5,12 @@ import bisect
 import io
 import itertools
 import tokenize
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from ..._base.warnings import warnings_ignored
 
 Located = ast.expr | ast.stmt | ast.keyword
 
@@ -36,7 +37,7 @@ class Source:
             self.data = path.read_bytes()
             self.encoding, _ = tokenize.detect_encoding(io.BytesIO(self.data).readline)
             self.text = self.data.decode(self.encoding)
-            with warnings.catch_warnings(action="ignore"):  # such as those for "\d" in a string
+            with warnings_ignored():  # such as those for "\d" in a string
                 self.tree = ast.parse(self.text, str(path))
         except (OSError, SyntaxError, ValueError, RecursionError) as error:
             raise CannotCheckError(

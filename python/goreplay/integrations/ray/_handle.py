@@ -5,12 +5,12 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from ..._base import checks, waits
 from ..._base.checks import MAX_BATCH
 from ..._base.devices import device_name, usable_device
-from ..._base.types import Array
+from ..._base.types import Array, Self
 from ..._checkpoint import storing
 from ..._checkpoint.storing import AS_SAVED
 from ..._schema.arrays import to_indices, to_vector
@@ -69,7 +69,7 @@ class ShardedReplayBuffer:
             capacity=capacity,
             shards=shards,
             rate_limit=options.pop("rate_limit", None),
-            seed=int.from_bytes(os.urandom(16)) if seed is None else seed,
+            seed=int.from_bytes(os.urandom(16), "big") if seed is None else seed,
             directory=options.pop("directory", None),
             settings=table_of(ReplayBuffer(1, **options)).settings,
             write_batch=write_batch,
