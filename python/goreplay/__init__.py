@@ -14,7 +14,7 @@ from .compat.replay_memory import (
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
 
-# Importing these on first use spares other programs a tenth of the time to import goreplay.
+# These are imported on first use, so that a program which uses none starts sooner.
 _CONTAINERS = {"List": "lists", "deque": "deques", "zeros": "arrays"}
 
 if TYPE_CHECKING:

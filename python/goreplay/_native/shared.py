@@ -5,7 +5,6 @@ The system frees such a file when its last descriptor and mapping go, however th
 
 import itertools
 import os
-import tempfile
 import threading
 import weakref
 from typing import Any
@@ -60,6 +59,8 @@ class SharedEngine(Engine):
             descriptors.extend(_bridge.memory_file() for _ in range(2))
             if directory is not None:
                 os.makedirs(directory, exist_ok=True)
+                import tempfile  # only here, since it is slow to import
+
                 with tempfile.TemporaryFile(dir=directory) as file:
                     descriptors.append(os.dup(file.fileno()))
         except BaseException:
