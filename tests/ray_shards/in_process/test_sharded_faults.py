@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer
-from goreplay.integrations.ray import _pace, _shard
 from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored
+
+# After the kit, which skips this file if there is no Ray.
+from goreplay.integrations.ray import _pace, _shard  # isort: skip
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 
