@@ -13,6 +13,7 @@ EXPECTED = {
     "numpy": [
         *ANYWHERE,
         rf"could not import '[\w.]+': No module named '({OPTIONAL}|torchrl|tqdm)'",
+        "module 'setuptools' has __version__ .*",  # the one that comes with Python 3.10 and 3.11
         "NumPy 1 cannot unpickle .*",
     ],
 }

@@ -152,7 +152,7 @@ def test_a_value_kept_by_reference_is_refused_by_name_until_it_is_overwritten(pa
 
 
 def test_keys_that_are_not_plain(path):
-    text, odd = enum.StrEnum("Text", "a").a, enum.Enum("Odd", "a").a
+    text, odd = enum.Enum("Text", {"a": "a"}, type=str).a, enum.Enum("Odd", "a").a
     buffer = ReplayBuffer(4)
     buffer.add({text: 1}, 0, 0, {text: 2}, False)
     buffer.save(path)

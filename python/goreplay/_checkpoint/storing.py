@@ -181,7 +181,8 @@ def unpickling(state: Any) -> Iterator[None]:
 def attributes(instance: Any, but: str) -> dict[str, Any]:
     """What pickle would store of an instance, apart from the attribute that holds its engine."""
     # Python 3.10's objects have no `__getstate__` unless their class defines one.
-    state = getattr(instance, "__getstate__", lambda: vars(instance))()
+    own = hasattr(instance, "__getstate__")
+    state = instance.__getstate__() if own else instance.__reduce_ex__(2)[2]
     if not isinstance(state, dict):
         raise TypeError(f"cannot save: the state of a {type(instance).__name__} is no dict")
     return {name: value for name, value in state.items() if name != but}
