@@ -68,12 +68,13 @@ class Machine(RuleBasedStateMachine):
         return np.random.default_rng(seed).integers(0, 3, shape).astype(dtype) * 1
 
     def key(self, key):
-        def faulty(part):
-            return outcome(lambda real: real[part], self.theirs)[0] == "raises"
+        def read(part):
+            return outcome(lambda real: real[part], self.theirs)
 
-        # With two faults, either error would be right.
-        twice = isinstance(key, tuple) and faulty(key[0]) and faulty((slice(None), *key[1:]))
-        return key[0] if twice else key
+        # A second fault may win over a bad first index, which torch overlooks in an empty result.
+        if isinstance(key, tuple) and (first := read(key[0]))[0] == "raises" and read(key) != first:
+            return key[0]
+        return key
 
     @invariant()
     def same_content(self):
@@ -122,10 +123,14 @@ class Machine(RuleBasedStateMachine):
             view = each[key]
             if between:
                 each[0] = 2
+            if each is self.theirs:  # as in `write`, a bad index must write nothing
+                copy.deepcopy(view)[inner] = 1
             view[inner] = 1
             return view if view.ndim else None
 
-        self.both(action)
+        # Which error torch gives for a list into an empty view depends on the storage behind it.
+        if self.LIBRARY is np or type(inner) is not list or self.theirs[key].numel():
+            self.both(action)
 
     @rule(row=st.integers(0, ROWS - 1))
     def share_frames_with_the_sibling(self, row):
