@@ -10,11 +10,12 @@ from support import play, report, workloads
 from support.harness import ROOT, Result, contest, isolated, ratio, spread
 from support.libraries import MODULES, Task, library_of
 
-ATARI, VECTORS = "Atari", "17 floats"
-STORED = {ATARI: 50_000, VECTORS: 1_000_000}
-ROUNDS, PINNED_ROUNDS, ENVS, LENGTH = 11, 5, 64, 40
+ATARI, VECTORS, WIDE_VECTORS = "Atari", "17 floats", "48 floats"
+STORED = {ATARI: 50_000, VECTORS: 1_000_000, WIDE_VECTORS: 1_000_000}
+ROUNDS, PINNED_ROUNDS, LENGTH = 11, 5, 40
 OURS, TENSORS = "goreplay", "goreplay, tensors"
 FLOAT32, COMPRESS = "goreplay, float32", "goreplay, compress"
+PRIORITIZED = "goreplay, prioritized"
 SB3 = ["Stable-Baselines3", "Stable-Baselines3, optimize_memory_usage"]
 LABELS = {
     "add": "add",
@@ -146,7 +147,7 @@ def floor(bench: Bench) -> None:
 
 def uniform(bench: Bench) -> None:
     cells = ["add 1", "sample 32", "sample 256"]
-    for data in STORED:
+    for data in (ATARI, VECTORS):
         setups = dict.fromkeys([OURS, TENSORS, "cpprb", *SB3], cells)
         results = bench.run("Uniform", Task(data, bench.stored(data)), dict(setups))
         for cell in cells:
@@ -155,20 +156,21 @@ def uniform(bench: Bench) -> None:
 
 
 def add_vector(bench: Bench) -> None:
-    cell = f"add_vector {ENVS}"
-    for data in STORED:
+    for data, envs in ((ATARI, 64), (VECTORS, 64), (WIDE_VECTORS, 1024)):
+        cell, task = f"add_vector {envs}", Task(data, bench.stored(data), envs=envs)
         # cpprb's next_of and stack_compress are left out, as they need consecutive steps.
         frames = ["Tianshou, stack_num"] if data == ATARI else []
-        setups = [OURS, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
-        task = Task(data, bench.stored(data), envs=ENVS)
-        bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell)
+        setups = [OURS, PRIORITIZED, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
+        results = bench.run("Uniform", task, {x: [cell] for x in setups})
+        bench.compare(data, results, cell, OURS)
+        bench.compare(f"{data}, ours alone prioritized", results, cell, PRIORITIZED)
 
 
 def n_step(bench: Bench) -> None:
     # cpprb and TorchRL sum the windows as steps are added, so only a whole step shows their cost.
     cells = ["sample 32", "step 32", "sample 256"]
     setups = [OURS, TENSORS, "cpprb", "Tianshou", "TorchRL", SB3[0]]
-    for data in STORED:
+    for data in (ATARI, VECTORS):
         task = Task(data, bench.stored(data), n_step=3)
         results = bench.run("Uniform, n=3", task, dict.fromkeys(setups, cells))
         for cell in cells:

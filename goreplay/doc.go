@@ -5,7 +5,8 @@
 //
 // Arrays travel as args: the address of a table of spans, which Python's bridge builds and keeps
 // alive for the length of the call. Each function's comment lists its spans, or
-// package abi does. The engine checks their lengths, and keeps no use for them afterwards.
+// package abi does. The engine checks their lengths, and keeps no use for them afterwards,
+// except that the outputs of a job must stay in place until Wait returns.
 //
 // Calls on one buffer must not overlap: Python's bridge holds the buffer's lock around each. Calls on
 // different buffers may. A shared buffer has a root in each process that has opened it, and one

@@ -104,9 +104,12 @@ func Close(root int64) (_ int64, err error) {
 	registryLock.Unlock()
 	if e == nil {
 		region.Attach(uintptr(root)).Close()
-	} else {
-		e.region.Close()
+		return 0, nil
 	}
+	if e.store != nil {
+		e.store.FinishJobs()
+	}
+	e.region.Close()
 	return 0, nil
 }
 

@@ -1,8 +1,6 @@
 package goreplay
 
 import (
-	"errors"
-
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
@@ -64,7 +62,7 @@ func Knows(root, stream int64) (bool, error) {
 }
 
 // History is replay.Buffer.History. Spans: the leaves of the observation, then of the stack.
-// It returns what Read does.
+// It returns 1 in place of store.ErrRoom.
 func History(args, root, stream int64) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
@@ -72,32 +70,25 @@ func History(args, root, stream int64) (int64, error) {
 	})
 }
 
-func lackOfRoom(err error) (int64, error) {
-	if err != nil && errors.Is(err, store.ErrRoom) {
-		return 1, nil
-	}
-	return 0, err
-}
-
-// Read is replay.Buffer.Read. Package abi lists its spans. It returns 1 in place of store.ErrRoom.
-func Read(args, root int64, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool) (int64, error) {
+// Read is replay.Buffer.Pick. Package abi lists its spans. It returns what `picked` does.
+func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip int) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
-		return lackOfRoom(e.buffer.Read(&replay.Query{
+		return picked(e.buffer.Pick(&replay.Query{
 			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
-			Length: length, BurnIn: burnIn, CrossEpisodes: cross,
+			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip),
 		}, &replay.Batch{
 			Weights: singles(in[abi.ReadWeights]), IDs: ints(in[abi.ReadIDs]),
 			Reward: singles(in[abi.ReadReward]), Discount: singles(in[abi.ReadDiscount]),
 			Terminated: bools(in[abi.ReadTerminated]), Truncated: bools(in[abi.ReadTruncated]),
 			Valid: bools(in[abi.ReadValid]), IsFirst: bools(in[abi.ReadIsFirst]), Leaves: in[abi.ReadLeaves:],
-		}))
+		}, store.When(when)))
 	})
 }
 
 // ReadLong is Read without the GIL.
-func ReadLong(args, root int64, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool) (int64, error) {
-	return Read(args, root, draw, beta, gamma, nStep, length, burnIn, cross)
+func ReadLong(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip int) (int64, error) {
+	return Read(args, root, when, draw, beta, gamma, nStep, length, burnIn, cross, skip)
 }
 
 // Locate is replay.Buffer.Locate. Spans: fractions, ids.

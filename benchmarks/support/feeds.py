@@ -11,10 +11,10 @@ from . import play
 
 Array = NDArray[Any]
 # The sizes of an observation and of an action.
-VECTORS = {"17 floats": (17, 6), "3 floats": (3, 1)}
+VECTORS = {"17 floats": (17, 6), "48 floats": (48, 12), "3 floats": (3, 1)}
 DEPTH = 4
 _FIRST_STAMP = 0x3C000000  # added to serial numbers, so that their bits are a normal float32
-_STEPS_PER_ENV = 2**23
+_STEPS_PER_ENV, _STEPS_IN_ALL = 2**23, 2**29  # any more, and the stamps would overflow
 
 
 class Step(NamedTuple):
@@ -63,7 +63,8 @@ class Feed:
         self._left = np.repeat(lengths, lengths) - 1 - self._age
         self._acted_on = np.flatnonzero(self._left)
         starts, lap = np.flatnonzero(self._age[self._acted_on] == 0), len(self._acted_on)
-        self._next = np.arange(envs) * (_STEPS_PER_ENV // lap * lap) + np.resize(starts, envs)
+        apart = min(_STEPS_PER_ENV, _STEPS_IN_ALL // envs) // lap * lap
+        self._next = np.arange(envs) * apart + np.resize(starts, envs)
         self._chunk = 32 if self.images else 1000
         self.newest = -1
 

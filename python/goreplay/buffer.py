@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,8 @@ from ._schema.arrays import to_array, to_indices, to_update, to_vector
 from ._schema.spaces import part_of_space
 from ._steps import pacing, queries, writes
 from ._steps.conversion import ConversionOptions
+from ._steps.lookahead import checked_depth
+from ._steps.prefetcher import Prefetcher
 from ._steps.settings import Settings
 from ._steps.table import KIND, StepTable
 from .batch import Batch
@@ -282,6 +285,7 @@ class ReplayBuffer:
         beta: float = 0.4,
         n_step: int | None = None,
         gamma: float | None = None,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Draw steps with the buffer's sampler.
 
@@ -289,6 +293,8 @@ class ReplayBuffer:
             batch_size: how many.
             beta: the exponent of the importance weights.
             n_step, gamma: for this call, in place of the buffer's.
+            fields: the names of the Batch's fields that you need. Any of `obs`, `action`,
+                `next_obs` and `extras` that is left out is None, and takes no time.
 
         Returns:
             A Batch with the leading shape (batch_size,). It shares no memory with the buffer.
@@ -299,15 +305,51 @@ class ReplayBuffer:
             TimeoutError: the rate limit has held the call back for its whole timeout.
         """
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
-        query = queries.transitions(table.settings, n_step, gamma, checks.real("beta", beta, 0))
+        query = queries.transitions(
+            table.settings, n_step, gamma, fields, checks.real("beta", beta, 0)
+        )
         return table.read(count, None, query)
 
-    def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
+    def prefetch(
+        self, batch_size: int, *, ahead: int = 1, beta: float = 0.4, **options: Any
+    ) -> Prefetcher:
+        """Iterate over samples without end, while another core copies the ones to come.
+
+        Each `next` returns a batch and draws a later one. So a batch misses the steps and priority
+        updates of the last `ahead` turns, and a seed still repeats a run.
+
+        Args:
+            batch_size: how many steps or sequences.
+            ahead: how many batches to have under way, up to 64.
+            beta: the exponent of the importance weights. The iterator's `beta` can be assigned.
+            options: those of `sample` or, with `length`, of `sample_sequences`.
+
+        Returns:
+            An iterator of Batches, which is also a context manager. It draws nothing until the
+            first `next`, which raises what `sample` does.
+
+        Raises:
+            TypeError, ValueError: an option is unknown, or out of range.
+        """
+        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
+        query = queries.of_options(table.settings, checks.real("beta", beta, 0), options)
+        queries.check_size(count, query)
+        table.engine.check_open()
+        return Prefetcher(table, count, query, checked_depth("ahead", ahead, 1))
+
+    def get(
+        self,
+        ids: Any,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        fields: Iterable[str] | None = None,
+    ) -> Batch:
         """Read chosen steps.
 
         Args:
             ids: from `add`, `ids` or a Batch.
-            n_step, gamma: as for `sample`.
+            n_step, gamma, fields: as for `sample`.
 
         Returns:
             A Batch with a row for each id, and weights of 1.
@@ -316,7 +358,9 @@ class ReplayBuffer:
             IndexError: a step is no longer stored, or was never added.
         """
         wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        return table.read(len(wanted), wanted, queries.transitions(table.settings, n_step, gamma))
+        return table.read(
+            len(wanted), wanted, queries.transitions(table.settings, n_step, gamma, fields)
+        )
 
     def sample_sequences(
         self,
@@ -326,6 +370,7 @@ class ReplayBuffer:
         burn_in: int = 0,
         cross_episodes: bool = False,
         beta: float = 0.4,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Draw steps as `sample` does, each with its neighbours in its stream.
 
@@ -334,7 +379,7 @@ class ReplayBuffer:
             length: how many single steps, counting from the drawn one.
             burn_in: how many more to put before the drawn one.
             cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
-            beta: the exponent of the importance weights.
+            beta, fields: as for `sample`.
 
         Returns:
             A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
@@ -344,17 +389,23 @@ class ReplayBuffer:
         """
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         beta = checks.real("beta", beta, 0)
-        query = queries.sequences(table.settings, length, burn_in, cross_episodes, beta)
+        query = queries.sequences(table.settings, length, burn_in, cross_episodes, fields, beta)
         return table.read(count, None, query)
 
     def get_sequences(
-        self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
+        self,
+        ids: Any,
+        length: int,
+        *,
+        burn_in: int = 0,
+        cross_episodes: bool = False,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Read the sequences around chosen steps.
 
         Args:
             ids: as for `get`.
-            length, burn_in, cross_episodes: as for `sample_sequences`.
+            length, burn_in, cross_episodes, fields: as for `sample_sequences`.
 
         Returns:
             A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
@@ -363,7 +414,7 @@ class ReplayBuffer:
             IndexError: a step is no longer stored, or was never added.
         """
         wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        query = queries.sequences(table.settings, length, burn_in, cross_episodes)
+        query = queries.sequences(table.settings, length, burn_in, cross_episodes, fields)
         return table.read(len(wanted), wanted, query)
 
     def update_priorities(self, ids: Any, errors: Any) -> int:

@@ -1,4 +1,4 @@
-"""goreplay. Options: tensors, float32 (tensors divided by 255), compress and one thread."""
+"""goreplay. Options: tensors, float32 (tensors / 255), compress, prioritized, one thread."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,9 @@ class Buffer(Adapter):
         self.tensors = self.scaled or "tensors" in options
         self._buffer = ReplayBuffer(
             task.capacity,
-            sampler=Prioritized(ALPHA) if task.prioritized else Uniform(),
+            sampler=Prioritized(ALPHA)
+            if task.prioritized or "prioritized" in options
+            else Uniform(),
             n_step=task.n_step,
             gamma=GAMMA,
             device="cpu" if self.tensors else None,

@@ -16,6 +16,7 @@ import (
 	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/wire"
 )
 
@@ -105,6 +106,9 @@ func Python() string {
 	m.number("SEARCH_CONSECUTIVE", int(compat.Consecutive))
 	m.number("SEGMENTS_UNIFORMLY", int(compat.Uniformly))
 	m.number("SEGMENTS_WITHOUT_LAST_SLOT", int(compat.WithoutLastSlot))
+	m.number("COPY_NOW", int(store.Now))
+	m.number("COPY_SOON", int(store.Soon))
+	m.number("COPY_AHEAD", int(store.Ahead))
 	m.number("WIRE_BYTES_A_FRAME", wire.LengthSize)
 	m.names("ROW_PARTS", parts(replay.Parts))
 	m.names("ADD_SPANS", []string{

@@ -58,8 +58,8 @@ type packer struct {
 	// has been unpacked is still what its reference means.
 	epoch *int64
 
-	compressor  lz4.Compressor
-	neighbours  []Ref // of the frame to come, the nearest last
+	compressor  *lz4.Compressor // its table is large, so a Reader has none
+	neighbours  []Ref           // of the frame to come, the nearest last
 	best, trial []byte
 	unpacked    []byte
 
@@ -70,7 +70,7 @@ type packer struct {
 }
 
 func newPacker(r *region.Region, size int) (k *packer, err error) {
-	k = &packer{}
+	k = &packer{compressor: new(lz4.Compressor)}
 	if k.epoch, err = region.Struct[int64](r); err == nil {
 		k.blocks, err = arena.New(r, min(size, maxPackedSize))
 	}

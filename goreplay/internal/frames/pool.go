@@ -6,7 +6,7 @@
 //	                 |<----- indexed pools only ------>|<-- not if Unpacked ->|<- Patch only ->|
 //
 // A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
-// A free Unpacked frame keeps the next free one in place of its count. Two frames are taken for the same
+// A free or retired frame keeps the next one in place of its count. Two frames are taken for the same
 // only after their payloads have been compared: a hash or a hint merely says where to look.
 package frames
 
@@ -56,6 +56,7 @@ type poolState struct {
 	live    int
 	buckets int
 	oldest  int // slot of Pool.recent
+	retired retirees
 	tallies [Forms][Encodings]Tally
 }
 
@@ -70,7 +71,8 @@ type Pool struct {
 	inStep     []Ref          // on disk only: those Put since Forget, which the index may have dropped
 	headerSize int
 	narrowed   []byte
-	packer     *packer // nil unless the pool compresses or is varying
+	readers    *Readers // nil unless the pool is Protected
+	packer     *packer  // nil unless the pool compresses or is varying
 }
 
 // NewPool takes its sections from r. The index is sized for about expected frames; more are fine.
@@ -96,13 +98,21 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 	return p, err
 }
 
-// Reader returns a view that can read frames while this one does, and must do nothing else.
-func (p *Pool) Reader() *Pool {
-	view := *p
+// Reader returns a view, through another view of the region, that can read frames while this one
+// is in use. It must do nothing else, and needs ForgetKeys whenever frames may have been freed.
+func (p *Pool) Reader(r *region.Region) *Pool {
+	view := &Pool{Format: p.Format, region: r, headerSize: p.headerSize}
 	if p.packer != nil {
-		view.packer = &packer{epoch: p.packer.epoch}
+		view.packer = &packer{epoch: new(int64)}
 	}
-	return &view
+	return view
+}
+
+// ForgetKeys makes a Reader drop the key frames that it has unpacked.
+func (p *Pool) ForgetKeys() {
+	if p.packer != nil {
+		*p.packer.epoch++
+	}
 }
 
 // Live is the number of frames that are referred to.
@@ -206,13 +216,39 @@ func (p *Pool) Release(ref Ref) {
 	if ref.Form().HasKey() {
 		p.Release(p.Key(ref))
 	}
+	if p.readers.reading() {
+		p.retire(ref)
+	} else {
+		p.free(ref)
+	}
+}
+
+func (p *Pool) free(ref Ref) {
 	if ref.Form() != Unpacked {
 		p.packer.blocks.Free(ref.place())
 		return
 	}
 	free := p.unpackedFreeList(ref.Encoding())
-	*count = uint64(*free)
+	region.Set(p.region, p.count(ref), uint64(*free))
 	region.Set(p.region, free, ref.place())
+}
+
+// Replace releases two references, and returns two to a new frame with this value. It is for a pool
+// with no index, in a private region. In a full ring the first is nearly always the last reference
+// to its frame, which is then simply overwritten.
+func (p *Pool) Replace(first, second Ref, value []byte) Ref {
+	if first != Zeros && second != Zeros {
+		frame, other := p.region.Bytes(first.place(), p.headerSize+p.Size), p.count(second)
+		if count := region.As[uint64](frame); *count == 1 && *other > 1 {
+			*count, *other = 2, *other-1
+			copy(frame[p.headerSize:], value)
+			return first
+		}
+	}
+	ref := p.Retain(p.Put(value, Zeros))
+	p.Release(first)
+	p.Release(second)
+	return ref
 }
 
 // Stored is the data of a frame other than Zeros.
@@ -237,6 +273,21 @@ func (p *Pool) Prefetch(ref Ref) {
 	case ref != Zeros:
 		data := p.Stored(ref)
 		kernel.Prefetch(data[:min(len(data), prefetchUnpacked)])
+	}
+}
+
+// WillNeed asks the disk for a frame, without waiting. The length of a packed one lies in the frame
+// itself, so that is a generous guess.
+func (p *Pool) WillNeed(ref Ref) {
+	if size := p.PayloadSize(ref.Encoding()); ref != Zeros {
+		p.region.WillNeed(ref.place(), p.headsSize(ref.Form())+size/[Forms]int{Unpacked: 1, LZ4: 2, Patch: 8}[ref.Form()])
+	}
+}
+
+// WillNeedKey is WillNeed for the key of a patch. It waits for the patch.
+func (p *Pool) WillNeedKey(ref Ref) {
+	if ref.Form() == Patch {
+		p.WillNeed(p.Key(ref))
 	}
 }
 
@@ -265,9 +316,14 @@ func (p *Pool) View(ref Ref, scratch []byte) []byte {
 	return scratch[:p.Size]
 }
 
+// IsVerbatim reports whether a frame is kept as these very bytes. It uses no scratch.
+func (p *Pool) IsVerbatim(ref Ref, value []byte) bool {
+	return ref != Zeros && ref.verbatim() && bytes.Equal(p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size), value)
+}
+
 func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
 	if ref.verbatim() {
-		return encoding == Raw && bytes.Equal(p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size), payload)
+		return encoding == Raw && p.IsVerbatim(ref, payload)
 	}
 	return ref.Encoding() == encoding && bytes.Equal(p.payload(ref), payload)
 }

@@ -1,77 +1,119 @@
 // Package parallel spreads a loop over the cores that happen to be free.
 //
-// The caller starts at once, and helpers join if they get a core in time. So a trainer that is
-// using every core loses little: the caller waits only for items that a helper has begun.
+// Helpers join if they get a core in time, and whoever needs the result does what is left. So a
+// trainer that is using every core loses little: it waits only for items that a helper has begun.
 package parallel
 
 import (
 	"runtime"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 )
 
 // MaxWorkers is about where a copy runs out of memory bandwidth.
 const MaxWorkers = 4
 
-// Workers returns how many should share so many bytes of copying. GOMAXPROCS follows the CPU quota.
+// ShareBytes is how much copying makes a good item.
+const ShareBytes = 128 << 10
+
+// At the start, GOMAXPROCS follows the CPU quota and the environment.
+var cores = runtime.GOMAXPROCS(0)
+
+// A thread that calls into Go needs one of the scheduler's processors. If the workers held them
+// all, it would wait for a whole job even to add one step. So there are some to spare.
+var spareProcessors = sync.OnceFunc(func() { runtime.GOMAXPROCS(cores + 8) })
+
+// Workers returns how many should share so many bytes of copying.
 func Workers(bytes int) int {
 	const worthAHelper = 1 << 20 // it takes some tens of microseconds to wake
-	if bytes < worthAHelper {
-		return 1
-	}
-	return min(1+bytes/worthAHelper, MaxWorkers, runtime.GOMAXPROCS(0))
+	return min(1+bytes/worthAHelper, MaxWorkers, cores)
 }
 
-type job struct {
-	count      int64
-	do         func(worker, item int)
+// Job is a loop over items. Its exported fields are set before Start, and it runs once.
+type Job struct {
+	Count int // at least 1
+	Do    func(worker, item int)
+	Then  func() // if set, the worker that does the last item calls it, before the job counts as done
+
 	next, done atomic.Int64
 	failure    atomic.Pointer[any]
+	over       atomic.Bool
 	finished   chan struct{}
+}
+
+// Start sets so many helpers to work, as workers 1 and up. If after is not nil, they wait for that
+// job first, so that a queue of jobs takes no more cores than one does.
+func (j *Job) Start(helpers int, after *Job) {
+	spareProcessors()
+	j.finished = make(chan struct{})
+	for worker := 1; worker <= helpers; worker++ {
+		go func() {
+			if after != nil {
+				<-after.finished
+			}
+			j.work(worker)
+		}()
+	}
+	if helpers > 0 {
+		// The scheduler holds a processor's newest goroutine back from thieves, in case its maker is
+		// about to block. This one takes that place.
+		go func() {}()
+	}
+}
+
+// Done reports whether Finish would return at once.
+func (j *Job) Done() bool { return j.over.Load() }
+
+// Finish does the items that nobody has begun, and waits for the others. It returns what any worker
+// panicked with. No two goroutines may be the same worker at once.
+func (j *Job) Finish(worker int) (failure any) {
+	j.work(worker)
+	// A helper's last item is usually done sooner than a sleeper could be woken.
+	for spin := 0; spin < 1<<16 && !j.Done(); spin++ {
+		continue
+	}
+	if !j.Done() {
+		<-j.finished
+	}
+	if cause := j.failure.Load(); cause != nil {
+		return *cause
+	}
+	return nil
 }
 
 // Run calls do for each item below count, and returns when all calls have. Worker 0 is the caller,
 // which also gets any worker's panic.
 func Run(workers, count int, do func(worker, item int)) {
-	j := &job{count: int64(count), do: do, finished: make(chan struct{})}
-	for worker := 1; worker < workers; worker++ {
-		go func() {
-			debug.SetPanicOnFault(true)
-			j.work(worker)
-		}()
+	if count == 0 {
+		return
 	}
-	if workers > 1 {
-		// The scheduler holds a processor's newest goroutine back from thieves, in case its maker is
-		// about to block. This one takes that place.
-		go func() {}()
-	}
-	j.work(0)
-	// A helper's last item is usually done sooner than a sleeper could be woken.
-	for spin := 0; spin < 1<<16 && j.done.Load() < j.count; spin++ {
-		continue
-	}
-	if j.done.Load() < j.count {
-		<-j.finished
-	}
-	if cause := j.failure.Load(); cause != nil {
-		panic(*cause)
+	j := &Job{Count: count, Do: do}
+	j.Start(workers-1, nil)
+	if failure := j.Finish(0); failure != nil {
+		panic(failure)
 	}
 }
 
-func (j *job) work(worker int) {
-	for item := j.next.Add(1) - 1; item < j.count; item = j.next.Add(1) - 1 {
-		j.try(worker, int(item))
-		if j.done.Add(1) == j.count {
+func (j *Job) work(worker int) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	for item := int(j.next.Add(1)) - 1; item < j.Count; item = int(j.next.Add(1)) - 1 {
+		j.try(worker, item)
+		if int(j.done.Add(1)) == j.Count {
+			if j.Then != nil {
+				j.Then()
+			}
+			j.over.Store(true)
 			close(j.finished)
 		}
 	}
 }
 
-func (j *job) try(worker, item int) {
+func (j *Job) try(worker, item int) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			j.failure.Store(new(cause))
 		}
 	}()
-	j.do(worker, item)
+	j.Do(worker, item)
 }

@@ -1,7 +1,6 @@
 package parallel
 
 import (
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -41,9 +40,10 @@ func TestAHelpersPanicReachesTheCaller(t *testing.T) {
 }
 
 func TestWorkersKeepToTheQuota(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer func(real int) { cores = real }(cores)
+	cores = 1
 	alone := Workers(1 << 30)
-	runtime.GOMAXPROCS(64)
+	cores = 64
 	if got := []int{alone, Workers(1000), Workers(1 << 30)}; !slices.Equal(got, []int{1, 1, MaxWorkers}) {
 		t.Errorf("got %v workers", got)
 	}

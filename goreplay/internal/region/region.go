@@ -17,6 +17,7 @@
 package region
 
 import (
+	"os"
 	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
@@ -48,7 +49,7 @@ type heap struct {
 
 // version names the layout of everything in a region, its users' sections and heap included. Raise
 // it with any change to that: a child process may have imported another release than its parent.
-const version = 2
+const version = 3
 
 type header struct {
 	version      int64 // always the first word
@@ -223,6 +224,12 @@ func (r *Region) Bytes(ref Ref, size int) []byte {
 func (r *Region) UpTo(ref Ref, size int) []byte {
 	rest := r.chunks[ref>>offsetBits][ref.offset():]
 	return rest[:min(size, len(rest))]
+}
+
+// WillNeed asks the system to start reading the pages of up to size bytes at ref from the disk.
+func (r *Region) WillNeed(ref Ref, size int) {
+	before := ref.offset() % os.Getpagesize()
+	adviseWillNeed(r.UpTo(ref-Ref(before), before+size))
 }
 
 func (ref Ref) offset() int { return int(ref & (1<<offsetBits - 1)) }

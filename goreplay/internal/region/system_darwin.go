@@ -3,6 +3,7 @@ package region
 import "errors"
 
 func adviseHugePages([]byte)       {}
+func adviseWillNeed([]byte)        {}
 func deallocate(int, int64, int64) {}
 func keepFromChildren([]byte)      {}
 

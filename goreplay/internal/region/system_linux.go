@@ -11,6 +11,11 @@ func adviseHugePages(chunk []byte) {
 	_ = unix.Madvise(chunk, unix.MADV_HUGEPAGE)
 }
 
+func adviseWillNeed(pages []byte) {
+	// If this fails, the pages are read when they are touched.
+	_ = unix.Madvise(pages, unix.MADV_WILLNEED)
+}
+
 func keepFromChildren(chunk []byte) {
 	// If this fails, a child keeps the memory until it exits.
 	_ = unix.Madvise(chunk, unix.MADV_DONTFORK)

@@ -55,4 +55,5 @@ func adviseHugePages([]byte) {}
 func mapFile(int, int64, int) ([]byte, error) { return nil, errors.ErrUnsupported }
 func truncate(int, int64) error               { return errors.ErrUnsupported }
 func claim(int, int64, int64) error           { return errors.ErrUnsupported }
+func adviseWillNeed([]byte)                   {}
 func deallocate(int, int64, int64)            {}

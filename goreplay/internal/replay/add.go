@@ -17,7 +17,7 @@ type Steps struct {
 	// Values has a column for each field but the link, in the order of the fields. That of a
 	// varying field is as store.Values describes.
 	Values [][]byte
-	// If the buffer has Agents, their flags stand in for these.
+	// If the buffer has Agents, their flags stand in for these. Truncated may be empty.
 	Terminated, Truncated []bool
 	Errors                []float64 // if empty, each step gets the highest priority
 	Where                 []bool    // if not empty, the steps to keep
@@ -25,10 +25,11 @@ type Steps struct {
 	Stream, StreamStride int64
 }
 
-func (s *Steps) keeps(i int) bool { return len(s.Where) == 0 || s.Where[i] }
+func (s *Steps) keeps(i int) bool     { return len(s.Where) == 0 || s.Where[i] }
+func (s *Steps) truncates(i int) bool { return len(s.Truncated) > 0 && s.Truncated[i] }
+func (s *Steps) ends(i int) bool      { return s.Terminated[i] || s.truncates(i) }
 
 // Add appends the steps in order, and writes their ids. A step that is left out gets -1.
-// Each step is committed by itself, since the next may reuse the frames that it has freed.
 func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	room, err := b.checkSteps(steps, len(ids))
 	if err != nil {
@@ -57,33 +58,46 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if err := b.reserve(len(ids), newStreams, room); err != nil {
 		return err
 	}
-	values := resized(&b.values, len(steps.Values))
-	for i := range ids {
-		for field, size := range b.inputSizes {
-			values[field] = steps.Values[field][i*size:][:size]
+	for start := 0; start < len(ids); start += blockSteps {
+		end := min(start+blockSteps, len(ids))
+		b.findFollowers(steps, start, end-start)
+		for i := start; i < end; {
+			if b.block.follows[i-start] {
+				i += b.addRun(steps, i, priorities, ids)
+			} else {
+				ids[i] = b.addAlone(steps, i, priorities)
+				i++
+			}
 		}
-		for at, field := range b.varying {
-			values[field] = b.columns[at].Next()
-		}
-		if !steps.keeps(i) {
-			ids[i] = -1
-			continue
-		}
-		priority := b.Store.Priorities.HighestOr(1)
-		if len(priorities) > 0 {
-			priority = priorities[i]
-		}
-		number := steps.Stream + int64(i)*steps.StreamStride
-		ids[i] = b.addStep(number, values, steps.Terminated[i], steps.Truncated[i], priority)
-		b.region.Commit()
 	}
 	return nil
+}
+
+// addAlone commits the step by itself, since the next may reuse the frames that it has freed.
+func (b *Buffer) addAlone(steps *Steps, i int, priorities []float64) int64 {
+	values := resized(&b.values, len(steps.Values))
+	for field, size := range b.inputSizes {
+		values[field] = steps.Values[field][i*size:][:size]
+	}
+	for at, field := range b.varying {
+		values[field] = b.columns[at].Next()
+	}
+	if !steps.keeps(i) {
+		return -1
+	}
+	priority := b.Store.Priorities.HighestOr(1)
+	if len(priorities) > 0 {
+		priority = priorities[i]
+	}
+	id := b.addStep(steps.Stream+int64(i)*steps.StreamStride, values, steps.Terminated[i], steps.truncates(i), priority)
+	b.region.Commit()
+	return id
 }
 
 // checkSteps splits the varying columns into b.columns, and returns the room that they need.
 func (b *Buffer) checkSteps(steps *Steps, count int) (room int, err error) {
 	fits := len(steps.Values) == len(b.inputSizes) &&
-		len(steps.Terminated) == count && len(steps.Truncated) == count &&
+		len(steps.Terminated) == count && (len(steps.Truncated) == 0 || len(steps.Truncated) == count) &&
 		(len(steps.Errors) == 0 || len(steps.Errors) == count) &&
 		(len(steps.Where) == 0 || len(steps.Where) == count)
 	for field, size := range b.inputSizes {

@@ -58,7 +58,11 @@ type Buffer struct {
 	inputSizes []int          // of each value that Add takes
 	varying    []int          // the fields whose values have any length
 
+	obsSize  int // bytes of an observation, as Add takes it
+	addsRuns bool
+
 	// Scratch.
+	block         block
 	values        [][]byte
 	columns       []store.Values
 	outputs       []store.Output
@@ -97,6 +101,10 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	if b.streams, err = stream.New(r, b.Store.PrefixWidth(b.leaves)); err != nil {
 		return nil, err
 	}
+	for _, size := range b.inputSizes[:b.leaves] {
+		b.obsSize += size
+	}
+	b.addsRuns = b.canAddRuns()
 	b.counts, err = region.Struct[Counts](r)
 	return b, err
 }

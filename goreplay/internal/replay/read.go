@@ -25,6 +25,8 @@ type Query struct {
 	// A Length above 0 asks for sequences of BurnIn + Length single steps.
 	Length, BurnIn int
 	CrossEpisodes  bool
+
+	Skip uint // a bit for each Part whose leaves are not wanted, and are empty in the Batch
 }
 
 // Batch is the caller's memory to fill. Weights has an entry for each step that is picked, and the
@@ -40,24 +42,30 @@ type Batch struct {
 
 // Read fills a batch. After store.ErrRoom, the same query draws the same steps again.
 func (b *Buffer) Read(q *Query, batch *Batch) error {
-	if len(b.varying) == 0 {
-		return b.read(q, batch)
-	}
-	generator, counts := *b.Sampler.Generator, *b.counts
-	err := b.read(q, batch)
-	if errors.Is(err, store.ErrRoom) {
-		*b.Sampler.Generator, *b.counts = generator, counts
-	}
+	_, err := b.Pick(q, batch, store.Now)
 	return err
 }
 
-func (b *Buffer) read(q *Query, batch *Batch) error {
+// Pick is Read, but may leave the large frames to a job, as store.Store.Pick does.
+func (b *Buffer) Pick(q *Query, batch *Batch, when store.When) (*store.Job, error) {
+	if len(b.varying) == 0 {
+		return b.read(q, batch, when)
+	}
+	generator, counts := *b.Sampler.Generator, *b.counts
+	job, err := b.read(q, batch, when)
+	if errors.Is(err, store.ErrRoom) {
+		*b.Sampler.Generator, *b.counts = generator, counts
+	}
+	return job, err
+}
+
+func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, error) {
 	if err := b.checkBatch(q, batch); err != nil {
-		return err
+		return nil, err
 	}
 	picked := resized(&b.drawn, len(batch.Weights))
-	if err := b.pick(q, picked, batch.Weights); err != nil {
-		return err
+	if err := b.choose(q, picked, batch.Weights); err != nil {
+		return nil, err
 	}
 	for _, slot := range picked {
 		b.fetchRow(slot)
@@ -67,14 +75,26 @@ func (b *Buffer) read(q *Query, batch *Batch) error {
 		firsts, steps = b.unroll(q, picked, batch), 1
 	}
 	lasts := b.summarize(firsts, steps, q.Gamma, batch)
-	outputs := resized(&b.outputs, len(batch.Leaves))
+	b.outputs = b.outputs[:0]
 	for field, into := range batch.Leaves {
-		outputs[field] = store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
+		output := store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
 		if b.fromLastStep(field) {
-			outputs[field].Slots = lasts
+			output.Slots = lasts
+		}
+		if !b.skips(q, field) {
+			b.outputs = append(b.outputs, output)
 		}
 	}
-	return b.Store.Gather(outputs)
+	return b.Store.Pick(b.outputs, when)
+}
+
+func (b *Buffer) skips(q *Query, field int) bool {
+	for part := NextObs; q.Skip>>part != 0 && part < Parts; part++ {
+		if field < b.first[part+1] {
+			return q.Skip>>part&1 != 0
+		}
+	}
+	return false
 }
 
 func (b *Buffer) conversion(field int) *store.Conversion {
@@ -95,7 +115,7 @@ func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
 		len(batch.Terminated) == entries && len(batch.Truncated) == entries &&
 		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.first[Reward]
 	for field, into := range batch.Leaves {
-		fits = fits && b.Store.Fits(field, b.conversion(field), entries, len(into))
+		fits = fits && (b.skips(q, field) || b.Store.Fits(field, b.conversion(field), entries, len(into)))
 	}
 	if !fits {
 		return fault.Value("the outputs do not hold %d steps of this buffer", entries)
@@ -103,7 +123,7 @@ func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
 	return nil
 }
 
-func (b *Buffer) pick(q *Query, slots []int64, weights []float32) error {
+func (b *Buffer) choose(q *Query, slots []int64, weights []float32) error {
 	if q.Draw {
 		return b.draw(q.Beta, slots, weights)
 	}

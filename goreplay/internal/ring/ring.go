@@ -81,18 +81,22 @@ func (r *Ring) Row(slot int64) []byte {
 	return r.rows.Bytes[start : start+r.Width : start+r.Width]
 }
 
-// Advance makes the row at Head the newest, and returns its id.
-func (r *Ring) Advance() int64 {
-	if !r.rows.Has(int(r.Head+1) * r.Width) {
+// Rows returns the bytes of all slots. Only those that Prepare has reached may be touched.
+func (r *Ring) Rows() []byte { return r.rows.Bytes }
+
+// Advance makes so many rows from Head on the newest, and returns the last one's id. They must not
+// run past the ring's end.
+func (r *Ring) Advance(rows int64) int64 {
+	if !r.rows.Has(int(r.Head+rows) * r.Width) {
 		panic("ring: Advance without Prepare")
 	}
 	region.Note(r.region, r.Cursor)
-	r.Size = min(r.Size+1, r.Capacity)
+	r.Size = min(r.Size+rows, r.Capacity)
 	r.Written = max(r.Written, r.Size)
-	if r.Head++; r.Head == r.Capacity {
+	if r.Head += rows; r.Head == r.Capacity {
 		r.Head = 0
 	}
-	r.Added++
+	r.Added += rows
 	return r.Added - 1
 }
 

@@ -21,7 +21,7 @@ func TestIDsAgainstAModel(t *testing.T) {
 				live = nil
 			}
 			r.Row(r.Head)[0] = byte(next)
-			if id := r.Advance(); id != next {
+			if id := r.Advance(1); id != next {
 				t.Fatalf("row %d got id %d", next, id)
 			}
 			live = append(live, next)
@@ -42,7 +42,7 @@ func TestSeekRefusesACursorThatDoesNotFit(t *testing.T) {
 	r, err := New(regiontest.New(t), 4, 1)
 	regiontest.Check(t, err)
 	for range 4 {
-		r.Advance()
+		r.Advance(1)
 	}
 	before := *r.Cursor
 	for _, to := range []Cursor{{4, 4, 0, 3}, {9, 5, 1, 4}, {3, 4, 0, 4}, {9, 4, 4, 4}, {9, 4, -1, 4}, {9, 2, 1, 4}, {1<<63 - 1, 4, 0, 4}} {

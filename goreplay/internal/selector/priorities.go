@@ -1,6 +1,8 @@
 package selector
 
 import (
+	"slices"
+
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
@@ -10,10 +12,12 @@ import (
 // Priorities has a number for each slot of a ring. Laid end to end they make up the mass, which
 // starts at a chosen slot and runs on from there, round the ring.
 type Priorities struct {
-	tree   *tree.Tree
-	ring   *ring.Ring
-	start  int64
-	leaves []int64 // scratch
+	tree  *tree.Tree
+	ring  *ring.Ring
+	start int64
+	// Scratch.
+	leaves  []int64
+	highest []float64
 }
 
 // NewPriorities takes its sections from r. The mass starts at the slot start.
@@ -69,8 +73,24 @@ func (p *Priorities) HighestOr(fallback float64) float64 {
 // Put gives any slot, live or not, a priority that has passed Check. It does nothing if p is nil.
 func (p *Priorities) Put(slot int64, priority float64) {
 	if p != nil {
-		p.tree.Set([]int64{p.leaf(slot)}, []float64{priority})
+		p.tree.SetRun(p.leaf(slot), []float64{priority})
 	}
+}
+
+// PutRun is Put for so many consecutive slots. Without priorities, each gets HighestOr(1). The mass
+// must start at slot 0.
+func (p *Priorities) PutRun(first int64, count int, priorities []float64) {
+	if p == nil {
+		return
+	}
+	if len(priorities) == 0 {
+		p.highest = slices.Grow(p.highest[:0], count)[:count]
+		priorities = p.highest
+		for i, highest := 0, p.HighestOr(1); i < count; i++ {
+			priorities[i] = highest
+		}
+	}
+	p.tree.SetRun(first, priorities)
 }
 
 // Set changes the priorities of live slots, all or none. Where a slot comes twice, the last wins.

@@ -25,7 +25,7 @@ func filled(t *testing.T, spec Spec, priorities ...float64) (*Sampler, Populatio
 	}
 	for _, priority := range priorities {
 		from.Priorities.Put(rows.Head, priority)
-		rows.Advance()
+		rows.Advance(1)
 	}
 	s, err := New(r, spec)
 	regiontest.Check(t, err)

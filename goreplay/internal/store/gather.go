@@ -6,7 +6,6 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
-	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 )
@@ -71,64 +70,44 @@ const largestCache = 48 << 20
 // Gather fills the outputs, whose slots are as many in each and would pass CheckSlots. It may
 // return ErrRoom.
 func (s *Store) Gather(outputs []Output) error {
+	_, err := s.Pick(outputs, Now)
+	return err
+}
+
+// Pick is Gather, but may leave the large frames to a Job. The outputs' memory must then stay in
+// place until its Wait returns.
+func (s *Store) Pick(outputs []Output, when When) (*Job, error) {
 	for _, o := range outputs {
 		if !s.Fits(o.Field, o.Convert, len(o.Slots), len(o.Into)) {
-			return fault.Value("%d bytes are no output for %d values of field %d", len(o.Into), len(o.Slots), o.Field)
+			return nil, fault.Value("%d bytes are no output for %d values of field %d", len(o.Into), len(o.Slots), o.Field)
 		}
 	}
 	var err error
-	rows, bytes := 0, 0
 	s.large = s.large[:0]
 	for i := range outputs {
-		switch o := &outputs[i]; {
-		case s.inPlace(o):
-			s.gatherCells(o)
-		case s.columns[o.Field].Varying:
+		switch o, c := &outputs[i], &s.columns[outputs[i].Field]; {
+		case c.Varying:
 			err = cmp.Or(s.gatherVarying(o), err)
-		case s.small(o):
-			s.gatherSmallFrames(o)
-		default:
+		case c.pool != nil && c.pool.Protected():
 			s.large = append(s.large, *o)
-			rows, bytes = len(o.Slots), bytes+len(o.Into)
+		case o.Convert != nil:
+			for row, slot := range o.Slots {
+				size := s.ValueSize(o.Field, o.Convert)
+				s.ReadSlot(slot, o.Field, o.Into[row*size:][:size], o.Convert)
+			}
+		case c.pool == nil:
+			s.gatherCells(o)
+		default:
+			s.gatherSmallFrames(o)
 		}
 	}
-	if err != nil {
-		return err
+	if err != nil || len(s.large) == 0 || len(s.large[0].Slots) == 0 {
+		return nil, err
 	}
-	for i := range s.large {
-		if o := &s.large[i]; o.Convert != nil && bytes > largestCache {
-			o.Convert = new(*o.Convert) // the original may serve other stores
-			o.Convert.pastCache = true
-		}
-	}
-	if workers := parallel.Workers(bytes); workers > 1 && len(s.scratch) <= maxHelperScratch {
-		s.gatherTogether(workers, rows, max(rows*shareBytes/bytes, 1))
-	} else {
-		s.gatherRows(s.large, 0, rows)
-	}
-	return nil
+	return s.copyFrames(s.large, when), nil
 }
 
-// gatherRows goes row by row, so that frames which two fields share are cached for the second.
-func (s *Store) gatherRows(outputs []Output, from, to int) {
-	for row := from; row < to; row++ {
-		for i := range outputs {
-			o := &outputs[i]
-			s.prefetch(o, row+s.columns[o.Field].prefetchRows())
-			size := s.ValueSize(o.Field, o.Convert)
-			s.ReadSlot(o.Slots[row], o.Field, o.Into[row*size:][:size], o.Convert)
-		}
-	}
-}
-
-func (s *Store) inPlace(o *Output) bool { return s.columns[o.Field].pool == nil && o.Convert == nil }
-
-// small reports whether an output is of lone frames that take less time to copy than to find.
-func (s *Store) small(o *Output) bool {
-	c := &s.columns[o.Field]
-	return c.Frames == 1 && c.Size < minIndexedSize && o.Convert == nil
-}
-
+// gatherSmallFrames is for lone frames that take less time to copy than to find.
 func (s *Store) gatherSmallFrames(o *Output) {
 	const block = 64 // misses in flight
 	c := &s.columns[o.Field]
@@ -144,24 +123,6 @@ func (s *Store) gatherSmallFrames(o *Output) {
 		for i, ref := range refs[:len(slots)] {
 			c.pool.Read(ref, o.Into[(start+i)*c.Size:])
 		}
-	}
-}
-
-// Rows of small frames go by faster than memory answers, so their fetches start further ahead.
-func (c *column) prefetchRows() int {
-	if c.Size < 1024 {
-		return 4
-	}
-	return 1
-}
-
-func (s *Store) prefetch(o *Output, row int) {
-	pool := s.columns[o.Field].pool
-	if pool == nil || row >= len(o.Slots) || o.Slots[row] == ring.None {
-		return
-	}
-	for _, ref := range s.Refs(s.Row(o.Slots[row]), o.Field) {
-		pool.Prefetch(ref)
 	}
 }
 
@@ -212,14 +173,24 @@ func (s *Store) Read(row Row, field int, into []byte, convert *Conversion) {
 		copy(into, s.Cell(row, field))
 	case c.pool == nil:
 		convert.apply(into, s.Cell(row, field))
+	default:
+		s.readFrames(c, s.Refs(row, field), into, convert)
+	}
+}
+
+func (s *Store) readFrames(c *column, refs []frames.Ref, into []byte, convert *Conversion) {
+	if s.scratch == nil && (c.Interleaved || convert != nil) {
+		s.scratch = make([]byte, s.scratchSize)
+	}
+	switch {
 	case c.Interleaved:
-		s.readInterleaved(c, s.Refs(row, field), into, convert)
+		s.readInterleaved(c, refs, into, convert)
 	case convert == nil:
-		for i, ref := range s.Refs(row, field) {
+		for i, ref := range refs {
 			c.pool.Read(ref, into[i*c.pool.Size:])
 		}
 	default:
-		for i, ref := range s.Refs(row, field) {
+		for i, ref := range refs {
 			convert.apply(into[i*c.pool.Size*convert.ItemSize:], c.pool.View(ref, s.scratch))
 		}
 	}

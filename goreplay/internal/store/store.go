@@ -4,7 +4,8 @@
 // A row has one cell for each field. A cell holds either the value itself or, for a framed field,
 // references to the frames that the value is cut into.
 //
-// A method that returns an error has changed nothing. A Store is not safe for concurrent use.
+// A method that returns an error has changed nothing. A Store is not safe for concurrent use,
+// except that a Job runs beside it.
 package store
 
 import (
@@ -12,6 +13,7 @@ import (
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/selector"
@@ -30,7 +32,10 @@ type Field struct {
 	Varying bool `json:"varying"`
 }
 
-const maxValueSize = 1 << 31
+const (
+	maxValueSize = 1 << 31
+	refSize      = 8
+)
 
 // Spec describes a store.
 type Spec struct {
@@ -63,17 +68,22 @@ type Row []byte
 // Store is a view of the rows, frames and priorities in one region.
 type Store struct {
 	*ring.Ring
-	Priorities *selector.Priorities // nil unless prioritized
-	region     *region.Region
-	columns    []column
-	pools      []*frames.Pool
-	rowRoom    int // the most heap that one row can take
-	slack      int
-	draft      Row
-	scratch    []byte // twice the largest framed value
-	planes     [][]byte
-	large      []Output // of a Gather, those that are read row by row
-	helpers    []*Store
+	Priorities  *selector.Priorities // nil unless prioritized
+	region      *region.Region
+	columns     []column
+	pools       []*frames.Pool
+	rowRoom     int // the most heap that one row can take
+	slack       int
+	draft       Row
+	scratch     []byte // a Job's view has none until it needs some
+	scratchSize int    // twice the largest framed value
+	planes      [][]byte
+
+	readers   *frames.Readers
+	large     []Output // of a Pick, those that a Job could fill
+	jobs      []*Job
+	lockedJob Job // for a copy that is made under the lock
+	lastAhead *parallel.Job
 }
 
 // New takes the sections of a store from r.
@@ -86,7 +96,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 		}
 		c := column{Field: field, offset: width, width: field.Size, predecessor: -1, successor: -1}
 		if field.Frames > 0 {
-			c.offset, c.width = region.Aligned(width), 8*field.Frames
+			c.offset, c.width = region.Aligned(width), refSize*field.Frames
 			largest, aligned = max(largest, field.Size), true
 		}
 		width = c.offset + c.width
@@ -102,7 +112,11 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 	if s.draft, err = r.Section(width); err != nil {
 		return nil, err
 	}
-	if s.scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
+	s.scratchSize = 2 * region.Aligned(largest)
+	if s.scratch, err = r.Section(s.scratchSize); err != nil {
+		return nil, err
+	}
+	if s.readers, err = frames.NewReaders(r); err != nil {
 		return nil, err
 	}
 	if spec.Prioritized {
@@ -150,6 +164,7 @@ func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 			}
 			at, s.pools = len(s.pools), append(s.pools, pool)
 			s.slack += pool.Slack()
+			s.readers.Protect(pool)
 		}
 		if c.pool = s.pools[at]; !c.Varying {
 			s.rowRoom += c.Frames * c.pool.WorstCase()

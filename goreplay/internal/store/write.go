@@ -20,8 +20,9 @@ func (s *Store) Reserve(rows, extra int) error {
 	return s.region.Reserve(rows*s.rowRoom + s.slack + extra)
 }
 
-// Draft returns the row to fill next, zeroed.
+// Draft returns the row to fill next, zeroed. It may commit.
 func (s *Store) Draft() Row {
+	s.Reclaim()
 	for _, pool := range s.pools {
 		pool.Forget()
 	}
@@ -91,7 +92,7 @@ func (s *Store) Push(priority float64) int64 {
 	s.region.NoteBytes(row)
 	copy(row, s.draft)
 	s.Priorities.Put(s.Head, priority)
-	return s.Advance()
+	return s.Advance(1)
 }
 
 // Append adds a row with one value for each field, and returns its id. An empty value is zeros.

@@ -58,7 +58,7 @@ func (t *Table) WorstCase() int { return region.Aligned(recordSize + t.tailSize)
 
 // Tail returns the bytes that the table keeps for its user with each stream.
 func (t *Table) Tail(s *Stream) []byte {
-	return t.region.Bytes(s.place+region.Ref(recordSize), t.tailSize)
+	return unsafe.Slice((*byte)(unsafe.Pointer(s)), recordSize+t.tailSize)[recordSize:]
 }
 
 // Note comes before a change to a stream or its tail.

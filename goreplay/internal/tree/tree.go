@@ -145,6 +145,29 @@ func (t *Tree) Set(leaves []int64, priorities []float64) {
 	}
 }
 
+// SetRun is Set for consecutive leaves.
+func (t *Tree) SetRun(first int64, priorities []float64) {
+	values := t.levels[0].sums[first:][:len(priorities)]
+	region.Note(t.region, t.positive)
+	t.region.NoteBytes(region.BytesOf(values))
+	positive := *t.positive
+	for i, priority := range priorities {
+		positive += int(oneIf(priority > 0)) - int(oneIf(values[i] > 0))
+		values[i] = math.Abs(priority)
+	}
+	*t.positive = positive
+	last, extremesMoved := first+int64(len(values))-1, true
+	for i := 1; i < len(t.levels); i++ {
+		below, above, moved := &t.levels[i-1], &t.levels[i], false
+		first, last = first/fanOut, last/fanOut
+		for node := first; node <= last; node++ {
+			above.sums[node] = sum(children(below.sums, node))
+			moved = extremesMoved && bound(below, above, node) || moved
+		}
+		extremesMoved = moved
+	}
+}
+
 // fetchPaths starts every cache miss of a batch at once.
 func (t *Tree) fetchPaths(leaves []int64) {
 	for depth := 0; len(leaves) > 1 && len(t.levels[depth].sums) >= coldLevel; depth++ {
@@ -164,8 +187,8 @@ func (t *Tree) Repair(leaves int64) {
 	for i := 1; i < len(t.levels); i++ {
 		leaves = (leaves + fanOut - 1) / fanOut
 		for node := range leaves {
-			resum(&t.levels[i-1], &t.levels[i], []int64{node})
-			rebound(&t.levels[i-1], &t.levels[i], []int64{node})
+			t.levels[i].sums[node] = sum(children(t.levels[i-1].sums, node))
+			bound(&t.levels[i-1], &t.levels[i], node)
 		}
 	}
 }
@@ -186,26 +209,37 @@ func parents(nodes []int64, levelSize int) []int64 {
 
 func resum(below, above *level, nodes []int64) []int64 {
 	for _, node := range nodes {
-		c := children(below.sums, node)
-		above.sums[node] = ((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]))
+		above.sums[node] = sum(children(below.sums, node))
 	}
 	return nodes
+}
+
+func sum(c *[fanOut]float64) float64 {
+	return ((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]))
 }
 
 // rebound returns only the nodes whose extremes moved: few do, a level or two up.
 func rebound(below, above *level, nodes []int64) []int64 {
 	moved := nodes[:0]
 	for _, node := range nodes {
-		lo, hi := children(below.mins, node), children(below.maxs, node)
-		// Taking one away wraps zero round to the largest integer, out of the minimum's way.
-		least := min(lo[0]-1, lo[1]-1, lo[2]-1, lo[3]-1, lo[4]-1, lo[5]-1, lo[6]-1, lo[7]-1) + 1
-		most := max(hi[0], hi[1], hi[2], hi[3], hi[4], hi[5], hi[6], hi[7])
-		if least != above.mins[node] || most != above.maxs[node] {
-			above.mins[node], above.maxs[node] = least, most
+		if bound(below, above, node) {
 			moved = append(moved, node)
 		}
 	}
 	return moved
+}
+
+// bound recomputes the extremes of a node, and reports whether they have moved.
+func bound(below, above *level, node int64) bool {
+	lo, hi := children(below.mins, node), children(below.maxs, node)
+	// Taking one away wraps zero round to the largest integer, out of the minimum's way.
+	least := min(lo[0]-1, lo[1]-1, lo[2]-1, lo[3]-1, lo[4]-1, lo[5]-1, lo[6]-1, lo[7]-1) + 1
+	most := max(hi[0], hi[1], hi[2], hi[3], hi[4], hi[5], hi[6], hi[7])
+	if least == above.mins[node] && most == above.maxs[node] {
+		return false
+	}
+	above.mins[node], above.maxs[node] = least, most
+	return true
 }
 
 // Find writes to leaves the leaf at each non-negative mass, and uses masses up. Total must be

@@ -59,13 +59,31 @@ class ItemReader:
     def build(self, fetched: object, owned: bool, /) -> Any: ...
 
 class Packer:
-    """An entry is (place in the table, buffer format, shape, bytes, whether None is an empty span,
-    NumPy's scalar type, converter). A converter takes a value and `rows`, and returns a buffer.
+    """An entry is (place in the table, buffer format, shape, bytes, the value that is an empty span
+    or else `...`, NumPy's scalar type, converter). A converter takes a value and `rows`, and
+    returns a buffer.
     """
 
     def __init__(self, array_type: type, entries: tuple[tuple[Any, ...], ...], /) -> None: ...
     def pack(self, rows: int | None, /, *values: Any) -> SupportsIndex:
         """The address of a table of spans, valid while it lives. `rows` asks for columns."""
+
+class Pending:
+    """A batch that has been picked, and whose frames Go may still be copying."""
+
+    lacked_room: bool  # if so, nothing was drawn, and only the sizes of varying values were written
+
+    def wait(self) -> list[Any] | None:
+        """The arrays, once. None if the frames were lost, or if another process did the picking."""
+
+class Picker:
+    """An output is (place among the spans, a function that makes its array, the arguments)."""
+
+    def __init__(
+        self, handle: Handle, binding: str, spans: int, outputs: Any, long_wait: bool, /
+    ) -> None: ...
+    def pick(self, ids: Any, query: tuple[Any, ...], when: int, /) -> Pending:
+        """Call the binding with the spans, of which `ids` is the first, the root and the rest."""
 
 class ProcessLock:
     """Linux only. Lies at the start of a file, and is held with `with`. A wait obeys Ctrl-C."""

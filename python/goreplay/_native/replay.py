@@ -2,7 +2,6 @@
 
 import json
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -28,7 +27,7 @@ class Input(NamedTuple):
     convert: Callable[[Any, int | None], Any]
     # The same for many rows, but it returns an array with an item for each.
     column: Callable[[Any, int | None], Any]
-    optional: bool = False
+    absent: Any = ...  # a value that Go takes as an empty span
 
 
 class Inputs(Protocol):
@@ -52,21 +51,48 @@ class Query(NamedTuple):
     length: int = 0  # above 0 for sequences
     burn_in: int = 0
     cross_episodes: bool = False
+    skip: int = 0  # a bit for each of ROW_PARTS that is not wanted
+
+
+class Output(NamedTuple):
+    """One array of a batch, which `make(*arguments)` returns."""
+
+    field: str  # of a Batch, or "agents"
+    make: Callable[..., Array]
+    arguments: tuple[Any, ...]
+
+
+class Sizes(NamedTuple):
+    """The bytes of one step."""
+
+    step: int  # as it is read
+    picked: int  # of those, at most how many a read copies under the lock
+
+
+Pending: TypeAlias = _bridge.Pending
+# Takes the ids or None, the query, and one of the constants COPY_*.
+Pick: TypeAlias = Callable[[Array | None, Query, int], Pending]
 
 
 class Replay:
     """The calls on one buffer, with names bound to the places that Go has published for them."""
 
-    def __init__(self, engine: Engine, inputs: Inputs, step_bytes: int) -> None:
-        self._engine, self._call, self._step_bytes = engine, engine.call, step_bytes
+    def __init__(self, engine: Engine, inputs: Inputs, sizes: Sizes) -> None:
+        self._engine, self._call, self._sizes = engine, engine.call, sizes
+        self._long_rows = LONG_CALL_BYTES // sizes.step
         self._flat, self._leaves = inputs.flat, inputs.leaves
         # `add` sets the bit of a mistake here when it has just become frequent enough to warn of.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
-        mistakes = {"mistakes": [("B", (1,), 1, False, bytearray, None)]}
+        mistakes = {"mistakes": [("B", (1,), 1, ..., bytearray, None)]}
         self._pack_one = _packer(entries | mistakes, constants.ADD_SPANS).pack
         rows = {"ids": [_entry(inputs.ids)], "where": [_entry(inputs.where)]}
         self._pack_many = _packer(entries | rows, constants.ADD_MANY_SPANS).pack
+        self._read_places: dict[str, range] = {}
+        place = 0
+        for name in constants.READ_SPANS:
+            count = len(entries[name]) if name in constants.ROW_PARTS else 1
+            self._read_places[name], place = range(place, place + count), place + count
 
     def add(self, step: Steps, stream: int) -> int:
         """Add one step, and return its id."""
@@ -85,7 +111,7 @@ class Replay:
         """Add row i to the stream `stream + i * stride`, and write its id."""
         values = steps[:-1] if self._flat and steps[-1] is None else self._leaves(steps, len(ids))
         spans = self._pack_many(len(ids), *values, ids, where)
-        long = len(ids) * self._step_bytes > LONG_CALL_BYTES
+        long = len(ids) > self._long_rows
         if mistakes := self._call("AddManyLong" if long else "AddMany", spans, stream, stride):
             self.new_mistakes[0] |= mistakes
 
@@ -97,33 +123,27 @@ class Replay:
         calls = []
         for stream, steps, ids in runs:
             spans = self._pack_many(len(ids), *self._leaves(steps, len(ids)), ids, None)
-            long = len(ids) * self._step_bytes > LONG_CALL_BYTES
+            long = len(ids) > self._long_rows
             calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
         for mistakes in self._engine.call_all(calls):
             self.new_mistakes[0] |= mistakes
 
-    def reader(self, outputs: list[str], steps: int) -> Callable[[list[Array], Any, Query], bool]:
-        """A function that fills arrays for a query, and for ids unless the query draws.
-
-        `outputs` has the field of a Batch that each array is for, and `steps` is their length.
-        The function returns True, having drawn nothing, if a varying leaf has too little room.
-        """
-        wanted, absent = len(outputs), len(outputs) + 1
-        found = {"wanted": [wanted], "valid": [absent], "is_first": [absent]}
-        for name in set(outputs):
-            found[name] = [at for at, other in enumerate(outputs) if other == name]
-        arrange = operator.itemgetter(*(x for n in constants.READ_SPANS for x in found.get(n, ())))
+    def picker(self, outputs: list[Output], steps: int) -> Pick:
+        """A function that makes the outputs, for so many steps, and has Go pick steps for them."""
+        places = {name: iter(found) for name, found in self._read_places.items()}
+        placed = tuple((next(places[name]), make, arguments) for name, make, arguments in outputs)
         # A read from a disk may be long, however small it is.
-        long = self._engine.disk is not None or steps * self._step_bytes > LONG_CALL_BYTES
-        call, function = self._call, "ReadLong" if long else "Read"
-
-        def read(arrays: list[Array], ids: Array | None, query: Query) -> Any:
-            return call(function, arrange([*arrays, ids, None]), *query)
-
-        return read
+        on_disk, sizes = self._engine.disk is not None, self._sizes
+        long_pick = on_disk or max(steps * sizes.picked, sizes.step) > LONG_CALL_BYTES
+        long_copy = on_disk or steps * sizes.step > LONG_CALL_BYTES
+        function, spans = (
+            "ReadLong" if long_pick else "Read",
+            sum(map(len, self._read_places.values())),
+        )
+        return _bridge.Picker(self._engine, function, spans, placed, long_copy).pick
 
     def history(self, obs: list[Any], stacks: list[Array], stream: int) -> bool:
-        """Fill the stacks that a step with these leaves would have, and return as a reader does."""
+        """Fill the stacks that a step with these leaves would have, and say if one lacked room."""
         return bool(self._call("History", obs + stacks, stream))
 
     def locate(self, fractions: Array) -> tuple[Array, Array]:
@@ -171,9 +191,9 @@ def held_back(limit: dict[str, Any], adding: bool, size: int, added: int, sample
 
 def _entry(of: Input) -> tuple[Any, ...]:
     if of.shape is None:  # no array has this format, so every value goes to the converter
-        return "varying", (0,), 0, False, None, of.convert
+        return "varying", (0,), 0, ..., None, of.convert
     code, size = np.empty(1, of.dtype).data.format, math.prod(of.shape) * of.dtype.itemsize
-    return code, of.shape, size, of.optional, of.dtype.type, of.convert
+    return code, of.shape, size, of.absent, of.dtype.type, of.convert
 
 
 def _packer(entries: dict[str, list[tuple[Any, ...]]], spans: Sequence[str]) -> _bridge.Packer:

@@ -33,15 +33,15 @@ class StepInputs:
             "reward": [_input("reward", Leaf(rewards.shape_of(reward), FLOAT32))],
             "next_obs": _inputs("next_obs", obs),
             "terminated": [_input("terminated", _FLAG, _flags if agents else _convert)],
-            "truncated": [_input("truncated", _FLAG, _flags)],
-            "error": [_input("error", Leaf((), FLOAT64), optional=True)],
+            "truncated": [_input("truncated", _FLAG, _flags, absent=False)],
+            "error": [_input("error", Leaf((), FLOAT64), absent=None)],
             "extras": _inputs("extras", extras),
             "agents": [_input(x, Leaf((len(agents.names),), BOOL)) for x in FIELDS]
             if agents
             else [],
         }
         self.ids = _input("ids", Leaf((), INT64))
-        self.where = _input("where", _FLAG, optional=True)
+        self.where = _input("where", _FLAG, absent=None)
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""
@@ -62,7 +62,7 @@ class StepInputs:
         """Each leaf of many steps as an array, to slice. Raises as adding the steps would."""
         inputs = (each for group in self.by_argument.values() for each in group)
         return [
-            None if value is None and each.optional else each.column(value, rows)
+            None if value is None and each.absent is None else each.column(value, rows)
             for each, value in zip(inputs, self.leaves(steps, rows), strict=True)
         ]
 
@@ -99,13 +99,13 @@ def _input(
     name: str,
     leaf: Leaf,
     convert: _Convert = _convert,
-    optional: bool = False,
+    absent: Any = ...,
     inferred: bool = False,
 ) -> Input:
     column = functools.partial(convert, name, leaf, inferred)
     if isinstance(leaf, VaryingLeaf):
         return Input(None, leaf.dtype, functools.partial(_packed, leaf, column), column)
-    return Input(leaf.shape, leaf.dtype, column, column, optional)
+    return Input(leaf.shape, leaf.dtype, column, column, absent)
 
 
 def _inputs(name: str, part: Part) -> list[Input]:

@@ -1,36 +1,103 @@
 """Checks the arguments of the methods that read steps, and turns them into a Query."""
 
+import dataclasses
 from typing import Any
 
 from .._base import checks
+from .._native.constants import ROW_PARTS
 from .._native.replay import Query
+from ..batch import Batch
 from .settings import Settings
 
-__all__ = ["Query", "check_size", "sequences", "transitions"]
+__all__ = [
+    "Query",
+    "check_size",
+    "of_options",
+    "sequences",
+    "skips",
+    "transitions",
+    "with_both_observations",
+]
+
+_FIELDS = [field.name for field in dataclasses.fields(Batch)]
+# The fields that `fields=` can leave out, and the bit of each in Query.skip.
+_LARGE = {name: 1 << ROW_PARTS.index(name) for name in ("obs", "action", "next_obs", "extras")}
 
 
-def transitions(settings: Settings, n_step: Any, gamma: Any, beta: float | None = None) -> Query:
+def transitions(
+    settings: Settings, n_step: Any, gamma: Any, fields: Any = None, beta: float | None = None
+) -> Query:
     """A query for single steps or n-step windows.
 
     With a `beta`, which the caller must have checked, it draws steps. Without, it reads given ids.
     """
-    return Query(
+    query = (
         beta is not None,
         beta or 0.0,
         settings.gamma if gamma is None else checks.real("gamma", gamma, 0, 1),
         settings.n_step if n_step is None else checks.count("n_step", n_step, checks.MAX_CAPACITY),
+        0,
+        0,
+        False,
+        0 if fields is None else _skipped(fields),
     )
+    return tuple.__new__(Query, query)  # a third of the time that Query(...) takes
 
 
 def sequences(
-    settings: Settings, length: Any, burn_in: Any, cross_episodes: Any, beta: float | None = None
+    settings: Settings,
+    length: Any,
+    burn_in: Any,
+    cross_episodes: Any,
+    fields: Any = None,
+    beta: float | None = None,
 ) -> Query:
     """A query for sequences. `beta` means what it does for `transitions`."""
-    return transitions(settings, 1, None, beta)._replace(
+    return transitions(settings, 1, None, fields, beta)._replace(
         length=checks.integer("length", length, 1, checks.MAX_BATCH),
         burn_in=checks.integer("burn_in", burn_in, 0, checks.MAX_BATCH),
         cross_episodes=checks.flag("cross_episodes", cross_episodes),
     )
+
+
+def of_options(settings: Settings, beta: float, options: dict[str, Any]) -> Query:
+    """A query that draws: for the options of `sample` or, if they have a length, of sequences."""
+    if options.get("length") is None:
+        known: dict[str, Any] = {"n_step": None, "gamma": None, "fields": None}
+        options = {name: value for name, value in options.items() if name != "length"}
+        build: Any = transitions
+    else:
+        known = {"length": None, "burn_in": 0, "cross_episodes": False, "fields": None}
+        build = sequences
+    if unknown := [name for name in options if name not in known]:
+        kind = "with" if build is sequences else "without"
+        raise TypeError(
+            f"prefetch {kind} `length` takes {', '.join(known)}, and not {unknown[0]!r}"
+        )
+    query: Query = build(settings, **known | options, beta=beta)
+    return query
+
+
+def _skipped(fields: Any) -> int:
+    try:
+        names = [fields] if isinstance(fields, str) else list(fields)
+    except TypeError:
+        raise TypeError(f"fields must be a list of names, not {fields!r:.80}") from None
+    for name in names:
+        if not isinstance(name, str) or name not in _FIELDS:
+            raise ValueError(f"fields: a Batch has no {name!r:.80}. It has {', '.join(_FIELDS)}")
+    return sum(bit for name, bit in _LARGE.items() if name not in names)
+
+
+def with_both_observations(query: Query) -> Query:
+    """The query, but if it wants either of `obs` and `next_obs`, it wants the other too."""
+    both = _LARGE["obs"] | _LARGE["next_obs"]
+    return query if query.skip & both == both else query._replace(skip=query.skip & ~both)
+
+
+def skips(query: Query, field: str) -> bool:
+    """Whether a field of the Batch is to be None."""
+    return bool(query.skip & _LARGE.get(field, 0))
 
 
 def check_size(count: int, query: Query) -> int:

@@ -19,6 +19,7 @@ from .._schema.layout import Layout
 from .._schema.parts import Part
 from ..batch import Batch
 from . import first_step, mistakes, pacing
+from .lookahead import Lookahead
 from .outputs import outputs_for
 from .reads import Reader
 from .settings import Settings
@@ -44,6 +45,7 @@ class StepTable(Table[Layout]):
         self.advice = mistakes.ADVICE  # by mistake, what its warning says to do
         # Parts for the first write to use where no space is declared, in place of what it shows.
         self.suggested: dict[str, Part] = {}
+        self._clears = 0  # so that a batch which was drawn ahead does not outlast a `clear`
         self.copies = self.engine.copies = Copies()
         # For `check_known`: the streams that were asked about before they had a step. It becomes
         # None once that method has warned.
@@ -53,7 +55,7 @@ class StepTable(Table[Layout]):
         self._numbered_by: int | None = None
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
-        self.calls = Replay(self.engine, layout.inputs, layout.step_bytes)
+        self.calls = Replay(self.engine, layout.inputs, layout.sizes)
         self.copies.alert = self.calls.new_mistakes
         self.reader = Reader(self.settings, layout, self.calls, self.outputs)
         return {"replay": self.settings.spec(layout, not self.outputs.converts_on_device)}
@@ -117,8 +119,8 @@ class StepTable(Table[Layout]):
 
     def read(self, count: int, ids: Array | None, query: Query) -> Batch:
         """The steps with these ids or, if the query draws, `count` random ones."""
-        if self.copies.watched and self.copies.just_found_stale():
-            warn(f"{mistakes.SYMPTOMS[mistakes.STALE]} {self.advice[mistakes.STALE]}")
+        if self.copies.watched:
+            self._warn_if_stale()
         try:
             if self.layout is None:
                 self.filled(query.draw)
@@ -131,6 +133,25 @@ class StepTable(Table[Layout]):
             return self.reader.read(count, ids, query)
 
         return pacing.in_turn(self.settings.rate_limit, False, attempt)
+
+    def draw_ahead(self, ahead: Lookahead, count: int, query: Query) -> Batch:
+        """As `read` for a query that draws, by way of batches that are copied in the background."""
+        self.engine.check_open()
+        if self.copies.watched:
+            self._warn_if_stale()
+        return ahead.take(
+            (self, self._clears, count),
+            lambda: self.read(count, None, query),
+            lambda: self.reader.start(count, query),
+        )
+
+    def clear(self) -> None:
+        self._clears += 1
+        super().clear()
+
+    def _warn_if_stale(self) -> None:
+        if self.copies.just_found_stale():
+            warn(f"{mistakes.SYMPTOMS[mistakes.STALE]} {self.advice[mistakes.STALE]}")
 
     def read_at(self, fractions: Array, query: Query) -> Batch:
         """Draw with the caller's random numbers, each a fraction in [0, 1) of the total mass.

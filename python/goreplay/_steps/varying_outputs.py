@@ -31,20 +31,30 @@ class VaryingOutput:
         self._room = max(size + size // 4, self._room - self._room // 64)
         return size
 
-    def unpacked(self, block: Array, size: int) -> Any:
+    def unpacked(self, block: Array) -> Any:
         sizes = block[: self._head].view(INT64).reshape(self._shape)
-        return self._leaf.unpacked(sizes, block[self._head :][:size])
+        return self._leaf.unpacked(sizes, block[self._head :][: self.measure(block)])
+
+
+def measure_all(varying: list[VaryingOutput], arrays: list[Any]) -> None:
+    """Learn from outputs that lacked room how much the next ones need."""
+    for output in varying:
+        output.measure(arrays[output.place])
+
+
+def unpack_all(varying: list[VaryingOutput], arrays: list[Any]) -> None:
+    """Put the varying values in the places of their blocks."""
+    for output in varying:
+        arrays[output.place] = output.unpacked(arrays[output.place])
 
 
 def fill_all(
     varying: list[VaryingOutput], arrays: list[Any], allocate: Any, fill: Callable[[], bool]
 ) -> None:
     """Call `fill` until it has had enough room, and put the varying values in their places."""
-    lacked_room = True
-    while lacked_room:
+    while True:
         for output in varying:
             arrays[output.place] = output.empty(allocate)
-        lacked_room = fill()
-        sizes = [output.measure(arrays[output.place]) for output in varying]
-    for output, size in zip(varying, sizes, strict=True):
-        arrays[output.place] = output.unpacked(arrays[output.place], size)
+        if not fill():
+            return unpack_all(varying, arrays)
+        measure_all(varying, arrays)

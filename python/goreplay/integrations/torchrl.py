@@ -1,5 +1,6 @@
 """A replay buffer of TensorDicts, for TorchRL's collectors, losses and trainers."""
 
+import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from .._base import checks
 from .._base.types import Array, Self, Shape
 from .._checkpoint import storing
 from .._schema.arrays import to_array
+from .._steps import queries
+from .._steps.lookahead import Lookahead, checked_depth
 from .._steps.table import StepTable, table_of
 from ..batch import Batch
 from ..samplers import Prioritized, Uniform
@@ -49,6 +52,7 @@ class ReplayBuffer:
     Args:
         capacity: the most steps to keep. A new step then replaces the oldest.
         batch_size: for iteration, and for `sample` without one.
+        prefetch: batches to draw ahead, as in `goreplay.ReplayBuffer.prefetch`.
         sampler: `goreplay.Uniform()` or `goreplay.Prioritized()`.
         beta: the exponent of "priority_weight". Assign to the attribute to anneal it.
         priority_key: where losses write their errors.
@@ -62,11 +66,14 @@ class ReplayBuffer:
         ValueError: a number is out of range, or `n_step` is above 1 and there is no `gamma`.
     """
 
+    _prefetch = 0  # for the pickles that lack it
+
     def __init__(
         self,
         capacity: int,
         *,
         batch_size: int | None = None,
+        prefetch: int | None = None,
         sampler: Uniform | Prioritized = _UNIFORM,
         beta: float = 0.4,
         priority_key: str | tuple[str, ...] = "td_error",
@@ -83,6 +90,8 @@ class ReplayBuffer:
         if batch_size is not None:
             batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
         self.batch_size, self.beta = batch_size, checks.real("beta", beta, 0)
+        if prefetch is not None:
+            self._prefetch = checked_depth("prefetch", prefetch)
         self._priority_key, self._directory = priority_key, options.get("directory")
         self._buffer = buffer.ReplayBuffer(
             capacity,
@@ -99,6 +108,13 @@ class ReplayBuffer:
     @property
     def _table(self) -> StepTable:
         return table_of(self._buffer)
+
+    @functools.cached_property
+    def _ahead(self) -> Lookahead:
+        return Lookahead(self._prefetch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ahead"}
 
     def __len__(self) -> int:
         return len(self._buffer)
@@ -191,9 +207,11 @@ class ReplayBuffer:
         """
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
-        batch = self._buffer.sample(batch_size, beta=self.beta)
+        table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
+        query = queries.of_options(table.settings, checks.real("beta", self.beta, 0), {})
+        batch = table.draw_ahead(self._ahead, count, query)
         info = {"index": batch.ids}
-        if self._table.settings.prioritized:
+        if table.settings.prioritized:
             info["priority_weight"] = batch.weights
         data = self._tensordict(batch).update(info)
         return (data, info) if return_info else data

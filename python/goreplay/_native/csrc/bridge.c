@@ -93,7 +93,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        add_handle_type, add_item_reader_type, add_packer_type, add_pool_type,
+        add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
 #ifdef __linux__
         add_sharing,
 #endif

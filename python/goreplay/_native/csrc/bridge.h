@@ -31,12 +31,15 @@ extern PyTypeObject *handle_type;
 /* Takes the lock of an open buffer that has its bindings, and returns what to pass to `unlock`. */
 PyObject *lock_attached(PyObject *handle);
 void unlock(PyObject *release);
+/* A borrowed reference. */
+PyObject *bindings_of(PyObject *handle);
 /* Under the lock, puts the root among the arguments and calls the binding with this name. */
 PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
 
 int add_item_reader_type(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_packer_type(PyObject *module);
+int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
 
 /* What differs by system: system_posix.c and system_windows.c each define these. */

@@ -55,6 +55,8 @@ PyObject *lock_attached(PyObject *self) {
     }
 }
 
+PyObject *bindings_of(PyObject *handle) { return ((Handle *)handle)->bindings; }
+
 PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
     Handle *handle = (Handle *)self;
     PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root));

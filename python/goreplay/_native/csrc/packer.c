@@ -15,7 +15,7 @@
 typedef struct {
     Py_ssize_t place, bytes, axes, shape[MAX_AXES];
     const char *format;
-    int optional;
+    PyObject *absent; /* the value that stands for an empty span, or Ellipsis if none does */
     PyObject *scalar_type, *convert;
 } Entry;
 
@@ -87,7 +87,7 @@ static int take_array(const Entry *entry, PyObject *value, Py_ssize_t rows, Py_b
 
 static int take(Packer *packer, const Entry *entry, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {
     PyObject *type = (PyObject *)Py_TYPE(value);
-    if (value == Py_None && entry->optional) return 0;
+    if (value == entry->absent && value != Py_Ellipsis) return 0;
     if (rows < 0 && entry->axes == 0 && take_number(entry, value, held)) {
         *span = (Span){&held->number, entry->bytes, entry->bytes};
         return 0;
@@ -125,8 +125,8 @@ static PyObject *packer_pack(Packer *packer, PyObject *const *args, Py_ssize_t c
 
 static int read_entry(PyObject *described, Entry *entry, Py_ssize_t count) {
     PyObject *shape;
-    if (!PyArg_ParseTuple(described, "nsO!npOO", &entry->place, &entry->format, &PyTuple_Type, &shape, &entry->bytes,
-                          &entry->optional, &entry->scalar_type, &entry->convert)) {
+    if (!PyArg_ParseTuple(described, "nsO!nOOO", &entry->place, &entry->format, &PyTuple_Type, &shape, &entry->bytes,
+                          &entry->absent, &entry->scalar_type, &entry->convert)) {
         return -1;
     }
     entry->axes = PyTuple_Size(shape);

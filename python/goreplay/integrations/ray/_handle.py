@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -236,6 +236,7 @@ class ShardedReplayBuffer:
         beta: float = 0.4,
         n_step: int | None = None,
         gamma: float | None = None,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Draw steps from all shards that are up, as if they were one buffer.
 
@@ -243,6 +244,7 @@ class ShardedReplayBuffer:
             batch_size: how many.
             beta: the exponent of the importance weights.
             n_step, gamma: for this call, in place of the buffer's.
+            fields: as for `ReplayBuffer.sample`.
 
         Returns:
             A Batch with the leading shape (batch_size,).
@@ -251,14 +253,21 @@ class ShardedReplayBuffer:
             ValueError: no step has reached a shard, or every priority is 0.
             TimeoutError: the shards, or the rate limit, have held the call back for too long.
         """
-        return self._sample(batch_size, self._steps(n_step, gamma), beta)
+        return self._sample(batch_size, self._steps(n_step, gamma, fields), beta)
 
-    def get(self, ids: Any, *, n_step: int | None = None, gamma: float | None = None) -> Batch:
+    def get(
+        self,
+        ids: Any,
+        *,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        fields: Iterable[str] | None = None,
+    ) -> Batch:
         """Read chosen steps. It waits for a shard that is down.
 
         Args:
             ids: from `ids` or a Batch, as int64.
-            n_step, gamma: as for `sample`.
+            n_step, gamma, fields: as for `sample`.
 
         Returns:
             A Batch with a row for each id, and weights of 1.
@@ -267,7 +276,7 @@ class ShardedReplayBuffer:
             IndexError: a step was overwritten or never added, or its id is from before a restart of
                 its shard or a `load`.
         """
-        return self._get(ids, self._steps(n_step, gamma))
+        return self._get(ids, self._steps(n_step, gamma, fields))
 
     def sample_sequences(
         self,
@@ -277,6 +286,7 @@ class ShardedReplayBuffer:
         burn_in: int = 0,
         cross_episodes: bool = False,
         beta: float = 0.4,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Draw steps as `sample` does, each with its neighbours in its stream.
 
@@ -285,7 +295,7 @@ class ShardedReplayBuffer:
             length: how many single steps, counting from the drawn one.
             burn_in: how many more to put before the drawn one.
             cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
-            beta: the exponent of the importance weights.
+            beta, fields: as for `sample`.
 
         Returns:
             A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
@@ -293,16 +303,24 @@ class ShardedReplayBuffer:
         Raises:
             As `sample`.
         """
-        return self._sample(batch_size, self._sequences(length, burn_in, cross_episodes), beta)
+        return self._sample(
+            batch_size, self._sequences(length, burn_in, cross_episodes, fields), beta
+        )
 
     def get_sequences(
-        self, ids: Any, length: int, *, burn_in: int = 0, cross_episodes: bool = False
+        self,
+        ids: Any,
+        length: int,
+        *,
+        burn_in: int = 0,
+        cross_episodes: bool = False,
+        fields: Iterable[str] | None = None,
     ) -> Batch:
         """Read the sequences around chosen steps.
 
         Args:
             ids: as for `get`.
-            length, burn_in, cross_episodes: as for `sample_sequences`.
+            length, burn_in, cross_episodes, fields: as for `sample_sequences`.
 
         Returns:
             A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
@@ -310,13 +328,15 @@ class ShardedReplayBuffer:
         Raises:
             As `get`.
         """
-        return self._get(ids, self._sequences(length, burn_in, cross_episodes))
+        return self._get(ids, self._sequences(length, burn_in, cross_episodes, fields))
 
-    def _steps(self, n_step: int | None, gamma: float | None) -> Query:
-        return queries.transitions(self._client.plan.settings, n_step, gamma)
+    def _steps(self, n_step: int | None, gamma: float | None, fields: Any) -> Query:
+        return queries.transitions(self._client.plan.settings, n_step, gamma, fields)
 
-    def _sequences(self, length: int, burn_in: int, cross_episodes: bool) -> Query:
-        return queries.sequences(self._client.plan.settings, length, burn_in, cross_episodes)
+    def _sequences(self, length: int, burn_in: int, cross_episodes: bool, fields: Any) -> Query:
+        return queries.sequences(
+            self._client.plan.settings, length, burn_in, cross_episodes, fields
+        )
 
     def _sample(self, batch_size: int, query: Query, beta: float) -> Batch:
         count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)

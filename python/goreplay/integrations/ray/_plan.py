@@ -6,10 +6,11 @@ from typing import Any
 
 from ..._base import checks
 from ..._checkpoint import storing
+from ..._steps.lookahead import checked_depth
 from ..._steps.settings import Settings
 from ...rate_limit import RateLimit
 
-MAX_SHARDS, MAX_WRITE_BATCH, MAX_PREFETCH = 1024, 4096, 64
+MAX_SHARDS, MAX_WRITE_BATCH = 1024, 4096
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Plan:
         if self.directory is not None:
             self.directory = os.path.abspath(storing.path_text("directory", self.directory))
         self.write_batch = checks.integer("write_batch", self.write_batch, 1, MAX_WRITE_BATCH)
-        self.prefetch = checks.integer("prefetch", self.prefetch, 0, MAX_PREFETCH)
+        self.prefetch = checked_depth("prefetch", self.prefetch)
         self.timeout = checks.timeout(self.timeout)
 
     def capacity_of(self, shard: int) -> int:

@@ -1,10 +1,8 @@
 """Draws steps from all shards as if they were one buffer."""
 
-import collections
 import functools
 import math
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,9 @@ from ..._native.handle import Engine
 from ..._schema.parts import Part
 from ..._schema.skeletons import map_leaves
 from ..._steps.conversion import Conversion
+from ..._steps.lookahead import Finish, Lookahead
 from ..._steps.outputs import Outputs, outputs_for
-from ..._steps.queries import Query, check_size
+from ..._steps.queries import Query, check_size, skips, with_both_observations
 from ...batch import Batch
 from ...samplers import Prioritized
 from . import _ids, _pace, _shares
@@ -38,9 +37,8 @@ class Reader:
     def __init__(self, connection: Connection, creator: bool) -> None:
         self._connection, self._creator = connection, creator
         self._settings = connection.plan.settings
-        self._lock = threading.Lock()
-        self._ahead: collections.deque[Future[Batch]] = collections.deque()
-        self._ahead_of: tuple[int, Query] | None = None
+        self._ahead = Lookahead(connection.plan.prefetch)
+        self._request: tuple[int, Query] | None = None  # the latest, and the only one worth drawing
         self._thread = ThreadPoolExecutor(1, "goreplay-prefetch")
 
     @functools.cached_property
@@ -62,29 +60,18 @@ class Reader:
         check_size(count, query)
         # Make them now, so that a warning about the device comes in the caller's thread.
         _ = self._outputs
-        batch = None
-        if self._connection.plan.prefetch:
-            with self._lock:
-                batch = self._prefetched(count, query)
-        batch = batch or self._wait_and_draw(count, query)
-        with self._lock:
-            while len(self._ahead) < self._connection.plan.prefetch and self._ahead_of == (
-                count,
-                query,
-            ):
-                self._ahead.append(self._thread.submit(self._draw, count, query))
-        return self._deliver(batch, beta)
+        request = self._request = count, with_both_observations(query)
+        batch = self._ahead.take(
+            request, lambda: self._wait_and_draw(*request), lambda: self._start(request)
+        )
+        return self._deliver(batch, query, beta)
 
-    def _prefetched(self, count: int, query: Query) -> Batch | None:
-        if self._ahead_of == (count, query) and self._ahead:
-            oldest = self._ahead.popleft()
-            # If it failed, the caller draws for itself, and so either waits or gets the error.
-            if not oldest.exception():
-                return oldest.result()
-        self._ahead_of = count, query
-        while self._ahead:
-            self._ahead.pop().cancel()
-        return None
+    def _start(self, request: tuple[int, Query]) -> Finish:
+        future = self._thread.submit(
+            lambda: self._draw(*request) if self._request == request else None
+        )
+        # If it has failed, the caller draws for itself, and so either waits or gets the error.
+        return lambda: None if future.cancelled() or future.exception() else future.result()
 
     def _wait_and_draw(self, count: int, query: Query) -> Batch:
         plan = self._connection.plan
@@ -152,20 +139,24 @@ class Reader:
             self._connection.everyone, ids
         )
         replies = self._connection.insist(
-            "get", {x: (ids[rows], query) for x, rows in places.items()}
+            "get", {x: (ids[rows], with_both_observations(query)) for x, rows in places.items()}
         )
         shares = [(places[x], reply.value) for x, reply in replies.items() if reply.value]
         if not shares:
             raise IndexError("no step was ever added: the buffer is empty")
-        return self._deliver(self._join(len(ids), shares), 1.0)
+        return self._deliver(self._join(len(ids), shares), query, 1.0)
 
     def _join(self, count: int, shares: list[tuple[Array, Batch]]) -> Batch:
         places, batches = map(list, zip(*shares, strict=True))
         return _shares.join(count, places, batches, self._outputs.empty)
 
-    def _deliver(self, batch: Batch, beta: float) -> Batch:
+    def _deliver(self, batch: Batch, query: Query, beta: float) -> Batch:
         """Apply beta and the conversion of pixels, and move the batch to its device."""
         outputs = self._outputs
+        # The two travel as differences from each other, which is less than either would be alone.
+        for name in ("obs", "next_obs"):
+            if skips(query, name):
+                setattr(batch, name, None)
         batch.weights = (batch.weights**beta).astype(np.float32)
         if not self._settings.conversion:
             return Batch(**outputs.deliver_nested(vars(batch)))

@@ -1,0 +1,247 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/parallel"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+)
+
+// When says when the frames of a batch are copied.
+type When int
+
+// The choices. With all but Now, Pick may leave a Job.
+const (
+	Now   When = iota // before Pick returns
+	Soon              // by the caller and its helpers, once it has dropped the lock
+	Ahead             // by helpers, while the caller does something else
+)
+
+// ErrRevoked says that a Job took so long that writers have reused its frames. Its outputs are
+// worthless, and the caller must pick again.
+var ErrRevoked = errors.New("the batch's frames were reused before they had been copied")
+
+const (
+	// A smaller copy takes less time than handing it over does.
+	minJobSoon, minJobAhead = 1 << 20, 128 << 10
+	// Go ends the process when its heap cannot grow, so little is asked of it.
+	maxJobScratch = 16 << 20
+	// Retired frames may take this much, or a sixteenth of the heap if that is more.
+	minRetiredLimit = 64 << 20
+	// The worker that whoever holds the lock acts as. It uses the store's own scratch.
+	lockHolder = parallel.MaxWorkers
+)
+
+// A Job copies the frames of a batch. It has its own copy of the references to them, so it needs
+// neither the rows nor the lock.
+type Job struct {
+	outputs []Output
+	refs    []frames.Ref // row by row, and in each row output by output
+	rowRefs int
+	rows    int
+	share   int // the rows of one item of work
+	advise  bool
+
+	region  region.Region // as it was at the pick: a writer may add chunks
+	views   [parallel.MaxWorkers + 1]*Store
+	run     *parallel.Job
+	revoked bool
+	inUse   atomic.Bool
+}
+
+// Done reports whether Wait would return at once.
+func (j *Job) Done() bool { return j.run.Done() }
+
+// Wait returns when the outputs are filled, and may return ErrRevoked. It needs no lock, even if the
+// store has been closed. Call it once for each Job.
+func (j *Job) Wait() error {
+	failure := j.run.Finish(0)
+	revoked := j.revoked
+	j.inUse.Store(false)
+	switch {
+	case revoked: // reading what others were writing can go wrong in any way
+		return ErrRevoked
+	case failure != nil:
+		panic(failure)
+	}
+	return nil
+}
+
+// FinishJobs returns when no Job reads the region any more. It comes before the region is closed.
+func (s *Store) FinishJobs() {
+	for _, j := range s.jobs {
+		if j.inUse.Load() {
+			j.run.Finish(lockHolder)
+		}
+	}
+}
+
+// Reclaim frees the frames that readers have held back. It commits, so it comes before any change.
+func (s *Store) Reclaim() {
+	if s.readers.Retired() == 0 {
+		return
+	}
+	s.readers.Reclaim()
+	if s.readers.Retired() > max(minRetiredLimit, s.region.HeapUsed()/16) {
+		s.FinishJobs() // so that only another process is made to draw again, and seeds still repeat
+		s.readers.Revoke()
+		s.readers.Reclaim()
+	}
+}
+
+// copyFrames fills outputs of protected frames, or returns a Job that will.
+func (s *Store) copyFrames(outputs []Output, when When) *Job {
+	rows, bytes, rowRefs := len(outputs[0].Slots), 0, 0
+	for _, o := range outputs {
+		bytes, rowRefs = bytes+len(o.Into), rowRefs+s.columns[o.Field].Frames
+	}
+	for i := range outputs {
+		if o := &outputs[i]; o.Convert != nil && bytes > largestCache {
+			o.Convert = new(*o.Convert) // the original may serve other stores
+			o.Convert.pastCache = true
+		}
+	}
+	workers, mostRows := parallel.Workers(bytes), max(maxJobScratch/(refSize*rowRefs), 1)
+	if len(s.scratch) > maxJobScratch {
+		workers, when = 1, Now
+	}
+	worthIt := s.region.OnDisk() || bytes >= minJobSoon || when == Ahead && bytes >= minJobAhead
+	if when != Now && worthIt && rows <= mostRows {
+		if ticket, ok := s.readers.Take(); ok {
+			return s.startJob(outputs, ticket, workers, when)
+		}
+	}
+	for from := 0; from < rows; from += mostRows {
+		j := &s.lockedJob
+		j.prepare(s, outputs, from, min(from+mostRows, rows), workers)
+		if j.views[0] = s; workers == 1 {
+			j.copyRows(s, 0, j.rows)
+		} else {
+			parallel.Run(workers, j.shares(), j.do)
+		}
+	}
+	return nil
+}
+
+func (s *Store) startJob(outputs []Output, ticket frames.Ticket, workers int, when When) *Job {
+	at := slices.IndexFunc(s.jobs, func(j *Job) bool { return !j.inUse.Load() })
+	if at < 0 {
+		at, s.jobs = len(s.jobs), append(s.jobs, &Job{})
+	}
+	j, helpers := s.jobs[at], workers-1
+	var after *parallel.Job
+	if when == Ahead {
+		helpers, after = max(helpers, 1), s.lastAhead
+	}
+	j.prepare(s, outputs, 0, len(outputs[0].Slots), helpers+1)
+	j.useView(s, 0)
+	j.views[lockHolder], j.advise = s, when == Ahead && s.region.OnDisk()
+	j.run = &parallel.Job{Count: j.shares(), Do: j.do, Then: func() { j.revoked = !ticket.Return() }}
+	j.inUse.Store(true)
+	if j.run.Start(helpers, after); when == Ahead {
+		s.lastAhead = j.run
+	}
+	return j
+}
+
+// prepare takes over some rows of the outputs, and gives each helper a view.
+func (j *Job) prepare(s *Store, outputs []Output, from, to, workers int) {
+	j.region, j.rows, j.rowRefs, j.outputs = *s.region, to-from, 0, j.outputs[:0]
+	rowBytes := 0
+	for _, o := range outputs {
+		size := s.ValueSize(o.Field, o.Convert)
+		j.outputs = append(j.outputs, Output{Field: o.Field, Into: o.Into[from*size : to*size], Convert: o.Convert})
+		j.rowRefs, rowBytes = j.rowRefs+s.columns[o.Field].Frames, rowBytes+size
+	}
+	j.share = max(parallel.ShareBytes/rowBytes, 1)
+	j.refs = slices.Grow(j.refs[:0], j.rows*j.rowRefs)[:j.rows*j.rowRefs]
+	offset := 0
+	for _, o := range outputs {
+		count := s.columns[o.Field].Frames
+		for row, slot := range o.Slots[from:to] {
+			if refs := j.refs[row*j.rowRefs+offset:][:count]; slot == ring.None {
+				clear(refs)
+			} else {
+				copy(refs, s.Refs(s.Row(slot), o.Field))
+			}
+		}
+		offset += count
+	}
+	for worker := 1; worker < workers; worker++ {
+		j.useView(s, worker)
+	}
+}
+
+// useView gives a worker scratch of its own, with which it can read while others read and write.
+func (j *Job) useView(s *Store, worker int) {
+	view := j.views[worker]
+	if view == nil {
+		view = &Store{columns: slices.Clone(s.columns), scratchSize: s.scratchSize}
+		for _, pool := range s.pools {
+			view.pools = append(view.pools, pool.Reader(&j.region))
+		}
+		for i := range view.columns {
+			if c := &view.columns[i]; c.pool != nil {
+				c.pool = view.pools[slices.Index(s.pools, c.pool)]
+			}
+		}
+		j.views[worker] = view
+	}
+	for _, pool := range view.pools {
+		pool.ForgetKeys()
+	}
+}
+
+func (j *Job) shares() int { return (j.rows + j.share - 1) / j.share }
+
+func (j *Job) do(worker, item int) {
+	view := j.views[worker]
+	if j.advise && item == 0 {
+		// Asked for all at once, the disk reads just these pages, and many at a time.
+		j.eachFrame(view, (*frames.Pool).WillNeed)
+		j.eachFrame(view, (*frames.Pool).WillNeedKey)
+	}
+	j.copyRows(view, item*j.share, min((item+1)*j.share, j.rows))
+}
+
+func (j *Job) eachFrame(view *Store, visit func(*frames.Pool, frames.Ref)) {
+	for refs := j.refs; len(refs) > 0; {
+		for _, o := range j.outputs {
+			c := &view.columns[o.Field]
+			for _, ref := range refs[:c.Frames] {
+				visit(c.pool, ref)
+			}
+			refs = refs[c.Frames:]
+		}
+	}
+}
+
+// copyRows goes row by row, so that frames which two fields share are cached for the second.
+func (j *Job) copyRows(view *Store, from, to int) {
+	for row := from; row < to; row++ {
+		at := row * j.rowRefs
+		for i := range j.outputs {
+			o := &j.outputs[i]
+			c, size := &view.columns[o.Field], view.ValueSize(o.Field, o.Convert)
+			if ahead := at + c.prefetchRows()*j.rowRefs; ahead < len(j.refs) {
+				for _, ref := range j.refs[ahead:][:c.Frames] {
+					c.pool.Prefetch(ref)
+				}
+			}
+			view.readFrames(c, j.refs[at:][:c.Frames], o.Into[row*size:][:size], o.Convert)
+			at += c.Frames
+		}
+	}
+}
+
+// Rows of small frames go by faster than memory answers, so their fetches start further ahead.
+func (c *column) prefetchRows() int {
+	if c.Size < 1024 {
+		return 4
+	}
+	return 1
+}

@@ -1,0 +1,54 @@
+"""The iterator that `ReplayBuffer.prefetch` returns."""
+
+from typing import Any
+
+from .._base import checks
+from .._base.types import Self
+from ..batch import Batch
+from .lookahead import Lookahead
+from .queries import Query
+from .table import StepTable
+
+
+class Prefetcher:
+    """An endless iterator of batches, each copied on another core before it is due.
+
+    It is also a context manager, which closes it.
+    """
+
+    __slots__ = ("_ahead", "_closed", "_count", "_query", "_table")
+
+    def __init__(self, table: StepTable, count: int, query: Query, ahead: int) -> None:
+        self._table, self._count, self._query = table, count, query
+        self._ahead, self._closed = Lookahead(ahead), False
+
+    @property
+    def beta(self) -> float:
+        """The exponent of the importance weights, for the batches that are not yet drawn."""
+        return self._query.beta
+
+    @beta.setter
+    def beta(self, value: float) -> None:
+        self._query = self._query._replace(beta=checks.real("beta", value, 0))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        if self._closed:
+            raise ValueError("the prefetching iterator is closed")
+        return self._table.draw_ahead(self._ahead, self._count, self._query)
+
+    def close(self) -> None:
+        """Drop the batches that were drawn ahead. Those that it has returned stay valid."""
+        self._closed = True
+        self._ahead.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("cannot pickle a prefetching iterator: call `prefetch` where it is used")
