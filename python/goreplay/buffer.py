@@ -210,9 +210,10 @@ class ReplayBuffer:
         Raises:
             As `add`. No row is added then.
         """
-        first, stride = self._core.row_streams(stream, independent)
+        table = self._core
+        first, stride = table.row_streams(stream, independent)
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add_many(self._core, steps, first, stride, where)
+        return writes.add_many(table, steps, first, stride, where)
 
     def extend(
         self,

@@ -233,24 +233,6 @@ func (p *Pool) free(ref Ref) {
 	region.Set(p.region, free, ref.place())
 }
 
-// Replace releases two references, and returns two to a new frame with this value. It is for a pool
-// with no index, in a private region. In a full ring the first is nearly always the last reference
-// to its frame, which is then simply overwritten.
-func (p *Pool) Replace(first, second Ref, value []byte) Ref {
-	if first != Zeros && second != Zeros {
-		frame, other := p.region.Bytes(first.place(), p.headerSize+p.Size), p.count(second)
-		if count := region.As[uint64](frame); *count == 1 && *other > 1 {
-			*count, *other = 2, *other-1
-			copy(frame[p.headerSize:], value)
-			return first
-		}
-	}
-	ref := p.Retain(p.Put(value, Zeros))
-	p.Release(first)
-	p.Release(second)
-	return ref
-}
-
 // Stored is the data of a frame other than Zeros.
 func (p *Pool) Stored(ref Ref) []byte {
 	if ref.Form() == Unpacked {
@@ -297,7 +279,7 @@ func (p *Pool) Read(ref Ref, into []byte) {
 	case ref == Zeros:
 		clear(into[:p.Size])
 	case ref.verbatim():
-		kernel.Copy(into, p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size))
+		kernel.Copy(into, p.verbatimData(ref))
 	case ref.Form() == Unpacked:
 		p.decode(into, p.Stored(ref), ref.Encoding())
 	case ref.Encoding() == Raw:
@@ -316,19 +298,18 @@ func (p *Pool) View(ref Ref, scratch []byte) []byte {
 	return scratch[:p.Size]
 }
 
-// IsVerbatim reports whether a frame is kept as these very bytes. It uses no scratch.
-func (p *Pool) IsVerbatim(ref Ref, value []byte) bool {
-	return ref != Zeros && ref.verbatim() && bytes.Equal(p.region.Bytes(ref.place()+region.Ref(p.headerSize), p.Size), value)
-}
-
 func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
 	if ref.verbatim() {
-		return encoding == Raw && p.IsVerbatim(ref, payload)
+		return encoding == Raw && bytes.Equal(p.verbatimData(ref), payload)
 	}
 	return ref.Encoding() == encoding && bytes.Equal(p.payload(ref), payload)
 }
 
 func (p *Pool) count(ref Ref) *uint64 { return region.At[uint64](p.region, ref.place()) }
+
+func (p *Pool) verbatimData(ref Ref) []byte {
+	return p.region.Bytes(region.Ref(ref)+region.Ref(p.headerSize), p.Size)
+}
 
 func (p *Pool) unpackedFreeList(encoding Encoding) *region.Ref {
 	return &p.state.free[min(encoding, 1)]

@@ -14,9 +14,6 @@ import (
 // MaxWorkers is about where a copy runs out of memory bandwidth.
 const MaxWorkers = 4
 
-// ShareBytes is how much copying makes a good item.
-const ShareBytes = 128 << 10
-
 // At the start, GOMAXPROCS follows the CPU quota and the environment.
 var cores = runtime.GOMAXPROCS(0)
 

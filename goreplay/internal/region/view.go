@@ -33,6 +33,26 @@ func At[T any](r *Region, ref Ref) *T {
 	return As[T](r.Bytes(ref, int(unsafe.Sizeof(zero))))
 }
 
+// Chunks finds addresses with fewer checks than Bytes makes. It knows the chunks of the moment.
+type Chunks [][]byte
+
+// Chunks is for a loop over many small things.
+func (r *Region) Chunks() Chunks { return r.chunks }
+
+// At returns the address of ref.
+func (c Chunks) At(ref Ref) unsafe.Pointer {
+	return unsafe.Add(unsafe.Pointer(unsafe.SliceData(c[ref>>offsetBits])), ref.offset())
+}
+
+// BytesAt views size bytes at an offset from an address, with no check at all.
+func BytesAt(start unsafe.Pointer, offset, size int) []byte {
+	view := struct {
+		data             unsafe.Pointer
+		length, capacity int
+	}{unsafe.Add(start, offset), size, size}
+	return *(*[]byte)(unsafe.Pointer(&view))
+}
+
 // Array returns the next section as count Ts.
 func Array[T any](r *Region, count int) ([]T, error) {
 	var zero T

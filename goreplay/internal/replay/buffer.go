@@ -168,6 +168,11 @@ func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:
 func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l, uint32(ids)) }
 func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l[4:], uint32(ids)) }
 func (l link) has(flag byte) bool { return l[8]&flag != 0 }
+func (l link) reset(back int64, flags byte) {
+	binary.LittleEndian.PutUint64(l, uint64(back))
+	l[8] = flags
+}
+
 func (l link) mark(flag byte, on bool) {
 	if on {
 		l[8] |= flag

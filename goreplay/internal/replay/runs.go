@@ -2,9 +2,10 @@ package replay
 
 import (
 	"bytes"
+	"slices"
+	"unsafe"
 
-	"goreplay/goreplay/internal/parallel"
-	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/stream"
 )
 
@@ -12,15 +13,20 @@ import (
 // step's next_obs, and any stack has slid on by one frame. A run of such steps is added column by
 // column, with the same result as addStep gives.
 
-// Steps are checked in blocks of this many, whose scratch stays in the cache.
-const blockSteps = 512
+const (
+	// Steps are checked in blocks of this many, whose scratch stays in the cache.
+	blockSteps = 128
+	// A stack is compared twice, so this much of a block's observations is taken at a time. More
+	// threads do not help, since the time goes on fetching them from memory.
+	comparedBytes = 32 << 10
+)
 
 // A block has an entry in each slice for each of its steps.
 type block struct {
 	start   int // the place of its first step in the call
 	follows []bool
 	streams []*stream.Stream
-	tails   []store.Row
+	tails   []*byte // the start of each stream's
 }
 
 // canAddRuns reports whether runs are allowed. They keep no undo log, and know nothing of the
@@ -44,72 +50,69 @@ func (b *Buffer) findFollowers(steps *Steps, start, count int) {
 		clear(follows)
 		return
 	}
-	for at := range follows {
-		i := start + at
-		if steps.StreamStride == 0 && i > 0 {
-			follows[at] = steps.keeps(i) && steps.keeps(i-1) && !steps.ends(i-1)
-			continue
-		}
-		s := b.streams.Find(steps.Stream + int64(i)*steps.StreamStride)
-		if follows[at] = s != nil && s.Open && steps.keeps(i); follows[at] {
-			streams[at], tails[at] = s, b.streams.Tail(s)
-		}
+	found := count
+	if steps.StreamStride == 0 {
+		found = max(1-start, 0)
 	}
-	if size := 2 * count * b.obsSize; parallel.Workers(size) > 1 {
-		b.compareTogether(*steps, size)
-	} else {
-		b.compare(steps, 0, count)
+	b.streams.FindOpen(steps.Stream+int64(start)*steps.StreamStride, steps.StreamStride, follows[:found], streams, tails)
+	for at := 0; at < found && len(steps.Where) > 0; at++ {
+		follows[at] = follows[at] && steps.Where[start+at]
 	}
-}
-
-// compareTogether takes a copy of the steps, so that only a large call puts them on Go's heap.
-func (b *Buffer) compareTogether(steps Steps, size int) {
-	count := len(b.block.follows)
-	share := max(count*parallel.ShareBytes/size, 1)
-	parallel.Run(parallel.Workers(size), (count+share-1)/share, func(_, item int) {
-		b.compare(&steps, item*share, min((item+1)*share, count))
-	})
+	for i := start + found; i < start+count; i++ {
+		follows[i-start] = steps.keeps(i) && steps.keeps(i-1) && !steps.ends(i-1)
+	}
+	share := max(comparedBytes/max(b.obsSize, 1), 1)
+	for from := 0; from < count; from += share {
+		b.compare(steps, from, min(from+share, count))
+	}
 }
 
 // compare takes back the flag of each step, in a part of the block, whose observations do not follow.
 func (b *Buffer) compare(steps *Steps, from, to int) {
 	k := &b.block
+	first, follows, tails := k.start+from, k.follows[from:to], k.tails[from:to]
 	for leaf := range b.leaves {
-		size, kept := b.inputSizes[leaf], 0
+		size, frame := b.inputSizes[leaf], b.inputSizes[leaf]
 		if pool := b.Store.Pool(leaf); pool != nil {
-			kept = size - pool.Size // the bytes that a slide leaves in the stack
+			frame = pool.Size
 		}
-		before, after := steps.Values[b.field(Obs, leaf)], steps.Values[b.field(NextObs, leaf)]
-		for at := from; at < to; at++ {
-			i := k.start + at
-			obs := before[i*size:][:size]
-			switch {
-			case !k.follows[at]:
-			case kept > 0 && !bytes.Equal(obs[size-kept:], after[i*size:][:kept]):
-				k.follows[at] = false
-			case steps.StreamStride == 0 && i > 0:
-				k.follows[at] = bytes.Equal(obs, after[(i-1)*size:][:size])
-			default:
-				k.follows[at] = b.Store.EndsWith(k.tails[at], leaf, obs)
+		obs, next := steps.Values[b.field(Obs, leaf)], steps.Values[b.field(NextObs, leaf)]
+		if steps.StreamStride == 0 {
+			// The tail of each step but the call's first is yet to be made, from the step before.
+			second := max(first, 1)
+			keepEqual(follows[second-first:], obs[second*size:], next[(second-1)*size:], size, size)
+			tails = tails[:second-first]
+		}
+		for end := size; end > 0; end -= frame {
+			b.Store.KeepMatching(follows, tails, leaf, (size-end)/frame, obs[first*size+end-frame:], size)
+			// After one frame comes the slide, since each test fails at once for some kind of data.
+			if end == size && frame < size {
+				keepEqual(follows, obs[first*size+frame:], next[first*size:], size-frame, size)
 			}
 		}
 	}
 }
 
+// keepEqual takes back each flag whose values differ. Those lie stride bytes apart in both columns.
+func keepEqual(flags []bool, one, other []byte, size, stride int) {
+	for i, flag := range flags {
+		flags[i] = flag && bytes.Equal(one[i*stride:][:size], other[i*stride:][:size])
+	}
+}
+
 // addRun adds the followers from step i on, as far as the block and the ring go, and returns how many.
 func (b *Buffer) addRun(steps *Steps, i int, priorities []float64, ids []int64) int {
-	k, count := &b.block, 0
-	for _, follows := range k.follows[i-k.start:] {
-		if !follows || int64(count) == b.Store.Capacity-b.Store.Head {
-			break
-		}
-		count++
+	k := &b.block
+	count := slices.Index(k.follows[i-k.start:], false)
+	if count < 0 {
+		count = len(k.follows) - (i - k.start)
 	}
+	count = min(count, int(b.Store.Capacity-b.Store.Head))
 	streams, tails := k.streams[i-k.start:][:count], k.tails[i-k.start:][:count]
 	if steps.StreamStride == 0 && i+count > 1 {
 		s := b.streams.Find(steps.Stream)
 		for at := range streams {
-			streams[at], tails[at] = s, b.streams.Tail(s)
+			streams[at], tails[at] = s, unsafe.SliceData(b.streams.Tail(s))
 		}
 	}
 	column := func(field int) []byte {
@@ -132,23 +135,31 @@ func (b *Buffer) addRun(steps *Steps, i int, priorities []float64, ids []int64) 
 
 // linkRun goes in the order of the steps, since one may overwrite the step that another follows.
 func (b *Buffer) linkRun(steps *Steps, first int, streams []*stream.Stream, ids []int64) {
-	links, width := b.Store.Cells(b.first[Link]), int64(b.Store.Width)
-	cursor, capacity := *b.Store.Cursor, b.Store.Capacity
-	for at, s := range streams {
-		id, slot := cursor.Added+int64(at), cursor.Head+int64(at)
-		back := id - s.Last
-		if back > min(cursor.Size+int64(at), capacity) {
-			back = 0
-		} else if back <= slot {
-			link(links[(slot-back)*width:]).setOn(back)
-		} else {
-			link(links[(slot-back+capacity)*width:]).setOn(back)
+	cells, width := b.Store.Cells(b.first[Link]), b.Store.Width
+	id, slot, capacity := b.Store.Added, int(b.Store.Head), int(b.Store.Capacity)
+	links, oldest := unsafe.Pointer(&cells[:(capacity-1)*width+linkSize][0]), id-b.Store.Size
+	ids = ids[:len(streams)]
+	for at, terminated := range steps.Terminated[first:][:len(streams)] {
+		s, back, flags := streams[at], 0, byte(0)
+		if s.Last >= oldest && id-s.Last <= int64(capacity) {
+			back = int(id - s.Last)
+			before := slot - back
+			if before < 0 {
+				before += capacity
+			}
+			link(region.BytesAt(links, before*width, linkSize)).setOn(int64(back))
 		}
-		l := link(links[slot*width:][:linkSize])
-		clear(l)
-		l.setBack(back)
-		l.mark(FlagTerminated, steps.Terminated[first+at])
-		l.mark(FlagTruncated, steps.truncates(first+at))
-		s.Last, s.Open, ids[at] = id, !l.has(FlagTerminated|FlagTruncated), id
+		if terminated {
+			flags = FlagTerminated
+		}
+		link(region.BytesAt(links, slot*width, linkSize)).reset(int64(back), flags)
+		s.Last, s.Open, ids[at] = id, !terminated, id
+		id, slot = id+1, slot+1
+	}
+	for at := 0; at < len(streams) && len(steps.Truncated) > 0; at++ {
+		if steps.Truncated[first+at] {
+			b.link(b.Store.Head+int64(at)).mark(FlagTruncated, true)
+			streams[at].Open = false
+		}
 	}
 }

@@ -26,6 +26,7 @@ const (
 var ErrRevoked = errors.New("the batch's frames were reused before they had been copied")
 
 const (
+	shareBytes = 128 << 10 // that a worker takes at a time
 	// A smaller copy takes less time than handing it over does.
 	minJobSoon, minJobAhead = 1 << 20, 128 << 10
 	// Go ends the process when its heap cannot grow, so little is asked of it.
@@ -157,7 +158,7 @@ func (j *Job) prepare(s *Store, outputs []Output, from, to, workers int) {
 		j.outputs = append(j.outputs, Output{Field: o.Field, Into: o.Into[from*size : to*size], Convert: o.Convert})
 		j.rowRefs, rowBytes = j.rowRefs+s.columns[o.Field].Frames, rowBytes+size
 	}
-	j.share = max(parallel.ShareBytes/rowBytes, 1)
+	j.share = max(shareBytes/rowBytes, 1)
 	j.refs = slices.Grow(j.refs[:0], j.rows*j.rowRefs)[:j.rows*j.rowRefs]
 	offset := 0
 	for _, o := range outputs {

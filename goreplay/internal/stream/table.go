@@ -58,18 +58,18 @@ func (t *Table) WorstCase() int { return region.Aligned(recordSize + t.tailSize)
 
 // Tail returns the bytes that the table keeps for its user with each stream.
 func (t *Table) Tail(s *Stream) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(s)), recordSize+t.tailSize)[recordSize:]
+	return region.BytesAt(unsafe.Pointer(s), recordSize, t.tailSize)
 }
 
 // Note comes before a change to a stream or its tail.
 func (t *Table) Note(s *Stream) { t.region.NoteBytes(t.region.Bytes(s.place, recordSize+t.tailSize)) }
 
-func (t *Table) at(place region.Ref) *Stream { return region.At[Stream](t.region, place) }
+func (t *Table) at(place region.Ref) *Stream { return (*Stream)(t.region.Chunks().At(place)) }
 
 // Small numbers get neighbouring buckets, and so touch few pages and end a walk of the table early.
-func (t *Table) bucket(number int64) *region.Ref {
-	return &t.buckets[uint16(number^number>>16^number>>32^number>>48)]
-}
+func hash(number int64) uint16 { return uint16(number ^ number>>16 ^ number>>32 ^ number>>48) }
+
+func (t *Table) bucket(number int64) *region.Ref { return &t.buckets[hash(number)] }
 
 // Find returns the stream with this number, or nil.
 func (t *Table) Find(number int64) *Stream {
@@ -81,6 +81,24 @@ func (t *Table) Find(number int64) *Stream {
 		place = s.next
 	}
 	return nil
+}
+
+// FindOpen looks for the streams first, first+stride and so on. For each it says whether that has an
+// open episode and, if so, gives its record and the start of its tail.
+func (t *Table) FindOpen(first, stride int64, open []bool, streams []*Stream, tails []*byte) {
+	chunks, buckets := t.region.Chunks(), (*[bucketCount]region.Ref)(t.buckets)
+	streams, tails = streams[:len(open)], tails[:len(open)]
+	for i := range open {
+		open[i] = false
+		for place := buckets[hash(first)]; place != 0; {
+			s := (*Stream)(chunks.At(place))
+			if place = s.next; s.Number == first {
+				open[i], streams[i], tails[i] = s.Open, s, unsafe.SliceData(t.Tail(s))
+				break
+			}
+		}
+		first += stride
+	}
 }
 
 // Insert adds a stream, with a zeroed tail, under a number that Find does not know.

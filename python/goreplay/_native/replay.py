@@ -109,10 +109,16 @@ class Replay:
 
     def add_many(self, steps: Steps, ids: Array, stream: int, stride: int, where: Any) -> None:
         """Add row i to the stream `stream + i * stride`, and write its id."""
-        values = steps[:-1] if self._flat and steps[-1] is None else self._leaves(steps, len(ids))
-        spans = self._pack_many(len(ids), *values, ids, where)
-        long = len(ids) > self._long_rows
-        if mistakes := self._call("AddManyLong" if long else "AddMany", spans, stream, stride):
+        obs, action, reward, next_obs, terminated, truncated, error, extras = steps
+        rows = len(ids)
+        if self._flat and extras is None:
+            spans = self._pack_many(
+                rows, obs, action, reward, next_obs, terminated, truncated, error, ids, where
+            )
+        else:
+            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where)
+        function = "AddManyLong" if rows > self._long_rows else "AddMany"
+        if mistakes := self._call(function, spans, stream, stride):
             self.new_mistakes[0] |= mistakes
 
     def add_runs(self, runs: Sequence[tuple[int, Steps, Array]]) -> None:

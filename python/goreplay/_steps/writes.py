@@ -9,7 +9,7 @@ from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from .._native.replay import Steps
 from .._schema.agents import first_mapping
-from .._schema.arrays import to_array
+from .._schema.arrays import INT64, to_array
 from .._schema.layout import Layout
 from . import first_step, pacing
 from .table import StepTable
@@ -53,25 +53,28 @@ def _one_flag_for_each_step(flags: Any) -> Array:
 
 def add_many(table: StepTable, steps: Steps, stream: int, stride: int, where: Any = None) -> Array:
     """Add row i to the stream `stream + i * stride`, and return the ids."""
-    ids = add_many_quietly(table, steps, stream, stride, where)
+    flags = steps[4]
+    # The usual case is spelt out, since for 64 small rows each Python call is a twentieth of the time.
+    if table.direct and steps[7] is None and type(flags) is np.ndarray and flags.ndim == 1 and len(flags) <= MAX_STREAMS:
+        ids = np.empty(len(flags), INT64)
+        table.calls.add_many(steps, ids, stream, stride, where)
+    else:
+        ids = add_many_quietly(table, steps, stream, stride, where)
     if len(ids) and table.layout:
-        table.warn(ids.item(-1) if where is None else ids.max())
+        newest = ids.item(-1) if where is None else ids.max()
+        if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
+            table.warn(newest)
     return ids
 
 
 def add_many_quietly(table: StepTable, steps: Steps, stream: int, stride: int, where: Any) -> Array:
     """As `add_many`, but any warning waits for `table.warn`."""
     ids = np.empty(count_rows(steps, stride), np.int64)
-    if steps[7] is not None or not table.direct:
-        if not len(ids) and not table.find_layout():
-            # An empty list shows no shape or dtype, so it is only checked for having no steps.
-            first_step.layout_of(table.settings, steps, (0,), {}).inputs.columns(steps, 0)
-            return ids
-        _write(
-            table, steps, ids.shape, lambda: table.calls.add_many(steps, ids, stream, stride, where)
-        )
-    else:
-        table.calls.add_many(steps, ids, stream, stride, where)
+    if not len(ids) and not table.find_layout():
+        # An empty list shows no shape or dtype, so it is only checked for having no steps.
+        first_step.layout_of(table.settings, steps, (0,), {}).inputs.columns(steps, 0)
+        return ids
+    _write(table, steps, ids.shape, lambda: table.calls.add_many(steps, ids, stream, stride, where))
     return ids
 
 
