@@ -1,6 +1,8 @@
 package goreplay
 
 import (
+	"slices"
+
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
@@ -128,11 +130,8 @@ func Mix(root int64, seed uint64) (int64, error) {
 func CheckErrors(args int64, sampler string) (_ int64, err error) {
 	defer recoverInto(&err)
 	spec, err := decode[selector.Spec](sampler, "the sampler")
-	policy := spec.Selector()
-	for _, tdError := range floats(spans(args)[0]) {
-		if err == nil {
-			_, err = selector.PriorityOf(policy, tdError)
-		}
+	if err == nil {
+		_, err = selector.Prioritize(spec.Selector(), slices.Clone(floats(spans(args)[0])))
 	}
 	return 0, err
 }

@@ -37,11 +37,12 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	}
 	priorities := resized(&b.priorities, len(steps.Errors))
 	for i, tdError := range steps.Errors {
-		if steps.keeps(i) {
-			if priorities[i], err = b.Sampler.Priority(tdError); err != nil {
-				return err
-			}
+		if priorities[i] = tdError; !steps.keeps(i) {
+			priorities[i] = 0 // the error of a step that is left out may be anything
 		}
+	}
+	if _, err := b.Sampler.Prioritize(priorities); err != nil {
+		return err
 	}
 	newStreams := len(ids)
 	if steps.Stream == NoStream {

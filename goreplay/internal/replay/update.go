@@ -27,17 +27,19 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	if err := b.checkIssued(ids); err != nil {
 		return 0, err
 	}
-	slots, priorities := resized(&b.drawn, len(ids))[:0], resized(&b.priorities, len(ids))[:0]
+	all := resized(&b.priorities, len(ids))
 	for i, id := range ids {
-		if id == -1 {
-			continue // the error of padding may be anything
+		if all[i] = errors[i]; id == -1 {
+			all[i] = 0 // the error of padding may be anything
 		}
-		priority, err := b.Sampler.Priority(errors[i])
-		if err != nil {
-			return 0, fault.Value("errors[%d]: %v", i, err)
-		}
+	}
+	if bad, err := b.Sampler.Prioritize(all); err != nil {
+		return 0, fault.Value("errors[%d]: %v", bad, err)
+	}
+	slots, priorities := resized(&b.drawn, len(ids))[:0], all[:0]
+	for i, id := range ids {
 		if slot := b.Store.Slot(id); slot != ring.None {
-			slots, priorities = append(slots, slot), append(priorities, priority)
+			slots, priorities = append(slots, slot), append(priorities, all[i])
 		}
 	}
 	if b.Store.Priorities == nil {

@@ -10,6 +10,32 @@ import "math"
 // exactly where Go 1.26 does there. math.FMA rounds once on every processor. Any other product that
 // is added to something goes through rounded, or the compiler could fuse the two.
 
+const (
+	mantissaMask = 1<<52 - 1
+	integersOnly = 3 << 51 // a sum of this size has no bits left for a fraction
+
+	logLn2High, logLn2Low = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+	expLn2High, expLn2Low = 0.69314718055966295651160180568695068359375, 0.28235290563031577122588448175013436025525412068e-12
+
+	logOdd0, logOdd1             = 6.666666666666735130e-01, 2.857142874366239149e-01
+	logOdd2, logOdd3             = 1.818357216161805012e-01, 1.479819860511658591e-01
+	logEven0, logEven1, logEven2 = 3.999999999940941908e-01, 2.222219843214978396e-01, 1.531383769920937332e-01
+)
+
+// powers replaces each base by its power.
+func powers(bases []float64, exponent float64) {
+	ordinary := exponent > 0 && exponent < 1 && exponent != 0.5
+	for _, base := range bases {
+		ordinary = ordinary && base > 1e-300 && base < 1e300
+	}
+	if ordinary {
+		bases = bases[powersBulk(bases, exponent):]
+	}
+	for i, base := range bases {
+		bases[i] = power(base, exponent)
+	}
+}
+
 // power is base to the exponent. Neither may be negative.
 func power(base, exponent float64) float64 {
 	if !(base > 0 && base <= math.MaxFloat64) || exponent == 0.5 {
@@ -43,9 +69,6 @@ func rounded(product float64) float64 { return float64(product) }
 // log is the natural logarithm of a positive, finite x, by the polynomial of FreeBSD's libm. It
 // takes a subnormal x for one between 2^-1023 and 2^-1022, as Go does on amd64.
 func log(x float64) float64 {
-	const ln2High, ln2Low = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-	const mantissaMask = 1<<52 - 1
-
 	// Write x as (1+f) * 2^twos, with 1+f between sqrt(1/2) and sqrt(2). For a priority a branch
 	// would be hard to predict, so the sign of a difference says whether to double the mantissa.
 	bits := math.Float64bits(x)
@@ -57,26 +80,23 @@ func log(x float64) float64 {
 	s := f / (2 + f)
 	s2 := s * s
 	s4 := s2 * s2
-	odd := 1.818357216161805012e-01 + rounded(s4*1.479819860511658591e-01)
-	odd = 2.857142874366239149e-01 + rounded(s4*odd)
-	odd = 6.666666666666735130e-01 + rounded(s4*odd)
-	even := 2.222219843214978396e-01 + rounded(s4*1.531383769920937332e-01)
-	even = 3.999999999940941908e-01 + rounded(s4*even)
+	odd := logOdd2 + rounded(s4*logOdd3)
+	odd = logOdd1 + rounded(s4*odd)
+	odd = logOdd0 + rounded(s4*odd)
+	even := logEven1 + rounded(s4*logEven2)
+	even = logEven0 + rounded(s4*even)
 	series := rounded(s2*odd) + rounded(s4*even)
 
 	halfSquare := rounded(0.5 * f * f)
-	small := rounded(s*(halfSquare+series)) + rounded(twos*ln2Low)
-	return rounded(twos*ln2High) - (halfSquare - small - f)
+	small := rounded(s*(halfSquare+series)) + rounded(twos*logLn2Low)
+	return rounded(twos*logLn2High) - (halfSquare - small - f)
 }
 
 // exp is e to the x, for x between -710 and 710, by the method of Shibata (2010): a Taylor series
 // for a sixteenth of what remains after whole powers of two, which is then squared four times.
 func exp(x float64) float64 {
-	const ln2High, ln2Low = 0.69314718055966295651160180568695068359375, 0.28235290563031577122588448175013436025525412068e-12
-	const integersOnly = 3 << 51 // a sum of this size has no bits left for a fraction
-
 	twos := rounded(x*math.Log2E) + integersOnly - integersOnly
-	r := math.FMA(-twos, ln2Low, math.FMA(-twos, ln2High, x)) / 16
+	r := math.FMA(-twos, expLn2Low, math.FMA(-twos, expLn2High, x)) / 16
 
 	series := math.FMA(r, 1.0/40320, 1.0/5040)
 	series = math.FMA(r, series, 1.0/720)

@@ -3,6 +3,7 @@ package selector
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -60,5 +61,28 @@ func BenchmarkPower(b *testing.B) {
 	}
 	for i := 0; b.Loop(); i++ {
 		lastPower = power(bases[i%len(bases)], 0.6)
+	}
+}
+
+func TestPowersHaveTheBitsOfPower(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for round := range 3000 {
+		exponent, bases := random.Float64(), make([]float64, random.IntN(70))
+		for i := range bases {
+			bases[i] = math.Ldexp(1+random.Float64(), random.IntN(1+round%990)*(1-2*random.IntN(2)))
+		}
+		if len(bases) > 0 && round%3 == 0 {
+			bases[0] = []float64{0, 1, math.Sqrt2, 5e-324, math.MaxFloat64}[round%5]
+		}
+		if round%7 == 0 {
+			exponent = []float64{0, 0.5, 1, 2.25}[round%4]
+		}
+		got := slices.Clone(bases)
+		powers(got, exponent)
+		for i, base := range bases {
+			if want := power(base, exponent); got[i] != want {
+				t.Fatalf("%g to the %g gave %b, not %b", base, exponent, got[i], want)
+			}
+		}
 	}
 }

@@ -12,8 +12,11 @@ type prioritized struct {
 	masses []float64 // scratch
 }
 
-func (p *prioritized) Priority(tdError float64) float64 {
-	return power(max(math.Abs(tdError)+p.Eps, p.Floor), p.Alpha)
+func (p *prioritized) Prioritize(errors []float64) {
+	for i, tdError := range errors {
+		errors[i] = max(math.Abs(tdError)+p.Eps, p.Floor)
+	}
+	powers(errors, p.Alpha)
 }
 
 func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slots []int64, weights []float32) error {
@@ -40,7 +43,11 @@ func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slo
 		least = slices.Min(priorities)
 	}
 	for i, priority := range priorities {
-		weights[i] = float32(power(least/priority, beta))
+		priorities[i] = least / priority
+	}
+	powers(priorities, beta)
+	for i, weight := range priorities {
+		weights[i] = float32(weight)
 	}
 	return nil
 }

@@ -26,8 +26,8 @@ type Population struct {
 // Selector is a policy for drawing slots. It may keep scratch, but no state: all state lies in the
 // region, where forks, other processes and checkpoints find it.
 type Selector interface {
-	// Priority turns a learner's error, which is finite, into what Priorities keeps for the step.
-	Priority(tdError float64) float64
+	// Prioritize replaces a learner's errors, which are finite, by what Priorities keeps for the steps.
+	Prioritize(errors []float64)
 
 	// Draw fills slots, and weights with their importance weights. It returns any error before it
 	// has taken a random number.
@@ -69,13 +69,21 @@ func (s Spec) Selector() Selector {
 	return &withoutReplacement{displaced: map[int64]int64{}}
 }
 
-// PriorityOf is Selector.Priority for any error. It refuses what Priorities could not hold.
-func PriorityOf(policy Selector, tdError float64) (float64, error) {
-	if math.IsNaN(tdError) || math.IsInf(tdError, 0) {
-		return 0, fault.Value("an error must be finite, not %g", tdError)
+// Prioritize is Selector.Prioritize for any errors. It refuses what Priorities could not hold, and
+// then says which that was.
+func Prioritize(policy Selector, errors []float64) (bad int, err error) {
+	for i, tdError := range errors {
+		if !(math.Abs(tdError) <= math.MaxFloat64) {
+			return i, fault.Value("an error must be finite, not %g", tdError)
+		}
 	}
-	priority := policy.Priority(tdError)
-	return priority, Check(priority)
+	policy.Prioritize(errors)
+	for i, priority := range errors {
+		if err := Check(priority); err != nil {
+			return i, err
+		}
+	}
+	return 0, nil
 }
 
 // Sampler draws with one policy and one generator, which lives in the region.
@@ -102,8 +110,10 @@ func (s *Sampler) Mix(seed uint64) {
 	s.Generator.Seed(scrambler.Uint64(), scrambler.Uint64())
 }
 
-// Priority is PriorityOf, under the sampler's policy.
-func (s *Sampler) Priority(tdError float64) (float64, error) { return PriorityOf(s.policy, tdError) }
+// Prioritize is the function of that name, under the sampler's policy.
+func (s *Sampler) Prioritize(errors []float64) (bad int, err error) {
+	return Prioritize(s.policy, errors)
+}
 
 var errEmpty = fault.Value("cannot sample from an empty buffer")
 

@@ -122,13 +122,14 @@ func TestMixDependsOnEveryKeyAndTheirOrder(t *testing.T) {
 func TestPriority(t *testing.T) {
 	s, _ := filled(t, Spec{Prioritized: true, Alpha: 2, Eps: 1, Floor: 3})
 	for tdError, want := range map[float64]float64{0: 9, 4: 25, -4: 25} {
-		if got, err := s.Priority(tdError); got != want || err != nil {
-			t.Errorf("Priority(%g) is %g, %v", tdError, got, err)
+		got := []float64{tdError}
+		if _, err := s.Prioritize(got); got[0] != want || err != nil {
+			t.Errorf("the priority of %g is %g, %v", tdError, got[0], err)
 		}
 	}
 	for _, tdError := range []float64{math.NaN(), math.Inf(-1), 1e200} {
-		if _, err := s.Priority(tdError); !errors.Is(err, fault.ErrValue) {
-			t.Errorf("Priority(%g) gave %v", tdError, err)
+		if bad, err := s.Prioritize([]float64{1, tdError}); bad != 1 || !errors.Is(err, fault.ErrValue) {
+			t.Errorf("%g gave %v, at %d", tdError, err, bad)
 		}
 	}
 }

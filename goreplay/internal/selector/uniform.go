@@ -5,7 +5,7 @@ import "math/rand/v2"
 // uniform gives every step the same chance, in each place of a batch.
 type uniform struct{}
 
-func (uniform) Priority(float64) float64 { return 0 }
+func (uniform) Prioritize(errors []float64) { clear(errors) }
 
 func (uniform) Draw(from Population, random *rand.Rand, _ float64, slots []int64, weights []float32) error {
 	for i := range slots {

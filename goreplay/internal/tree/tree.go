@@ -19,7 +19,7 @@ const (
 	fanOutBits = 3
 	fanOut     = 1 << fanOutBits
 	// A level of this many nodes is unlikely to be in a core's own cache.
-	coldLevel = 1 << 14
+	coldLevel = 1 << 13
 )
 
 // MaxPriority leaves room to add up any number of leaves without overflow.
@@ -249,18 +249,28 @@ func (t *Tree) Find(masses []float64, leaves []int64) {
 	clear(leaves)
 	// Level by level, so that the cache misses of a batch overlap.
 	for depth := len(t.levels) - 2; depth >= 0; depth-- {
-		sums := t.levels[depth].sums
-		for i, node := range leaves {
-			c := children(sums, node)
-			pairs := [4]float64{c[0] + c[1], c[2] + c[3], c[4] + c[5], c[6] + c[7]}
-			half, mass := choose(masses[i], pairs[0]+pairs[1], pairs[2]+pairs[3])
-			quarter, mass := choose(mass, pairs[2*half&3], pairs[(2*half+1)&3])
-			pair := 2*half + quarter
-			child, mass := choose(mass, c[2*pair&7], c[(2*pair+1)&7])
-			leaves[i], masses[i] = node*fanOut+int64(2*pair+child), mass
-			if depth > 0 && len(t.levels[depth-1].sums) >= coldLevel {
-				kernel.Fetch(&t.levels[depth-1].sums[leaves[i]*fanOut])
-			}
+		var cold []float64
+		if depth > 0 && len(t.levels[depth-1].sums) >= coldLevel {
+			cold = t.levels[depth-1].sums
+		}
+		done := descendBulk(t.levels[depth].sums, cold, masses, leaves)
+		descend(t.levels[depth].sums, cold, masses[done:], leaves[done:])
+	}
+}
+
+// descend replaces each node by its child, among sums, at that node's mass. If the level below those
+// is given as cold, it starts to fetch the children's children.
+func descend(sums, cold, masses []float64, nodes []int64) {
+	for i, node := range nodes {
+		c := children(sums, node)
+		pairs := [4]float64{c[0] + c[1], c[2] + c[3], c[4] + c[5], c[6] + c[7]}
+		half, mass := choose(masses[i], pairs[0]+pairs[1], pairs[2]+pairs[3])
+		quarter, mass := choose(mass, pairs[2*half&3], pairs[(2*half+1)&3])
+		pair := 2*half + quarter
+		child, mass := choose(mass, c[2*pair&7], c[(2*pair+1)&7])
+		nodes[i], masses[i] = node*fanOut+int64(2*pair+child), mass
+		if cold != nil {
+			kernel.Fetch(&cold[nodes[i]*fanOut])
 		}
 	}
 }

@@ -60,8 +60,8 @@ class ItemReader:
 
 class Packer:
     """An entry is (place in the table, buffer format, shape, bytes, the value that is an empty span
-    or else `...`, NumPy's scalar type, converter). A converter takes a value and `rows`, and
-    returns a buffer.
+    or else `...`, dtype, NumPy's scalar type, converter). A converter takes a value and `rows`,
+    and returns a buffer.
     """
 
     def __init__(self, array_type: type, entries: tuple[tuple[Any, ...], ...], /) -> None: ...

@@ -84,7 +84,7 @@ class Replay:
         # `add` sets the bit of a mistake here when it has just become frequent enough to warn of.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
-        mistakes = {"mistakes": [("B", (1,), 1, ..., bytearray, None)]}
+        mistakes = {"mistakes": [("B", (1,), 1, ..., None, bytearray, None)]}
         self._pack_one = _packer(entries | mistakes, constants.ADD_SPANS).pack
         rows = {"ids": [_entry(inputs.ids)], "where": [_entry(inputs.where)]}
         self._pack_many = _packer(entries | rows, constants.ADD_MANY_SPANS).pack
@@ -197,9 +197,9 @@ def held_back(limit: dict[str, Any], adding: bool, size: int, added: int, sample
 
 def _entry(of: Input) -> tuple[Any, ...]:
     if of.shape is None:  # no array has this format, so every value goes to the converter
-        return "varying", (0,), 0, ..., None, of.convert
+        return "varying", (0,), 0, ..., None, None, of.convert
     code, size = np.empty(1, of.dtype).data.format, math.prod(of.shape) * of.dtype.itemsize
-    return code, of.shape, size, of.absent, of.dtype.type, of.convert
+    return code, of.shape, size, of.absent, of.dtype, of.dtype.type, of.convert
 
 
 def _packer(entries: dict[str, list[tuple[Any, ...]]], spans: Sequence[str]) -> _bridge.Packer:

@@ -1,6 +1,28 @@
 /* The steps between Python and gopy's bindings that Python does slowly or cannot do. No Go here. */
 #include "bridge.h"
 
+static PyTypeObject *array_type;
+
+Array *as_array(PyObject *value) {
+    const int c_contiguous = 1;
+    return Py_TYPE(value) == array_type && ((Array *)value)->flags & c_contiguous ? (Array *)value : NULL;
+}
+
+/* A later NumPy may lay its arrays out otherwise. Then `as_array` finds none, which is only slower. */
+static int find_array_type(PyObject *module) {
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    PyObject *probe = numpy ? PyObject_CallMethod(numpy, "empty", "((ii))", 2, 3) : NULL;
+    PyObject *dtype = probe ? PyObject_GetAttrString(probe, "dtype") : NULL;
+    Array *array = (Array *)probe;
+    if (dtype && array->dtype == dtype && array->axes == 2 && array->shape[1] == 3 && array->strides[0] == 24) {
+        array_type = Py_TYPE(probe);
+    }
+    Py_XDECREF(dtype);
+    Py_XDECREF(probe);
+    Py_XDECREF(numpy);
+    return dtype ? 0 : -1;
+}
+
 /* Describes one item. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
 static int describe(PyObject *item, Span *span, Py_buffer *view) {
     int took_view = 0;
@@ -93,7 +115,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
+        find_array_type, add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
 #ifdef __linux__
         add_sharing,
 #endif

@@ -23,6 +23,20 @@ typedef struct {
 PyObject *open_table(Table *table, PyObject *items);
 void close_table(Table *table);
 
+/* The start of a NumPy array, which every compiled user of NumPy 1 and 2 relies on too. The buffer
+ * protocol would take longer than the copy of a small value does. */
+typedef struct {
+    PyObject_HEAD
+    void *data;
+    int axes;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} Array;
+
+/* Returns NULL unless the value is a C-contiguous ndarray, and of no subclass. */
+Array *as_array(PyObject *value);
+
 /* Creates a type and adds it to the module. Returns -1 on an error. */
 int add_type(PyObject *module, PyType_Spec *spec);
 

@@ -16,7 +16,7 @@ typedef struct {
     Py_ssize_t place, bytes, axes, shape[MAX_AXES];
     const char *format;
     PyObject *absent; /* the value that stands for an empty span, or Ellipsis if none does */
-    PyObject *scalar_type, *convert;
+    PyObject *dtype, *scalar_type, *convert;
 } Entry;
 
 typedef struct {
@@ -28,7 +28,8 @@ typedef struct {
 } Packer;
 
 typedef struct {
-    Py_buffer view; /* its obj is NULL if the value is in `number`, or absent */
+    Py_buffer view; /* its obj is NULL if the value is in `array` or `number`, or absent */
+    PyObject *array;
     union { float single; double wide; int64_t whole; char flag; } number;
 } Held;
 
@@ -45,7 +46,10 @@ static Py_ssize_t *table_of(Packed *packed) { return (Py_ssize_t *)(packed->held
 static PyObject *packed_address(Packed *packed) { return PyLong_FromVoidPtr(table_of(packed)); }
 
 static void packed_dealloc(Packed *packed) {
-    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)packed); i++) PyBuffer_Release(&packed->held[i].view);
+    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)packed); i++) {
+        PyBuffer_Release(&packed->held[i].view);
+        Py_XDECREF(packed->held[i].array);
+    }
     PyObject_Free(packed);
     Py_DECREF(packed_type);
 }
@@ -71,16 +75,20 @@ static int take_number(const Entry *entry, PyObject *value, Held *held) {
     return -EXACT_IN_FLOAT32 <= whole && whole <= EXACT_IN_FLOAT32 && take_real(code, whole, held);
 }
 
+static int has_shape(const Entry *entry, Py_ssize_t rows, int axes, const Py_ssize_t *shape) {
+    int leading = rows >= 0;
+    int fits = axes == leading + entry->axes && (!leading || shape[0] == rows);
+    for (Py_ssize_t axis = 0; fits && axis < entry->axes; axis++) fits = shape[leading + axis] == entry->shape[axis];
+    return fits;
+}
+
 static int take_array(const Entry *entry, PyObject *value, Py_ssize_t rows, Py_buffer *view) {
     if (PyObject_GetBuffer(value, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
         PyErr_Clear();
         view->obj = NULL;
         return 0;
     }
-    int leading = rows >= 0;
-    int fits = view->ndim == leading + entry->axes && strcmp(view->format, entry->format) == 0 &&
-               (!leading || view->shape[0] == rows);
-    for (Py_ssize_t axis = 0; fits && axis < entry->axes; axis++) fits = view->shape[leading + axis] == entry->shape[axis];
+    int fits = strcmp(view->format, entry->format) == 0 && has_shape(entry, rows, view->ndim, view->shape);
     if (!fits) PyBuffer_Release(view);
     return fits;
 }
@@ -90,6 +98,13 @@ static int take(Packer *packer, const Entry *entry, PyObject *value, PyObject *r
     if (value == entry->absent && value != Py_Ellipsis) return 0;
     if (rows < 0 && entry->axes == 0 && take_number(entry, value, held)) {
         *span = (Span){&held->number, entry->bytes, entry->bytes};
+        return 0;
+    }
+    Array *array = as_array(value);
+    if (array && array->dtype == entry->dtype && has_shape(entry, rows, array->axes, array->shape)) {
+        Py_ssize_t size = entry->bytes * (rows < 0 ? 1 : rows);
+        held->array = Py_NewRef(value);
+        *span = (Span){array->data, size, size};
         return 0;
     }
     if ((type != packer->array_type && type != entry->scalar_type) || !take_array(entry, value, rows, &held->view)) {
@@ -125,8 +140,8 @@ static PyObject *packer_pack(Packer *packer, PyObject *const *args, Py_ssize_t c
 
 static int read_entry(PyObject *described, Entry *entry, Py_ssize_t count) {
     PyObject *shape;
-    if (!PyArg_ParseTuple(described, "nsO!nOOO", &entry->place, &entry->format, &PyTuple_Type, &shape, &entry->bytes,
-                          &entry->absent, &entry->scalar_type, &entry->convert)) {
+    if (!PyArg_ParseTuple(described, "nsO!nOOOO", &entry->place, &entry->format, &PyTuple_Type, &shape, &entry->bytes,
+                          &entry->absent, &entry->dtype, &entry->scalar_type, &entry->convert)) {
         return -1;
     }
     entry->axes = PyTuple_Size(shape);

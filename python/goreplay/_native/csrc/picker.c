@@ -83,6 +83,13 @@ static void pending_dealloc(Pending *pending) {
 
 /* The span stays valid without its view, since an array that nobody else has cannot be resized. */
 static int describe(PyObject *array, Span *span) {
+    Array *plain = as_array(array);
+    if (plain && plain->axes > 0) {
+        Py_ssize_t size = plain->strides[plain->axes - 1];
+        for (int axis = 0; axis < plain->axes; axis++) size *= plain->shape[axis];
+        *span = (Span){plain->data, size, size};
+        return 0;
+    }
     Py_buffer view;
     if (PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) return -1;
     *span = (Span){view.buf, view.len, view.len};

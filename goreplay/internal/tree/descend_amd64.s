@@ -1,0 +1,92 @@
+#include "textflag.h"
+
+// LINE points TO at the cache line, in the level at BASE, of the children of the node at OFFSET.
+#define LINE(OFFSET, BASE, TO) \
+	MOVQ OFFSET(DI), TO \
+	SHLQ $6, TO         \
+	ADDQ BASE, TO
+
+// PAIR loads two neighbouring children of each of the four nodes: a lane for each node.
+#define PAIR(OFFSET, LEFT, RIGHT) \
+	VMOVUPD     OFFSET(R8), X8          \
+	VINSERTF128 $1, OFFSET(R10), Y8, Y8 \
+	VMOVUPD     OFFSET(R9), X9          \
+	VINSERTF128 $1, OFFSET(R11), Y9, Y9 \
+	VUNPCKLPD   Y9, Y8, LEFT            \
+	VUNPCKHPD   Y9, Y8, RIGHT
+
+// CHOOSE is choose, for the masses in Y10. It leaves a mask of the right sides in Y9, and appends
+// that bit to the nodes in Y11. Y12 is zero.
+#define CHOOSE(LEFT, RIGHT) \
+	VCMPPD $13, LEFT, Y10, Y13  \
+	VCMPPD $14, Y12, RIGHT, Y14 \
+	VANDPD Y13, Y14, Y14        \
+	VANDPD LEFT, Y14, Y13       \
+	VMOVAPD Y14, Y9             \
+	VSUBPD Y13, Y10, Y10        \
+	VPADDQ Y11, Y11, Y11        \
+	VPSUBQ Y9, Y11, Y11
+
+// descendAVX2 does what descend does, operation for operation, for four nodes at once.
+//
+// func descendAVX2(sums, cold, masses *float64, nodes *int64, n int)
+TEXT ·descendAVX2(SB), NOSPLIT, $0-40
+	MOVQ   sums+0(FP), AX
+	MOVQ   cold+8(FP), BX
+	MOVQ   masses+16(FP), SI
+	MOVQ   nodes+24(FP), DI
+	MOVQ   n+32(FP), CX
+	VXORPD Y12, Y12, Y12
+
+block:
+	LINE(0, AX, R8)
+	LINE(8, AX, R9)
+	LINE(16, AX, R10)
+	LINE(24, AX, R11)
+	PAIR(0, Y0, Y1)
+	PAIR(16, Y2, Y3)
+	PAIR(32, Y4, Y5)
+	PAIR(48, Y6, Y7)
+	VMOVUPD (SI), Y10
+	VMOVDQU (DI), Y11
+
+	VADDPD Y1, Y0, Y8
+	VADDPD Y3, Y2, Y13
+	VADDPD Y13, Y8, Y8
+	VADDPD Y5, Y4, Y9
+	VADDPD Y7, Y6, Y13
+	VADDPD Y13, Y9, Y9
+	CHOOSE(Y8, Y9)
+	VBLENDVPD Y9, Y4, Y0, Y0
+	VBLENDVPD Y9, Y5, Y1, Y1
+	VBLENDVPD Y9, Y6, Y2, Y2
+	VBLENDVPD Y9, Y7, Y3, Y3
+
+	VADDPD Y1, Y0, Y8
+	VADDPD Y3, Y2, Y9
+	CHOOSE(Y8, Y9)
+	VBLENDVPD Y9, Y2, Y0, Y0
+	VBLENDVPD Y9, Y3, Y1, Y1
+
+	CHOOSE(Y0, Y1)
+	VMOVUPD Y10, (SI)
+	VMOVDQU Y11, (DI)
+
+	TESTQ      BX, BX
+	JZ         next
+	LINE(0, BX, R8)
+	LINE(8, BX, R9)
+	LINE(16, BX, R10)
+	LINE(24, BX, R11)
+	PREFETCHT0 (R8)
+	PREFETCHT0 (R9)
+	PREFETCHT0 (R10)
+	PREFETCHT0 (R11)
+
+next:
+	ADDQ $32, SI
+	ADDQ $32, DI
+	SUBQ $4, CX
+	JNZ  block
+	VZEROUPPER
+	RET
