@@ -85,9 +85,10 @@ func (e *engine) append(values [][]byte, priority float64, highest bool) (int64,
 
 var bytesToFloat32 = &store.Conversion{ItemSize: 4, Divisor: 1}
 
-// Gather reads rows. The first few fields, as many as widened, are bytes to be read as float32.
+// Gather reads rows, and returns what `picked` does.
+// The first few fields, as many as widened, are bytes to be read as float32.
 // Spans: the slots, then an output for each field, empty to skip it.
-func Gather(args, root int64, widened int) (int64, error) {
+func Gather(args, root int64, when, widened int) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) {
 		in := spans(args)
 		slots := ints(in[0])
@@ -104,12 +105,14 @@ func Gather(args, root int64, widened int) (int64, error) {
 				e.outputs = append(e.outputs, output)
 			}
 		}
-		return lackOfRoom(e.store.Gather(e.outputs))
+		return picked(e.store.Pick(e.outputs, store.When(when)))
 	})
 }
 
 // GatherLong is Gather without the GIL.
-func GatherLong(args, root int64, widened int) (int64, error) { return Gather(args, root, widened) }
+func GatherLong(args, root int64, when, widened int) (int64, error) {
+	return Gather(args, root, when, widened)
+}
 
 // Newest fills its one span with the slots of the newest rows, oldest first.
 func Newest(args, root int64) (int64, error) {
@@ -145,6 +148,11 @@ func Masses(args, root int64) (int64, error) {
 		writeMasses(e.store, floats(spans(args)[0]))
 		return 0, nil
 	})
+}
+
+// Positive returns how many priorities are above 0.
+func Positive(root int64) (int, error) {
+	return with(root, prioritizedStore, func(e *engine) (int, error) { return e.store.Priorities.Positive(), nil })
 }
 
 func writeMasses(s *store.Store, into []float64) {

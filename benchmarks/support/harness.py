@@ -91,9 +91,9 @@ def ask(process: subprocess.Popen[str], question: str = "") -> Any:
     return json.loads(line)
 
 
-def isolated(function: Callable[..., Any], *args: Any) -> Any:
+def isolated(function: Callable[..., Any], *args: Any, pinned: bool = False) -> Any:
     """Call a function in a new process, and return its result, which must fit in JSON."""
-    with _start("answer", function, args, pinned=False) as process:
+    with _start("answer", function, args, pinned) as process:
         return ask(process)
 
 

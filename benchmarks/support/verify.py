@@ -5,7 +5,7 @@ import numpy as np
 from .feeds import DEPTH, Array, Feed
 from .libraries import GAMMA, Adapter, Sampled
 
-_SIZE, _BATCHES = 32, 32
+SIZE, _BATCHES = 32, 32
 
 
 def _arrays(adapter: Adapter, batch: Sampled) -> list[Array]:
@@ -40,15 +40,15 @@ def steps(adapter: Adapter, feed: Feed) -> None:
     """Sampled steps equal those fed, byte for byte, and come from all over the buffer."""
     wrong, seen = 0, set()
     for _ in range(_BATCHES):
-        fields = _arrays(adapter, adapter.sample(_SIZE))
-        assert len(fields[0]) == _SIZE
+        fields = _arrays(adapter, adapter.sample(SIZE))
+        assert len(fields[0]) == SIZE
         wrong += _wrong(feed, fields, adapter.task.n_step, adapter.exact).sum()
         seen.update(feed.serials(fields[0]).tolist())
     # Where its ring wraps, an inexact set-up mixes the newest steps with the oldest. Allow for
     # the share of samples that land there.
-    at_seams = 2 * DEPTH * adapter.task.envs / adapter.task.capacity * _SIZE * _BATCHES
+    at_seams = 2 * DEPTH * adapter.task.envs / adapter.task.capacity * SIZE * _BATCHES
     assert wrong <= (0 if adapter.exact else at_seams + 3), f"{wrong} wrong steps"
-    assert len(seen) > _SIZE * _BATCHES / 2, "too few distinct steps"
+    assert len(seen) > SIZE * _BATCHES / 2, "too few distinct steps"
 
 
 def sequences(adapter: Adapter, feed: Feed) -> None:
@@ -69,8 +69,8 @@ def sequences(adapter: Adapter, feed: Feed) -> None:
 
 def priorities(adapter: Adapter, feed: Feed) -> None:
     """A step given a huge error fills most of the next batch. Do not time the buffer afterwards."""
-    batch = adapter.sample(_SIZE)
+    batch = adapter.sample(SIZE)
     chosen = feed.serials(_arrays(adapter, batch)[0])[0]
     adapter.update(batch.ids[:1], np.full(1, 1e12, np.float32))
-    drawn = feed.serials(_arrays(adapter, adapter.sample(_SIZE))[0])
+    drawn = feed.serials(_arrays(adapter, adapter.sample(SIZE))[0])
     assert (drawn == chosen).mean() > 0.8, "priorities have no effect"

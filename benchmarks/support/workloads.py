@@ -84,20 +84,20 @@ def _live_bytes() -> int:
 
 
 class Workload:
-    """Each public method takes a batch size, and returns a step to time."""
+    """Each method that a cell can name takes a batch size, and returns a step to time."""
 
     def __init__(self, adapter: Adapter, feed: Feed) -> None:
         self._adapter, self._feed = adapter, feed
         runs = (list(map(adapter.pack, feed.run().rows())) for _ in itertools.count())
         self._packed = itertools.chain.from_iterable(runs)
 
-    def _take(self, count: int) -> list[Any]:
+    def take(self, count: int) -> list[Any]:
         return list(itertools.islice(self._packed, count))
 
     def _errors(self, size: int) -> Iterator[Array]:
         return itertools.cycle(np.random.default_rng(0).random((64, size), np.float32))
 
-    def _add_all(self, steps: list[Any]) -> None:
+    def add_all(self, steps: list[Any]) -> None:
         add = self._adapter.add
         for step in steps:
             add(step)
@@ -108,7 +108,7 @@ class Workload:
         return batch
 
     def add(self, _: int) -> Fed:
-        return Fed(partial(self._take, _ADDS_PER_TIMING), self._add_all, _ADDS_PER_TIMING)
+        return Fed(partial(self.take, _ADDS_PER_TIMING), self.add_all, _ADDS_PER_TIMING)
 
     def add_vector(self, _: int) -> Fed:
         adapter = self._adapter
@@ -142,12 +142,12 @@ class Workload:
         adapter, errors = self._adapter, self._errors(size)
 
         def step(steps: list[Any]) -> None:
-            self._add_all(steps)
+            self.add_all(steps)
             batch = self._sample(size)
             if adapter.task.prioritized:
                 adapter.update(batch.ids, next(errors))
 
-        return Fed(partial(self._take, ADDS_PER_STEP), step)
+        return Fed(partial(self.take, ADDS_PER_STEP), step)
 
 
 def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:

@@ -72,6 +72,9 @@ class Adapter:
         for step in steps.rows():
             self.add(self.pack(step))
 
+    def expect(self, size: int) -> None:
+        """Samples will have this size from now on. A set-up that prefetches starts to."""
+
     def sample(self, size: int) -> Sampled:
         raise NotImplementedError
 

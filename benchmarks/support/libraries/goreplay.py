@@ -1,4 +1,6 @@
-"""goreplay. Options: tensors, float32 (tensors / 255), compress, prioritized, one thread."""
+"""goreplay. Options: tensors, float32 (tensors / 255), compress, prioritized, prefetch and one
+thread.
+"""
 
 import os
 from collections.abc import Sequence
@@ -15,6 +17,7 @@ class Buffer(Adapter):
         super().__init__(task, options, example)
         if "one thread" in options:
             os.environ["GOMAXPROCS"] = "1"  # in time, since Go loads only with the first step
+        self._prefetches = "prefetch" in options
         self.scaled = "float32" in options
         self.tensors = self.scaled or "tensors" in options
         self._buffer = ReplayBuffer(
@@ -39,8 +42,12 @@ class Buffer(Adapter):
     def extend(self, steps: Step) -> None:
         self._buffer.extend(*steps)
 
+    def expect(self, size: int) -> None:
+        if self._prefetches:
+            self._batches = self._buffer.prefetch(size, beta=BETA)
+
     def sample(self, size: int) -> Sampled:
-        b = self._buffer.sample(size, beta=BETA)
+        b = next(self._batches) if self._prefetches else self._buffer.sample(size, beta=BETA)
         return Sampled(b.obs, b.action, b.reward, b.next_obs, b.terminated, b.ids, b.weights)
 
     def sample_sequences(self, size: int) -> Sampled:

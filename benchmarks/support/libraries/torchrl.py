@@ -1,4 +1,4 @@
-"""TorchRL, on a LazyTensorStorage. Options: SliceSampler and Sequence."""
+"""TorchRL, on a LazyTensorStorage. Options: SliceSampler, Sequence and prefetch."""
 
 import logging
 from collections.abc import Sequence
@@ -39,6 +39,12 @@ class Buffer(Adapter):
         # This is its fastest form: TensorDictReplayBuffer does more work in each call, and plain
         # dicts in place of TensorDicts were slower.
         self._buffer = data.ReplayBuffer(**parts)
+        self._prefetches = "prefetch" in options
+
+    def expect(self, size: int) -> None:
+        if self._prefetches:  # its batch size is fixed, so a new buffer takes over the content
+            parts = {x: getattr(self._buffer, x) for x in ("storage", "sampler", "writer")}
+            self._buffer = data.ReplayBuffer(**parts, batch_size=size, prefetch=1)
 
     def pack(self, step: Step) -> Any:
         obs, action, done = map(torch.as_tensor, (step.obs, step.action, step.terminated))

@@ -82,8 +82,13 @@ class Picker:
     def __init__(
         self, handle: Handle, binding: str, spans: int, outputs: Any, long_wait: bool, /
     ) -> None: ...
-    def pick(self, ids: Any, query: tuple[Any, ...], when: int, /) -> Pending:
-        """Call the binding with the spans, of which `ids` is the first, the root and the rest."""
+    def pick(
+        self, ids: Any, query: tuple[Any, ...], when: int, earlier: tuple[Any, ...] = (), /
+    ) -> Pending:
+        """Call the binding with the spans, of which `ids` is the first, the root and the rest.
+
+        `earlier` has the arguments of any `Handle.call`s to make first, under the same lock.
+        """
 
 class ProcessLock:
     """Linux only. Lies at the start of a file, and is held with `with`. A wait obeys Ctrl-C."""

@@ -5,15 +5,16 @@ The functions that return a Selection only describe the choice, and `gather` car
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.types import Array
+from .._base.types import Array, Shape
 from . import _bridge, constants, loader
-from .handle import LONG_CALL_BYTES, Call, Engine
+from .handle import LONG_CALL_BYTES, POOLED_BYTES, Call, Engine
 from .records import Packed, RecordList
 
 _INT64 = np.dtype("int64")
@@ -117,7 +118,28 @@ def stack_tops(
 
 
 def _gathering(slots: Array, outputs: Sequence[Array | None], size: int, widened: int = 0) -> Call:
-    return "GatherLong" if size > LONG_CALL_BYTES else "Gather", [slots, *outputs], widened
+    function = "GatherLong" if size > LONG_CALL_BYTES else "Gather"
+    return function, [slots, *outputs], constants.COPY_NOW, widened
+
+
+def gatherer(
+    engine: Engine, arrays: Sequence[tuple[Shape, np.dtype[Any]]]
+) -> Callable[[Selection], list[Array]]:
+    """A function that makes these arrays, one for each field, and gathers into them."""
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in arrays]
+    outputs = tuple(
+        (1 + field, np.empty if size < POOLED_BYTES else engine.empty, arrays[field])
+        for field, size in enumerate(sizes)
+    )
+    long = sum(sizes) > LONG_CALL_BYTES
+    function = "GatherLong" if long else "Gather"
+    pick = _bridge.Picker(engine, function, 1 + len(arrays), outputs, long).pick
+
+    def gather(selection: Selection) -> list[Array]:
+        found = pick(selection.slots, (0,), constants.COPY_SOON, selection._calls).wait()
+        return found or gather(selection)  # a signal handler has forked in between
+
+    return gather
 
 
 def gather(
@@ -237,6 +259,12 @@ def masses(engine: Engine) -> Masses:
     figures = room_for_masses()
     engine.call("Masses", [figures])
     return masses_of(figures)
+
+
+def positive(engine: Engine) -> int:
+    """How many priorities are above 0."""
+    count: int = engine.call("Positive", None)
+    return count
 
 
 def priorities(engine: Engine, selection: Selection) -> Array:

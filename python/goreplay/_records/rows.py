@@ -1,18 +1,17 @@
 """The engine's store, for steps made of any Python values."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base import checks
 from .._base.growth import GrowthWatch
-from .._base.types import Array
+from .._base.types import Array, Shape
 from .._base.warnings import warn
 from .._checkpoint import descriptions, storing
 from .._native import records, store, transfer
-from .._native.handle import POOLED_BYTES
 from .._native.records import RecordList
 from .._native.store import Masses, Selection
 from .._native.table import Table
@@ -81,6 +80,7 @@ class Rows(Table[RowLayout]):
     def _start_empty(self) -> None:
         self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
         self._packer = Packer(self.engine)
+        self._last_gatherer: tuple[Any, Callable[[Selection], list[Array]]] | None = None
         self.variants: RecordList | None = None  # by slot, the values of other types than the first
         self._ever_odd = False  # while it is False, reads skip `_kept` and `variants`
         self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
@@ -190,24 +190,19 @@ class Rows(Table[RowLayout]):
                 "numbers, and plain arrays and tensors without grad."
             )
 
-    def gather(self, selection: Selection, skip: Sequence[int] = ()) -> Gathered:
+    def gather(self, selection: Selection, skip: tuple[int, ...] = ()) -> Gathered:
         """Read live slots. The arrays of the columns in `skip` come back with no rows.
 
         The rows of `kept` are those of the selection's sources, which are usually its slots.
         """
-        engine, count = self.engine, len(selection.slots)
-        empty: Any = np.empty if count * self.row_bytes < POOLED_BYTES else engine.empty
-        arrays = [
-            empty((0 if number in skip else count, *column.shape), column.dtype)
-            for number, column in enumerate(self.columns)
-        ]
-        absent = np.empty(count, _UINT8)
-        outputs, size = [*arrays, absent], self.row_bytes
         if not self._ever_odd:
-            store.gather(engine, selection, outputs, size)
+            *arrays, absent = self._gatherer(len(selection.slots), skip)(selection)
             if not self._ever_odd:  # another thread may have added the first odd value just now
                 return Gathered(arrays, absent, {})
-        beside = self.variants
+        engine, beside, size = self.engine, self.variants, self.row_bytes
+        *arrays, absent = outputs = [
+            engine.empty(*x) for x in self._arrays(len(selection.slots), skip)
+        ]
         copies, kept = store.gather_with_more(engine, selection, outputs, size, beside, self._kept)
         if beside is not self.variants:  # likewise, the first that is copied
             return self.gather(selection, skip)
@@ -218,6 +213,19 @@ class Rows(Table[RowLayout]):
                     at: x for at, x in enumerate(values) if x is not None
                 }
         return Gathered(arrays, absent, odd)
+
+    def _arrays(self, count: int, skip: tuple[int, ...]) -> list[tuple[Shape, np.dtype[Any]]]:
+        found = enumerate(self.columns)
+        arrays = [((0 if at in skip else count, *x.shape), x.dtype) for at, x in found]
+        return [*arrays, ((count,), _UINT8)]
+
+    def _gatherer(self, count: int, skip: tuple[int, ...]) -> Callable[[Selection], list[Array]]:
+        """It is kept for the next call, since most programs ask for one size again and again."""
+        last = self._last_gatherer
+        if last is None or last[0] != (count, skip):
+            last = (count, skip), store.gatherer(self.engine, self._arrays(count, skip))
+            self._last_gatherer = last
+        return last[1]
 
     def gather_into(
         self, selection: Selection, outputs: Sequence[Array | None], widened: int = 0

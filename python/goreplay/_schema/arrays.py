@@ -227,7 +227,9 @@ def to_indices(name: str, array: Array) -> Array:
 
 def to_update(ids: Any, errors: Any) -> list[Array]:
     """Ids as int64, and an error for each as float64."""
-    usual = type(ids) is type(errors) is np.ndarray and ids.dtype is INT64 and errors.dtype is FLOAT32
+    usual = (
+        type(ids) is type(errors) is np.ndarray and ids.dtype is INT64 and errors.dtype is FLOAT32
+    )
     if usual and ids.shape == errors.shape:
         return [np.ascontiguousarray(ids), errors.astype(FLOAT64, "C")]
     steps, values = to_indices("ids", to_array("ids", ids)), to_array("errors", errors)

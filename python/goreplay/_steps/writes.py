@@ -54,8 +54,14 @@ def _one_flag_for_each_step(flags: Any) -> Array:
 def add_many(table: StepTable, steps: Steps, stream: int, stride: int, where: Any = None) -> Array:
     """Add row i to the stream `stream + i * stride`, and return the ids."""
     flags = steps[4]
-    # The usual case is spelt out, since for 64 small rows each Python call is a twentieth of the time.
-    if table.direct and steps[7] is None and type(flags) is np.ndarray and flags.ndim == 1 and len(flags) <= MAX_STREAMS:
+    # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
+    if (
+        table.direct
+        and steps[7] is None
+        and type(flags) is np.ndarray
+        and flags.ndim == 1
+        and len(flags) <= MAX_STREAMS
+    ):
         ids = np.empty(len(flags), INT64)
         table.calls.add_many(steps, ids, stream, stride, where)
     else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
+from .._native import store
 from .._native.store import Masses
 from .._records.rows import Rows
 from .._schema.arrays import to_array, to_indices, to_vector
@@ -28,11 +29,11 @@ def check_sample(rows: Rows, batch_size: Any, every_priority_positive: bool = Fa
     Call it before drawing any random number, so that a failed sample leaves the generator alone.
     """
     count = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-    if (masses := rows.masses()).positive == 0:
+    if not (rows.layout and store.positive(rows.engine)):
         cause = "whose priorities are all 0" if rows.size() else "that is empty"
         raise BadValueError(f"cannot sample from a memory {cause}")
     if every_priority_positive:
-        check_all_positive(masses)
+        check_all_positive(rows.masses())
     return count
 
 

@@ -14,7 +14,7 @@ enum { FILLED, LACKED_ROOM };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *handle, *name, *outputs;
+    PyObject *handle, *call, *name, *outputs;
     Py_ssize_t span_count;
     int long_wait;
 } Picker;
@@ -109,11 +109,20 @@ static PyObject *make_arrays(Picker *picker, Span *spans) {
     return arrays;
 }
 
+static int call_each(Picker *picker, PyObject *calls) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(calls); i++) {
+        PyObject *result = PyObject_CallObject(picker->call, PyTuple_GetItem(calls, i));
+        if (!result) return -1;
+        Py_DECREF(result);
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 /* Calls Go under the lock, and leaves its answer in `pending`. Returns -1 on an error. */
-static int call_go(Picker *picker, Pending *pending, PyObject *arguments) {
+static int call_go(Picker *picker, Pending *pending, PyObject *earlier, PyObject *arguments) {
     PyObject *release = lock_attached(picker->handle);
     if (!release) return -1;
-    PyObject *result = call_binding(picker->handle, picker->name, arguments, 1);
+    PyObject *result = earlier && call_each(picker, earlier) < 0 ? NULL : call_binding(picker->handle, picker->name, arguments, 1);
     long long answer = result ? PyLong_AsLongLong(result) : FILLED;
     pending->lacked_room = answer == LACKED_ROOM;
     if (answer > LACKED_ROOM) {
@@ -128,8 +137,8 @@ static int call_go(Picker *picker, Pending *pending, PyObject *arguments) {
 }
 
 static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t count) {
-    if (count != 3 || !PyTuple_Check(args[1])) return PyErr_Format(PyExc_TypeError, "pick takes ids, a query and when");
-    PyObject *ids = args[0], *query = args[1], *when = args[2];
+    if (count < 3 || !PyTuple_Check(args[1])) return PyErr_Format(PyExc_TypeError, "pick takes ids, a query and when");
+    PyObject *ids = args[0], *query = args[1], *when = args[2], *earlier = count > 3 ? args[3] : NULL;
     struct {
         Py_ssize_t count;
         Span spans[MAX_SPANS];
@@ -151,7 +160,7 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
         PyTuple_SetItem(arguments, 1, Py_NewRef(Py_None));
         pending = (Pending *)PyType_GenericAlloc(pending_type, 0);
     }
-    if (pending && (!(pending->arrays = make_arrays(picker, table.spans)) || call_go(picker, pending, arguments) < 0)) {
+    if (pending && (!(pending->arrays = make_arrays(picker, table.spans)) || call_go(picker, pending, earlier, arguments) < 0)) {
         Py_CLEAR(pending);
     }
     Py_XDECREF(arguments);
@@ -171,8 +180,13 @@ static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         if (place < 1 || place >= span_count) span_count = 0;
     }
     if (span_count < 1 || span_count > MAX_SPANS) return PyErr_Format(PyExc_ValueError, "an output lies outside the spans");
-    Picker *picker = (Picker *)PyType_GenericAlloc(type, 0);
-    if (!picker) return NULL;
+    PyObject *call = PyObject_GetAttrString(handle, "call");
+    Picker *picker = call ? (Picker *)PyType_GenericAlloc(type, 0) : NULL;
+    if (!picker) {
+        Py_XDECREF(call);
+        return NULL;
+    }
+    picker->call = call;
     picker->handle = Py_NewRef(handle);
     picker->name = Py_NewRef(name);
     picker->outputs = Py_NewRef(outputs);
@@ -185,6 +199,7 @@ static void picker_dealloc(Picker *picker) {
     PyTypeObject *type = Py_TYPE((PyObject *)picker);
     Py_DECREF(picker->outputs);
     Py_DECREF(picker->name);
+    Py_DECREF(picker->call);
     Py_DECREF(picker->handle);
     PyObject_Free(picker);
     Py_DECREF(type);
