@@ -7,11 +7,12 @@ import argparse
 import os
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from goreplay import Prioritized, ReplayBuffer
+from goreplay import Batch, Prioritized, ReplayBuffer
 from support import play, report
 from support.harness import ROOT, isolated
 
@@ -52,15 +53,15 @@ def main() -> None:
         excess = (disk_traffic()[1] - written) / added / buffer.stats()["bytes_per_step"]
         report.row([name, f"{added / seconds:,.0f} steps a second", f"writes {excess:.2f}x"])
 
-    def sample() -> None:
+    def sample(name: str, draw: Callable[[], Batch]) -> None:
         wrong, seconds, read = 0, 0.0, disk_traffic()[0]
         for _ in range(BATCHES):
             start = time.perf_counter()
-            batch = buffer.sample(BATCH)
+            batch = draw()
             seconds += time.perf_counter() - start
             wrong += int(np.sum(batch.action != checksums(batch.next_obs)))
         traffic = f"reads {(disk_traffic()[0] - read) / BATCHES / BATCH / 1e3:,.0f} KB a step"
-        report.row([f"sample, B={BATCH}", f"{seconds / BATCHES * 1e3:.1f} ms", traffic])
+        report.row([f"{name}, B={BATCH}", f"{seconds / BATCHES * 1e3:.1f} ms", traffic])
         if wrong:
             raise SystemExit(f"{wrong} sampled steps differ from those that were added")
 
@@ -69,7 +70,9 @@ def main() -> None:
     with buffer:
         add("filling", args.steps)
         add("wrapping", args.steps // 4)
-        sample()
+        sample("sample", lambda: buffer.sample(BATCH))
+        with buffer.prefetch(BATCH) as batches:
+            sample("prefetch", batches.__next__)
         print(f"\nThe buffer took {buffer.stats()['bytes'] / 1e9:.1f} GB.")
 
 

@@ -1,5 +1,6 @@
 """Tensors and conversions. Without a GPU, the path for devices runs on "meta" and on the CPU."""
 
+import itertools
 import pickle
 import sys
 
@@ -32,6 +33,7 @@ def read_everything(device, dtype, divisor):
         buffer.add(seen[t], BYTES[t, :2], t, seen[t + 1], t == 7, extras=BYTES[t], error=t)
     buffer = pickle.loads(pickle.dumps(buffer))
     batches = [buffer.sample(300), buffer.get([3]), buffer.sample_sequences(2, 4, burn_in=1)]
+    batches += itertools.islice(buffer.prefetch(400), 2)
     return (first, buffer.history(seen[3]), *map(vars, batches))
 
 

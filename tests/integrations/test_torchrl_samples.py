@@ -284,3 +284,18 @@ def test_an_axis_of_length_one_may_go():
     second["next", "reward"] = expected.squeeze(-1)
     buffer.extend(first)
     assert torch.equal(buffer[buffer.extend(second)]["next", "reward"], expected)
+
+
+def test_prefetching_gives_the_same_draws_and_does_not_outlast_the_content(tmp_path):
+    plain, ahead = (ReplayBuffer(50, batch_size=8, prefetch=x, seed=0) for x in (None, 2))
+    for buffer in (plain, ahead):
+        buffer.extend(steps(30))
+    for _ in range(3):
+        assert_same(ahead.sample(), plain.sample())
+    assert ahead.stats()["sampled"] == plain.stats()["sampled"] + 2 * 8
+    assert len(pickle.loads(pickle.dumps(ahead)).sample(5)) == 5
+    plain.empty()
+    plain.extend(steps(1))
+    plain.dumps(tmp_path)
+    ahead.loads(tmp_path)
+    assert ahead.sample()["index"].tolist() == [30] * 8

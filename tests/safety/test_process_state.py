@@ -147,7 +147,7 @@ def test_misuse_of_the_bindings_raises_under_faulthandler():
     with pytest.raises(ValueError, match="not of the kind"):
         _bridge.call(go.Masses, [np.zeros(4)], root)
     with pytest.raises(IndexError, match="slot 5"):
-        _bridge.call(go.GatherLong, [np.array([5])], root, 0)
+        _bridge.call(go.GatherLong, [np.array([5])], root, 0, 0)
     with pytest.raises(RuntimeError, match="which is a bug"):
         _bridge.call(go.Gather, [], root, 0)
     with pytest.raises(ValueError, match="contiguous"):

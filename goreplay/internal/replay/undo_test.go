@@ -216,7 +216,10 @@ func (f *memoryFile) WriteAt(data []byte, offset int64) (int, error) {
 }
 
 // content is a checkpoint, and the bookkeeping that a checkpoint leaves out.
-func (u *undoTest) content(b *replay.Buffer) []byte {
+func (u *undoTest) content(b *replay.Buffer) []byte { return fmt.Append(u.steps(b), b.Store.Usage()) }
+
+// steps is content without the size of the heap, which depends on the order of frees and allocations.
+func (u *undoTest) steps(b *replay.Buffer) []byte {
 	var plan checkpoint.Plan
 	for field := range b.Store.Fields() {
 		shape := []int64{int64(b.Store.Field(field).Size)}
@@ -227,7 +230,7 @@ func (u *undoTest) content(b *replay.Buffer) []byte {
 	regiontest.Check(u, err)
 	_, err = job.Advance(1 << 40)
 	regiontest.Check(u, err)
-	file = fmt.Append(file, b.Store.Usage())
+	file = fmt.Append(file, b.Store.Usage().Frames)
 	if tree := b.Store.Priorities; tree != nil {
 		file = fmt.Append(file, tree.Total(), tree.Min(), tree.Max(), tree.Positive())
 	}

@@ -64,6 +64,10 @@ func TestEqualsABinaryTreeBitForBit(t *testing.T) {
 			}
 			tree.Set(leaves, priorities)
 			compare(t, tree, model, random)
+			if first := random.IntN(size); len(priorities) > 0 {
+				tree.SetRun(int64(first), priorities[:copy(model[first:], priorities)])
+				compare(t, tree, model, random)
+			}
 		}
 	}
 }

@@ -185,6 +185,20 @@ def test_a_prefetched_batch_misses_only_the_latest_updates():
         assert buffer.sample(5).action.tolist() == [18] * 5  # other arguments draw afresh
 
 
+@pytest.mark.parametrize("fields", [["obs"], ["next_obs", "action"], []], ids=str)
+def test_fields_that_are_left_out_are_none(fields):
+    frames = np.random.default_rng(0).integers(256, size=(14, 20, 20), dtype=np.uint8)
+    with ShardedReplayBuffer(100, shards=2, obs_divisor=2, prefetch=1) as buffer:
+        for t in range(10):
+            buffer.add(frames[t : t + 4], t, t, frames[t + 1 : t + 5], False, stream=t // 5)
+        for _ in range(3):
+            part = buffer.sample(8, fields=fields)
+            left_out = dict.fromkeys({"obs", "next_obs", "action"} - {*fields})
+            assert_same(vars(part), vars(buffer.get(part.ids)) | left_out)
+        part = buffer.get_sequences(part.ids, 3, fields=fields)
+        assert_same(vars(part), vars(buffer.get_sequences(part.ids[:, 0], 3)) | left_out)
+
+
 def test_the_others_serve_while_a_shard_is_down_and_its_writers_stop_at_a_bound():
     with ShardedReplayBuffer(1000, shards=2, write_batch=10, timeout=0.5) as buffer:
         fill(buffer, range(1000, 1005), stream=0)

@@ -139,6 +139,9 @@ static int call_go(Picker *picker, Pending *pending, PyObject *earlier, PyObject
 static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t count) {
     if (count < 3 || !PyTuple_Check(args[1])) return PyErr_Format(PyExc_TypeError, "pick takes ids, a query and when");
     PyObject *ids = args[0], *query = args[1], *when = args[2], *earlier = count > 3 ? args[3] : NULL;
+    /* While Go starts a helper, a Ctrl-C goes to some other thread. Python would then not notice it
+     * before it next dropped the GIL, which a loop of reads may never do. */
+    if (PyErr_CheckSignals() < 0) return NULL;
     struct {
         Py_ssize_t count;
         Span spans[MAX_SPANS];
