@@ -67,7 +67,7 @@ func TestMisuseIsAValueError(t *testing.T) {
 func TestAPanicBecomesAnError(t *testing.T) {
 	root := open(t)
 	for _, err := range []error{
-		errorOf(Gather(table(t), root, 0)),
+		errorOf(Gather(table(t), root, 0, 0)),
 		errorOf(Open(`{"store": {"capacity": 1, "pairs": [[0, 1]]}}`, 0)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), "which is a bug") {
@@ -85,7 +85,7 @@ func TestANewRuntimeAttachesToTheSameRows(t *testing.T) {
 		t.Fatalf("attached at %#x, not %#x: %v", again, root, err)
 	}
 	args := table(t, region.BytesOf([]int64{-1, 0}), []byte{9, 9, 9, 9})
-	if err := errorOf(Gather(args, root, 0)); err != nil || !bytes.Equal(spans(args)[1], []byte{0, 0, 5, 6}) {
+	if err := errorOf(Gather(args, root, 0, 0)); err != nil || !bytes.Equal(spans(args)[1], []byte{0, 0, 5, 6}) {
 		t.Errorf("gathered %v, %v", spans(args)[1], err)
 	}
 }

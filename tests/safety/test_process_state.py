@@ -149,9 +149,9 @@ def test_misuse_of_the_bindings_raises_under_faulthandler():
     with pytest.raises(IndexError, match="slot 5"):
         _bridge.call(go.GatherLong, [np.array([5])], root, 0, 0)
     with pytest.raises(RuntimeError, match="which is a bug"):
-        _bridge.call(go.Gather, [], root, 0)
+        _bridge.call(go.Gather, [], root, 0, 0)
     with pytest.raises(ValueError, match="contiguous"):
-        _bridge.call(go.Gather, [np.arange(4)[::2]], root, 0)
+        _bridge.call(go.Gather, [np.arange(4)[::2]], root, 0, 0)
     assert go.Len(root) == 0
     go.Close(root)
     with pytest.raises(ValueError, match="no buffer is open"):

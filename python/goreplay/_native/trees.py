@@ -7,7 +7,7 @@ import numpy as np
 from .._base.types import Array
 from . import _bridge, loader
 
-_NODES = _bridge.Packer(np.ndarray, ((0, "d", (), 8, False, np.float64, None),))
+_NODES = _bridge.Packer(np.ndarray, ((0, "d", (), 8, ..., None, np.float64, None),))
 
 
 class Tree:
