@@ -40,7 +40,7 @@ func TestAHelpersPanicReachesTheCaller(t *testing.T) {
 }
 
 func TestWorkersKeepToTheQuota(t *testing.T) {
-	defer func(real int) { cores = real }(cores)
+	defer func(quota int) { cores = quota }(cores)
 	cores = 1
 	alone := Workers(1 << 30)
 	cores = 64
