@@ -1,6 +1,7 @@
 """How far replay is in the way of a learner that prefetches, and of an actor beside a reader."""
 
 import argparse
+import itertools
 from statistics import median
 
 from support import beside, learners, play, report
@@ -42,14 +43,14 @@ def prefetch(stored: int) -> None:
 
 
 def writer(stored: int) -> None:
-    title = f"Atari `add` beside a reader that loops on sample({beside.BATCH}), in µs"
+    title = "Atari `add` beside a reader that loops on `sample`, in µs"
     report.table(title, "reader", "figure", "alone", "beside", "ratio")
-    for reader in beside.READERS:
-        runs = [isolated(beside.add_times, reader, stored, pinned=x) for x in (False, True)]
+    for reader, size in itertools.product(beside.READERS, beside.BATCHES):
+        runs = [isolated(beside.add_times, reader, size, stored, pinned=x) for x in (False, True)]
         for at, figure in enumerate(["median", "99th percentile"]):
             default, pinned = (ratio(x["beside"][at], x["alone"][at]) for x in runs)
             times = [f"{median(runs[0][x][at]):.1f}" for x in ("alone", "beside")]
-            report.row([reader, figure, *times, f"{default:.2f}x ({pinned:.2f}x)"])
+            report.row([f"{reader}, B={size}", figure, *times, f"{default:.2f}x ({pinned:.2f}x)"])
 
 
 def fields(stored: int) -> None:

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
@@ -29,6 +30,8 @@ var (
 	registryLock sync.RWMutex
 	registry     = map[int64]*engine{}
 )
+
+func init() { parallel.StartThreads() }
 
 type specs struct {
 	Store   *store.Spec   `json:"store"`
@@ -164,6 +167,7 @@ func with[T any](root int64, needs need, run func(*engine) (T, error)) (result T
 	if !e.has(needs) {
 		return result, fault.Value("the buffer at %#x is not of the kind that this call needs", root)
 	}
+	defer e.region.DropScratch()
 	if !e.region.Shared() {
 		return run(e)
 	}

@@ -130,8 +130,10 @@ func Mix(root int64, seed uint64) (int64, error) {
 func CheckErrors(args int64, sampler string) (_ int64, err error) {
 	defer recoverInto(&err)
 	spec, err := decode[selector.Spec](sampler, "the sampler")
-	if err == nil {
-		_, err = selector.Prioritize(spec.Selector(), slices.Clone(floats(spans(args)[0])))
+	for part := range slices.Chunk(floats(spans(args)[0]), 8192) {
+		if err == nil {
+			_, err = selector.Prioritize(spec.Selector(), slices.Clone(part))
+		}
 	}
 	return 0, err
 }

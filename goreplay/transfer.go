@@ -138,6 +138,9 @@ func AdvanceLong(args int64, file int, number, bytes int64) (int64, error) {
 func EndJob(number int64) (int64, error) {
 	jobsLock.Lock()
 	defer jobsLock.Unlock()
+	if j := jobs[number]; j != nil {
+		j.End()
+	}
 	delete(jobs, number)
 	return 0, nil
 }

@@ -279,6 +279,19 @@ class ReplayBuffer:
         table.check_known("history", number)
         return table.history(obs, number)
 
+    def use_device(self, device: Any) -> None:
+        """Choose where this process's batches and stacks go. Other processes keep their own choice.
+
+        An actor calls it so that `history` leaves the learner's GPU alone.
+
+        Args:
+            device: as for the constructor.
+
+        Raises:
+            ValueError: torch cannot use the device.
+        """
+        self._core.use_device(device_name(device))
+
     def sample(
         self,
         batch_size: int,

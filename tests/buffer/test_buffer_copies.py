@@ -16,7 +16,7 @@ def sample_twice(buffer, pipe, adds):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         if adds:
-            add_chain(buffer, [7, 8], stream=1)
+            buffer.add_vector([7], [0], [0], [8], [False], stream=1)
         for _ in range(2):
             for _ in range(3):
                 buffer.sample(1)
@@ -45,3 +45,24 @@ def test_a_child_warns_once_if_only_its_parent_adds(method, parent_adds, child_a
         child.join()
         here.close()
         assert ["shared=True" in message for message in messages] == [True] * count
+
+
+def sample_later(buffer, pipe):
+    pipe.recv()
+    with pytest.warns(RuntimeWarning) as caught, pytest.raises(ValueError, match="empty"):
+        buffer.sample(1)
+    pipe.send(len(caught))
+
+
+@FORK
+def test_a_child_that_was_forked_before_the_first_step_is_told_too():
+    context, buffer = multiprocessing.get_context("fork"), ReplayBuffer(9)
+    here, there = context.Pipe()
+    child = context.Process(target=sample_later, args=(buffer, there))
+    child.start()
+    there.close()
+    buffer.add_vector([7], [0], [0], [8], [False])
+    here.send(None)
+    assert here.recv() == 1
+    child.join()
+    here.close()

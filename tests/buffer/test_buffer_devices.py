@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, ReplayBuffer
+from goreplay import Prioritized, ReplayBuffer, ReplayMemory
 from goreplay._steps import outputs, table
 from support.buffer_model import assert_same, tree_map
 
@@ -105,6 +105,69 @@ def test_torch_devices_and_dtypes_are_understood():
     assert buffer.sample(1).obs.dtype == torch.float16
     with pytest.raises(ValueError, match=r"^device"):
         ReplayBuffer(2, device="abacus")
+
+
+def test_naming_a_gpu_does_not_start_cuda(monkeypatch):
+    torch = torch_with("cpu")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: pytest.fail("CUDA was started"))
+    buffer = ReplayBuffer(9, device="cuda:1", history_length=2, obs_divisor=255)
+    buffer.add(BYTES[0], 0, 0, BYTES[1], False)
+    actor = pickle.loads(pickle.dumps(buffer))
+    actor.use_device("cpu")
+    assert_same(actor.history(BYTES[1]).numpy(), BYTES[:2] / np.float32(255))
+    with pytest.raises(ValueError, match="finds 2 CUDA devices"):
+        ReplayBuffer(9, device="cuda:2")
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
+@pytest.mark.parametrize(("first", "then"), [("meta", None), ("meta", "cpu"), (None, "cpu")])
+def test_another_device_gets_the_same_values(first, then, conversion):
+    torch_with("cpu")
+    options = dict(zip(["obs_dtype", "obs_divisor"], conversion, strict=True))
+    buffers = [ReplayBuffer(9, device=device, **options) for device in (first, then)]
+    for buffer in buffers:
+        buffer.add(BYTES[0], 0, 0, BYTES[1], False)
+    batches = buffers[0].prefetch(3)
+    next(batches)
+    buffers[0].use_device(then)
+    got, expected = vars(next(batches)), vars(buffers[1].sample(3))
+    assert type(got["obs"]) is type(expected["obs"])
+    assert_same(tree_map(np.asarray, got), tree_map(np.asarray, expected))
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The dtype of each tensor that goes from the CPU to a device, which "meta" stands in for."""
+    torch, dtypes = torch_with("meta"), []
+    to = torch.Tensor.to
+
+    def watched(tensor, device):
+        dtypes.append(tensor.dtype)
+        return to(tensor, "meta")
+
+    monkeypatch.setattr(torch.Tensor, "to", watched)
+    return dtypes
+
+
+def test_apples_gpu_gets_no_float64(sent, monkeypatch):
+    monkeypatch.setattr("goreplay.buffer.device_name", str)
+    buffer = ReplayBuffer(9, device="mps")
+    buffer.add([0.5, 1.5], 0.25, 1.0, [1.5, 2.5], False)
+    assert str(buffer.sample(4).action.dtype) == "torch.float32"
+    assert {str(x) for x in sent} == {"torch.float32", "torch.bool", "torch.int64"}
+
+
+def test_a_drop_in_sends_each_field_to_its_device_once(sent):
+    torch, memory = torch_with("meta"), ReplayMemory(200)
+    for t in range(200):
+        memory.push(torch.full((1, 999), t), torch.tensor(t), torch.ones(1, 999), torch.ones(1))
+    for column in memory._rows.columns:  # as if the tensors had come from there
+        column._device, column._on_cpu = torch.device("meta"), False
+    steps = memory.sample(128)
+    assert len(sent) == 4
+    assert all(value.is_meta for step in steps for value in step)
+    assert [value.shape for value in steps[-1]] == [(1, 999), (), (1, 999), (1,)]
 
 
 def test_a_missing_torch_says_what_to_install(monkeypatch):

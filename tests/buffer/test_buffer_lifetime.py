@@ -4,11 +4,12 @@ import copy
 import gc
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, ReplayBuffer, Uniform
+from goreplay import Prioritized, ReplayBuffer, ReplayMemory, Uniform
 from support.buffer_model import add_chain, assert_same, bits
 
 FILM = np.random.default_rng(0).integers(256, size=(80, 2, 8, 8), dtype=np.uint8)
@@ -127,3 +128,19 @@ def test_a_copy_and_its_original_go_on_as_an_uninterrupted_run(sampler, stop, ho
     duplicate, expected = COPIES[how](original), train(uninterrupted, range(stop, 40))
     assert train(duplicate, range(stop, 40)) == expected
     assert train(original, range(stop, 40)) == expected
+
+
+def test_a_dropped_memory_is_freed_without_the_garbage_collector():
+    buffer, memory = ReplayBuffer(9), ReplayMemory(9)
+    buffer.add(0, 0, 0, 1, False)
+    memory.push(np.ones(9), 0, np.ones(9), 0)
+    gc.disable()
+    try:
+        assert (
+            len(memory.sample(1)) == len(buffer.sample(1).ids) == len(next(buffer.prefetch(1)).ids)
+        )
+        engines = [weakref.ref(buffer._core.engine), weakref.ref(memory._rows.engine)]
+        del buffer, memory
+        assert [engine() for engine in engines] == [None, None]
+    finally:
+        gc.enable()

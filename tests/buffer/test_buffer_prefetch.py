@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 import pickle
+import threading
 
 import numpy as np
 import pytest
 
 from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform
+from goreplay._native import loader
 from support.buffer_model import assert_same
 from support.platforms import SHARING, case
 
@@ -68,6 +70,32 @@ def test_that_holds_wherever_the_frames_are(where, compress, tmp_path):
     compare_with_sample(frames, 64, {"fields": ["obs"]}, compress=compress, **settings)
 
 
+def test_a_batch_is_not_waited_for_until_it_is_due(monkeypatch):
+    buffer, go, events = play(ReplayBuffer(20), range(20)), loader.bindings(), []
+
+    def watch(name, function):
+        return lambda *args: events.append((name, result := function(*args), args[0])) or result
+
+    for name in ("Read", "Wait", "WaitLong"):
+        monkeypatch.setattr(go, name, watch(name, getattr(go, name)))
+    batches = buffer.prefetch(16)
+    next(batches)
+    (name, job, _), events[:] = events[-1], []
+    assert (name, job > 1) == ("Read", True)
+    next(batches)
+    assert events[0] in [("Wait", True, job), ("WaitLong", True, job)]
+
+
+def test_frames_that_were_kept_for_a_batch_are_used_again():
+    buffer, stacks = ReplayBuffer(20), np.stack([frames(t) for t in range(2001)])
+    for start in range(0, 2000, 20):
+        obs, flags = stacks[start : start + 21], np.zeros(20, bool)
+        buffer.extend(obs[:-1], flags, flags, obs[1:], flags)
+        batches = buffer.prefetch(256, ahead=4)  # this also waits for the batches before
+        next(batches)
+    assert buffer.stats()["bytes"] < 150 * frames(0)[0].nbytes
+
+
 def test_beta_applies_from_the_next_draw_on():
     buffer = play(ReplayBuffer(20, sampler=Prioritized(alpha=1, eps=0), seed=0), range(20))
     buffer.update_priorities(buffer.ids(), np.arange(1.0, 21))
@@ -112,6 +140,13 @@ def test_a_rate_limit_holds_back_only_the_batch_that_is_due():
     assert next(batches).action in ([0], [1])
 
 
+def test_closing_the_iterator_ends_its_wait():
+    batches = ReplayBuffer(20, rate_limit=RateLimit(1, min_size=5, timeout=20)).prefetch(1)
+    threading.Timer(0.05, batches.close).start()
+    with pytest.raises(ValueError, match="iterator is closed"):
+        next(batches)
+
+
 @pytest.mark.parametrize("closed", ["buffer", "iterator"])
 def test_closing_with_batches_under_way(closed):
     buffer = play(ReplayBuffer(20), range(20))
@@ -128,10 +163,11 @@ def test_closing_with_batches_under_way(closed):
     [
         ({"ahead": 0}, ValueError, "ahead"),
         ({"ahead": 65}, ValueError, "ahead"),
-        ({"burn_in": 2}, TypeError, "without `length`.*'burn_in'"),
-        ({"length": 2, "n_step": 2}, TypeError, "with `length`.*'n_step'"),
+        ({"burn_in": 2}, TypeError, "got 'burn_in'.*length with burn_in"),
+        ({"length": 2, "n_step": 2}, TypeError, "got 'n_step'"),
         ({"length": 2**23}, ValueError, "a batch can have"),
         ({"fields": ["observations"]}, ValueError, "no 'observations'. It has obs, action"),
+        ({"fields": {"obs": False}}, TypeError, "fields must be a list"),
         ({"fields": 3}, TypeError, "fields must be a list"),
     ],
 )

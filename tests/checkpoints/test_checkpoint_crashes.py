@@ -98,10 +98,30 @@ def test_only_the_files_of_dead_saves_are_removed(path):
     temporary(elsewhere, 2, age=4000)
     kept = [temporary(here, 3), temporary(elsewhere, 4), temporary("mine", 5, 4000), path]
     kept[0].unlink()
-    with open(system.create_held(str(kept[0]), None), "wb"):
+    with system.create_held(str(kept[0]), None):
         os.utime(kept[0], (time.time() - 4000,) * 2)
         buffer_of(1).save(path)
     assert names_in(path.parent) == sorted(file.name for file in kept)
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "action"),
+    [("lseek", errno.ESPIPE, "out of order"), ("write", errno.EINVAL, "out of order"),
+     ("replace", errno.ENOSYS, "renaming")],
+)  # fmt: skip
+def test_a_folder_like_object_storage_is_refused_before_any_step_is_written(
+    call, code, action, path, monkeypatch
+):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    buffer = buffer_of(5)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, refuse)
+        patch.setattr(transfer, "save", None)
+        with pytest.raises(OSError, match=f"{action}.*Save to a local disk, and copy the file"):
+            buffer.save(path)
+    assert_untouched(path)
 
 
 @FORK

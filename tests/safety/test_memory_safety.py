@@ -11,7 +11,7 @@ import pytest
 from goreplay import Prioritized, ReplayBuffer, ReplayMemory
 from goreplay._native import _bridge
 from support.platforms import ADDRESS_LIMIT, FORK, LINUX, OWN_MEMORY, needs
-from support.process import memory
+from support.process import address_space, memory
 from support.safety_kit import (
     MB,
     check,
@@ -148,16 +148,6 @@ def test_no_call_leaks():
             used.append(mallinfo().used)
         # A leak shows in every round, at 32 bytes a call or more. A cache fills once.
         assert np.diff(used).min() < 8000, (name, used)
-
-
-@contextlib.contextmanager
-def address_space(room):
-    import resource
-
-    before = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (memory("mapped") + room, before[1]))
-    yield
-    resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 @ADDRESS_LIMIT

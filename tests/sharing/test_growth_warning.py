@@ -50,6 +50,22 @@ def by_push():
         memory.push(observation(n, ITEMS), n, observation(n + 1, ITEMS), 0.0)
 
 
+def test_large_frames_that_compress_well_get_no_warning_until_they_stop_doing_so(system):
+    system(free(3 * GB))
+    buffer, rng = ReplayBuffer(CAPACITY, compress=True), np.random.default_rng(0)
+    screens = np.zeros((2, 210, 160, 3), np.uint8)
+
+    def play(steps, changed):
+        for _ in range(steps):
+            screens[0] = screens[1]
+            screens[1].ravel()[:changed] = rng.integers(256, size=changed)
+            buffer.add(screens[0], 0, 0, screens[1], False)
+
+    play(600, 200)
+    with pytest.warns(RuntimeWarning, match="the rest will take"):
+        play(600, 30_000)
+
+
 @pytest.mark.parametrize("grow", [by_add, by_add_vector, by_push])
 def test_it_comes_once_with_numbers_and_only_if_the_rest_will_not_fit(grow, system):
     system(free(1.3 * GB))

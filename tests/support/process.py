@@ -1,5 +1,6 @@
 """Asks each operating system how much memory this process has, and what it has loaded."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -17,6 +18,17 @@ def memory(kind="resident"):
     name = {"resident": "VmRSS:", "peak": "VmHWM:", "mapped": "VmSize:"}[kind]
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
+
+
+@contextlib.contextmanager
+def address_space(room):
+    """Limit the process to so many more bytes of addresses."""
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (memory("mapped") + room, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 def _macos_memory(kind):

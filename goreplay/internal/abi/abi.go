@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"goreplay/goreplay/internal/compat"
+	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/ring"
@@ -106,6 +107,7 @@ func Python() string {
 	m.number("SEARCH_CONSECUTIVE", int(compat.Consecutive))
 	m.number("SEGMENTS_UNIFORMLY", int(compat.Uniformly))
 	m.number("SEGMENTS_WITHOUT_LAST_SLOT", int(compat.WithoutLastSlot))
+	m.number("MIN_INDEXED_SIZE", frames.MinIndexedSize)
 	m.number("COPY_NOW", int(store.Now))
 	m.number("COPY_SOON", int(store.Soon))
 	m.number("COPY_AHEAD", int(store.Ahead))

@@ -131,6 +131,14 @@ type Job struct {
 		Done() int64
 	}
 	phases []phase
+	runs   []*frames.Run
+}
+
+// End frees what the job has needed, whether or not it is complete.
+func (j *Job) End() {
+	for _, run := range j.runs {
+		run.Close()
+	}
 }
 
 type phase struct {

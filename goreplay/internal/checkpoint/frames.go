@@ -143,6 +143,7 @@ func (g *frameReader) plan(l *loader, group string) error {
 			return err
 		}
 		g.runs, g.unused = append(g.runs, run), g.unused+run.Count
+		l.runs = append(l.runs, run)
 		l.then(run.Count, func(int64) error {
 			defer l.Region.Commit()
 			return loadNext()

@@ -35,7 +35,7 @@ func (p *Pool) openIndex(expected int) (err error) {
 		if p.recent, err = region.Array[Ref](p.region, window); err != nil {
 			return err
 		}
-		expected = min(expected, 2*window)
+		expected, p.inStep = 2*window, map[uint32]Ref{}
 	}
 	if p.index, err = p.region.GradualSection(max(expected, 1) * bucketSize); err != nil {
 		return err
@@ -46,7 +46,46 @@ func (p *Pool) openIndex(expected int) (err error) {
 
 // canUse reports whether the index can have so many buckets. With fewer it is only slower.
 func (p *Pool) canUse(buckets int) bool {
-	return buckets <= len(p.buckets) && p.index.Back(buckets*bucketSize) == nil
+	if buckets <= len(p.buckets) {
+		return p.index.Back(buckets*bucketSize) == nil
+	}
+	annex, _ := p.annexOf(buckets - 1)
+	if p.recent != nil || annex == maxAnnexes {
+		return false
+	}
+	if p.state.annexes[annex] == 0 && p.state.live >= p.retryAt {
+		// If the system refuses, the Ref stays 0, and asking again for each frame would be slow.
+		if p.state.annexes[annex], _ = p.region.Annex(p.annexSize(annex) * bucketSize); p.state.annexes[annex] == 0 {
+			p.retryAt = p.state.live + p.state.live/8
+		}
+	}
+	return p.state.annexes[annex] != 0
+}
+
+// Each annex has four times the buckets of the one before.
+const maxAnnexes = 8
+
+func (p *Pool) annexSize(annex int) int { return max(len(p.buckets), 1<<16) << (2 * annex) }
+
+func (p *Pool) annexOf(bucket int) (annex, at int) {
+	for at = bucket - len(p.buckets); annex < maxAnnexes && at >= p.annexSize(annex); annex++ {
+		at -= p.annexSize(annex)
+	}
+	return annex, at
+}
+
+func (p *Pool) bucketAt(bucket int) *Ref {
+	if bucket < len(p.buckets) {
+		return &p.buckets[bucket]
+	}
+	annex, at := p.annexOf(bucket)
+	return region.At[Ref](p.region, p.state.annexes[annex]+region.Ref(at*bucketSize))
+}
+
+func (p *Pool) noteInStep(ref Ref) {
+	if p.recent != nil {
+		p.inStep[p.entry(ref).hash] = ref
+	}
 }
 
 // A CRC needs no per-process seed, so every runtime that attaches computes the same hashes.
@@ -65,14 +104,14 @@ func (p *Pool) bucket(hash uint32) *Ref {
 	if uint64(hash)&mask >= inUse {
 		mask >>= 1
 	}
-	return &p.buckets[uint64(hash)&mask]
+	return p.bucketAt(int(uint64(hash) & mask))
 }
 
 // candidates yields the frames that have a hash.
 func (p *Pool) candidates(hash uint32) iter.Seq[Ref] {
 	return func(yield func(Ref) bool) {
-		for _, ref := range p.inStep {
-			if p.entry(ref).hash == hash && !yield(ref) {
+		if len(p.inStep) > 0 {
+			if ref := p.inStep[hash]; ref != Zeros && !yield(ref) {
 				return
 			}
 		}
@@ -123,7 +162,7 @@ func (p *Pool) addToBucket(ref Ref) {
 
 func (p *Pool) split() {
 	added := p.state.buckets
-	twin := &p.buckets[added&^(1<<(bits.Len(uint(added))-1))]
+	twin := p.bucketAt(added &^ (1 << (bits.Len(uint(added)) - 1)))
 	ref := *twin
 	region.Set(p.region, twin, Zeros)
 	region.Set(p.region, &p.state.buckets, added+1)

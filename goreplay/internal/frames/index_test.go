@@ -94,3 +94,23 @@ func TestOnDiskExactlyTheLatestFramesAreFound(t *testing.T) {
 		}
 	}
 }
+
+func TestTheIndexOutgrowsWhatWasExpected(t *testing.T) {
+	const count = 400_000
+	p, err := NewPool(regiontest.New(t), Format{Size: 8, Indexed: true}, 10)
+	regiontest.Check(t, err)
+	value := func(i int) []byte { return region.BytesOf([]int64{int64(i)}) }
+	var refs []Ref
+	for i := range count {
+		if refs = append(refs, put(t, p, value(i), Zeros)); p.state.buckets < i {
+			t.Fatalf("%d frames have %d buckets", i, p.state.buckets)
+		}
+	}
+	p, err = NewPool(region.Attach(p.region.Root()), p.Format, 10)
+	regiontest.Check(t, err)
+	for i, ref := range refs {
+		if put(t, p, value(i), Zeros) != ref {
+			t.Fatalf("frame %d was not found again", i)
+		}
+	}
+}

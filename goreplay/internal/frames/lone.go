@@ -7,6 +7,13 @@ import (
 	"goreplay/goreplay/internal/region"
 )
 
+// MinIndexedSize is the size below which a lone frame is shared with its neighbours only: an index
+// entry would cost more than it is likely to save.
+const MinIndexedSize = 256
+
+// Shift relies on it that such a frame is never narrowed or packed. If it could be, this fails to compile.
+const _ uint = min(4*minNarrowedItems, minPackedSize) - MinIndexedSize
+
 // These loops add steps by column. A small frame takes so little time that a bounds check or a call
 // for each row would show, so they work on addresses, once their callers' lengths have been checked.
 

@@ -28,7 +28,7 @@ const (
 	Forms
 )
 
-// Below, headers would eat the saving. Above, scratch would be too large for the Go heap.
+// Below, headers would eat the saving. Above, the arena has no blocks.
 const (
 	minPackedSize = 256
 	maxPackedSize = arena.MaxBlock
@@ -71,9 +71,25 @@ type packer struct {
 
 func newPacker(r *region.Region, size int) (k *packer, err error) {
 	k = &packer{compressor: new(lz4.Compressor)}
-	if k.epoch, err = region.Struct[int64](r); err == nil {
-		k.blocks, err = arena.New(r, min(size, maxPackedSize))
+	size = min(size, maxPackedSize)
+	if k.epoch, err = region.Struct[int64](r); err != nil {
+		return nil, err
 	}
+	// Each of these gets all the room that it will need. A patch may overshoot its limit a little.
+	room := region.Aligned(size + 64)
+	space, err := r.Workspace((3 + remembered) * room)
+	if err != nil {
+		return nil, err
+	}
+	next := func() (part []byte) {
+		part, space = space[:0:room], space[room:]
+		return part
+	}
+	k.best, k.trial, k.unpacked = next(), next(), next()
+	for i := range k.payloads {
+		k.payloads[i] = next()
+	}
+	k.blocks, err = arena.New(r, size)
 	return k, err
 }
 

@@ -55,7 +55,8 @@ type poolState struct {
 	free    [2]region.Ref // of Unpacked frames, by size: raw, narrowed
 	live    int
 	buckets int
-	oldest  int // slot of Pool.recent
+	annexes [maxAnnexes]region.Ref // where the index goes on past Pool.buckets
+	oldest  int                    // slot of Pool.recent
 	retired retirees
 	tallies [Forms][Encodings]Tally
 }
@@ -68,14 +69,15 @@ type Pool struct {
 	buckets    []Ref
 	index      region.Gradual // the memory of buckets
 	recent     []Ref          // on disk only: a ring of the frames that the index has
-	inStep     []Ref          // on disk only: those Put since Forget, which the index may have dropped
+	inStep     map[uint32]Ref // on disk only, by hash: those Put since Forget, which the index may have dropped
+	retryAt    int            // the number of frames from which to ask again for an annex that was refused
 	headerSize int
 	narrowed   []byte
 	readers    *Readers // nil unless the pool is Protected
 	packer     *packer  // nil unless the pool compresses or is varying
 }
 
-// NewPool takes its sections from r. The index is sized for about expected frames; more are fine.
+// NewPool takes its sections from r. The index is sized for about expected frames; it grows for more.
 func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 	p := &Pool{Format: format, region: r, headerSize: 8}
 	var err error
@@ -106,6 +108,14 @@ func (p *Pool) Reader(r *region.Region) *Pool {
 		view.packer = &packer{epoch: new(int64)}
 	}
 	return view
+}
+
+// ReaderScratch is the most that a Reader takes from Go's heap.
+func (p *Pool) ReaderScratch() int {
+	if p.packer == nil {
+		return 0
+	}
+	return (1 + remembered) * p.Size
 }
 
 // ForgetKeys makes a Reader drop the key frames that it has unpacked.
@@ -154,16 +164,18 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	if p.packer != nil {
 		p.remember(ref)
 	}
-	if p.recent != nil {
-		p.inStep = append(p.inStep, ref)
-	}
+	p.noteInStep(ref)
 	return ref
 }
 
 // Forget comes between two steps. Until then, the frames that were Put must stay referred to: they
 // are tried as keys for the next and, on disk, as its equals.
 func (p *Pool) Forget() {
-	p.inStep = p.inStep[:0]
+	if len(p.inStep) > 1<<10 {
+		p.inStep = map[uint32]Ref{} // clearing it would take as long from now on
+	} else if len(p.inStep) > 0 {
+		clear(p.inStep)
+	}
 	if p.packer != nil {
 		p.packer.neighbours = p.packer.neighbours[:0]
 	}

@@ -15,6 +15,13 @@ type Run struct {
 	Kind  Kind
 	Count int64
 	refs  []Ref // only the first, if they are Unpacked
+	pages region.Pages
+}
+
+// Close frees the table of a run's frames.
+func (r *Run) Close() {
+	r.pages.Free()
+	r.refs, r.pages = nil, nil
 }
 
 // Allows reports whether the pool can have frames of a kind.
@@ -62,6 +69,13 @@ func (r *Run) LoadPacked(from io.Reader, length int, key Ref) error {
 	}
 	if err := p.region.Reserve(p.Slack()); err != nil {
 		return err
+	}
+	if r.pages == nil {
+		pages, err := region.MapPages(int(r.Count) * bucketSize)
+		if err != nil {
+			return err
+		}
+		r.pages, r.refs = pages, region.SliceOf[Ref](pages)[:0]
 	}
 	data := slices.Grow(p.packer.best[:0], length)[:length]
 	p.packer.best = data

@@ -59,8 +59,8 @@ func (p *Pool) putVarying(value []byte, hint Ref) (ref Ref) {
 			ref = p.putPiece(ref, piece)
 		}
 	}
-	if p.recent != nil && ref != Zeros {
-		p.inStep = append(p.inStep, ref)
+	if ref != Zeros {
+		p.noteInStep(ref)
 	}
 	return ref
 }

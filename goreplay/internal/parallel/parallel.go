@@ -17,9 +17,27 @@ const MaxWorkers = 4
 // At the start, GOMAXPROCS follows the CPU quota and the environment.
 var cores = runtime.GOMAXPROCS(0)
 
+// StartThreads comes once, when the runtime has just started.
+//
 // A thread that calls into Go needs one of the scheduler's processors. If the workers held them
-// all, it would wait for a whole job even to add one step. So there are some to spare.
-var spareProcessors = sync.OnceFunc(func() { runtime.GOMAXPROCS(cores + 8) })
+// all, it would wait for a whole job even to add one step. So there are some to spare. And Go ends
+// the process if it is ever refused a thread, so it starts one for each processor now, right after
+// Python has checked that there is room for them.
+func StartThreads() {
+	processors := min(cores, MaxWorkers) + 4
+	runtime.GOMAXPROCS(processors)
+	var started, ended sync.WaitGroup
+	started.Add(processors)
+	for range processors {
+		ended.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			started.Done()
+			started.Wait()
+		})
+	}
+	ended.Wait()
+}
 
 // Workers returns how many should share so many bytes of copying.
 func Workers(bytes int) int {
@@ -42,7 +60,6 @@ type Job struct {
 // Start sets so many helpers to work, as workers 1 and up. If after is not nil, they wait for that
 // job first, so that a queue of jobs takes no more cores than one does.
 func (j *Job) Start(helpers int, after *Job) {
-	spareProcessors()
 	j.finished = make(chan struct{})
 	for worker := 1; worker <= helpers; worker++ {
 		go func() {

@@ -144,6 +144,13 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 		if field.pool, err = t.poolFor(field); err != nil {
 			return nil, err
 		}
+		if field.Interleaved && len(t.scratch) < field.Size {
+			scratch, err := t.region.Workspace(max(field.Size, 2*len(t.scratch)))
+			if err != nil {
+				return nil, err
+			}
+			t.scratch = scratch
+		}
 		if field.firstInPool = !slices.Contains(f.pools, field.pool); field.firstInPool {
 			f.pools, f.slack = append(f.pools, field.pool), f.slack+field.pool.Slack()
 		}

@@ -231,9 +231,6 @@ func (t *Table) latestFrame(pool *frames.Pool) (ref frames.Ref) {
 
 // cut divides the scratch into one plane for each of a field's frames.
 func (t *Table) cut(field *Field) [][]byte {
-	if len(t.scratch) < field.Size {
-		t.scratch = make([]byte, field.Size)
-	}
 	t.planes = t.planes[:0]
 	for frame := range field.Frames {
 		t.planes = append(t.planes, t.scratch[frame*field.FrameSize:][:field.FrameSize])

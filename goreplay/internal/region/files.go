@@ -100,6 +100,16 @@ func (r *Region) backHeap(size int) (err error) {
 	return err
 }
 
+// Unreserve gives the disk back what a large Reserve has claimed and nobody has used. It commits.
+func (r *Region) Unreserve() {
+	if h := &r.header.heap; r.OnDisk() && h.ready > 2*diskStep {
+		start, claimed := r.header.chunks[h.next>>offsetBits].start+int64(h.next.offset()), h.ready
+		Set(r, &h.ready, diskStep-h.next.offset()%os.Getpagesize())
+		r.Commit() // so that no undo goes back to the blocks that are given up
+		deallocate(*r.files.Disk, start+int64(h.ready), int64(claimed-h.ready))
+	}
+}
+
 // claimFrames claims bytes past the last that the heap uses, for a caller who needs so many.
 func (r *Region) claimFrames(start int64, size, needed int) error {
 	err := claim(*r.files.Disk, start, int64(size))

@@ -29,7 +29,7 @@ type Ref uint64
 const (
 	offsetBits  = 44
 	maxChunks   = 2048
-	maxSections = 1024
+	maxSections = 2048 // a pool of frames takes up to six, and a step can have 256 pools
 
 	minChunk     = 256 << 10
 	largeSection = 64 << 10
@@ -49,7 +49,7 @@ type heap struct {
 
 // version names the layout of everything in a region, its users' sections and heap included. Raise
 // it with any change to that: a child process may have imported another release than its parent.
-const version = 3
+const version = 4
 
 type header struct {
 	version      int64 // always the first word
@@ -68,6 +68,8 @@ type Region struct {
 	header       *header
 	chunks       [][]byte
 	sectionsSeen int
+
+	scratch, workspaces []Pages
 
 	files     *Files // nil for a private region
 	byAddress []Ref  // the starts of a shared region's chunks, in the order of their addresses
@@ -109,6 +111,8 @@ func (r *Region) Close() {
 	for _, chunk := range r.chunks {
 		unmap(chunk)
 	}
+	r.scratch, r.workspaces = append(r.scratch, r.workspaces...), nil
+	r.DropScratch()
 	r.header, r.chunks = nil, nil
 }
 
@@ -158,6 +162,13 @@ func (r *Region) placeSection(size int, gradual bool) (Ref, error) {
 	h.smallNext += Ref(size)
 	h.smallRoom -= size
 	return h.smallNext - Ref(size), nil
+}
+
+// Annex maps zeroed bytes for a section's owner who has outgrown it. No undo takes them away, so the
+// owner keeps the Ref without a note.
+func (r *Region) Annex(size int) (Ref, error) {
+	ref, _, err := r.grow(request{size: size, smallPaged: smallPagedSection})
+	return ref, err
 }
 
 // Reserve makes room for Allocs whose Aligned sizes add up to size, so that they cannot fail.

@@ -4,6 +4,7 @@ import "errors"
 
 func adviseHugePages([]byte)       {}
 func adviseWillNeed([]byte)        {}
+func discard([]byte)               {}
 func deallocate(int, int64, int64) {}
 func keepFromChildren([]byte)      {}
 

@@ -16,6 +16,12 @@ func adviseWillNeed(pages []byte) {
 	_ = unix.Madvise(pages, unix.MADV_WILLNEED)
 }
 
+// discard frees the memory behind whole pages of a file's mapping, which then read as zeros.
+func discard(pages []byte) {
+	// If this fails, the memory stays until the file goes.
+	_ = unix.Madvise(pages, unix.MADV_REMOVE)
+}
+
 func keepFromChildren(chunk []byte) {
 	// If this fails, a child keeps the memory until it exits.
 	_ = unix.Madvise(chunk, unix.MADV_DONTFORK)

@@ -56,4 +56,5 @@ func mapFile(int, int64, int) ([]byte, error) { return nil, errors.ErrUnsupporte
 func truncate(int, int64) error               { return errors.ErrUnsupported }
 func claim(int, int64, int64) error           { return errors.ErrUnsupported }
 func adviseWillNeed([]byte)                   {}
+func discard([]byte)                          {}
 func deallocate(int, int64, int64)            {}

@@ -73,7 +73,9 @@ func (r *Region) growLog(size int) {
 	}
 	state := &r.header.log
 	copy(r.chunks[ref>>offsetBits], r.chunks[state.chunk][:state.used])
-	atomic.StoreInt64(&state.chunk, int64(ref>>offsetBits))
+	if old := atomic.SwapInt64(&state.chunk, int64(ref>>offsetBits)); old != 0 {
+		discard(r.chunks[old])
+	}
 }
 
 // Commit makes the changes since the last one final.
@@ -82,7 +84,9 @@ func (r *Region) Commit() {
 		if Interrupt != nil {
 			Interrupt()
 		}
-		atomic.StoreInt64(&r.header.log.used, 0)
+		if used := atomic.SwapInt64(&r.header.log.used, 0); used > 2*KeptScratch {
+			discard(r.chunks[r.header.log.chunk][KeptScratch:]) // or one large update would keep its log for good
+		}
 	}
 }
 

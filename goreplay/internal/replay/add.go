@@ -35,7 +35,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if err != nil {
 		return err
 	}
-	priorities := resized(&b.priorities, len(steps.Errors))
+	priorities := region.Scratch(b.region, &b.priorities, len(steps.Errors))
 	for i, tdError := range steps.Errors {
 		if priorities[i] = tdError; !steps.keeps(i) {
 			priorities[i] = 0 // the error of a step that is left out may be anything
@@ -71,6 +71,10 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 			}
 		}
 	}
+	for i := 0; i < len(ids) && len(b.finishing.numbers) > 0; i++ {
+		b.finishing.note(ids[i], steps.Stream+int64(i)*steps.StreamStride)
+	}
+	b.region.Unreserve()
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/selector"
@@ -70,6 +71,8 @@ type Buffer struct {
 	firsts, lasts []int64
 	priorities    []float64
 	returns       []float64
+	replaced      []frames.Ref
+	finishing     finishing
 }
 
 // New takes the sections of a buffer from r.
@@ -91,6 +94,7 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	var err error
 	b.Store, err = store.New(r, store.Spec{
 		Capacity: spec.Capacity, Fields: fields, Prioritized: spec.Sampler.Prioritized, Compress: spec.Compress,
+		History: spec.History,
 	})
 	if err != nil {
 		return nil, err
@@ -206,7 +210,7 @@ func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
 	return b.Store.Slot(b.Store.ID(slot) - l.back())
 }
 
-// resized returns scratch with the given length, and contents of no meaning.
+// resized is region.Scratch for what may hold pointers, and is never long.
 func resized[T any](scratch *[]T, length int) []T {
 	*scratch = slices.Grow((*scratch)[:0], length)[:length]
 	return *scratch

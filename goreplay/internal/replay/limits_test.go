@@ -96,3 +96,18 @@ func TestStreamsPastTheLimitAreRefusedUntilSomeFinish(t *testing.T) {
 	regiontest.Check(t, addBytes(b, 8, 1, 0, false))
 	regiontest.Check(t, addBytes(b, 1, replay.MaxStreams, 1, false))
 }
+
+func TestAtTheLimitEachNewStreamTakesThePlaceOfAFinishedOne(t *testing.T) {
+	regiontest.Long(t)
+	b := byteBuffer(t, nil)
+	unfinished := replay.MaxStreams - b.Store.Capacity - 1
+	regiontest.Check(t, addBytes(b, int(unfinished), 0, 1, false))
+	// If each of these swept the table, they would take an hour.
+	for episode := range int64(150_000) {
+		regiontest.Check(t, addBytes(b, 1, replay.MaxStreams+episode, 0, true))
+	}
+	last := int64(replay.MaxStreams + 150_000 - 1)
+	if !b.Knows(0) || !b.Knows(unfinished-1) || !b.Knows(last-b.Store.Capacity+1) || b.Knows(last-b.Store.Capacity-1) {
+		t.Error("the wrong streams were dropped")
+	}
+}

@@ -63,7 +63,9 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	if err := b.checkBatch(q, batch); err != nil {
 		return nil, err
 	}
-	picked := resized(&b.drawn, len(batch.Weights))
+	picked := region.Scratch(b.region, &b.drawn, len(batch.Weights))
+	unrolled, lasts := region.Scratch(b.region, &b.firsts, len(batch.Valid)), region.Scratch(b.region, &b.lasts, len(batch.IDs))
+	returns := region.Scratch(b.region, &b.returns, b.spec.Rewards)
 	if err := b.choose(q, picked, batch.Weights); err != nil {
 		return nil, err
 	}
@@ -72,9 +74,10 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	}
 	firsts, steps := picked, q.NStep
 	if q.Length > 0 {
-		firsts, steps = b.unroll(q, picked, batch), 1
+		b.unroll(q, picked, unrolled, batch)
+		firsts, steps = unrolled, 1
 	}
-	lasts := b.summarize(firsts, steps, q.Gamma, batch)
+	b.summarize(firsts, lasts, steps, q.Gamma, returns, batch)
 	b.outputs = b.outputs[:0]
 	for field, into := range batch.Leaves {
 		output := store.Output{Field: field, Slots: firsts, Into: into, Convert: b.conversion(field)}
@@ -170,10 +173,9 @@ func (b *Buffer) missing(id int64) error {
 	return fault.Index("step %d %s: the buffer holds ids %d to %d", id, why, b.Store.Added-b.Store.Size, b.Store.Added-1)
 }
 
-// unroll returns the slots of the sequence around each picked slot, and flags them in the batch.
-func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
+// unroll writes the slots of the sequence around each picked slot, and flags them in the batch.
+func (b *Buffer) unroll(q *Query, picked, slots []int64, batch *Batch) {
 	span := q.BurnIn + q.Length
-	slots := resized(&b.firsts, len(picked)*span)
 	for i := range slots {
 		slots[i] = ring.None
 	}
@@ -191,15 +193,14 @@ func (b *Buffer) unroll(q *Query, picked []int64, batch *Batch) []int64 {
 		batch.Valid[i] = slot != ring.None
 		batch.IsFirst[i] = slot != ring.None && b.link(slot).has(FlagFirst)
 	}
-	return slots
 }
 
-// summarize fills the batch's numbers for windows of up to so many steps, and returns their last slots.
-func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batch) []int64 {
+// summarize fills the batch's numbers for windows of up to so many steps, and writes their last slots.
+func (b *Buffer) summarize(firsts, lasts []int64, steps int, gamma float64, returns []float64, batch *Batch) {
 	if steps > 1 {
 		b.fetchWindows(firsts, steps)
 	}
-	width, lasts := b.spec.Rewards, resized(&b.lasts, len(firsts))
+	width := b.spec.Rewards
 	for i, slot := range firsts {
 		reward, discount := batch.Reward[i*width:][:width], gamma
 		if lasts[i] = slot; slot == ring.None {
@@ -210,7 +211,7 @@ func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batc
 		batch.IDs[i] = b.Store.ID(slot)
 		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.first[Reward]))
 		if steps > 1 {
-			lasts[i], discount = b.extendWindow(slot, steps, gamma, reward)
+			lasts[i], discount = b.extendWindow(slot, steps, gamma, reward, returns)
 		}
 		l := b.link(lasts[i])
 		if l.has(FlagTerminated) {
@@ -218,13 +219,11 @@ func (b *Buffer) summarize(firsts []int64, steps int, gamma float64, batch *Batc
 		}
 		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(FlagTerminated), l.has(FlagTruncated)
 	}
-	return lasts
 }
 
 // extendWindow adds to the reward of a slot those of the steps after it, and returns the window's
-// last slot and its discount.
-func (b *Buffer) extendWindow(slot int64, steps int, gamma float64, reward []float32) (last int64, discount float64) {
-	returns := resized(&b.returns, len(reward))
+// last slot and its discount. It sums in returns.
+func (b *Buffer) extendWindow(slot int64, steps int, gamma float64, reward []float32, returns []float64) (last int64, discount float64) {
 	for j := range returns {
 		returns[j] = float64(reward[j])
 	}

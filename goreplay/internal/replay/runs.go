@@ -137,11 +137,11 @@ func (b *Buffer) addRun(steps *Steps, i int, priorities []float64, ids []int64) 
 func (b *Buffer) linkRun(steps *Steps, first int, streams []*stream.Stream, ids []int64) {
 	cells, width := b.Store.Cells(b.first[Link]), b.Store.Width
 	id, slot, capacity := b.Store.Added, int(b.Store.Head), int(b.Store.Capacity)
-	links, oldest := unsafe.Pointer(&cells[:(capacity-1)*width+linkSize][0]), id-b.Store.Size
+	links := unsafe.Pointer(&cells[:(capacity-1)*width+linkSize][0])
 	ids = ids[:len(streams)]
 	for at, terminated := range steps.Terminated[first:][:len(streams)] {
 		s, back, flags := streams[at], 0, byte(0)
-		if s.Last >= oldest && id-s.Last <= int64(capacity) {
+		if id-s.Last <= int64(capacity) { // or else that step has been overwritten
 			back = int(id - s.Last)
 			before := slot - back
 			if before < 0 {

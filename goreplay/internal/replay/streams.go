@@ -2,6 +2,7 @@ package replay
 
 import (
 	"math"
+	"slices"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/ring"
@@ -25,12 +26,47 @@ func (b *Buffer) admitStreams(steps *Steps, count int) error {
 	if b.streams.Len()+count <= MaxStreams || b.streams.Len()+unknown() <= MaxStreams {
 		return nil
 	}
-	b.dropStreams(b.finished)
+	if b.dropFinishing(); b.streams.Len()+unknown() > MaxStreams {
+		b.dropStreams(b.finished)
+		b.listFinishing()
+	}
 	b.region.Commit()
 	if wanted := b.streams.Len() + unknown(); wanted > MaxStreams {
 		return fault.Value("a buffer can have %d streams, not %d: use a stream again for later episodes", MaxStreams, wanted)
 	}
 	return nil
+}
+
+// At the limit, each new stream needs a finished one to go, and a sweep for each would be slow. So a
+// sweep lists the streams that end on the oldest steps, since those are the next to finish, and later
+// adds keep the list up to date. It is only a hint, and each process has its own.
+type finishing struct {
+	first   int64   // an id
+	numbers []int64 // for the steps from that one on, the stream that ends there, or NoStream
+}
+
+func (b *Buffer) listFinishing() {
+	const steps = 1 << 16
+	f := &b.finishing
+	f.first, f.numbers = b.Store.Added-b.Store.Size, slices.Repeat([]int64{NoStream}, steps)
+	for s := range b.streams.All() {
+		f.note(s.Last, s.Number)
+	}
+}
+
+func (f *finishing) note(id, number int64) {
+	if at := id - f.first; at >= 0 && at < int64(len(f.numbers)) {
+		f.numbers[at] = number
+	}
+}
+
+func (b *Buffer) dropFinishing() {
+	for f := &b.finishing; len(f.numbers) > 0 && f.first < b.Store.Added-b.Store.Size; f.first, f.numbers = f.first+1, f.numbers[1:] {
+		if s := b.streams.Find(f.numbers[0]); s != nil && b.finished(s) {
+			b.Store.Release(b.streams.Tail(s), b.leaves)
+			b.streams.Remove(s)
+		}
+	}
 }
 
 func (b *Buffer) newStream(number int64) *stream.Stream {
@@ -75,22 +111,16 @@ func (b *Buffer) EndOwnEpisodes(own int64, numbersStreams bool) bool {
 		b.EndEpisode(own)
 		return true
 	}
-	var rows []int64
-	numbered, rowIsNewer := false, false
+	isOpenRow := func(s *stream.Stream) bool { return s.Open && own-MaxStreams <= s.Number && s.Number < own }
 	for s := range b.streams.All() {
-		numbered = numbered || s.Number >= 0 && numbersStreams
-		if s.Open && own-MaxStreams <= s.Number && s.Number < own {
-			rows, rowIsNewer = append(rows, s.Number), rowIsNewer || single != nil && s.Last > single.Last
+		if single != nil && isOpenRow(s) && s.Last > single.Last || single == nil && s.Number >= 0 && numbersStreams {
+			return false
 		}
 	}
-	if single != nil {
-		return !rowIsNewer
-	}
-	if numbered {
-		return false
-	}
-	for _, row := range rows {
-		b.EndEpisode(row)
+	for s := range b.streams.All() {
+		if single == nil && isOpenRow(s) {
+			b.EndEpisode(s.Number)
+		}
 	}
 	return true
 }

@@ -5,6 +5,7 @@ import (
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 )
@@ -27,7 +28,7 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	if err := b.checkIssued(ids); err != nil {
 		return 0, err
 	}
-	all := resized(&b.priorities, len(ids))
+	all := region.Scratch(b.region, &b.priorities, len(ids))
 	for i, id := range ids {
 		if all[i] = errors[i]; id == -1 {
 			all[i] = 0 // the error of padding may be anything
@@ -36,7 +37,7 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	if bad, err := b.Sampler.Prioritize(all); err != nil {
 		return 0, fault.Value("errors[%d]: %v", bad, err)
 	}
-	slots, priorities := resized(&b.drawn, len(ids))[:0], all[:0]
+	slots, priorities := region.Scratch(b.region, &b.drawn, len(ids))[:0], all[:0]
 	for i, id := range ids {
 		if slot := b.Store.Slot(id); slot != ring.None {
 			slots, priorities = append(slots, slot), append(priorities, all[i])
@@ -62,7 +63,13 @@ func (b *Buffer) UpdateExtras(ids []int64, given []bool, columns [][]byte) (int,
 	}
 	applied := 0
 	// Nothing may be freed and filled again between two commits, so the old values go last.
-	var replaced []frames.Ref
+	varyingLeaves := 0
+	for leaf, described := range b.spec.Extras {
+		if given[leaf] && described.Varying {
+			varyingLeaves++
+		}
+	}
+	replaced := region.Scratch(b.region, &b.replaced, len(ids)*varyingLeaves)[:0]
 	var pool *frames.Pool
 	for i, id := range ids {
 		slot := b.Store.Slot(id)
@@ -94,6 +101,7 @@ func (b *Buffer) UpdateExtras(ids []int64, given []bool, columns [][]byte) (int,
 	for _, ref := range replaced {
 		pool.Release(ref) // all varying fields share one pool
 	}
+	b.region.Unreserve()
 	return applied, nil
 }
 

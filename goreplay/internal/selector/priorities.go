@@ -98,7 +98,6 @@ func (p *Priorities) Set(slots []int64, priorities []float64) error {
 	if len(slots) != len(priorities) {
 		return fault.Value("%d indices came with %d priorities", len(slots), len(priorities))
 	}
-	p.leaves = p.leaves[:0]
 	for i, slot := range slots {
 		if slot < 0 || slot >= p.ring.Size {
 			return fault.Index("slot %d holds no step: %d are stored", slot, p.ring.Size)
@@ -106,9 +105,16 @@ func (p *Priorities) Set(slots []int64, priorities []float64) error {
 		if err := Check(priorities[i]); err != nil {
 			return err
 		}
-		p.leaves = append(p.leaves, p.leaf(slot))
 	}
-	p.tree.Set(p.leaves, priorities)
+	const most = 8192 // at a time, so that the tree's scratch stays small
+	for part := range slices.Chunk(slots, most) {
+		p.leaves = p.leaves[:0]
+		for _, slot := range part {
+			p.leaves = append(p.leaves, p.leaf(slot))
+		}
+		p.tree.Set(p.leaves, priorities[:len(part)])
+		priorities = priorities[len(part):]
+	}
 	return nil
 }
 

@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"goreplay/goreplay/internal/region"
 )
 
 // prioritized draws each step in proportion to its priority, as in Schaul et al. (2016).
@@ -23,8 +25,7 @@ func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slo
 	if err := from.Priorities.CheckMass(); err != nil {
 		return err
 	}
-	p.masses = slices.Grow(p.masses[:0], len(slots))[:len(slots)]
-	masses, total := p.masses, from.Priorities.Total()
+	masses, total := region.Scratch(from.Region, &p.masses, len(slots)), from.Priorities.Total()
 	for i := range masses {
 		if p.Stratified {
 			// Each goes to a random place, so that any slice of the batch is a fair sample.

@@ -20,7 +20,8 @@ import (
 // Population is what there is to draw from. Slots 0 to Size-1 hold steps, and there is at least one.
 type Population struct {
 	*ring.Ring
-	Priorities *Priorities // nil unless the Spec is Prioritized
+	Priorities *Priorities    // nil unless the Spec is Prioritized
+	Region     *region.Region // for region.Scratch
 }
 
 // Selector is a policy for drawing slots. It may keep scratch, but no state: all state lies in the
@@ -29,8 +30,8 @@ type Selector interface {
 	// Prioritize replaces a learner's errors, which are finite, by what Priorities keeps for the steps.
 	Prioritize(errors []float64)
 
-	// Draw fills slots, and weights with their importance weights. It returns any error before it
-	// has taken a random number.
+	// Draw fills slots, and weights with their importance weights. It gets its scratch, and returns
+	// any error, before it has taken a random number.
 	Draw(from Population, random *rand.Rand, beta float64, slots []int64, weights []float32) error
 
 	// Locate lays the steps end to end, each as long as it is likely to be drawn. It writes the
@@ -66,7 +67,7 @@ func (s Spec) Selector() Selector {
 	case s.Replace:
 		return uniform{}
 	}
-	return &withoutReplacement{displaced: map[int64]int64{}}
+	return &withoutReplacement{}
 }
 
 // Prioritize is Selector.Prioritize for any errors. It refuses what Priorities could not hold, and

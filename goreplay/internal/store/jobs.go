@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"goreplay/goreplay/internal/frames"
@@ -29,8 +30,8 @@ const (
 	shareBytes = 128 << 10 // that a worker takes at a time
 	// A smaller copy takes less time than handing it over does.
 	minJobSoon, minJobAhead = 1 << 20, 128 << 10
-	// Go ends the process when its heap cannot grow, so little is asked of it.
-	maxJobScratch = 16 << 20
+	// Go ends the process when its heap cannot grow, so a worker may ask only this much of it.
+	maxViewScratch = 8 << 20
 	// Retired frames may take this much, or a sixteenth of the heap if that is more.
 	minRetiredLimit = 64 << 20
 	// The worker that whoever holds the lock acts as. It uses the store's own scratch.
@@ -44,8 +45,8 @@ type Job struct {
 	refs    []frames.Ref // row by row, and in each row output by output
 	rowRefs int
 	rows    int
-	share   int // the rows of one item of work
-	advise  bool
+	share   int        // the rows of one item of work
+	advice  *sync.Once // nil unless the disk is to be asked for the frames first
 
 	region  region.Region // as it was at the pick: a writer may add chunks
 	views   [parallel.MaxWorkers + 1]*Store
@@ -96,9 +97,15 @@ func (s *Store) Reclaim() {
 
 // copyFrames fills outputs of protected frames, or returns a Job that will.
 func (s *Store) copyFrames(outputs []Output, when When) *Job {
-	rows, bytes, rowRefs := len(outputs[0].Slots), 0, 0
+	rows, bytes, rowRefs, viewScratch := len(outputs[0].Slots), 0, 0, 0
 	for _, o := range outputs {
-		bytes, rowRefs = bytes+len(o.Into), rowRefs+s.columns[o.Field].Frames
+		c := &s.columns[o.Field]
+		if bytes, rowRefs = bytes+len(o.Into), rowRefs+c.Frames; c.Interleaved || o.Convert != nil {
+			viewScratch = s.scratchSize
+		}
+	}
+	for _, pool := range s.pools {
+		viewScratch += pool.ReaderScratch()
 	}
 	for i := range outputs {
 		if o := &outputs[i]; o.Convert != nil && bytes > largestCache {
@@ -106,8 +113,8 @@ func (s *Store) copyFrames(outputs []Output, when When) *Job {
 			o.Convert.pastCache = true
 		}
 	}
-	workers, mostRows := parallel.Workers(bytes), max(maxJobScratch/(refSize*rowRefs), 1)
-	if len(s.scratch) > maxJobScratch {
+	workers, mostRows := parallel.Workers(bytes), max(region.KeptScratch/(refSize*rowRefs), 1)
+	if viewScratch > maxViewScratch {
 		workers, when = 1, Now
 	}
 	worthIt := s.region.OnDisk() || bytes >= minJobSoon || when == Ahead && bytes >= minJobAhead
@@ -140,7 +147,9 @@ func (s *Store) startJob(outputs []Output, ticket frames.Ticket, workers int, wh
 	}
 	j.prepare(s, outputs, 0, len(outputs[0].Slots), helpers+1)
 	j.useView(s, 0)
-	j.views[lockHolder], j.advise = s, when == Ahead && s.region.OnDisk()
+	if j.views[lockHolder], j.advice = s, nil; when == Ahead && s.region.OnDisk() {
+		j.advice = new(sync.Once)
+	}
 	j.run = &parallel.Job{Count: j.shares(), Do: j.do, Then: func() { j.revoked = !ticket.Return() }}
 	j.inUse.Store(true)
 	if j.run.Start(helpers, after); when == Ahead {
@@ -201,10 +210,12 @@ func (j *Job) shares() int { return (j.rows + j.share - 1) / j.share }
 
 func (j *Job) do(worker, item int) {
 	view := j.views[worker]
-	if j.advise && item == 0 {
+	if j.advice != nil {
 		// Asked for all at once, the disk reads just these pages, and many at a time.
-		j.eachFrame(view, (*frames.Pool).WillNeed)
-		j.eachFrame(view, (*frames.Pool).WillNeedKey)
+		j.advice.Do(func() {
+			j.eachFrame(view, (*frames.Pool).WillNeed)
+			j.eachFrame(view, (*frames.Pool).WillNeedKey)
+		})
 	}
 	j.copyRows(view, item*j.share, min((item+1)*j.share, j.rows))
 }

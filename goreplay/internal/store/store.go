@@ -46,13 +46,11 @@ type Spec struct {
 	Pairs       [][2]int `json:"pairs"`
 	Prioritized bool     `json:"prioritized"`
 	Compress    bool     `json:"compress"`
+	// History, if above 0, says that only one frame in so many of a value can be new.
+	History int `json:"-"`
 	// Rotation is the slot at which priority mass starts. Mass runs on from there, round the ring.
 	Rotation int64 `json:"rotation"`
 }
-
-// Lone frames smaller than this are shared with their neighbours only: an index entry would cost
-// more than it is likely to save.
-const minIndexedSize = 256
 
 type column struct {
 	Field
@@ -124,7 +122,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 			return nil, err
 		}
 	}
-	return s, s.assignPools(spec.Pairs, spec.Compress)
+	return s, s.assignPools(spec)
 }
 
 func (f Field) check() error {
@@ -142,7 +140,7 @@ func (f Field) format(compress bool) frames.Format {
 	if f.Varying {
 		return frames.VaryingFormat(compress)
 	}
-	format := frames.Format{Size: f.Size / f.Frames, Indexed: f.Frames > 1 || f.Size >= minIndexedSize, Compress: compress}
+	format := frames.Format{Size: f.Size / f.Frames, Indexed: f.Frames > 1 || f.Size >= frames.MinIndexedSize, Compress: compress}
 	if f.Float && (f.ItemSize == 4 || f.ItemSize == 8) {
 		format.FloatSize = f.ItemSize
 	}
@@ -150,7 +148,8 @@ func (f Field) format(compress bool) frames.Format {
 }
 
 // assignPools gives fields whose frames have one format the same pool.
-func (s *Store) assignPools(pairs [][2]int, compress bool) error {
+func (s *Store) assignPools(spec Spec) error {
+	compress := spec.Compress
 	for i := range s.columns {
 		c := &s.columns[i]
 		if c.Frames == 0 {
@@ -167,10 +166,10 @@ func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 			s.readers.Protect(pool)
 		}
 		if c.pool = s.pools[at]; !c.Varying {
-			s.rowRoom += c.Frames * c.pool.WorstCase()
+			s.rowRoom += c.Frames / max(spec.History, 1) * c.pool.WorstCase()
 		}
 	}
-	for _, pair := range pairs {
+	for _, pair := range spec.Pairs {
 		if state, next := &s.columns[pair[0]], &s.columns[pair[1]]; state.pool != nil && state.Field == next.Field {
 			state.successor, next.predecessor = pair[1], pair[0]
 		}
@@ -180,7 +179,7 @@ func (s *Store) assignPools(pairs [][2]int, compress bool) error {
 
 // Population is what a selector draws from.
 func (s *Store) Population() selector.Population {
-	return selector.Population{Ring: s.Ring, Priorities: s.Priorities}
+	return selector.Population{Ring: s.Ring, Priorities: s.Priorities, Region: s.region}
 }
 
 // Field describes one field.
@@ -213,12 +212,13 @@ func (s *Store) Refs(row Row, field int) []frames.Ref {
 type Usage struct {
 	Frames int `json:"frames"`
 	Bytes  int `json:"bytes"`
-	Heap   int `json:"heap"` // of those bytes, the ones of frames and streams
+	Heap   int `json:"heap"`  // of those bytes, the ones of frames and streams
+	Slack  int `json:"slack"` // of those, the most that are only set aside for frames to come
 }
 
 // Usage counts the live frames, and the bytes of rows, frames and priorities written so far.
 func (s *Store) Usage() Usage {
-	usage := Usage{Heap: s.region.HeapUsed(), Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
+	usage := Usage{Slack: s.slack, Heap: s.region.HeapUsed(), Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
 	for _, pool := range s.pools {
 		usage.Frames += pool.Live()
 	}

@@ -145,11 +145,25 @@ func (t *Table) Sweep(drop func(*Stream) bool) {
 				link = &s.next
 				continue
 			}
-			region.Note(t.region, link)
-			region.Note(t.region, s)
-			*link, s.next, t.state.free = s.next, t.state.free, s.place
-			t.state.count--
+			t.unlink(link, s)
 		}
 	}
 	t.state.lastSweep = t.state.count
+}
+
+// Remove takes one stream out.
+func (t *Table) Remove(s *Stream) {
+	link := t.bucket(s.Number)
+	for *link != s.place {
+		link = &t.at(*link).next
+	}
+	region.Note(t.region, t.state)
+	t.unlink(link, s)
+}
+
+func (t *Table) unlink(link *region.Ref, s *Stream) {
+	region.Note(t.region, link)
+	region.Note(t.region, s)
+	*link, s.next, t.state.free = s.next, t.state.free, s.place
+	t.state.count--
 }

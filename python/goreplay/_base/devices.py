@@ -19,10 +19,22 @@ def device_name(device: Any) -> str | None:
         return None
     torch = import_torch("device=")
     try:
-        torch.empty(0, device=torch.device(device))
+        # Making a tensor would start CUDA, which costs GPU memory and cannot be used after a fork.
+        found = torch.device(device)
+        if found.type != "cuda":
+            torch.empty(0, device=found)
+        elif (found.index or 0) >= (count := torch.cuda.device_count()):
+            raise RuntimeError(f"it finds {count} CUDA devices")
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device: torch cannot use {device!r}: {error}") from error
-    return str(torch.device(device))
+    return str(found)
+
+
+def to_device(tensor: Any, device: Any) -> Any:
+    """Copy a tensor to a device. Apple's has no 64-bit floats, which Python's numbers are."""
+    if str(device).startswith("mps") and tensor.is_floating_point() and tensor.element_size() == 8:
+        tensor = tensor.float()
+    return tensor.to(device)
 
 
 @overload

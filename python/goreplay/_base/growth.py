@@ -41,6 +41,11 @@ class GrowthWatch:
         now = (size, state.bytes - on_disk, on_disk)
         steps, in_memory, in_files = (a - b for a, b in zip(now, self._last, strict=True))
         self._last = now
+        # Compressed frames take memory in large pieces, and one of those shows no rate.
+        if engine.disk is None:
+            in_memory -= state.slack
+        else:
+            in_files -= state.slack
         pause = capacity if size == capacity else min(size, capacity // _CHECKS_PER_LAP)
         self.next_check = state.added + max(pause, _FEWEST_STEPS)
         # A stream's first step brings a whole stack of new frames. While there are few steps for

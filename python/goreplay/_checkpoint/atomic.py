@@ -13,6 +13,16 @@ from .._native import system
 
 _TEMPORARY = re.compile(r"\.goreplay-([0-9a-f]{8})-[0-9a-f]{16}\.tmp")
 _STALE_SECONDS = 3600
+# How file systems refuse what they do not support.
+_REFUSALS = (
+    errno.EINVAL,
+    errno.ESPIPE,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.EPERM,
+    errno.EXDEV,
+    errno.EIO,
+)
 
 
 @contextlib.contextmanager
@@ -22,6 +32,7 @@ def replacing(path: str) -> Iterator[int]:
     mode = _mode_to_keep(path)
     folder = os.path.dirname(target)
     _remove_strays(folder)
+    _check_folder(folder)
     with contextlib.ExitStack() as stack:
         file, name = _create(folder, stack, mode)
         yield file
@@ -49,13 +60,47 @@ def _host() -> str:
     return f"{zlib.crc32(os.fsencode(system.host_name())):08x}"
 
 
+def _temporary_name(folder: str) -> str:
+    return os.path.join(folder, f".goreplay-{_host()}-{os.urandom(8).hex()}.tmp")
+
+
+def _check_folder(folder: str) -> None:
+    """Try with a few bytes what a save would otherwise find forbidden only after gigabytes."""
+    first, second = names = [_temporary_name(folder) for _ in range(2)]
+    try:
+        for name in names:
+            with system.create_held(name, None) as file, _advising("writing out of order"):
+                for offset in (1, 0):
+                    os.lseek(file, offset, os.SEEK_SET)
+                    os.write(file, b"0")
+        # Another save may have removed the file by now, since nothing holds it.
+        with contextlib.suppress(FileNotFoundError), _advising("renaming a file over another"):
+            os.replace(first, second)
+    finally:
+        _remove(first)
+        _remove(second)
+
+
+@contextlib.contextmanager
+def _advising(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REFUSALS:
+            raise
+        raise OSError(
+            error.errno,
+            f"this folder forbids {action} ({error.strerror}), as mounted object storage often "
+            "does. Save to a local disk, and copy the file",
+        ) from None
+
+
 def _create(folder: str, stack: contextlib.ExitStack, mode: int | None) -> tuple[int, str]:
     """Create a temporary file, and hold it so that other saves can tell that it is in use."""
     while True:
-        name = os.path.join(folder, f".goreplay-{_host()}-{os.urandom(8).hex()}.tmp")
+        name = _temporary_name(folder)
         stack.callback(_remove, name)
-        file = system.create_held(name, mode)
-        stack.callback(os.close, file)
+        file = stack.enter_context(system.create_held(name, mode))
         # Another save may have removed the file as abandoned just before it was held. If so, make
         # a new one.
         if os.path.lexists(name):

@@ -123,8 +123,7 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
     """
     name = path_text("path", path)
     with contextlib.ExitStack() as stack:
-        file = system.open_to_read(name)
-        stack.callback(os.close, file)
+        file = stack.enter_context(system.open_to_read(name))
         status = os.fstat(file)
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, "a checkpoint is one file", name)

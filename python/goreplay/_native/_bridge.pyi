@@ -9,6 +9,11 @@ def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float | str
     A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
     """
 
+def count_load() -> int:
+    """Note that Go is about to be loaded. It returns 0 unless an ancestor has loaded it, and then
+    a number that no ancestor has had."""
+
+def has_room_for_threads(count: int, /) -> bool: ...
 def keeping_process_state(function: Callable[[], _T], /) -> _T:
     """Call `function`, then put back the settings of the process that loading Go changes."""
 
@@ -17,6 +22,15 @@ def memory_file() -> int:
 
 def release_locks(holder: object, /) -> None:
     """Release those of `holder.locks` that this thread holds, and delete the list if it exists."""
+
+class Descriptor:
+    """Owns the descriptor that `opener(*arguments)` returns, and closes it when it is dropped."""
+
+    def __init__(self, opener: Callable[..., int], /, *arguments: Any) -> None: ...
+    def fileno(self) -> int: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> int: ...
+    def __exit__(self, *exception: object) -> None: ...
 
 class Handle:
     """The base of Engine, which supplies `attach` for a call that finds `bindings` to be None."""
@@ -79,9 +93,7 @@ class Pending:
 class Picker:
     """An output is (place among the spans, a function that makes its array, the arguments)."""
 
-    def __init__(
-        self, handle: Handle, binding: str, spans: int, outputs: Any, long_wait: bool, /
-    ) -> None: ...
+    def __init__(self, handle: Handle, binding: str, spans: int, outputs: Any, /) -> None: ...
     def pick(
         self, ids: Any, query: tuple[Any, ...], when: int, earlier: tuple[Any, ...] = (), /
     ) -> Pending:

@@ -8,7 +8,7 @@ import mmap
 import pickle
 from typing import Any
 
-_COUNTER_BYTES = 8
+_COUNTER_BYTES, _ALERT = 8, 0x80
 
 
 class Copies:
@@ -43,10 +43,11 @@ class Copies:
     def watch(self, parent: bytes) -> None:
         arena, count = pickle.loads(parent)
         self.watched = [(arena.buffer, count)]
+        self.alert[0] |= _ALERT
 
     def _take(self, counter: mmap.mmap) -> bytes:
         self.taken = True
-        self.alert[0] |= 0x80
+        self.alert[0] |= _ALERT
         return counter[:]
 
     def note_write(self) -> None:

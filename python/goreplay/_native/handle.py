@@ -32,6 +32,7 @@ class State(NamedTuple):
     frames: int = 0
     bytes: int = 0
     heap_bytes: int = 0  # the part of `bytes` that `directory=` would put on disk
+    slack: int = 0  # of `heap_bytes`, the most that is only set aside for frames to come
     sampled: int = 0
     episodes: int = 0
     streams: int = 0

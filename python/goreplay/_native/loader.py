@@ -19,13 +19,14 @@ _MODULE = "goreplay._native._go"
 _PREFIX = "goreplay_"
 # Go reserves most of this as it starts, and ends the process if it cannot.
 _ADDRESS_SPACE = 1800 << 20
+# It starts up to 12 threads, and ends the process if one is refused.
+_THREADS = 16
 
 lock = threading.RLock()
 _bindings: SimpleNamespace | None = None
 _loaded_by = 0  # a process id
 # The extension's bytes as first loaded: pip may replace the file during a long run.
 _image: mmap.mmap | None = None
-_inherited = False  # whether an ancestor has loaded the extension
 _postponed: list[Callable[[Any], object]] = []
 
 
@@ -36,7 +37,7 @@ def bindings() -> Any:
         return _bindings
     with lock:
         if _bindings is None:
-            _check_address_space()
+            _check_limits()
             loaded = _bridge.keeping_process_state(_load)
             _loaded_by, _bindings = os.getpid(), loaded
             while _postponed:
@@ -56,28 +57,35 @@ def when_loaded(action: Callable[[Any], object]) -> None:
 
 def abandon() -> None:
     """Forget the parent's runtime, in a child."""
-    global _bindings, _inherited, lock
-    _bindings, _inherited, lock = None, _image is not None, threading.RLock()
+    global _bindings, lock
+    _bindings, lock = None, threading.RLock()
 
 
-def _check_address_space() -> None:
+def _check_limits() -> None:
     if not system.has_address_space(_ADDRESS_SPACE):
         raise MemoryError(
             f"goreplay's Go runtime needs {_ADDRESS_SPACE >> 20} MB of address space (not of "
             "memory), and this process may not have it: raise `ulimit -v`"
         )
+    if not _bridge.has_room_for_threads(_THREADS):
+        raise RuntimeError(
+            f"goreplay's Go runtime needs room for {_THREADS} more threads, and the system refuses "
+            "them: raise `ulimit -u` or the container's limit on processes, or start fewer"
+        )
 
 
 def _load() -> SimpleNamespace:
     global _image
-    if _image is not None and _inherited:
-        return system.load_copy(_image, _import)
     spec = importlib.util.find_spec(_MODULE)
-    if spec is None or spec.origin is None:
-        raise ImportError("goreplay's Go extension is not built: run `pip install .`")
-    with open(spec.origin, "rb") as file:
-        _image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return _import(spec.origin)
+    path = spec and spec.origin
+    if _image is None:
+        if not path:
+            raise ImportError("goreplay's Go extension is not built: run `pip install .`")
+        with open(path, "rb") as file:
+            _image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if number := _bridge.count_load():
+        return system.load_copy(_image, number, _import)
+    return _import(str(path))
 
 
 def _import(path: str) -> SimpleNamespace:

@@ -141,12 +141,11 @@ class Replay:
         # A read from a disk may be long, however small it is.
         on_disk, sizes = self._engine.disk is not None, self._sizes
         long_pick = on_disk or max(steps * sizes.picked, sizes.step) > LONG_CALL_BYTES
-        long_copy = on_disk or steps * sizes.step > LONG_CALL_BYTES
         function, spans = (
             "ReadLong" if long_pick else "Read",
             sum(map(len, self._read_places.values())),
         )
-        return _bridge.Picker(self._engine, function, spans, placed, long_copy).pick
+        return _bridge.Picker(self._engine, function, spans, placed).pick
 
     def history(self, obs: list[Any], stacks: list[Array], stream: int) -> bool:
         """Fill the stacks that a step with these leaves would have, and say if one lacked room."""

@@ -12,7 +12,9 @@ from typing import Any
 
 from .._base.types import Self
 from . import _bridge, loader, system
+from ._bridge import Descriptor
 from .handle import MAX_STREAM_BLOCK, Engine
+from .handover import Handovers
 
 # The control file: | the lock | description's length (8) | warned of memory (1) | description |
 _LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
@@ -38,14 +40,14 @@ class SharedEngine(Engine):
 
     shared = True
 
-    def __init__(self, descriptors: list[int], stream_block: int | None) -> None:
+    def __init__(self, files: list[Descriptor], stream_block: int | None) -> None:
         """Takes over the control file, the memory file and, if there is one, the disk file."""
-        self._close_files = weakref.finalize(self, _close_all, descriptors)
-        self._close_files.atexit = False
         super().__init__()
+        self._handovers, descriptors = Handovers(), [file.fileno() for file in files]
+        self._close_files = weakref.finalize(self, _close_all, files, self._handovers)
+        self._close_files.atexit = False
         self._descriptors, self._control = descriptors, descriptors[0]
         _owners[self._control] = self
-        self._sent: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self.disk = descriptors[2] if len(descriptors) > 2 else None
         self.use_stream_block(_process_block() if stream_block is None else stream_block)
         is_new = os.fstat(self._control).st_size == 0
@@ -61,42 +63,32 @@ class SharedEngine(Engine):
                 f"`shared=True` and `directory=` work only on Linux, and this is {system.NAME}. "
                 "A checkpoint of a shared buffer loads here with `shared=False`",
             )
-        descriptors: list[int] = []
-        try:
-            descriptors.extend(_bridge.memory_file() for _ in range(2))
-            if directory is not None:
-                os.makedirs(directory, exist_ok=True)
-                import tempfile  # only here, since it is slow to import
+        files = [Descriptor(_bridge.memory_file) for _ in range(2)]
+        if directory is not None:
+            os.makedirs(directory, exist_ok=True)
+            import tempfile  # only here, since it is slow to import
 
-                with tempfile.TemporaryFile(dir=directory) as file:
-                    descriptors.append(os.dup(file.fileno()))
-        except BaseException:
-            _close_all(descriptors)
-            raise
-        return cls(descriptors, stream_block=0)
+            with tempfile.TemporaryFile(dir=directory) as file:
+                files.append(Descriptor(os.dup, file.fileno()))
+        return cls(files, stream_block=0)
 
     def handle(self) -> dict[str, Any]:
         """What `of_handle` needs, for multiprocessing to pickle once."""
-        from multiprocessing.context import get_spawning_popen
-        from multiprocessing.reduction import DupFd
-
         self.check_open()
-        # A new child can inherit a descriptor only once, however many pickles name it.
-        child = get_spawning_popen()
-        sent = {} if child is None else self._sent
-        if child not in sent:
-            sent[child] = [DupFd(descriptor) for descriptor in self._descriptors]
-        blocks = {_process_block(): self.stream_block}
-        return {"files": sent[child], "blocks": blocks, "seeds": self.pending_seeds.copy()}
+        files, blocks = (
+            self._handovers.send(self._descriptors),
+            {_process_block(): self.stream_block},
+        )
+        return {"files": files, "blocks": blocks, "seeds": self.pending_seeds.copy()}
 
     @classmethod
     def of_handle(cls, handle: dict[str, Any]) -> Self:
         descriptors = [file.detach() for file in handle["files"]]
-        if (owner := _owners.get(descriptors[0])) and not owner.closed:
-            descriptors = [os.dup(descriptor) for descriptor in descriptors]
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        engine = cls(descriptors, handle["blocks"].get(_process_block()))
+        owned = (owner := _owners.get(descriptors[0])) and not owner.closed
+        files = [Descriptor(os.dup if owned else int, descriptor) for descriptor in descriptors]
+        for file in files:
+            os.set_inheritable(file.fileno(), False)
+        engine = cls(files, handle["blocks"].get(_process_block()))
         engine.pending_seeds = handle["seeds"]
         return engine
 
@@ -154,9 +146,10 @@ class SharedEngine(Engine):
         self.use_stream_block(_process_block())
 
 
-def _close_all(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
+def _close_all(files: list[Descriptor], handovers: Handovers) -> None:
+    for file in files:
+        file.close()
+    handovers.withdraw()
 
 
 def _unmap(root: int, pool: _bridge.Pool, process: int) -> None:

@@ -131,13 +131,14 @@ def gatherer(
         (1 + field, np.empty if size < POOLED_BYTES else engine.empty, arrays[field])
         for field, size in enumerate(sizes)
     )
-    long = sum(sizes) > LONG_CALL_BYTES
-    function = "GatherLong" if long else "Gather"
-    pick = _bridge.Picker(engine, function, 1 + len(arrays), outputs, long).pick
+    function = "GatherLong" if sum(sizes) > LONG_CALL_BYTES else "Gather"
+    pick = _bridge.Picker(engine, function, 1 + len(arrays), outputs).pick
 
     def gather(selection: Selection) -> list[Array]:
-        found = pick(selection.slots, (0,), constants.COPY_SOON, selection._calls).wait()
-        return found or gather(selection)  # a signal handler has forked in between
+        found = None
+        while not found:  # more than once only if a signal handler has forked in between
+            found = pick(selection.slots, (0,), constants.COPY_SOON, selection._calls).wait()
+        return found
 
     return gather
 

@@ -93,6 +93,8 @@ class TensorColumn(Column):
         return tensors
 
     def values_apart(self, array: Array) -> Sequence[Any]:
+        if not self._on_cpu:  # each copy to a device waits, and one within it does not
+            return [row.clone() for row in self.tensor(array).unbind()]
         rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
         return list(map(self.tensor_maker(), rows))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array, Self, Shape
-from .._native.constants import LINK_COLUMNS, ROW_PARTS
+from .._native.constants import LINK_COLUMNS, MIN_INDEXED_SIZE, ROW_PARTS
 from .._native.replay import Sizes
 from .._native.transfer import Column, column
 from . import agents, rewards
@@ -64,7 +64,7 @@ class Layout:
         self.obs_fields = obs_fields or [*map(self._obs_field, self.obs.leaves)]
         self.step_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.row())
         # Of large frames, a read takes only the references while it holds the lock.
-        deferred = [x for x in self.obs_fields if x["frames"] and x["size"] >= 256]
+        deferred = [x for x in self.obs_fields if x["frames"] and x["size"] >= MIN_INDEXED_SIZE]
         saved = 2 * sum(x["size"] - 8 * x["frames"] for x in deferred)
         self.sizes = Sizes(self.step_bytes, self.step_bytes - saved)
         self.inputs = StepInputs(self.obs, self.action, self.extras, self.reward, self.agents)

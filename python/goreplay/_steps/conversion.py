@@ -35,7 +35,9 @@ class Conversion:
         return spec
 
     def apply(self, pixels: Any) -> Any:
-        """Convert a tensor on its own device."""
+        """Convert an array, or a tensor on its own device."""
+        if isinstance(pixels, np.ndarray):
+            return np.divide(pixels, self.divisor, dtype=self.dtype)
         floats = pixels.to(getattr(import_torch("device="), self.dtype.name))
         # The divisor is a tensor because CUDA, given a Python number, multiplies by its reciprocal,
         # and that rounds differently from a division.

@@ -25,7 +25,7 @@ class Lookahead:
     """
 
     def __init__(self, depth: int) -> None:
-        self._depth = depth
+        self.depth = depth
         self._queue: collections.deque[tuple[Any, Finish]] = collections.deque()
 
     def take(self, request: Any, draw: Callable[[], Batch], start: Callable[[], Finish]) -> Batch:
@@ -44,11 +44,13 @@ class Lookahead:
                 batch = finish()
         batch = batch or draw()
         try:
-            while len(queue) < self._depth:
+            while len(queue) < self.depth:
                 queue.append((key, start()))
         except (ValueError, OSError, MemoryError):
             pass
         return batch
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        """Drop the batches, and start no more."""
+        self.depth = 0
         self._queue.clear()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.devices import import_torch
+from .._base.devices import import_torch, to_device
 from .._base.types import Array, Shape
 from .._native.handle import Engine
 from .._schema.skeletons import map_leaves
@@ -65,7 +65,7 @@ class DeviceTensors(Outputs):
         return [
             array.base.to(self._device, non_blocking=True)
             if isinstance(array.base, torch.Tensor)
-            else torch.from_numpy(array).to(self._device)
+            else to_device(torch.from_numpy(array), self._device)
             for array in outputs
         ]
 

@@ -35,14 +35,17 @@ class Prefetcher:
         return self
 
     def __next__(self) -> Batch:
+        self._check_open()
+        return self._table.draw_ahead(self._ahead, self._count, self._query, self._check_open)
+
+    def _check_open(self) -> None:
         if self._closed:
             raise ValueError("the prefetching iterator is closed")
-        return self._table.draw_ahead(self._ahead, self._count, self._query)
 
     def close(self) -> None:
-        """Drop the batches that were drawn ahead. Those that it has returned stay valid."""
+        """Drop the batches that were drawn ahead, and end any wait. Later `next`s raise."""
         self._closed = True
-        self._ahead.clear()
+        self._ahead.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """Checks the arguments of the methods that read steps, and turns them into a Query."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from .._base import checks
@@ -70,9 +71,9 @@ def of_options(settings: Settings, beta: float, options: dict[str, Any]) -> Quer
         known = {"length": None, "burn_in": 0, "cross_episodes": False, "fields": None}
         build = sequences
     if unknown := [name for name in options if name not in known]:
-        kind = "with" if build is sequences else "without"
         raise TypeError(
-            f"prefetch {kind} `length` takes {', '.join(known)}, and not {unknown[0]!r}"
+            f"prefetch got {unknown[0]!r}. It takes ahead, beta and fields, and then either n_step "
+            "and gamma or, for sequences, length with burn_in and cross_episodes"
         )
     query: Query = build(settings, **known | options, beta=beta)
     return query
@@ -80,6 +81,8 @@ def of_options(settings: Settings, beta: float, options: dict[str, Any]) -> Quer
 
 def _skipped(fields: Any) -> int:
     try:
+        if isinstance(fields, Mapping):  # it would seem to choose among the keys inside a field
+            raise TypeError
         names = [fields] if isinstance(fields, str) else list(fields)
     except TypeError:
         raise TypeError(f"fields must be a list of names, not {fields!r:.80}") from None

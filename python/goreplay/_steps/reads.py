@@ -33,16 +33,17 @@ class _Plan(NamedTuple):
 
 
 class Reader:
-    def __init__(self, settings: Settings, layout: Layout, calls: Replay, outputs: Outputs) -> None:
+    def __init__(
+        self, settings: Settings, layout: Layout, calls: Replay, outputs: Outputs, go_converts: bool
+    ) -> None:
+        """Unless `go_converts` pixels to floats, that happens once they have been delivered."""
         self._layout, self._calls, self.outputs = layout, calls, outputs
         conversions = settings.conversions(layout.obs)
         self._obs = [
-            Leaf(leaf.shape, conversion.dtype)
-            if conversion and not outputs.converts_on_device
-            else leaf
+            Leaf(leaf.shape, conversion.dtype) if conversion and go_converts else leaf
             for leaf, conversion in zip(layout.obs.leaves, conversions, strict=True)
         ]
-        self._on_device = conversions if any(conversions) and outputs.converts_on_device else None
+        self._on_device = conversions if any(conversions) and not go_converts else None
         self._plans: dict[tuple[int, Any], _Plan] = {}  # by count, and the query from its length on
         self._stacks, self._varying_stacks = self._outputs(
             [("obs", x, layout.stack) for x in self._obs]

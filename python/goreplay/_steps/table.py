@@ -1,5 +1,6 @@
 """StepTable: all that a ReplayBuffer holds. The buffer checks arguments, and calls its table."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .._base import checks
@@ -45,7 +46,7 @@ class StepTable(Table[Layout]):
         self.advice = mistakes.ADVICE  # by mistake, what its warning says to do
         # Parts for the first write to use where no space is declared, in place of what it shows.
         self.suggested: dict[str, Part] = {}
-        self._clears = 0  # so that a batch which was drawn ahead does not outlast a `clear`
+        self._resets = 0  # a batch that was drawn ahead outlasts no `clear` or change of device
         self.copies = self.engine.copies = Copies()
         # For `check_known`: the streams that were asked about before they had a step. It becomes
         # None once that method has warned.
@@ -56,9 +57,18 @@ class StepTable(Table[Layout]):
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
         self.calls = Replay(self.engine, layout.inputs, layout.sizes)
+        self.calls.new_mistakes[:] = self.copies.alert
         self.copies.alert = self.calls.new_mistakes
-        self.reader = Reader(self.settings, layout, self.calls, self.outputs)
-        return {"replay": self.settings.spec(layout, not self.outputs.converts_on_device)}
+        self._go_converts = not self.outputs.converts_on_device
+        self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
+        return {"replay": self.settings.spec(layout, self._go_converts)}
+
+    def use_device(self, device: str | None) -> None:
+        self.engine.check_open()
+        self.settings.device, self.outputs = device, outputs_for(self.engine, device)
+        self._resets += 1
+        if layout := self.layout:
+            self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
 
     def _layout_text(self, layout: Layout) -> str:
         try:
@@ -117,8 +127,13 @@ class StepTable(Table[Layout]):
             raise BlockingIOError
         raise ValueError("cannot sample from an empty buffer")
 
-    def read(self, count: int, ids: Array | None, query: Query) -> Batch:
-        """The steps with these ids or, if the query draws, `count` random ones."""
+    def read(
+        self, count: int, ids: Array | None, query: Query, check: Callable[[], object] = bool
+    ) -> Batch:
+        """The steps with these ids or, if the query draws, `count` random ones.
+
+        While a rate limit holds it back, `check` is called now and then, and may raise.
+        """
         if self.copies.watched:
             self._warn_if_stale()
         try:
@@ -129,25 +144,28 @@ class StepTable(Table[Layout]):
             pass
 
         def attempt() -> Batch:
+            check()
             self.filled(query.draw)
             return self.reader.read(count, ids, query)
 
         return pacing.in_turn(self.settings.rate_limit, False, attempt)
 
-    def draw_ahead(self, ahead: Lookahead, count: int, query: Query) -> Batch:
+    def draw_ahead(
+        self, ahead: Lookahead, count: int, query: Query, check: Callable[[], object] = bool
+    ) -> Batch:
         """As `read` for a query that draws, by way of batches that are copied in the background."""
         self.engine.check_open()
         if self.copies.watched:
             self._warn_if_stale()
         return ahead.take(
-            (self, self._clears, count),
-            lambda: self.read(count, None, query),
+            (self, self._resets, count),
+            lambda: self.read(count, None, query, check),
             lambda: self.reader.start(count, query),
         )
 
     def clear(self) -> None:
-        self._clears += 1
         super().clear()
+        self._resets += 1
 
     def _warn_if_stale(self) -> None:
         if self.copies.just_found_stale():

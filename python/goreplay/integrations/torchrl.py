@@ -90,8 +90,7 @@ class ReplayBuffer:
         if batch_size is not None:
             batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
         self.batch_size, self.beta = batch_size, checks.real("beta", beta, 0)
-        if prefetch is not None:
-            self._prefetch = checked_depth("prefetch", prefetch)
+        self.prefetch = prefetch
         self._priority_key, self._directory = priority_key, options.get("directory")
         self._buffer = buffer.ReplayBuffer(
             capacity,
@@ -112,6 +111,17 @@ class ReplayBuffer:
     @functools.cached_property
     def _ahead(self) -> Lookahead:
         return Lookahead(self._prefetch)
+
+    @property
+    def prefetch(self) -> int:
+        """How many batches are drawn ahead. It can be assigned."""
+        return self._prefetch
+
+    @prefetch.setter
+    def prefetch(self, count: int | None) -> None:
+        self._prefetch = self._ahead.depth = checked_depth(
+            "prefetch", 0 if count is None else count
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ahead"}

@@ -174,11 +174,8 @@ class Contents:
 def saver_of(path: Path) -> str | None:
     """The class that a checkpoint names, or None if its header cannot be read."""
     try:
-        file = system.open_to_read(path)
-        try:
+        with system.open_to_read(path) as file:
             header = Source(file, [], os.fstat(file).st_size).description()
-        finally:
-            os.close(file)
         return str(typed_json.loads(header)["class"])
     except (OSError, *storing.DAMAGE):
         return None

@@ -1,6 +1,8 @@
 /* The steps between Python and gopy's bindings that Python does slowly or cannot do. No Go here. */
 #include "bridge.h"
 
+#include <unistd.h>
+
 static PyTypeObject *array_type;
 
 Array *as_array(PyObject *value) {
@@ -103,7 +105,16 @@ static PyObject *release_locks(PyObject *module, PyObject *holder) {
     Py_RETURN_NONE;
 }
 
+/* The count lies here since this library, unlike a Python module, is never loaded a second time. */
+static PyObject *count_load(PyObject *module, PyObject *unused) {
+    static long loads, first_process;
+    if (loads++ == 0) first_process = getpid();
+    return PyLong_FromLong(first_process == (long)getpid() ? 0 : loads);
+}
+
 static PyMethodDef functions[] = {
+    {"count_load", count_load, METH_NOARGS, NULL},
+    {"has_room_for_threads", has_room_for_threads, METH_O, NULL},
     {"release_locks", release_locks, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
     {"keeping_process_state", keeping_process_state, METH_O, NULL},
@@ -115,7 +126,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        find_array_type, add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
+        find_array_type, add_descriptor_type,
+        add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
 #ifdef __linux__
         add_sharing,
 #endif

@@ -51,6 +51,7 @@ PyObject *bindings_of(PyObject *handle);
 PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
 
 int add_item_reader_type(PyObject *module);
+int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_packer_type(PyObject *module);
 int add_picker_type(PyObject *module);
@@ -61,6 +62,9 @@ void *map_pages(size_t size); /* returns zeroed memory, or NULL */
 void unmap_pages(void *start, size_t size);
 /* Calls the function that loads Go, and then puts back the settings of the process that Go changes. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function);
+
+/* Whether the system would let this process start so many more threads. */
+PyObject *has_room_for_threads(PyObject *module, PyObject *count);
 
 /* In system_linux.c. No other system has shared buffers. */
 int add_sharing(PyObject *module);

@@ -16,7 +16,6 @@ typedef struct {
     PyObject_HEAD
     PyObject *handle, *call, *name, *outputs;
     Py_ssize_t span_count;
-    int long_wait;
 } Picker;
 
 typedef struct {
@@ -41,7 +40,7 @@ static int finish_job(Pending *pending, int may_drop_gil) {
     /* A forked child has neither the job's threads nor a runtime that it may enter. */
     if (pending->process == (long)getpid()) {
         const char *wait = "Wait";
-        if (may_drop_gil && picker->long_wait) {
+        if (may_drop_gil) { /* but not for nothing, since getting it back can take milliseconds */
             PyObject *done = PyObject_CallMethod(bindings, "Done", "O", job);
             if (!done || !PyObject_IsTrue(done)) wait = "WaitLong";
             Py_XDECREF(done);
@@ -174,8 +173,7 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
 static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     PyObject *handle, *name, *outputs, *make, *with;
     Py_ssize_t span_count, place;
-    int long_wait;
-    if (!PyArg_ParseTuple(args, "O!UnO!p", handle_type, &handle, &name, &span_count, &PyTuple_Type, &outputs, &long_wait)) {
+    if (!PyArg_ParseTuple(args, "O!UnO!", handle_type, &handle, &name, &span_count, &PyTuple_Type, &outputs)) {
         return NULL;
     }
     for (Py_ssize_t i = 0; i < PyTuple_Size(outputs); i++) {
@@ -194,7 +192,6 @@ static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     picker->name = Py_NewRef(name);
     picker->outputs = Py_NewRef(outputs);
     picker->span_count = span_count;
-    picker->long_wait = long_wait;
     return (PyObject *)picker;
 }
 

@@ -3,6 +3,7 @@
 
 #ifndef _WIN32
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -17,6 +18,24 @@ void *map_pages(size_t size) {
 }
 
 void unmap_pages(void *start, size_t size) { munmap(start, size); }
+
+static void *pass_through(void *gate) {
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
+}
+
+PyObject *has_room_for_threads(PyObject *module, PyObject *count) {
+    pthread_t threads[64];
+    long wanted = PyLong_AsLong(count), started = 0;
+    if (wanted < 0 || wanted > 64) return PyErr_Format(PyExc_ValueError, "expected up to 64 threads");
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&gate);
+    while (started < wanted && pthread_create(&threads[started], NULL, pass_through, &gate) == 0) started++;
+    pthread_mutex_unlock(&gate);
+    for (long i = 0; i < started; i++) pthread_join(threads[i], NULL);
+    return PyBool_FromLong(started == wanted);
+}
 
 /* Go takes over SIGPIPE and raises the limit on open files. Child programs would inherit both. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function) {

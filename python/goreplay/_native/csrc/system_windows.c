@@ -9,6 +9,9 @@ void *map_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE | MEM
 
 void unmap_pages(void *start, size_t size) { VirtualFree(start, 0, MEM_RELEASE); }
 
+/* Windows has no limit like `ulimit -u`. */
+PyObject *has_room_for_threads(PyObject *module, PyObject *count) { Py_RETURN_TRUE; }
+
 /* Go turns off the system's reports of crashes. Child programs would inherit that. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function) {
     UINT error_mode = GetErrorMode();

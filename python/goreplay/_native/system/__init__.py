@@ -22,12 +22,13 @@ host_name = _system.host_name
 at_fork = _system.at_fork
 # Whether this process may reserve so many more bytes of addresses.
 has_address_space = _system.has_address_space
-# `load_copy(image, load)` calls `load` with a new path that holds the bytes of a library.
+# `load_copy(image, number, load)` calls `load` with a new path that holds the bytes of a library.
+# No ancestor of this process has used the number.
 load_copy = _system.load_copy
 # Each limit on the memory that this process can still take: its bytes, and what sets it.
 memory_bounds = _system.memory_bounds
 
-# The descriptor of a file to read. It never waits, as opening a named pipe would.
+# The Descriptor of a file to read. It never waits, as opening a named pipe would.
 open_to_read = _system.open_to_read
 # The free bytes on the disk of an open file, or infinity if the disk does not say.
 free_space = _system.free_space

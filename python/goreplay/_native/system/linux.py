@@ -1,7 +1,6 @@
 """Linux. `system/__init__.py` says what each name is for."""
 
 import contextlib
-import itertools
 import mmap
 import os
 import resource
@@ -31,7 +30,6 @@ _T = TypeVar("_T")
 
 NAME, CAN_SHARE = "Linux", True
 
-_copies = itertools.count(1)  # loaded by this process and its ancestors
 _PROC = Path("/proc")
 # For cgroups v2 and v1: the file that has the limit, the file that has the usage, and the entries
 # of memory.stat for cached pages, which count as used but can be dropped.
@@ -45,16 +43,20 @@ _CGROUP_FILES = {
 }
 
 
-def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
+def load_copy(image: mmap.mmap, number: int, load: Callable[[str], _T]) -> _T:
     # A file in memory comes first, since the temporary folder may be full or forbid programs.
     # A sandbox may have no such files, or no /proc to name one by.
-    with contextlib.suppress(OSError, ImportError), open(_bridge.memory_file(), "wb") as copy:
+    with (
+        contextlib.suppress(OSError, ImportError),
+        _bridge.Descriptor(_bridge.memory_file) as file,
+        open(file, "wb", closefd=False) as copy,
+    ):
         copy.write(image)
         copy.flush()
         # The system would hand back an ancestor's copy if that was loaded from the same path, so
         # each load spells the path differently.
-        return load(f"/proc/self/fd/{'./' * next(_copies)}{copy.fileno()}")
-    return posix.load_copy(image, load)
+        return load(f"/proc/self/fd/{'./' * number}{copy.fileno()}")
+    return posix.load_copy(image, number, load)
 
 
 def replace_durably(file: int, name: str, target: str) -> None:

@@ -29,7 +29,7 @@ NAME, CAN_SHARE = "macOS", False
 _F_FULLFSYNC = 51  # Python has a name for it only on macOS, and this module is tested on Linux too
 
 
-def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
+def load_copy(image: mmap.mmap, number: int, load: Callable[[str], _T]) -> _T:
     # On x86-64, every Go runtime finds its goroutine in the same slot of a thread's storage. A new
     # runtime would take its parent's goroutine for its own, and hang or crash.
     if os.uname().machine == "x86_64":
@@ -37,7 +37,7 @@ def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
             "on macOS with an Intel Python, a forked child cannot use goreplay once its parent "
             'has: start the child with multiprocessing\'s "spawn" method'
         )
-    return posix.load_copy(image, load)
+    return posix.load_copy(image, number, load)
 
 
 def memory_bounds() -> Iterator[tuple[float, str]]:

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from .._bridge import Descriptor
+
 assert sys.platform != "win32"  # so that mypy skips the rest on other systems
 
 _T = TypeVar("_T")
@@ -39,7 +41,7 @@ def has_address_space(size: int) -> bool:
     return True
 
 
-def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
+def load_copy(image: mmap.mmap, number: int, load: Callable[[str], _T]) -> _T:
     import tempfile  # only here, since it is slow to import
 
     # A library stays loaded after its file is removed.
@@ -49,8 +51,8 @@ def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
         return load(copy.name)
 
 
-def open_to_read(path: str | os.PathLike[str]) -> int:
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def open_to_read(path: str | os.PathLike[str]) -> Descriptor:
+    return Descriptor(os.open, path, os.O_RDONLY | os.O_NONBLOCK)
 
 
 def free_space(file: int) -> float:
@@ -67,24 +69,20 @@ def lock_file(file: int) -> None:
             raise
 
 
-def create_held(path: str, mode: int | None) -> int:
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode)
-    try:
-        # Some file systems have no locks, and some no modes.
+def create_held(path: str, mode: int | None) -> Descriptor:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    file = Descriptor(os.open, path, flags, 0o666 if mode is None else mode)
+    # Some file systems have no locks, and some no modes.
+    with contextlib.suppress(OSError):
+        fcntl.flock(file.fileno(), fcntl.LOCK_EX)
+    if mode is not None:
         with contextlib.suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
-        if mode is not None:
-            with contextlib.suppress(OSError):
-                os.fchmod(file, mode)
-    except BaseException:
-        os.close(file)
-        raise
+            os.fchmod(file.fileno(), mode)
     return file
 
 
 def remove_unless_held(path: str, if_unknown: bool) -> None:
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
+    with Descriptor(os.open, path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
@@ -92,19 +90,15 @@ def remove_unless_held(path: str, if_unknown: bool) -> None:
                 return
         # Under the lock, so that a creator who has yet to take its own finds the file gone.
         os.unlink(path)
-    finally:
-        os.close(file)
 
 
 def replace_durably(file: int, name: str, target: str, sync: Callable[[int], None]) -> None:
     sync(file)
     os.replace(name, target)
-    folder = os.open(os.path.dirname(target), os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        sync(folder)
-    except OSError as error:
-        # These errors mean that the file system cannot sync a folder.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(folder)
+    with Descriptor(os.open, os.path.dirname(target), os.O_RDONLY | os.O_DIRECTORY) as folder:
+        try:
+            sync(folder)
+        except OSError as error:
+            # These errors mean that the file system cannot sync a folder.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise

@@ -16,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..._base.waits import naps
+from .._bridge import Descriptor
 
 assert sys.platform == "win32"  # so that mypy skips the rest on other systems
 
@@ -68,7 +69,7 @@ def has_address_space(size: int) -> bool:
     return True
 
 
-def load_copy(image: mmap.mmap, load: Callable[[str], _T]) -> _T:
+def load_copy(image: mmap.mmap, number: int, load: Callable[[str], _T]) -> _T:
     raise AssertionError("only a forked child needs a copy, and Windows has no fork")
 
 
@@ -79,10 +80,10 @@ def memory_bounds() -> Iterator[tuple[float, str]]:
         yield status.free_commit, "under Windows' commit limit"
 
 
-def open_to_read(path: str | os.PathLike[str]) -> int:
+def open_to_read(path: str | os.PathLike[str]) -> Descriptor:
     if os.path.isdir(path):  # Windows would say "Permission denied"
         raise IsADirectoryError(errno.EISDIR, "a checkpoint is one file", os.fspath(path))
-    return os.open(path, os.O_RDONLY | os.O_BINARY)
+    return Descriptor(os.open, path, os.O_RDONLY | os.O_BINARY)
 
 
 def free_space(file: int) -> float:
@@ -102,19 +103,19 @@ def lock_file(file: int) -> None:
             return
 
 
-def create_held(path: str, mode: int | None) -> int:
+def create_held(path: str, mode: int | None) -> Descriptor:
     # To hold a file is to refuse other writers. Unlike `os.open`, this lets it be renamed while it
     # is open, so it is held for as long as it has its temporary name.
     access, sharing = wintypes.DWORD(_GENERIC_WRITE), _SHARE_READ | _SHARE_DELETE
     handle = _kernel.CreateFileW(path, access, sharing, None, _CREATE_NEW, _NORMAL, None)
     if handle == _INVALID_HANDLE:
         raise ctypes.WinError(ctypes.get_last_error())
-    return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+    return Descriptor(msvcrt.open_osfhandle, handle, os.O_WRONLY | os.O_NOINHERIT)
 
 
 def remove_unless_held(path: str, if_unknown: bool) -> None:
     try:
-        os.close(os.open(path, os.O_WRONLY))
+        Descriptor(os.open, path, os.O_WRONLY).close()
     except PermissionError:
         return
     os.unlink(path)

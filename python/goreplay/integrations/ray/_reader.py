@@ -54,7 +54,7 @@ class Reader:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-        self._ahead.clear()
+        self._ahead.close()
 
     def sample(self, count: int, query: Query, beta: float) -> Batch:
         check_size(count, query)
