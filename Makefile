@@ -6,7 +6,7 @@ GO := $(BIN)/python -m pybuild
 PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-go test-python test-numpy stress lint lint-go lint-python cross wheel bench
+.PHONY: demo test test-go test-python test-numpy stress soak lint lint-go lint-python cross wheel bench
 .PHONY: bench-compare toolchain test-windows test-arm64
 
 demo: install-examples
@@ -36,6 +36,11 @@ test-windows test-arm64: test-%: $(BIN)/pip
 stress: install-dev
 	GOREPLAY_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -m stress
 	$(GO) test -run '^$$' -fuzz FuzzLoad -fuzztime 2m ./goreplay/internal/checkpoint
+
+# 100 million operations against a model, and 17 rounds of three tests that each kill 200 processes.
+soak: install-dev
+	$(GO) test -count 1 -timeout 0 ./goreplay/internal/soak -buffers 5000 -operations 20000
+	GOREPLAY_STRESS=1 GOREPLAY_ROUNDS=17 $(BIN)/python -m pytest --numprocesses 2 --timeout=1800 -m stress
 
 lint: lint-go lint-python
 

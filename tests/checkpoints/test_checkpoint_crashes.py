@@ -23,6 +23,7 @@ from support import checkpoint_kit
 from support.checkpoint_kit import SYNC, add, buffer_of, halfway, memory_of, names_in, newest
 from support.platforms import CAN_FORK, FORK, MACOS, POSIX_FILES, SHARING, WINDOWS, case
 from support.safety_kit import in_child
+from support.sharing_kit import SEEDS, STRESS
 
 SUBJECTS = {
     "private": lambda: buffer_of(600, 512),
@@ -66,22 +67,24 @@ def kill_a_saver(path, seconds):
 
 
 @pytest.mark.stress
-def test_kills_at_random_points_of_a_save(path):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kills_at_random_points_of_a_save(path, seed):
     # Without fork, each kill costs the start of an interpreter.
-    wanted = 200 if os.environ.get("GOREPLAY_STRESS") else 20 if CAN_FORK else 4
-    buffer, delays, strays = buffer_of(1000, 512), random.Random(0), set()
+    wanted = 200 if STRESS else 20 if CAN_FORK else 4
+    buffer, delays, strays = buffer_of(1000, 512), random.Random(seed), set()
     start = time.monotonic()
     buffer.save(path)
-    duration = time.monotonic() - start
+    duration, in_mid_save = time.monotonic() - start, 0
     for _ in range(20 * wanted):
         reported = kill_a_saver(path, delays.uniform(0, 2 * duration))
         assert newest(path) in (reported, reported + 1)
         left = set(names_in(path.parent)) - {"run"}
-        assert len(left) <= 1
-        strays |= left  # only a kill in mid-save leaves a new one
-        if len(strays) == wanted:
+        assert len(left) <= 2  # a save first tries the folder with two files
+        in_mid_save += bool(left - strays)  # only such a kill leaves a new file
+        strays |= left
+        if in_mid_save == wanted:
             break
-    assert len(strays) == wanted
+    assert in_mid_save == wanted
     buffer.save(path.with_name("other"))
     assert names_in(path.parent) == ["other", "run"]
 

@@ -16,7 +16,7 @@ import pytest
 from goreplay import Prioritized, ReplayBuffer
 from support.platforms import FORK, SHARING
 from support.safety_kit import check, fill, isolated
-from support.sharing_kit import STRESS, Peer, counters, until
+from support.sharing_kit import SEEDS, STRESS, Peer, counters, until
 
 pytestmark = [SHARING, FORK]
 KILLS = 200 if STRESS else 30
@@ -60,34 +60,37 @@ def learn(buffer, rounds):
         rounds[0] += 1
 
 
-def kill_actors(buffer):
+def kill_peers(buffer, seed):
     """Return how many steps each life knew to be added."""
-    chance, lives = random.Random(0), itertools.count()
+    chance, lives = random.Random(seed), itertools.count()
     returned, rounds = counters(ACTORS + KILLS), counters(1)
     with contextlib.ExitStack() as stack:
 
         def start():
             return stack.enter_context(Peer(act, buffer, next(lives), returned))
 
-        learner = stack.enter_context(Peer(learn, buffer, rounds))
-        actors = [start() for _ in range(ACTORS)]
+        def start_learner():
+            return stack.enter_context(Peer(learn, buffer, rounds))
+
+        peers = [start_learner(), *(start() for _ in range(ACTORS))]
         for kill in range(KILLS):
             time.sleep(chance.uniform(0, 0.01))
-            victim = chance.randrange(ACTORS)
+            victim = chance.randrange(len(peers))
             if kill % 3:
-                actors[victim].stop_inside(buffer)
-            assert actors[victim].kill() == -signal.SIGKILL
-            actors[victim] = start()
+                peers[victim].stop_inside(buffer)
+            assert peers[victim].kill() == -signal.SIGKILL
+            peers[victim] = start() if victim else start_learner()
             until(lambda before=rounds[0]: rounds[0] > before)  # nobody is stuck
-        until(lambda: returned[-1] > 0)
-        assert learner.kill() == -signal.SIGKILL
+        last = next(lives) - 1
+        until(lambda: returned[last] > 0)
     return returned
 
 
 @pytest.mark.stress
 @pytest.mark.parametrize(("wraps", "on_disk"), [(False, False), (True, True)])
+@pytest.mark.parametrize("seed", SEEDS)
 @isolated(seconds=1500)
-def test_four_actors_are_killed_again_and_again_beside_a_learner(wraps, on_disk):
+def test_four_actors_and_a_learner_are_killed_again_and_again(wraps, on_disk, seed):
     warnings.filterwarnings("ignore", "goreplay: this buffer holds")
     buffer = ReplayBuffer(
         500 if wraps else (ACTORS + KILLS) * STEPS_IN_A_LIFE,
@@ -96,7 +99,7 @@ def test_four_actors_are_killed_again_and_again_beside_a_learner(wraps, on_disk)
         compress=wraps,
         directory=tempfile.gettempdir() if on_disk else None,
     )
-    returned = kill_actors(buffer)
+    returned = kill_peers(buffer, seed)
     ids, stats = buffer.ids(), buffer.stats()
     parts = np.array_split(ids, len(ids) // 10_000 + 1)
     numbers = np.concatenate([whole_steps(buffer.get(part)) for part in parts])
@@ -110,6 +113,13 @@ def test_four_actors_are_killed_again_and_again_beside_a_learner(wraps, on_disk)
             assert wraps or len(stored) == 0 or stored[0] == 0
     assert returned.sum() <= stats["added"] <= returned.sum() + ROWS * len(returned)
     assert stats["unannounced_breaks"] == 0
+    assert (
+        1
+        <= stats["priority_min"]
+        <= stats["priority_total"] / len(ids)
+        <= stats["priority_max"]
+        <= 5
+    )
     buffer.update_priorities(ids, np.ones(len(ids)))
     assert buffer.stats()["priority_total"] == len(ids)
     buffer.clear()

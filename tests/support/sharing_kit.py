@@ -10,6 +10,8 @@ import traceback
 import numpy as np
 
 STRESS = os.environ.get("GOREPLAY_STRESS") == "1"
+# `make soak` runs each test that kills processes this many times, with other delays.
+SEEDS = range(int(os.environ.get("GOREPLAY_ROUNDS", "1")))
 
 
 def counters(count):

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
@@ -169,6 +170,11 @@ func (j *Job) prepare(s *Store, outputs []Output, from, to, workers int) {
 	}
 	j.share = max(shareBytes/rowBytes, 1)
 	j.refs = slices.Grow(j.refs[:0], j.rows*j.rowRefs)[:j.rows*j.rowRefs]
+	for _, slot := range outputs[0].Slots[from:to] {
+		if slot != ring.None {
+			kernel.Fetch(&s.Row(slot)[0]) // nobody can start copying until all these rows have come
+		}
+	}
 	offset := 0
 	for _, o := range outputs {
 		count := s.columns[o.Field].Frames
