@@ -40,7 +40,7 @@ stress: install-dev
 # 100 million operations against a model, and 17 rounds of three tests that each kill 200 processes.
 soak: install-dev
 	$(GO) test -count 1 -timeout 0 ./goreplay/internal/soak -buffers 5000 -operations 20000
-	GOREPLAY_STRESS=1 GOREPLAY_ROUNDS=17 $(BIN)/python -m pytest --numprocesses 2 --timeout=1800 -m stress
+	GOREPLAY_STRESS=1 GOREPLAY_ROUNDS=17 $(BIN)/python -m pytest --numprocesses 2 --timeout=1800 -m stress -k kill
 
 lint: lint-go lint-python
 
