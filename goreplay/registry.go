@@ -31,7 +31,11 @@ var (
 	registry     = map[int64]*engine{}
 )
 
-func init() { parallel.StartThreads() }
+// StartThreads is parallel.StartThreads.
+func StartThreads() (int64, error) {
+	parallel.StartThreads()
+	return 0, nil
+}
 
 type specs struct {
 	Store   *store.Spec   `json:"store"`

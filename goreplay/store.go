@@ -31,6 +31,7 @@ func State(root int64) (string, error) {
 		if e.records != nil {
 			for _, pool := range e.records.Pools() {
 				now.Usage.Frames += pool.Live()
+				now.Usage.Slack += pool.Slack()
 			}
 		}
 		if e.buffer != nil {

@@ -70,7 +70,8 @@ def test_that_holds_wherever_the_frames_are(where, compress, tmp_path):
     compare_with_sample(frames, 64, {"fields": ["obs"]}, compress=compress, **settings)
 
 
-def test_a_batch_is_not_waited_for_until_it_is_due(monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"length": 1100, "fields": ["obs", "next_obs"]}], ids=str)
+def test_a_batch_is_not_waited_for_until_it_is_due(options, monkeypatch):
     buffer, go, events = play(ReplayBuffer(20), range(20)), loader.bindings(), []
 
     def watch(name, function):
@@ -78,12 +79,13 @@ def test_a_batch_is_not_waited_for_until_it_is_due(monkeypatch):
 
     for name in ("Read", "Wait", "WaitLong"):
         monkeypatch.setattr(go, name, watch(name, getattr(go, name)))
-    batches = buffer.prefetch(16)
+    batches = buffer.prefetch(16, **options)
     next(batches)
     (name, job, _), events[:] = events[-1], []
     assert (name, job > 1) == ("Read", True)
-    next(batches)
+    batch = next(batches)
     assert events[0] in [("Wait", True, job), ("WaitLong", True, job)]
+    assert_same(batch.obs[batch.ids >= 0], buffer.get(batch.ids[batch.ids >= 0]).obs)
 
 
 def test_frames_that_were_kept_for_a_batch_are_used_again():

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import time
 
 import numpy as np
@@ -158,6 +159,17 @@ def test_tasks_that_never_ran_do_not_keep_a_closed_buffer(closed):
             assert in_use() == 2
     buffer.close()
     until(lambda: in_use() == 0, seconds=0 if closed == "after the pool" else 10)
+
+
+@SHARING
+@isolated()
+def test_a_buffer_in_a_pipe_can_be_received_after_its_sender_has_closed_it():
+    buffer, (here, there) = fill(ReplayBuffer(10, shared=True), range(10)), multiprocessing.Pipe()
+    sender = threading.Thread(target=there.send, args=[buffer])
+    sender.start()
+    sender.join()
+    buffer.close()
+    assert len(here.recv()) == 10
 
 
 def interrupted_at(opcode, action):

@@ -160,7 +160,7 @@ def test_too_little_address_space_for_the_runtime():
 
 
 @ADDRESS_LIMIT
-@isolated()
+@isolated(GOMAXPROCS="8")
 def test_the_least_address_space_that_loads_is_enough_to_run():
     buffer = ReplayBuffer(10, sampler=Prioritized())
     for room in range(1000 * MB, 4000 * MB, 10 * MB):

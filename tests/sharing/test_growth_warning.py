@@ -7,7 +7,7 @@ import types
 import numpy as np
 import pytest
 
-from goreplay import ReplayBuffer, ReplayMemory
+from goreplay import ReplayBuffer, ReplayMemory, deque
 from support.platforms import FORK, PROC
 from support.safety_kit import fill, in_child, observation
 
@@ -50,16 +50,25 @@ def by_push():
         memory.push(observation(n, ITEMS), n, observation(n + 1, ITEMS), 0.0)
 
 
-def test_large_frames_that_compress_well_get_no_warning_until_they_stop_doing_so(system):
+@pytest.mark.parametrize("kind", [ReplayBuffer, deque])
+def test_large_frames_that_compress_well_get_no_warning_until_they_stop_doing_so(kind, system):
     system(free(3 * GB))
-    buffer, rng = ReplayBuffer(CAPACITY, compress=True), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    if kind is deque:
+        add = deque(maxlen=CAPACITY, compress=True).append
+    else:
+        buffer = ReplayBuffer(CAPACITY, compress=True)
+
+        def add(step):
+            buffer.add(*step)
+
     screens = np.zeros((2, 210, 160, 3), np.uint8)
 
     def play(steps, changed):
         for _ in range(steps):
             screens[0] = screens[1]
             screens[1].ravel()[:changed] = rng.integers(256, size=changed)
-            buffer.add(screens[0], 0, 0, screens[1], False)
+            add((screens[0], 0, 0, screens[1], False))
 
     play(600, 200)
     with pytest.warns(RuntimeWarning, match="the rest will take"):

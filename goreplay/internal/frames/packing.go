@@ -75,11 +75,18 @@ func newPacker(r *region.Region, size int) (k *packer, err error) {
 	if k.epoch, err = region.Struct[int64](r); err != nil {
 		return nil, err
 	}
-	// Each of these gets all the room that it will need. A patch may overshoot its limit a little.
+	if k.blocks, err = arena.New(r, size); err != nil {
+		return nil, err
+	}
+	return k, k.makeRoom(r, size)
+}
+
+// makeRoom gives the scratch all the room that it will need. A patch may overshoot its limit a little.
+func (k *packer) makeRoom(r *region.Region, size int) error {
 	room := region.Aligned(size + 64)
 	space, err := r.Workspace((3 + remembered) * room)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	next := func() (part []byte) {
 		part, space = space[:0:room], space[room:]
@@ -89,8 +96,7 @@ func newPacker(r *region.Region, size int) (k *packer, err error) {
 	for i := range k.payloads {
 		k.payloads[i] = next()
 	}
-	k.blocks, err = arena.New(r, size)
-	return k, err
+	return nil
 }
 
 func (p *Pool) packs(encoding Encoding) bool {

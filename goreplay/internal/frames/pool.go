@@ -102,20 +102,13 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 
 // Reader returns a view, through another view of the region, that can read frames while this one
 // is in use. It must do nothing else, and needs ForgetKeys whenever frames may have been freed.
-func (p *Pool) Reader(r *region.Region) *Pool {
+func (p *Pool) Reader(r *region.Region) (*Pool, error) {
 	view := &Pool{Format: p.Format, region: r, headerSize: p.headerSize}
-	if p.packer != nil {
-		view.packer = &packer{epoch: new(int64)}
-	}
-	return view
-}
-
-// ReaderScratch is the most that a Reader takes from Go's heap.
-func (p *Pool) ReaderScratch() int {
 	if p.packer == nil {
-		return 0
+		return view, nil
 	}
-	return (1 + remembered) * p.Size
+	view.packer = &packer{epoch: new(int64)}
+	return view, view.packer.makeRoom(p.region, min(p.Size, maxPackedSize))
 }
 
 // ForgetKeys makes a Reader drop the key frames that it has unpacked.

@@ -17,15 +17,15 @@ const MaxWorkers = 4
 // At the start, GOMAXPROCS follows the CPU quota and the environment.
 var cores = runtime.GOMAXPROCS(0)
 
-// StartThreads comes once, when the runtime has just started.
-//
 // A thread that calls into Go needs one of the scheduler's processors. If the workers held them
-// all, it would wait for a whole job even to add one step. So there are some to spare. And Go ends
-// the process if it is ever refused a thread, so it starts one for each processor now, right after
-// Python has checked that there is room for them.
+// all, it would wait for a whole job even to add one step. So there are some to spare.
+var processors = min(cores, MaxWorkers) + 4
+
+func init() { runtime.GOMAXPROCS(processors) }
+
+// StartThreads starts a thread for each processor now. Go would start them as it needs them, and
+// end the process if one were refused then.
 func StartThreads() {
-	processors := min(cores, MaxWorkers) + 4
-	runtime.GOMAXPROCS(processors)
 	var started, ended sync.WaitGroup
 	started.Add(processors)
 	for range processors {

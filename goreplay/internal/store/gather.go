@@ -179,9 +179,6 @@ func (s *Store) Read(row Row, field int, into []byte, convert *Conversion) {
 }
 
 func (s *Store) readFrames(c *column, refs []frames.Ref, into []byte, convert *Conversion) {
-	if s.scratch == nil && (c.Interleaved || convert != nil) {
-		s.scratch = make([]byte, s.scratchSize)
-	}
 	switch {
 	case c.Interleaved:
 		s.readInterleaved(c, refs, into, convert)

@@ -31,8 +31,6 @@ const (
 	shareBytes = 128 << 10 // that a worker takes at a time
 	// A smaller copy takes less time than handing it over does.
 	minJobSoon, minJobAhead = 1 << 20, 128 << 10
-	// Go ends the process when its heap cannot grow, so a worker may ask only this much of it.
-	maxViewScratch = 8 << 20
 	// Retired frames may take this much, or a sixteenth of the heap if that is more.
 	minRetiredLimit = 64 << 20
 	// The worker that whoever holds the lock acts as. It uses the store's own scratch.
@@ -98,15 +96,9 @@ func (s *Store) Reclaim() {
 
 // copyFrames fills outputs of protected frames, or returns a Job that will.
 func (s *Store) copyFrames(outputs []Output, when When) *Job {
-	rows, bytes, rowRefs, viewScratch := len(outputs[0].Slots), 0, 0, 0
+	rows, bytes, rowRefs := len(outputs[0].Slots), 0, 0
 	for _, o := range outputs {
-		c := &s.columns[o.Field]
-		if bytes, rowRefs = bytes+len(o.Into), rowRefs+c.Frames; c.Interleaved || o.Convert != nil {
-			viewScratch = s.scratchSize
-		}
-	}
-	for _, pool := range s.pools {
-		viewScratch += pool.ReaderScratch()
+		bytes, rowRefs = bytes+len(o.Into), rowRefs+s.columns[o.Field].Frames
 	}
 	for i := range outputs {
 		if o := &outputs[i]; o.Convert != nil && bytes > largestCache {
@@ -114,20 +106,18 @@ func (s *Store) copyFrames(outputs []Output, when When) *Job {
 			o.Convert.pastCache = true
 		}
 	}
-	workers, mostRows := parallel.Workers(bytes), max(region.KeptScratch/(refSize*rowRefs), 1)
-	if viewScratch > maxViewScratch {
-		workers, when = 1, Now
-	}
-	worthIt := s.region.OnDisk() || bytes >= minJobSoon || when == Ahead && bytes >= minJobAhead
-	if when != Now && worthIt && rows <= mostRows {
-		if ticket, ok := s.readers.Take(); ok {
-			return s.startJob(outputs, ticket, workers, when)
+	workers := parallel.Workers(bytes)
+	if when != Now && (s.region.OnDisk() || bytes >= minJobSoon || when == Ahead && bytes >= minJobAhead) {
+		if j := s.startJob(outputs, rows*rowRefs, workers, when); j != nil {
+			return j
 		}
 	}
-	for from := 0; from < rows; from += mostRows {
-		j := &s.lockedJob
-		j.prepare(s, outputs, from, min(from+mostRows, rows), workers)
-		if j.views[0] = s; workers == 1 {
+	j := &s.lockedJob
+	if j.views[0] = s; !j.useViews(s, outputs, 1, workers) {
+		workers = 1
+	}
+	for from, mostRows := 0, max(region.KeptScratch/(refSize*rowRefs), 1); from < rows; from += mostRows {
+		if j.prepare(s, outputs, from, min(from+mostRows, rows)); workers == 1 {
 			j.copyRows(s, 0, j.rows)
 		} else {
 			parallel.Run(workers, j.shares(), j.do)
@@ -136,7 +126,8 @@ func (s *Store) copyFrames(outputs []Output, when When) *Job {
 	return nil
 }
 
-func (s *Store) startJob(outputs []Output, ticket frames.Ticket, workers int, when When) *Job {
+// startJob returns nil if there is no ticket, or no memory for the job's scratch.
+func (s *Store) startJob(outputs []Output, refs, workers int, when When) *Job {
 	at := slices.IndexFunc(s.jobs, func(j *Job) bool { return !j.inUse.Load() })
 	if at < 0 {
 		at, s.jobs = len(s.jobs), append(s.jobs, &Job{})
@@ -146,12 +137,34 @@ func (s *Store) startJob(outputs []Output, ticket frames.Ticket, workers int, wh
 	if when == Ahead {
 		helpers, after = max(helpers, 1), s.lastAhead
 	}
-	j.prepare(s, outputs, 0, len(outputs[0].Slots), helpers+1)
-	j.useView(s, 0)
+	if !j.useViews(s, outputs, 0, helpers+1) {
+		return nil
+	}
+	var pages region.Pages
+	if refs*refSize > region.KeptScratch {
+		var err error
+		if pages, err = region.MapPages(refs * refSize); err != nil {
+			return nil
+		}
+	}
+	ticket, ok := s.readers.Take()
+	if !ok {
+		pages.Free()
+		return nil
+	}
+	if pages != nil {
+		j.refs = region.SliceOf[frames.Ref](pages)
+	}
+	j.prepare(s, outputs, 0, len(outputs[0].Slots))
 	if j.views[lockHolder], j.advice = s, nil; when == Ahead && s.region.OnDisk() {
 		j.advice = new(sync.Once)
 	}
-	j.run = &parallel.Job{Count: j.shares(), Do: j.do, Then: func() { j.revoked = !ticket.Return() }}
+	j.run = &parallel.Job{Count: j.shares(), Do: j.do, Then: func() {
+		if j.revoked = !ticket.Return(); pages != nil {
+			j.refs = nil
+			pages.Free()
+		}
+	}}
 	j.inUse.Store(true)
 	if j.run.Start(helpers, after); when == Ahead {
 		s.lastAhead = j.run
@@ -159,8 +172,8 @@ func (s *Store) startJob(outputs []Output, ticket frames.Ticket, workers int, wh
 	return j
 }
 
-// prepare takes over some rows of the outputs, and gives each helper a view.
-func (j *Job) prepare(s *Store, outputs []Output, from, to, workers int) {
+// prepare takes over some rows of the outputs.
+func (j *Job) prepare(s *Store, outputs []Output, from, to int) {
 	j.region, j.rows, j.rowRefs, j.outputs = *s.region, to-from, 0, j.outputs[:0]
 	rowBytes := 0
 	for _, o := range outputs {
@@ -187,29 +200,47 @@ func (j *Job) prepare(s *Store, outputs []Output, from, to, workers int) {
 		}
 		offset += count
 	}
-	for worker := 1; worker < workers; worker++ {
-		j.useView(s, worker)
-	}
 }
 
-// useView gives a worker scratch of its own, with which it can read while others read and write.
-func (j *Job) useView(s *Store, worker int) {
-	view := j.views[worker]
-	if view == nil {
-		view = &Store{columns: slices.Clone(s.columns), scratchSize: s.scratchSize}
-		for _, pool := range s.pools {
-			view.pools = append(view.pools, pool.Reader(&j.region))
-		}
-		for i := range view.columns {
-			if c := &view.columns[i]; c.pool != nil {
-				c.pool = view.pools[slices.Index(s.pools, c.pool)]
+// useViews gives some workers scratch of their own, with which they can read while others read and
+// write. It reports whether the system has granted the memory.
+func (j *Job) useViews(s *Store, outputs []Output, from, to int) bool {
+	needsScratch := slices.ContainsFunc(outputs, func(o Output) bool { return o.Convert != nil || s.columns[o.Field].Interleaved })
+	var err error
+	for worker := from; worker < to; worker++ {
+		if j.views[worker] == nil {
+			if j.views[worker], err = s.viewThrough(&j.region); err != nil {
+				return false
 			}
 		}
-		j.views[worker] = view
+		view := j.views[worker]
+		if needsScratch && view.scratch == nil {
+			if view.scratch, err = s.region.Workspace(len(s.scratch)); err != nil {
+				return false
+			}
+		}
+		for _, pool := range view.pools {
+			pool.ForgetKeys()
+		}
 	}
-	for _, pool := range view.pools {
-		pool.ForgetKeys()
+	return true
+}
+
+func (s *Store) viewThrough(r *region.Region) (*Store, error) {
+	view := &Store{columns: slices.Clone(s.columns)}
+	for _, pool := range s.pools {
+		reader, err := pool.Reader(r)
+		if err != nil {
+			return nil, err
+		}
+		view.pools = append(view.pools, reader)
 	}
+	for i := range view.columns {
+		if c := &view.columns[i]; c.pool != nil {
+			c.pool = view.pools[slices.Index(s.pools, c.pool)]
+		}
+	}
+	return view, nil
 }
 
 func (j *Job) shares() int { return (j.rows + j.share - 1) / j.share }

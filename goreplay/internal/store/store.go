@@ -66,16 +66,15 @@ type Row []byte
 // Store is a view of the rows, frames and priorities in one region.
 type Store struct {
 	*ring.Ring
-	Priorities  *selector.Priorities // nil unless prioritized
-	region      *region.Region
-	columns     []column
-	pools       []*frames.Pool
-	rowRoom     int // the most heap that one row can take
-	slack       int
-	draft       Row
-	scratch     []byte // a Job's view has none until it needs some
-	scratchSize int    // twice the largest framed value
-	planes      [][]byte
+	Priorities *selector.Priorities // nil unless prioritized
+	region     *region.Region
+	columns    []column
+	pools      []*frames.Pool
+	rowRoom    int // the most heap that one row can take
+	slack      int
+	draft      Row
+	scratch    []byte // twice the largest framed value. A Job's view has none until it needs some.
+	planes     [][]byte
 
 	readers   *frames.Readers
 	large     []Output // of a Pick, those that a Job could fill
@@ -110,8 +109,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 	if s.draft, err = r.Section(width); err != nil {
 		return nil, err
 	}
-	s.scratchSize = 2 * region.Aligned(largest)
-	if s.scratch, err = r.Section(s.scratchSize); err != nil {
+	if s.scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
 		return nil, err
 	}
 	if s.readers, err = frames.NewReaders(r); err != nil {

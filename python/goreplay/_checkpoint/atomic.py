@@ -21,7 +21,6 @@ _REFUSALS = (
     errno.ENOTSUP,
     errno.EPERM,
     errno.EXDEV,
-    errno.EIO,
 )
 
 
@@ -73,9 +72,14 @@ def _check_folder(folder: str) -> None:
                 for offset in (1, 0):
                     os.lseek(file, offset, os.SEEK_SET)
                     os.write(file, b"0")
-        # Another save may have removed the file by now, since nothing holds it.
-        with contextlib.suppress(FileNotFoundError), _advising("renaming a file over another"):
-            os.replace(first, second)
+        with _advising("renaming a file over another"):
+            try:
+                os.replace(first, second)
+            except OSError as error:
+                # Nothing holds the files by now. So another save may have removed them, or on
+                # Windows a virus scanner may have them open.
+                if error.errno not in (errno.ENOENT, errno.EACCES):
+                    raise
     finally:
         _remove(first)
         _remove(second)

@@ -9,9 +9,9 @@ def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float | str
     A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
     """
 
-def count_load() -> int:
-    """Note that Go is about to be loaded. It returns 0 unless an ancestor has loaded it, and then
-    a number that no ancestor has had."""
+def count_load() -> tuple[int, bool]:
+    """Note that Go is about to be loaded. It returns a number that no ancestor has had, and whether
+    another process made the first load."""
 
 def has_room_for_threads(count: int, /) -> bool: ...
 def keeping_process_state(function: Callable[[], _T], /) -> _T:

@@ -11,13 +11,15 @@ import time
 import weakref
 from typing import Any
 
+_POOL_THREAD = "(_handle_tasks)"  # ends the name of the thread that sends a Pool's tasks
+
 
 class Handovers:
     """The files that one engine has sent."""
 
     def __init__(self) -> None:
         self._to_children: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-        # The thread that sent each file, and the key under which multiprocessing keeps its copy.
+        # The Pool's thread that sent each file, and the key of multiprocessing's copy.
         self._waiting: list[tuple[threading.Thread, int]] = []
         self._process = os.getpid()
 
@@ -32,7 +34,7 @@ class Handovers:
                 self._to_children[child] = [*map(DupFd, descriptors)]
             return self._to_children[child]
         sent: list[Any] = [*map(DupFd, descriptors)]
-        if (thread := threading.current_thread()) is not threading.main_thread():
+        if (thread := threading.current_thread()).name.endswith(_POOL_THREAD):
             self._waiting = [*self._unclaimed(), *((thread, file._id[1]) for file in sent)]
             self._process = os.getpid()
         return sent
@@ -44,8 +46,8 @@ class Handovers:
     def withdraw(self) -> None:
         """The buffer has been closed or dropped. Take back each file once its thread has ended.
 
-        A Pool's sending thread lasts as long as its tasks can be received. A file that the main
-        thread has sent, as through a Pipe, may be received at any later time, and so stays.
+        A Pool's sending thread lasts as long as its tasks can be received. A file that went through
+        a Queue or a Pipe may be received at any later time, and so stays.
         """
         unclaimed, self._waiting = self._unclaimed(), []
         _take_back([entry for entry in unclaimed if not entry[0].is_alive()])

@@ -21,12 +21,15 @@ _PREFIX = "goreplay_"
 _ADDRESS_SPACE = 1800 << 20
 # It starts up to 12 threads, and ends the process if one is refused.
 _THREADS = 16
+# Each thread takes 72 MB of addresses. With less room than this, the buffer has more need of them.
+_AMPLE_ADDRESS_SPACE = 16 << 30
 
 lock = threading.RLock()
 _bindings: SimpleNamespace | None = None
 _loaded_by = 0  # a process id
 # The extension's bytes as first loaded: pip may replace the file during a long run.
 _image: mmap.mmap | None = None
+_inherited = False  # whether this module has seen an ancestor load the extension
 _postponed: list[Callable[[Any], object]] = []
 
 
@@ -39,6 +42,8 @@ def bindings() -> Any:
         if _bindings is None:
             _check_limits()
             loaded = _bridge.keeping_process_state(_load)
+            if system.has_address_space(_AMPLE_ADDRESS_SPACE):
+                loaded.StartThreads()
             _loaded_by, _bindings = os.getpid(), loaded
             while _postponed:
                 _postponed.pop()(_bindings)
@@ -57,8 +62,8 @@ def when_loaded(action: Callable[[Any], object]) -> None:
 
 def abandon() -> None:
     """Forget the parent's runtime, in a child."""
-    global _bindings, lock
-    _bindings, lock = None, threading.RLock()
+    global _bindings, _inherited, lock
+    _bindings, _inherited, lock = None, _image is not None, threading.RLock()
 
 
 def _check_limits() -> None:
@@ -83,7 +88,9 @@ def _load() -> SimpleNamespace:
             raise ImportError("goreplay's Go extension is not built: run `pip install .`")
         with open(path, "rb") as file:
             _image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    if number := _bridge.count_load():
+    # A child that has imported goreplay anew has a fresh copy of this module, so the bridge counts too.
+    number, by_another_process = _bridge.count_load()
+    if _inherited or by_another_process:
         return system.load_copy(_image, number, _import)
     return _import(str(path))
 

@@ -109,7 +109,7 @@ static PyObject *release_locks(PyObject *module, PyObject *holder) {
 static PyObject *count_load(PyObject *module, PyObject *unused) {
     static long loads, first_process;
     if (loads++ == 0) first_process = getpid();
-    return PyLong_FromLong(first_process == (long)getpid() ? 0 : loads);
+    return Py_BuildValue("lN", loads, PyBool_FromLong(first_process != (long)getpid()));
 }
 
 static PyMethodDef functions[] = {
