@@ -88,7 +88,7 @@ def _load() -> SimpleNamespace:
             raise ImportError("goreplay's Go extension is not built: run `pip install .`")
         with open(path, "rb") as file:
             _image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    # A child that has imported goreplay anew has a fresh copy of this module, so the bridge counts too.
+    # A child that imports goreplay anew gets a fresh copy of this module, so the bridge counts too.
     number, by_another_process = _bridge.count_load()
     if _inherited or by_another_process:
         return system.load_copy(_image, number, _import)
