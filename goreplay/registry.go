@@ -116,6 +116,9 @@ func Close(root int64) (_ int64, err error) {
 	if e.store != nil {
 		e.store.FinishJobs()
 	}
+	if e.buffer != nil {
+		e.buffer.Close()
+	}
 	e.region.Close()
 	return 0, nil
 }

@@ -6,7 +6,6 @@ import (
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
-	"goreplay/goreplay/internal/store"
 )
 
 // Add adds one step and returns its id. Package abi lists its spans. Any bit of Counts.Mistakes
@@ -32,7 +31,7 @@ func AddMany(args, root, stream, streamStride int64) (int64, error) {
 		err := e.buffer.Add(&replay.Steps{
 			Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
 			Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
-			Values: in[abi.ManyValues:], Stream: stream, StreamStride: streamStride,
+			Values: in[abi.ManyValues:], Stream: stream, StreamStride: streamStride, Streams: ints(in[abi.ManyStreams]),
 		}, ints(in[abi.ManyIDs]))
 		return e.buffer.Mistakes() &^ known, err
 	})
@@ -63,49 +62,32 @@ func Knows(root, stream int64) (bool, error) {
 	return with(root, replayBuffer, func(e *engine) (bool, error) { return e.buffer.Knows(stream), nil })
 }
 
-// History is replay.Buffer.History. Spans: the leaves of the observation, then of the stack.
-// It returns 1 in place of store.ErrRoom.
-func History(args, root, stream int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in := spans(args)
-		return lackOfRoom(e.buffer.History(stream, in[:len(in)/2], in[len(in)/2:]))
-	})
-}
-
-// Read is replay.Buffer.Pick. Package abi lists its spans. It returns what `picked` does.
-func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip int) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in := spans(args)
-		return picked(e.buffer.Pick(&replay.Query{
-			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
-			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip),
-		}, &replay.Batch{
-			Weights: singles(in[abi.ReadWeights]), IDs: ints(in[abi.ReadIDs]),
-			Reward: singles(in[abi.ReadReward]), Discount: singles(in[abi.ReadDiscount]),
-			Terminated: bools(in[abi.ReadTerminated]), Truncated: bools(in[abi.ReadTruncated]),
-			Valid: bools(in[abi.ReadValid]), IsFirst: bools(in[abi.ReadIsFirst]), Leaves: in[abi.ReadLeaves:],
-		}, store.When(when)))
-	})
-}
-
-// ReadLong is Read without the GIL.
-func ReadLong(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip int) (int64, error) {
-	return Read(args, root, when, draw, beta, gamma, nStep, length, burnIn, cross, skip)
-}
-
-// Locate is replay.Buffer.Locate. Spans: fractions, ids.
-func Locate(args, root int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in := spans(args)
-		return 0, e.buffer.Locate(floats(in[0]), ints(in[1]))
-	})
-}
-
 // UpdatePriorities is replay.Buffer.UpdatePriorities. Spans: ids, errors.
 func UpdatePriorities(args, root int64) (int, error) {
 	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
 		return e.buffer.UpdatePriorities(ints(in[0]), floats(in[1]))
+	})
+}
+
+// UpdateRewards is replay.Buffer.UpdateRewards. Spans: ids, given, rewards.
+func UpdateRewards(args, root int64) (int, error) {
+	return change(root, replayBuffer, func(e *engine) (int, error) {
+		in := spans(args)
+		return e.buffer.UpdateRewards(ints(in[0]), bools(in[1]), singles(in[2]))
+	})
+}
+
+// CopyLong is replay.Buffer.Extend or, with succeed, Succeed. Its span has the fields. It returns
+// the number of steps. The caller holds the locks of both buffers.
+func CopyLong(args, root, source int64, succeed bool) (int64, error) {
+	return with(source, replayBuffer, func(from *engine) (int64, error) {
+		return change(root, replayBuffer, func(e *engine) (int64, error) {
+			if succeed {
+				return from.store.Size, e.buffer.Succeed(from.buffer, ints(spans(args)[0]))
+			}
+			return from.store.Size, e.buffer.Extend(from.buffer, ints(spans(args)[0]))
+		})
 	})
 }
 

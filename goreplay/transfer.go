@@ -82,8 +82,9 @@ func Description(args int64, file int, size int64) (_ string, err error) {
 	return reader.Metadata[checkpoint.DescriptionKey], nil
 }
 
-// StartLoad returns the number of a job that fills a new buffer from a checkpoint of this size.
-func StartLoad(args int64, file int, size, root int64) (int64, error) {
+// StartLoad returns the number of a job that fills a new buffer from a checkpoint of this size. The
+// buffer has the capacity of the saved one, unless it is enlarged.
+func StartLoad(args int64, file int, size, root int64, enlarged bool) (int64, error) {
 	return with(root, anything, func(e *engine) (int64, error) {
 		j := &job{medium: &medium{file: file, pieces: spans(args)}, engine: e, root: root}
 		defer j.medium.use(-1, nil)
@@ -91,7 +92,9 @@ func StartLoad(args int64, file int, size, root int64) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		if j.Job, err = checkpoint.Load(reader, e.subject()); err != nil {
+		subject := e.subject()
+		subject.Enlarged = enlarged
+		if j.Job, err = checkpoint.Load(reader, subject); err != nil {
 			return 0, err
 		}
 		return j.register(), nil

@@ -11,6 +11,7 @@ from .compat.replay_memory import (
     ReplayMemory,
     Transition,
 )
+from .hindsight import Hindsight
 from .ragged import Ragged, RaggedArray
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
@@ -38,6 +39,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "Hindsight",
     "List",
     "Prioritized",
     "PrioritizedReplayBuffer",

@@ -1,30 +1,27 @@
-"""ReplayBuffer: the public methods, which check their arguments and make one call into Go."""
+"""ReplayBuffer: its settings, life and checkpoints. Its bases add the writing and the reading."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
 
 from . import _pickles
 from ._base import checks, waits
-from ._base.checks import MAX_BATCH
 from ._base.devices import device_name, usable_device
 from ._base.types import Array, Self
+from ._buffer.reading import Reading
+from ._buffer.writing import Writing
 from ._checkpoint import storing
 from ._checkpoint.storing import AS_SAVED
 from ._native.handle import Engine
 from ._native.shared import SharedEngine
-from ._schema.arrays import to_array, to_indices, to_update, to_vector
 from ._schema.spaces import part_of_space
-from ._steps import pacing, queries, writes
+from ._steps import copying, pacing
 from ._steps.conversion import ConversionOptions
-from ._steps.lookahead import checked_depth
-from ._steps.prefetcher import Prefetcher
-from ._steps.settings import Settings
+from ._steps.settings import Setting, Settings
 from ._steps.table import KIND, StepTable
-from .batch import Batch
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
 
@@ -33,7 +30,7 @@ __all__ = ["ReplayBuffer"]
 _UNIFORM = Uniform()
 
 
-class ReplayBuffer:
+class ReplayBuffer(Writing, Reading):
     """The last `capacity` steps, with each frame stored once. What you add is what you sample.
 
     Threads may share a buffer. A call that raises an error has changed nothing, except that a
@@ -60,6 +57,16 @@ class ReplayBuffer:
     Raises:
         TypeError, ValueError: an argument has the wrong type, or is out of range.
     """
+
+    sampler = Setting[Uniform | Prioritized]("_core.settings")
+    n_step = Setting[int]("_core.settings")
+    gamma = Setting[float]("_core.settings")
+    history_length = Setting[int | None]("_core.settings")
+    padding = Setting[str]("_core.settings")
+    device = Setting[str | None]("_core.settings")
+    compress = Setting[bool]("_core.settings")
+    rate_limit = Setting[RateLimit | None]("_core.settings")
+    shared = Setting[bool]("_core.engine")
 
     def __init__(
         self,
@@ -103,7 +110,7 @@ class ReplayBuffer:
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16), "big")
-        halves = divmod(checks.integer("seed", seed, 0, 2**128 - 1), 2**64)
+        halves = _halves(seed)
         _pickles.register()
         # Stored pickles hold this attribute, so its name must stay.
         self._core = StepTable(settings, _new_engine(shared, directory))
@@ -130,155 +137,6 @@ class ReplayBuffer:
         size = "closed" if self._core.engine.closed else f"{len(self)} of {self.capacity} steps"
         return f"<{type(self).__name__}: {size}, {self._core.settings.sampler}>"
 
-    def add(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any = False,
-        *,
-        stream: int | None = None,
-        independent: bool = False,
-        error: Any = None,
-        extras: Any = None,
-    ) -> int:
-        """Add a copy of one step.
-
-        Args:
-            obs, action, next_obs: numbers, arrays, tensors or text, or dicts and tuples of them.
-            reward: a number, an array, or a dict of them. It is stored as float32.
-            terminated, truncated: whether the episode has ended, or has been cut short. With a
-                dict of flags by agent, it ends when every agent's has.
-            stream: give each environment or actor a number of its own.
-            independent: the step follows no other and none follows it, as in a model's rollout.
-            error: sets the step's priority as `update_priorities` would. Without it the step gets
-                the highest priority now stored.
-            extras: more values to keep with the step, nested as `obs` may be.
-
-        Returns:
-            The step's id.
-
-        Raises:
-            TypeError, ValueError: a value does not fit the shape or dtype of the earlier steps.
-            TimeoutError: the rate limit has held the call back for its whole timeout.
-            MemoryError, OSError: the memory or the disk is full.
-        """
-        table = self._core
-        if stream is None and independent is False:
-            number = table.engine.own_stream
-        else:
-            number = table.stream_number(stream, independent)
-        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        if extras is not None or not table.direct:
-            return writes.add(table, step, number)
-        # The usual case is spelt out here, since one more Python call is a twentieth of its time.
-        calls = table.calls
-        added = calls.add(step, number)
-        if calls.new_mistakes[0] or added >= table.growth.next_check:
-            table.warn(added)
-        return added
-
-    def add_vector(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any = False,
-        *,
-        stream: int | None = None,
-        independent: bool = False,
-        error: Any = None,
-        extras: Any = None,
-        where: Any = None,
-    ) -> Array:
-        """Add one step from each environment.
-
-        Args:
-            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
-                a first axis that has a row for each environment, or as lists of such rows.
-            independent: as for `add`.
-            stream: row i goes to the stream `stream + i`. By default each row has an unnamed one.
-            where: a flag for each row. Rows where it is False are skipped.
-
-        Returns:
-            The steps' ids, with -1 for a row that was skipped.
-
-        Raises:
-            As `add`. No row is added then.
-        """
-        table = self._core
-        first, stride = table.row_streams(stream, independent)
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add_many(table, steps, first, stride, where)
-
-    def extend(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any = False,
-        *,
-        stream: int | None = None,
-        independent: bool = False,
-        error: Any = None,
-        extras: Any = None,
-    ) -> Array:
-        """Add consecutive steps of one stream, over any number of episodes.
-
-        Args:
-            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
-                time on the first axis, or as a list with a value for each step.
-            stream, independent: as for `add`.
-
-        Returns:
-            The steps' ids.
-
-        Raises:
-            As `add`. No step is added then.
-        """
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
-
-    def end_episode(self, stream: int | None = None) -> None:
-        """Mark a stream's last step as truncated, unless it already ends an episode.
-
-        Args:
-            stream: as for `add`. Without it, a process that has only called `add_vector` without
-                one ends the episode of every row.
-        """
-        table = self._core
-        if stream is None:
-            table.end_own_episodes()
-        else:
-            table.check_known("end_episode", number := table.stream_number(stream))
-            table.end_episode(number)
-
-    def history(self, obs: Any, stream: int | None = None) -> Any:
-        """The stack of frames to act on. The buffer does not change.
-
-        Args:
-            obs: the newest frame, which has not been added yet.
-            stream: as for `add`.
-
-        Returns:
-            `obs` after the stream's last frames, exactly as sampling will return that stack.
-
-        Raises:
-            ValueError: the buffer has no `history_length`, or `obs` does not fit it.
-        """
-        table = self._core
-        number = table.stream_number(stream)
-        if table.settings.history_length is None:
-            raise ValueError("history() needs a buffer with a history_length")
-        table.check_known("history", number)
-        return table.history(obs, number)
-
     def use_device(self, device: Any) -> None:
         """Choose where this process's batches and stacks go. Other processes keep their own choice.
 
@@ -291,180 +149,6 @@ class ReplayBuffer:
             ValueError: torch cannot use the device.
         """
         self._core.use_device(device_name(device))
-
-    def sample(
-        self,
-        batch_size: int,
-        *,
-        beta: float = 0.4,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        fields: Iterable[str] | None = None,
-    ) -> Batch:
-        """Draw steps with the buffer's sampler.
-
-        Args:
-            batch_size: how many.
-            beta: the exponent of the importance weights.
-            n_step, gamma: for this call, in place of the buffer's.
-            fields: the names of the Batch's fields that you need. Any of `obs`, `action`,
-                `next_obs` and `extras` that is left out is None, and takes no time.
-
-        Returns:
-            A Batch with the leading shape (batch_size,). It shares no memory with the buffer.
-
-        Raises:
-            ValueError: the buffer is empty, every priority is 0, or there are too few steps to draw
-                without replacement.
-            TimeoutError: the rate limit has held the call back for its whole timeout.
-        """
-        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
-        query = queries.transitions(
-            table.settings, n_step, gamma, fields, checks.real("beta", beta, 0)
-        )
-        return table.read(count, None, query)
-
-    def prefetch(
-        self, batch_size: int, *, ahead: int = 1, beta: float = 0.4, **options: Any
-    ) -> Prefetcher:
-        """Iterate over samples without end, while another core copies the ones to come.
-
-        Each `next` returns a batch and draws a later one. So a batch misses the steps and priority
-        updates of the last `ahead` turns, and a seed still repeats a run.
-
-        Args:
-            batch_size: how many steps or sequences.
-            ahead: how many batches to have under way, up to 64.
-            beta: the exponent of the importance weights. The iterator's `beta` can be assigned.
-            options: those of `sample` or, with `length`, of `sample_sequences`.
-
-        Returns:
-            An iterator of Batches, which is also a context manager. It draws nothing until the
-            first `next`, which raises what `sample` does.
-
-        Raises:
-            TypeError, ValueError: an option is unknown, or out of range.
-        """
-        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
-        query = queries.of_options(table.settings, checks.real("beta", beta, 0), options)
-        queries.check_size(count, query)
-        table.engine.check_open()
-        return Prefetcher(table, count, query, checked_depth("ahead", ahead, 1))
-
-    def get(
-        self,
-        ids: Any,
-        *,
-        n_step: int | None = None,
-        gamma: float | None = None,
-        fields: Iterable[str] | None = None,
-    ) -> Batch:
-        """Read chosen steps.
-
-        Args:
-            ids: from `add`, `ids` or a Batch.
-            n_step, gamma, fields: as for `sample`.
-
-        Returns:
-            A Batch with a row for each id, and weights of 1.
-
-        Raises:
-            IndexError: a step is no longer stored, or was never added.
-        """
-        wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        return table.read(
-            len(wanted), wanted, queries.transitions(table.settings, n_step, gamma, fields)
-        )
-
-    def sample_sequences(
-        self,
-        batch_size: int,
-        length: int,
-        *,
-        burn_in: int = 0,
-        cross_episodes: bool = False,
-        beta: float = 0.4,
-        fields: Iterable[str] | None = None,
-    ) -> Batch:
-        """Draw steps as `sample` does, each with its neighbours in its stream.
-
-        Args:
-            batch_size: how many sequences.
-            length: how many single steps, counting from the drawn one.
-            burn_in: how many more to put before the drawn one.
-            cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
-            beta, fields: as for `sample`.
-
-        Returns:
-            A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
-
-        Raises:
-            As `sample`.
-        """
-        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
-        beta = checks.real("beta", beta, 0)
-        query = queries.sequences(table.settings, length, burn_in, cross_episodes, fields, beta)
-        return table.read(count, None, query)
-
-    def get_sequences(
-        self,
-        ids: Any,
-        length: int,
-        *,
-        burn_in: int = 0,
-        cross_episodes: bool = False,
-        fields: Iterable[str] | None = None,
-    ) -> Batch:
-        """Read the sequences around chosen steps.
-
-        Args:
-            ids: as for `get`.
-            length, burn_in, cross_episodes, fields: as for `sample_sequences`.
-
-        Returns:
-            A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
-
-        Raises:
-            IndexError: a step is no longer stored, or was never added.
-        """
-        wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        query = queries.sequences(table.settings, length, burn_in, cross_episodes, fields)
-        return table.read(len(wanted), wanted, query)
-
-    def update_priorities(self, ids: Any, errors: Any) -> int:
-        """Set the priorities of steps from the learner's errors.
-
-        Args:
-            ids: from a Batch. Overwritten steps and the id -1 are skipped.
-            errors: one for each id. Where an id comes twice, the last error wins.
-
-        Returns:
-            How many were applied, which is 0 unless the sampler is `Prioritized`.
-
-        Raises:
-            IndexError: a step was never added.
-            ValueError: an error is not finite, or the shapes differ.
-        """
-        steps, values = to_update(ids, errors)
-        return self._core.update_priorities(steps, values)
-
-    def update_extras(self, ids: Any, extras: Any) -> int:
-        """Overwrite the extras of steps.
-
-        Args:
-            ids: from a Batch. Overwritten steps and the id -1 are skipped.
-            extras: with a row for each id. A mapping may leave keys out.
-
-        Returns:
-            How many steps were changed.
-
-        Raises:
-            IndexError: a step was never added.
-            ValueError: the buffer keeps no extras, or these do not fit.
-        """
-        layout = self._core.filled()
-        steps = to_indices("ids", to_array("ids", ids))
-        return self._core.update_extras(steps, layout.extras_update(extras, steps.shape))
 
     def ids(self) -> Array:
         """The ids of the stored steps.
@@ -542,16 +226,24 @@ class ReplayBuffer:
         shared: bool = AS_SAVED,
         directory: storing.Path | None = None,
         rate_limit: RateLimit | None = AS_SAVED,
+        capacity: int = AS_SAVED,
+        n_step: int = AS_SAVED,
+        gamma: float = AS_SAVED,
+        compress: bool = AS_SAVED,
+        seed: int | None = None,
     ) -> Self:
         """Read a checkpoint. Call it on the class: `buffer = ReplayBuffer.load(path)`.
 
         Args:
             path: a file that `save` wrote.
-            device, shared, rate_limit: as for the constructor, and by default the saved buffer's.
+            device, shared, rate_limit, n_step, gamma, compress: as for the constructor, and by
+                default the saved buffer's.
+            capacity: likewise. If it is too small for the saved steps, the newest stay.
+            seed: is mixed into the saved generator, so that runs from one checkpoint can differ.
             directory: as for the constructor. A checkpoint does not remember it.
 
         Returns:
-            A buffer that goes on exactly as the saved one would have.
+            A buffer that, unless an option says otherwise, goes on as the saved one would have.
 
         Raises:
             OSError: the file cannot be read.
@@ -559,23 +251,38 @@ class ReplayBuffer:
                 does not fit it.
         """
         _pickles.register()
-        if device is not AS_SAVED:
-            device = device_name(device)
+        given: dict[str, Any] = {
+            "device": device if device is AS_SAVED else device_name(device),
+            "compress": compress if compress is AS_SAVED else checks.flag("compress", compress),
+            "rate_limit": rate_limit,
+            "capacity": capacity,
+            "n_step": n_step,
+            "gamma": gamma,
+        }
+        given = {name: value for name, value in given.items() if value is not AS_SAVED}
+        halves = () if seed is None else _halves(seed)
         if directory is not None:
             directory = storing.path_text("directory", directory)
         with storing.loading(path, KIND, in_memory=directory is None) as (saved, content):
             with storing.as_damage():
-                settings = Settings.of_description(saved["settings"])
+                before = Settings.of_description(saved["settings"])
                 was_shared = bool(saved["shared"])
-            settings = dataclasses.replace(
-                settings,
-                device=usable_device(settings.device) if device is AS_SAVED else device,
-                rate_limit=settings.rate_limit if rate_limit is AS_SAVED else rate_limit,
-            )
+            if device is AS_SAVED:
+                given["device"] = usable_device(before.device)
+            settings = dataclasses.replace(before, **given)
             engine = _new_engine(was_shared if shared is AS_SAVED else shared, directory)
             with storing.as_damage():
-                table = StepTable.restored(settings, saved, content, engine)
+                if settings.capacity >= before.capacity and settings.compress == before.compress:
+                    content = content._replace(enlarged=settings.capacity > before.capacity)
+                    table = StepTable.restored(settings, saved, content, engine)
+                else:
+                    table, spare = StepTable(settings, engine), _new_engine(False, directory)
+                    with contextlib.closing(spare):
+                        before.device = None
+                        copying.succeed(table, StepTable.restored(before, saved, content, spare))
                 state = {**saved["attributes"], "_core": table}
+        for half in halves:
+            table.reseed(half)
         return storing.instance(cls, state)
 
     def close(self) -> None:
@@ -593,3 +300,7 @@ def _new_engine(shared: bool, directory: storing.Path | None) -> Engine:
     if directory is not None:
         return SharedEngine.create(storing.path_text("directory", directory))
     return SharedEngine.create(None) if checks.flag("shared", shared) else Engine()
+
+
+def _halves(seed: Any) -> tuple[int, ...]:
+    return divmod(checks.integer("seed", seed, 0, 2**128 - 1), 2**64)

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,7 @@ class RaggedArray:
 
     @functools.cached_property
     def _bounds(self) -> tuple[Array, Array]:
-        lengths = _on_host(self.lengths)
+        lengths = on_host(self.lengths)
         return np.cumsum(lengths).reshape(lengths.shape) - lengths, lengths
 
     def __len__(self) -> int:
@@ -48,7 +49,7 @@ class RaggedArray:
 
     def __getitem__(self, index: Any) -> Any:
         """One array, as a view of `values`, or a RaggedArray if the index picks several."""
-        starts, lengths = (x[_on_host(index)] for x in self._bounds)
+        starts, lengths = (x[on_host(index)] for x in self._bounds)
         if not starts.ndim:
             return self.values[starts : starts + lengths]
         counts = lengths.ravel()
@@ -78,7 +79,18 @@ class Graphs(tuple[Any, ...]):
     edge_links = property(operator.itemgetter(2))
 
 
-def _on_host(value: Any) -> Any:
+def concatenated(leaves: Sequence[Any]) -> Any:
+    """Arrays, tensors or RaggedArrays, joined along their first axis."""
+    if isinstance(leaves[0], RaggedArray):
+        values, lengths = [x.values for x in leaves], [x.lengths for x in leaves]
+        return RaggedArray(concatenated(values), concatenated(lengths))
+    if isinstance(leaves[0], np.ndarray):
+        return np.concatenate(leaves)
+    return sys.modules["torch"].cat(leaves)
+
+
+def on_host(value: Any) -> Any:
+    """An index that NumPy can use."""
     if isinstance(value, tuple):
-        return tuple(map(_on_host, value))
+        return tuple(map(on_host, value))
     return value.cpu().numpy() if hasattr(value, "cpu") else value

@@ -3,7 +3,8 @@
 The model keeps every step for ever, as whole arrays, and searches where the engine keeps links.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -127,10 +128,11 @@ class Model:
         self.prioritized = isinstance(sampler, Prioritized)
         self.steps = []  # since the last clear
         self.added = self.episodes = self.breaks = 0
+        self.oldest = 0  # no step before this id comes back when the capacity grows
 
     @property
     def stored(self):
-        return {step.id: step for step in self.steps[-self.capacity :]}
+        return {step.id: step for step in self.steps[-self.capacity :] if step.id >= self.oldest}
 
     def last(self, stream):
         return next((step for step in reversed(self.steps) if step.stream == stream), None)
@@ -186,6 +188,23 @@ class Model:
             self.stored[i].extras = self.stored[i].extras | new
         return len(known)
 
+    def update_rewards(self, ids, rewards):
+        known = [(i, new) for i, new in zip(ids, rewards, strict=True) if i in self.stored]
+        for i, new in known:
+            self.stored[i].reward = np.float32(new)
+        return len(known)
+
+    def resize(self, capacity):
+        self.oldest, self.capacity = min(self.stored, default=self.added), capacity
+
+    def extend_from(self, other):
+        streams, first = defaultdict(object), self.added
+        self.episodes += len(other.runs())
+        for step in other.stored.values():
+            self.steps.append(replace(step, id=self.added, stream=streams[step.stream]))
+            self.added += 1
+        return list(range(first, self.added))
+
     def shown(self, seen):
         """What the agent gets after these observations of one episode."""
         value = seen[-1]
@@ -214,6 +233,44 @@ class Model:
         (run,) = [run for run in runs if step.id in [other.id for other in run]]
         return run, [other.id for other in run].index(step.id)
 
+    def runs(self):
+        """What is stored of each episode."""
+        found = (self.run(step, False) for step in self.stored.values())
+        return [run for run, at in found if at == 0]
+
+    def whole_episodes(self):
+        def finished(last):
+            return last.ends or self.last(last.stream) is not last
+
+        return {run[0].id: len(run) for run in self.runs() if run[0].first and finished(run[-1])}
+
+    def full(self, length, burn_in, cross_episodes):
+        """The steps around which a sequence needs no padding."""
+        found = (self.run(step, cross_episodes) for step in self.stored.values())
+        return [run[at].id for run, at in found if burn_in <= at <= len(run) - length]
+
+    def goals(self, step, strategy):
+        """The steps whose achieved goal hindsight may give this one."""
+        run, at = self.run(step, False)
+        return {"future": run[at:], "final": run[-1:], "episode": run}[strategy]
+
+    def relabelled(self, step, goal, hindsight, n_step=None, gamma=None):
+        """The transition, had the episode been played for what `goal` has achieved."""
+        n_step, gamma = n_step or self.n_step, self.gamma if gamma is None else gamma
+        wanted, window = {hindsight.desired: goal.next_obs[hindsight.achieved]}, []
+        run, at = self.run(step, False)
+        for old in run[at : at + n_step]:
+            arguments = stack([(old.next_obs[hindsight.achieved], *wanted.values(), old.extras)])
+            new = replace(old, seen=[x | wanted for x in old.seen], next_obs=old.next_obs | wanted)
+            new.reward = np.float32(hindsight.compute_reward(*arguments)[0])
+            window.append(new)
+            if hindsight.compute_terminated:
+                new.terminated = bool(hindsight.compute_terminated(*arguments)[0])
+                new.truncated = old.truncated or (old.terminated and not new.terminated)
+                if new.terminated:
+                    break
+        return self.transition(window, gamma)
+
     def transition(self, window, gamma):
         first, last = window[0], window[-1]
         reward = sum(gamma**k * np.float64(step.reward) for k, step in enumerate(window))
@@ -234,22 +291,31 @@ class Model:
         runs = [self.run(self.stored[i], False) for i in ids]
         return stack([self.transition(run[at : at + n_step], gamma) for run, at in runs])
 
+    def get_masked(self, ids, n_step=None, gamma=None):
+        def row(i):
+            flags = {"valid": np.True_, "is_first": np.bool_(self.stored[i].first)}
+            return tree_map(lambda x: x[0, ...], self.get([i], n_step, gamma)) | flags
+
+        return stack([row(i) if i in self.stored else self.missing() for i in ids])
+
     def get_sequences(self, ids, length, burn_in, cross_episodes):
-        sequences = []
+        sequences, missing = [], self.missing()
         for i in ids:
-            run, at = self.run(self.stored[i], cross_episodes)
-            missing = tree_map(blank, self.entry(run[at])) | {"ids": np.int64(-1)}
+            run, at = self.run(self.stored[i], cross_episodes) if i in self.stored else ([], 0)
             places = range(at - burn_in, at + length)
             entries = [self.entry(run[t]) if 0 <= t < len(run) else missing for t in places]
             sequences.append(stack(entries))
         return stack(sequences)
 
+    def missing(self):
+        return tree_map(blank, self.entry(self.steps[-1])) | {"ids": np.int64(-1)}
+
     def entry(self, step):
         flags = {"valid": np.True_, "is_first": np.bool_(step.first)}
         return self.transition([step], self.gamma) | flags
 
-    def weights(self, ids, beta):
-        priorities = {i: step.priority for i, step in self.stored.items()}
+    def weights(self, ids, beta, among=None):
+        priorities = {i: self.stored[i].priority for i in among or self.stored}
         total = sum(priorities.values())
         raw = {i: (len(priorities) * p / total) ** -beta for i, p in priorities.items() if p}
         weights = np.array([raw[i] for i in ids])

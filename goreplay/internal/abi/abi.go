@@ -34,6 +34,7 @@ const (
 const (
 	ManyIDs = iota
 	ManyWhere
+	ManyStreams
 	ManyTerminated
 	ManyTruncated
 	ManyErrors
@@ -117,12 +118,14 @@ func Python() string {
 		AddMistakes: "mistakes", AddTerminated: "terminated", AddTruncated: "truncated", AddError: "error",
 	}, parts(replay.Link))
 	m.names("ADD_MANY_SPANS", []string{
-		ManyIDs: "ids", ManyWhere: "where", ManyTerminated: "terminated", ManyTruncated: "truncated", ManyErrors: "error",
+		ManyIDs: "ids", ManyWhere: "where", ManyStreams: "streams", ManyTerminated: "terminated",
+		ManyTruncated: "truncated", ManyErrors: "error",
 	}, parts(replay.Link))
 	m.names("READ_SPANS", []string{
 		ReadWanted: "wanted", ReadWeights: "weights", ReadIDs: "ids", ReadReward: "reward", ReadDiscount: "discount",
 		ReadTerminated: "terminated", ReadTruncated: "truncated", ReadValid: "valid", ReadIsFirst: "is_first",
 	}, parts(replay.Reward))
+	m.names("STRATEGIES", []string{replay.Future: "future", replay.Final: "final", replay.Episode: "episode"})
 	m.names("MASS_FIGURES", []string{
 		MassTotal: "total", MassSmallest: "smallest", MassLargest: "largest", MassBeforeLast: "before_last",
 		MassPositive: "positive", MassSize: "size",

@@ -69,6 +69,8 @@ type Subject struct {
 	Store   *store.Store
 	Buffer  *replay.Buffer
 	Records *records.Table
+	// Enlarged says that the store to load into has more capacity than the saved one had.
+	Enlarged bool
 }
 
 // A part is the bytes of a row that one column has.

@@ -50,6 +50,9 @@ func (l *loader) checkStore() error {
 	if l.parts = partsOf(s, l.Columns); l.parts == nil || (l.Replay == nil) != (l.Buffer == nil) {
 		return safetensors.Damaged("its columns do not fit its settings")
 	}
+	if l.Enlarged && l.Cursor.Size >= 0 {
+		l.Cursor.Head = l.Cursor.Size % s.Capacity // the rows were saved oldest first
+	}
 	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
 	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (l.Buffer != nil || s.Priorities != nil) {
 		return safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)

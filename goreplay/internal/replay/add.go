@@ -2,7 +2,6 @@ package replay
 
 import (
 	"bytes"
-	"cmp"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
@@ -21,8 +20,17 @@ type Steps struct {
 	Terminated, Truncated []bool
 	Errors                []float64 // if empty, each step gets the highest priority
 	Where                 []bool    // if not empty, the steps to keep
-	// Step i belongs to stream Stream + i*StreamStride.
+	// Step i belongs to stream Stream + i*StreamStride or, if that is not empty, to Streams[i].
+	// StreamStride must then be 1.
 	Stream, StreamStride int64
+	Streams              []int64
+}
+
+func (s *Steps) stream(i int) int64 {
+	if len(s.Streams) > 0 {
+		return s.Streams[i]
+	}
+	return s.Stream + int64(i)*s.StreamStride
 }
 
 func (s *Steps) keeps(i int) bool     { return len(s.Where) == 0 || s.Where[i] }
@@ -72,7 +80,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		}
 	}
 	for i := 0; i < len(ids) && len(b.finishing.numbers) > 0; i++ {
-		b.finishing.note(ids[i], steps.Stream+int64(i)*steps.StreamStride)
+		b.finishing.note(ids[i], steps.stream(i))
 	}
 	b.region.Unreserve()
 	return nil
@@ -94,7 +102,7 @@ func (b *Buffer) addAlone(steps *Steps, i int, priorities []float64) int64 {
 	if len(priorities) > 0 {
 		priority = priorities[i]
 	}
-	id := b.addStep(steps.Stream+int64(i)*steps.StreamStride, values, steps.Terminated[i], steps.truncates(i), priority)
+	id := b.addStep(steps.stream(i), values, steps.Terminated[i], steps.truncates(i), priority)
 	b.region.Commit()
 	return id
 }
@@ -104,7 +112,8 @@ func (b *Buffer) checkSteps(steps *Steps, count int) (room int, err error) {
 	fits := len(steps.Values) == len(b.inputSizes) &&
 		len(steps.Terminated) == count && (len(steps.Truncated) == 0 || len(steps.Truncated) == count) &&
 		(len(steps.Errors) == 0 || len(steps.Errors) == count) &&
-		(len(steps.Where) == 0 || len(steps.Where) == count)
+		(len(steps.Where) == 0 || len(steps.Where) == count) &&
+		(len(steps.Streams) == 0 || len(steps.Streams) == count && steps.StreamStride == 1)
 	for field, size := range b.inputSizes {
 		fits = fits && (len(steps.Values[field]) == count*size || b.Store.Field(field).Varying)
 	}
@@ -246,35 +255,3 @@ func (b *Buffer) putNextObs(draft store.Row, nextObs [][]byte) {
 
 // stacks reports whether the buffer builds this leaf's stacks itself. An empty leaf has no frames.
 func (b *Buffer) stacks(leaf int) bool { return b.spec.History > 0 && b.Store.Pool(leaf) != nil }
-
-// History writes the obs that a step would be sampled with, were it added to the stream now.
-// It may return store.ErrRoom.
-func (b *Buffer) History(number int64, obs, into [][]byte) error {
-	fits, room := len(obs) == b.leaves && len(into) == b.leaves, 0
-	for leaf, convert := range b.spec.Conversions {
-		fits = fits && b.Store.Fits(leaf, convert, 1, len(into[leaf]))
-		if fits && b.spec.Obs[leaf].Varying {
-			room += frames.VaryingRoom(1, len(obs[leaf]))
-		} else {
-			fits = fits && len(obs[leaf]) == b.inputSizes[leaf]
-		}
-	}
-	if !fits {
-		return fault.Value("the arrays do not hold an observation of this buffer")
-	}
-	if err := b.reserve(1, 0, room); err != nil {
-		return err
-	}
-	draft := b.Store.Draft()
-	b.putObs(draft, obs, b.streams.Find(number))
-	var err error
-	for leaf, convert := range b.spec.Conversions {
-		if b.spec.Obs[leaf].Varying {
-			err = cmp.Or(b.Store.ReadVarying(draft, b.field(Obs, leaf), into[leaf]), err)
-		} else {
-			b.Store.Read(draft, b.field(Obs, leaf), into[leaf], convert)
-		}
-	}
-	b.Store.Release(draft, b.first[Action])
-	return err
-}

@@ -10,13 +10,11 @@
 package replay
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
@@ -53,6 +51,11 @@ type Buffer struct {
 	region  *region.Region
 	streams *stream.Table
 	counts  *Counts
+	edits   editLog
+
+	// This process's own, made when first needed.
+	candidates []*candidates // the one that was last used comes last
+	lists      *episodeLists
 
 	leaves     int            // of one observation
 	first      [Parts + 1]int // each part's first field
@@ -69,6 +72,7 @@ type Buffer struct {
 	outputs       []store.Output
 	drawn         []int64
 	firsts, lasts []int64
+	relabelled    []int64
 	priorities    []float64
 	returns       []float64
 	replaced      []frames.Ref
@@ -109,8 +113,22 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		b.obsSize += size
 	}
 	b.addsRuns = b.canAddRuns()
-	b.counts, err = region.Struct[Counts](r)
+	if b.counts, err = region.Struct[Counts](r); err != nil {
+		return nil, err
+	}
+	b.edits, err = newEditLog(r, spec.Capacity)
 	return b, err
+}
+
+// Close frees what this view keeps outside the buffer's region.
+func (b *Buffer) Close() {
+	for _, c := range b.candidates {
+		c.region.Close()
+	}
+	if b.lists != nil {
+		b.lists.region.Close()
+	}
+	b.candidates, b.lists = nil, nil
 }
 
 // Clear forgets every step and stream. Ids go on counting.
@@ -138,76 +156,6 @@ func (b *Buffer) dropStreams(which func(*stream.Stream) bool) {
 		}
 		return drop
 	})
-}
-
-// link is the cell that places a step in its stream. Checkpoints hold it as it is:
-//
-//	| ids back to the step before (4) | ids on to the step after (4) | flags (1) |
-//
-// A distance of 0 means that there is no such step.
-type link []byte
-
-const linkSize = 9
-
-// LinkColumns are the names and types of a link's three numbers in a checkpoint.
-var LinkColumns = []struct{ Name, DType string }{{"previous", "uint32"}, {"next", "uint32"}, {"flags", "uint8"}}
-
-// The bits of a link's flags.
-const (
-	FlagTerminated = 1 << iota
-	FlagTruncated
-	FlagFirst
-)
-
-func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.first[Link]) }
-
-// linkToChange is link for a stored step that is about to be edited.
-func (b *Buffer) linkToChange(slot int64) link {
-	b.region.NoteBytes(b.link(slot))
-	return b.link(slot)
-}
-
-func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l)) }
-func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:])) }
-func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l, uint32(ids)) }
-func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l[4:], uint32(ids)) }
-func (l link) has(flag byte) bool { return l[8]&flag != 0 }
-func (l link) reset(back int64, flags byte) {
-	binary.LittleEndian.PutUint64(l, uint64(back))
-	l[8] = flags
-}
-
-func (l link) mark(flag byte, on bool) {
-	if on {
-		l[8] |= flag
-	}
-}
-
-// following returns the slot of the next step in the same stream, or ring.None.
-func (b *Buffer) following(slot int64) int64 {
-	distance := b.link(slot).on()
-	if distance == 0 {
-		return ring.None
-	}
-	return b.Store.Slot(b.Store.ID(slot) + distance)
-}
-
-// after is following, but stops at an episode's end unless told to cross it.
-func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
-	next := b.following(slot)
-	if next != ring.None && !crossEpisodes && b.link(next).has(FlagFirst) {
-		return ring.None
-	}
-	return next
-}
-
-// before is the reverse of after.
-func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
-	l := b.link(slot)
-	if l.back() == 0 || !crossEpisodes && l.has(FlagFirst) {
-		return ring.None
-	}
-	return b.Store.Slot(b.Store.ID(slot) - l.back())
 }
 
 // resized is region.Scratch for what may hold pointers, and is never long.

@@ -47,6 +47,9 @@ func (s Spec) fields() (fields []store.Field, first [Parts + 1]int) {
 	return fields, first
 }
 
+// First is the number of a part's first field.
+func (b *Buffer) First(part Part) int { return b.first[part] }
+
 // field is the number of a leaf's field.
 func (b *Buffer) field(part Part, leaf int) int { return b.first[part] + leaf }
 

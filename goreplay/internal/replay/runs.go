@@ -54,7 +54,11 @@ func (b *Buffer) findFollowers(steps *Steps, start, count int) {
 	if steps.StreamStride == 0 {
 		found = max(1-start, 0)
 	}
-	b.streams.FindOpen(steps.Stream+int64(start)*steps.StreamStride, steps.StreamStride, follows[:found], streams, tails)
+	if len(steps.Streams) > 0 {
+		b.findListed(steps.Streams[start:][:count])
+	} else {
+		b.streams.FindOpen(steps.stream(start), steps.StreamStride, follows[:found], streams, tails)
+	}
 	for at := 0; at < found && len(steps.Where) > 0; at++ {
 		follows[at] = follows[at] && steps.Where[start+at]
 	}
@@ -64,6 +68,18 @@ func (b *Buffer) findFollowers(steps *Steps, start, count int) {
 	share := max(comparedBytes/max(b.obsSize, 1), 1)
 	for from := 0; from < count; from += share {
 		b.compare(steps, from, min(from+share, count))
+	}
+}
+
+// findListed is stream.Table.FindOpen for a block whose streams are listed. A stream may come twice,
+// and its tail changes in between, so a step is added alone if its number may have come before.
+func (b *Buffer) findListed(numbers []int64) {
+	var seen [4096]bool
+	k := &b.block
+	for at, number := range numbers {
+		b.streams.FindOpen(number, 0, k.follows[at:at+1], k.streams[at:], k.tails[at:])
+		met := &seen[uint64(number)%uint64(len(seen))]
+		k.follows[at], *met = k.follows[at] && !*met, true
 	}
 }
 

@@ -17,7 +17,7 @@ const NoStream = math.MinInt64
 func (b *Buffer) admitStreams(steps *Steps, count int) error {
 	unknown := func() (found int) {
 		for i := range count {
-			if steps.keeps(i) && b.streams.Find(steps.Stream+int64(i)*steps.StreamStride) == nil {
+			if steps.keeps(i) && b.streams.Find(steps.stream(i)) == nil {
 				found++
 			}
 		}
@@ -48,7 +48,7 @@ type finishing struct {
 func (b *Buffer) listFinishing() {
 	const steps = 1 << 16
 	f := &b.finishing
-	f.first, f.numbers = b.Store.Added-b.Store.Size, slices.Repeat([]int64{NoStream}, steps)
+	f.first, f.numbers = b.oldest(), slices.Repeat([]int64{NoStream}, steps)
 	for s := range b.streams.All() {
 		f.note(s.Last, s.Number)
 	}
@@ -61,7 +61,7 @@ func (f *finishing) note(id, number int64) {
 }
 
 func (b *Buffer) dropFinishing() {
-	for f := &b.finishing; len(f.numbers) > 0 && f.first < b.Store.Added-b.Store.Size; f.first, f.numbers = f.first+1, f.numbers[1:] {
+	for f := &b.finishing; len(f.numbers) > 0 && f.first < b.oldest(); f.first, f.numbers = f.first+1, f.numbers[1:] {
 		if s := b.streams.Find(f.numbers[0]); s != nil && b.finished(s) {
 			b.Store.Release(b.streams.Tail(s), b.leaves)
 			b.streams.Remove(s)
@@ -93,6 +93,7 @@ func (b *Buffer) EndEpisode(number int64) {
 	b.streams.Note(s)
 	s.Open = false
 	if last := b.Store.Slot(s.Last); last != ring.None {
+		b.edits.add(last)
 		b.linkToChange(last).mark(FlagTruncated, true)
 		if b.spec.Agents > 0 {
 			b.truncateAgents(last)

@@ -46,7 +46,54 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	if b.Store.Priorities == nil {
 		return 0, nil
 	}
+	b.edits.add(slots...)
 	return len(slots), b.Store.Priorities.Set(slots, priorities)
+}
+
+// priority is 1 for every step of a buffer that has none.
+func (b *Buffer) priority(slot int64) float64 {
+	if b.Store.Priorities == nil {
+		return 1
+	}
+	return b.Store.Priorities.Of(slot)
+}
+
+// Priorities writes the priority of each step, or 0 for one that an update would skip.
+func (b *Buffer) Priorities(ids []int64, into []float64) error {
+	if err := b.checkIssued(ids); err != nil {
+		return err
+	}
+	for i, id := range ids {
+		if into[i] = 0; b.Store.Slot(id) != ring.None {
+			into[i] = b.priority(b.Store.Slot(id))
+		}
+	}
+	return nil
+}
+
+// UpdateRewards overwrites those numbers of each step's reward that are given, and returns how many
+// steps it changed.
+func (b *Buffer) UpdateRewards(ids []int64, given []bool, rewards []float32) (applied int, err error) {
+	width := b.spec.Rewards
+	if len(given) != width || len(rewards) != len(ids)*width {
+		return 0, fault.Value("the rewards are not those of %d steps of this buffer", len(ids))
+	}
+	if err := b.checkIssued(ids); err != nil {
+		return 0, err
+	}
+	for i, id := range ids {
+		if slot := b.Store.Slot(id); slot != ring.None {
+			cell, values := b.Store.Cell(b.Store.Row(slot), b.first[Reward]), region.BytesOf(rewards[i*width:][:width])
+			b.region.NoteBytes(cell)
+			for j, wanted := range given {
+				if wanted {
+					copy(cell[4*j:], values[4*j:][:4])
+				}
+			}
+			applied++
+		}
+	}
+	return applied, nil
 }
 
 // UpdateExtras overwrites the leaves of the extras, from one column for each, and returns how many steps

@@ -92,6 +92,10 @@ type Sampler struct {
 	Generator *rand.PCG
 	random    *rand.Rand
 	policy    Selector
+
+	// Scratch, for drawing among some of the steps.
+	distinct withoutReplacement
+	masses   []float64
 }
 
 // New takes a sampler's section from r.
@@ -102,6 +106,9 @@ func New(r *region.Region, spec Spec) (*Sampler, error) {
 	}
 	return &Sampler{Generator: generator, random: rand.New(generator), policy: spec.Selector()}, nil
 }
+
+// Random takes its numbers from the Generator.
+func (s *Sampler) Random() *rand.Rand { return s.random }
 
 // Mix moves the generator to a state that depends on both its present state and seed.
 func (s *Sampler) Mix(seed uint64) {

@@ -31,6 +31,15 @@ func (c *Conversion) apply(dst, src []byte) {
 	}
 }
 
+// Write converts src into dst. If c is nil, it copies.
+func (c *Conversion) Write(dst, src []byte) {
+	if c == nil {
+		copy(dst, src)
+	} else {
+		c.apply(dst, src)
+	}
+}
+
 // Output asks for one field of a list of slots. A slot of ring.None gives zeros.
 // For a varying field, Into gets all the lengths and then all the values, and may be longer.
 type Output struct {
@@ -168,12 +177,9 @@ func (s *Store) ReadSlot(slot int64, field int, into []byte, convert *Conversion
 // Read writes one value of a row to into, which has ValueSize bytes.
 func (s *Store) Read(row Row, field int, into []byte, convert *Conversion) {
 	c := &s.columns[field]
-	switch {
-	case c.pool == nil && convert == nil:
-		copy(into, s.Cell(row, field))
-	case c.pool == nil:
-		convert.apply(into, s.Cell(row, field))
-	default:
+	if c.pool == nil {
+		convert.Write(into, s.Cell(row, field))
+	} else {
 		s.readFrames(c, s.Refs(row, field), into, convert)
 	}
 }

@@ -56,13 +56,8 @@ func (v *Values) Next() []byte {
 // Room is the extra heap that Store.Reserve needs for these values.
 func (v *Values) Room() int { return frames.VaryingRoom(len(v.lengths)/lengthSize+1, len(v.data)) }
 
-// ReadVarying is Read for a varying field. It fills into as Gather does an output of one slot.
-func (s *Store) ReadVarying(row Row, field int, into []byte) error {
-	return s.readVarying(field, 1, func(int) Row { return row }, into)
-}
-
 func (s *Store) gatherVarying(o *Output) error {
-	return s.readVarying(o.Field, len(o.Slots), func(i int) Row {
+	return s.ReadVarying(o.Field, len(o.Slots), func(i int) Row {
 		if o.Slots[i] == ring.None {
 			return nil
 		}
@@ -70,8 +65,8 @@ func (s *Store) gatherVarying(o *Output) error {
 	}, o.Into)
 }
 
-// readVarying writes the length of each frame of each row, and after all of those, the frames.
-func (s *Store) readVarying(field, count int, rowAt func(int) Row, into []byte) error {
+// ReadVarying writes the length of each frame of each row, and after all of those, the frames.
+func (s *Store) ReadVarying(field, count int, rowAt func(int) Row, into []byte) error {
 	c := &s.columns[field]
 	lengths, room := region.SliceOf[int64](into[:count*c.Size]), into[count*c.Size:]
 	refAt := func(i int) frames.Ref {

@@ -30,11 +30,11 @@ def device_name(device: Any) -> str | None:
     return str(found)
 
 
-def to_device(tensor: Any, device: Any) -> Any:
+def to_device(tensor: Any, device: Any, non_blocking: bool = False) -> Any:
     """Copy a tensor to a device. Apple's has no 64-bit floats, which Python's numbers are."""
     if str(device).startswith("mps") and tensor.is_floating_point() and tensor.element_size() == 8:
         tensor = tensor.float()
-    return tensor.to(device)
+    return tensor.to(device, non_blocking=non_blocking)
 
 
 @overload

@@ -46,6 +46,7 @@ ADD_SPANS = (
 ADD_MANY_SPANS = (
     "ids",
     "where",
+    "streams",
     "terminated",
     "truncated",
     "error",
@@ -71,6 +72,11 @@ READ_SPANS = (
     "action",
     "extras",
     "agents",
+)
+STRATEGIES = (
+    "future",
+    "final",
+    "episode",
 )
 MASS_FIGURES = (
     "total",

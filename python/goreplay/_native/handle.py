@@ -168,6 +168,10 @@ class Engine(_bridge.Handle):
             return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, self._pool.take(size))
 
+    def identity(self) -> tuple[bool, int]:
+        """Equal for two engines only if they are one buffer. All processes sort these alike."""
+        return False, id(self)
+
     def published(self) -> str | None:
         """The description of the buffer, if another process may have built it and has."""
         return None

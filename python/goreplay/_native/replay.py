@@ -37,6 +37,7 @@ class Inputs(Protocol):
     flat: bool  # whether each argument is one array, and there are no extras
     ids: Input
     where: Input
+    streams: Input
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]: ...
 
@@ -52,12 +53,15 @@ class Query(NamedTuple):
     burn_in: int = 0
     cross_episodes: bool = False
     skip: int = 0  # a bit for each of ROW_PARTS that is not wanted
+    batches: int = 0  # above 0 for that many, on a new first axis
+    full: bool = False
+    mask: bool = False  # whether a missing step gives zeros, and no error
 
 
 class Output(NamedTuple):
     """One array of a batch, which `make(*arguments)` returns."""
 
-    field: str  # of a Batch, or "agents"
+    field: str  # of a Batch, or "agents" or "hindsight"
     make: Callable[..., Array]
     arguments: tuple[Any, ...]
 
@@ -70,8 +74,8 @@ class Sizes(NamedTuple):
 
 
 Pending: TypeAlias = _bridge.Pending
-# Takes the ids or None, the query, and one of the constants COPY_*.
-Pick: TypeAlias = Callable[[Array | None, Query, int], Pending]
+# Takes the ids or None, the query or else Relabel's arguments, and one of the constants COPY_*.
+Pick: TypeAlias = Callable[[Array | None, tuple[Any, ...], int], Pending]
 
 
 class Replay:
@@ -86,7 +90,7 @@ class Replay:
         entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
         mistakes = {"mistakes": [("B", (1,), 1, ..., None, bytearray, None)]}
         self._pack_one = _packer(entries | mistakes, constants.ADD_SPANS).pack
-        rows = {"ids": [_entry(inputs.ids)], "where": [_entry(inputs.where)]}
+        rows = {name: [_entry(getattr(inputs, name))] for name in ("ids", "where", "streams")}
         self._pack_many = _packer(entries | rows, constants.ADD_MANY_SPANS).pack
         self._read_places: dict[str, range] = {}
         place = 0
@@ -107,16 +111,18 @@ class Replay:
         added: int = self._call("Add", spans, stream)
         return added
 
-    def add_many(self, steps: Steps, ids: Array, stream: int, stride: int, where: Any) -> None:
-        """Add row i to the stream `stream + i * stride`, and write its id."""
+    def add_many(self, steps: Steps, ids: Array, stream: Any, stride: int, where: Any) -> None:
+        """Add row i to the stream `stream + i * stride` or `stream[i]`, and write its id."""
         obs, action, reward, next_obs, terminated, truncated, error, extras = steps
-        rows = len(ids)
+        rows, each = len(ids), None
+        if type(stream) is not int:
+            stream, each = 0, stream
         if self._flat and extras is None:
             spans = self._pack_many(
-                rows, obs, action, reward, next_obs, terminated, truncated, error, ids, where
+                rows, obs, action, reward, next_obs, terminated, truncated, error, ids, where, each
             )
         else:
-            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where)
+            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
         if mistakes := self._call(function, spans, stream, stride):
             self.new_mistakes[0] |= mistakes
@@ -128,7 +134,7 @@ class Replay:
         """
         calls = []
         for stream, steps, ids in runs:
-            spans = self._pack_many(len(ids), *self._leaves(steps, len(ids)), ids, None)
+            spans = self._pack_many(len(ids), *self._leaves(steps, len(ids)), ids, None, None)
             long = len(ids) > self._long_rows
             calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
         for mistakes in self._engine.call_all(calls):
@@ -136,20 +142,44 @@ class Replay:
 
     def picker(self, outputs: list[Output], steps: int) -> Pick:
         """A function that makes the outputs, for so many steps, and has Go pick steps for them."""
-        places = {name: iter(found) for name, found in self._read_places.items()}
+        spans = sum(map(len, self._read_places.values()))
+        more = range(spans, spans + sum(x.field == "hindsight" for x in outputs))
+        places = {name: iter(x) for name, x in (self._read_places | {"hindsight": more}).items()}
         placed = tuple((next(places[name]), make, arguments) for name, make, arguments in outputs)
         # A read from a disk may be long, however small it is.
         on_disk, sizes = self._engine.disk is not None, self._sizes
         long_pick = on_disk or max(steps * sizes.picked, sizes.step) > LONG_CALL_BYTES
-        function, spans = (
-            "ReadLong" if long_pick else "Read",
-            sum(map(len, self._read_places.values())),
-        )
-        return _bridge.Picker(self._engine, function, spans, placed).pick
+        function = ("Relabel" if more else "Read") + ("Long" if long_pick else "")
+        return _bridge.Picker(self._engine, function, more.stop, placed).pick
 
-    def history(self, obs: list[Any], stacks: list[Array], stream: int) -> bool:
-        """Fill the stacks that a step with these leaves would have, and say if one lacked room."""
-        return bool(self._call("History", obs + stacks, stream))
+    def history(self, streams: Array, obs: list[Any], stacks: list[Array]) -> bool:
+        """Fill the stacks that steps with these columns would have, and say if one lacked room."""
+        return bool(self._call("History", [streams, *obs, *stacks]))
+
+    def draw_episodes(self, count: int, max_length: int) -> tuple[Array, int]:
+        """The first ids of so many whole episodes, and the length of the longest."""
+        ids = np.empty(count, np.int64)
+        return ids, self._call("DrawEpisodes", [ids], max_length)
+
+    def group_episodes(self, stored: range) -> tuple[Array, Array]:
+        """Those of these ids that are still stored, episode by episode, and where each ends."""
+        ids, lengths = (np.empty(len(stored), np.int64) for _ in range(2))
+        count = self._call("GroupEpisodesLong", [ids, lengths], stored.start)
+        return ids, np.cumsum(lengths[:count])
+
+    def shuffle(self, ids: Array) -> None:
+        self._call("ShuffleLong", [ids])
+
+    def priorities(self, ids: Array) -> Array:
+        priorities = np.empty(ids.shape, np.float64)
+        self._call("StepPriorities", [ids, priorities])
+        return priorities
+
+    def copy(self, source: Engine, fields: Array, succeed: bool) -> int:
+        """Append the steps of another buffer, which nobody else may be using, and count them."""
+        source.attach()
+        count: int = self._call("CopyLong", [fields], source.root, succeed)
+        return count
 
     def locate(self, fractions: Array) -> tuple[Array, Array]:
         """The id of the step at each fraction of the total chance, and its priority or else 1."""
@@ -167,6 +197,11 @@ class Replay:
         applied: int = self._call("UpdateExtras", [ids, given, *columns])
         return applied
 
+    def update_rewards(self, ids: Array, given: Array, rewards: Array) -> int:
+        """Overwrite each number of the rewards that is `given`."""
+        applied: int = self._call("UpdateRewards", [ids, given, rewards])
+        return applied
+
     def end_episode(self, stream: int) -> None:
         self._call("EndEpisode", None, stream)
 
@@ -182,6 +217,13 @@ class Replay:
         figures = room_for_masses()
         text, _ = self._engine.call_all([("State", None), ("Masses", [figures])])
         return state_of(text), masses_of(figures)
+
+
+def rescore(
+    ledger: Array, rewards: Array, ends: Array | None, batch: list[Array], gamma: float, width: int
+) -> None:
+    """Go's replay.Rescore. `batch` has the reward, terminated, truncated and discount to change."""
+    _bridge.call(loader.bindings().Rescore, [ledger, rewards, ends, *batch], gamma, width)
 
 
 def check_errors(sampler: dict[str, Any], errors: Array) -> None:

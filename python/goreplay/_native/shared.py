@@ -50,7 +50,8 @@ class SharedEngine(Engine):
         _owners[self._control] = self
         self.disk = descriptors[2] if len(descriptors) > 2 else None
         self.use_stream_block(_process_block() if stream_block is None else stream_block)
-        is_new = os.fstat(self._control).st_size == 0
+        status = os.fstat(self._control)
+        self._inode, is_new = status.st_ino, status.st_size == 0
         if is_new:
             os.ftruncate(self._control, _DESCRIPTION_AT)
         self.lock = _bridge.ProcessLock(self._control, is_new)
@@ -124,6 +125,9 @@ class SharedEngine(Engine):
 
     def _description_length(self) -> int:
         return int.from_bytes(os.pread(self._control, 8, _LENGTH_AT), "big")
+
+    def identity(self) -> tuple[bool, int]:
+        return True, self._inode
 
     def published(self) -> str | None:
         length = int.from_bytes(self._read_control(8, _LENGTH_AT), "big")

@@ -4,6 +4,7 @@ These operations run Python under the buffer's lock, as saving does. They are ra
 has to keep other threads and processes out for more than one call.
 """
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -73,13 +74,27 @@ class Table(ABC, Generic[_Layout]):
     ) -> None:
         """Fill a new table from a checkpoint. `first` runs once the engine is open and empty."""
 
-        def fill(_: _Layout) -> None:
+        def write() -> None:
             if first:
                 first()
             content.load_into(self.engine)
 
+        self.fill(layout, write)
+
+    def fill(self, layout: _Layout, write: Callable[[], object]) -> None:
+        """Give a new table this layout, unless `write` raises."""
         with self.engine.lock:
-            self._build(layout, fill, lambda: True)
+            self._build(layout, lambda _: write(), lambda: True)
+
+    def exclusively(self, work: Callable[[], _T], *others: "Table[Any]") -> _T:
+        """Call `work` while no other thread or process can use this table, or the others."""
+        loader.bindings()
+        engines = [table.engine for table in (self, *others)]
+        with contextlib.ExitStack() as held:
+            # Everyone takes them in the same order, so no two can wait for each other.
+            for engine in sorted(engines, key=lambda engine: engine.identity()):
+                held.enter_context(engine.lock)
+            return work()
 
     def _build(
         self, layout: _Layout, write: Callable[[_Layout], _T], worth_keeping: Callable[[], bool]

@@ -47,6 +47,7 @@ class Source(NamedTuple):
     pieces: list[Any]
     size: int
     show: Show | None = None
+    enlarged: bool = False  # whether it is to be loaded with more capacity than it had
 
     def description(self) -> str:
         return str(call(loader.bindings().Description, self.pieces, self.file, self.size))
@@ -54,7 +55,7 @@ class Source(NamedTuple):
     def load_into(self, engine: Engine) -> None:
         """Fill an engine that has just been opened."""
         go = engine.attach()
-        job = call(go.StartLoad, self.pieces, self.file, self.size, engine.root)
+        job = call(go.StartLoad, self.pieces, self.file, self.size, engine.root, self.enlarged)
         try:
             _run(go, job, self)
         finally:

@@ -42,6 +42,7 @@ class StepInputs:
         }
         self.ids = _input("ids", Leaf((), INT64))
         self.where = _input("where", _FLAG, absent=None)
+        self.streams = _input("stream", Leaf((), INT64), absent=None)
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""

@@ -16,8 +16,22 @@ def shape_of(reward: Part) -> Shape:
     return (sum(math.prod(leaf.shape) for leaf in reward.leaves),)
 
 
-def joined(reward: Part, value: Any, leading: Shape) -> Array:
-    found = zip(reward.columns("reward", value, leading), reward.leaves, strict=True)
+def joined(reward: Part, value: Any, leading: Shape, name: str = "reward") -> Array:
+    if reward.skeleton is None:
+        return reward.leaves[0].column(name, value, leading)
+    return _side_by_side(reward, reward.columns(name, value, leading), leading)
+
+
+def update(reward: Part, value: Any, leading: Shape) -> tuple[Array, Array]:
+    """As `joined`, but a dict may leave keys out. Before the array come its numbers' flags."""
+    found = [*zip(reward.columns("rewards", value, leading, True), reward.leaves, strict=True)]
+    given = np.repeat([x is not None for x, _ in found], [math.prod(y.shape) for _, y in found])
+    columns = [leaf.blank(leading) if x is None else x for x, leaf in found]
+    return given, _side_by_side(reward, columns, leading)
+
+
+def _side_by_side(reward: Part, columns: list[Array], leading: Shape) -> Array:
+    found = zip(columns, reward.leaves, strict=True)
     return np.concatenate([x.reshape(*leading, math.prod(leaf.shape)) for x, leaf in found], -1)
 
 

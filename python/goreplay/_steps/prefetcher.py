@@ -5,6 +5,7 @@ from typing import Any
 from .._base import checks
 from .._base.types import Self
 from ..batch import Batch
+from ..hindsight import Hindsight
 from .lookahead import Lookahead
 from .queries import Query
 from .table import StepTable
@@ -16,10 +17,12 @@ class Prefetcher:
     It is also a context manager, which closes it.
     """
 
-    __slots__ = ("_ahead", "_closed", "_count", "_query", "_table")
+    __slots__ = ("_ahead", "_closed", "_count", "_hindsight", "_query", "_table")
 
-    def __init__(self, table: StepTable, count: int, query: Query, ahead: int) -> None:
-        self._table, self._count, self._query = table, count, query
+    def __init__(
+        self, table: StepTable, count: int, query: Query, hindsight: Hindsight | None, ahead: int
+    ) -> None:
+        self._table, self._count, self._query, self._hindsight = table, count, query, hindsight
         self._ahead, self._closed = Lookahead(ahead), False
 
     @property
@@ -36,7 +39,9 @@ class Prefetcher:
 
     def __next__(self) -> Batch:
         self._check_open()
-        return self._table.draw_ahead(self._ahead, self._count, self._query, self._check_open)
+        return self._table.draw_ahead(
+            self._ahead, self._count, self._query, self._hindsight, self._check_open
+        )
 
     def _check_open(self) -> None:
         if self._closed:

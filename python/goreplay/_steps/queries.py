@@ -8,16 +8,19 @@ from .._base import checks
 from .._native.constants import ROW_PARTS
 from .._native.replay import Query
 from ..batch import Batch
+from ..hindsight import Hindsight
 from .settings import Settings
 
 __all__ = [
     "Query",
     "check_size",
+    "checked_hindsight",
     "of_options",
     "sequences",
     "skips",
     "transitions",
     "with_both_observations",
+    "with_missing",
 ]
 
 _FIELDS = [field.name for field in dataclasses.fields(Batch)]
@@ -26,7 +29,12 @@ _LARGE = {name: 1 << ROW_PARTS.index(name) for name in ("obs", "action", "next_o
 
 
 def transitions(
-    settings: Settings, n_step: Any, gamma: Any, fields: Any = None, beta: float | None = None
+    settings: Settings,
+    n_step: Any,
+    gamma: Any,
+    fields: Any = None,
+    beta: float | None = None,
+    batches: Any = None,
 ) -> Query:
     """A query for single steps or n-step windows.
 
@@ -41,6 +49,9 @@ def transitions(
         0,
         False,
         0 if fields is None else _skipped(fields),
+        0 if batches is None else checks.integer("batches", batches, 1, checks.MAX_BATCH),
+        False,
+        False,
     )
     return tuple.__new__(Query, query)  # a third of the time that Query(...) takes
 
@@ -52,31 +63,51 @@ def sequences(
     cross_episodes: Any,
     fields: Any = None,
     beta: float | None = None,
+    batches: Any = None,
+    full: Any = False,
 ) -> Query:
     """A query for sequences. `beta` means what it does for `transitions`."""
-    return transitions(settings, 1, None, fields, beta)._replace(
+    return transitions(settings, 1, None, fields, beta, batches)._replace(
         length=checks.integer("length", length, 1, checks.MAX_BATCH),
         burn_in=checks.integer("burn_in", burn_in, 0, checks.MAX_BATCH),
         cross_episodes=checks.flag("cross_episodes", cross_episodes),
+        full=checks.flag("full", full),
     )
 
 
-def of_options(settings: Settings, beta: float, options: dict[str, Any]) -> Query:
-    """A query that draws: for the options of `sample` or, if they have a length, of sequences."""
+def with_missing(query: Query, missing: Any) -> Query:
+    """A query by id, with the argument `missing`."""
+    masks = checks.choice("missing", missing, "raise", "mask") == "mask"
+    return query._replace(mask=True) if masks else query
+
+
+def checked_hindsight(hindsight: Any) -> Hindsight | None:
+    if hindsight is None or isinstance(hindsight, Hindsight):
+        return hindsight
+    raise TypeError(f"hindsight must be a Hindsight(compute_reward), not {hindsight!r:.80}")
+
+
+def of_options(
+    settings: Settings, beta: float, options: dict[str, Any]
+) -> tuple[Query, Hindsight | None]:
+    """What to draw, for the options of `sample` or, if they have a length, of sequences."""
+    known: dict[str, Any] = {"fields": None, "batches": None}
     if options.get("length") is None:
-        known: dict[str, Any] = {"n_step": None, "gamma": None, "fields": None}
+        known |= {"n_step": None, "gamma": None, "hindsight": None}
         options = {name: value for name, value in options.items() if name != "length"}
         build: Any = transitions
     else:
-        known = {"length": None, "burn_in": 0, "cross_episodes": False, "fields": None}
+        known |= {"length": None, "burn_in": 0, "cross_episodes": False, "full": False}
         build = sequences
     if unknown := [name for name in options if name not in known]:
         raise TypeError(
-            f"prefetch got {unknown[0]!r}. It takes ahead, beta and fields, and then either n_step "
-            "and gamma or, for sequences, length with burn_in and cross_episodes"
+            f"prefetch got {unknown[0]!r}. It takes ahead, beta, batches and fields, and then "
+            "either n_step, gamma and hindsight or, for sequences, length with burn_in, "
+            "cross_episodes and full"
         )
-    query: Query = build(settings, **known | options, beta=beta)
-    return query
+    known |= options
+    hindsight = checked_hindsight(known.pop("hindsight", None))
+    return build(settings, **known, beta=beta), hindsight
 
 
 def _skipped(fields: Any) -> int:
@@ -105,6 +136,7 @@ def skips(query: Query, field: str) -> bool:
 
 def check_size(count: int, query: Query) -> int:
     """The number of steps in `count` transitions or sequences. Raises if that is too many."""
-    if (steps := count * max(query.burn_in + query.length, 1)) > checks.MAX_BATCH:
+    steps = count * max(query.burn_in + query.length, 1) * max(query.batches, 1)
+    if steps > checks.MAX_BATCH:
         raise ValueError(f"a batch can have {checks.MAX_BATCH} steps, not {steps}")
     return steps

@@ -15,8 +15,10 @@ from .._schema.arrays import BOOL, FLOAT32, INT64
 from .._schema.layout import Layout
 from .._schema.leaves import Leaf, VaryingLeaf
 from ..batch import Batch
+from ..hindsight import Hindsight
 from . import queries
 from .outputs import Outputs
+from .relabelling import Relabelling
 from .settings import Settings
 from .varying_outputs import VaryingOutput, fill_all, measure_all, unpack_all
 
@@ -30,6 +32,8 @@ class _Plan(NamedTuple):
     pick: Pick
     varying: list[VaryingOutput]
     flat: bool  # whether the arrays are a Batch's fields as they are, and in their order
+    relabelling: Relabelling | None
+    places: dict[str, int]  # of each field's first array
 
 
 class Reader:
@@ -44,10 +48,9 @@ class Reader:
             for leaf, conversion in zip(layout.obs.leaves, conversions, strict=True)
         ]
         self._on_device = conversions if any(conversions) and not go_converts else None
-        self._plans: dict[tuple[int, Any], _Plan] = {}  # by count, and the query from its length on
-        self._stacks, self._varying_stacks = self._outputs(
-            [("obs", x, layout.stack) for x in self._obs]
-        )
+        self._capacity = settings.capacity
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._stacks: dict[Shape, tuple[list[Output], list[VaryingOutput]]] = {}
 
     def _outputs(
         self, arrays: list[tuple[str, Leaf, Shape]]
@@ -66,9 +69,13 @@ class Reader:
             outputs.append(Output(name, empty, (axes + leaf.shape, leaf.dtype)))
         return outputs, varying
 
-    def _plan(self, count: int, query: Query) -> _Plan:
+    def _plan(
+        self, key: tuple[Any, ...], count: int, query: Query, hindsight: Hindsight | None = None
+    ) -> _Plan:
         layout, steps = self._layout, queries.check_size(count, query)
-        leading = (count, query.burn_in + query.length) if query.length else (count,)
+        drawn = (query.batches, count) if query.batches else (count,)
+        leading = (*drawn, query.burn_in + query.length) if query.length else drawn
+        flags = [_FLAG] if query.length or query.mask else []
         by_agent = [Leaf((len(layout.agents.names),), BOOL)] if layout.agents else []
         by_field = {
             "obs": self._obs,
@@ -81,60 +88,87 @@ class Reader:
             "weights": [_NUMBER],
             "ids": [Leaf((), INT64)],
             "extras": layout.extras.leaves,
-            "valid": [_FLAG] if query.length else [],
-            "is_first": [_FLAG] if query.length else [],
+            "valid": flags,
+            "is_first": flags,
             "agents": by_agent * len(agents.FIELDS),
         }
         axes = {
-            "weights": (count,),
+            "weights": drawn,
             "obs": leading + layout.stack,
             "next_obs": leading + layout.stack,
         }
-        outputs, varying = self._outputs(
-            [
-                (name, leaf, axes.get(name, leading))
-                for name, leaves in by_field.items()
-                for leaf in leaves
-                if not queries.skips(query, name)
-            ]
-        )
+        arrays = [
+            (name, leaf, axes.get(name, leading))
+            for name, leaves in by_field.items()
+            for leaf in leaves
+            if not queries.skips(query, name)
+        ]
+        relabelling = None
+        if hindsight:
+            relabelling = Relabelling(layout, self._obs, count, query, hindsight)
+            arrays += [("hindsight", *array) for array in relabelling.arrays]
+            steps += relabelling.step_count
+        outputs, varying = self._outputs(arrays)
+        places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
         flat = layout.inputs.flat and not (
             layout.has_extras or layout.varies or self._on_device or query.skip
         )
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        plan = _Plan(self._calls.picker(outputs, steps), varying, flat)
-        self._plans[count, query[4:]] = plan
+        pick = self._calls.picker(outputs, steps)
+        pick = _with_room(pick, varying) if varying else pick
+        plan = self._plans[key] = _Plan(pick, varying, flat, relabelling, places)
         return plan
 
-    def read(self, count: int, ids: Array | None, query: Query) -> Batch:
-        plan = self._plans.get((count, query[4:])) or self._plan(count, query)
-        pick = _with_room(plan) if plan.varying else plan.pick
-        # A reader that is stopped for long may lose its frames, and then copies under the lock.
-        arrays = pick(ids, query, COPY_SOON).wait() or pick(ids, query, COPY_NOW).wait()
-        assert arrays
-        return self._batch(plan, arrays, query)
+    def _request(
+        self, count: int, query: Query, hindsight: Hindsight | None
+    ) -> tuple[_Plan, tuple[Any, ...]]:
+        """The plan, and the arguments for its `pick`. A plan serves any beta and gamma."""
+        if hindsight is None:
+            key: tuple[Any, ...] = count, query[4:]
+            return self._plans.get(key) or self._plan(key, count, query), query
+        if query.n_step > self._capacity:  # no window is longer, and each step of one takes room
+            query = query._replace(n_step=self._capacity)
+        key = count, query[3:], Relabelling.key(hindsight)
+        plan = self._plans.get(key) or self._plan(key, count, query, hindsight)
+        assert plan.relabelling
+        return plan, plan.relabelling.arguments(query)
 
-    def start(self, count: int, query: Query) -> Callable[[], Batch | None]:
+    def read(
+        self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
+    ) -> Batch:
+        plan, asked = self._request(count, query, hindsight)
+        # A reader that is stopped for long may lose its frames, and then copies under the lock.
+        arrays = plan.pick(ids, asked, COPY_SOON).wait() or plan.pick(ids, asked, COPY_NOW).wait()
+        assert arrays
+        return self._batch(plan, arrays, query, hindsight)
+
+    def start(
+        self, count: int, query: Query, hindsight: Hindsight | None = None
+    ) -> Callable[[], Batch | None]:
         """Draw a batch and leave its copying to another core.
 
         The result waits for the batch, and returns None if it was lost and must be drawn anew.
         """
-        plan = self._plans.get((count, query[4:])) or self._plan(count, query)
-        pending = (_with_room(plan) if plan.varying else plan.pick)(None, query, COPY_AHEAD)
+        plan, asked = self._request(count, query, hindsight)
+        pending = plan.pick(None, asked, COPY_AHEAD)
 
         def finish() -> Batch | None:
             arrays = pending.wait()
-            return self._batch(plan, arrays, query) if arrays else None
+            return self._batch(plan, arrays, query, hindsight) if arrays else None
 
         return finish
 
-    def _batch(self, plan: _Plan, arrays: list[Any], query: Query) -> Batch:
+    def _batch(
+        self, plan: _Plan, arrays: list[Any], query: Query, hindsight: Hindsight | None
+    ) -> Batch:
         if not plan.flat:
             unpack_all(plan.varying, arrays)
+            if hindsight and plan.relabelling:
+                plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
             return self._nested_batch(iter(arrays), query)
         arrays = self.outputs.deliver(arrays)
-        if query.length:
+        if query.length or query.mask:
             arrays.insert(-2, None)  # the extras, before `valid` and `is_first`
         return Batch(*arrays)
 
@@ -149,7 +183,7 @@ class Reader:
         next_obs = large("next_obs", self._observation)
         terminated, truncated, discount, weights, ids = (next(arrays) for _ in range(5))
         extras = large("extras", layout.extras.build) if layout.has_extras else None
-        valid, is_first = (next(arrays) if query.length else None for _ in range(2))
+        valid, is_first = (next(arrays) if query.length or query.mask else None for _ in range(2))
         present = None
         if layout.agents:
             terminated, truncated, present = map(layout.agents.by_agent, arrays)
@@ -157,11 +191,26 @@ class Reader:
         rest = (terminated, truncated, discount, weights, ids, extras, valid, is_first, present)
         return Batch(obs, action, deliver(reward), next_obs, *deliver(rest))
 
-    def history(self, obs: Any, stream: int) -> Any:
-        leaves, empty = self._layout.obs.converted("obs", obs), self.outputs.empty
-        stacks = [output.make(*output.arguments) for output in self._stacks]
+    def history(self, obs: Any, streams: Array) -> Any:
+        """One stack if `streams` is a single number, and otherwise a stack for each."""
+        part, leading = self._layout.obs, streams.shape
+        if leading:
+            found = zip(part.leaves, part.columns("obs", obs, leading), strict=True)
+            leaves = [leaf.packed(column) for leaf, column in found]
+        else:
+            leaves = part.converted("obs", obs)
+        if not (plan := self._stacks.get(leading)):
+            if len(self._stacks) >= _MAX_PLANS:
+                self._stacks.clear()
+            axes = leading + self._layout.stack
+            plan = self._stacks[leading] = self._outputs([("obs", x, axes) for x in self._obs])
+        outputs, varying = plan
+        stacks = [output.make(*output.arguments) for output in outputs]
         fill_all(
-            self._varying_stacks, stacks, empty, lambda: self._calls.history(leaves, stacks, stream)
+            varying,
+            stacks,
+            self.outputs.empty,
+            lambda: self._calls.history(streams, leaves, stacks),
         )
         return self._observation(iter(stacks))
 
@@ -174,12 +223,12 @@ class Reader:
         return self._layout.obs.build(iter(leaves))
 
 
-def _with_room(plan: _Plan) -> Pick:
-    """The plan's `pick`, repeated until the varying leaves have had enough room."""
+def _with_room(pick: Pick, varying: list[VaryingOutput]) -> Pick:
+    """`pick`, repeated until the varying leaves have had enough room."""
 
-    def pick(ids: Array | None, query: Query, when: int) -> Pending:
-        while (pending := plan.pick(ids, query, when)).lacked_room:
-            measure_all(plan.varying, pending.wait() or [])
+    def repeated(ids: Array | None, asked: tuple[Any, ...], when: int) -> Pending:
+        while (pending := pick(ids, asked, when)).lacked_room:
+            measure_all(varying, pending.wait() or [])
         return pending
 
-    return pick
+    return repeated

@@ -1,7 +1,8 @@
 """A ReplayBuffer's settings, and what follows from them."""
 
+import operator
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 from .._base import checks
 from .._base.types import Array, Self
@@ -13,6 +14,7 @@ from ..samplers import Prioritized, Uniform
 from .conversion import Conversion, ConversionOptions
 
 _FLAGS = ("replace", "stratified")
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -122,3 +124,24 @@ def options_of(value: Uniform | Prioritized | RateLimit) -> dict[str, Any]:
     """The fields of goreplay's own class. One that a subclass has added could not be loaded."""
     own = next(x for x in (Uniform, Prioritized, RateLimit) if isinstance(value, x))
     return {field.name: getattr(value, field.name) for field in fields(own)}
+
+
+class Setting(Generic[_T]):
+    """Shows a setting as an attribute of a buffer.
+
+    Unlike a property, it lets a subclass keep a value of its own under the same name.
+    """
+
+    def __init__(self, holder: str) -> None:
+        """`holder` leads from the buffer to the object that has the setting."""
+        self._holder = holder
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._read = operator.attrgetter(f"{self._holder}.{name}")
+
+    @overload
+    def __get__(self, buffer: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, buffer: object, owner: type) -> _T: ...
+    def __get__(self, buffer: object, owner: type) -> Any:
+        return self if buffer is None else self._read(buffer)

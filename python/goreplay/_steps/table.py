@@ -1,7 +1,9 @@
 """StepTable: all that a ReplayBuffer holds. The buffer checks arguments, and calls its table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from .._base import checks
 from .._base.growth import GrowthWatch
@@ -16,9 +18,11 @@ from .._native.replay import Query, Replay
 from .._native.store import Masses
 from .._native.table import Table
 from .._native.transfer import Column, Source
+from .._schema.arrays import to_indices, to_vector
 from .._schema.layout import Layout
 from .._schema.parts import Part
 from ..batch import Batch
+from ..hindsight import Hindsight
 from . import first_step, mistakes, pacing
 from .lookahead import Lookahead
 from .outputs import outputs_for
@@ -109,9 +113,9 @@ class StepTable(Table[Layout]):
     ) -> Self:
         """The reverse of `describe`."""
         table = cls(settings, engine)
-        engine = table.engine
         if description["layout"] is not None:
             table.load(table._layout_of(description["layout"]), content)
+        engine = table.engine
         engine.use_stream_block(checks.integer("seat", description["seat"], 0, MAX_STREAM_BLOCK))
         engine.forks = checks.integer("children", description["children"], 0, 2**62)
         engine.reseed([checks.integer("key", x, 0, 2**64 - 1) for x in description["keys"]])
@@ -128,7 +132,12 @@ class StepTable(Table[Layout]):
         raise ValueError("cannot sample from an empty buffer")
 
     def read(
-        self, count: int, ids: Array | None, query: Query, check: Callable[[], object] = bool
+        self,
+        count: int,
+        ids: Array | None,
+        query: Query,
+        hindsight: Hindsight | None = None,
+        check: Callable[[], object] = bool,
     ) -> Batch:
         """The steps with these ids or, if the query draws, `count` random ones.
 
@@ -139,19 +148,24 @@ class StepTable(Table[Layout]):
         try:
             if self.layout is None:
                 self.filled(query.draw)
-            return self.reader.read(count, ids, query)
+            return self.reader.read(count, ids, query, hindsight)
         except BlockingIOError:
             pass
 
         def attempt() -> Batch:
             check()
             self.filled(query.draw)
-            return self.reader.read(count, ids, query)
+            return self.reader.read(count, ids, query, hindsight)
 
         return pacing.in_turn(self.settings.rate_limit, False, attempt)
 
     def draw_ahead(
-        self, ahead: Lookahead, count: int, query: Query, check: Callable[[], object] = bool
+        self,
+        ahead: Lookahead,
+        count: int,
+        query: Query,
+        hindsight: Hindsight | None = None,
+        check: Callable[[], object] = bool,
     ) -> Batch:
         """As `read` for a query that draws, by way of batches that are copied in the background."""
         self.engine.check_open()
@@ -159,8 +173,8 @@ class StepTable(Table[Layout]):
             self._warn_if_stale()
         return ahead.take(
             (self, self._resets, count),
-            lambda: self.read(count, None, query, check),
-            lambda: self.reader.start(count, query),
+            lambda: self.read(count, None, query, hindsight, check),
+            lambda: self.reader.start(count, query, hindsight),
         )
 
     def clear(self) -> None:
@@ -183,14 +197,15 @@ class StepTable(Table[Layout]):
         batch.weights = priorities
         return batch
 
-    def history(self, obs: Any, stream: int) -> Any:
+    def history(self, obs: Any, streams: Array) -> Any:
+        """One stack if `streams` is a single number, and otherwise a stack for each."""
         if self.find_layout():
-            return self.reader.history(obs, stream)
+            return self.reader.history(obs, streams)
         # Before the first step there is no buffer to ask, so a throwaway one does the padding.
-        empty = StepTable(self.settings)
-        step = (obs, 0, 0, obs, False, False, None, None)
-        empty.open(first_step.layout_of(self.settings, step, (), self.suggested))
-        return empty.history(obs, stream)
+        empty, zeros = StepTable(self.settings), np.zeros(streams.shape, bool)
+        step = (obs, zeros, zeros, obs, zeros, False, None, None)
+        empty.open(first_step.layout_of(self.settings, step, streams.shape, self.suggested))
+        return empty.history(obs, streams)
 
     def update_priorities(self, ids: Array, errors: Array) -> int:
         if self.layout is None:
@@ -212,13 +227,17 @@ class StepTable(Table[Layout]):
         self._numbered_by = self.engine.own_stream
         return checks.integer("stream", stream, 0, checks.MAX_STREAM)
 
-    def row_streams(self, stream: int | None, independent: Any = False) -> tuple[int, int]:
-        """The stream number of `add_vector`'s first row, and the stride from row to row."""
+    def row_streams(self, stream: Any, independent: Any = False) -> tuple[Any, int]:
+        """The stream number of `add_vector`'s first row, and the stride from row to row.
+
+        If `stream` has a number for each row, they come as an array, with the stride 1.
+        """
         if independent is not False and is_independent(stream, independent):
             return NO_STREAM, 0
         if stream is None:
             return self.engine.own_stream - 1, -1
-        return self.stream_number(stream), 1
+        self._numbered_by = self.engine.own_stream
+        return checked_streams(stream), 1
 
     def knows(self, stream: int) -> bool:
         """Whether the engine remembers a stream.
@@ -307,7 +326,20 @@ class StepTable(Table[Layout]):
         )
 
 
-def is_independent(stream: int | None, independent: Any) -> bool:
+def checked_streams(stream: Any) -> Any:
+    """A caller's stream for the first row as an int, or those for all rows as an int64 array."""
+    if type(stream) is int or not (isinstance(stream, Sequence) or getattr(stream, "shape", None)):
+        return checks.integer("stream", stream, 0, checks.MAX_STREAM)
+    numbers = to_indices("stream", to_vector("stream", stream))
+    # As unsigned numbers the negative ones are the largest, so one look finds both kinds.
+    if len(numbers):
+        checks.integer(
+            "stream", numbers.item(numbers.view(np.uint64).argmax()), 0, checks.MAX_STREAM
+        )
+    return numbers
+
+
+def is_independent(stream: Any, independent: Any) -> bool:
     if checks.flag("independent", independent) and stream is not None:
         raise ValueError("an independent step belongs to no stream: leave `stream` out")
     return bool(independent)

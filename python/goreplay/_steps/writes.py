@@ -51,8 +51,8 @@ def _one_flag_for_each_step(flags: Any) -> Array:
     return array
 
 
-def add_many(table: StepTable, steps: Steps, stream: int, stride: int, where: Any = None) -> Array:
-    """Add row i to the stream `stream + i * stride`, and return the ids."""
+def add_many(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any = None) -> Array:
+    """Add row i to the stream `stream + i * stride` or `stream[i]`, and return the ids."""
     flags = steps[4]
     # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
     if (
@@ -73,7 +73,7 @@ def add_many(table: StepTable, steps: Steps, stream: int, stride: int, where: An
     return ids
 
 
-def add_many_quietly(table: StepTable, steps: Steps, stream: int, stride: int, where: Any) -> Array:
+def add_many_quietly(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any) -> Array:
     """As `add_many`, but any warning waits for `table.warn`."""
     ids = np.empty(count_rows(steps, stride), np.int64)
     if not len(ids) and not table.find_layout():

@@ -218,7 +218,9 @@ class ReplayBuffer:
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-        query = queries.of_options(table.settings, checks.real("beta", self.beta, 0), {})
+        query = queries.transitions(
+            table.settings, None, None, None, checks.real("beta", self.beta, 0)
+        )
         batch = table.draw_ahead(self._ahead, count, query)
         info = {"index": batch.ids}
         if table.settings.prioritized:

@@ -8,7 +8,7 @@ typedef struct {
     Py_ssize_t length, capacity;
 } Span;
 
-#define MAX_SPANS 1024
+#define MAX_SPANS 1056
 #define FEW_SPANS 24
 
 /* A table of spans, with the buffers that keep their memory in place. */

@@ -1,13 +1,16 @@
 """One process's side of a sharded buffer. All of its handles in the process share it."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import ray
 
 from ..._base.types import Array
+from ..._schema import rewards
 from ..._schema.arrays import to_update
+from ..._schema.layout import Layout
 from ...buffer import ReplayBuffer
 from . import _ids, _local
 from ._checkpoints import Saved
@@ -66,26 +69,45 @@ class Client:
         steps, values = (array.ravel() for array in to_update(_ids.checked(ids), errors))
         # Checked here, so that no shard takes its share of an update that another would refuse.
         self.plan.settings.check_errors("errors", values[steps >= 0])
-        places = _ids.by_shard(steps, self.plan.shards).items()
-        calls = {shard: (steps[rows], values[rows]) for shard, rows in places}
-        return sum(
-            reply.value for reply in self.connection.ask("update_priorities", calls).values()
-        )
+        return self._update("update_priorities", steps, lambda rows: (values[rows],))
 
     def update_extras(self, ids: Any, extras: Any) -> int:
-        steps, layout = _ids.checked(ids), self.writer.layout()
-        if layout is None:
-            raise IndexError("no step was ever added: the buffer is empty")
+        steps = _ids.checked(ids)
         columns = [
             None if x is None else x.reshape(steps.size, *x.shape[steps.ndim :])
-            for x in layout.extras_update(extras, steps.shape)
+            for x in self._layout().extras_update(extras, steps.shape)
         ]
-        steps = steps.ravel()
-        calls = {
-            shard: (steps[rows], [None if x is None else x[rows] for x in columns])
-            for shard, rows in _ids.by_shard(steps, self.plan.shards).items()
-        }
-        return sum(reply.value for reply in self.connection.ask("update_extras", calls).values())
+        return self._update(
+            "update_extras",
+            steps,
+            lambda rows: ([None if x is None else x[rows] for x in columns],),
+        )
+
+    def update_rewards(self, ids: Any, new: Any) -> int:
+        steps = _ids.checked(ids)
+        given, values = rewards.update(self._layout().reward, new, steps.shape)
+        values = values.reshape(steps.size, len(given))
+        return self._update("update_rewards", steps, lambda rows: (given, values[rows]))
+
+    def _update(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
+        """Send each shard that is up its ids, and its `share` of the other arguments."""
+        ids = ids.ravel()
+        places = _ids.by_shard(ids, self.plan.shards).items()
+        calls = {shard: (ids[rows], *share(rows)) for shard, rows in places}
+        return sum(reply.value for reply in self.connection.ask(method, calls).values())
+
+    def _layout(self) -> Layout:
+        if layout := self.writer.layout():
+            return layout
+        raise IndexError("no step was ever added: the buffer is empty")
+
+    def priorities(self, ids: Any) -> Array:
+        steps = _ids.checked(ids)
+        places, found = _ids.by_shard(steps.ravel(), self.plan.shards), np.zeros(steps.shape)
+        calls = {shard: (steps.flat[rows],) for shard, rows in places.items()}
+        for shard, reply in self.connection.insist("priorities", calls).items():
+            found.flat[places[shard]] = reply.value
+        return found
 
 
 def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Client:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from ..._base import checks, waits
 from ..._base.checks import MAX_BATCH
@@ -17,14 +17,17 @@ from ..._native.constants import NO_STREAM
 from ..._schema.arrays import to_indices, to_vector
 from ..._steps import queries
 from ..._steps.queries import Query
-from ..._steps.table import is_independent, table_of
+from ..._steps.settings import Setting
+from ..._steps.table import checked_streams, is_independent, table_of
 from ...batch import Batch
 from ...buffer import ReplayBuffer
 from ...rate_limit import RateLimit
+from ...samplers import Prioritized, Uniform
 from . import _checkpoints, _client, _pace
 from ._client import Client
 from ._connection import why_few
 from ._plan import Plan
+from ._unsupported import Unsupported, refuse_given
 from ._writer import FIRST_ROW, OWN_STREAM
 
 _WRITE_BATCH, _TIMEOUT = 100, 600.0
@@ -51,6 +54,18 @@ class ShardedReplayBuffer:
         TimeoutError: a shard has not started in time.
         MemoryError, OSError: a shard cannot make its buffer.
     """
+
+    sampler = Setting[Uniform | Prioritized]("_client.plan.settings")
+    n_step = Setting[int]("_client.plan.settings")
+    gamma = Setting[float]("_client.plan.settings")
+    history_length = Setting[int | None]("_client.plan.settings")
+    padding = Setting[str]("_client.plan.settings")
+    device = Setting[str | None]("_client.plan.settings")
+    compress = Setting[bool]("_client.plan.settings")
+    rate_limit = Setting[RateLimit | None]("_client.plan")
+
+    sample_episodes, episodes, epoch = Unsupported(), Unsupported(), Unsupported()
+    extend_from, history_vector = Unsupported(), Unsupported()
 
     def __init__(
         self,
@@ -155,7 +170,7 @@ class ShardedReplayBuffer:
         terminated: Any,
         truncated: Any = False,
         *,
-        stream: int | None = None,
+        stream: Any = None,
         independent: bool = False,
         error: Any = None,
         extras: Any = None,
@@ -166,7 +181,7 @@ class ShardedReplayBuffer:
         Args:
             obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
                 a first axis that has a row for each environment.
-            stream: row i goes to the stream `stream + i`. By default each row has an unnamed one.
+            stream: as for `ReplayBuffer.add_vector`.
             independent: as for `add`.
             where: a flag for each row. Rows where it is False are skipped.
 
@@ -175,7 +190,7 @@ class ShardedReplayBuffer:
         """
         client = self._open()
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        first, stride = (FIRST_ROW, -1) if stream is None else (_stream_number(stream), 1)
+        first, stride = (FIRST_ROW, -1) if stream is None else (checked_streams(stream), 1)
         if is_independent(stream, independent):
             first, stride = NO_STREAM, 0
         client.writer.add_many(steps, first, stride, where)
@@ -237,6 +252,8 @@ class ShardedReplayBuffer:
         n_step: int | None = None,
         gamma: float | None = None,
         fields: Iterable[str] | None = None,
+        batches: None = None,
+        hindsight: None = None,
     ) -> Batch:
         """Draw steps from all shards that are up, as if they were one buffer.
 
@@ -245,6 +262,7 @@ class ShardedReplayBuffer:
             beta: the exponent of the importance weights.
             n_step, gamma: for this call, in place of the buffer's.
             fields: as for `ReplayBuffer.sample`.
+            batches, hindsight: not supported.
 
         Returns:
             A Batch with the leading shape (batch_size,).
@@ -253,6 +271,7 @@ class ShardedReplayBuffer:
             ValueError: no step has reached a shard, or every priority is 0.
             TimeoutError: the shards, or the rate limit, have held the call back for too long.
         """
+        refuse_given(batches=batches is not None, hindsight=hindsight is not None)
         return self._sample(batch_size, self._steps(n_step, gamma, fields), beta)
 
     def get(
@@ -262,12 +281,14 @@ class ShardedReplayBuffer:
         n_step: int | None = None,
         gamma: float | None = None,
         fields: Iterable[str] | None = None,
+        missing: Literal["raise", "mask"] = "raise",
     ) -> Batch:
         """Read chosen steps. It waits for a shard that is down.
 
         Args:
             ids: from `ids` or a Batch, as int64.
             n_step, gamma, fields: as for `sample`.
+            missing: as for `ReplayBuffer.get`.
 
         Returns:
             A Batch with a row for each id, and weights of 1.
@@ -276,7 +297,7 @@ class ShardedReplayBuffer:
             IndexError: a step was overwritten or never added, or its id is from before a restart of
                 its shard or a `load`.
         """
-        return self._get(ids, self._steps(n_step, gamma, fields))
+        return self._get(ids, self._steps(n_step, gamma, fields), missing)
 
     def sample_sequences(
         self,
@@ -287,6 +308,8 @@ class ShardedReplayBuffer:
         cross_episodes: bool = False,
         beta: float = 0.4,
         fields: Iterable[str] | None = None,
+        full: bool = False,
+        batches: None = None,
     ) -> Batch:
         """Draw steps as `sample` does, each with its neighbours in its stream.
 
@@ -296,6 +319,7 @@ class ShardedReplayBuffer:
             burn_in: how many more to put before the drawn one.
             cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
             beta, fields: as for `sample`.
+            full, batches: not supported.
 
         Returns:
             A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
@@ -303,6 +327,7 @@ class ShardedReplayBuffer:
         Raises:
             As `sample`.
         """
+        refuse_given(full=full, batches=batches is not None)
         return self._sample(
             batch_size, self._sequences(length, burn_in, cross_episodes, fields), beta
         )
@@ -315,11 +340,12 @@ class ShardedReplayBuffer:
         burn_in: int = 0,
         cross_episodes: bool = False,
         fields: Iterable[str] | None = None,
+        missing: Literal["raise", "mask"] = "raise",
     ) -> Batch:
         """Read the sequences around chosen steps.
 
         Args:
-            ids: as for `get`.
+            ids, missing: as for `get`.
             length, burn_in, cross_episodes, fields: as for `sample_sequences`.
 
         Returns:
@@ -328,7 +354,7 @@ class ShardedReplayBuffer:
         Raises:
             As `get`.
         """
-        return self._get(ids, self._sequences(length, burn_in, cross_episodes, fields))
+        return self._get(ids, self._sequences(length, burn_in, cross_episodes, fields), missing)
 
     def _steps(self, n_step: int | None, gamma: float | None, fields: Any) -> Query:
         return queries.transitions(self._client.plan.settings, n_step, gamma, fields)
@@ -343,7 +369,8 @@ class ShardedReplayBuffer:
         with self._reading() as client:
             return client.reader.sample(count, query, checks.real("beta", beta, 0))
 
-    def _get(self, ids: Any, query: Query) -> Batch:
+    def _get(self, ids: Any, query: Query, missing: str) -> Batch:
+        query = queries.with_missing(query, missing)
         with self._reading() as client:
             return client.reader.get(to_indices("ids", to_vector("ids", ids)), query)
 
@@ -381,6 +408,31 @@ class ShardedReplayBuffer:
         """
         with self._reading() as client:
             return client.update_extras(ids, extras)
+
+    def update_rewards(self, ids: Any, rewards: Any) -> int:
+        """Overwrite the rewards of single steps.
+
+        Args:
+            ids: as for `update_priorities`.
+            rewards: with a row for each id. A mapping may leave keys out.
+
+        Returns:
+            How many steps were changed.
+
+        Raises:
+            As `ReplayBuffer.update_rewards`.
+        """
+        with self._reading() as client:
+            return client.update_rewards(ids, rewards)
+
+    def priorities(self, ids: Any) -> Array:
+        """As `ReplayBuffer.priorities`. It waits for a shard that is down.
+
+        Args:
+            ids: from `ids` or a Batch.
+        """
+        with self._reading() as client:
+            return client.priorities(ids)
 
     def ids(self) -> Array:
         """The ids of the steps in the shards that are up.
@@ -453,12 +505,19 @@ class ShardedReplayBuffer:
         prefetch: int = 0,
         timeout: float | None = _TIMEOUT,
         actor_options: dict[str, Any] | None = None,
+        n_step: int = AS_SAVED,
+        gamma: float = AS_SAVED,
+        seed: int | None = None,
+        capacity: int = AS_SAVED,
+        compress: bool = AS_SAVED,
     ) -> Self:
         """Read a checkpoint into new shards. Call it on the class.
 
         Args:
             path: a folder that `save` wrote.
-            device, rate_limit: as for the constructor, and by default the saved buffer's.
+            device, rate_limit, n_step, gamma, seed: as for the constructor, and by default the
+                saved buffer's.
+            capacity, compress: changing these is not supported.
             directory, write_batch, prefetch, timeout, actor_options: as for the constructor. A
                 checkpoint does not remember them.
 
@@ -470,13 +529,19 @@ class ShardedReplayBuffer:
             ValueError: the checkpoint is damaged, from a newer goreplay, or of another class.
         """
         saved = _checkpoints.read(path)
+        refuse_given(
+            capacity=capacity not in (AS_SAVED, saved.capacity),
+            compress=compress not in (AS_SAVED, saved.settings.compress),
+        )
+        given: dict[str, Any] = {"n_step": n_step, "gamma": gamma}
+        given = {name: value for name, value in given.items() if value is not AS_SAVED}
         device = usable_device(saved.settings.device) if device is AS_SAVED else device_name(device)
         plan = Plan(
             capacity=saved.capacity,
             shards=len(saved.files),
-            settings=replace(saved.settings, device=device),
+            settings=replace(saved.settings, device=device, **given),
             rate_limit=saved.rate_limit if rate_limit is AS_SAVED else rate_limit,
-            seed=saved.seed,
+            seed=saved.seed if seed is None else seed,
             directory=None if directory is None else storing.path_text("directory", directory),
             write_batch=write_batch,
             prefetch=prefetch,

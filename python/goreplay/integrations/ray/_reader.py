@@ -131,19 +131,22 @@ class Reader:
 
     def get(self, ids: Array, query: Query) -> Batch:
         check_size(len(ids), query)
-        if (ids < 0).any():
+        if (ids < (-1 if query.mask else 0)).any():
             raise IndexError(f"step {ids.min()} was never added")
         _ids.checked(ids)
-        # With no ids, ask every shard: an empty batch still needs the shapes of a step.
-        places = _ids.by_shard(ids, self._connection.plan.shards) or dict.fromkeys(
-            self._connection.everyone, ids
-        )
-        replies = self._connection.insist(
-            "get", {x: (ids[rows], with_both_observations(query)) for x, rows in places.items()}
-        )
+        connection, asked = self._connection, with_both_observations(query)
+        places = _ids.by_shard(ids, connection.plan.shards)
+        replies = connection.insist("get", {x: (ids[rows], asked) for x, rows in places.items()})
         shares = [(places[x], reply.value) for x, reply in replies.items() if reply.value]
-        if not shares:
-            raise IndexError("no step was ever added: the buffer is empty")
+        unanswered = [places[x] for x, reply in replies.items() if not reply.value]
+        left = np.concatenate([np.flatnonzero(ids < 0), *unanswered])
+        if len(left) or not shares:
+            # Masked rows, and an empty batch, get their shapes from a shard that has had a step.
+            blanks = dict.fromkeys(connection.everyone, (np.full(len(left), -1), asked))
+            found = (x.value for x in connection.insist("get", blanks).values() if x.value)
+            if not (blank := next(found, None)):
+                raise IndexError("no step was ever added: the buffer is empty")
+            shares.append((left, blank))
         return self._deliver(self._join(len(ids), shares), query, 1.0)
 
     def _join(self, count: int, shares: list[tuple[Array, Batch]]) -> Batch:

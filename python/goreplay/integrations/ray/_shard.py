@@ -254,7 +254,7 @@ class Shard:
 
     def get(self, ids: Array, query: Query) -> Reply:
         local = self._local(ids)
-        if (gone := local < self._table.added - len(self._buffer)).any():
+        if not query.mask and (gone := local < self._table.added - len(self._buffer)).any():
             why = "it has been overwritten"
             if local[gone][0] < 0:
                 why = "its id is from before a restart or a load, or from another buffer"
@@ -272,6 +272,13 @@ class Shard:
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> Reply:
         return self._update(ids, lambda local: self._table.update_extras(local, columns))
+
+    def update_rewards(self, ids: Array, given: Array, rewards: Array) -> Reply:
+        return self._update(ids, lambda x: self._table.calls.update_rewards(x, given, rewards))
+
+    def priorities(self, ids: Array) -> Reply:
+        local = self._local(ids)
+        return self.status(self._buffer.priorities(local) if (local >= 0).any() else 0.0)
 
     def _update(self, ids: Array, write: Callable[[Array], int]) -> Reply:
         local = self._local(ids)

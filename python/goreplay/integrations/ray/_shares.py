@@ -11,7 +11,7 @@ from ..._native import wire
 from ..._schema.layout import Layout
 from ..._schema.skeletons import map_leaves
 from ...batch import Batch
-from ...ragged import RaggedArray
+from ...ragged import RaggedArray, concatenated
 
 Empty: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
 _MIN_ENCODED_FRAME_BYTES = 256
@@ -57,9 +57,7 @@ def join(count: int, places: list[Array], shares: list[Batch], empty: Empty) -> 
 
     def arrays(*parts: Any) -> Any:
         if isinstance(parts[0], RaggedArray):
-            values = np.concatenate([part.values for part in parts])
-            lengths = np.concatenate([part.lengths for part in parts])
-            return RaggedArray(values, lengths)[np.argsort(np.concatenate(places))]
+            return concatenated(parts)[np.argsort(np.concatenate(places))]
         allocate = np.empty if parts[0].dtype.kind == "O" else empty
         whole = allocate((count, *parts[0].shape[1:]), parts[0].dtype)
         for rows, part in zip(places, parts, strict=True):

@@ -104,8 +104,8 @@ class Writer:
             self._note_streams(stream, 1)
             outbox.send_new()
 
-    def add_many(self, steps: Steps, first: int, stride: int, where: Any) -> None:
-        """Row i belongs to the stream `first + i * stride`."""
+    def add_many(self, steps: Steps, first: Any, stride: int, where: Any) -> None:
+        """Row i belongs to the stream `first + i * stride` or, of an array, `first[i]`."""
         rows = writes.count_rows(steps, stride)
         with self._lock:
             if not (layout := self._agree_on_layout(steps, (rows,), where)):
@@ -118,14 +118,20 @@ class Writer:
                 kept = np.flatnonzero(layout.inputs.where.convert(where, rows))
             if (errors := layout.inputs.steps(columns)[6]) is not None:
                 self._connection.plan.settings.check_errors("error", errors[kept])
-            shards = (self._shard_of(first) + kept * abs(stride)) % self._connection.plan.shards
+            if isinstance(first, int):
+                streams = first + np.arange(rows) * stride
+                shards = self._shard_of(first) + kept * abs(stride)
+            else:
+                streams, first = layout.inputs.streams.convert(first, rows), 0
+                shards = streams[kept]
+            shards %= self._connection.plan.shards
             shares = {self._outbox(shard): kept[at] for shard, at in _ids.groups(shards)}
         self._wait_for_samples()
         with self._lock:
             self._make_room([*shares], len(kept))
             for outbox, share in shares.items():
                 for start in range(0, len(share), outbox.most):
-                    _stage(outbox, columns, share[start : start + outbox.most], first, stride)
+                    _stage(outbox, columns, share[start : start + outbox.most], streams, stride)
             self._note_streams(first, rows)
             for outbox in shares:
                 outbox.send_new()
@@ -164,7 +170,7 @@ class Writer:
                 outbox.drain()
 
 
-def _stage(outbox: Outbox, columns: list[Any], rows: Array, first: int, stride: int) -> None:
+def _stage(outbox: Outbox, columns: list[Any], rows: Array, streams: Array, stride: int) -> None:
     """Add these rows of the columns to an outbox.
 
     It uses a slice and a mask, because indexing by `rows` would copy the frames.
@@ -174,8 +180,9 @@ def _stage(outbox: Outbox, columns: list[Any], rows: Array, first: int, stride: 
     where = np.zeros(stop - start, bool)
     where[rows - start] = True
     errors = np.full(len(rows), np.nan) if steps[6] is None else steps[6][where]
+    named = streams[start:stop] if stride else streams.item(0)
     outbox.stage(
-        (first + rows * stride).tolist(),
+        streams[rows].tolist(),
         errors.tolist(),
-        lambda: writes.add_many_quietly(table, steps, first + start * stride, stride, where),
+        lambda: writes.add_many_quietly(table, steps, named, abs(stride), where),
     )

@@ -1,0 +1,182 @@
+package replay
+
+import (
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/store"
+)
+
+// A copier appends the steps of one buffer to another. It goes by value, so the two may differ in
+// capacity, sampler, compression, and in how they cut observations into frames.
+type copier struct {
+	to, from *Buffer
+	fields   []int64 // for each field of to but the link, that of from
+	value    []byte  // scratch
+}
+
+func (b *Buffer) copierOf(from *Buffer, fields []int64) (*copier, error) {
+	fits := from != b && len(fields) == b.first[Link] && from.first == b.first && from.spec.History == b.spec.History
+	for field, source := range fields {
+		if fits = fits && source >= 0 && source < int64(len(fields)); fits {
+			ours, theirs := b.Store.Field(field), from.Store.Field(int(source))
+			fits = ours.Size == theirs.Size && ours.Varying == theirs.Varying
+		}
+	}
+	if !fits {
+		return nil, fault.Value("the steps of the two buffers are not alike")
+	}
+	return &copier{to: b, from: from, fields: fields}, nil
+}
+
+// Extend appends the steps of another buffer, with their links, flags and priorities. They belong
+// to no stream here. fields has, for each field but the link, the other's field with the same values.
+//
+// It reserves room step by step, since room for the worst case could be many times what is needed.
+// So if memory runs out, the steps so far stay.
+func (b *Buffer) Extend(from *Buffer, fields []int64) error {
+	c, err := b.copierOf(from, fields)
+	if err != nil {
+		return err
+	}
+	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
+		return fault.ErrWait
+	}
+	return c.copySteps()
+}
+
+// Succeed makes a new buffer go on from where another stands: it takes over that one's steps with
+// their ids, and its streams, counts and generator. Unless it succeeds, b must be thrown away.
+func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
+	c, err := b.copierOf(from, fields)
+	if err != nil {
+		return err
+	}
+	if err := b.Store.Seek(ring.Cursor{Added: from.oldest()}); err != nil {
+		return err
+	}
+	if err := c.copySteps(); err != nil {
+		return err
+	}
+	for s := range from.streams.All() {
+		tail := from.streams.Tail(s)
+		if err := c.makeRoom(tail, b.leaves); err != nil {
+			return err
+		}
+		draft := b.Store.Draft()
+		for leaf := range b.leaves {
+			c.copyCell(draft, tail, leaf, b.nextFrames(b.Store.Slot(s.Last), leaf))
+		}
+		if err := b.RestoreStream(s.Number, s.Last, s.Open, draft); err != nil {
+			return err
+		}
+		b.region.Commit()
+	}
+	*b.Sampler.Generator, *b.counts = *from.Sampler.Generator, *from.counts
+	return nil
+}
+
+func (c *copier) copySteps() error {
+	for id := c.from.oldest(); id < c.from.Store.Added; id++ {
+		slot := c.from.Store.Slot(id)
+		if err := c.makeRoom(c.from.Store.Row(slot), len(c.fields)); err != nil {
+			return err
+		}
+		c.copyStep(slot)
+		c.to.region.Commit()
+	}
+	c.to.region.Unreserve()
+	return nil
+}
+
+// makeRoom gets the memory for copying the first fields of a row. Any of its frames may be new.
+func (c *copier) makeRoom(row store.Row, fields int) error {
+	to, from, room, largest := c.to.Store, c.from.Store, 0, 0
+	for field, source := range c.fields[:fields] {
+		f := to.Field(field)
+		if largest = max(largest, f.Size); f.Varying {
+			for _, ref := range from.Refs(row, int(source)) {
+				length := from.Pool(int(source)).Length(ref)
+				room, largest = room+frames.VaryingRoom(1, length), max(largest, length)
+			}
+		} else if f.Frames > 0 {
+			room += f.Frames * to.Pool(field).WorstCase()
+		}
+	}
+	if largest > len(c.value) {
+		c.value = region.Scratch(c.to.region, new([]byte), max(largest, 2*len(c.value)))
+	}
+	return c.to.reserve(1, 0, room)
+}
+
+func (c *copier) copyStep(slot int64) {
+	to, from := c.to, c.from
+	row, old, draft := from.Store.Row(slot), from.link(slot), to.Store.Draft()
+	before, back := int64(ring.None), int64(0)
+	if from.before(slot, true) != ring.None {
+		before = to.Store.Slot(to.Store.Added - old.back())
+	}
+	for leaf := range to.leaves {
+		obs := to.field(Obs, leaf)
+		c.copyCell(draft, row, obs, to.nextFrames(before, leaf))
+		var slid []frames.Ref
+		if to.Store.Pool(obs) != nil {
+			slid = to.Store.Refs(draft, obs)[1:]
+		}
+		c.copyCell(draft, row, to.field(NextObs, leaf), slid)
+	}
+	for field := to.first[Action]; field < to.first[Link]; field++ {
+		c.copyCell(draft, row, field, nil)
+	}
+	if before != ring.None {
+		back = old.back()
+		to.linkToChange(before).setOn(back)
+	}
+	link(to.Store.Cell(draft, to.first[Link])).reset(back, old.flags())
+	if from.before(slot, false) == ring.None {
+		region.Set(to.region, &to.counts.Episodes, to.counts.Episodes+1)
+	}
+	priority := to.Store.Priorities.HighestOr(1)
+	if from.Store.Priorities != nil {
+		priority = from.Store.Priorities.Of(slot)
+	}
+	to.earn()
+	to.Store.Push(priority)
+}
+
+// nextFrames are the frames of a leaf of a step's next_obs, if there is such a step and it has any.
+func (b *Buffer) nextFrames(slot int64, leaf int) []frames.Ref {
+	if slot == ring.None || b.Store.Pool(leaf) == nil {
+		return nil
+	}
+	return b.Store.Refs(b.Store.Row(slot), b.field(NextObs, leaf))
+}
+
+func (c *copier) copyCell(draft, row store.Row, field int, hints []frames.Ref) {
+	to, from, source := c.to.Store, c.from.Store, int(c.fields[field])
+	f := to.Field(field)
+	if leaf, observed := c.to.observedLeaf(field); !f.Varying && (!observed || !c.to.stacks(leaf)) {
+		from.Read(row, source, c.value[:f.Size], nil)
+		to.Put(draft, field, c.value[:f.Size], hints)
+		return
+	}
+	// Frame by frame, so that padding stays padding and takes no room.
+	pool, refs := from.Pool(source), to.Refs(draft, field)
+	for i, ref := range from.Refs(row, source) {
+		hint, value := frames.Zeros, c.value
+		if i < len(hints) {
+			hint = hints[i]
+		}
+		switch {
+		case ref == frames.Zeros:
+			continue
+		case f.Varying:
+			value = value[:pool.Length(ref)]
+			pool.ReadVarying(ref, value)
+		default:
+			value = pool.View(ref, value)
+		}
+		refs[i] = to.Pool(field).Put(value, hint)
+	}
+}

@@ -1,0 +1,116 @@
+package replay
+
+import (
+	"encoding/binary"
+	"iter"
+
+	"goreplay/goreplay/internal/ring"
+)
+
+// link is the cell that places a step in its stream. Checkpoints hold it as it is:
+//
+//	| ids back to the step before (4) | ids on to the step after (4) | flags (1) |
+//
+// A distance of 0 means that there is no such step.
+type link []byte
+
+const linkSize = 9
+
+// LinkColumns are the names and types of a link's three numbers in a checkpoint.
+var LinkColumns = []struct{ Name, DType string }{{"previous", "uint32"}, {"next", "uint32"}, {"flags", "uint8"}}
+
+// The bits of a link's flags.
+const (
+	FlagTerminated = 1 << iota
+	FlagTruncated
+	FlagFirst
+
+	flagsEnd = FlagTerminated | FlagTruncated
+)
+
+func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.first[Link]) }
+
+// linkToChange is link for a stored step that is about to be edited.
+func (b *Buffer) linkToChange(slot int64) link {
+	b.region.NoteBytes(b.link(slot))
+	return b.link(slot)
+}
+
+func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l)) }
+func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:])) }
+func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l, uint32(ids)) }
+func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l[4:], uint32(ids)) }
+func (l link) flags() byte        { return l[8] }
+func (l link) has(flag byte) bool { return l[8]&flag != 0 }
+func (l link) reset(back int64, flags byte) {
+	binary.LittleEndian.PutUint64(l, uint64(back))
+	l[8] = flags
+}
+
+func (l link) mark(flag byte, on bool) {
+	if on {
+		l[8] |= flag
+	}
+}
+
+// following returns the slot of the next step in the same stream, or ring.None.
+func (b *Buffer) following(slot int64) int64 {
+	distance := b.link(slot).on()
+	if distance == 0 {
+		return ring.None
+	}
+	return b.Store.Slot(b.Store.ID(slot) + distance)
+}
+
+// after is following, but stops at an episode's end unless told to cross it.
+func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
+	next := b.following(slot)
+	if next != ring.None && !crossEpisodes && b.link(next).has(FlagFirst) {
+		return ring.None
+	}
+	return next
+}
+
+// before is the reverse of after.
+func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
+	l := b.link(slot)
+	if l.back() == 0 || !crossEpisodes && l.has(FlagFirst) {
+		return ring.None
+	}
+	return b.Store.Slot(b.Store.ID(slot) - l.back())
+}
+
+// oldest is the id of the oldest stored step.
+func (b *Buffer) oldest() int64 { return b.Store.Added - b.Store.Size }
+
+// walkBack returns the first of up to so many steps that lead to a slot, and their number, with its own.
+func (b *Buffer) walkBack(slot int64, most int, crossEpisodes bool) (first int64, steps int) {
+	for steps = 1; steps < most; steps++ {
+		earlier := b.before(slot, crossEpisodes)
+		if earlier == ring.None {
+			break
+		}
+		slot = earlier
+	}
+	return slot, steps
+}
+
+// stepsFrom counts the steps from a slot to the last stored one of its episode.
+func (b *Buffer) stepsFrom(slot int64) (steps int) {
+	for ; slot != ring.None; slot = b.after(slot, false) {
+		steps++
+	}
+	return steps
+}
+
+// runsFrom looks at the steps from a stored id on, and yields the slot of each that follows none of them.
+func (b *Buffer) runsFrom(first int64, crossEpisodes bool) iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for id := first; id < b.Store.Added; id++ {
+			slot := b.Store.Slot(id)
+			if follows := b.before(slot, crossEpisodes) != ring.None && id-b.link(slot).back() >= first; !follows && !yield(slot) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package goreplay
+
+import (
+	"goreplay/goreplay/internal/abi"
+	"goreplay/goreplay/internal/replay"
+	"goreplay/goreplay/internal/store"
+)
+
+// History is replay.Buffer.History. Spans: the streams, the leaves of the observations, then those
+// of the stacks. It returns 1 in place of store.ErrRoom.
+func History(args, root int64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		streams, leaves := ints(spans(args)[0]), spans(args)[1:]
+		return lackOfRoom(e.buffer.History(streams, leaves[:len(leaves)/2], leaves[len(leaves)/2:]))
+	})
+}
+
+func batchOf(in [][]byte) replay.Batch {
+	return replay.Batch{
+		Weights: singles(in[abi.ReadWeights]), IDs: ints(in[abi.ReadIDs]),
+		Reward: singles(in[abi.ReadReward]), Discount: singles(in[abi.ReadDiscount]),
+		Terminated: bools(in[abi.ReadTerminated]), Truncated: bools(in[abi.ReadTruncated]),
+		Valid: bools(in[abi.ReadValid]), IsFirst: bools(in[abi.ReadIsFirst]), Leaves: in[abi.ReadLeaves:],
+	}
+}
+
+// Read is replay.Buffer.Pick. Package abi lists its spans. It returns what `picked` does.
+func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		in := spans(args)
+		batch := batchOf(in)
+		return picked(e.buffer.Pick(&replay.Query{
+			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
+			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip), Batches: batches, Full: full, Mask: mask,
+		}, &batch, store.When(when)))
+	})
+}
+
+// ReadLong is Read without the GIL.
+func ReadLong(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool) (int64, error) {
+	return Read(args, root, when, draw, beta, gamma, nStep, length, burnIn, cross, skip, batches, full, mask)
+}
+
+// Relabel is Read for a draw of transitions with replay.Hindsight, whose goals have so many leaves.
+// After Read's spans come the ledger, and the columns AchievedGoals, NewGoals, Extras and any Inner.
+func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		in, end, extras := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward), e.buffer.First(replay.Agents)-e.buffer.First(replay.Extras)
+		batch, columns := batchOf(in[:end]), in[end+1:]
+		return picked(e.buffer.Pick(&replay.Query{
+			Draw: true, Beta: beta, Gamma: gamma, NStep: nStep, Skip: uint(skip), Batches: batches,
+			Hindsight: &replay.Hindsight{
+				Strategy: replay.Strategy(strategy), Ratio: ratio, Achieved: achieved, Desired: desired, Ledger: ints(in[end]),
+				AchievedGoals: columns[:leaves], NewGoals: columns[leaves:][:leaves],
+				Extras: columns[2*leaves:][:extras], Inner: columns[2*leaves+extras:],
+			},
+		}, &batch, store.When(when)))
+	})
+}
+
+// RelabelLong is Relabel without the GIL.
+func RelabelLong(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
+	return Relabel(args, root, when, beta, gamma, nStep, skip, batches, strategy, ratio, achieved, desired, leaves)
+}
+
+// Rescore is replay.Rescore. Spans: the ledger, the entries' rewards and flags, and then the
+// batch's reward, terminated, truncated and discount.
+func Rescore(args int64, gamma float64, width int) (_ int64, err error) {
+	defer recoverInto(&err)
+	in := spans(args)
+	replay.Rescore(ints(in[0]), gamma, width, singles(in[1]), bools(in[2]), &replay.Batch{
+		Reward: singles(in[3]), Terminated: bools(in[4]), Truncated: bools(in[5]), Discount: singles(in[6]),
+	})
+	return 0, nil
+}
+
+// DrawEpisodes is replay.Buffer.DrawEpisodes. Its span has the ids.
+func DrawEpisodes(args, root int64, maxLength int) (int, error) {
+	return with(root, replayBuffer, func(e *engine) (int, error) { return e.buffer.DrawEpisodes(maxLength, ints(spans(args)[0])) })
+}
+
+// GroupEpisodesLong is replay.Buffer.GroupEpisodes. Spans: ids, lengths.
+func GroupEpisodesLong(args, root, first int64) (int, error) {
+	return with(root, replayBuffer, func(e *engine) (int, error) {
+		return e.buffer.GroupEpisodes(first, ints(spans(args)[0]), ints(spans(args)[1])), nil
+	})
+}
+
+// ShuffleLong is replay.Buffer.Shuffle. Its span has the ids.
+func ShuffleLong(args, root int64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		e.buffer.Shuffle(ints(spans(args)[0]))
+		return 0, nil
+	})
+}
+
+// Locate is replay.Buffer.Locate. Spans: fractions, ids.
+func Locate(args, root int64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.buffer.Locate(floats(in[0]), ints(in[1]))
+	})
+}
+
+// StepPriorities is replay.Buffer.Priorities. Spans: ids, priorities.
+func StepPriorities(args, root int64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		return 0, e.buffer.Priorities(ints(spans(args)[0]), floats(spans(args)[1]))
+	})
+}

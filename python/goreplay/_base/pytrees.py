@@ -1,0 +1,34 @@
+"""Teaches torch's `tree_map`, and so `vmap` and `compile`, to look inside our classes."""
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+known = False  # whether torch has been taught
+
+
+def register(fields: dict[type, list[str]], sequence: type) -> None:
+    """Register dataclasses, and a kind of tuple. It does nothing until torch has been imported."""
+    global known
+    pytree = sys.modules.get("torch.utils._pytree")
+    # Before torch 2.2 there is no such function.
+    if known or not (add := getattr(pytree, "register_pytree_node", None)):
+        return
+    known = True
+    with contextlib.suppress(ValueError):  # the program may have registered them itself
+        add(sequence, lambda items: ([*items], None), lambda items, _: sequence(items))
+        for kind, names in fields.items():
+            add(kind, functools.partial(_flatten, names), functools.partial(_unflatten, kind))
+
+
+def _flatten(names: list[str], value: Any) -> tuple[list[Any], tuple[str, ...]]:
+    """Fields that are None are left out, since torch would take each for a leaf."""
+    present = tuple(name for name in names if getattr(value, name) is not None)
+    return [getattr(value, name) for name in present], present
+
+
+def _unflatten(kind: Any, leaves: Any, present: tuple[str, ...]) -> Any:
+    return kind(
+        **dict.fromkeys(kind.__dataclass_fields__) | dict(zip(present, leaves, strict=True))
+    )

@@ -1,0 +1,1 @@
+"""The methods of ReplayBuffer that write steps and that read them."""

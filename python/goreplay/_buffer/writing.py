@@ -1,0 +1,220 @@
+"""The methods of ReplayBuffer that add steps and change them."""
+
+from typing import TYPE_CHECKING, Any
+
+from .._base.types import Array
+from .._schema import rewards as reward_vectors
+from .._schema.arrays import to_array, to_indices, to_update
+from .._steps import copying, writes
+from .._steps.table import StepTable
+
+if TYPE_CHECKING:
+    from ..buffer import ReplayBuffer
+
+
+class Writing:
+    _core: StepTable
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        independent: bool = False,
+        error: Any = None,
+        extras: Any = None,
+    ) -> int:
+        """Add a copy of one step.
+
+        Args:
+            obs, action, next_obs: numbers, arrays, tensors or text, or dicts and tuples of them.
+            reward: a number, an array, or a dict of them. It is stored as float32.
+            terminated, truncated: whether the episode has ended, or has been cut short. With a
+                dict of flags by agent, it ends when every agent's has.
+            stream: give each environment or actor a number of its own.
+            independent: the step follows no other and none follows it, as in a model's rollout.
+            error: sets the step's priority as `update_priorities` would. Without it the step gets
+                the highest priority now stored.
+            extras: more values to keep with the step, nested as `obs` may be.
+
+        Returns:
+            The step's id.
+
+        Raises:
+            TypeError, ValueError: a value does not fit the shape or dtype of the earlier steps.
+            TimeoutError: the rate limit has held the call back for its whole timeout.
+            MemoryError, OSError: the memory or the disk is full.
+        """
+        table = self._core
+        if stream is None and independent is False:
+            number = table.engine.own_stream
+        else:
+            number = table.stream_number(stream, independent)
+        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        if extras is not None or not table.direct:
+            return writes.add(table, step, number)
+        # The usual case is spelt out here, since one more Python call is a twentieth of its time.
+        calls = table.calls
+        added = calls.add(step, number)
+        if calls.new_mistakes[0] or added >= table.growth.next_check:
+            table.warn(added)
+        return added
+
+    def add_vector(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: Any = None,
+        independent: bool = False,
+        error: Any = None,
+        extras: Any = None,
+        where: Any = None,
+    ) -> Array:
+        """Add one step from each environment.
+
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                a first axis that has a row for each environment, or as lists of such rows.
+            independent: as for `add`.
+            stream: row i goes to the stream `stream + i` or, if there is a number for each row, to
+                `stream[i]`. By default each row has an unnamed one.
+            where: a flag for each row. Rows where it is False are skipped.
+
+        Returns:
+            The steps' ids, with -1 for a row that was skipped.
+
+        Raises:
+            As `add`. No row is added then.
+        """
+        table = self._core
+        first, stride = table.row_streams(stream, independent)
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return writes.add_many(table, steps, first, stride, where)
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        stream: int | None = None,
+        independent: bool = False,
+        error: Any = None,
+        extras: Any = None,
+    ) -> Array:
+        """Add consecutive steps of one stream, over any number of episodes.
+
+        Args:
+            obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
+                time on the first axis, or as a list with a value for each step.
+            stream, independent: as for `add`.
+
+        Returns:
+            The steps' ids.
+
+        Raises:
+            As `add`. No step is added then.
+        """
+        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
+
+    def extend_from(self, other: "ReplayBuffer") -> Array:
+        """Add a copy of another buffer's steps, with their episodes and priorities.
+
+        They join none of this buffer's streams, so an episode that is open there does not go on.
+
+        Args:
+            other: its steps must have the same keys, shapes and dtypes, and be stacked alike.
+
+        Returns:
+            The new ids, in the order of `other.ids()`.
+
+        Raises:
+            ValueError: the steps of the two buffers differ in kind.
+            TimeoutError: the rate limit has held the call back for its whole timeout.
+            MemoryError, OSError: the memory or the disk is full. The steps so far stay.
+        """
+        if not isinstance(other, Writing):
+            raise TypeError(f"extend_from takes a ReplayBuffer, not {type(other).__name__}")
+        return copying.extend(self._core, other._core)
+
+    def end_episode(self, stream: int | None = None) -> None:
+        """Mark a stream's last step as truncated, unless it already ends an episode.
+
+        Args:
+            stream: as for `add`. Without it, a process that has only called `add_vector` without
+                one ends the episode of every row.
+        """
+        table = self._core
+        if stream is None:
+            table.end_own_episodes()
+        else:
+            table.check_known("end_episode", number := table.stream_number(stream))
+            table.end_episode(number)
+
+    def update_priorities(self, ids: Any, errors: Any) -> int:
+        """Set the priorities of steps from the learner's errors.
+
+        Args:
+            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            errors: one for each id. Where an id comes twice, the last error wins.
+
+        Returns:
+            How many were applied, which is 0 unless the sampler is `Prioritized`.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: an error is not finite, or the shapes differ.
+        """
+        steps, values = to_update(ids, errors)
+        return self._core.update_priorities(steps, values)
+
+    def update_extras(self, ids: Any, extras: Any) -> int:
+        """Overwrite the extras of steps.
+
+        Args:
+            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            extras: with a row for each id. A mapping may leave keys out.
+
+        Returns:
+            How many steps were changed.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: the buffer keeps no extras, or these do not fit.
+        """
+        layout = self._core.filled()
+        steps = to_indices("ids", to_array("ids", ids))
+        return self._core.update_extras(steps, layout.extras_update(extras, steps.shape))
+
+    def update_rewards(self, ids: Any, rewards: Any) -> int:
+        """Overwrite the rewards of single steps. Later n-step returns use the new ones.
+
+        Args:
+            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            rewards: with a row for each id. A mapping may leave keys out.
+
+        Returns:
+            How many steps were changed.
+
+        Raises:
+            IndexError: a step was never added.
+            ValueError: the rewards do not have the shape of those that were added.
+        """
+        layout = self._core.filled()
+        steps = to_indices("ids", to_array("ids", ids))
+        given, values = reward_vectors.update(layout.reward, rewards, steps.shape)
+        return self._core.calls.update_rewards(steps, given, values)

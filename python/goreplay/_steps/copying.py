@@ -1,0 +1,94 @@
+"""Copies all the steps of one table to another, for `extend_from` and for `load` with changes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.types import Array
+from .._schema.layout import Layout, RowField
+from .._schema.messages import listed
+from . import pacing
+from .settings import Settings
+from .table import StepTable
+
+
+def extend(table: StepTable, source: StepTable) -> Array:
+    """Append the source's steps, and return their new ids."""
+    if table.engine.identity() == source.engine.identity():
+        raise ValueError("a buffer cannot be extended from itself")
+    table.engine.check_open()
+    if not (theirs := source.find_layout()):
+        return np.empty(0, np.int64)
+    _check_stacking(table.settings, source.settings)
+
+    def write(layout: Layout) -> Array:
+        count = table.calls.copy(source.engine, _fields(layout, theirs), succeed=False)
+        return np.arange(-count, 0, dtype=np.int64) + table.engine.added()
+
+    def attempt() -> Array:
+        shown = table.find_layout() or _layout_for(table.settings, theirs)
+        return table.exclusively(lambda: table.first_write(shown, write), source)
+
+    limit = table.settings.rate_limit
+    ids = pacing.in_turn(limit, True, attempt) if limit else attempt()
+    if len(ids):
+        table.warn(ids.item(-1))
+    return ids
+
+
+def succeed(table: StepTable, source: StepTable) -> None:
+    """Have a new table go on from where the source stands. Only this thread may know of the two."""
+    if layout := source.layout:
+        fields = _fields(layout, layout)
+        table.fill(layout, lambda: table.calls.copy(source.engine, fields, succeed=True))
+    table.engine.use_stream_block(source.engine.stream_block)
+    table.engine.forks = source.engine.forks
+    table.engine.reseed(source.engine.pending_seeds)
+
+
+def _check_stacking(ours: Settings, theirs: Settings) -> None:
+    names = ["history_length", "padding"] if ours.history_length else ["history_length"]
+    for name in names:
+        if (here := getattr(ours, name)) != (there := getattr(theirs, name)):
+            raise ValueError(
+                f"cannot extend: this buffer has {name}={here!r}, and the other {name}={there!r}"
+            )
+
+
+def _layout_for(settings: Settings, theirs: Layout) -> Layout:
+    """The layout of a table that has had no step, and is to get these."""
+    parts = theirs.parts | settings.spaces
+    # The source may have seen, in its first step, how stacks slide. No space shows that.
+    alike = parts["obs"].description() == theirs.obs.description()
+    alike = alike and parts["obs"].names("") == theirs.obs.names("")
+    cut = theirs.obs_fields if alike else None
+    return Layout(parts, settings.history_length, settings.spaces, cut)
+
+
+def _kind(field: RowField) -> Any:
+    if not field.varying:
+        return f"{field.dtype} of shape {tuple(field.shape)}"
+    shape, dtype, kind = field.varying.description()
+    return f"Ragged({tuple(shape)}, {dtype})" if kind == "ragged" else kind
+
+
+def _fields(ours: Layout, theirs: Layout) -> Array:
+    """For each of our fields but the link, the number of their field that has the same values."""
+    here, there = ({x.name: x for x in y.row() if x.part != "link"} for y in (ours, theirs))
+    for one, other, who in ((here, there, "other buffer"), (there, here, "buffer being extended")):
+        if missing := [name for name in one if name not in other]:
+            raise ValueError(f"cannot extend: the steps of the {who} have no {listed(missing)}")
+    for name, field in here.items():
+        if (mine := _kind(field)) != (yours := _kind(there[name])):
+            raise ValueError(f"cannot extend: {name} is {mine} here, and {yours} in the other")
+    # The engine keeps a dict of rewards, or of flags, as one vector.
+    for part in ours.parts.keys() & {"reward", "agents"}:
+        keys, others = (x.parts[part].paths(part) for x in (ours, theirs))
+        if keys != others:
+            raise ValueError(
+                f"cannot extend: this buffer has {listed(keys)}, and the other {listed(others)}. "
+                "They must be the same, and in the same order"
+            )
+    return np.array(
+        [*{x.number: there[name].number for name, x in here.items()}.values()], np.int64
+    )
