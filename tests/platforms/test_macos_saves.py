@@ -24,6 +24,11 @@ def watch(monkeypatch):
     def note(call, file):
         calls.append((call, "folder" if stat.S_ISDIR(os.fstat(file).st_mode) else "file"))
 
+    def rename(old, new):
+        replace(old, new)
+        if not new.endswith(".tmp"):  # a save first tries whether the folder allows a rename
+            calls.append("rename")
+
     def start(failure=None):
         def control(file, command):
             assert command == getattr(macos.fcntl, "F_FULLFSYNC", 51)
@@ -33,7 +38,7 @@ def watch(monkeypatch):
 
         monkeypatch.setattr(macos.fcntl, "fcntl", control)
         monkeypatch.setattr(os, "fsync", lambda file: note("plain", file))
-        monkeypatch.setattr(os, "replace", lambda *names: calls.append(replace(*names) or "rename"))
+        monkeypatch.setattr(os, "replace", rename)
         return calls
 
     return start

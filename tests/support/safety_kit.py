@@ -62,12 +62,14 @@ def signal_this_process(number):
 def in_child(function, *args):
     """Call a function in a forked child, and fail if it does."""
     if (pid := os.fork()) == 0:
+        status = 1
         try:
             function(*args)
+            status = 0
         except BaseException:
             traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
+        finally:  # printing can fail too, and the child must never go on to run other tests
+            os._exit(status)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 0
 
 

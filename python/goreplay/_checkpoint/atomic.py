@@ -91,7 +91,7 @@ def _advising(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno not in _REFUSALS:
-            raise
+            raise OSError(error.errno, f"cannot write the checkpoint: {error.strerror}") from None
         raise OSError(
             error.errno,
             f"this folder forbids {action} ({error.strerror}), as mounted object storage often "
