@@ -12,7 +12,7 @@ OPTIONAL = (
     "ale_py|cv2|gymnasium|hypothesis|ray|safetensors|scipy|setuptools|stable_baselines3|torch"
 )
 EXPECTED = {
-    "dev": ANYWHERE,
+    "dev": ANYWHERE + ["could not import 'minari': .*"] * (sys.version_info < (3, 11)),
     "numpy": [
         *ANYWHERE,
         rf"could not import '[\w.]+': No module named '({OPTIONAL}|torchrl|tqdm)'",

@@ -12,7 +12,7 @@ from ._base import pytrees
 from ._base.devices import import_torch, to_device
 from ._base.types import Self
 from ._schema.skeletons import children, map_leaves
-from .ragged import Graphs, RaggedArray, concatenated, on_host
+from .ragged import Graphs, RaggedArray, concatenated, indexed
 
 __all__ = ["Batch"]
 
@@ -70,7 +70,7 @@ class Batch(Generic[ArrayT]):
     __iter__ = None
 
     def __post_init__(self) -> None:
-        if not pytrees.known:
+        if not pytrees.known and "torch" in sys.modules:
             _register()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,7 +95,7 @@ class Batch(Generic[ArrayT]):
         if isinstance(rows, str | tuple):
             advice = f"write `batch.{rows}`" if isinstance(rows, str) else "index each field"
             raise TypeError(f"a Batch takes an index for its first axis alone: {advice}")
-        return self._mapped(lambda x: x[on_host(rows) if isinstance(x, np.ndarray) else rows])
+        return self._mapped(lambda x: indexed(x, rows))
 
     @staticmethod
     def cat(batches: "Iterable[Batch[ArrayT]]") -> "Batch[ArrayT]":

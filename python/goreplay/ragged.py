@@ -38,7 +38,7 @@ class RaggedArray:
 
     @functools.cached_property
     def _bounds(self) -> tuple[Array, Array]:
-        lengths = on_host(self.lengths)
+        lengths = _on_host(self.lengths)
         return np.cumsum(lengths).reshape(lengths.shape) - lengths, lengths
 
     def __len__(self) -> int:
@@ -49,12 +49,14 @@ class RaggedArray:
 
     def __getitem__(self, index: Any) -> Any:
         """One array, as a view of `values`, or a RaggedArray if the index picks several."""
-        starts, lengths = (x[on_host(index)] for x in self._bounds)
+        starts, lengths = (indexed(x, index) for x in self._bounds)
         if not starts.ndim:
             return self.values[starts : starts + lengths]
         counts = lengths.ravel()
         shifts = np.repeat(starts.ravel() - (np.cumsum(counts) - counts), counts)
-        return RaggedArray(self.values[np.arange(len(shifts)) + shifts], self.lengths[index])
+        return RaggedArray(
+            self.values[np.arange(len(shifts)) + shifts], indexed(self.lengths, index)
+        )
 
     def padded(self, fill: Any = 0) -> Any:
         """One array of shape (*lengths.shape, the longest length, *the shape of an entry).
@@ -89,8 +91,12 @@ def concatenated(leaves: Sequence[Any]) -> Any:
     return sys.modules["torch"].cat(leaves)
 
 
-def on_host(value: Any) -> Any:
-    """An index that NumPy can use."""
+def indexed(leaf: Any, index: Any) -> Any:
+    """`leaf[index]`. NumPy would take a tensor of one number for that number, and drop an axis."""
+    return leaf[_on_host(index) if isinstance(leaf, np.ndarray) else index]
+
+
+def _on_host(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(on_host, value))
+        return tuple(map(_on_host, value))
     return value.cpu().numpy() if hasattr(value, "cpu") else value

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, ReplayBuffer, Uniform
+from goreplay import Hindsight, Prioritized, ReplayBuffer, Uniform
 from support.buffer_model import add_chain
 
 chisquare = pytest.importorskip("scipy.stats").chisquare
@@ -97,3 +97,65 @@ def test_a_step_of_priority_zero_is_never_drawn():
     ids = np.array(add_chain(buffer, range(301)))
     buffer.update_priorities(ids, ids % 100 == 50)
     assert set(buffer.sample(10_000).ids.tolist()) == {50, 150, 250}
+
+
+def fits(found, chances):
+    """Whether the outcomes that were found follow these relative chances."""
+    counts, total = Counter(found), sum(chances.values())
+    expected = [chance / total * counts.total() for chance in chances.values()]
+    return (
+        counts.keys() == chances.keys()
+        and chisquare([*map(counts.get, chances)], expected).pvalue > LEVEL
+    )
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS, ids=repr)
+def test_full_sequences_follow_the_distribution_among_themselves(sampler):
+    buffer = filled(sampler)
+    batches = buffer.sample_sequences(16, 3, burn_in=2, full=True, batches=1500)
+    ids, masses = buffer.ids(), buffer.priorities(buffer.ids())
+    chances = {step: masses[at] for at, step in enumerate(ids) if 2 <= at % 7 <= 4}
+    assert batches.valid.all()
+    for part in (batches.ids[..., 2], batches.ids[:, :3, 2]):
+        assert fits(part.ravel(), chances)
+    assert not fits(
+        batches.ids[..., 2].ravel(), {x: y * (1 + x % 2 / 5) for x, y in chances.items()}
+    )
+
+
+@pytest.mark.parametrize("sampler", [Uniform(), Prioritized()], ids=repr)
+def test_each_choice_of_episodes_is_as_likely_whatever_their_lengths_and_priorities(sampler):
+    buffer = ReplayBuffer(50, sampler=sampler, seed=3)
+    firsts = [
+        add_chain(buffer, range(n + 1), truncated=True, error=n)[0] for n in (9, 1, 2, 30, 5, 7)
+    ]
+    add_chain(buffer, range(3))
+    found = [tuple(buffer.sample_episodes(2).ids[:, 0]) for _ in range(3000)]
+    assert fits(found, dict.fromkeys(itertools.permutations(firsts[1:], 2), 1))
+
+
+def test_each_order_of_an_epoch_is_as_likely():
+    buffer = ReplayBuffer(4, seed=4)
+    add_chain(buffer, range(5))
+    found = [tuple(next(buffer.epoch(4)).ids) for _ in range(2000)]
+    assert fits(found, dict.fromkeys(itertools.permutations(range(4)), 1))
+
+
+@pytest.mark.parametrize("sampler", [Uniform(), Prioritized(alpha=1, stratified=False)], ids=repr)
+@pytest.mark.parametrize("strategy", ["future", "final", "episode"])
+def test_hindsight_goals_follow_their_strategy_in_every_slice(strategy, sampler):
+    buffer, ratio = ReplayBuffer(12, sampler=sampler, seed=5), 0.7
+    for at in range(15):  # two streams take turns, and each step achieves its id
+        obs, after = ({"achieved_goal": x, "desired_goal": -1} for x in (at - 2, at))
+        buffer.add(obs, 0, 0, after, at == 8, stream=at % 2, error=1 + at % 3)
+    chances = {}
+    for episode in ([4, 6, 8], [10, 12, 14], [3, 5, 7, 9, 11, 13]):
+        for at, (step, mass) in enumerate(zip(episode, buffer.priorities(episode), strict=True)):
+            goals = {"future": episode[at:], "final": episode[-1:], "episode": episode}[strategy]
+            chances |= {(step, goal): mass * ratio / len(goals) for goal in goals}
+            chances[step, -1] = mass * (1 - ratio)
+    hindsight = Hindsight(lambda achieved, *_: achieved, strategy=strategy, ratio=ratio)
+    batches = buffer.sample(4, batches=20_000, hindsight=hindsight)
+    pairs = np.stack([batches.ids, batches.obs["desired_goal"]], -1)
+    for part in (pairs.reshape(-1, 2), pairs[:, 0], pairs[:, -1]):
+        assert fits(map(tuple, part.tolist()), chances)

@@ -219,7 +219,8 @@ def test_the_order_is_write_sync_rename_sync_folder(path, monkeypatch):
     def watched_replace(*names, **folders):
         before = newest(path)
         replace(*names, **folders)
-        events.append(("rename", before, newest(path)))
+        if not names[1].endswith(".tmp"):  # a save first tries whether the folder allows a rename
+            events.append(("rename", before, newest(path)))
 
     monkeypatch.setattr(*SYNC, watched_fsync)
     monkeypatch.setattr(os, "replace", watched_replace)

@@ -5,8 +5,8 @@ import (
 	"math"
 
 	"goreplay/goreplay/internal/fault"
-	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
@@ -161,75 +161,27 @@ func (b *Buffer) relabel(q *Query, h *Hindsight, r relabelling, firsts, lasts []
 		return err
 	}
 	for leaf, goals := range h.NewGoals {
+		writers := make([]goalWriter, 0, 2)
 		for part, slots := range [...][]int64{Obs: firsts, NextObs: lasts} {
 			if field := b.field(Part(part), h.Desired+leaf); !b.skips(q, field) {
-				b.writeGoals(h.Ledger, field, slots, goals, batch.Leaves[field])
+				writers = append(writers, b.goalWriter(field, slots, goals, batch.Leaves[field]))
+				writers[len(writers)-1].keepOld(h.Ledger)
+			}
+		}
+		write := func(_, i int) { writers[i].writeNew(h.Ledger) }
+		if size := len(goals) / q.NStep; parallel.Workers(len(writers)*size) > 1 {
+			parallel.Run(len(writers), len(writers), write)
+		} else {
+			for i := range writers {
+				write(0, i)
 			}
 		}
 		if len(h.Inner) > 0 {
-			b.writeInnerGoals(h.Ledger, b.field(NextObs, h.Desired+leaf), r.inner, goals, h.Inner[h.Desired+leaf])
+			w := b.goalWriter(b.field(NextObs, h.Desired+leaf), r.inner, goals, h.Inner[h.Desired+leaf])
+			w.writeInner(h.Ledger)
 		}
 	}
 	return nil
-}
-
-// goalWriter writes one field of desired goals.
-type goalWriter struct {
-	store   *store.Store
-	convert *store.Conversion
-	stack   int // frames in a value, or 0 unless the buffer stacks them
-	field   int
-	// The bytes of a value as it is stored and as it is read.
-	stored, size int
-}
-
-func (b *Buffer) goalWriter(field int) goalWriter {
-	w := goalWriter{store: b.Store, convert: b.conversion(field), field: field, stored: b.Store.Field(field).Size}
-	if leaf, _ := b.observedLeaf(field); b.stacks(leaf) {
-		w.stack = b.spec.History
-	}
-	w.size = b.Store.ValueSize(field, w.convert)
-	return w
-}
-
-// write gives a step the goal of an entry, as if its episode had been played with that goal. So
-// every frame of a stack gets it, apart from the zeros that pad an episode's start.
-func (w *goalWriter) write(slot int64, goals []byte, entry int, into []byte) {
-	goal := goals[entry*w.stored:][:w.stored]
-	if w.stack == 0 {
-		w.convert.Write(into[:w.size], goal)
-		return
-	}
-	newest, size := goal[len(goal)-len(goal)/w.stack:], w.size/w.stack
-	for i, ref := range w.store.Refs(w.store.Row(slot), w.field) {
-		if frame := into[i*size:][:size]; ref == frames.Zeros {
-			clear(frame)
-		} else {
-			w.convert.Write(frame, newest)
-		}
-	}
-}
-
-func (b *Buffer) writeGoals(ledger Ledger, field int, slots []int64, goals, into []byte) {
-	w, rows, lengths, entry := b.goalWriter(field), ledger.rows(), ledger.lengths(), 0
-	for row, slot := range slots {
-		if len(rows) == 0 || rows[0] != int64(row) {
-			b.Store.ReadSlot(slot, field, into[row*w.size:][:w.size], w.convert)
-			continue
-		}
-		w.write(slot, goals, entry, into[row*w.size:])
-		rows, lengths, entry = rows[1:], lengths[1:], entry+int(lengths[0])
-	}
-}
-
-func (b *Buffer) writeInnerGoals(ledger Ledger, field int, slots []int64, goals, into []byte) {
-	w, inner := b.goalWriter(field), 0
-	for i, length := range ledger.lengths() {
-		for range length - 1 {
-			w.write(slots[inner], goals, inner+i, into[inner*w.size:])
-			inner++
-		}
-	}
 }
 
 // Rescore gives the rows of a ledger the sums of their entries' new rewards, which have this width.

@@ -34,7 +34,7 @@ type operations struct {
 
 func (o *operations) next() operation {
 	stream := o.random.Int64N(3)
-	switch pick := o.random.IntN(20); {
+	switch pick := o.random.IntN(22); {
 	case pick < 5:
 		return o.add("add", stream, 0, 1)
 	case pick < 6:
@@ -64,6 +64,18 @@ func (o *operations) next() operation {
 		return whole("extras update", func(b *replay.Buffer) []any {
 			applied, err := b.UpdateExtras(ids, []bool{false, true}, columns)
 			return []any{applied, err}
+		})
+	case pick < 19:
+		ids, rewards := o.ids(), []float32{-1, -2, -3}
+		return whole("reward update", func(b *replay.Buffer) []any {
+			applied, err := b.UpdateRewards(ids, []bool{true}, rewards)
+			return []any{applied, err}
+		})
+	case pick < 20:
+		return whole("draw of episodes", func(b *replay.Buffer) []any {
+			ids := make([]int64, 2)
+			longest, err := b.DrawEpisodes(3, ids)
+			return []any{ids, longest, err}
 		})
 	}
 	return whole("draw", func(b *replay.Buffer) []any {

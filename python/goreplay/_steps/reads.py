@@ -32,6 +32,7 @@ class _Plan(NamedTuple):
     pick: Pick
     varying: list[VaryingOutput]
     flat: bool  # whether the arrays are a Batch's fields as they are, and in their order
+    plain: bool  # whether they are flat, and have no `valid`
     relabelling: Relabelling | None
     places: dict[str, int]  # of each field's first array
 
@@ -117,7 +118,9 @@ class Reader:
             self._plans.clear()
         pick = self._calls.picker(outputs, steps)
         pick = _with_room(pick, varying) if varying else pick
-        plan = self._plans[key] = _Plan(pick, varying, flat, relabelling, places)
+        plan = self._plans[key] = _Plan(
+            pick, varying, flat, flat and not flags, relabelling, places
+        )
         return plan
 
     def _request(
@@ -137,10 +140,15 @@ class Reader:
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
     ) -> Batch:
-        plan, asked = self._request(count, query, hindsight)
+        # The usual case is spelt out, since one more Python call is a fiftieth of its time.
+        asked: tuple[Any, ...] = query
+        if hindsight or not (plan := self._plans.get((count, query[4:]))):
+            plan, asked = self._request(count, query, hindsight)
         # A reader that is stopped for long may lose its frames, and then copies under the lock.
         arrays = plan.pick(ids, asked, COPY_SOON).wait() or plan.pick(ids, asked, COPY_NOW).wait()
         assert arrays
+        if plan.plain:
+            return Batch(*self.outputs.deliver(arrays))
         return self._batch(plan, arrays, query, hindsight)
 
     def start(
@@ -168,7 +176,7 @@ class Reader:
                 plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
             return self._nested_batch(iter(arrays), query)
         arrays = self.outputs.deliver(arrays)
-        if query.length or query.mask:
+        if not plan.plain:
             arrays.insert(-2, None)  # the extras, before `valid` and `is_first`
         return Batch(*arrays)
 

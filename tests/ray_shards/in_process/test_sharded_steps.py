@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, RateLimit, ReplayBuffer, Uniform
+from goreplay import Hindsight, Prioritized, RateLimit, ReplayBuffer, Uniform
 from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, assert_same, fill, shards_of, stored
 
@@ -41,6 +41,8 @@ def play(buffers, rng, calls=120):
             first, kept = rng.choice([0, 1, 6]), rng.random(4) < 0.8
             streams = first + np.arange(4)
             options = {"stream": None if first == 6 else first, "where": kept}
+            if rng.random() < 0.3:
+                streams = options["stream"] = rng.permutation(5)[:4]
         ends, times = rng.random((2, count)) < 0.05, []
         for row, each in enumerate(streams):
             times.append(clocks[each])
@@ -80,6 +82,14 @@ def assert_matches(sharded, plain):
     compare(batch, batch.action[:, 2], lambda ids: plain.get_sequences(ids, **shape))
     assert np.array_equal(batch.ids == -1, ~batch.valid)
     assert_same(sharded.get_sequences(batch.ids[:, 2], **shape).obs, batch.obs)
+    masked = sharded.get(batch.ids[:, 0], missing="mask")
+    ids = [
+        by_name[x] if y else -1
+        for x, y in zip(batch.action[:, 0].tolist(), masked.valid, strict=True)
+    ]
+    assert_same(*(vars(replace(x, ids=None)) for x in (masked, plain.get(ids, missing="mask"))))
+    assert np.array_equal(masked.ids, batch.ids[:, 0])
+    assert_same(sharded.priorities(masked.ids), plain.priorities(ids))
     assert sharded.get([]).obs["pixels"].shape[0] == 0
     for name in ("size", "episodes", "priority_total", "priority_min", "priority_max"):
         assert sharded.stats().get(name) == pytest.approx(plain.stats().get(name))
@@ -106,6 +116,7 @@ def test_it_returns_what_one_buffer_would_before_and_after_a_load(options, tmp_p
             names = np.asarray(batch.action)
             changed = buffer.update_extras(batch.ids, {"h": names[..., None] * np.ones(3)})
             assert changed == batch.valid.sum()
+            assert buffer.update_rewards(batch.ids, names[..., None] * [1, -1]) == changed
             buffer.update_priorities(batch.ids, np.where(batch.valid, names % 7, np.nan))
         assert_matches(sharded, plain)
         sharded.save(tmp_path / "saved")
@@ -113,6 +124,52 @@ def test_it_returns_what_one_buffer_would_before_and_after_a_load(options, tmp_p
         assert_matches(loaded, plain)
 
 
+@pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
+def test_steps_that_are_overwritten_or_lost_can_be_masked():
+    with ShardedReplayBuffer(4, shards=2) as buffer:
+        fill(buffer, [1, 2], stream=0)
+        fill(buffer, [7], stream=1)
+        ids = buffer.ids()
+        fill(buffer, [3], stream=0)
+        shards_of(buffer)[1].restart()
+        batch = buffer.get_sequences(ids, 2, missing="mask")
+        assert batch.action.tolist() == [[0, 0], [2, 3], [0, 0]]
+        assert batch.weights.tolist() == buffer.priorities(ids).tolist() == [0, 1, 0]
+
+
+def test_a_load_takes_other_returns_but_no_other_size(tmp_path):
+    with ShardedReplayBuffer(4, shards=1) as buffer:
+        fill(buffer, [1, 2])
+        buffer.save(tmp_path)
+    with ShardedReplayBuffer.load(tmp_path, n_step=2, gamma=0.5, capacity=4, seed=1) as loaded:
+        assert (loaded.n_step, loaded.get(loaded.ids()).reward.tolist()) == (2, [2, 2])
+    for change in ({"capacity": 5}, {"compress": True}):
+        with pytest.raises(NotImplementedError, match=f"support `{next(iter(change))}=`"):
+            ShardedReplayBuffer.load(tmp_path, **change)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("sample", {"batches": 2}),
+        ("sample", {"hindsight": Hindsight(max)}),
+        ("sample_sequences", {"full": True, "length": 1}),
+        ("sample_sequences", {"batches": 2, "length": 1}),
+        *(
+            (x, {})
+            for x in ("sample_episodes", "episodes", "epoch", "extend_from", "history_vector")
+        ),
+    ],
+)
+def test_what_it_cannot_do_it_says(method, options):
+    with (
+        ShardedReplayBuffer(4, shards=1) as buffer,
+        pytest.raises(NotImplementedError, match=f"not support `{next(iter(options), method)}"),
+    ):
+        getattr(buffer, method)(1, **options)
+
+
+@pytest.mark.filterwarnings("ignore:goreplay. end_episode.. has ended nothing")
 def test_lost_calls_and_replies_neither_repeat_nor_reorder_steps():
     plain, faults = ReplayBuffer(6000, n_step=3), np.random.default_rng(1)
     with ShardedReplayBuffer(6000, shards=2, write_batch=2, n_step=3, seed=0) as sharded:

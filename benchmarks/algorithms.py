@@ -1,0 +1,154 @@
+"""What hindsight, full sequences, episodes and resizing cost, each beside its plain counterpart."""
+
+import argparse
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from goreplay import Hindsight, Prioritized, ReplayBuffer, Uniform
+from support import play, report
+from support.harness import Steps, in_turns, isolated, ratio
+
+ENVS, EPISODE = 16, 50
+
+
+def _goal_steps(kind: str) -> Iterator[tuple[Any, ...]]:
+    """Arguments of `add_vector`, without end. States have the sizes of the Fetch robot's tasks."""
+    rng = np.random.default_rng(0)
+
+    def state() -> Any:
+        if kind == "state":
+            return rng.random((ENVS, 25), np.float32)
+        return rng.integers(256, size=(ENVS, 64, 64, 3), dtype=np.uint8)
+
+    def goal() -> Any:
+        return state() if kind == "pixel goals" else rng.random((ENVS, 3), np.float32)
+
+    while True:
+        obs = {"observation": state(), "achieved_goal": goal(), "desired_goal": goal()}
+        for step in range(EPISODE):
+            after = obs | {"observation": state(), "achieved_goal": goal()}
+            action, last = rng.random((ENVS, 4), np.float32), np.full(ENVS, step == EPISODE - 1)
+            yield obs, action, np.full(ENVS, -1.0), after, np.zeros(ENVS, bool), last
+            obs = after
+
+
+def hindsight(kind: str, size: int, n_step: int, relabels: bool) -> Steps:
+    capacity, steps = 1_000_000 if kind == "state" else 40_000, _goal_steps(kind)
+    buffer = ReplayBuffer(capacity, n_step=n_step, seed=0)
+    for step in itertools.islice(steps, capacity // ENVS):
+        buffer.add_vector(*step)
+    # The caller's own function is not ours to time, so this one does next to nothing.
+    rewards = np.zeros(size * n_step, np.float32)
+    options = Hindsight(lambda achieved, *_: rewards[: len(achieved)]) if relabels else None
+    return {"sample": lambda: buffer.sample(size, hindsight=options)}
+
+
+def _cartpole(steps: int) -> Iterator[tuple[Any, ...]]:
+    """Arguments of `extend`, an episode at a time. Such small observations are never shared."""
+    for episode in itertools.cycle(play.cartpole_episodes()):
+        if (steps := steps - (count := len(episode) - 1)) < -count:
+            return
+        zeros = np.zeros(count, np.int64)
+        yield episode[:-1], zeros, zeros + 1.0, episode[1:], np.arange(count) == count - 1
+
+
+def windows(steps: int, prioritized: bool) -> Steps:
+    """Each step adds an episode first, so that keeping the index up to date is timed too."""
+    buffer = ReplayBuffer(steps, sampler=Prioritized() if prioritized else Uniform(), seed=0)
+    for episode in _cartpole(steps):
+        buffer.extend(*episode)
+    more, errors = _cartpole(2**62), np.random.default_rng(0).random(32)
+
+    def turn(full: bool) -> None:
+        buffer.extend(*next(more))
+        batch = buffer.sample_sequences(32, 16, full=full)
+        assert batch.valid[0, -1] or not full
+        buffer.update_priorities(batch.ids[:, 0], errors)
+
+    def episodes() -> None:
+        buffer.extend(*next(more))
+        buffer.sample_episodes(32)
+
+    return {"plain": lambda: turn(False), "full": lambda: turn(True), "episodes": episodes}
+
+
+def resizing(steps: int) -> dict[str, float]:
+    """The seconds that each way takes to make a buffer of so many Atari steps."""
+    buffer, seconds = ReplayBuffer(steps, sampler=Prioritized(), history_length=4), {}
+    games = play.endless_games()
+    while len(buffer) < steps:
+        game = next(games)
+        zeros = np.zeros(len(game) - 1)
+        buffer.extend(game[:-1], zeros, zeros, game[1:], np.arange(1, len(game)) == len(game) - 1)
+    with tempfile.TemporaryDirectory() as folder:
+        buffer.save(path := os.path.join(folder, "saved"))
+        ways: dict[str, Callable[[], object]] = {
+            "`load`": lambda: ReplayBuffer.load(path),
+            "`load`, twice the capacity": lambda: ReplayBuffer.load(path, capacity=2 * steps),
+            "`load`, half the capacity": lambda: ReplayBuffer.load(path, capacity=steps // 2),
+            "`load`, `compress=True`": lambda: ReplayBuffer.load(path, compress=True),
+            "`extend_from`": lambda: ReplayBuffer(steps, history_length=4).extend_from(buffer),
+        }
+        for name, way in ways.items():
+            times = []
+            for _ in range(3):
+                start = time.perf_counter()
+                way()
+                times.append(time.perf_counter() - start)
+            seconds[name] = median(times)
+    return seconds
+
+
+def report_hindsight() -> None:
+    report.table("Hindsight", "observations", "B", "n", "plain, µs", "hindsight, µs", "ratio")
+    for kind, size, n_step in [
+        ("state", 32, 1),
+        ("state", 256, 1),
+        ("state", 256, 3),
+        ("pixels", 256, 1),
+        ("pixel goals", 256, 1),
+        ("pixel goals", 256, 3),
+    ]:
+        runs = in_turns(hindsight, [[kind, size, n_step, x] for x in (False, True)])
+        plain, ours = (run["sample"] for run in runs)
+        times = [f"{median(x):,.0f}" for x in (plain, ours)]
+        report.row([kind, str(size), str(n_step), *times, f"{ratio(ours, plain):.2f}x"])
+
+
+def report_windows() -> None:
+    report.table("Windows", "steps", "sampler", "plain, µs", "`full`, µs", "ratio", "episodes, µs")
+    cases = [[steps, x] for x in (False, True) for steps in (40_000, 4_000_000)]
+    for (steps, prioritized), run in zip(cases, in_turns(windows, cases), strict=True):
+        plain, full, episodes = (f"{median(rounds):.0f}" for rounds in run.values())
+        sampler, factor = (
+            "prioritized" if prioritized else "uniform",
+            ratio(run["full"], run["plain"]),
+        )
+        report.row([f"{steps:,}", sampler, plain, full, f"{factor:.2f}x", episodes])
+
+
+def report_resizing() -> None:
+    report.table("Resizing", "call", "seconds", "against `load`")
+    for name, seconds in (times := isolated(resizing, 100_000)).items():
+        report.row([name, f"{seconds:.2f}", f"{seconds / times['`load`']:.1f}x"])
+
+
+def main() -> None:
+    parts = {"hindsight": report_hindsight, "windows": report_windows, "resizing": report_resizing}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    isolated(play.record)
+    for name in [only] if only else parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
