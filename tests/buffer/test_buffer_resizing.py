@@ -23,10 +23,11 @@ def steps(buffer, ids=None):
 
 
 @pytest.mark.parametrize("compress", [False, True])
-@pytest.mark.parametrize("kind", ["history", "stacks", "flat stacks"])
+@pytest.mark.parametrize("kind", ["history", "stacks", "flat stacks", "vectors"])
 def test_a_copy_stores_each_frame_once_and_as_densely(kind, compress):
     stacks = np.stack([SCREENS[at : at + 296] for at in range(4)], 1)
-    obs = {"history": SCREENS, "stacks": stacks, "flat stacks": stacks.reshape(296, -1)}[kind]
+    kinds = {"history": SCREENS, "stacks": stacks, "flat stacks": stacks.reshape(296, -1)}
+    obs = (kinds | {"vectors": np.arange(900.0).reshape(100, 9)})[kind]
     options = {"history_length": 4 if kind == "history" else None}
     source = ReplayBuffer(400, compress=not compress, **options)
     direct, copied = (ReplayBuffer(400, compress=compress, **options) for _ in range(2))
