@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -39,14 +40,18 @@ def _goal_steps(kind: str) -> Iterator[tuple[Any, ...]]:
             obs = after
 
 
-def hindsight(kind: str, size: int, n_step: int, relabels: bool) -> Steps:
+def hindsight(kind: str, size: int, n_step: int, way: str) -> Steps:
     capacity, steps = 1_000_000 if kind == "state" else 40_000, _goal_steps(kind)
     buffer = ReplayBuffer(capacity, n_step=n_step, seed=0)
     for step in itertools.islice(steps, capacity // ENVS):
         buffer.add_vector(*step)
-    # The caller's own function is not ours to time, so this one does next to nothing.
-    rewards = np.zeros(size * n_step, np.float32)
-    options = Hindsight(lambda achieved, *_: rewards[: len(achieved)]) if relabels else None
+    # The caller's own functions are not ours to time, so these do next to nothing.
+    rewards, ends = np.zeros(size * n_step, np.float32), np.arange(size * n_step) % 10 == 0
+    options = {
+        "plain": None,
+        "rewards": (rewarding := Hindsight(lambda goals, *_: rewards[: len(goals)])),
+        "ends": replace(rewarding, compute_terminated=lambda goals, *_: ends[: len(goals)]),
+    }[way]
     return {"sample": lambda: buffer.sample(size, hindsight=options)}
 
 
@@ -107,7 +112,7 @@ def resizing(steps: int) -> dict[str, float]:
 
 
 def report_hindsight() -> None:
-    report.table("Hindsight", "observations", "B", "n", "plain, µs", "hindsight, µs", "ratio")
+    report.table("Hindsight", "observations", "B", "n", "plain, µs", "hindsight", "with ends")
     for kind, size, n_step in [
         ("state", 32, 1),
         ("state", 256, 1),
@@ -116,10 +121,10 @@ def report_hindsight() -> None:
         ("pixel goals", 256, 1),
         ("pixel goals", 256, 3),
     ]:
-        runs = in_turns(hindsight, [[kind, size, n_step, x] for x in (False, True)])
-        plain, ours = (run["sample"] for run in runs)
-        times = [f"{median(x):,.0f}" for x in (plain, ours)]
-        report.row([kind, str(size), str(n_step), *times, f"{ratio(ours, plain):.2f}x"])
+        runs = in_turns(hindsight, [[kind, size, n_step, x] for x in ("plain", "rewards", "ends")])
+        plain, *ours = (run["sample"] for run in runs)
+        ratios = [f"{ratio(times, plain):.2f}x" for times in ours]
+        report.row([kind, str(size), str(n_step), f"{median(plain):,.0f}", *ratios])
 
 
 def report_windows() -> None:

@@ -184,6 +184,15 @@ def sequences(bench: Bench) -> None:
         bench.compare(data, bench.run("Uniform", task, {x: [cell] for x in setups}), cell)
 
 
+def storage(bench: Bench) -> None:
+    cells, ours = ["step 32", "step 256"], ["TorchRL, Storage", "TorchRL, compressed Storage"]
+    task = Task(ATARI, bench.stored(ATARI), prioritized=True)
+    results = bench.run("TorchRL's buffer", task, dict.fromkeys(["TorchRL", *ours], cells))
+    for setup in ours if results else []:
+        for cell in cells:
+            bench.compare(f"Atari, {setup}", results, cell, setup, among=["TorchRL"])
+
+
 def scale(bench: Bench) -> None:
     cells = ["sample 32", "update 32", "sample 256", "update 256"]
     tasks = [Task(VECTORS, n * bench.stored(VECTORS), prioritized=True) for n in (1, 10)]
@@ -200,7 +209,8 @@ def scale(bench: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (training, floor, uniform, add_vector, n_step, sequences, scale)
+    part.__name__: part
+    for part in (training, floor, uniform, add_vector, n_step, sequences, storage, scale)
 }
 
 

@@ -50,6 +50,14 @@ func EndEpisode(root, stream int64) (int64, error) {
 	})
 }
 
+// SetEnds is replay.Buffer.SetEnds, and has its arguments as spans.
+func SetEnds(args, root int64) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.buffer.SetEnds(ints(in[0]), ints(in[1]), bools(in[2]), bools(in[3]))
+	})
+}
+
 // EndOwnEpisodes is replay.Buffer.EndOwnEpisodes.
 func EndOwnEpisodes(root, own int64, numbersStreams bool) (bool, error) {
 	return change(root, replayBuffer, func(e *engine) (bool, error) {
@@ -70,11 +78,11 @@ func UpdatePriorities(args, root int64) (int, error) {
 	})
 }
 
-// UpdateRewards is replay.Buffer.UpdateRewards. Spans: ids, given, rewards.
+// UpdateRewards is replay.Buffer.UpdateRewards. Spans: ids, owners, rewards.
 func UpdateRewards(args, root int64) (int, error) {
 	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
-		return e.buffer.UpdateRewards(ints(in[0]), bools(in[1]), singles(in[2]))
+		return e.buffer.UpdateRewards(ints(in[0]), ints(in[1]), singles(in[2]))
 	})
 }
 

@@ -95,6 +95,9 @@ class Batch(Generic[ArrayT]):
         if isinstance(rows, str | tuple):
             advice = f"write `batch.{rows}`" if isinstance(rows, str) else "index each field"
             raise TypeError(f"a Batch takes an index for its first axis alone: {advice}")
+        weights: Any = self.weights
+        if getattr(rows, "ndim", 0) > weights.ndim and "bool" in str(rows.dtype):
+            raise TypeError("a Batch takes flags for its rows alone: index each field by these")
         return self._mapped(lambda x: indexed(x, rows))
 
     @staticmethod
@@ -116,7 +119,7 @@ class Batch(Generic[ArrayT]):
         for other in fields[1:]:
             for name, first in fields[0].items():
                 _check_alike(name, first, other[name])
-        return Batch(**map_leaves(lambda *leaves: concatenated(leaves), *fields))
+        return type(parts[0])(**map_leaves(lambda *leaves: concatenated(leaves), *fields))
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch[Any]":
         """A Batch of tensors on a torch device. Text stays as it is.
@@ -139,7 +142,7 @@ class Batch(Generic[ArrayT]):
                 return RaggedArray(changed(leaf.values), changed(leaf.lengths))
             if isinstance(leaf, torch.Tensor):
                 return change(leaf)
-            array = np.asarray(leaf)
+            array = np.asarray(leaf, order="C")  # torch takes no negative strides
             return change(torch.from_numpy(array)) if array.dtype.kind in "biufc" else leaf
 
         return self._mapped(changed)
@@ -164,7 +167,7 @@ _FIELDS = [field.name for field in dataclasses.fields(Batch)]
 
 
 def _fields(batch: Batch) -> dict[str, Any]:
-    return {name: getattr(batch, name) for name in _FIELDS}
+    return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
 
 
 def _register() -> None:

@@ -66,7 +66,6 @@ class ReplayBuffer(Writing, Reading):
     device = Setting[str | None]("_core.settings")
     compress = Setting[bool]("_core.settings")
     rate_limit = Setting[RateLimit | None]("_core.settings")
-    shared = Setting[bool]("_core.engine")
 
     def __init__(
         self,
@@ -226,10 +225,10 @@ class ReplayBuffer(Writing, Reading):
         shared: bool = AS_SAVED,
         directory: storing.Path | None = None,
         rate_limit: RateLimit | None = AS_SAVED,
-        capacity: int = AS_SAVED,
-        n_step: int = AS_SAVED,
-        gamma: float = AS_SAVED,
-        compress: bool = AS_SAVED,
+        capacity: int | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        compress: bool | None = None,
         seed: int | None = None,
     ) -> Self:
         """Read a checkpoint. Call it on the class: `buffer = ReplayBuffer.load(path)`.
@@ -251,15 +250,15 @@ class ReplayBuffer(Writing, Reading):
                 does not fit it.
         """
         _pickles.register()
-        given: dict[str, Any] = {
-            "device": device if device is AS_SAVED else device_name(device),
-            "compress": compress if compress is AS_SAVED else checks.flag("compress", compress),
-            "rate_limit": rate_limit,
-            "capacity": capacity,
-            "n_step": n_step,
-            "gamma": gamma,
-        }
-        given = {name: value for name, value in given.items() if value is not AS_SAVED}
+        if compress is not None:
+            compress = checks.flag("compress", compress)
+        changes = {"capacity": capacity, "n_step": n_step, "gamma": gamma, "compress": compress}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        given: dict[str, Any] = changes | (
+            {} if rate_limit is AS_SAVED else {"rate_limit": rate_limit}
+        )
+        if device is not AS_SAVED:
+            given["device"] = device_name(device)
         halves = () if seed is None else _halves(seed)
         if directory is not None:
             directory = storing.path_text("directory", directory)
@@ -281,6 +280,8 @@ class ReplayBuffer(Writing, Reading):
                         before.device = None
                         copying.succeed(table, StepTable.restored(before, saved, content, spare))
                 state = {**saved["attributes"], "_core": table}
+        # A subclass may have its own copy of a setting, which would otherwise show the old value.
+        state |= {name: getattr(settings, name) for name in changes if name in state}
         for half in halves:
             table.reseed(half)
         return storing.instance(cls, state)

@@ -1,5 +1,6 @@
 """What can be done with a Batch: rows, joining, devices, printing and torch's pytrees."""
 
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -66,6 +67,23 @@ def test_cat_refuses_batches_that_differ(other, message):
 def test_a_batch_is_no_tuple_and_no_dict(use):
     with pytest.raises(TypeError):
         use(filled().get([0, 1]))
+
+
+def test_flags_for_the_entries_of_sequences_are_refused():
+    batch = filled().get_sequences([4, 5], 2)
+    with pytest.raises(TypeError, match="flags for its rows alone"):
+        batch[batch.valid]
+
+
+def test_a_subclass_keeps_its_own_fields():
+    wider = dataclasses.make_dataclass("Wider", [("score", object, None)], bases=(Batch,))
+    batch = wider(**vars(filled().get([0, 1])), score=np.array([5, 6]))
+    assert Batch.cat([batch[::-1], batch[:1]]).score.tolist() == [6, 5, 5]
+
+
+def test_reversed_rows_become_tensors():
+    pytest.importorskip("torch")
+    assert filled().get([0, 1])[::-1].to("cpu").ids.tolist() == [1, 0]
 
 
 def test_a_batch_prints_its_shapes():

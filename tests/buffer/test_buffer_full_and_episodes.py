@@ -211,12 +211,31 @@ def test_some_of_a_dict_of_rewards_can_be_updated():
     }
 
 
+def test_an_agent_that_has_left_gets_no_new_reward():
+    buffer = ReplayBuffer(9, n_step=3, gamma=1)
+    for at, agents in enumerate(["ab", "a", "a"]):
+        values = (dict.fromkeys(agents, x) for x in (at, 0, 1, at + 1))
+        buffer.add(*values, {agent: agent == "b" for agent in agents})
+    buffer.update_rewards(range(3), {"b": [2] * 3, "a": [3] * 3})
+    assert buffer.get([0]).reward == {"a": 9, "b": 2}
+
+
+def test_history_vector_warns_of_streams_that_add_vector_is_not_using():
+    buffer = ReplayBuffer(9, history_length=2)
+    buffer.add_vector([0, 0], [0, 0], [0, 0], [1, 1], [False, False])
+    buffer.history_vector([1, 1], 0)
+    with pytest.warns(
+        RuntimeWarning, match="history_vector was asked about a stream with no steps"
+    ):
+        buffer.history_vector([1, 1], 0)
+
+
 def test_the_settings_can_be_read_and_a_subclass_may_keep_its_own():
     class Annealed(ReplayBuffer):
         pass
 
     options = {"sampler": EXACT, "n_step": 3, "gamma": 0.5, "history_length": 2, "compress": True}
-    options |= {"padding": "repeat", "rate_limit": RateLimit(2), "device": None, "shared": False}
+    options |= {"padding": "repeat", "rate_limit": RateLimit(2), "device": None}
     buffer, annealed = ReplayBuffer(5, **options), Annealed(5)
     assert {name: getattr(buffer, name) for name in options} == options
     with pytest.raises(AttributeError, match="fixed"):

@@ -96,6 +96,26 @@ def test_episodes_that_outlast_the_buffer_give_goals_that_are_stored(strategy):
         assert len(found) > len(allowed) / 2
 
 
+@pytest.mark.parametrize("in_place", ["compute_reward", "compute_terminated"])
+def test_one_function_cannot_change_what_the_other_gets(in_place):
+    def spoiling(achieved, desired, extras):
+        achieved -= desired
+        return achieved[:, 0] == 0
+
+    functions = {"compute_reward": reached, "compute_terminated": reached} | {in_place: spoiling}
+    batch = walked(1).sample(3, hindsight=Hindsight(**functions, ratio=1))
+    assert batch.reward.tolist() == batch.terminated.tolist() == [True] * 3
+
+
+def test_rewards_by_agent_are_relabelled_for_single_steps_only():
+    buffer = ReplayBuffer(9)
+    buffer.add(seen(0), 0, {"a": 0, "b": 0}, seen(1), {"a": False, "b": True})
+    hindsight = Hindsight(lambda x, *_: {"a": x, "b": -x}, ratio=1)
+    assert buffer.sample(1, hindsight=hindsight).reward == {"a": 1, "b": -1}
+    with pytest.raises(ValueError, match="needs n_step=1"):
+        buffer.sample(1, hindsight=hindsight, n_step=2)
+
+
 def test_other_keys_and_a_dict_of_rewards():
     hindsight = Hindsight(
         lambda x, y, _: {"cost": x, "task": 2 * y}, achieved=0, desired=1, ratio=1
@@ -113,8 +133,12 @@ def test_other_keys_and_a_dict_of_rewards():
         (seen(0), {"desired": "goal"}, "has no 'goal', only .* `desired=`"),
         (seen(0, desired_goal=np.zeros(1)), {}, r"float32\(1,\), and cannot .* float64\(1,\)"),
         ({"achieved_goal": "a", "desired_goal": "b"}, {}, "arrays of a fixed shape"),
-        (seen(0), {"compute_reward": lambda *_: -1.0}, r"reward's result: expected shape \(8,\)"),
-        (seen(0), {"compute_terminated": lambda x, *_: x + 0.5}, "terminated's result: expected"),
+        (seen(0), {"compute_reward": lambda *_: -1.0}, r"reward gets the 8 relabelled .* got \(\)"),
+        (
+            seen(0),
+            {"compute_terminated": lambda x, *_: x + 0.5},
+            "terminated gets .* expected bool",
+        ),
     ],
 )
 def test_what_does_not_fit_is_named(obs, options, message):

@@ -128,13 +128,37 @@ def test_extending_waits_for_the_rate_limit():
 
 
 def test_a_seed_makes_runs_from_one_checkpoint_differ(tmp_path):
-    buffer = ReplayBuffer(99)
+    buffer = ReplayBuffer(30)
     add_chain(buffer, range(50))
     buffer.save(tmp_path / "saved")
-    options = [{}, {"compress": True}, {"capacity": 60}, {"seed": 1}, {"seed": 1}, {"seed": 2}]
+    options = [{}, {"compress": True}, {"capacity": None}, {"seed": 1}, {"seed": 1}, {"seed": 2}]
     a, b, c, d, e, f = (ReplayBuffer.load(tmp_path / "saved", **x).sample(9).ids for x in options)
     assert buffer.sample(9).ids.tolist() == a.tolist() == b.tolist() == c.tolist() != d.tolist()
     assert d.tolist() == e.tolist() != f.tolist()
+
+
+def test_a_stream_whose_steps_were_all_overwritten_gets_no_link_after_growing(tmp_path):
+    buffer = ReplayBuffer(4)
+    add_chain(buffer, range(2), stream=0)
+    add_chain(buffer, range(11), stream=1)
+    buffer.save(path := tmp_path / "saved")
+    grown = ReplayBuffer.load(path, capacity=5000)
+    add_chain(grown, range(1, 3), stream=0)
+    grown.save(path)
+    previous = pytest.importorskip("safetensors.numpy").load_file(path)["previous"]
+    assert previous[-1] == 0
+
+
+class Annealed(ReplayBuffer):
+    pass
+
+
+def test_a_subclass_shows_the_settings_that_it_was_loaded_with(tmp_path):
+    buffer = Annealed(4, n_step=3)
+    buffer.n_step, buffer.gamma = 3, 0.5
+    buffer.save(tmp_path / "saved")
+    loaded = Annealed.load(tmp_path / "saved", n_step=1)
+    assert (loaded.n_step, loaded.gamma) == (1, 0.5)
 
 
 @pytest.mark.parametrize("capacity", [3, 30])

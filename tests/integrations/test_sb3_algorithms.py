@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,10 +15,12 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from goreplay import Prioritized
-from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
+from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
 from support.adapter_kit import (
     ACTIONS,
     BOX,
@@ -114,8 +118,6 @@ def test_a_second_learn_under_optimize_memory_usage_only_truncates():
         model.learn(8)
     assert np.flatnonzero(stored(model).truncated).tolist() == [6, 7]
     assert not stored(model).terminated.any()
-    with pytest.raises(TypeError, match="no array of dones"):
-        model.replay_buffer.dones[0] = True
 
 
 @pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # only some SB3 releases say so
@@ -127,6 +129,77 @@ def test_n_steps_and_gamma_cannot_go_astray():
         build(replay_buffer_kwargs={"n_steps": 3, "gamma": 0.9})
     with pytest.raises(ValueError, match="give n_steps to PrioritizedDQN"):
         build(PrioritizedDQN, replay_buffer_kwargs={"n_steps": 3})
+
+
+def test_the_check_survives_a_renamed_method(monkeypatch):
+    for owner in (OffPolicyAlgorithm, DQN):
+        method = owner._setup_model
+        monkeypatch.setattr(method, "__code__", method.__code__.replace(co_name="build"))
+    with pytest.raises(ValueError, match=r"gamma is 0\.9 in replay_buffer_kwargs and 0\.99"):
+        build(replay_buffer_kwargs={"n_steps": 3, "gamma": 0.9})
+
+
+def test_a_callbacks_own_buffer_is_not_held_to_the_algorithms_gamma():
+    made = []
+
+    def callback(*_):
+        made.append(ReplayBuffer(9, BOX, ACTIONS["discrete"], n_steps=2, gamma=0.5))
+
+    build().learn(2, callback)
+    assert made[0].gamma == 0.5
+
+
+WITHOUT_GOREPLAY = """
+import sys
+sys.modules["goreplay"] = None
+import gymnasium, stable_baselines3 as sb3, stable_baselines3.common.envs
+for name in sys.argv[1:]:
+    goals = name.endswith("her")
+    env = sb3.common.envs.BitFlippingEnv(4) if goals else gymnasium.make("CartPole-v1")
+    model = sb3.DQN.load(name, env).learn(40)
+    model.save(name)
+    buffer = sb3.DQN.load(name, env).replay_buffer
+    print(type(buffer).__name__, getattr(buffer, "gamma", getattr(buffer, "her_ratio", None)))
+"""
+
+
+def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
+    cartpole = DummyVecEnv([lambda: pytest.importorskip("gymnasium").make("CartPole-v1")])
+    goals, her = DummyVecEnv([lambda: BitFlippingEnv(4)]), {"n_sampled_goal": 3, "compress": True}
+    models = {
+        "plain": build(DQN, cartpole, replay_buffer_kwargs={"compress": True}),
+        "windows": build(DQN, cartpole, gamma=0.5, replay_buffer_kwargs={"n_steps": 3}),
+        "prioritized": build(PrioritizedDQN, cartpole),
+        "her": build(DQN, goals, replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs=her),
+    }
+    for name, model in models.items():
+        model.save(tmp_path / name)
+    program = [sys.executable, "-c", WITHOUT_GOREPLAY, *(tmp_path / name for name in models)]
+    assert subprocess.check_output(program, text=True).splitlines() == [
+        "ReplayBuffer None",
+        "NStepReplayBuffer 0.5",
+        "ReplayBuffer None",
+        "HerReplayBuffer 0.75",
+    ]
+
+
+class Subclass(ReplayBuffer):
+    pass
+
+
+def test_a_saved_model_keeps_a_subclass(tmp_path):
+    build(replay_buffer_class=Subclass).save(tmp_path / "model")
+    assert type(DQN.load(tmp_path / "model").replay_buffer) is Subclass
+
+
+def test_a_buffer_from_another_number_of_environments_says_why_it_cannot_go_on(tmp_path):
+    build().learn(8).save_replay_buffer(tmp_path / "buffer")
+    model = build(envs=DummyVecEnv([lambda: Noise(BOX, ACTIONS["discrete"])] * 3))
+    model.load_replay_buffer(tmp_path / "buffer")
+    with pytest.raises(
+        ValueError, match=r"n_envs=2, and got steps from 3 .* only in a model with 2"
+    ):
+        model.learn(3)
 
 
 @pytest.mark.parametrize("algorithm", [DQN, SAC, PrioritizedDQN])
@@ -172,7 +245,7 @@ def test_a_prioritized_step_uses_the_weights_and_sets_the_priorities(n_steps):
     np.random.seed(0)
     model.train(1, 32)
     np.random.seed(0)
-    ids = twin._draw_by_priority(32, 1).ids
+    ids = twin._draw_in_engine(32, beta=1).ids
     batch = steps.get(ids, n_step=n_steps, gamma=0.9)
     best = target(torch.tensor(batch.next_obs)).max(1).values.detach()
     errors = online(torch.tensor(batch.obs))[range(32), batch.action[:, 0]]
@@ -188,13 +261,13 @@ def test_a_prioritized_step_uses_the_weights_and_sets_the_priorities(n_steps):
 
 
 def test_beta_rises_to_its_final_value(monkeypatch):
-    betas, original = [], ReplayBuffer._draw_by_priority
+    betas, original = [], ReplayBuffer._draw_in_engine
 
     def spy(self, size, beta):
         betas.append(beta)
-        return original(self, size, beta)
+        return original(self, size, beta=beta)
 
-    monkeypatch.setattr(ReplayBuffer, "_draw_by_priority", spy)
+    monkeypatch.setattr(ReplayBuffer, "_draw_in_engine", spy)
     build(PrioritizedDQN, beta=0.2, final_beta=0.9, learning_starts=0).learn(28)
     assert betas == pytest.approx([0.4, 0.6, 0.8, 0.9])
 

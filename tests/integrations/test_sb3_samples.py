@@ -10,48 +10,11 @@ pytest.importorskip("stable_baselines3")
 import torch
 from gymnasium import spaces
 from stable_baselines3.common import buffers
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 from goreplay.integrations.sb3 import ReplayBuffer
-from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, Noise, assert_same, draw
-
-
-def environments(count, observations=BOX, actions=ACTIONS["discrete"], **options):
-    envs = DummyVecEnv([lambda: Noise(observations, actions, **options)] * count)
-    envs.seed(0)
-    envs.action_space.seed(0)
-    return envs
-
-
-def steps(envs, count):
-    """The arguments of each `add`, as an algorithm makes them."""
-    raw = envs.get_original_obs if isinstance(envs, VecNormalize) else None
-    obs = envs.reset()
-    obs = raw() if raw else obs
-    for _ in range(count):
-        actions = np.array([envs.action_space.sample() for _ in range(envs.num_envs)])
-        shown, rewards, dones, infos = envs.step(actions)
-        if raw:
-            shown, rewards = raw(), envs.get_original_reward()
-        next_obs = copy.deepcopy(shown)
-        for i in np.flatnonzero(dones):
-            final = infos[i]["terminal_observation"]
-            final = envs.unnormalize_obs(final) if raw else final
-            if isinstance(final, dict):
-                for key, value in final.items():
-                    next_obs[key][i] = value
-            else:
-                next_obs[i] = final
-        yield obs, next_obs, actions, rewards, dones, infos
-        obs = shown
-
-
-def pair(envs, original=None, **options):
-    if original is None:
-        nested = isinstance(envs.observation_space, spaces.Dict)
-        original = buffers.DictReplayBuffer if nested else buffers.ReplayBuffer
-    args = (20, envs.observation_space, envs.action_space, "cpu", envs.num_envs)
-    return ReplayBuffer(*args, **options), original(*args, **options)
+from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, assert_same, draw
+from support.sb3_kit import environments, pair, steps
 
 
 def compare(envs, ours, theirs, check=assert_same, count=45):
@@ -137,15 +100,6 @@ def test_a_directory_changes_no_sample(tmp_path):
     ours = ReplayBuffer(*args, directory=tmp_path)
     compare(envs, ours, pair(envs)[1])
     assert ours._steps._core.engine.disk is not None
-
-
-def test_none_of_sb3s_arrays_exists():
-    images = spaces.Box(0, 255, (4, 84, 84), np.uint8)
-    buffer = ReplayBuffer(10**9, images, ACTIONS["discrete"], "cpu")
-    assert isinstance(buffer, buffers.ReplayBuffer)
-    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
-        with pytest.raises(AttributeError, match=f"no array of {name}"):
-            getattr(buffer, name)
 
 
 def test_misuse_is_named():

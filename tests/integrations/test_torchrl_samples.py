@@ -20,6 +20,7 @@ from goreplay import Prioritized
 from goreplay._cli import main
 from goreplay.integrations import _trajectories
 from goreplay.integrations.torchrl import ReplayBuffer
+from support.platforms import SHARING
 
 
 def endless(*shape):
@@ -199,7 +200,9 @@ REFUSED = {
     "as a collector": lambda data: data.exclude(("next", "done")),
     "one bool": setting(("next", "done"), torch.ones(2, 4, 2, dtype=torch.bool)),
     "padding": setting(("collector", "mask"), torch.eye(2, 4, dtype=torch.bool)),
-    r"new \['x'\]": setting("x", torch.ones(2, 4)),
+    r"new \[\('next', 'x'\)\]": setting(("next", "x"), torch.ones(2, 4)),
+    r"missing \['unlike'\], new \['x'\]": lambda data: data.rename_key_("unlike", "x"),
+    r"missing \['observation'\]": lambda data: data.exclude("observation"),
     r"missing \['action'\]": lambda data: data.exclude("action"),
     "expected float16": setting("action", torch.ones(2, 4, 2)),
     r"got float32 of shape \(8,\)": setting(("next", "observation"), torch.ones(2, 4, 8)),
@@ -276,6 +279,51 @@ def test_a_missing_library_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None; import goreplay.integrations.torchrl"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'torchrl" in result.stderr
+
+
+def test_an_import_error_of_our_own_is_not_blamed_on_torchrl():
+    code = "import sys; sys.modules['goreplay.integrations._tensordicts'] = None; "
+    code += "import goreplay.integrations.torchrl"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "_tensordicts" in result.stderr.splitlines()[-1]
+
+
+def test_include_info_and_the_error_for_an_empty_buffer_are_torchrls():
+    buffer = ReplayBuffer(9, sampler=Prioritized())
+    for kind in (ValueError, RuntimeError):
+        with pytest.raises(kind, match="empty"):
+            buffer.sample(1)
+    buffer.extend(steps(4))
+    data, info = buffer.sample(2, return_info=True, include_info=False)
+    assert set(buffer.sample(2, include_info=True).keys()) - set(data.keys()) == {*info}
+    assert len(info) == 2
+
+
+def test_a_rollout_is_added_as_consecutive_steps():
+    buffer, data = ReplayBuffer(99, n_step=3, gamma=0.9), steps(40).refine_names("time")
+    data["index"] = buffer.add(data)
+    assert_windows(buffer, [data.rename(None)], 3, 0.9)
+
+
+@pytest.mark.parametrize("order", [(False, True, False), (True, False, True)])
+def test_steps_may_lack_the_policys_keys(order):
+    buffer = ReplayBuffer(99, n_step=3, gamma=0.9, sampler=Prioritized(), prefetch=1)
+    data, indices = steps(2, 30), []
+    for has_policy, part in zip(order, data.chunk(3, 1), strict=True):
+        indices.append(buffer.extend(part.clone() if has_policy else part.exclude("policy")))
+        buffer.update_priority(indices[-1], 2.0)
+        part["policy", "logit"].mul_(has_policy).add_(0.0)
+        assert ("policy" in buffer.sample(1)) == any(order[: len(indices)])
+    assert_windows(buffer, data.set("index", torch.cat(indices, 1)), 3, 0.9)
+    assert buffer.stats()["priority_total"] == pytest.approx(60 * 2**0.6)
+
+
+@SHARING
+def test_a_shared_buffer_says_why_it_takes_no_new_keys():
+    buffer = ReplayBuffer(99, shared=True)
+    buffer.extend(steps(4).exclude("policy"))
+    with pytest.raises(ValueError, match="give the first steps these too"):
+        buffer.extend(steps(4))
 
 
 def test_an_axis_of_length_one_may_go():

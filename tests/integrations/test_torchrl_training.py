@@ -9,16 +9,18 @@ import pytest
 from support.torchrl_kit import TRAJECTORY, assert_same, assert_windows, cartpole, collector, steps
 
 # isort: split
+import numpy as np
 import torch
 from tensordict.nn import TensorDictSequential
 from torchrl.collectors import Collector, MultiSyncCollector
-from torchrl.envs import GymEnv, StepCounter
+from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
+from torchrl.envs import CatFrames, GymEnv, StepCounter
 from torchrl.modules import MLP, DistributionalQValueActor, EGreedyModule, QValueActor
 from torchrl.objectives import DistributionalDQNLoss, DQNLoss, SoftUpdate
 from torchrl.trainers.algorithms import DQNTrainer
 
 from goreplay import Prioritized
-from goreplay.integrations.torchrl import ReplayBuffer
+from goreplay.integrations.torchrl import ReplayBuffer, Storage
 
 STRESS = bool(os.environ.get("GOREPLAY_STRESS"))
 
@@ -175,3 +177,37 @@ def test_dqn_learns_to_cross_a_lake(seed):
             buffer.update_tensordict_priority(sample)
     with torch.no_grad():
         assert env.rollout(20, actor)["next", "reward"].flatten().tolist() == [0, 0, 1]
+
+
+def test_a_collectors_random_steps_come_before_the_policys():
+    buffer, (actor, *_) = ReplayBuffer(99), dqn(torch.nn.Linear(4, 2), 0.9)
+    options = {"init_random_frames": 8, "auto_register_policy_transforms": True}
+    for batch in collector(None, 8, 2, actor, **options):
+        buffer.extend(batch)
+    assert buffer[:]["action_value"].any(1).tolist() == [False] * 8 + [True] * 8
+
+
+def test_a_dqn_ends_with_the_same_weights_on_either_storage():
+    def run(storage):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        env = cartpole().append_transform(CatFrames(16, -1, in_keys=["observation"]))
+        env.set_seed(0)
+        actor, loss, updater = dqn(MLP(64, 2, num_cells=[16]), 0.9)
+        buffer = TensorDictPrioritizedReplayBuffer(
+            alpha=0.6, beta=0.4, storage=storage, batch_size=16
+        )
+        optimizer = torch.optim.Adam(loss.parameters())
+        options = {"init_random_frames": 20, "auto_register_policy_transforms": True}
+        for batch in Collector(env, actor, frames_per_batch=10, total_frames=200, **options):
+            buffer.extend(batch)
+            sample = buffer.sample()
+            optimizer.zero_grad()
+            loss(sample)["loss"].backward()
+            optimizer.step()
+            updater.step()
+            buffer.update_tensordict_priority(sample)
+        return torch.nn.utils.parameters_to_vector(loss.parameters())
+
+    assert torch.equal(run(ours := Storage(75)), run(LazyTensorStorage(75)))
+    assert ours.stats()["frames"] > 75

@@ -1,4 +1,6 @@
-"""TorchRL, on a LazyTensorStorage. Options: SliceSampler, Sequence and prefetch."""
+"""TorchRL, on a LazyTensorStorage. Options: SliceSampler, Sequence, prefetch, and Storage or
+compressed Storage for goreplay's in its place.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -9,6 +11,8 @@ import torch
 from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs.transforms import MultiStepTransform
+
+from goreplay.integrations.torchrl import Storage
 
 from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
@@ -23,6 +27,8 @@ class Buffer(Adapter):
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
         parts = {"storage": data.LazyTensorStorage(task.capacity)}
+        if (compress := "compressed Storage" in options) or "Storage" in options:
+            parts["storage"] = Storage(task.capacity, compress=compress)
         if task.prioritized:
             parts["sampler"] = data.PrioritizedSampler(task.capacity, ALPHA, BETA)
         if task.n_step > 1:

@@ -100,6 +100,8 @@ func Python() string {
 	m.number("MISTAKE_FINAL_STARTS", replay.MistakeFinalStarts)
 	m.number("MISTAKE_IN_PLACE", replay.MistakeInPlace)
 	m.number("NO_STREAM", replay.NoStream)
+	m.number("NOT_GIVEN", replay.NotGiven)
+	m.number("NO_AGENT", replay.NoAgent)
 	m.number("FLAG_TERMINATED", replay.FlagTerminated)
 	m.number("FLAG_TRUNCATED", replay.FlagTruncated)
 	m.number("FLAG_FIRST", replay.FlagFirst)

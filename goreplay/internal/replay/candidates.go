@@ -26,11 +26,12 @@ type candidates struct {
 	region  *region.Region
 	ring    ring.Ring // a second view of the store's, which prepares the chances
 	chances *selector.Priorities
-	// By slot: whether it is a candidate and, if it is an anchor, 1 + the ids on to its candidate.
-	members, reaches region.Gradual
+	members region.Gradual // by slot: whether it is a candidate
+	reaches region.Gradual // by slot: 0, or for an anchor how far on its candidate lies, plus 1
 
 	oldest, next int64 // the ids that have been looked at
 	edit         int64 // the next entry of the editLog
+	splits       int64
 }
 
 // A program has a demand or two. One that goes on making new ones should not keep memory for each.
@@ -46,7 +47,7 @@ func (b *Buffer) candidatesFor(d demand) (*candidates, error) {
 	if at >= 0 {
 		c = b.candidates[at]
 		b.candidates = slices.Delete(b.candidates, at, at+1)
-		if c.demand != d || c.next <= b.oldest() || !b.edits.has(c.edit) {
+		if c.demand != d || c.next <= b.oldest() || !b.edits.has(c.edit) || c.splits != b.edits.splits {
 			c.region.Close()
 			c = nil
 		}
@@ -67,6 +68,7 @@ func (b *Buffer) newCandidates(d demand) (*candidates, error) {
 		return nil, err
 	}
 	c := &candidates{demand: d, region: r, ring: *b.Store.Ring, oldest: b.oldest(), next: b.oldest(), edit: b.edits.count}
+	c.splits = b.edits.splits
 	var failures [3]error
 	c.chances, failures[0] = selector.NewPriorities(r, &c.ring, 0)
 	c.members, failures[1] = r.GradualSection(int(c.ring.Capacity))
@@ -164,7 +166,7 @@ func (b *Buffer) among(c *candidates) selector.Population {
 }
 
 // fullSequences is the population of a query that is Full.
-func (b *Buffer) fullSequences(q *Query) (selector.Population, error) {
+func (b *Buffer) fullSequences(q *Query, batchSize int) (selector.Population, error) {
 	c, err := b.candidatesFor(demand{burnIn: q.BurnIn, length: q.Length, cross: q.CrossEpisodes})
 	if err != nil {
 		return selector.Population{}, err
@@ -179,6 +181,9 @@ func (b *Buffer) fullSequences(q *Query) (selector.Population, error) {
 		}
 		err = fault.Value("cannot sample full sequences: among the %d stored steps, no %d follow each other in %s%s",
 			b.Store.Size, q.BurnIn+q.Length, within, drawable)
+	}
+	if found, sampler := c.chances.Positive(), b.spec.Sampler; err == nil && found < batchSize && !sampler.Replace && !sampler.Prioritized {
+		err = fault.Value("cannot sample %d of %d full sequences without replacement", batchSize, found)
 	}
 	return b.among(c), err
 }

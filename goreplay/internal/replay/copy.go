@@ -12,14 +12,17 @@ import (
 // capacity, sampler, compression, and in how they cut observations into frames.
 type copier struct {
 	to, from *Buffer
-	fields   []int64 // for each field of to but the link, that of from
+	fields   []int64 // for each field of to but the link, that of from, or -1 for extras that it lacks
 	value    []byte  // scratch
 }
 
 func (b *Buffer) copierOf(from *Buffer, fields []int64) (*copier, error) {
-	fits := from != b && len(fields) == b.first[Link] && from.first == b.first && from.spec.History == b.spec.History
+	fits := from != b && len(fields) == b.first[Link] && from.leaves == b.leaves && from.spec.History == b.spec.History
 	for field, source := range fields {
-		if fits = fits && source >= 0 && source < int64(len(fields)); fits {
+		if source == -1 && field >= b.first[Extras] && field < b.first[Agents] {
+			continue
+		}
+		if fits = fits && source >= 0 && source < int64(from.first[Link]); fits {
 			ours, theirs := b.Store.Field(field), from.Store.Field(int(source))
 			fits = ours.Size == theirs.Size && ours.Varying == theirs.Varying
 		}
@@ -55,6 +58,12 @@ func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
 	}
 	if err := b.Store.Seek(ring.Cursor{Added: from.oldest()}); err != nil {
 		return err
+	}
+	if capacity := b.Store.Capacity; capacity == from.Store.Capacity && capacity == from.Store.Size {
+		if err := b.Store.Prepare(int(capacity)); err != nil {
+			return err
+		}
+		b.Store.Head = from.Store.Head // a draw names a slot, so each step keeps its own
 	}
 	if err := c.copySteps(); err != nil {
 		return err
@@ -95,7 +104,7 @@ func (c *copier) makeRoom(row store.Row, fields int) error {
 	to, from, room, largest := c.to.Store, c.from.Store, 0, 0
 	for field, source := range c.fields[:fields] {
 		f := to.Field(field)
-		if largest = max(largest, f.Size); f.Varying {
+		if largest = max(largest, f.Size); f.Varying && source >= 0 {
 			for _, ref := range from.Refs(row, int(source)) {
 				length := from.Pool(int(source)).Length(ref)
 				room, largest = room+frames.VaryingRoom(1, length), max(largest, length)
@@ -127,7 +136,9 @@ func (c *copier) copyStep(slot int64) {
 		c.copyCell(draft, row, to.field(NextObs, leaf), slid)
 	}
 	for field := to.first[Action]; field < to.first[Link]; field++ {
-		c.copyCell(draft, row, field, nil)
+		if c.fields[field] >= 0 {
+			c.copyCell(draft, row, field, nil)
+		}
 	}
 	if before != ring.None {
 		back = old.back()

@@ -12,7 +12,8 @@ type editLog struct {
 
 type editCounts struct {
 	count   int64
-	watched bool // until some process has candidates, nothing is listed
+	splits  int64 // counts the calls that have moved episodes' ends, after which every index is made anew
+	watched bool  // until some process has candidates, nothing is listed
 }
 
 func newEditLog(r *region.Region, capacity int64) (log editLog, err error) {

@@ -21,6 +21,7 @@ type episodeLists struct {
 	arena, places region.Gradual
 	used          int   // words of the arena
 	first, next   int64 // the ids that have been listed
+	splits        int64 // as in the editLog
 }
 
 // A place says where a slot's list starts in the arena, and the slot's position in that list.
@@ -60,9 +61,10 @@ func (b *Buffer) listEpisodes() error {
 	if err := cmp.Or(e.arena.Back(4*wordsPerSlot*slots), e.places.Back(8*slots)); err != nil {
 		return err
 	}
-	// The second limit keeps positions within their bits, and half ids from being mistaken.
-	if e.next <= b.oldest() || b.Store.Added-e.first > ring.MaxCapacity || !b.listNewSteps() {
-		e.used, e.first, e.next = 0, b.oldest(), b.oldest()
+	// Within MaxCapacity ids, a position fits its bits and no two steps have the same half id.
+	stale := e.next <= b.oldest() || b.Store.Added-e.first > ring.MaxCapacity || e.splits != b.edits.splits
+	if stale || !b.listNewSteps() {
+		e.used, e.first, e.next, e.splits = 0, b.oldest(), b.oldest(), b.edits.splits
 		b.listNewSteps()
 	}
 	return nil

@@ -47,6 +47,8 @@ func (l link) reset(back int64, flags byte) {
 	l[8] = flags
 }
 
+func (l link) unmark(flags byte) { l[8] &^= flags }
+
 func (l link) mark(flag byte, on bool) {
 	if on {
 		l[8] |= flag
@@ -103,7 +105,7 @@ func (b *Buffer) stepsFrom(slot int64) (steps int) {
 	return steps
 }
 
-// runsFrom looks at the steps from a stored id on, and yields the slot of each that follows none of them.
+// runsFrom cuts the steps from a stored id on into linked runs, and yields the first slot of each.
 func (b *Buffer) runsFrom(first int64, crossEpisodes bool) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
 		for id := first; id < b.Store.Added; id++ {

@@ -68,7 +68,7 @@ func (o *operations) next() operation {
 	case pick < 19:
 		ids, rewards := o.ids(), []float32{-1, -2, -3}
 		return whole("reward update", func(b *replay.Buffer) []any {
-			applied, err := b.UpdateRewards(ids, []bool{true}, rewards)
+			applied, err := b.UpdateRewards(ids, []int64{replay.NoAgent}, rewards)
 			return []any{applied, err}
 		})
 	case pick < 20:

@@ -176,7 +176,7 @@ func (b *Buffer) draw(q *Query, slots []int64, weights []float32) (err error) {
 	}
 	from, full := b.Store.Population(), q.Full && b.Store.Size > 0
 	if full {
-		if from, err = b.fullSequences(q); err != nil {
+		if from, err = b.fullSequences(q, len(slots)/max(q.Batches, 1)); err != nil {
 			return err
 		}
 	}

@@ -154,10 +154,10 @@ func (b *Buffer) linkRun(steps *Steps, first int, streams []*stream.Stream, ids 
 	cells, width := b.Store.Cells(b.first[Link]), b.Store.Width
 	id, slot, capacity := b.Store.Added, int(b.Store.Head), int(b.Store.Capacity)
 	links := unsafe.Pointer(&cells[:(capacity-1)*width+linkSize][0])
-	ids = ids[:len(streams)]
+	ids, oldest := ids[:len(streams)], b.oldest()
 	for at, terminated := range steps.Terminated[first:][:len(streams)] {
 		s, back, flags := streams[at], 0, byte(0)
-		if id-s.Last <= int64(capacity) { // or else that step has been overwritten
+		if s.Last >= max(oldest, id-int64(capacity)) { // or else that step has been overwritten
 			back = int(id - s.Last)
 			before := slot - back
 			if before < 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/stream"
 )
@@ -99,6 +100,37 @@ func (b *Buffer) EndEpisode(number int64) {
 			b.truncateAgents(last)
 		}
 	}
+}
+
+// SetEnds replaces the flags of stored steps, whose streams are given. A step that gains one ends its
+// episode. One that loses them still does, since what follows it was never checked to continue it.
+func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated []bool) error {
+	if len(streams) != len(ids) || len(terminated) != len(ids) || len(truncated) != len(ids) || b.spec.Agents > 0 || b.spec.History > 0 {
+		return fault.Value("these are not the flags of %d steps of this buffer", len(ids))
+	}
+	for _, id := range ids {
+		if b.Store.Slot(id) == ring.None {
+			return b.missing(id)
+		}
+	}
+	b.edits.splits++
+	for i, id := range ids {
+		slot := b.Store.Slot(id)
+		l := b.linkToChange(slot)
+		l.unmark(flagsEnd)
+		l.mark(FlagTerminated, terminated[i])
+		if l.mark(FlagTruncated, truncated[i]); !l.has(flagsEnd) {
+			continue
+		}
+		if next := b.after(slot, false); next != ring.None {
+			b.linkToChange(next).mark(FlagFirst, true)
+			region.Set(b.region, &b.counts.Episodes, b.counts.Episodes+1)
+		} else if s := b.streams.Find(streams[i]); s != nil && s.Last == id {
+			b.streams.Note(s)
+			s.Open = false
+		}
+	}
+	return nil
 }
 
 // EndOwnEpisodes is EndEpisode for a process's own stream or, if the process has added only rows,

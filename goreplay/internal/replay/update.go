@@ -71,11 +71,18 @@ func (b *Buffer) Priorities(ids []int64, into []float64) error {
 	return nil
 }
 
-// UpdateRewards overwrites those numbers of each step's reward that are given, and returns how many
-// steps it changed.
-func (b *Buffer) UpdateRewards(ids []int64, given []bool, rewards []float32) (applied int, err error) {
+// In place of an agent's number, UpdateRewards takes these.
+const (
+	NotGiven = -2
+	NoAgent  = -1
+)
+
+// UpdateRewards overwrites rewards, and returns how many steps it changed. For each number of a
+// reward, owners has the agent that it belongs to. An agent's number stays in a step that the agent
+// did not act in, or its n-step return would take in rewards from after it had left.
+func (b *Buffer) UpdateRewards(ids, owners []int64, rewards []float32) (applied int, err error) {
 	width := b.spec.Rewards
-	if len(given) != width || len(rewards) != len(ids)*width {
+	if len(owners) != width || len(rewards) != len(ids)*width {
 		return 0, fault.Value("the rewards are not those of %d steps of this buffer", len(ids))
 	}
 	if err := b.checkIssued(ids); err != nil {
@@ -85,8 +92,8 @@ func (b *Buffer) UpdateRewards(ids []int64, given []bool, rewards []float32) (ap
 		if slot := b.Store.Slot(id); slot != ring.None {
 			cell, values := b.Store.Cell(b.Store.Row(slot), b.first[Reward]), region.BytesOf(rewards[i*width:][:width])
 			b.region.NoteBytes(cell)
-			for j, wanted := range given {
-				if wanted {
+			for j, owner := range owners {
+				if owner == NoAgent || owner >= 0 && b.agentFlags(b.Store.Row(slot), agentsPresent)[owner] {
 					copy(cell[4*j:], values[4*j:][:4])
 				}
 			}

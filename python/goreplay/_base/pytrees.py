@@ -16,10 +16,12 @@ def register(fields: dict[type, list[str]], sequence: type) -> None:
     if known or not (add := getattr(pytree, "register_pytree_node", None)):
         return
     known = True
-    with contextlib.suppress(ValueError):  # the program may have registered them itself
-        add(sequence, lambda items: ([*items], None), lambda items, _: sequence(items))
-        for kind, names in fields.items():
-            add(kind, functools.partial(_flatten, names), functools.partial(_unflatten, kind))
+    ways: dict[type, Any] = {sequence: (lambda items: ([*items], None), lambda x, _: sequence(x))}
+    for kind, names in fields.items():
+        ways[kind] = functools.partial(_flatten, names), functools.partial(_unflatten, kind)
+    for kind, functions in ways.items():
+        with contextlib.suppress(ValueError):  # the program may have registered it itself
+            add(kind, *functions)
 
 
 def _flatten(names: list[str], value: Any) -> tuple[list[Any], tuple[str, ...]]:

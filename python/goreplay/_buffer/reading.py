@@ -218,7 +218,7 @@ class Reading:
         gamma: float | None = None,
         fields: Iterable[str] | None = None,
     ) -> Iterator[Batch]:
-        """Iterate once, in random order, over the steps that are stored now and until their turn.
+        """Iterate once, in random order, over the stored steps. It skips any that get overwritten.
 
         Args:
             batch_size: how many at a time. The last batch may have fewer.
@@ -288,6 +288,8 @@ class Reading:
             raise ValueError("history_vector() needs a buffer with a history_length")
         if isinstance(streams, int):
             streams += stride * np.arange(_count_rows(table, obs), dtype=INT64)
+        if stream is not None and len(streams):
+            table.check_known("history_vector", streams.item(0))
         return table.history(obs, streams)
 
 

@@ -1,15 +1,11 @@
 """The methods of ReplayBuffer that add steps and change them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.types import Array
-from .._schema import rewards as reward_vectors
 from .._schema.arrays import to_array, to_indices, to_update
 from .._steps import copying, writes
 from .._steps.table import StepTable
-
-if TYPE_CHECKING:
-    from ..buffer import ReplayBuffer
 
 
 class Writing:
@@ -131,13 +127,14 @@ class Writing:
         steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
         return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
 
-    def extend_from(self, other: "ReplayBuffer") -> Array:
+    def extend_from(self, other: "Writing") -> Array:
         """Add a copy of another buffer's steps, with their episodes and priorities.
 
         They join none of this buffer's streams, so an episode that is open there does not go on.
 
         Args:
-            other: its steps must have the same keys, shapes and dtypes, and be stacked alike.
+            other: a ReplayBuffer. Its steps must have the same keys, shapes and dtypes, and be
+                stacked alike.
 
         Returns:
             The new ids, in the order of `other.ids()`.
@@ -205,7 +202,8 @@ class Writing:
 
         Args:
             ids: from a Batch. Overwritten steps and the id -1 are skipped.
-            rewards: with a row for each id. A mapping may leave keys out.
+            rewards: with a row for each id. A mapping may leave keys out. An agent's reward stays
+                as it is in the steps where that agent is not `present`.
 
         Returns:
             How many steps were changed.
@@ -216,5 +214,4 @@ class Writing:
         """
         layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
-        given, values = reward_vectors.update(layout.reward, rewards, steps.shape)
-        return self._core.calls.update_rewards(steps, given, values)
+        return self._core.calls.update_rewards(steps, *layout.rewards_update(rewards, steps.shape))

@@ -45,6 +45,16 @@ def check_buffer(description: dict[str, Any]) -> None:
             raise ValueError(f"a history of {history} has as many frames")
 
 
+def check_tensors(description: dict[str, Any]) -> None:
+    """Check the description of the large tensors of a storage for TorchRL."""
+    columns = [column for *_, column in description["tensors"]]
+    columns += [column for _, parts, _ in description["forms"] for _, column in parts]
+    for kind, shape, _, device in columns:
+        if (kind, device) != ("tensor", "cpu") or description["objects"]:
+            raise ValueError("a storage has only tensors")
+        _shape(shape)
+
+
 def check_memory(description: dict[str, Any]) -> None:
     """Check that of a drop-in class. Its fields are checked later, once its columns are built."""
     for column in _items("columns", description["columns"], 8):

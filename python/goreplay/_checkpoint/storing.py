@@ -140,6 +140,8 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
             with as_damage():
                 if kind.startswith("goreplay.compat."):
                     descriptions.check_memory(description)
+                elif kind.startswith("goreplay.integrations."):
+                    descriptions.check_tensors(description)
                 else:
                     descriptions.check_buffer(description)
             yield description, source

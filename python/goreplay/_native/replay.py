@@ -197,10 +197,13 @@ class Replay:
         applied: int = self._call("UpdateExtras", [ids, given, *columns])
         return applied
 
-    def update_rewards(self, ids: Array, given: Array, rewards: Array) -> int:
-        """Overwrite each number of the rewards that is `given`."""
-        applied: int = self._call("UpdateRewards", [ids, given, rewards])
+    def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> int:
+        applied: int = self._call("UpdateRewards", [ids, owners, rewards])
         return applied
+
+    def set_ends(self, ids: Array, streams: Array, terminated: Array, truncated: Array) -> None:
+        """Replace the flags of stored steps, each of which is in the stream beside it."""
+        self._call("SetEnds", [ids, streams, terminated, truncated])
 
     def end_episode(self, stream: int) -> None:
         self._call("EndEpisode", None, stream)

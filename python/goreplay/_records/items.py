@@ -88,29 +88,33 @@ class ItemTable(Table[dict[str, Any]]):
             "kept_by_reference": len(self.packer.objects),
         }
 
+    def describe(self) -> tuple[dict[str, Any], list[transfer.Column]]:
+        self.packer.sweep()
+        description = {
+            "options": self.layout,
+            "capacity": self.capacity,
+            "forms": self.packer.description(),
+            "objects": self.packer.objects.copy(),
+        }
+        return description, []
+
+    def restore(self, description: dict[str, Any], content: transfer.Source) -> None:
+        """Fill a new table. It is the reverse of `describe`."""
+        self.capacity = description["capacity"]
+        self.load(
+            description["options"],
+            content,
+            lambda: self.packer.restore(description["forms"], description["objects"]),
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         from .._pickles import new_item_table
 
-        def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
-            self.packer.sweep()
-            description = {
-                "options": self.layout,
-                "capacity": self.capacity,
-                "forms": self.packer.description(),
-                "objects": self.packer.objects.copy(),
-            }
-            return description, []
-
-        return new_item_table, (), storing.pickled(self.engine, describe)
+        return new_item_table, (), storing.pickled(self.engine, self.describe)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         with storing.unpickling(state):
-            self.capacity = state["capacity"]
-            self.load(
-                state["options"],
-                transfer.of_pieces(state["content"]),
-                lambda: self.packer.restore(state["forms"], state["objects"]),
-            )
+            self.restore(state, transfer.of_pieces(state["content"]))
 
 
 def _weight(value: Any, depth: int = 0) -> int:

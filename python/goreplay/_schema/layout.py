@@ -59,7 +59,10 @@ class Layout:
             raise ValueError("obs: expected at least one array")
         arrays = len(self.obs.leaves + self.action.leaves + self.extras.leaves)
         if (most := max(arrays, len(self.reward.leaves), len(names))) > checks.MAX_ARRAYS:
-            raise ValueError(f"a step can have {checks.MAX_ARRAYS} arrays, not {most}")
+            raise ValueError(
+                f"a step can have {checks.MAX_ARRAYS} arrays, not {most}, in obs, action and "
+                "extras together"
+            )
         self.varies = self.obs.varies or self.action.varies or self.extras.varies
         self.obs_fields = obs_fields or [*map(self._obs_field, self.obs.leaves)]
         self.step_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.row())
@@ -149,6 +152,10 @@ class Layout:
             raise ValueError("extras: this buffer keeps extras with every step, and got none")
         if extras is not None and not self.has_extras:
             raise ValueError("extras: the first step had none, and no extras_space was declared")
+
+    def rewards_update(self, new: Any, leading: Shape) -> tuple[Array, Array]:
+        """The owner of each number of a reward, and the rewards of many steps, as Go takes them."""
+        return rewards.update(self.reward, self.agents.names if self.agents else (), new, leading)
 
     def extras_update(self, extras: Any, leading: Shape) -> list[Array | None]:
         """A column for each leaf of the extras, or None where the caller has left it out."""

@@ -1,12 +1,15 @@
 """A reward that is a dict. The engine sums one vector, so its leaves lie side by side."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._base.types import Array, Shape
+from .._native.constants import NO_AGENT, NOT_GIVEN
 from .parts import Part
+from .skeletons import key_paths
 
 
 def shape_of(reward: Part) -> Shape:
@@ -22,12 +25,17 @@ def joined(reward: Part, value: Any, leading: Shape, name: str = "reward") -> Ar
     return _side_by_side(reward, reward.columns(name, value, leading), leading)
 
 
-def update(reward: Part, value: Any, leading: Shape) -> tuple[Array, Array]:
-    """As `joined`, but a dict may leave keys out. Before the array come its numbers' flags."""
+def update(reward: Part, agents: Sequence[Any], value: Any, leading: Shape) -> tuple[Array, Array]:
+    """The `owners` and the `rewards` of Go's UpdateRewards. A dict may leave keys out."""
     found = [*zip(reward.columns("rewards", value, leading, True), reward.leaves, strict=True)]
-    given = np.repeat([x is not None for x, _ in found], [math.prod(y.shape) for _, y in found])
+    numbers = {(name,): number for number, name in enumerate(agents)}
+    by_leaf = [
+        NOT_GIVEN if column is None else numbers.get(keys[:1], NO_AGENT)
+        for (column, _), keys in zip(found, key_paths(reward.skeleton), strict=True)
+    ]
+    owners = np.repeat(np.array(by_leaf, np.int64), [math.prod(leaf.shape) for _, leaf in found])
     columns = [leaf.blank(leading) if x is None else x for x, leaf in found]
-    return given, _side_by_side(reward, columns, leading)
+    return owners, _side_by_side(reward, columns, leading)
 
 
 def _side_by_side(reward: Part, columns: list[Array], leading: Shape) -> Array:

@@ -22,7 +22,8 @@ def extend(table: StepTable, source: StepTable) -> Array:
     _check_stacking(table.settings, source.settings)
 
     def write(layout: Layout) -> Array:
-        count = table.calls.copy(source.engine, _fields(layout, theirs), succeed=False)
+        _check_alike(layout, theirs)
+        count = table.calls.copy(source.engine, _numbers(layout, theirs), succeed=False)
         return np.arange(-count, 0, dtype=np.int64) + table.engine.added()
 
     def attempt() -> Array:
@@ -36,11 +37,19 @@ def extend(table: StepTable, source: StepTable) -> Array:
     return ids
 
 
-def succeed(table: StepTable, source: StepTable) -> None:
-    """Have a new table go on from where the source stands. Only this thread may know of the two."""
-    if layout := source.layout:
-        fields = _fields(layout, layout)
-        table.fill(layout, lambda: table.calls.copy(source.engine, fields, succeed=True))
+def succeed(table: StepTable, source: StepTable, wider: Layout | None = None) -> None:
+    """Have a new table go on from where the source stands. Nobody else may use the new one yet.
+
+    A `wider` layout has more extras than the source's. They are zeros in the steps so far.
+    """
+    if theirs := source.layout:
+        layout = wider or theirs
+        fields = _numbers(layout, theirs)
+
+        def write() -> None:
+            table.calls.copy(source.engine, fields, succeed=True)
+
+        table.exclusively(lambda: table.fill(layout, write), source)
     table.engine.use_stream_block(source.engine.stream_block)
     table.engine.forks = source.engine.forks
     table.engine.reseed(source.engine.pending_seeds)
@@ -72,9 +81,12 @@ def _kind(field: RowField) -> Any:
     return f"Ragged({tuple(shape)}, {dtype})" if kind == "ragged" else kind
 
 
-def _fields(ours: Layout, theirs: Layout) -> Array:
-    """For each of our fields but the link, the number of their field that has the same values."""
-    here, there = ({x.name: x for x in y.row() if x.part != "link"} for y in (ours, theirs))
+def _by_name(layout: Layout) -> dict[str, RowField]:
+    return {field.name: field for field in layout.row() if field.part != "link"}
+
+
+def _check_alike(ours: Layout, theirs: Layout) -> None:
+    here, there = _by_name(ours), _by_name(theirs)
     for one, other, who in ((here, there, "other buffer"), (there, here, "buffer being extended")):
         if missing := [name for name in one if name not in other]:
             raise ValueError(f"cannot extend: the steps of the {who} have no {listed(missing)}")
@@ -89,6 +101,10 @@ def _fields(ours: Layout, theirs: Layout) -> Array:
                 f"cannot extend: this buffer has {listed(keys)}, and the other {listed(others)}. "
                 "They must be the same, and in the same order"
             )
-    return np.array(
-        [*{x.number: there[name].number for name, x in here.items()}.values()], np.int64
-    )
+
+
+def _numbers(ours: Layout, theirs: Layout) -> Array:
+    """For each of our fields but the link, the number of theirs with the same values, or -1."""
+    there = {name: field.number for name, field in _by_name(theirs).items()}
+    found = {field.number: there.get(name, -1) for name, field in _by_name(ours).items()}
+    return np.array([*found.values()], np.int64)

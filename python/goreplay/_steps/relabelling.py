@@ -1,5 +1,6 @@
 """The Python half of hindsight: Go gives rows new goals, and the caller's functions score them."""
 
+import copy
 import math
 from typing import Any, NamedTuple
 
@@ -72,6 +73,11 @@ class Relabelling:
             )
         if hindsight.compute_terminated and layout.agents:
             raise ValueError("compute_terminated cannot replace flags that come by agent")
+        if layout.agents and layout.reward.skeleton is not None and query.n_step > 1:
+            raise ValueError(
+                "with rewards by agent, hindsight needs n_step=1: compute_reward would pay agents "
+                "that have left the episode"
+            )
         self._layout, self._goal = layout, desired.part
         self._rows = max(query.batches, 1) * math.ceil(hindsight.ratio * count)
         if (entries := self._rows * query.n_step) > MAX_BATCH:
@@ -116,12 +122,19 @@ class Relabelling:
         achieved = self._goal.build(x[newest] for x in ours)
         desired = self._goal.build(x[newest] for x in ours)
         extras = layout.extras.build(x[:entries] for x in ours) if layout.has_extras else None
-        scores = hindsight.compute_reward(achieved, desired, extras)
-        scores = rewards.joined(layout.reward, scores, (entries,), "compute_reward's result")
-        ends = None
+        arguments, ends = (achieved, desired, extras), None
         if hindsight.compute_terminated:
-            ends = hindsight.compute_terminated(achieved, desired, extras)
-            ends = conform("compute_terminated's result", ends, (entries,), BOOL)
+            # It gets copies, in case it works in place.
+            ends = hindsight.compute_terminated(*skeletons.map_leaves(copy.deepcopy, arguments))
+            try:
+                ends = conform("Its result", ends, (entries,), BOOL)
+            except ValueError as error:
+                raise _misfit("compute_terminated", entries, error) from None
+        scores = hindsight.compute_reward(*arguments)
+        try:
+            scores = rewards.joined(layout.reward, scores, (entries,), "Its result")
+        except ValueError as error:
+            raise _misfit("compute_reward", entries, error) from None
         numbers = [arrays[places[x]] for x in ("reward", "terminated", "truncated", "discount")]
         replay.rescore(ledger, scores, ends, numbers, gamma, self._width)
         if self._cuts:
@@ -129,6 +142,13 @@ class Relabelling:
             rows, sources = rows[sources >= 0], sources[sources >= 0]
             for at, inner in enumerate(ours, places["next_obs"]):
                 arrays[at] = _with_rows(arrays[at], numbers[-1].shape, rows, inner[sources])
+
+
+def _misfit(function: str, steps: int, error: Exception) -> ValueError:
+    return ValueError(
+        f"{function} gets the {steps} relabelled steps of a batch at once, and must return a value "
+        f"for each. If yours takes one step, call it in a loop. {error}"
+    )
 
 
 def _with_rows(leaf: Any, leading: Shape, rows: Array, values: Any) -> Any:

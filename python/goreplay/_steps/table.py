@@ -349,3 +349,8 @@ def table_of(buffer: Any) -> StepTable:
     """The table of a ReplayBuffer. Integrations use it for what the public methods do not offer."""
     table: StepTable = buffer._core
     return table
+
+
+def replace_table(buffer: Any, table: StepTable) -> None:
+    """Give a ReplayBuffer the successor of its table."""
+    buffer._core = table

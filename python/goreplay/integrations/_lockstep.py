@@ -1,6 +1,7 @@
 """What the Stable-Baselines3 and CleanRL buffers share: rows of one step from each environment."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -11,15 +12,19 @@ from .._base import checks
 from .._base.types import Array, Shape
 from .._schema.arrays import BOOL, cast, to_array
 from .._schema.messages import described, listed
+from .._schema.skeletons import map_leaves
 from .._schema.spaces import part_of_space
 from .._steps import mistakes
 from .._steps.table import StepTable, table_of
 from ..buffer import ReplayBuffer
 from ..samplers import Prioritized, Uniform
+from ._lockstep_arrays import ArrayAttribute
 
 # The options of ReplayBuffer that these classes pass on. The others would change the samples that
 # the libraries expect, or the generator that draws them.
 _OPTIONS = ("compress", "directory")
+_FIXED = {"buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"}
+_STEPS_AT_ONCE = 256
 _TIMEOUT = "TimeLimit.truncated"
 _ADVICE = mistakes.ADVICE | {
     mistakes.STALE: "Sample in the process that adds, as a DataLoader does with num_workers=0.",
@@ -43,6 +48,10 @@ class Lockstep:
 
     Pickles hold the instance attributes of this class and its subclasses: their names must stay.
     """
+
+    optimize_memory_usage: bool
+    # What has been assigned to rows that hold no steps yet, by the array's name and key.
+    _waiting: dict[tuple[str, Any], Any] | None = None
 
     def _open(
         self,
@@ -93,23 +102,56 @@ class Lockstep:
         )
         self._first_id = 0  # the id of the first step since the last `reset`
 
+    observations, next_observations = ArrayAttribute(), ArrayAttribute()
+    actions, rewards = ArrayAttribute(), ArrayAttribute()
+    dones, timeouts = ArrayAttribute(), ArrayAttribute()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and name in vars(self) and value != vars(self)[name]:
+            raise AttributeError(f"{name} is fixed when the buffer is made: make a new one")
+        super().__setattr__(name, value)
+
     @property
     def pos(self) -> int:
-        """The row that the next `add` writes."""
+        """The row that the next `add` writes. Assigning it takes in the rows on the way."""
         return (self._next_id() - self._first_id) // self.n_envs % self.buffer_size
 
     @pos.setter
     def pos(self, value: int) -> None:
-        _refuse_change("pos", self.pos, value)
+        rows = checks.integer("pos", value, 0, self.buffer_size) - self.pos
+        if rows < 0 and not self.full:
+            raise _cannot_go_back("pos")
+        self._take_in(rows % self.buffer_size if self.full else rows)
 
     @property
     def full(self) -> bool:
-        """Whether every row holds steps."""
+        """Whether every row holds steps. Setting it takes in the rows that do not."""
         return self.size() == self.buffer_size
 
     @full.setter
     def full(self, value: bool) -> None:
-        _refuse_change("full", self.full, value)
+        if self.full and not value:
+            raise _cannot_go_back("full")
+        if value and not self.full:
+            # The ring turns all the way round, so that the next `add` still writes the same row.
+            self._take_in(self.buffer_size)
+
+    def _take_in(self, count: int) -> None:
+        """Add the next rows again, with what the arrays now show in them."""
+        most = max(_STEPS_AT_ONCE // self.n_envs, 1)
+        for start in range(0, count, most):
+            rows = (self.pos + np.arange(min(most, count - start))) % self.buffer_size
+            *steps, done, timeout = map_leaves(operator.itemgetter(rows), self._arrays())
+            steps += [(done != 0) & (timeout == 0), timeout != 0]
+            for at in range(len(rows)):
+                obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
+                self._add_row(obs, next_obs, action, reward, flags[0], flags[1], muted=0)
+        if self.full:
+            self._waiting = None
+
+    def _arrays(self) -> tuple[Any, ...]:
+        first = self.observations, self.next_observations, self.actions
+        return *first, self.rewards, self.dones, self.timeouts
 
     def size(self) -> int:
         """The number of rows stored, each of which has one step from every environment."""
@@ -117,7 +159,7 @@ class Lockstep:
 
     def reset(self) -> None:
         """Remove every step."""
-        self._first_id = self._next_id()
+        self._first_id, self._waiting = self._next_id(), None
         self._steps.clear()
 
     def stats(self) -> dict[str, float]:
@@ -145,6 +187,10 @@ class Lockstep:
     def _draw_ids(self, rows: Array) -> Array:
         """Draw an environment for each row, as both libraries do, and return the steps' ids."""
         envs = np.random.randint(0, self.n_envs, size=len(rows))
+        return self._ids(rows, envs)
+
+    def _ids(self, rows: Array, envs: Array) -> Array:
+        """The ids of the steps in rows that are stored."""
         # On Windows numpy.random gives 32-bit integers, which ids can outgrow.
         ages = (self.pos - 1 - rows.astype(np.int64)) % self.buffer_size
         ids: Array = self._next_id() - (ages + 1) * self.n_envs + envs
@@ -210,9 +256,13 @@ class Lockstep:
             terminated,
             truncated,
             stream=0,
+            extras=self._extras(),
         )
 
+    def _extras(self) -> Any:
+        """Those of the row that is about to be added."""
+        return None
 
-def _refuse_change(name: str, now: object, value: object) -> None:
-    if value != now:
-        raise AttributeError(f"{name} follows the stored steps and cannot be set: call reset()")
+
+def _cannot_go_back(name: str) -> AttributeError:
+    return AttributeError(f"{name} cannot be set back, since that would drop steps: call reset()")

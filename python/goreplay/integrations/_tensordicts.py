@@ -102,10 +102,12 @@ def check_windows(columns: Columns) -> None:
             raise ValueError(f"n_step follows only {REWARD} and {DONE}, and cannot follow {key}")
 
 
-def check_like_stored(columns: Columns, layout: Layout) -> None:
+def check_like_stored(columns: Columns, layout: Layout) -> Columns:
     """Refuse steps whose keys, shapes or dtypes are not those of the stored ones.
 
-    A column that differs only by axes of length 1 is replaced by one of the stored shape.
+    A column that differs only by axes of length 1 is replaced by one of the stored shape. Steps
+    with random actions lack what a policy writes beside its action. So such keys are filled with
+    zeros if they are missing, and returned if they are new.
 
     The table's own checks would not do: they let floats round to the stored dtype, and their errors
     name the parts of a step where the caller knows TensorDict keys.
@@ -114,10 +116,19 @@ def check_like_stored(columns: Columns, layout: Layout) -> None:
     for key, leaf in zip(layout.obs.skeleton, layout.obs.leaves, strict=True):
         if key != COUNT:
             stored[key] = stored[_under_next(key)] = leaf
-    if stored.keys() != columns.keys():
-        missing = [key for key in stored if key not in columns]
-        new = [key for key in columns if key not in stored]
-        raise ValueError(f"expected the keys of the first steps: missing {missing}, new {new}")
+    missing = [key for key in stored if key not in columns]
+    new = {key: column for key, column in columns.items() if key not in stored}
+
+    def is_optional(key: Key) -> bool:
+        paired = _under_next(key) in stored and _path(key)[-1] not in _SIGNALS
+        return not (
+            paired or is_next(key) or "action" in _path(key) or _path(key)[0] == "collector"
+        )
+
+    # Some of each look like a key that has been renamed.
+    if (missing and new) or not all(map(is_optional, [*missing, *new])):
+        raise ValueError(f"expected the keys of the first steps: missing {missing}, new {[*new]}")
+    columns |= {key: stored[key].blank((len(columns[DONE]),)) for key in missing}
     for key, leaf in stored.items():
         if leaf.dtype != columns[key].dtype or not alike(leaf.shape, columns[key].shape[1:]):
             raise ValueError(
@@ -125,6 +136,7 @@ def check_like_stored(columns: Columns, layout: Layout) -> None:
                 f"got {_describe(columns[key])}"
             )
         columns[key] = columns[key].reshape(len(columns[key]), *leaf.shape)
+    return new
 
 
 def split(columns: Columns) -> tuple[Columns, Columns, Columns]:

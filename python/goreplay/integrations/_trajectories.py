@@ -9,10 +9,14 @@ import numpy as np
 
 from .._base.types import Array
 from .._native import system
-from .._steps import mistakes
+from .._schema.layout import Layout
+from .._schema.leaves import Leaf
+from .._schema.parts import Part
+from .._steps import copying, mistakes
 from .._steps.streams import Stream
-from .._steps.table import StepTable
+from .._steps.table import StepTable, replace_table, table_of
 from .._steps.writes import Steps, add_runs
+from ..buffer import ReplayBuffer
 from ._tensordicts import (
     COUNT,
     DONE,
@@ -61,17 +65,21 @@ class Trajectories:
         self._open: dict[int, _Open] = {}  # by trajectory id, least recently used first
         self._free: list[int] = []
 
-    def write(self, table: StepTable, columns: Columns, length: int, errors: Array | None) -> Array:
+    def write(
+        self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
+    ) -> Array:
         """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
         with _locks.setdefault(self, threading.RLock()):
             # Work on a copy, so that a write that fails, or a fork during one, finds no trajectory
             # ahead of its stored steps.
-            draft = Trajectories()
+            draft, table = Trajectories(), table_of(buffer)
             if layout := table.find_layout():
-                check_like_stored(columns, layout)
+                if new := check_like_stored(columns, layout):
+                    table = _widened(table, layout, new)
                 draft._open, draft._free = self._open.copy(), self._free.copy()
             ids = add_runs(table, draft._advance(table, columns, length, errors))
             vars(self).update(vars(draft))
+            replace_table(buffer, table)
         table.advice = _ADVICE
         table.warn(ids.item(-1))
         return ids
@@ -134,6 +142,22 @@ class Trajectories:
             state = _Open(self._free.pop() if self._free else len(self._open), 0, last)
         self._open[name] = state
         return state
+
+
+def _widened(table: StepTable, layout: Layout, new: Columns) -> StepTable:
+    """A copy of the table that has room for more keys, which are zeros in the steps so far."""
+    if table.engine.shared:
+        raise ValueError(
+            f"expected the keys of the first steps, and got the new {[*new]}. Other processes "
+            "rely on a shared buffer's keys: give the first steps these too, as zeros"
+        )
+    leaves = [Leaf(column.shape[1:], column.dtype) for column in new.values()]
+    extras = Part(layout.extras.skeleton | dict.fromkeys(new), layout.extras.leaves + leaves)
+    wider = StepTable(table.settings)
+    copying.succeed(
+        wider, table, Layout(layout.parts | {"extras": extras}, None, (), layout.obs_fields)
+    )
+    return wider
 
 
 def _rows(columns: Columns, run: slice) -> Columns:

@@ -1,7 +1,6 @@
-"""A replay buffer of TensorDicts, for TorchRL's collectors, losses and trainers."""
+"""For TorchRL: a storage for its own replay buffers, and a replay buffer of TensorDicts."""
 
 import functools
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,20 +26,26 @@ try:
     import torch
     from tensordict import TensorDict, TensorDictBase
     from torchrl.objectives import DQNLoss
-
-    from . import _tensordicts
-    from ._trajectories import Trajectories
 except ImportError as error:
     raise ImportError(_NEEDS) from error
 # The losses of older releases would ignore the importance weights.
 if not hasattr(DQNLoss.default_keys, "priority_weight"):
     raise ImportError(_NEEDS)
 
-__all__ = ["ReplayBuffer"]
+# These import TorchRL too, so they come after the advice. An error in them is ours.
+from . import _state_dicts, _tensordicts  # noqa: E402
+from ._storage import Storage  # noqa: E402
+from ._trajectories import Trajectories  # noqa: E402
+
+__all__ = ["ReplayBuffer", "Storage"]
 
 _OPTIONS = ("compress", "directory", "shared")
 _FILE = "buffer.goreplay"
 _UNIFORM = Uniform()
+
+
+class _EmptyError(ValueError, RuntimeError):
+    """goreplay's buffers raise the first when they are empty, and TorchRL's the second."""
 
 
 class ReplayBuffer:
@@ -153,7 +158,8 @@ class ReplayBuffer:
         """Add a copy of one step, or of one step from each environment of a batch.
 
         Args:
-            data: as a collector gives it, with the key ("next", "done").
+            data: as a collector gives it, with the key ("next", "done"). If it has a dimension
+                named "time", as a rollout does, it goes to `extend`.
 
         Returns:
             The "index": an int for one step, and a tensor for a batch. It is also set in `data`,
@@ -164,7 +170,9 @@ class ReplayBuffer:
             ValueError: its keys, shapes or dtypes differ from those of the first steps, or do not
                 suit `n_step`.
         """
-        index = self._write(_checked(data), 1)
+        if "time" in _checked(data).names:
+            return self.extend(data)
+        index = self._write(data, 1)
         return index if data.ndim else int(index)
 
     def extend(self, data: TensorDictBase) -> torch.Tensor:
@@ -195,25 +203,32 @@ class ReplayBuffer:
         errors = data.get(self._priority_key, None) if table.settings.prioritized else None
         if errors is not None:
             errors = _largest(errors, tuple(data.shape)).reshape(-1)
-        ids = self._trajectories.write(table, columns, length, errors)
+        ids = self._trajectories.write(self._buffer, columns, length, errors)
         index = torch.from_numpy(ids).reshape(data.shape)
         if not data.is_locked:
             data.set("index", index)
         return index
 
-    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+    def sample(
+        self,
+        batch_size: int | None = None,
+        return_info: bool = False,
+        include_info: bool | None = None,
+    ) -> Any:
         """Draw steps with the buffer's sampler.
 
         Args:
             batch_size: how many. By default it is the buffer's.
             return_info: also return a dict of "index" and any "priority_weight".
+            include_info: False leaves those two out of the TensorDict.
 
         Returns:
             A TensorDict of steps with "index" and, under `Prioritized`, "priority_weight". With
             `return_info`, a pair of that and the dict.
 
         Raises:
-            ValueError: there is no batch size, or there is nothing to draw.
+            ValueError: there is no batch size, or there is nothing to draw. For an empty buffer it
+                is a RuntimeError too, as in TorchRL.
         """
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
@@ -221,11 +236,18 @@ class ReplayBuffer:
         query = queries.transitions(
             table.settings, None, None, None, checks.real("beta", self.beta, 0)
         )
-        batch = table.draw_ahead(self._ahead, count, query)
+        try:
+            batch = table.draw_ahead(self._ahead, count, query)
+        except ValueError as error:
+            if table.size():
+                raise
+            raise _EmptyError(*error.args) from None
         info = {"index": batch.ids}
         if table.settings.prioritized:
             info["priority_weight"] = batch.weights
         data = self._tensordict(batch).update(info)
+        if include_info is False:
+            data = data.exclude(*info)
         return (data, info) if return_info else data
 
     def __iter__(self) -> Iterator[TensorDict]:
@@ -310,11 +332,14 @@ class ReplayBuffer:
             RuntimeError: the buffer has already been shared with a collector's workers.
             ValueError: the file is damaged, or its buffer had other settings.
         """
+        self._load_file(Path(path, _FILE))
+
+    def _load_file(self, path: Path) -> None:
         if self.shared:
             raise RuntimeError("workers would keep the old content: load before making a collector")
         table = self._table
         loaded = buffer.ReplayBuffer.load(
-            Path(path, _FILE),
+            path,
             device=table.settings.device,
             shared=table.engine.shared,
             directory=self._directory,
@@ -337,9 +362,7 @@ class ReplayBuffer:
         Raises:
             OSError: the temporary file cannot be written.
         """
-        with tempfile.TemporaryDirectory() as folder:
-            self.dumps(folder)
-            return {"checkpoint": torch.from_numpy(np.fromfile(Path(folder, _FILE), np.uint8))}
+        return {"checkpoint": _state_dicts.file_as_tensor(self._buffer.save)}
 
     def load_state_dict(self, state_dict: dict[str, torch.Tensor]) -> None:
         """Replace the content with a saved one.
@@ -352,9 +375,7 @@ class ReplayBuffer:
         """
         if "checkpoint" not in state_dict:
             raise ValueError(f"this state is not from goreplay: it has the keys {list(state_dict)}")
-        with tempfile.TemporaryDirectory() as folder:
-            state_dict["checkpoint"].numpy(force=True).tofile(Path(folder, _FILE))
-            self.loads(folder)
+        _state_dicts.read_as_file(state_dict["checkpoint"], self._load_file)
 
     # What TorchRL's trainers and multiprocess collectors ask of a buffer.
 

@@ -8,7 +8,6 @@ import numpy as np
 import ray
 
 from ..._base.types import Array
-from ..._schema import rewards
 from ..._schema.arrays import to_update
 from ..._schema.layout import Layout
 from ...buffer import ReplayBuffer
@@ -85,9 +84,9 @@ class Client:
 
     def update_rewards(self, ids: Any, new: Any) -> int:
         steps = _ids.checked(ids)
-        given, values = rewards.update(self._layout().reward, new, steps.shape)
-        values = values.reshape(steps.size, len(given))
-        return self._update("update_rewards", steps, lambda rows: (given, values[rows]))
+        owners, values = self._layout().rewards_update(new, steps.shape)
+        values = values.reshape(steps.size, len(owners))
+        return self._update("update_rewards", steps, lambda rows: (owners, values[rows]))
 
     def _update(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
         """Send each shard that is up its ids, and its `share` of the other arguments."""

@@ -505,11 +505,11 @@ class ShardedReplayBuffer:
         prefetch: int = 0,
         timeout: float | None = _TIMEOUT,
         actor_options: dict[str, Any] | None = None,
-        n_step: int = AS_SAVED,
-        gamma: float = AS_SAVED,
+        n_step: int | None = None,
+        gamma: float | None = None,
         seed: int | None = None,
-        capacity: int = AS_SAVED,
-        compress: bool = AS_SAVED,
+        capacity: int | None = None,
+        compress: bool | None = None,
     ) -> Self:
         """Read a checkpoint into new shards. Call it on the class.
 
@@ -530,11 +530,11 @@ class ShardedReplayBuffer:
         """
         saved = _checkpoints.read(path)
         refuse_given(
-            capacity=capacity not in (AS_SAVED, saved.capacity),
-            compress=compress not in (AS_SAVED, saved.settings.compress),
+            capacity=capacity not in (None, saved.capacity),
+            compress=compress not in (None, saved.settings.compress),
         )
         given: dict[str, Any] = {"n_step": n_step, "gamma": gamma}
-        given = {name: value for name, value in given.items() if value is not AS_SAVED}
+        given = {name: value for name, value in given.items() if value is not None}
         device = usable_device(saved.settings.device) if device is AS_SAVED else device_name(device)
         plan = Plan(
             capacity=saved.capacity,

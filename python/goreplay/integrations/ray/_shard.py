@@ -273,8 +273,8 @@ class Shard:
     def update_extras(self, ids: Array, columns: list[Array | None]) -> Reply:
         return self._update(ids, lambda local: self._table.update_extras(local, columns))
 
-    def update_rewards(self, ids: Array, given: Array, rewards: Array) -> Reply:
-        return self._update(ids, lambda x: self._table.calls.update_rewards(x, given, rewards))
+    def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> Reply:
+        return self._update(ids, lambda x: self._table.calls.update_rewards(x, owners, rewards))
 
     def priorities(self, ids: Array) -> Reply:
         local = self._local(ids)

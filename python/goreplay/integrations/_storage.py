@@ -1,0 +1,269 @@
+"""A storage for TorchRL's own replay buffers."""
+
+import copy
+import math
+import os
+from collections.abc import Callable
+from multiprocessing.context import get_spawning_popen
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDict, is_tensor_collection, is_tensorclass
+from torch.utils import _pytree
+from torchrl.data import LazyTensorStorage, TensorStorageCheckpointer
+
+from .._base import checks
+from .._checkpoint import storing
+from .._native.constants import MIN_INDEXED_SIZE
+from .._records.items import ItemTable
+from ..containers._stored_tensors import SHARING, StoredTensor
+from ..containers.arrays import zeros
+from . import _state_dicts
+
+_KIND = "goreplay.integrations.torchrl.Storage"
+_FILE, _REST, _METADATA = "frames.goreplay", "rest", "storage_metadata.json"
+# Gets a tensor's name, the tensor and how many of its axes are batch axes.
+_Change = Callable[[Any, Any, int], Any]
+
+
+def _changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] = ()) -> Any:
+    """A copy of the structure with other tensors. A name is a key, or else a place in a pytree."""
+    if not is_tensor_collection(data):
+        leaves, structure = _pytree.tree_flatten(data)
+        changed = [change(at, leaf, batch_axes) for at, leaf in enumerate(leaves)]
+        return _pytree.tree_unflatten(changed, structure)
+    if type(data) is not TensorDict and not is_tensorclass(data):  # a lazy stack stays whole
+        return data
+    made = data
+    for key, value in data.items():
+        if isinstance(value, torch.Tensor):
+            new = change((*path, key), value, data.ndim)
+        else:
+            new = _changed(value, change, 0, (*path, key)) if is_tensor_collection(value) else value
+        if new is not value:
+            made = data.clone(False) if made is data else made
+            made.set(key, new)
+    return made
+
+
+def _placeholder(tensor: Any, batch_axes: int) -> torch.Tensor:
+    """What TorchRL allocates or saves in the place of a large tensor: a byte for each step."""
+    return torch.zeros(tensor.shape[:batch_axes], dtype=torch.uint8, device="cpu")
+
+
+class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
+    """Writes the frames to a file, and the rest as TorchRL does. Stored pickles name this class."""
+
+    def dumps(self, storage: "Storage", path: Any) -> None:
+        folder = Path(path)
+        if self._save_hooks or not storage._frames():
+            super().dumps(storage, folder)
+            return
+        (folder / _REST).mkdir(parents=True, exist_ok=True)
+        storage._save_frames(folder / _FILE)
+        super().dumps(storage._without_frames(), folder / _REST)
+        # Without it, TorchRL's own storage refuses the folder, and an older save there is void.
+        (folder / _METADATA).unlink(missing_ok=True)
+
+    def loads(self, storage: "Storage", path: Any) -> None:
+        folder = Path(path)
+        if (folder / _METADATA).exists() or not (folder / _REST).exists():
+            super().loads(storage, folder)
+            return
+        frames, rest = _load_frames(folder / _FILE), storage._without_frames()
+        super().loads(rest, folder / _REST)
+        storage._take_over(rest, frames)
+
+
+class Storage(LazyTensorStorage):  # type: ignore[misc]
+    """Put it where a LazyTensorStorage stands. It stores each frame once, and changes no sample.
+
+    Tensors of 256 bytes or more a step lie in goreplay's engine, and the others are TorchRL's own.
+    Stored pickles name this class, so it must stay in this module.
+
+    Args:
+        max_size: the most steps to keep.
+        compress: keep frames compressed, without loss.
+        options: those of LazyTensorStorage. With large tensors, `consolidated`, `shared_init` and
+            any `device` but the CPU make the first write raise ValueError.
+    """
+
+    _default_checkpointer = _Checkpointer
+    _storage: Any
+    _process: int | None = None  # the one that has the frames, if there are any
+
+    def __init__(self, max_size: int, *, compress: bool = False, **options: Any) -> None:
+        super().__init__(max_size, **options)
+        self._compress = checks.flag("compress", compress)
+
+    def _init(self, data: Any) -> None:
+        large: dict[Any, torch.Tensor] = {}
+
+        def set_aside(name: Any, tensor: Any, batch_axes: int) -> Any:
+            if not _is_large(tensor, self.ndim - 1):
+                return tensor
+            large[name] = tensor
+            return _placeholder(tensor, batch_axes)
+
+        small = _changed(data, set_aside, self.ndim - 1)
+        if large:
+            self._check_options(next(iter(large.values())))
+        super()._init(small)
+        if large:
+            leading = _pytree.tree_leaves(self._storage)[0].shape[: self.ndim]
+            rows: dict[Any, zeros] = {}
+            for name, tensor in large.items():
+                shape = (math.prod(leading), *tensor.shape[self.ndim - 1 :])
+                first = next(iter(rows.values()), None)
+                rows[name] = zeros(shape, tensor.dtype, share=first, compress=self._compress)
+            self._storage, self._process = _with_frames(self._storage, rows, leading), os.getpid()
+
+    def _check_options(self, tensor: torch.Tensor) -> None:
+        device = tensor.device if self.device == "auto" else torch.device(self.device)
+        if self.shared_init:
+            problem = SHARING
+        elif self.consolidated:
+            problem = "frames are stored once, so they cannot be `consolidated`"
+        elif device.type != "cpu":
+            problem = (
+                f"frames lie in host memory, not on {device}. Leave `device` out, and move samples "
+                "with `buffer.append_transform(lambda data: data.to(device))`"
+            )
+        else:
+            return
+        self._len = 0  # TorchRL has already counted these steps
+        raise ValueError(problem)
+
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        """As in TorchRL."""
+        if self._process is not None and self._process != os.getpid():
+            raise RuntimeError(SHARING)
+        super().set(cursor, data, set_cursor=set_cursor)
+
+    def _frames(self) -> dict[Any, StoredTensor]:
+        found = {}
+
+        def note(name: Any, tensor: Any, batch_axes: int) -> Any:
+            if type(tensor) is StoredTensor:
+                found[name] = tensor
+            return tensor
+
+        _changed(self._storage, note, self.ndim)
+        return found
+
+    def stats(self) -> dict[str, float]:
+        """Numbers for a logger.
+
+        Returns:
+            The `frames` that are stored, and the `bytes` and `bytes_per_step` of the large tensors.
+        """
+        stats = {"frames": 0.0, "bytes": 0.0}
+        if frames := self._frames():
+            stats = {name: next(iter(frames.values())).rows.stats()[name] for name in stats}
+        return stats | {"bytes_per_step": stats["bytes"] / max(len(self), 1)}
+
+    def __getstate__(self) -> Any:
+        if get_spawning_popen() is not None and self._frames():
+            raise RuntimeError(SHARING)
+        return super().__getstate__()
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._process = self._process and os.getpid()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Storage":
+        """A TensorDict copies itself by cloning, which would write out every stack."""
+        made = memo[id(self)] = type(self).__new__(type(self))
+        state, frames = self.__getstate__(), self._frames()
+        if frames:
+            state["_storage"] = self._without_frames()._storage
+        made.__setstate__(copy.deepcopy(state, memo))
+        if frames:
+            rows = copy.deepcopy({name: tensor.rows for name, tensor in frames.items()}, memo)
+            made._storage = _with_frames(made._storage, rows, self._total_shape)
+        return made
+
+    def state_dict(self) -> dict[str, Any]:
+        """TorchRL's, in which "frames" has the large tensors as the bytes of a checkpoint."""
+        if not self._frames():
+            return dict(super().state_dict())
+        frames = _state_dicts.file_as_tensor(self._save_frames)
+        return {**self._without_frames().state_dict(), "frames": frames}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over the state of a Storage, or of one of TorchRL's own."""
+        if "frames" in state_dict:
+            frames = _state_dicts.read_as_file(state_dict["frames"], _load_frames)
+            (rest := self._without_frames()).load_state_dict(state_dict)
+            self._take_over(rest, frames)
+            self._bump_mutation_revision()
+            return
+        if not self.initialized and state_dict["initialized"]:
+            saved = state_dict["_storage"]
+            if not isinstance(saved, torch.Tensor):
+                saved = TensorDict().load_state_dict(copy.copy(saved), strict=False)
+            self._init(saved[0])
+        super().load_state_dict(state_dict)
+
+    def _without_frames(self) -> Any:
+        """A copy that is TorchRL's own, and has placeholders for the large tensors."""
+        plain = LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
+        if self.initialized:
+            plain._storage = _changed(
+                self._storage,
+                lambda _, x, axes: _placeholder(x, axes) if type(x) is StoredTensor else x,
+                self.ndim,
+            )
+            plain.initialized, plain._len = True, self._len
+            plain._set_last_cursor(self._last_cursor_index)
+        return plain
+
+    def _take_over(self, plain: Any, frames: tuple[dict[Any, zeros], Any]) -> None:
+        """The reverse of `_without_frames`."""
+        if plain.initialized:
+            self._storage, self._process = _with_frames(plain._storage, *frames), os.getpid()
+            self.initialized, self.max_size = True, plain.max_size
+        self._len = plain._len
+
+    def _save_frames(self, path: Path) -> None:
+        frames = self._frames()
+        states = {name: tensor.rows.__getstate__() for name, tensor in frames.items()}
+        table: ItemTable = next(iter(states.values()))["table"]
+        ours = {
+            "class": _KIND,
+            "attributes": {},
+            "leading": tuple(self._total_shape),
+            "tensors": [(name, state["list"], state["column"]) for name, state in states.items()],
+        }
+        storing.save(path, table.engine, lambda: (table.describe()[0] | ours, []))
+
+
+def _is_large(tensor: Any, leading_axes: int) -> bool:
+    plain = isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided
+    if not plain or tensor.is_nested or tensor.is_quantized:
+        return False
+    return bool(math.prod(tensor.shape[leading_axes:]) * tensor.element_size() >= MIN_INDEXED_SIZE)
+
+
+def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
+    """The data, with a StoredTensor in the place of each placeholder."""
+    places = torch.arange(math.prod(leading), device="cpu").view(leading)
+
+    def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
+        return StoredTensor(rows[name], places) if name in rows else tensor
+
+    return _changed(data, restored, len(leading))
+
+
+def _load_frames(path: Path) -> tuple[dict[Any, zeros], Any]:
+    with storing.loading(path, _KIND) as (saved, content), storing.as_damage():
+        (table := ItemTable()).restore(saved, content)
+        states = {
+            name: {"table": table, "list": number, "column": column}
+            for name, number, column in saved["tensors"]
+        }
+        rows = {name: storing.instance(zeros, state) for name, state in states.items()}
+        if any(len(x) != math.prod(saved["leading"]) for x in rows.values()):
+            raise ValueError("the tensors differ in length")
+        return rows, saved["leading"]

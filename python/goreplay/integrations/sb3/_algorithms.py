@@ -1,0 +1,48 @@
+"""Learns `gamma` and `n_steps` from the algorithm that is building a buffer."""
+
+import sys
+from types import FrameType
+
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from ..._base import checks
+
+
+def agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
+    """The buffer's gamma, after checking it and n_steps against the algorithm's."""
+    if gamma is not None:
+        gamma = checks.real("gamma", gamma, 0, 1)
+    algorithm = building_algorithm()
+    if algorithm is None:
+        if gamma is None and n_steps > 1:
+            raise ValueError(f"n_steps={n_steps} needs gamma: pass the algorithm's")
+        return gamma
+    if algorithm.n_steps not in (1, n_steps):
+        raise ValueError(
+            f"SB3 does not hand n_steps={algorithm.n_steps} to a replay_buffer_class: pass "
+            f"replay_buffer_kwargs={{'n_steps': {algorithm.n_steps}}} in its place"
+        )
+    if n_steps > 1 and gamma not in (None, algorithm.gamma):
+        raise ValueError(
+            f"gamma is {gamma} in replay_buffer_kwargs and {algorithm.gamma} in the algorithm: "
+            "give it to the algorithm only"
+        )
+    return checks.real("gamma", algorithm.gamma, 0, 1)
+
+
+def building_algorithm() -> OffPolicyAlgorithm | None:
+    """The algorithm that is building this buffer, if any, found on the call stack.
+
+    SB3 passes a custom buffer neither n_steps nor gamma, so there is no other way to learn them.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        caller = frame.f_locals.get("self")
+        # One that still lacks its buffer is making it, whatever the method is called. One that has
+        # it may be learning, and a callback's own buffer is then none of its business.
+        if isinstance(caller, OffPolicyAlgorithm) and (
+            vars(caller).get("replay_buffer", ...) is None or frame.f_code.co_name == "_setup_model"
+        ):
+            return caller
+        frame = frame.f_back
+    return None

@@ -1,0 +1,148 @@
+"""The replay buffer for Stable-Baselines3's off-policy algorithms."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common import buffers
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from ..._base import checks
+from ..._base.types import Array
+from ..._steps import mistakes
+from ...batch import Batch
+from ...samplers import Uniform
+from .._lockstep import Lockstep
+from ._algorithms import agreed_gamma
+from ._saved_models import Portable
+
+_UNIFORM = Uniform()
+
+
+class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
+    """Pass as `replay_buffer_class`. It draws what SB3's own would, and stores each frame once.
+
+    Args:
+        buffer_size, observation_space, action_space, device, n_envs: as in SB3, which passes them.
+        optimize_memory_usage: draw as SB3 does with this option. It saves no more memory.
+        handle_timeout_termination: as in SB3.
+        n_steps: the window of returns. Give it in `replay_buffer_kwargs`.
+        gamma: their discount. By default it is that of the algorithm that builds the buffer.
+        options: goreplay.ReplayBuffer's `directory` and `compress`.
+
+    Raises:
+        TypeError: an option is unknown, or a space is not one array or, for observations, a flat
+            Dict.
+        ValueError: a number is out of range, `n_steps` or `gamma` disagrees with the algorithm's,
+            or `n_steps` is above 1 and there is no `gamma`.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Any,
+        action_space: Any,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        **options: Any,
+    ) -> None:
+        self.n_steps = checks.count("n_steps", n_steps, checks.MAX_BATCH)
+        self.gamma = agreed_gamma(self.n_steps, gamma)
+        sampler = options.pop("_sampler", _UNIFORM)  # from PrioritizedDQN
+        self._open(buffer_size, observation_space, action_space, n_envs, sampler, options)
+        # Skip the constructor of SB3's ReplayBuffer, which would allocate its own arrays.
+        buffers.BaseBuffer.__init__(
+            self, self.buffer_size, observation_space, action_space, device, self.n_envs
+        )
+        self.optimize_memory_usage = checks.flag("optimize_memory_usage", optimize_memory_usage)
+        self.handle_timeout_termination = checks.flag(
+            "handle_timeout_termination", handle_timeout_termination
+        )
+
+    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
+        """Add a copy of one step from each environment.
+
+        Args:
+            obs, next_obs, action, reward: each with a row for each environment.
+            done: for each environment, whether its episode has ended.
+            infos: a dict for each environment. "TimeLimit.truncated" marks a truncation.
+
+        Raises:
+            TypeError, ValueError: a value does not fit its space, or the number of environments.
+        """
+        if (envs := done.size if type(done) is np.ndarray else self.n_envs) != self.n_envs:
+            raise ValueError(
+                f"this buffer has n_envs={self.n_envs}, and got steps from {envs} environments. "
+                "Each of its rows holds one step from every environment, so a saved buffer "
+                f"can go on only in a model with {self.n_envs}"
+            )
+        done = self._flags("done", done)
+        timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
+        self._add_row(obs, next_obs, action, reward, done & ~timeout, timeout, self._muted())
+
+    def _muted(self) -> int:
+        # Each learn() resets the environments without telling the buffer, which looks like a broken
+        # episode. That does no harm to single steps, so only n-step buffers warn of it.
+        return mistakes.BREAKS if self.n_steps == 1 else 0
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Draw steps uniformly, with `numpy.random`.
+
+        Args:
+            batch_size: how many.
+            env: normalizes the observations and rewards, if it is given.
+
+        Returns:
+            SB3's ReplayBufferSamples, or DictReplayBufferSamples for a Dict space.
+
+        Raises:
+            ValueError: the buffer is empty.
+        """
+        self._check_filled()
+        return super().sample(checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH), env)
+
+    def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Any:
+        ids = self._draw_ids(batch_inds)
+        return self._samples(self._steps.get(ids, n_step=self.n_steps, gamma=self._gamma()), env)
+
+    def _draw_in_engine(self, batch_size: int, **options: Any) -> Batch:
+        """Draw with the engine's sampler, which gets its randomness from numpy.random."""
+        self._table().reseed(int(np.random.randint(2**63, dtype=np.uint64)))
+        return self._steps.sample(batch_size, n_step=self.n_steps, gamma=self._gamma(), **options)
+
+    def _gamma(self) -> float:
+        if self.gamma is None and self.n_steps > 1:
+            raise ValueError(f"n_steps={self.n_steps} needs gamma: set it to the algorithm's")
+        return 1.0 if self.gamma is None else self.gamma
+
+    def _samples(self, batch: Batch, env: VecNormalize | None) -> Any:
+        kind = DictReplayBufferSamples if isinstance(batch.obs, dict) else ReplayBufferSamples
+        return kind(
+            observations=self._tensors(self._normalize_obs(batch.obs, env)),
+            actions=self._tensors(batch.action),
+            next_observations=self._tensors(self._normalize_obs(batch.next_obs, env)),
+            dones=self._tensors(batch.terminated.astype(np.float32)[:, None]),
+            rewards=self._tensors(self._returns(batch, env)),
+            # With None the algorithm uses its own gamma, and so follows a callback that changes it.
+            discounts=self._tensors(batch.discount[:, None]) if self.n_steps > 1 else None,
+        )
+
+    def _returns(self, batch: Batch, env: VecNormalize | None) -> Array:
+        if env is None or not env.norm_reward or self.n_steps == 1:
+            return self._normalize_reward(batch.reward[:, None], env)
+        # VecNormalize clips each reward, so it cannot be applied to their sum.
+        steps = self._steps.get_sequences(batch.ids, self.n_steps)
+        rewards = np.where(steps.ids < 0, 0, self._normalize_reward(steps.reward, env))
+        returns: Array = rewards @ self._gamma() ** np.arange(self.n_steps)
+        return returns.astype(np.float32)[:, None]
+
+    def _tensors(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._tensors(item) for key, item in value.items()}
+        return self.to_torch(value, copy=False)

@@ -1,0 +1,36 @@
+"""Finds a buffer's class when a saved model is loaded, whether or not goreplay is installed.
+
+A saved model carries this file's text, so it must import nothing of goreplay's at the top.
+"""
+
+import importlib
+import importlib.util
+import sys
+import warnings
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common import buffers
+
+
+def find(name: str) -> Any:
+    if importlib.util.find_spec("goreplay"):
+        return getattr(importlib.import_module("goreplay.integrations.sb3"), name)
+    base: Any = HerReplayBuffer if name == "HerReplayBuffer" else buffers.ReplayBuffer
+
+    def build(cls: type, size: int, observations: Any, *args: Any, **options: Any) -> Any:
+        """Stable-Baselines3's own buffer that does the same."""
+        kind, n_steps = base, options.get("n_steps", 1)
+        for option in ("compress", "directory", "n_steps", "gamma", "optimize_memory_usage"):
+            options.pop(option, None)
+        if base is buffers.ReplayBuffer and isinstance(observations, spaces.Dict):
+            kind = buffers.DictReplayBuffer
+            if n_steps > 1:
+                warnings.warn("without goreplay, further training uses n_steps=1", stacklevel=2)
+        elif n_steps > 1:
+            kind = buffers.NStepReplayBuffer
+            options.update(n_steps=n_steps, gamma=sys._getframe(1).f_locals["self"].gamma)
+        return kind(size, observations, *args, **options)
+
+    return type(name, (base,), {"__new__": build})

@@ -1,0 +1,152 @@
+"""The arrays of the SB3 and CleanRL buffers show, and change, what SB3's own would."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+pytest.importorskip("stable_baselines3")
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common import buffers
+
+from goreplay.integrations import cleanrl
+from goreplay.integrations.sb3 import ReplayBuffer
+from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, assert_same, draw
+from support.sb3_kit import environments, pair, steps
+
+ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+def filled(count, envs=None, original=None, **options):
+    envs = envs or environments(2)
+    both = pair(envs, original, **options)
+    for step in steps(envs, count):
+        for buffer in both:
+            buffer.add(*step)
+    return both
+
+
+def assert_same_arrays(ours, theirs):
+    assert (ours.pos, ours.full) == (theirs.pos, theirs.full)
+    for name in ARRAYS:
+        mine, original = getattr(ours, name), getattr(theirs, name)
+        for key in original if isinstance(original, dict) else [...]:
+            assert (mine[key].shape, mine[key].dtype) == (original[key].shape, original[key].dtype)
+            assert np.array_equal(mine[key], original[key]), name
+
+
+@pytest.mark.parametrize("count", [0, 4, 27])
+@pytest.mark.parametrize("space", OBSERVATIONS)
+def test_the_arrays_are_sb3s(space, count):
+    assert_same_arrays(*filled(count, environments(2, OBSERVATIONS[space], ACTIONS["box"])))
+
+
+def test_they_are_indexed_and_copied_as_arrays_and_take_no_memory():
+    ours, theirs = filled(13)
+    for key in (3, -1, (slice(2, 9), 1), ([0, 7, 0], [1, 0, 1], slice(None)), (..., 0)):
+        assert np.array_equal(ours.observations[key], theirs.observations[key])
+    assert ours.rewards.mean() == theirs.rewards.mean()
+    kept = [copy.copy(ours.rewards), pickle.loads(pickle.dumps(ours.rewards))]
+    ours.rewards[:] = 0
+    assert np.array_equal(kept, [theirs.rewards] * 2)
+    huge = ReplayBuffer(10**9, spaces.Box(0, 255, (4, 84, 84), np.uint8), ACTIONS["box"], "cpu")
+    assert (huge.observations.shape, huge.observations[-1].any()) == ((10**9, 1, 4, 84, 84), False)
+
+
+NEW = np.arange(20, dtype=np.float32).reshape(10, 2)
+CHANGES = [
+    "b.rewards[:] = NEW",
+    "b.rewards = NEW.copy()",
+    "b.rewards *= 2",
+    "b.rewards[2] += 1",
+    "b.rewards[[1, 3], [0, 1]] = 7",
+    "b.rewards[1][0] = 5",
+    "np.clip(b.rewards, -0.1, 0.1, out=b.rewards)",
+    "b.dones[1, 0] = 1",
+    "b.dones[b.pos - 1] = True",
+    "b.dones[2] = b.timeouts[2] = 1",
+    "b.timeouts[:] = 0",
+    "b.pos = 8",
+    "b.full = True",
+]
+
+
+@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
+@pytest.mark.parametrize("count", [6, 13])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_reaches_the_samples(change, count):
+    both = filled(count)
+    for buffer in both:
+        exec(change, {"b": buffer, "NEW": NEW, "np": np})
+    for step in steps(environments(2), 2):
+        assert_same_arrays(*both)
+        assert_same(*(draw(buffer, 0) for buffer in both))
+        for buffer in both:
+            buffer.add(*step)
+
+
+@pytest.mark.parametrize("change", CHANGES[:10])
+def test_a_change_reaches_n_step_returns(change):
+    both = filled(
+        6, environments(2, ends=0, limit=99), buffers.NStepReplayBuffer, n_steps=3, gamma=0.5
+    )
+    for buffer in both:
+        exec(change, {"b": buffer, "NEW": NEW, "np": np})
+    ours, theirs = (draw(buffer, 0) for buffer in both)
+    for name in ("rewards", "next_observations", "dones"):
+        torch.testing.assert_close(getattr(ours, name), getattr(theirs, name))
+
+
+def test_steps_that_follow_an_assigned_end_do_not_continue_it():
+    envs = environments(1, ends=0, limit=99)
+    buffer = ReplayBuffer(9, BOX, ACTIONS["discrete"], "cpu", n_steps=3, gamma=0.5)
+    first, second = steps(envs, 2)
+    buffer.add(*first)
+    buffer.timeouts[0] = 1
+    buffer.add(*second)
+    assert buffer._get_samples(np.array([0])).discounts.item() == 0.5
+
+
+@pytest.mark.parametrize("space", ["box", "dict"])
+@pytest.mark.parametrize("count", [6, 10])
+def test_a_data_set_can_be_written_into_an_empty_buffer(space, count):
+    envs = environments(2, OBSERVATIONS[space])
+    (_, source), (ours, _) = filled(count, envs), pair(envs)
+    for name in ARRAYS:
+        setattr(ours, name, getattr(source, name))
+    ours = pickle.loads(pickle.dumps(ours))
+    ours.pos, ours.full = source.pos, source.full
+    assert_same_arrays(ours, source)
+    assert_same(draw(ours, 0), draw(source, 0))
+    ours.reset()
+    assert not ours.rewards.any()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ("b.buffer_size = 5", AttributeError, "buffer_size is fixed"),
+        ("b.n_envs = 1", AttributeError, "n_envs is fixed"),
+        ("b.action_space = b.observation_space", AttributeError, "action_space is fixed"),
+        ("b.pos = 2", AttributeError, "call reset"),
+        ("b.rewards = NEW[:5]", ValueError, r"rewards: expected shape \(10, 2\)"),
+        ("b.observations['vector'] = np.ones((10, 2, 3))", TypeError, "cannot be changed"),
+        ("b.observations = {}", ValueError, "expected a dict with the keys"),
+        ("b.actions[:] = 9", TypeError, "actions of stored steps cannot be changed"),
+    ],
+)
+def test_what_cannot_take_effect_raises(change, error, message):
+    ours, theirs = filled(6, environments(2, spaces.Dict(vector=BOX)))
+    with pytest.raises(error, match=message):
+        exec(change, {"b": ours, "NEW": NEW, "np": np})
+    assert_same_arrays(ours, theirs)
+
+
+def test_cleanrls_rewards_can_be_assigned_too():
+    buffer = cleanrl.ReplayBuffer(4, BOX, ACTIONS["discrete"], "cpu")
+    buffer.add(*next(steps(environments(1), 1)))
+    buffer.rewards = np.full((4, 1), 7)
+    assert buffer.sample(1).rewards.item() == 7
