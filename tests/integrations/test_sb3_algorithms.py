@@ -151,7 +151,7 @@ def test_a_callbacks_own_buffer_is_not_held_to_the_algorithms_gamma():
 
 WITHOUT_GOREPLAY = """
 import sys
-sys.modules["goreplay"] = None
+sys.modules["goreplay"] = type(sys)("a folder of that name")
 import gymnasium, stable_baselines3 as sb3, stable_baselines3.common.envs
 for name in sys.argv[1:]:
     goals = name.endswith("her")
@@ -169,7 +169,7 @@ def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
     models = {
         "plain": build(DQN, cartpole, replay_buffer_kwargs={"compress": True}),
         "windows": build(DQN, cartpole, gamma=0.5, replay_buffer_kwargs={"n_steps": 3}),
-        "prioritized": build(PrioritizedDQN, cartpole),
+        "prioritized": build(PrioritizedDQN, cartpole, n_steps=2),
         "her": build(DQN, goals, replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs=her),
     }
     for name, model in models.items():
@@ -178,7 +178,7 @@ def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
     assert subprocess.check_output(program, text=True).splitlines() == [
         "ReplayBuffer None",
         "NStepReplayBuffer 0.5",
-        "ReplayBuffer None",
+        "NStepReplayBuffer 0.99",
         "HerReplayBuffer 0.75",
     ]
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -70,6 +71,8 @@ CHANGES = [
     "b.dones[2] = b.timeouts[2] = 1",
     "b.timeouts[:] = 0",
     "b.pos = 8",
+    "old = b.rewards; b.rewards = NEW.copy(); old[0] = 3; b.rewards = old",
+    "old = b.rewards; b.rewards = old + 1; b.rewards = old + 1",
     "b.full = True",
 ]
 
@@ -131,6 +134,7 @@ def test_a_data_set_can_be_written_into_an_empty_buffer(space, count):
         ("b.buffer_size = 5", AttributeError, "buffer_size is fixed"),
         ("b.n_envs = 1", AttributeError, "n_envs is fixed"),
         ("b.action_space = b.observation_space", AttributeError, "action_space is fixed"),
+        ("b.dones[:] = 0.5", ValueError, "only 0 and 1"),
         ("b.pos = 2", AttributeError, "call reset"),
         ("b.rewards = NEW[:5]", ValueError, r"rewards: expected shape \(10, 2\)"),
         ("b.observations['vector'] = np.ones((10, 2, 3))", TypeError, "cannot be changed"),
@@ -143,6 +147,20 @@ def test_what_cannot_take_effect_raises(change, error, message):
     with pytest.raises(error, match=message):
         exec(change, {"b": ours, "NEW": NEW, "np": np})
     assert_same_arrays(ours, theirs)
+
+
+def test_scaling_rewards_keeps_nothing_for_rows_without_steps():
+    buffer = ReplayBuffer(10**5, BOX, ACTIONS["discrete"], "cpu")
+    buffer.add(*next(steps(environments(1), 1)))
+    buffer.rewards *= 2
+    assert len(pickle.dumps(buffer)) < 10**4
+
+
+def test_a_buffer_that_is_replaced_is_freed():
+    buffer = ReplayBuffer(4, BOX, ACTIONS["discrete"], "cpu")
+    first = weakref.ref(buffer)
+    buffer = ReplayBuffer(4, BOX, ACTIONS["discrete"], "cpu")
+    assert first() is None
 
 
 def test_cleanrls_rewards_can_be_assigned_too():

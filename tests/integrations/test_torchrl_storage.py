@@ -16,7 +16,7 @@ from support.torchrl_kit import assert_same
 # isort: split
 import numpy as np
 import torch
-from tensordict import TensorDict, tensorclass
+from tensordict import TensorDict, lazy_stack, tensorclass
 from torchrl import data as rl
 from torchrl.envs.transforms import MultiStepTransform, RewardScaling
 
@@ -251,6 +251,57 @@ def test_torchrls_own_checkpoint_loads(way, tmp_path):
     assert ours.storage.stats()["frames"] == 30 + 4 + 2 * 30
 
 
+@pytest.mark.parametrize("way", COPIES[:2])
+def test_a_load_gives_the_checkpoints_keys_and_needs_its_size(way, tmp_path):
+    (source, _), (target, _), (larger, _) = both(), both(), both(size=40)
+    source.extend(played(0, 3))
+    source.extend(played(3, 6).set("late", torch.ones(3, 99)))
+    for buffer in (target, larger):
+        buffer.extend(played(9, 11).update(dict.fromkeys(["late", "depth"], torch.ones(2, 99))))
+    assert_alike(way(source, target, tmp_path)[:], source[:])
+    with pytest.raises((ValueError, RuntimeError), match=r"shape|size"):
+        way(source, larger, tmp_path)
+    assert larger[:]["action"].tolist() == [9, 10]
+
+
+def test_a_save_that_is_cut_short_does_not_load_as_a_mixture(tmp_path, monkeypatch):
+    buffer, _ = both()
+    buffer.extend(played(0, 3))
+    buffer.storage.dumps(tmp_path)
+    monkeypatch.setattr(TensorDict, "memmap", None)
+    with pytest.raises(TypeError):
+        buffer.storage.dumps(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        Storage(30).loads(tmp_path)
+
+
+def test_what_would_be_lost_raises():
+    buffer, _ = both()
+    buffer.extend(data := played(0, 3))
+    with pytest.raises(RuntimeError, match=r"is torch\.uint8, and the new values torch\.float32"):
+        buffer.extend(data.clone().set("pixels", data["pixels"] / 255))
+    with pytest.raises(TypeError, match="clone it first"):
+        buffer[0]["pixels"].unsqueeze_(0)
+
+
+def test_a_view_of_a_full_storage_is_saved_as_a_plain_tensor():
+    buffer, _ = both()
+    buffer.extend(played(0, 30))
+    torch.save(buffer[:]["pixels"], file := io.BytesIO())
+    assert torch.equal(torch.load(io.BytesIO(file.getvalue())), played(0, 30)["pixels"])
+
+
+def test_columns_of_many_environments_and_torchrls_folder_read_no_frame(tmp_path, monkeypatch):
+    (ours, theirs), data = both(ndim=2), [played(at, at + 9).exclude("agents") for at in (0, 20)]
+    for buffer in (ours, theirs):
+        buffer.extend(lazy_stack(data))
+    assert ours.storage.stats()["frames"] == 2 * 13
+    assert_alike(ours[:], theirs[:])
+    monkeypatch.setattr(zeros, "_read", None)
+    assert torch.equal(ours["action"], theirs["action"])
+    assert len(by_folder(theirs, ours, tmp_path).storage.flatten()) == 18
+
+
 def test_a_folder_has_each_frame_once_and_a_damaged_one_changes_nothing(tmp_path):
     buffer, _ = both(size=300)
     buffer.extend(played(0, 300).exclude("agents"))
@@ -289,6 +340,8 @@ def test_no_other_process_writes_to_a_copy_of_the_frames():
     def write():
         with pytest.raises(RuntimeError, match="other processes cannot share"):
             buffer.storage.set(3, played(3, 4)[0])
+        with pytest.raises(RuntimeError, match="other processes cannot share"):
+            buffer.sample()
 
     in_child(write)
     with pytest.raises(RuntimeError, match="other processes cannot share"):

@@ -34,7 +34,7 @@ type operations struct {
 
 func (o *operations) next() operation {
 	stream := o.random.Int64N(3)
-	switch pick := o.random.IntN(22); {
+	switch pick := o.random.IntN(23); {
 	case pick < 5:
 		return o.add("add", stream, 0, 1)
 	case pick < 6:
@@ -76,6 +76,11 @@ func (o *operations) next() operation {
 			ids := make([]int64, 2)
 			longest, err := b.DrawEpisodes(3, ids)
 			return []any{ids, longest, err}
+		})
+	case pick < 21:
+		ids, ends := o.ids(), []bool{true, false, o.random.IntN(2) == 0}
+		return whole("change of flags", func(b *replay.Buffer) []any {
+			return []any{b.SetEnds(ids, []int64{0, 1, 2}, ends, make([]bool, len(ids)))}
 		})
 	}
 	return whole("draw", func(b *replay.Buffer) []any {

@@ -17,9 +17,9 @@ from ._views import Origin, array_view
 # Attributes that say nothing of the content, so that a stand-in with no memory can answer.
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "device"}
 _METADATA |= {"dim", "numel", "element_size", "is_cuda", "is_cpu", "requires_grad"}
-_CHANGES_THE_OBJECT = {"resize", "setflags", "resize_", "resize_as_", "set_", "as_strided_"}
-_CHANGES_THE_OBJECT |= {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"}
-_CHANGES_THE_OBJECT |= {"share_memory_", "requires_grad_"}
+CHANGES_THE_OBJECT = {"resize", "setflags", "resize_", "resize_as_", "set_", "as_strided_"}
+CHANGES_THE_OBJECT |= {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"}
+CHANGES_THE_OBJECT |= {"share_memory_", "requires_grad_"}
 
 
 class RowArray(ABC):
@@ -124,7 +124,7 @@ class RowArray(ABC):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in _CHANGES_THE_OBJECT:
+        if name in CHANGES_THE_OBJECT:
             raise _cannot_change(name, self._name)
         one = self._typed(np.zeros((), self._column.dtype))
         shape = (self._length, *self._column.shape)

@@ -4,7 +4,6 @@ TorchRL's code reads and writes a storage's tensors in every way that torch allo
 their places, all of that code works as it is, and reads only the rows that it picks.
 """
 
-import copy
 import functools
 import math
 from typing import Any
@@ -15,6 +14,7 @@ from torch.utils import _pytree
 
 from .._base.types import Array
 from .._schema.arrays import to_array
+from ._row_array import CHANGES_THE_OBJECT
 from ._tensor_views import tensor_view
 from ._views import Origin
 from .arrays import zeros
@@ -40,13 +40,14 @@ class StoredTensor(torch.Tensor):
 
     rows: zeros
     places: torch.Tensor
+    owner: bool  # whether it is the storage's own tensor, and no view of that
 
     @staticmethod
-    def __new__(cls: Any, rows: zeros, places: torch.Tensor) -> Any:
+    def __new__(cls: Any, rows: zeros, places: torch.Tensor, owner: bool = False) -> Any:
         shape = (*places.shape, *rows._column.shape)
         dtype = getattr(torch, rows._column.description()[2])
         tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=places.device)
-        vars(tensor).update(rows=rows, places=places)
+        vars(tensor).update(rows=rows, places=places, owner=owner)
         return tensor
 
     def __getitem__(self, key: Any) -> Any:
@@ -65,8 +66,15 @@ class StoredTensor(torch.Tensor):
         if rest:
             whole = _written_through(self.rows, places)
             whole[(slice(None),) * _kept(leading, places) + rest] = value
-        else:
-            _write(self.rows, places, value)
+            return
+        # torch casts through integers and slices. Through an array it refuses, and a buffer's
+        # `extend` relies on that to keep floats out of bytes.
+        several = isinstance(value, torch.Tensor) and value.numel() > 1
+        if several and value.dtype != self.dtype and any(map(_is_array, leading)):
+            raise RuntimeError(
+                f"the stored tensor is {self.dtype}, and the new values {value.dtype}"
+            )
+        _write(self.rows, places, value)
 
     @classmethod
     def __torch_function__(
@@ -87,6 +95,19 @@ class StoredTensor(torch.Tensor):
                 return first
             if name == "share_memory_":
                 raise RuntimeError(SHARING)
+            if name in CHANGES_THE_OBJECT or name == "__set__":
+                raise TypeError(f"`{name}` cannot change a view of stored rows: clone it first")
+            leading = range(first.places.ndim)
+            if (
+                name in ("transpose", "flatten")
+                and len(args) == 3
+                and all(x in leading for x in args[1:])
+            ):
+                return StoredTensor(first.rows, function(first.places, *args[1:]))
+        if name == "_foreach_copy_":  # how a TensorDict updates, which must not read every row
+            for target, source in zip(*args[:2], strict=True):
+                target.copy_(source)
+            return args[0]
         args, options = _pytree.tree_map_only(
             cls, lambda x: _written_through(x.rows, x.places), (args, options)
         )
@@ -104,14 +125,12 @@ class StoredTensor(torch.Tensor):
         return function(*read[0], **read[1])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """All the rows are pickled as they are stored, and some of them as a plain tensor."""
-        if self.places.numel() == len(self.rows):
-            return StoredTensor, (self.rows, self.places)
+        """A view is pickled as a plain tensor."""
+        if self.owner:
+            return StoredTensor, (self.rows, self.places, True)
         return _read(self.rows, self.places).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        if self.places.numel() == len(self.rows):
-            return StoredTensor(*copy.deepcopy((self.rows, self.places), memo))
         return _read(self.rows, self.places)
 
     def __repr__(self) -> str:  # type: ignore[override]

@@ -119,9 +119,9 @@ class Lockstep:
     @pos.setter
     def pos(self, value: int) -> None:
         rows = checks.integer("pos", value, 0, self.buffer_size) - self.pos
-        if rows < 0 and not self.full:
+        if rows < 0:
             raise _cannot_go_back("pos")
-        self._take_in(rows % self.buffer_size if self.full else rows)
+        self._take_in(rows)
 
     @property
     def full(self) -> bool:
@@ -146,8 +146,6 @@ class Lockstep:
             for at in range(len(rows)):
                 obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
                 self._add_row(obs, next_obs, action, reward, flags[0], flags[1], muted=0)
-        if self.full:
-            self._waiting = None
 
     def _arrays(self) -> tuple[Any, ...]:
         first = self.observations, self.next_observations, self.actions
@@ -258,6 +256,8 @@ class Lockstep:
             stream=0,
             extras=self._extras(),
         )
+        if self._waiting and self.full:
+            self._waiting = None
 
     def _extras(self) -> Any:
         """Those of the row that is about to be added."""
@@ -265,4 +265,4 @@ class Lockstep:
 
 
 def _cannot_go_back(name: str) -> AttributeError:
-    return AttributeError(f"{name} cannot be set back, since that would drop steps: call reset()")
+    return AttributeError(f"{name} cannot be set back: to start again, call reset()")

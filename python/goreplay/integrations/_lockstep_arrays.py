@@ -1,5 +1,6 @@
 """The arrays of a Stable-Baselines3 buffer, such as `rewards`, as views of the stored steps."""
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 # For each array whose values are a whole field of a Batch, that field.
 _FIELDS = {"observations": "obs", "next_observations": "next_obs", "actions": "action"}
 _BYTES_AT_ONCE = 1 << 24
+# By a buffer's id and a name: the view of its rewards or flags, for as long as somebody holds it.
+_held: "weakref.WeakValueDictionary[tuple[int, str], _StepArray]" = weakref.WeakValueDictionary()
 
 
 class ArrayAttribute:
@@ -27,7 +30,8 @@ class ArrayAttribute:
         if buffer is None:
             return self
         if self._name not in _FIELDS:
-            return _StepArray(buffer, self._name, None, (), np.dtype(np.float32))
+            view = _StepArray(buffer, self._name, None, (), np.dtype(np.float32))
+            return _held.setdefault((id(buffer), self._name), view)
         part = buffer._table().settings.spaces["action" if self._name == "actions" else "obs"]
         found = zip(part.skeleton or [None], part.leaves, strict=True)
         arrays = {key: _StepArray(buffer, self._name, key, x.shape, x.dtype) for key, x in found}
@@ -63,6 +67,8 @@ class _StepArray(RowArray):
     Rows that hold no steps keep what is assigned to them, until `pos` or `full` takes them in.
     """
 
+    _own: Array | None = None  # its values, once the buffer has been given another array
+
     def __init__(
         self, buffer: "Lockstep", name: str, key: Any, shape: Shape, dtype: np.dtype[Any]
     ) -> None:
@@ -84,21 +90,28 @@ class _StepArray(RowArray):
         # Under this option, a new learn() makes the last steps terminal, since SB3's own buffer is
         # about to lose their next observations. This one keeps them, and can bootstrap.
         last_row = type(key) is int and key == (buffer.pos - 1) % buffer.buffer_size
-        if self._name == "dones" and buffer.optimize_memory_usage and last_row and value is True:
+        if (
+            self._name == "dones"
+            and buffer.optimize_memory_usage
+            and last_row
+            and value is True
+            and self._own is None
+        ):
             for stream in range(buffer.n_envs):
                 buffer._steps.end_episode(stream)
         else:
             super().__setitem__(key, value)
 
     def replace(self, value: Any) -> None:
-        if isinstance(value, _StepArray) and self._is(value):  # as after `buffer.rewards *= 2`
+        if value is self:  # as after `buffer.rewards *= 2`
             return
         if (shape := tuple(np.shape(value))) != self.shape:
             raise ValueError(f"{self._name}: expected shape {self.shape}, got {shape}")
+        # Whoever has kept the old array, as in `old = buffer.rewards`, must keep its values.
+        before = None if self._name in _FIELDS else np.array(self)
         self[:] = value
-
-    def _is(self, other: "_StepArray") -> bool:
-        return (self._buffer, self._name, self._key) == (other._buffer, other._name, other._key)
+        self._own = before
+        _held.pop((id(self._buffer), self._name), None)
 
     def _empty(self, count: int) -> Array:
         return np.empty((count, *self._column.shape), self._column.dtype)
@@ -117,6 +130,8 @@ class _StepArray(RowArray):
 
     def _read(self, rows: Array, into: Array | None = None) -> Array:
         block, rows = self._empty(len(rows)) if into is None else into, rows % self._length
+        if self._own is not None:
+            return self._own.take(rows, 0, block)
         held = rows < self._buffer.size()
         waiting = (self._buffer._waiting or {}).get((self._name, self._key))
         block[~held] = 0 if waiting is None else waiting[rows[~held]]
@@ -129,14 +144,22 @@ class _StepArray(RowArray):
     def _store(self, rows: Array, block: Array) -> None:
         rows, buffer = rows % self._length, self._buffer
         block, held = np.broadcast_to(block, (len(rows), *block.shape[1:])), rows < buffer.size()
+        if self._own is not None:
+            self._own[rows] = block
+            return
+        if self._name in ("dones", "timeouts") and not np.isin(block, (0, 1)).all():
+            raise ValueError(f"{self._name}: expected only 0 and 1")
         if held.any():
             self._change_steps(rows[held], block[held])
-        if not held.all():
-            waiting = buffer._waiting = buffer._waiting or {}
-            if (self._name, self._key) not in waiting:
-                other = next(iter(waiting.values()), None)
-                waiting[self._name, self._key] = zeros(self.shape, self.dtype, share=other)
-            waiting[self._name, self._key][rows[~held]] = block[~held] if held.any() else block
+            rows, block = rows[~held], block[~held]
+        waiting, name = buffer._waiting or {}, (self._name, self._key)
+        # Zeros are what such rows show anyway, and `buffer.rewards *= 2` should take no memory.
+        if len(rows) and (name in waiting or block.any()):
+            if name not in waiting:
+                waiting[name] = zeros(
+                    self.shape, self.dtype, share=next(iter(waiting.values()), None)
+                )
+            waiting[name][rows], buffer._waiting = block, waiting
 
     def _change_steps(self, rows: Array, values: Array) -> None:
         buffer, name, ids = self._buffer, self._name, self._step_ids(rows)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDict, is_tensor_collection, is_tensorclass
+from tensordict import LazyStackedTensorDict, TensorDict, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
 from torchrl.data import LazyTensorStorage, TensorStorageCheckpointer
 
@@ -61,17 +61,18 @@ class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
             super().dumps(storage, folder)
             return
         (folder / _REST).mkdir(parents=True, exist_ok=True)
+        # TorchRL writes this file last. Without it, no half of an older save can pass for this one's.
+        for old in (folder, folder / _REST):
+            (old / _METADATA).unlink(missing_ok=True)
         storage._save_frames(folder / _FILE)
         super().dumps(storage._without_frames(), folder / _REST)
-        # Without it, TorchRL's own storage refuses the folder, and an older save there is void.
-        (folder / _METADATA).unlink(missing_ok=True)
 
     def loads(self, storage: "Storage", path: Any) -> None:
         folder = Path(path)
         if (folder / _METADATA).exists() or not (folder / _REST).exists():
             super().loads(storage, folder)
             return
-        frames, rest = _load_frames(folder / _FILE), storage._without_frames()
+        frames, rest = _load_frames(folder / _FILE), storage._blank()
         super().loads(rest, folder / _REST)
         storage._take_over(rest, frames)
 
@@ -106,6 +107,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             large[name] = tensor
             return _placeholder(tensor, batch_axes)
 
+        if isinstance(data, LazyStackedTensorDict):  # TorchRL stores it densely if it can
+            data = torch.empty_like(data.expand(1, *data.shape))[0]
         small = _changed(data, set_aside, self.ndim - 1)
         if large:
             self._check_options(next(iter(large.values())))
@@ -137,9 +140,18 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """As in TorchRL."""
+        self._check_process()
+        super().set(cursor, data, set_cursor=set_cursor)
+
+    def get(self, indices: Any) -> Any:
+        """As in TorchRL."""
+        self._check_process()
+        return super().get(indices)
+
+    def _check_process(self) -> None:
+        """A forked child shares the storage's length, and has only a copy of its frames."""
         if self._process is not None and self._process != os.getpid():
             raise RuntimeError(SHARING)
-        super().set(cursor, data, set_cursor=set_cursor)
 
     def _frames(self) -> dict[Any, StoredTensor]:
         found = {}
@@ -195,7 +207,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """Take over the state of a Storage, or of one of TorchRL's own."""
         if "frames" in state_dict:
             frames = _state_dicts.read_as_file(state_dict["frames"], _load_frames)
-            (rest := self._without_frames()).load_state_dict(state_dict)
+            (rest := self._blank()).load_state_dict(state_dict)
             self._take_over(rest, frames)
             self._bump_mutation_revision()
             return
@@ -219,11 +231,26 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             plain._set_last_cursor(self._last_cursor_index)
         return plain
 
+    def _blank(self) -> Any:
+        """One of TorchRL's own to load into, so that a load that fails has changed nothing."""
+        if not self.initialized or type(self._storage) is TensorDict:
+            return LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
+        plain = self._without_frames()  # TorchRL can load other structures only into their like
+        plain._storage = _changed(plain._storage, lambda _, x, __: copy.deepcopy(x), self.ndim)
+        return plain
+
     def _take_over(self, plain: Any, frames: tuple[dict[Any, zeros], Any]) -> None:
         """The reverse of `_without_frames`."""
+        rows, leading = frames
+        if (
+            leading[0] != math.ceil(self.max_size / math.prod(leading[1:]))
+            or len(leading) != self.ndim
+        ):
+            raise ValueError(f"the saved storage has the shape {leading}, which is not this one's")
         if plain.initialized:
-            self._storage, self._process = _with_frames(plain._storage, *frames), os.getpid()
-            self.initialized, self.max_size = True, plain.max_size
+            self._storage, self._process = _with_frames(plain._storage, rows, leading), os.getpid()
+            self.initialized, self.max_size = True, math.prod(leading)
+            vars(self).update(_total_shape_value=None, _storage_keys=None)  # TorchRL's caches
         self._len = plain._len
 
     def _save_frames(self, path: Path) -> None:
@@ -251,7 +278,7 @@ def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
     places = torch.arange(math.prod(leading), device="cpu").view(leading)
 
     def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
-        return StoredTensor(rows[name], places) if name in rows else tensor
+        return StoredTensor(rows[name], places, True) if name in rows else tensor
 
     return _changed(data, restored, len(leading))
 

@@ -148,8 +148,8 @@ def _widened(table: StepTable, layout: Layout, new: Columns) -> StepTable:
     """A copy of the table that has room for more keys, which are zeros in the steps so far."""
     if table.engine.shared:
         raise ValueError(
-            f"expected the keys of the first steps, and got the new {[*new]}. Other processes "
-            "rely on a shared buffer's keys: give the first steps these too, as zeros"
+            f"expected the keys of the first steps, and got the new {[*new]}. With `shared` or "
+            "`directory` they are fixed: give the first steps these too, as zeros"
         )
     leaves = [Leaf(column.shape[1:], column.dtype) for column in new.values()]
     extras = Part(layout.extras.skeleton | dict.fromkeys(new), layout.extras.leaves + leaves)

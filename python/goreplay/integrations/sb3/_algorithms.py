@@ -37,11 +37,14 @@ def building_algorithm() -> OffPolicyAlgorithm | None:
     """
     frame: FrameType | None = sys._getframe()
     while frame:
-        caller = frame.f_locals.get("self")
+        named = frame.f_code.co_name == "_setup_model"
+        # Reading `f_locals` keeps a function's variables alive, so the user's own are left alone.
+        in_sb3 = frame.f_globals.get("__name__", "").startswith("stable_baselines3")
+        caller = frame.f_locals.get("self") if named or in_sb3 else None
         # One that still lacks its buffer is making it, whatever the method is called. One that has
         # it may be learning, and a callback's own buffer is then none of its business.
         if isinstance(caller, OffPolicyAlgorithm) and (
-            vars(caller).get("replay_buffer", ...) is None or frame.f_code.co_name == "_setup_model"
+            named or vars(caller).get("replay_buffer", ...) is None
         ):
             return caller
         frame = frame.f_back

@@ -3,8 +3,8 @@
 A saved model carries this file's text, so it must import nothing of goreplay's at the top.
 """
 
+import contextlib
 import importlib
-import importlib.util
 import sys
 import warnings
 from typing import Any
@@ -15,13 +15,14 @@ from stable_baselines3.common import buffers
 
 
 def find(name: str) -> Any:
-    if importlib.util.find_spec("goreplay"):
+    with contextlib.suppress(ModuleNotFoundError):
         return getattr(importlib.import_module("goreplay.integrations.sb3"), name)
     base: Any = HerReplayBuffer if name == "HerReplayBuffer" else buffers.ReplayBuffer
 
     def build(cls: type, size: int, observations: Any, *args: Any, **options: Any) -> Any:
         """Stable-Baselines3's own buffer that does the same."""
-        kind, n_steps = base, options.get("n_steps", 1)
+        algorithm = sys._getframe(1).f_locals["self"]
+        kind, n_steps = base, options.get("n_steps", algorithm.n_steps)
         for option in ("compress", "directory", "n_steps", "gamma", "optimize_memory_usage"):
             options.pop(option, None)
         if base is buffers.ReplayBuffer and isinstance(observations, spaces.Dict):
@@ -30,7 +31,7 @@ def find(name: str) -> Any:
                 warnings.warn("without goreplay, further training uses n_steps=1", stacklevel=2)
         elif n_steps > 1:
             kind = buffers.NStepReplayBuffer
-            options.update(n_steps=n_steps, gamma=sys._getframe(1).f_locals["self"].gamma)
+            options.update(n_steps=n_steps, gamma=algorithm.gamma)
         return kind(size, observations, *args, **options)
 
     return type(name, (base,), {"__new__": build})
