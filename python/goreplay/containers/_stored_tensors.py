@@ -35,19 +35,17 @@ class StoredTensor(torch.Tensor):
     """`places` has the shape of the leading axes, and in each place the number of a row.
 
     Integers and slices of those axes give another StoredTensor, as they give a view of a real one.
-    Stored pickles name this class, so it must stay in this module.
     """
 
     rows: zeros
     places: torch.Tensor
-    owner: bool  # whether it is the storage's own tensor, and no view of that
 
     @staticmethod
-    def __new__(cls: Any, rows: zeros, places: torch.Tensor, owner: bool = False) -> Any:
+    def __new__(cls: Any, rows: zeros, places: torch.Tensor) -> Any:
         shape = (*places.shape, *rows._column.shape)
         dtype = getattr(torch, rows._column.description()[2])
         tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=places.device)
-        vars(tensor).update(rows=rows, places=places, owner=owner)
+        vars(tensor).update(rows=rows, places=places)
         return tensor
 
     def __getitem__(self, key: Any) -> Any:
@@ -125,9 +123,7 @@ class StoredTensor(torch.Tensor):
         return function(*read[0], **read[1])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A view is pickled as a plain tensor."""
-        if self.owner:
-            return StoredTensor, (self.rows, self.places, True)
+        """It is pickled and copied as a plain tensor."""
         return _read(self.rows, self.places).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Any:

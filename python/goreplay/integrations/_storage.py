@@ -61,7 +61,7 @@ class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
             super().dumps(storage, folder)
             return
         (folder / _REST).mkdir(parents=True, exist_ok=True)
-        # TorchRL writes this file last. Without it, no half of an older save can pass for this one's.
+        # TorchRL writes this file last. Without it, part of an older save cannot pass as new.
         for old in (folder, folder / _REST):
             (old / _METADATA).unlink(missing_ok=True)
         storage._save_frames(folder / _FILE)
@@ -176,25 +176,21 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         return stats | {"bytes_per_step": stats["bytes"] / max(len(self), 1)}
 
     def __getstate__(self) -> Any:
-        if get_spawning_popen() is not None and self._frames():
+        """The frames go apart from the TensorDict, which would write out every stack."""
+        rows = {name: tensor.rows for name, tensor in self._frames().items()}
+        if not rows:
+            return super().__getstate__()
+        if get_spawning_popen() is not None:
             raise RuntimeError(SHARING)
-        return super().__getstate__()
+        frames = rows, tuple(self._total_shape)
+        rest = self._without_frames()._storage
+        return super().__getstate__() | {"_storage": rest, "frames": frames}
 
     def __setstate__(self, state: Any) -> None:
+        frames = state.pop("frames", None)
         super().__setstate__(state)
-        self._process = self._process and os.getpid()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Storage":
-        """A TensorDict copies itself by cloning, which would write out every stack."""
-        made = memo[id(self)] = type(self).__new__(type(self))
-        state, frames = self.__getstate__(), self._frames()
         if frames:
-            state["_storage"] = self._without_frames()._storage
-        made.__setstate__(copy.deepcopy(state, memo))
-        if frames:
-            rows = copy.deepcopy({name: tensor.rows for name, tensor in frames.items()}, memo)
-            made._storage = _with_frames(made._storage, rows, self._total_shape)
-        return made
+            self._storage, self._process = _with_frames(self._storage, *frames), os.getpid()
 
     def state_dict(self) -> dict[str, Any]:
         """TorchRL's, in which "frames" has the large tensors as the bytes of a checkpoint."""
@@ -278,7 +274,7 @@ def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
     places = torch.arange(math.prod(leading), device="cpu").view(leading)
 
     def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
-        return StoredTensor(rows[name], places, True) if name in rows else tensor
+        return StoredTensor(rows[name], places) if name in rows else tensor
 
     return _changed(data, restored, len(leading))
 
