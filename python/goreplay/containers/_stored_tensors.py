@@ -68,7 +68,7 @@ class StoredTensor(torch.Tensor):
         # torch casts through integers and slices. Through an array it refuses, and a buffer's
         # `extend` relies on that to keep floats out of bytes.
         several = isinstance(value, torch.Tensor) and value.numel() > 1
-        if several and value.dtype != self.dtype and any(map(_is_array, leading)):
+        if several and any(map(_is_array, leading)) and value.dtype != self.dtype:
             raise RuntimeError(
                 f"the stored tensor is {self.dtype}, and the new values {value.dtype}"
             )
@@ -176,7 +176,7 @@ def _kept(leading: tuple[Any, ...], places: torch.Tensor) -> int:
 
 
 def _numbers(places: torch.Tensor) -> Array:
-    return np.ravel(places.numpy())
+    return places.numpy().ravel()
 
 
 def _shaped(rows: zeros, block: Array, places: torch.Tensor) -> Any:
@@ -196,7 +196,7 @@ def _written_through(rows: zeros, places: torch.Tensor) -> Any:
 
 
 def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:
-    column = rows._column
+    column: Any = rows._column
     shape, dtype = (*places.shape, *column.shape), getattr(torch, column.description()[2])
     if not isinstance(value, torch.Tensor):
         value = torch.as_tensor(value, dtype=dtype)
@@ -218,6 +218,9 @@ def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:
     elif size:
         if type(value) is StoredTensor:
             value = _read(value.rows, value.places)
-        flat = value.detach().to("cpu", dtype).resolve_conj().resolve_neg().contiguous().view(-1)
-        block = to_array("the value", flat.view(torch.uint8)).view(column.dtype)
+        if value.dtype is not dtype:
+            value = value.to(dtype)
+        if column.disguised:  # NumPy lacks this dtype, so the bits travel as integers
+            value = value.resolve_conj().resolve_neg().view(getattr(torch, column.dtype.name))
+        block = np.ascontiguousarray(to_array("the value", value))
         rows._store_view(_numbers(places), block.reshape(-1, *column.shape))

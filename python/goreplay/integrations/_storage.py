@@ -92,6 +92,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     _default_checkpointer = _Checkpointer
     _storage: Any
+    max_size: int
     _process: int | None = None  # the one that has the frames, if there are any
 
     def __init__(self, max_size: int, *, compress: bool = False, **options: Any) -> None:
@@ -246,7 +247,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         if plain.initialized:
             self._storage, self._process = _with_frames(plain._storage, rows, leading), os.getpid()
             self.initialized, self.max_size = True, math.prod(leading)
-            vars(self).update(_total_shape_value=None, _storage_keys=None)  # TorchRL's caches
+            self._total_shape_value = self._storage_keys = None  # TorchRL's caches
         self._len = plain._len
 
     def _save_frames(self, path: Path) -> None:
