@@ -297,6 +297,8 @@ def test_include_info_and_the_error_for_an_empty_buffer_are_torchrls():
     data, info = buffer.sample(2, return_info=True, include_info=False)
     assert set(buffer.sample(2, include_info=True).keys()) - set(data.keys()) == {*info}
     assert len(info) == 2
+    with pytest.raises(KeyError, match="include_info"):
+        buffer.update_tensordict_priority(data.set("td_error", torch.ones(2)))
 
 
 def test_a_rollout_is_added_as_consecutive_steps():
@@ -306,6 +308,7 @@ def test_a_rollout_is_added_as_consecutive_steps():
 
 
 @pytest.mark.parametrize("order", [(False, True, False), (True, False, True)])
+@pytest.mark.filterwarnings("ignore:goreplay. these steps lack:RuntimeWarning")
 def test_steps_may_lack_the_policys_keys(order):
     buffer = ReplayBuffer(99, n_step=3, gamma=0.9, sampler=Prioritized(), prefetch=1)
     data, indices = steps(2, 30), []

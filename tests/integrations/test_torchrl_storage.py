@@ -284,6 +284,15 @@ def test_what_would_be_lost_raises():
         buffer[0]["pixels"].unsqueeze_(0)
 
 
+def test_a_view_that_is_held_shows_later_steps():
+    views = []
+    for buffer in both(size=4):
+        buffer.extend(played(0, 4))
+        views.append(buffer[:].view(2, 2))
+        buffer.extend(played(10, 13))
+    assert_alike(*views)
+
+
 def test_a_view_of_a_full_storage_is_saved_as_a_plain_tensor():
     buffer, _ = both()
     buffer.extend(played(0, 30))

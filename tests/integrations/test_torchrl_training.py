@@ -185,6 +185,12 @@ def test_a_collectors_random_steps_come_before_the_policys():
     for batch in collector(None, 8, 2, actor, **options):
         buffer.extend(batch)
     assert buffer[:]["action_value"].any(1).tolist() == [False] * 8 + [True] * 8
+    with pytest.warns(RuntimeWarning, match=r"lack \['action_value'\]"):
+        buffer.extend(batch.exclude("action_value"))
+    with pytest.raises(
+        ValueError, match=r"missing \[\('collector', 'traj_ids'\)\], new \[\].*exclude"
+    ):
+        buffer.extend(batch.exclude("action_value", "collector"))
 
 
 def test_a_dqn_ends_with_the_same_weights_on_either_storage():

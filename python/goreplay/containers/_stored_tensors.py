@@ -188,11 +188,19 @@ def _read(rows: zeros, places: torch.Tensor) -> Any:
 
 
 def _written_through(rows: zeros, places: torch.Tensor) -> Any:
-    """A copy of some rows, which passes on to them whatever is written to it."""
+    """A copy of some rows, which passes on what is written to it, and shows what is to them."""
+    seen = rows._writes
     block = rows._read(numbers := _numbers(places))
     reload = functools.partial(rows._read, numbers, block)
     store = functools.partial(rows._store_view, numbers, block)
-    return tensor_view(_shaped(rows, block, places), Origin(block, reload, store))
+
+    def catch_up() -> None:
+        nonlocal seen
+        if seen != (now := rows._writes):
+            reload()
+            seen = now
+
+    return tensor_view(_shaped(rows, block, places), Origin(block, reload, store, catch_up))
 
 
 def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:

@@ -45,8 +45,12 @@ class TensorView(torch.Tensor):
         if name == "__set__" and getattr(function.__self__, "__name__", "") == "data":
             raise TypeError("this tensor is a copy of rows in goreplay.zeros: use `a[i] = value`")
         with writing(_origins(targets)), torch._C.DisableTorchFunctionSubclass():
+            origins = _origins([args, options])
+            for origin in origins:
+                if origin.catch_up:
+                    origin.catch_up()
             result = function(*args, **options)
-            for origin in _origins([args, options]):
+            for origin in origins:
                 result = _viewing(result, origin)
         return result
 

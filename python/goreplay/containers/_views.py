@@ -20,6 +20,7 @@ class Origin(NamedTuple):
     block: Array  # their copy, which the view and every view of it look at
     reload: Callable[[], object]
     store: Callable[[], None]
+    catch_up: Callable[[], None] | None = None  # for a tensor that must show later writes
 
 
 @contextlib.contextmanager

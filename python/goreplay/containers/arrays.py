@@ -72,6 +72,7 @@ class zeros(RowArray):
         self._table, self._rows, self._column = table, table.packer.record_list(number), column
         self._form, self._length = table.packer.form_of([column]).number, self._rows.length()
         self._is_torch = isinstance(column, TensorColumn)
+        self._writes = 0  # by which a copy of some rows can tell that it is out of date
         self._real: Any = None  # the real array, while verifying
         _verifying.watch(self)
 
@@ -118,6 +119,7 @@ class zeros(RowArray):
 
     def _store(self, rows: Array, block: Array) -> None:
         self._table.after_write(self._rows, self._rows.set_rows(rows, self._form, block))
+        self._writes += 1
 
     def __getitem__(self, key: Any) -> Any:
         if self._real is None:

@@ -52,6 +52,8 @@ class Lockstep:
     optimize_memory_usage: bool
     # What has been assigned to rows that hold no steps yet, by the array's name and key.
     _waiting: dict[tuple[str, Any], Any] | None = None
+    # The ids of steps that were assigned a timeout and no `done`, which the engine cannot express.
+    _not_done: Array = np.empty(0, np.int64)
 
     def _open(
         self,

@@ -122,9 +122,11 @@ class _StepArray(RowArray):
     def _stored(self, rows: Array, name: str) -> Array:
         """An array's values in rows that hold steps."""
         fields = [_FIELDS[name]] if name in _FIELDS else []
-        batch = self._buffer._steps.get(self._step_ids(rows), fields=fields)
-        flags = {"dones": batch.terminated | batch.truncated, "timeouts": batch.truncated}
-        values = flags[name] if name in flags else getattr(batch, _FIELDS.get(name, "reward"))
+        batch = self._buffer._steps.get(ids := self._step_ids(rows), fields=fields)
+        if name == "dones":
+            values = (batch.terminated | batch.truncated) & ~np.isin(ids, self._buffer._not_done)
+        else:
+            values = getattr(batch, {**_FIELDS, "rewards": "reward", "timeouts": "truncated"}[name])
         values = values if self._key is None else values[self._key]
         return np.reshape(values, (len(rows), *self._column.shape))
 
@@ -168,11 +170,14 @@ class _StepArray(RowArray):
         elif name in _FIELDS:
             if values.tobytes() != self._read(rows).tobytes():
                 raise TypeError(
-                    f"the {name} of stored steps cannot be changed: call reset(), and add them anew"
+                    f"the {name} of stored steps cannot be changed: call reset(), and add them "
+                    "anew. To fill an empty buffer, assign the arrays before `pos` or `full`"
                 )
         else:
             new = values.ravel() != 0
-            done = new if name == "dones" else self._stored(rows, "dones").ravel()
-            timeout = new if name == "timeouts" else new & self._stored(rows, "timeouts").ravel()
+            done = new if name == "dones" else self._stored(rows, "dones").ravel() != 0
+            timeout = new if name == "timeouts" else self._stored(rows, "timeouts").ravel()
             streams = np.tile(np.arange(buffer.n_envs, dtype=np.int64), len(rows))
             buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout)
+            others = np.setdiff1d(buffer._not_done, ids)
+            buffer._not_done = np.union1d(others, ids[timeout & ~done])

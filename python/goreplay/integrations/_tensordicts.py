@@ -9,6 +9,7 @@ The names of the leaves are enough to rebuild a TensorDict, so any process can r
 another has filled.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -125,9 +126,17 @@ def check_like_stored(columns: Columns, layout: Layout) -> Columns:
             paired or is_next(key) or "action" in _path(key) or _path(key)[0] == "collector"
         )
 
-    # Some of each look like a key that has been renamed.
-    if (missing and new) or not all(map(is_optional, [*missing, *new])):
-        raise ValueError(f"expected the keys of the first steps: missing {missing}, new {[*new]}")
+    lacking, added = ([key for key in keys if not is_optional(key)] for keys in (missing, new))
+    if missing and new:  # some of each look like a key that has been renamed
+        lacking, added = missing, [*new]
+    if lacking or added:
+        raise ValueError(
+            f"expected the keys of the first steps: missing {lacking}, new {added}. Give all "
+            "steps the same keys, with `data.exclude` if need be"
+        )
+    if missing:
+        message = f"goreplay: these steps lack {missing}, which will be zeros in their samples"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
     columns |= {key: stored[key].blank((len(columns[DONE]),)) for key in missing}
     for key, leaf in stored.items():
         if leaf.dtype != columns[key].dtype or not alike(leaf.shape, columns[key].shape[1:]):

@@ -33,8 +33,9 @@ from ._tensordicts import (
 _MAX_OPEN = 2**15
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
-        "Add each trajectory's steps in order, with its ('collector', 'traj_ids'), set ('next', "
-        "'done') at each reset, and normalise after sampling. For unrelated steps this is harmless."
+        "Add each trajectory's steps in order, with its ('collector', 'traj_ids'), and several "
+        "with `extend`. Set ('next', 'done') at each reset, and normalise after sampling. For "
+        "unrelated steps this is harmless."
     ),
     mistakes.IN_PLACE: "Clone each tensordict that the environment returns.",
     mistakes.FINAL_STARTS: "Reset the environment where ('next', 'done') is set.",

@@ -307,6 +307,8 @@ class ReplayBuffer:
             IndexError, ValueError: as for `update_priority`.
         """
         if self._table.settings.prioritized:
+            if data.get("index", None) is None:
+                raise KeyError('the sample has no "index": draw it without `include_info=False`')
             self.update_priority(data["index"], data[self._priority_key])
 
     def dumps(self, path: storing.Path) -> None:
