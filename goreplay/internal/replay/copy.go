@@ -59,8 +59,8 @@ func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
 	if err := b.Store.Seek(ring.Cursor{Added: from.oldest()}); err != nil {
 		return err
 	}
-	if capacity := b.Store.Capacity; capacity == from.Store.Capacity && capacity == from.Store.Size {
-		if err := b.Store.Prepare(int(capacity)); err != nil {
+	if full := from.Store.Size == from.Store.Capacity; full && b.Store.Capacity == from.Store.Capacity {
+		if err := b.Store.Prepare(int(b.Store.Capacity)); err != nil {
 			return err
 		}
 		b.Store.Head = from.Store.Head // a draw names a slot, so each step keeps its own
