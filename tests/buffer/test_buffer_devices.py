@@ -142,7 +142,7 @@ def sent(monkeypatch):
     torch, dtypes = torch_with("meta"), []
     to = torch.Tensor.to
 
-    def watched(tensor, device):
+    def watched(tensor, device, non_blocking=False):
         dtypes.append(tensor.dtype)
         return to(tensor, "meta")
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -142,6 +143,8 @@ def test_a_fork_during_another_threads_write_tears_nothing():
     buffer.extend(*next(turns))
 
     def whole():
+        # The parent goes on writing, so the child may rightly be told that its copy is stale.
+        warnings.filterwarnings("ignore", ".*reading its own copy")
         assert buffer.stats()["added"] % rows == 0
         assert (np.diff(check(buffer.get(buffer.ids())).action) == 1).all()
 
