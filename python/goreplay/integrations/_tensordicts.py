@@ -9,7 +9,6 @@ The names of the leaves are enough to rebuild a TensorDict, so any process can r
 another has filled.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -18,6 +17,7 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
 from .._base.types import Array
+from .._base.warnings import warn
 from .._schema.arrays import alike, numpy_dtype, to_array
 from .._schema.layout import Layout
 from ..batch import Batch
@@ -135,8 +135,7 @@ def check_like_stored(columns: Columns, layout: Layout) -> Columns:
             "steps the same keys, with `data.exclude` if need be"
         )
     if missing:
-        message = f"goreplay: these steps lack {missing}, which will be zeros in their samples"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
+        warn(f"these steps lack {missing}, which will be zeros in their samples")
     columns |= {key: stored[key].blank((len(columns[DONE]),)) for key in missing}
     for key, leaf in stored.items():
         if leaf.dtype != columns[key].dtype or not alike(leaf.shape, columns[key].shape[1:]):
