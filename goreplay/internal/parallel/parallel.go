@@ -23,12 +23,14 @@ var processors = min(cores, MaxWorkers) + 4
 
 func init() { runtime.GOMAXPROCS(processors) }
 
-// StartThreads starts a thread for each processor now. Go would start them as it needs them, and
+// StartThreads starts now the threads that Go will want. Go would start them as it needs them, and
 // end the process if one were refused then.
 func StartThreads() {
+	// A thread that has given up its processor cannot be reused until it has gone to sleep.
+	threads := processors + 2
 	var started, ended sync.WaitGroup
-	started.Add(processors)
-	for range processors {
+	started.Add(threads)
+	for range threads {
 		ended.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
@@ -37,6 +39,8 @@ func StartThreads() {
 		})
 	}
 	ended.Wait()
+	// Waking those makes Go ask for a few more. This call stops the world, and so waits for them.
+	runtime.ReadMemStats(new(runtime.MemStats))
 }
 
 // Workers returns how many should share so many bytes of copying.

@@ -19,8 +19,8 @@ _MODULE = "goreplay._native._go"
 _PREFIX = "goreplay_"
 # Go reserves most of this as it starts, and ends the process if it cannot.
 _ADDRESS_SPACE = 1800 << 20
-# It starts up to 12 threads, and ends the process if one is refused.
-_THREADS = 16
+# It starts up to about 20 threads on a busy machine, and ends the process if one is refused.
+_THREADS = 24
 # Each thread takes 72 MB of addresses. With less room than this, the buffer has more need of them.
 _AMPLE_ADDRESS_SPACE = 16 << 30
 
