@@ -77,14 +77,6 @@ def test_a_write_into_rows_does_what_it_does_to_a_tensor(code):
     assert written(goreplay.zeros, torch, code) == written(torch.zeros, torch, code)
 
 
-@pytest.mark.parametrize(
-    "code", ["np.asarray(a)[0] = 1", "np.asarray(a[1])[0] = 1", "a[1].flat[0] = 1"]
-)
-def test_a_write_that_cannot_be_passed_on_raises(code):
-    with pytest.raises(ValueError, match="read-only"):
-        written(goreplay.zeros, np, code)
-
-
 def test_what_is_computed_from_rows_is_a_plain_array():
     rows = goreplay.zeros((3, 40))
     results = [rows[[0]], rows[0] + 1, rows[0].copy(), np.stack([rows[0]]), rows[:][[0]]]

@@ -11,10 +11,12 @@ pytest.importorskip("stable_baselines3")
 
 import torch
 from gymnasium import spaces
+from stable_baselines3 import DQN
 from stable_baselines3.common import buffers
+from stable_baselines3.common.envs import BitFlippingEnv
 
 from goreplay.integrations import cleanrl
-from goreplay.integrations.sb3 import ReplayBuffer
+from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
 from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, assert_same, draw
 from support.sb3_kit import environments, pair, steps
 
@@ -77,6 +79,15 @@ CHANGES = [
     "old = b.rewards; b.rewards = NEW.copy(); old[0] = 3; b.rewards = old",
     "old = b.rewards; b.rewards = old + 1; b.rewards = old + 1",
     "b.full = True",
+    "r = b.rewards[:4]; b.rewards[:4] *= 10; r -= r.mean()",
+    "torch.from_numpy(b.rewards[:]).mul_(3)",
+    "r = NEW.copy(); b.rewards = r; r /= 4",
+    "r = NEW.copy(); b.rewards = r[::-1]; r[-1] = 9",
+    "b.rewards = b.rewards[::-1]",
+    "b.observations[:3] /= 2; b.next_observations[1] = 4",
+    "b.actions[2:4] = 3",
+    "old = b.observations; b.observations = old + 1; old[1] = 2; b.next_observations[:] = old",
+    "b.timeouts[7] = 1; b.pos = 8",
 ]
 
 
@@ -86,7 +97,7 @@ CHANGES = [
 def test_a_change_reaches_the_samples(change, count):
     both = filled(count)
     for buffer in both:
-        exec(change, {"b": buffer, "NEW": NEW, "np": np})
+        exec(change, {"b": buffer, "NEW": NEW, "np": np, "torch": torch})
     for step in steps(environments(2), 2):
         assert_same_arrays(*both)
         assert_same(*(draw(buffer, 0) for buffer in both))
@@ -104,6 +115,76 @@ def test_a_change_reaches_n_step_returns(change):
     ours, theirs = (draw(buffer, 0) for buffer in both)
     for name in ("rewards", "next_observations", "dones"):
         torch.testing.assert_close(getattr(ours, name), getattr(theirs, name))
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_a_window_runs_on_through_a_step_that_has_lost_its_flags(count):
+    envs = environments(1, ends=0, limit=3)
+    both = filled(count, envs, buffers.NStepReplayBuffer, n_steps=3, gamma=0.5)
+    for buffer in both:
+        buffer.dones[2] = buffer.timeouts[2] = 0
+    if count == 3:
+        _, *rest = next(steps(envs, 1))
+        for buffer in both:
+            buffer.add(buffer.next_observations[2], *rest)
+    ours, theirs = (buffer._get_samples(np.array([1])) for buffer in both)
+    assert ours.discounts.item() == theirs.discounts.item() == 0.125
+    torch.testing.assert_close(ours.rewards, theirs.rewards)
+
+
+@pytest.mark.parametrize("count", [6, 13])
+def test_under_optimize_memory_usage_a_row_is_also_the_next_observation_of_the_one_before(count):
+    options = {"optimize_memory_usage": True, "handle_timeout_termination": False}
+    both = filled(count, envs := environments(2, ends=0, limit=99), **options)
+    views = [buffer.observations[:] for buffer in both]
+    for step in steps(envs, 3):
+        for buffer, view in zip(both, views, strict=True):
+            buffer.add(*step)
+            view *= 2
+        assert np.array_equal(*views)
+        assert_same(*(draw(buffer, 0) for buffer in both))
+
+
+def test_prioritized_and_hindsight_samples_show_writes_through_held_views():
+    models = [
+        PrioritizedDQN("MlpPolicy", "CartPole-v1", buffer_size=50, learning_starts=99),
+        DQN(
+            "MultiInputPolicy",
+            BitFlippingEnv(4),
+            buffer_size=50,
+            learning_starts=99,
+            replay_buffer_class=HerReplayBuffer,
+        ),
+    ]
+    prioritized, hindsight = (model.learn(20).replay_buffer for model in models)
+    (rewards := prioritized.rewards[:])[:] = 7
+    assert prioritized._draw_in_engine(9).reward.tolist() == [7] * 9
+    goals = (
+        hindsight.next_observations["achieved_goal"][:],
+        hindsight.observations["desired_goal"][:],
+    )
+    goals[0][:] = goals[1][:] = 5
+    assert torch.all(hindsight.sample(2).observations["desired_goal"] == 5)
+    assert rewards.all()
+
+
+def test_a_view_keeps_its_values_through_a_reset_and_then_shows_new_steps():
+    both = filled(4)
+    views = [buffer.rewards[:4] for buffer in both]
+    step = next(steps(environments(2), 1))
+    for buffer in both:
+        buffer.reset()
+        buffer.add(*step[:3], np.array([8.0, 9.0]), *step[4:])
+    assert np.array_equal(*views)
+
+
+def test_an_assigned_array_is_let_go_once_the_program_has_dropped_it():
+    buffer, _ = filled(6)
+    buffer.rewards = rewards = NEW.copy()
+    rewards[:] = 3
+    rewards = weakref.ref(rewards)
+    assert buffer.sample(9).rewards.tolist() == [[3]] * 9
+    assert rewards() is None
 
 
 def test_steps_that_follow_an_assigned_end_do_not_continue_it():
@@ -140,9 +221,8 @@ def test_a_data_set_can_be_written_into_an_empty_buffer(space, count):
         ("b.dones[:] = 0.5", ValueError, "only 0 and 1"),
         ("b.pos = 2", AttributeError, "call reset"),
         ("b.rewards = NEW[:5]", ValueError, r"rewards: expected shape \(10, 2\)"),
-        ("b.observations['vector'] = np.ones((10, 2, 3))", TypeError, "cannot be changed"),
         ("b.observations = {}", ValueError, "expected a dict with the keys"),
-        ("b.actions[:] = 9", TypeError, "actions of stored steps cannot be changed"),
+        ("b.dones[:][1] = 0.5; b.sample(1)", ValueError, "0.5 was written into a view"),
     ],
 )
 def test_what_cannot_take_effect_raises(change, error, message):

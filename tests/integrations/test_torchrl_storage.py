@@ -15,6 +15,7 @@ from support.torchrl_kit import assert_same
 
 # isort: split
 import numpy as np
+import safetensors.torch
 import torch
 from tensordict import TensorDict, lazy_stack, tensorclass
 from torchrl import data as rl
@@ -22,6 +23,7 @@ from torchrl.envs.transforms import MultiStepTransform, RewardScaling
 
 from goreplay.containers.arrays import zeros
 from goreplay.integrations.torchrl import Storage
+from support.container_kit import exact
 from support.platforms import FORK
 from support.safety_kit import in_child
 
@@ -281,7 +283,7 @@ def test_what_would_be_lost_raises():
     with pytest.raises(RuntimeError, match=r"is torch\.uint8, and the new values torch\.float32"):
         buffer.extend(data.clone().set("pixels", data["pixels"] / 255))
     with pytest.raises(TypeError, match="clone it first"):
-        buffer[0]["pixels"].unsqueeze_(0)
+        buffer[:]["pixels"].unsqueeze_(0)
 
 
 def test_a_view_that_is_held_shows_later_steps():
@@ -291,6 +293,44 @@ def test_a_view_that_is_held_shows_later_steps():
         views.append(buffer[:].view(2, 2))
         buffer.extend(played(10, 13))
     assert_alike(*views)
+
+
+USES = [
+    "d = b[:].reshape(-1); d['pixels'] //= 255",
+    "d = b[:].reshape(-1); b.extend(new); found = [d['pixels'], d['action']]",
+    "found = b[:]['pixels'].numpy(); b.extend(new)",
+    "found = b[:]['pixels'].flatten(0, 1); found += 1",
+    "b[:]['pixels'].contiguous().zero_()",
+    "b.storage[1]['pixels'].numpy()[0] = 3",
+    "torch.from_dlpack(b[:]['pixels'])[0] = 3",
+    "found = [b[:]['pixels'].stride(), b[:]['pixels'].is_contiguous(), type(b[:1]['pixels'])]",
+    "found = safetensors.torch.save({'x': b[:4]['pixels'].contiguous()})",
+    "found = safetensors.torch.save({'x': b[:]['pixels'].contiguous()})",
+    "found = torch.compile(lambda x: x * 2, backend='eager', fullgraph=True)(b[:2]['pixels'])",
+    "found = torch.compile(lambda x: x[1:] * 2, backend='eager')(b[:]['pixels'])",
+    "with torch.inference_mode(): x, y = b[:]['pixels'], b[:1]['pixels']\nx += 1; y += 1",
+    "found = torch.func.grad(lambda w: (b[:]['pixels'][1:] * w).sum())(torch.ones(16))",
+    "x = b[:]['pixels']; found = torch.func.grad(lambda w: (x * w).sum())(torch.ones(16))",
+]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("ndim", [1, 2])
+@pytest.mark.parametrize("code", USES)
+def test_a_view_serves_as_one_of_torchrls_does(code, ndim):
+    def batch(start):
+        steps = played(start, start + 8).select("pixels", "action")
+        return steps.view(2, 4) if ndim == 2 else steps
+
+    results = []
+    for buffer in both(rl.ReplayBuffer, size=8, ndim=ndim):
+        buffer.extend(batch(0))
+        exec(
+            code,
+            names := {"b": buffer, "new": batch(9), "torch": torch, "safetensors": safetensors},
+        )
+        results.append(exact([names.get("found"), buffer[:]["pixels"].clone()]))
+    assert results[0] == results[1]
 
 
 def test_a_view_of_a_full_storage_is_saved_as_a_plain_tensor():

@@ -103,34 +103,45 @@ func (b *Buffer) EndEpisode(number int64) {
 }
 
 // SetEnds replaces the flags of stored steps, whose streams are given. A step that gains one ends its
-// episode. One that loses them still does, since what follows it was never checked to continue it.
-func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated []bool) error {
+// episode. With join, one that loses them runs on into its stream's next step, whatever that observes.
+func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated []bool, join bool) error {
 	if len(streams) != len(ids) || len(terminated) != len(ids) || len(truncated) != len(ids) || b.spec.Agents > 0 || b.spec.History > 0 {
 		return fault.Value("these are not the flags of %d steps of this buffer", len(ids))
 	}
-	for _, id := range ids {
-		if b.Store.Slot(id) == ring.None {
-			return b.missing(id)
-		}
+	if err := b.checkStored(ids); err != nil {
+		return err
 	}
 	b.edits.splits++
 	for i, id := range ids {
 		slot := b.Store.Slot(id)
 		l := b.linkToChange(slot)
+		ended, ends := l.has(flagsEnd), terminated[i] || truncated[i]
 		l.unmark(flagsEnd)
 		l.mark(FlagTerminated, terminated[i])
-		if l.mark(FlagTruncated, truncated[i]); !l.has(flagsEnd) {
+		if l.mark(FlagTruncated, truncated[i]); !ends && (!ended || !join) {
 			continue
 		}
-		if next := b.after(slot, false); next != ring.None {
-			b.linkToChange(next).mark(FlagFirst, true)
-			region.Set(b.region, &b.counts.Episodes, b.counts.Episodes+1)
+		if next := b.following(slot); next != ring.None {
+			b.setFirst(next, ends)
 		} else if s := b.streams.Find(streams[i]); s != nil && s.Last == id {
 			b.streams.Note(s)
-			s.Open = false
+			s.Open = !ends
 		}
 	}
 	return nil
+}
+
+// setFirst makes a step start an episode, or go on with the one before.
+func (b *Buffer) setFirst(slot int64, first bool) {
+	if b.link(slot).has(FlagFirst) == first {
+		return
+	}
+	l, episodes := b.linkToChange(slot), b.counts.Episodes-1
+	l.unmark(FlagFirst)
+	if l.mark(FlagFirst, first); first {
+		episodes = b.counts.Episodes + 1
+	}
+	region.Set(b.region, &b.counts.Episodes, episodes)
 }
 
 // EndOwnEpisodes is EndEpisode for a process's own stream or, if the process has added only rows,

@@ -159,6 +159,40 @@ func (b *Buffer) UpdateExtras(ids []int64, given []bool, columns [][]byte) (int,
 	return applied, nil
 }
 
+// Overwrite replaces one leaf of the observations or the action of stored steps. Episodes stay as
+// they are. The leaf must have a fixed size, and the buffer must not build its own stacks.
+func (b *Buffer) Overwrite(ids []int64, part Part, leaf int, column []byte) error {
+	if part < NextObs || part > Action || leaf < 0 || b.field(part, leaf) >= b.first[part+1] || b.spec.History > 0 {
+		return fault.Value("leaf %d of part %d cannot be overwritten", leaf, part)
+	}
+	field := b.field(part, leaf)
+	size := b.Store.Field(field).Size
+	if b.Store.Field(field).Varying || len(column) != len(ids)*size {
+		return fault.Value("the column does not hold %d steps of this buffer", len(ids))
+	}
+	if err := b.checkStored(ids); err != nil {
+		return err
+	}
+	if err := b.Store.ReserveReplacements(field, len(ids)); err != nil {
+		return err
+	}
+	for i, id := range ids {
+		b.Store.Replace(b.Store.Slot(id), field, column[i*size:][:size])
+		b.region.Commit() // the next step may reuse the frames that this one has freed
+	}
+	b.region.Unreserve()
+	return nil
+}
+
+func (b *Buffer) checkStored(ids []int64) error {
+	for _, id := range ids {
+		if b.Store.Slot(id) == ring.None {
+			return b.missing(id)
+		}
+	}
+	return nil
+}
+
 // checkExtras splits the varying columns, and returns the room that they need.
 func (b *Buffer) checkExtras(count int, given []bool, columns [][]byte) (varying []store.Values, room int, err error) {
 	misfit := func() error { return fault.Value("the columns do not hold %d steps of this buffer", count) }

@@ -51,6 +51,29 @@ func (s *Store) Put(row Row, field int, value []byte, hints []frames.Ref) {
 	}
 }
 
+// ReserveReplacements makes room for so many calls of Replace on a field.
+func (s *Store) ReserveReplacements(field, count int) error {
+	if c := &s.columns[field]; c.pool != nil {
+		return s.region.Reserve(count*c.Frames*c.pool.WorstCase() + s.slack)
+	}
+	return nil
+}
+
+// Replace gives the row in a slot another value in one field.
+func (s *Store) Replace(slot int64, field int, value []byte) {
+	row, draft, pool := s.Row(slot), s.Draft(), s.columns[field].pool
+	var old []frames.Ref
+	if pool != nil {
+		old = s.Refs(row, field)
+	}
+	s.Put(draft, field, value, old)
+	for _, ref := range old {
+		pool.Release(ref)
+	}
+	s.region.NoteBytes(s.Cell(row, field))
+	copy(s.Cell(row, field), s.Cell(draft, field))
+}
+
 // cut divides the start of bytes into one plane for each of a column's frames.
 func (s *Store) cut(bytes []byte, c *column) [][]byte {
 	s.planes = s.planes[:0]

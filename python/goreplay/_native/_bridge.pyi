@@ -115,3 +115,12 @@ class Pool:
 
     def close(self) -> None:
         """Free the spare blocks, and keep none from now on."""
+
+class Reservation:
+    """Address space, as a writable buffer. Bytes may be touched once they have been backed."""
+
+    def __init__(self, size: int, /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def back(self, start: int, stop: int, /) -> None: ...
+    def give_back(self, start: int, stop: int, /) -> None:
+        """Free the memory of whole pages. Their content is then undefined."""

@@ -201,9 +201,18 @@ class Replay:
         applied: int = self._call("UpdateRewards", [ids, owners, rewards])
         return applied
 
-    def set_ends(self, ids: Array, streams: Array, terminated: Array, truncated: Array) -> None:
-        """Replace the flags of stored steps, each of which is in the stream beside it."""
-        self._call("SetEnds", [ids, streams, terminated, truncated])
+    def overwrite(self, ids: Array, part: str, leaf: int, column: Array) -> None:
+        """Replace one leaf of the "obs", "next_obs" or "action" of stored steps."""
+        self._call("Overwrite", [ids, column], constants.ROW_PARTS.index(part), leaf)
+
+    def set_ends(
+        self, ids: Array, streams: Array, terminated: Array, truncated: Array, join: bool
+    ) -> None:
+        """Replace the flags of stored steps, each of which is in the stream beside it.
+
+        With `join`, a step that loses its flags no longer ends its episode.
+        """
+        self._call("SetEnds", [ids, streams, terminated, truncated], join)
 
     def end_episode(self, stream: int) -> None:
         self._call("EndEpisode", None, stream)

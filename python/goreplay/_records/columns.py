@@ -163,6 +163,18 @@ _KINDS: dict[str, Any] = {
 }
 
 
+def outside_modes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Make a tensor that stands for a stored one, and so is normal wherever it is read.
+
+    One that was made under `inference_mode`, or inside `torch.func.grad`, would not be.
+    """
+    torch = sys.modules["torch"]
+    if not (torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active()):
+        return make(*args, **options)
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        return make(*args, **options)
+
+
 def _is_plain_tensor(value: Any, torch: Any) -> bool:
     """Whether the tensor is nothing more than its numbers."""
     return (

@@ -4,6 +4,7 @@ import collections
 import enum
 import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ class ItemTable(Table[dict[str, Any]]):
         self.capacity: int | None = None  # of all its lists together, if they have one
         self.growth = GrowthWatch("container", "Lower its size, or pass `compress=True`.")
         self.writes: dict[int, int] = collections.defaultdict(int)  # how many, by thread
+        # The arrays whose rows it holds, by the number of their list.
+        self.arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._with_objects, self._next_judgement = 0, _FIRST_JUDGEMENT
 
     @classmethod

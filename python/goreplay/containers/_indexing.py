@@ -1,5 +1,6 @@
 """Turns what people write between brackets into the rows of a container."""
 
+import operator
 import sys
 from typing import Any, NamedTuple
 
@@ -39,36 +40,61 @@ def as_index(places: Array, for_torch: bool) -> Any:
 
 
 class Split(NamedTuple):
-    """A key of an array, in two steps: read some rows as a block, then index that block."""
+    """A key of an array, in two steps: take some rows as a block, then index that block."""
 
-    rows: Array
+    rows: range | Array  # a range if the block is a view of the real array
     local: tuple[Any, ...]
     whole_rows: bool  # whether `local` takes all of the block, in order
+
+    def numbers(self) -> Array:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def as_tuple(key: Any, for_torch: bool) -> tuple[Any, ...]:
+    """The parts of a key. torch also takes a short list that has more than numbers for a tuple."""
+    if isinstance(key, tuple):
+        return key
+    if for_torch and isinstance(key, list) and len(key) < 32 and not all(map(np.isscalar, key)):
+        return tuple(key)
+    return (key,)
+
+
+def picks_a_copy(part: Any) -> bool:
+    """Whether this part of a key is sure to give a copy, and not a view."""
+    return isinstance(part, list | tuple | range) or getattr(part, "ndim", 0) > 0
 
 
 def split(key: Any, length: int, for_torch: bool) -> Split:
     """The first part of a key chooses the rows, and NumPy or torch is left to apply the rest."""
-    parts = key if isinstance(key, tuple) else (key,)
+    parts = as_tuple(key, for_torch)
     first, *rest = parts or (...,)
-    if isinstance(first, int | np.integer) and not isinstance(first, bool):
-        if not -length <= first < length:
-            raise IndexError(f"index {first} is out of bounds for axis 0 with size {length}")
-        return Split(np.array([first], np.int64), (0, *rest), not rest)
+    if _is_integer(first, for_torch):
+        if not -length <= (row := operator.index(first)) < length:
+            raise IndexError(f"index {row} is out of bounds for axis 0 with size {length}")
+        return Split(range(row % length, row % length + 1), (0, *rest), not rest)
     if isinstance(first, slice):
         if for_torch and first.step is not None and first.step <= 0:
             raise ValueError("step must be greater than zero")
-        return Split(np.arange(*first.indices(length)), (slice(None), *rest), not rest)
+        return Split(range(*first.indices(length)), (slice(None), *rest), not rest)
     index = None if first is None or first is ... else as_index_array(first)
     if index is not None and for_torch and index.dtype == np.uint8:  # torch takes these for masks
         index = index.astype(bool)
     if index is None or (index.dtype == bool and index.ndim != 1):
-        return Split(np.arange(length), parts, False)
+        return Split(range(length), parts, False)
     rows = rows_of(index, length)
-    if for_torch and not rows.ndim:  # torch takes such an index for an integer
-        return Split(rows.reshape(1), (0, *rest), not rest)
     found, places = rows.reshape(-1), np.arange(rows.size)
     if index.dtype == bool:  # it stays a mask, as torch casts differently through one
         places = np.ones(len(rows), bool)
     elif rest:  # two copies of one row would each get only some of the writes to it
         found, places = np.unique(rows, return_inverse=True)
     return Split(found, (as_index(places.reshape(rows.shape), for_torch), *rest), not rest)
+
+
+def _is_integer(part: Any, for_torch: bool) -> bool:
+    if isinstance(part, np.ndarray) or is_tensor(part):
+        if part.ndim or (isinstance(part, np.ndarray) and not for_torch):  # NumPy copies for these
+            return False
+        dtype = as_index_array(part).dtype
+        return dtype.kind in "iu" and not (for_torch and dtype == np.uint8)
+    return hasattr(part, "__index__") and not isinstance(part, bool | np.bool_)

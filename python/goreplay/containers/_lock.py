@@ -1,7 +1,8 @@
 """The lock for changes that take more than one call into Go.
 
-A container and its real twin change together under it while verifying. Every write to a `zeros`
-takes it too: one to a part of a row reads the row first, and would undo a write that came between.
+A container and its real twin change together under it while verifying. A `zeros` takes it to write
+and to use its checked-out rows: a write to a part of a row reads the row first, and would undo a
+write that came between.
 """
 
 import threading

@@ -1,18 +1,21 @@
 """All that makes rows which are stored elsewhere behave as one array or tensor."""
 
-import functools
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._base.types import Array, Self
 from .._records.columns import Column, TensorColumn
 from .._records.comparing import is_tensor
-from ._indexing import split
+from ._checkout import IDLE_BYTES, Checkout
+from ._indexing import picks_a_copy, split
 from ._lock import LOCK
-from ._views import Origin, array_view
+
+if TYPE_CHECKING:
+    from ._tensors import Aliases
 
 # Attributes that say nothing of the content, so that a stand-in with no memory can answer.
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "device"}
@@ -22,88 +25,145 @@ CHANGES_THE_OBJECT |= {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_"
 CHANGES_THE_OBJECT |= {"share_memory_", "requires_grad_"}
 
 
+# The array that has lent the latest large view. Without this, a program that goes through several
+# arrays in turn would have all of them unpacked at once.
+_large_lender: "weakref.WeakValueDictionary[None, RowArray]" = weakref.WeakValueDictionary()
+
+
 class RowArray(ABC):
-    """A subclass sets these attributes, and reads and stores whole rows."""
+    """A subclass sets these attributes, and loads and saves whole rows, counted from the start."""
 
     _name = "goreplay.zeros"  # for messages
     _length: int
     _column: Column  # one row
-    _is_torch = False
+    _checkout: Checkout
+    _aliases: "Aliases | None" = None  # if it stands for a tensor
 
     @abstractmethod
     def _empty(self, count: int) -> Array:
         """Room for so many rows."""
 
     @abstractmethod
-    def _read(self, rows: Array, into: Array | None = None) -> Array:
-        """A negative row counts from the end."""
+    def _load(self, rows: Array, into: Array | None = None) -> Array:
+        """The rows as they are stored, which leaves out what views have written since."""
 
     @abstractmethod
-    def _store(self, rows: Array, block: Array) -> None:
+    def _save(self, rows: Array, block: Array) -> None:
         """The block has a value for each row, or one for all."""
 
-    def _store_view(self, rows: Array, block: Array) -> None:
-        self._store(rows, block)
+    def _save_from_views(self, rows: Array, block: Array) -> None:
+        self._save(rows, block)
+
+    def _read(self, rows: Array) -> Array:
+        """A copy of the rows."""
+        if not self._checkout.windows:
+            return self._load(rows)
+        with LOCK:
+            self._checkout.tidy(self, eager=True)
+            self._checkout.patch(rows, block := self._load(rows))
+            return block
+
+    def _write(self, rows: Array, block: Array, before: Array | None = None) -> None:
+        with LOCK:
+            if self._checkout.windows:
+                self._checkout.tidy(self)
+            self._save(rows, block)
+            if self._checkout.windows:
+                self._checkout.show(rows, block, before)
+        if self._aliases:
+            self._aliases.count_write()
+
+    def _lend(self, span: range, rows: Array | None = None) -> Array:
+        """A view of a range of rows. If `rows` are given, only those may be used through it."""
+        if not span or 0 in self._column.shape:
+            return self._empty(len(span))
+        if span.step < 0:
+            return self._lend(span[::-1])[::-1]
+        with LOCK:
+            if len(span) > 1 and len(span) * self._empty(1).nbytes >= IDLE_BYTES:
+                if (other := _large_lender.get(None, self)) is not self:
+                    other._checkout.tidy(other)
+                _large_lender[None] = self
+            return self._checkout.lend(self, span, rows)
+
+    def _sync(self) -> None:
+        """Store all that has been written through views."""
+        with LOCK:
+            if self._checkout.windows:
+                self._checkout.tidy(self, eager=True)
+                self._checkout.sync(self)
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, key: Any) -> Any:
+        if self._aliases and self._aliases.are_traced():
+            return self._aliases.untraced(self._get, key)
         return self._get(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        value = self._plain(value)
-        with LOCK:
+        if self._aliases and self._aliases.are_traced():
+            self._aliases.untraced(self._set, key, value)
+        else:
             self._set(key, value)
-
-    def _plain(self, value: Any) -> Any:
-        if isinstance(value, RowArray):
-            value = value[:]
-        return value.detach() if self._is_torch and is_tensor(value) else value
 
     def _typed(self, array: Array) -> Any:
         return self._column.tensor(array) if isinstance(self._column, TensorColumn) else array
 
     def _get(self, key: Any) -> Any:
-        rows, local, whole_rows = split(key, self._length, self._is_torch)
-        block = self._read(rows)
+        rows, local, whole_rows = found = split(key, self._length, bool(self._aliases))
+        if isinstance(rows, range) and not self._is_copied(local):
+            view = self._lend(rows)
+            return (self._aliases.view(view) if self._aliases else view)[local]
+        block = self._read(found.numbers())
         if whole_rows and np.ndim(local[0]):
             # The block already has these rows in this order, so spare a second copy.
             return self._typed(block.reshape(*local[0].shape, *self._column.shape))
+        return self._typed(block)[local]
 
-        store = functools.partial(self._store_view, rows, block)
-        origin = Origin(block, functools.partial(self._read, rows, block), store)
-        if not self._is_torch:
-            return array_view(block[local], origin)
-        from ._tensor_views import tensor_view
-
-        return tensor_view(self._typed(block)[local], origin)
+    def _is_copied(self, local: tuple[Any, ...]) -> bool:
+        """Whether the real array is sure to give a copy or a number, which needs no view."""
+        if self._aliases is None and len(local) > len(self._column.shape):
+            if all(isinstance(part, int | np.integer) for part in local):
+                return True
+        return len(local) > 1 and any(map(picks_a_copy, local))
 
     def _set(self, key: Any, value: Any) -> None:
-        rows, local, whole_rows = split(key, self._length, self._is_torch)
-        column = self._column
-        block = column.bytes_of(value) if type(key) is int and not self._is_torch else None
-        if block is None:  # it is not already exactly one row
+        if isinstance(value, RowArray):
+            value = value[:]
+        if self._aliases and is_tensor(value):
+            value = value.detach()
+        found = split(key, self._length, bool(self._aliases))
+        rows, column, before = found.numbers(), self._column, None
+        if type(key) is int and not self._aliases and (row := column.bytes_of(value)) is not None:
+            self._write(rows, row[None])
+            return
+        with LOCK:
             if isinstance(key, slice) and np.ndim(value) <= len(column.shape):
                 block = self._empty(1)  # every row gets the same value, so one will do for all
+            elif found.whole_rows:
+                block = self._empty(len(rows))
             else:
-                block = self._empty(len(rows)) if whole_rows else self._read(rows)
-            self._typed(block)[local] = value
-        self._store(rows, block)
+                block = self._read(rows)
+                before = block.copy() if self._checkout.windows else None
+            self._typed(block)[found.local] = value
+            self._write(rows, block, before)
 
     def _fill(self, value: Any = 0) -> Self | None:
         self[:] = value
-        return self if self._is_torch else None
+        return self if self._aliases else None
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(self._length))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError(f"the rows of {self._name} cannot be viewed without a copy")
-        array = np.asarray(np.asarray(self[:]), dtype)
-        # With a real array this could be the array itself, and a write to it must not be lost.
-        return array.copy() if copy else array
+        return np.array(np.asarray(self[:]), dtype) if copy else np.asarray(self[:], dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size) and args:  # these need no row
+            return function(np.broadcast_to(0, tuple(self.shape)), *args[1:], **options)
+        # What lies in other collections than `_whole` knows is converted by `__array__`.
+        return function._implementation(*_whole(args), **{k: _whole(x) for k, x in options.items()})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
@@ -128,7 +188,7 @@ class RowArray(ABC):
             raise _cannot_change(name, self._name)
         one = self._typed(np.zeros((), self._column.dtype))
         shape = (self._length, *self._column.shape)
-        stand_in = one.expand(shape) if self._is_torch else np.broadcast_to(one, shape)
+        stand_in = one.expand(shape) if self._aliases else np.broadcast_to(one, shape)
         if name in _METADATA or not hasattr(type(stand_in), name):
             return getattr(stand_in, name)
         if name in ("fill", "fill_", "zero_"):  # these need not read what they are to replace
@@ -138,7 +198,7 @@ class RowArray(ABC):
 
 def _cannot_change(name: str, array: str) -> AttributeError:
     return AttributeError(
-        f"`{name}` would change only a copy of {array}, whose shape and memory are fixed. "
+        f"`{name}` cannot change {array}, whose shape and memory are fixed. "
         "To change its numbers, assign them: `a[:] = value`"
     )
 

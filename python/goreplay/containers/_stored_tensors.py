@@ -1,10 +1,9 @@
-"""A real subclass of Tensor that has no memory of its own: its rows lie in a `zeros`.
+"""A subclass of Tensor that only names rows of a `zeros`, and becomes a real view when it is used.
 
-TorchRL's code reads and writes a storage's tensors in every way that torch allows. With these in
-their places, all of that code works as it is, and reads only the rows that it picks.
+TorchRL slices a whole storage before it picks any step, as in `storage[:][indices]`. With these in
+the places of its tensors, that code works as it is, and unpacks only the rows that it picks.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -13,10 +12,10 @@ import torch
 from torch.utils import _pytree
 
 from .._base.types import Array
+from .._records.columns import outside_modes
 from .._schema.arrays import to_array
+from ._indexing import as_tuple
 from ._row_array import CHANGES_THE_OBJECT
-from ._tensor_views import tensor_view
-from ._views import Origin
 from .arrays import zeros
 
 SHARING = (
@@ -27,14 +26,15 @@ SHARING = (
 # What says nothing of the numbers, so that no row need be read.
 _METADATA = {"shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "grad_fn"}
 _METADATA |= {"names", "nbytes", "itemsize", "size", "dim", "ndimension", "numel", "nelement"}
-_METADATA |= {"element_size", "stride", "data_ptr", "untyped_storage", "__len__", "__hash__"}
+_METADATA |= {"element_size", "stride", "storage_offset", "__len__", "__hash__"}
 _BYTES_AT_ONCE = 1 << 24
 
 
 class StoredTensor(torch.Tensor):
     """`places` has the shape of the leading axes, and in each place the number of a row.
 
-    Integers and slices of those axes give another StoredTensor, as they give a view of a real one.
+    It is a view of all the rows' numbers, so its strides are those of the real view, in rows.
+    Integers and slices of those axes give another StoredTensor. Stored pickles name this class.
     """
 
     rows: zeros
@@ -42,28 +42,34 @@ class StoredTensor(torch.Tensor):
 
     @staticmethod
     def __new__(cls: Any, rows: zeros, places: torch.Tensor) -> Any:
-        shape = (*places.shape, *rows._column.shape)
+        shape, make = (*places.shape, *rows._column.shape), torch.Tensor._make_wrapper_subclass
         dtype = getattr(torch, rows._column.description()[2])
-        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=places.device)
+        tensor = outside_modes(make, cls, shape, _strides(rows, places), dtype=dtype, device="cpu")
         vars(tensor).update(rows=rows, places=places)
         return tensor
 
+    def real(self) -> torch.Tensor:
+        """The plain tensor that this one stands for, as a view of the rows."""
+        return _view(self.rows, self.places)
+
     def __getitem__(self, key: Any) -> Any:
         leading, rest = _split(key, self.places.ndim)
-        places, is_view = self.places[leading], not any(map(_is_array, leading))
-        if not is_view:
-            picked = _read(self.rows, places)
-            return picked[(slice(None),) * places.ndim + rest] if rest else picked
-        if not rest:
-            return StoredTensor(self.rows, places)
-        return _written_through(self.rows, places)[(slice(None),) * _kept(leading, places) + rest]
+        places = self.places[leading]
+        inside = (slice(None),) * _kept(leading, places) + rest
+        if any(map(_is_array, leading)):
+            return _read(self.rows, places)[inside] if rest else _read(self.rows, places)
+        return _view(self.rows, places)[inside] if rest else StoredTensor(self.rows, places)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         leading, rest = _split(key, self.places.ndim)
         places = self.places[leading]
         if rest:
-            whole = _written_through(self.rows, places)
-            whole[(slice(None),) * _kept(leading, places) + rest] = value
+            inside = (slice(None),) * _kept(leading, places) + rest
+            if any(map(_is_array, leading)):
+                (picked := _read(self.rows, places))[inside] = value
+                _write(self.rows, places, picked)
+            else:
+                _view(self.rows, places)[inside] = value
             return
         # torch casts through integers and slices. Through an array it refuses, and a buffer's
         # `extend` relies on that to keep floats out of bytes.
@@ -86,8 +92,10 @@ class StoredTensor(torch.Tensor):
             if name in _METADATA or (name.startswith("is_") and name != "is_nonzero"):
                 with torch._C.DisableTorchFunctionSubclass():
                     return function(*args, **options)
-            if name in ("detach", "cpu", "contiguous"):
+            if name in ("detach", "cpu"):
                 return first
+            if name == "data_ptr":  # the address must stay valid for as long as this tensor lives
+                return vars(first).setdefault("pinned", first.real()).data_ptr()
             if name in ("copy_", "fill_", "zero_") and not options.keys() - {"non_blocking"}:
                 _write(first.rows, first.places, args[1] if len(args) > 1 else 0)
                 return first
@@ -101,14 +109,14 @@ class StoredTensor(torch.Tensor):
                 and len(args) == 3
                 and all(x in leading for x in args[1:])
             ):
-                return StoredTensor(first.rows, function(first.places, *args[1:]))
+                places = function(first.places, *args[1:])
+                is_view = places.data_ptr() == first.places.data_ptr()
+                return (StoredTensor if is_view else _read)(first.rows, places)
         if name == "_foreach_copy_":  # how a TensorDict updates, which must not read every row
             for target, source in zip(*args[:2], strict=True):
                 target.copy_(source)
             return args[0]
-        args, options = _pytree.tree_map_only(
-            cls, lambda x: _written_through(x.rows, x.places), (args, options)
-        )
+        args, options = _pytree.tree_map_only(cls, cls.real, (args, options))
         result = function(*args, **options)
         return first if first is not None and result is args[0] and name.endswith("_") else result
 
@@ -117,10 +125,8 @@ class StoredTensor(torch.Tensor):
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
         """For the few calls that go round `__torch_function__`, such as `torch.tensor(x)`."""
-        if function._schema.is_mutable and type(args[0]) is cls:
-            raise TypeError(f"{function} would change only a copy of these rows: assign to them")
-        read = _pytree.tree_map_only(cls, lambda x: _read(x.rows, x.places), (args, options or {}))
-        return function(*read[0], **read[1])
+        args, options = _pytree.tree_map_only(cls, cls.real, (args, options or {}))
+        return function(*args, **options)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """It is pickled and copied as a plain tensor."""
@@ -139,9 +145,10 @@ def _is_array(part: Any) -> bool:
     """Whether a part of a key picks a copy, and not a view."""
     if isinstance(part, torch.Tensor):
         return part.ndim > 0 or part.dtype in (torch.bool, torch.uint8)
-    return not (
-        part is None or part is ... or type(part) in (slice, int) or isinstance(part, np.integer)
-    )
+    if isinstance(part, np.ndarray):
+        return part.ndim > 0 or part.dtype in (bool, np.uint8)
+    is_integer = hasattr(part, "__index__") and not isinstance(part, bool | np.bool_)
+    return not (part is None or part is ... or type(part) is slice or is_integer)
 
 
 def _axes(part: Any) -> int:
@@ -157,7 +164,7 @@ def _split(key: Any, axes: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
 
     If the two cannot be applied one after the other, the first is empty and the second is the key.
     """
-    parts, used = key if type(key) is tuple else (key,), 0
+    parts, used = as_tuple(key, for_torch=True), 0
     for at, part in enumerate(parts):
         if part is ... and at == len(parts) - 1:
             return parts[:at], ()
@@ -176,31 +183,31 @@ def _kept(leading: tuple[Any, ...], places: torch.Tensor) -> int:
 
 
 def _numbers(places: torch.Tensor) -> Array:
-    return places.numpy().ravel()
+    numbers: Array = outside_modes(torch.Tensor.numpy, places)
+    return numbers.ravel()
 
 
-def _shaped(rows: zeros, block: Array, places: torch.Tensor) -> Any:
-    return rows._typed(block.reshape(*places.shape, *block.shape[1:]))
+def _strides(rows: zeros, places: torch.Tensor) -> tuple[int, ...]:
+    row = rows._column.shape
+    inside = [math.prod(row[axis + 1 :]) for axis in range(len(row))]
+    return *(stride * math.prod(row) for stride in places.stride()), *inside
 
 
 def _read(rows: zeros, places: torch.Tensor) -> Any:
-    return _shaped(rows, rows._read(_numbers(places)), places)
+    block = rows._read(_numbers(places))
+    return rows._typed(block.reshape(*places.shape, *block.shape[1:]))
 
 
-def _written_through(rows: zeros, places: torch.Tensor) -> Any:
-    """A copy of some rows, which passes on what is written to it, and shows what is to them."""
-    seen = rows._writes
-    block = rows._read(numbers := _numbers(places))
-    reload = functools.partial(rows._read, numbers, block)
-    store = functools.partial(rows._store_view, numbers, block)
-
-    def catch_up() -> None:
-        nonlocal seen
-        if seen != (now := rows._writes):
-            reload()
-            seen = now
-
-    return tensor_view(_shaped(rows, block, places), Origin(block, reload, store, catch_up))
+def _view(rows: zeros, places: torch.Tensor) -> Any:
+    if not places.numel():
+        return _read(rows, places)
+    numbers, column = _numbers(places), rows._column
+    lent = rows._lend(range(numbers.item(0), numbers.item(-1) + 1), numbers)
+    strides = [stride * lent.itemsize for stride in _strides(rows, places)]
+    assert rows._aliases
+    return rows._aliases.view(
+        np.ndarray((*places.shape, *column.shape), column.dtype, lent, 0, strides)
+    )
 
 
 def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:
@@ -231,4 +238,4 @@ def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:
         if column.disguised:  # NumPy lacks this dtype, so the bits travel as integers
             value = value.resolve_conj().resolve_neg().view(getattr(torch, column.dtype.name))
         block = np.ascontiguousarray(to_array("the value", value))
-        rows._store_view(_numbers(places), block.reshape(-1, *column.shape))
+        rows._write(_numbers(places), block.reshape(-1, *column.shape))

@@ -75,6 +75,12 @@ def check(ours: Any, real: Any, place: str) -> None:
     )
 
 
+def check_rows(rows: Array, block: Array, real: Array) -> None:
+    if block.tobytes() != real[rows].tobytes():
+        for row, values in zip(rows.tolist(), block, strict=True):
+            check(values, real[row], f"[{row}]")
+
+
 def _shown(value: Any) -> str:
     return f"{' '.join(repr(value).split()):.200}"
 

@@ -15,7 +15,7 @@ from .._records.items import ItemTable
 from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
 from . import _verifying
-from ._indexing import as_index
+from ._checkout import Checkout
 from ._lock import LOCK
 from ._row_array import RowArray
 
@@ -26,9 +26,9 @@ class zeros(RowArray):
     """An array of zeros whose rows are stored as they are written, with each frame stored once.
 
     It stands in for `np.zeros`, `np.empty` or `torch.zeros`. Reading and assigning take the indices
-    that a real array takes, and cast and broadcast as it does. A write into what an integer or a
-    slice has read, such as `np.copyto(a[i], x)` or `a[i][0] = x`, reaches the array too. Any other
-    attribute or operator reads all the rows first. Threads may share it, and it can be pickled.
+    that a real array takes, and cast and broadcast as it does. An integer or a slice gives a real
+    view, whose rows take their full size while it lives. Any other attribute or operator works on a
+    view of all the rows. Threads may share it, and it can be pickled.
 
     Args:
         shape: the number of rows, and then the shape of one.
@@ -71,9 +71,12 @@ class zeros(RowArray):
     def _adopt(self, table: ItemTable, number: int, column: Column) -> None:
         self._table, self._rows, self._column = table, table.packer.record_list(number), column
         self._form, self._length = table.packer.form_of([column]).number, self._rows.length()
-        self._is_torch = isinstance(column, TensorColumn)
-        self._writes = 0  # by which a copy of some rows can tell that it is out of date
-        self._real: Any = None  # the real array, while verifying
+        self._checkout, table.arrays[number] = Checkout(self._length, column), self
+        if isinstance(column, TensorColumn):
+            from ._tensors import Aliases
+
+            self._aliases = Aliases(column)
+        self._real: Array | None = None  # what the stored rows must be, while verifying
         _verifying.watch(self)
 
     def _verify(self, on: bool) -> None:
@@ -82,10 +85,15 @@ class zeros(RowArray):
         elif self._real is None:
             real = np.zeros((self._length, *self._column.shape), self._column.dtype)
             if self._table.state().size:
-                real[:] = self._read(np.arange(self._length))
-            self._real = self._typed(real)
+                self._load(np.arange(self._length), real)
+            self._real = real
+
+    def _sync_table(self) -> None:
+        for array in list(self._table.arrays.values()):
+            array._sync()
 
     def __getstate__(self) -> dict[str, Any]:
+        self._sync_table()  # a pickle holds the table once, for all the arrays that share it
         column = self._column.description()
         return {"table": self._table, "list": self._rows.number, "column": column}
 
@@ -105,6 +113,7 @@ class zeros(RowArray):
             The `size` in rows that have been written, the `frames` and `bytes` that are stored, and
             `bytes_per_step`, which is for each of those rows.
         """
+        self._sync_table()
         figures = self._table.stats()
         del figures["kept_by_reference"]
         return {"size": self._table.state().size, **figures}
@@ -112,34 +121,21 @@ class zeros(RowArray):
     def _empty(self, count: int) -> Array:
         return self._table.engine.empty((count, *self._column.shape), self._column.dtype)
 
-    def _read(self, rows: Array, into: Array | None = None) -> Array:
+    def _load(self, rows: Array, into: Array | None = None) -> Array:
         block = self._empty(len(rows)) if into is None else into
-        self._rows.gather(rows, self._form, [block], blanks=True)
-        return block
-
-    def _store(self, rows: Array, block: Array) -> None:
-        self._table.after_write(self._rows, self._rows.set_rows(rows, self._form, block))
-        self._writes += 1
-
-    def __getitem__(self, key: Any) -> Any:
         if self._real is None:
-            return self._get(key)
+            self._rows.gather(rows, self._form, [block], blanks=True)
+            return block
         with LOCK:
-            found = self._get(key)
-            _verifying.check(copy.deepcopy(found), copy.deepcopy(self._real[key]), f"[{key}]")
-            return found
+            self._rows.gather(rows, self._form, [block], blanks=True)
+            _verifying.check_rows(rows, block, self._real)
+            return block
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        value = self._plain(value)
-        with LOCK:
-            self._set(key, value)
-            if self._real is not None:
-                self._real[key] = value
-
-    def _store_view(self, rows: Array, block: Array) -> None:
+    def _save(self, rows: Array, block: Array) -> None:
+        made = self._rows.set_rows(rows, self._form, block)
         if self._real is not None:
-            self._real[as_index(rows, self._is_torch)] = self._typed(block)
-        self._store(rows, block)
+            self._real[rows] = block
+        self._table.after_write(self._rows, made)
 
 
 def _checked_shape(shape: Any) -> Shape:

@@ -1,8 +1,9 @@
 """What the Stable-Baselines3 and CleanRL buffers share: rows of one step from each environment."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,8 +18,10 @@ from .._schema.spaces import part_of_space
 from .._steps import mistakes
 from .._steps.table import StepTable, table_of
 from ..buffer import ReplayBuffer
+from ..containers._checkout import Checkout
+from ..containers._lock import LOCK
 from ..samplers import Prioritized, Uniform
-from ._lockstep_arrays import ArrayAttribute
+from ._lockstep_arrays import ArrayAttribute, array_of
 
 # The options of ReplayBuffer that these classes pass on. The others would change the samples that
 # the libraries expect, or the generator that draws them.
@@ -50,6 +53,8 @@ class Lockstep:
     """
 
     optimize_memory_usage: bool
+    # Whether a step whose flags are assigned 0 runs on into the next, as in n-step windows.
+    _JOINS_EPISODES = True
     # What has been assigned to rows that hold no steps yet, by the array's name and key.
     _waiting: dict[tuple[str, Any], Any] | None = None
     # The ids of steps that were assigned a timeout and no `done`, which the engine cannot express.
@@ -108,6 +113,41 @@ class Lockstep:
     actions, rewards = ArrayAttribute(), ArrayAttribute()
     dones, timeouts = ArrayAttribute(), ArrayAttribute()
 
+    @functools.cached_property
+    def _checkouts(self) -> dict[tuple[str, Any], Checkout]:
+        """By an array's name and key: the rows that it has lent out as views."""
+        return {}
+
+    def _has_views(self) -> bool:
+        return bool(self._checkouts) and any(x.windows for x in list(self._checkouts.values()))
+
+    def _sync_views(self, rows: Array | None = None, only: Collection[Any] | None = None) -> bool:
+        """Store what has been written through views, and say if there was any.
+
+        `rows`, and `only` for the arrays' names and keys, spare comparing those that are not needed.
+        """
+        changed = False
+        with LOCK:
+            for name, checkout in list(self._checkouts.items()):
+                if checkout.windows and (only is None or name in only):
+                    array = array_of(self, *name)
+                    changed |= checkout.tidy(array, eager=True) | checkout.sync(array, rows)
+        return changed
+
+    def _refresh_views(self, rows: Array, only: str | None = None) -> None:
+        """Let views show what the buffer has just put into these rows."""
+        with LOCK:
+            for name, checkout in list(self._checkouts.items()):
+                if checkout.windows and only in (None, name[0]):
+                    checkout.refresh(array_of(self, *name), rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._sync_views()
+        parent = getattr(
+            super(), "__getstate__", vars(self).copy
+        )  # `object` has it since Python 3.11
+        return {name: value for name, value in parent().items() if name != "_checkouts"}
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self) and value != vars(self)[name]:
             raise AttributeError(f"{name} is fixed when the buffer is made: make a new one")
@@ -140,6 +180,7 @@ class Lockstep:
 
     def _take_in(self, count: int) -> None:
         """Add the next rows again, with what the arrays now show in them."""
+        self._sync_views()
         most = max(_STEPS_AT_ONCE // self.n_envs, 1)
         for start in range(0, count, most):
             rows = (self.pos + np.arange(min(most, count - start))) % self.buffer_size
@@ -148,6 +189,8 @@ class Lockstep:
             for at in range(len(rows)):
                 obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
                 self._add_row(obs, next_obs, action, reward, flags[0], flags[1], muted=0)
+            if (timeout > done).any():  # the engine takes every timeout for an end
+                self.dones[rows] = done
 
     def _arrays(self) -> tuple[Any, ...]:
         first = self.observations, self.next_observations, self.actions
@@ -159,8 +202,12 @@ class Lockstep:
 
     def reset(self) -> None:
         """Remove every step."""
-        self._first_id, self._waiting = self._next_id(), None
-        self._steps.clear()
+        with LOCK:
+            self._sync_views()
+            for name, checkout in list(self._checkouts.items()):
+                checkout.check_in(array_of(self, *name))  # so that only held rows keep their values
+            self._first_id, self._waiting = self._next_id(), None
+            self._steps.clear()
 
     def stats(self) -> dict[str, float]:
         """Numbers for a logger.
@@ -186,8 +233,15 @@ class Lockstep:
 
     def _draw_ids(self, rows: Array) -> Array:
         """Draw an environment for each row, as both libraries do, and return the steps' ids."""
+        if self._has_views():
+            self._sync_views(self._window_rows(rows))
         envs = np.random.randint(0, self.n_envs, size=len(rows))
         return self._ids(rows, envs)
+
+    def _window_rows(self, rows: Array) -> Array:
+        """Those that the samples which start in these rows can depend on."""
+        ahead = np.arange(getattr(self, "n_steps", 1) + 1)
+        return np.unique((rows[:, None] + ahead) % self.buffer_size)
 
     def _ids(self, rows: Array, envs: Array) -> Array:
         """The ids of the steps in rows that are stored."""
@@ -248,6 +302,9 @@ class Lockstep:
         if action.shape != flat:
             action = self._column("action", action, self._action_shape).reshape(flat)
         self._table().mute(muted)
+        if has_views := self._has_views():
+            # Whether this step goes on with an episode depends on the flags of the row before.
+            self._sync_views(np.array([self.pos - 1]) % self.buffer_size)
         self._steps.add_vector(
             self._observations("obs", obs),
             action,
@@ -260,6 +317,10 @@ class Lockstep:
         )
         if self._waiting and self.full:
             self._waiting = None
+        if has_views:
+            self._refresh_views(np.array([self.pos - 1]) % self.buffer_size)
+            if self.optimize_memory_usage:
+                self._refresh_views(np.array([self.pos]), only="observations")
 
     def _extras(self) -> Any:
         """Those of the row that is about to be added."""

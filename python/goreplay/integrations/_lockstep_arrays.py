@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.types import Array, Shape
+from .._base.types import Array
 from .._records.columns import ArrayColumn
+from ..containers._checkout import Checkout
+from ..containers._lock import LOCK
 from ..containers._row_array import RowArray
 from ..containers.arrays import zeros
 
@@ -15,13 +17,32 @@ if TYPE_CHECKING:
 
 # For each array whose values are a whole field of a Batch, that field.
 _FIELDS = {"observations": "obs", "next_observations": "next_obs", "actions": "action"}
+FLAGS = ("dones", "timeouts")
 _BYTES_AT_ONCE = 1 << 24
-# By a buffer's id and a name: the view of its rewards or flags, for as long as somebody holds it.
-_held: "weakref.WeakValueDictionary[tuple[int, str], _StepArray]" = weakref.WeakValueDictionary()
+# By a buffer's id, a name and a key: the array, for as long as somebody holds it. The buffer cannot
+# keep it, since the two would then be freed only by the cycle collector.
+_held: "weakref.WeakValueDictionary[tuple[int, str, Any], StepArray]"
+_held = weakref.WeakValueDictionary()
+
+
+def _leaves(buffer: "Lockstep", name: str) -> dict[Any, ArrayColumn]:
+    """A row of each array that has this name, by its key in a Dict, or else by None."""
+    if name not in _FIELDS:
+        return {None: ArrayColumn((buffer.n_envs,), "float32")}
+    part = buffer._table().settings.spaces["action" if name == "actions" else "obs"]
+    found = zip(part.skeleton or [None], part.leaves, strict=True)
+    return {key: ArrayColumn((buffer.n_envs, *x.shape), x.dtype.str) for key, x in found}
+
+
+def array_of(buffer: "Lockstep", name: str, key: Any = None) -> "StepArray":
+    with LOCK:
+        if (array := _held.get((id(buffer), name, key))) is None:
+            array = _held[id(buffer), name, key] = StepArray(buffer, name, key)
+        return array
 
 
 class ArrayAttribute:
-    """One array of a buffer, or for Dict observations a dict of them. Assigning it fills them."""
+    """One array of a buffer, or for Dict observations a dict of them."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -29,29 +50,42 @@ class ArrayAttribute:
     def __get__(self, buffer: "Lockstep | None", owner: type | None = None) -> Any:
         if buffer is None:
             return self
-        if self._name not in _FIELDS:
-            view = _StepArray(buffer, self._name, None, (), np.dtype(np.float32))
-            return _held.setdefault((id(buffer), self._name), view)
-        part = buffer._table().settings.spaces["action" if self._name == "actions" else "obs"]
-        found = zip(part.skeleton or [None], part.leaves, strict=True)
-        arrays = {key: _StepArray(buffer, self._name, key, x.shape, x.dtype) for key, x in found}
-        return arrays[None] if part.skeleton is None else _StepArrays(arrays)
+        if None in (keys := _leaves(buffer, self._name)):
+            return array_of(buffer, self._name)
+        return _StepArrays({key: array_of(buffer, self._name, key) for key in keys})
 
     def __set__(self, buffer: "Lockstep", value: Any) -> None:
-        arrays = self.__get__(buffer)
-        if not isinstance(arrays, dict):
-            arrays.replace(value)
-        elif not isinstance(value, dict) or value.keys() != arrays.keys():
-            raise ValueError(f"{self._name}: expected a dict with the keys {[*arrays]}")
-        else:
-            arrays.update(value)
+        leaves = _leaves(buffer, self._name)
+        if None in leaves:
+            value = {None: value}
+        elif not isinstance(value, dict) or value.keys() != leaves.keys():
+            raise ValueError(f"{self._name}: expected a dict with the keys {[*leaves]}")
+        _replace(buffer, self._name, value)
+
+
+def _replace(buffer: "Lockstep", name: str, values: dict[Any, Any]) -> None:
+    """Do what assigning an attribute does: each value is the array now, and the old one is apart."""
+    for key, value in values.items():
+        wanted = (buffer.buffer_size, *_leaves(buffer, name)[key].shape)
+        if (shape := tuple(np.shape(value))) != wanted:
+            raise ValueError(f"{name}: expected shape {wanted}, got {shape}")
+    with LOCK:
+        for key, value in values.items():
+            # After `buffer.rewards *= 2`, the value is the array itself.
+            if (old := _held.get((id(buffer), name, key))) is not value:
+                StepArray(buffer, name, key)._take_over(value, old)
 
 
 class _StepArrays(dict[Any, Any]):
     """A new one is made for each use, so an entry that was only replaced would be lost."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self[key].replace(value)
+        buffer, name = self[key]._buffer, self[key]._name
+        super().__setitem__(key, None)  # an old array that is held gets a copy of its rows
+        try:
+            _replace(buffer, name, {key: value})
+        finally:
+            super().__setitem__(key, array_of(buffer, name, key))
 
     def update(self, *args: Any, **entries: Any) -> None:
         for key, value in dict(*args, **entries).items():
@@ -61,22 +95,20 @@ class _StepArrays(dict[Any, Any]):
         return dict, ({**self},)
 
 
-class _StepArray(RowArray):
+class StepArray(RowArray):
     """It has a row for each row of the buffer, and in that a value for each environment.
 
     Rows that hold no steps keep what is assigned to them, until `pos` or `full` takes them in.
     """
 
-    _own: Array | None = None  # its values, once the buffer has been given another array
+    _own: zeros | None = None  # its rows, once the buffer has been given another array
 
-    def __init__(
-        self, buffer: "Lockstep", name: str, key: Any, shape: Shape, dtype: np.dtype[Any]
-    ) -> None:
+    def __init__(self, buffer: "Lockstep", name: str, key: Any) -> None:
         self._buffer, self._name, self._key = buffer, name, key
-        self._length, self._column = (
-            buffer.buffer_size,
-            ArrayColumn((buffer.n_envs, *shape), dtype.str),
-        )
+        self._length, self._column = buffer.buffer_size, _leaves(buffer, name)[key]
+        if (name, key) not in buffer._checkouts:
+            buffer._checkouts[name, key] = Checkout(self._length, self._column)
+        self._checkout = buffer._checkouts[name, key]
 
     def __repr__(self) -> str:
         return f"<a buffer's {self._name}: shape {self.shape}, {self.dtype}>"
@@ -90,28 +122,42 @@ class _StepArray(RowArray):
         # Under this option, a new learn() makes the last steps terminal, since SB3's own buffer is
         # about to lose their next observations. This one keeps them, and can bootstrap.
         last_row = type(key) is int and key == (buffer.pos - 1) % buffer.buffer_size
-        if (
-            self._name == "dones"
-            and buffer.optimize_memory_usage
-            and last_row
-            and value is True
-            and self._own is None
-        ):
+        is_reset = self._name == "dones" and last_row and value is True and self._own is None
+        if is_reset and buffer.optimize_memory_usage:
+            buffer._sync_views()
             for stream in range(buffer.n_envs):
                 buffer._steps.end_episode(stream)
+            buffer._refresh_views(np.array([key]))
         else:
             super().__setitem__(key, value)
 
-    def replace(self, value: Any) -> None:
-        if value is self:  # as after `buffer.rewards *= 2`
-            return
-        if (shape := tuple(np.shape(value))) != self.shape:
-            raise ValueError(f"{self._name}: expected shape {self.shape}, got {shape}")
-        # Whoever has kept the old array, as in `old = buffer.rewards`, must keep its values.
-        before = None if self._name in _FIELDS else np.array(self)
-        self[:] = value
-        self._own = before
-        _held.pop((id(self._buffer), self._name), None)
+    def _rows_at_once(self) -> int:
+        return _BYTES_AT_ONCE // max(self._empty(1).nbytes, 1) + 1
+
+    def _take_over(self, value: Any, old: "StepArray | None") -> None:
+        """Store a value in every row, and part from the array that had this name, and its views."""
+        buffer, name, kept = self._buffer, (self._name, self._key), None
+        pieces = [range(self._length)]  # the flags in one, so that a bad flag writes nothing
+        if self._name not in FLAGS:
+            most = self._rows_at_once()
+            pieces = [pieces[0][at : at + most] for at in pieces[0][::most]]
+        if old is not None:
+            kept = zeros(self.shape, self.dtype)
+            for rows in map(np.array, pieces):
+                if (block := self._load(rows)).view(np.uint8).any():
+                    kept._save(rows, block)
+        self._checkout = Checkout(self._length, self._column)
+        for piece in pieces:
+            self[piece.start : piece.stop] = value[piece.start : piece.stop]
+        if old is not None:
+            old._own = kept
+            del _held[(id(buffer), *name)]
+        if isinstance(value, StepArray) and value._own is not None:  # an old array comes back
+            value._own, value._buffer, (value._name, value._key) = None, buffer, name
+            self._checkout, _held[(id(buffer), *name)] = value._checkout, value
+        elif isinstance(value, np.ndarray) and value.flags.writeable and value.size:
+            self._checkout.adopt(value)
+        buffer._checkouts[name] = self._checkout
 
     def _empty(self, count: int) -> Array:
         return np.empty((count, *self._column.shape), self._column.dtype)
@@ -130,54 +176,80 @@ class _StepArray(RowArray):
         values = values if self._key is None else values[self._key]
         return np.reshape(values, (len(rows), *self._column.shape))
 
-    def _read(self, rows: Array, into: Array | None = None) -> Array:
-        block, rows = self._empty(len(rows)) if into is None else into, rows % self._length
+    def _load(self, rows: Array, into: Array | None = None) -> Array:
+        buffer, block = self._buffer, self._empty(len(rows))
         if self._own is not None:
-            return self._own.take(rows, 0, block)
-        held = rows < self._buffer.size()
-        waiting = (self._buffer._waiting or {}).get((self._name, self._key))
-        block[~held] = 0 if waiting is None else waiting[rows[~held]]
-        places, most = np.flatnonzero(held), _BYTES_AT_ONCE // max(block[:1].nbytes, 1) + 1
-        for start in range(0, len(places), most):
-            some = places[start : start + most]
-            block[some] = self._stored(rows[some], self._name)
-        return block
+            block = self._own._load(rows)
+        else:
+            held = rows < buffer.size()
+            waiting = (buffer._waiting or {}).get((self._name, self._key))
+            block[~held] = 0 if waiting is None else waiting._load(rows[~held])
+            places, most = np.flatnonzero(held), self._rows_at_once()
+            for start in range(0, len(places), most):
+                some = places[start : start + most]
+                block[some] = self._stored(rows[some], self._name)
+            if self._holds_next_observations() and buffer.size() and buffer.pos in rows:
+                last = np.array([(buffer.pos - 1) % self._length])
+                block[rows == buffer.pos] = self._stored(last, "next_observations")
+        if into is None:
+            return block
+        into[:] = block
+        return into
 
-    def _store(self, rows: Array, block: Array) -> None:
-        rows, buffer = rows % self._length, self._buffer
-        block, held = np.broadcast_to(block, (len(rows), *block.shape[1:])), rows < buffer.size()
+    def _holds_next_observations(self) -> bool:
+        """Under this option, both libraries keep a step's next observation in the following row."""
+        return self._name == "observations" and self._buffer.optimize_memory_usage
+
+    def _save(self, rows: Array, block: Array) -> None:
         if self._own is not None:
-            self._own[rows] = block
+            self._own._save(rows, block)
             return
-        if self._name in ("dones", "timeouts") and not np.isin(block, (0, 1)).all():
+        if self._name in FLAGS and not np.isin(block, (0, 1)).all():
             raise ValueError(f"{self._name}: expected only 0 and 1")
-        if held.any():
+        buffer, block = self._buffer, np.broadcast_to(block, (len(rows), *block.shape[1:]))
+        if self._holds_next_observations():
+            changed = (block != self._load(rows)).any(tuple(range(1, block.ndim)))
+            following = array_of(buffer, "next_observations", self._key)
+            following._write((rows[changed] - 1) % self._length, block[changed])
+        if (held := rows < buffer.size()).any():
             self._change_steps(rows[held], block[held])
             rows, block = rows[~held], block[~held]
         waiting, name = buffer._waiting or {}, (self._name, self._key)
         # Zeros are what such rows show anyway, and `buffer.rewards *= 2` should take no memory.
-        if len(rows) and (name in waiting or block.any()):
+        if len(rows) and (name in waiting or block.any() or np.signbit(block).any()):
             if name not in waiting:
-                waiting[name] = zeros(
-                    self.shape, self.dtype, share=next(iter(waiting.values()), None)
-                )
+                first = next(iter(waiting.values()), None)
+                waiting[name] = zeros(self.shape, self.dtype, share=first)
             waiting[name][rows], buffer._waiting = block, waiting
+
+    def _save_from_views(self, rows: Array, block: Array) -> None:
+        if (
+            self._own is not None
+            or self._name not in FLAGS
+            or (valid := np.isin(block, (0, 1))).all()
+        ):
+            self._save(rows, block)
+            return
+        self._save(rows, np.where(valid, block, self._load(rows)))
+        self._checkout.refresh(self, rows)
+        raise ValueError(
+            f"{self._name}: expected only 0 and 1, and {block[~valid][0]} was written into a view "
+            "of them. The stored flag stays"
+        )
 
     def _change_steps(self, rows: Array, values: Array) -> None:
         buffer, name, ids = self._buffer, self._name, self._step_ids(rows)
         if name == "rewards":
             buffer._steps.update_rewards(ids, values.ravel())
         elif name in _FIELDS:
-            if values.tobytes() != self._read(rows).tobytes():
-                raise TypeError(
-                    f"the {name} of stored steps cannot be changed: call reset(), and add them "
-                    "anew. To fill an empty buffer, assign the arrays before `pos` or `full`"
-                )
+            leaf = [*_leaves(buffer, name)].index(self._key)
+            buffer._table().calls.overwrite(ids, _FIELDS[name], leaf, np.ascontiguousarray(values))
         else:
             new = values.ravel() != 0
             done = new if name == "dones" else self._stored(rows, "dones").ravel() != 0
             timeout = new if name == "timeouts" else self._stored(rows, "timeouts").ravel()
             streams = np.tile(np.arange(buffer.n_envs, dtype=np.int64), len(rows))
-            buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout)
+            join = buffer._JOINS_EPISODES
+            buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout, join)
             others = np.setdiff1d(buffer._not_done, ids)
             buffer._not_done = np.union1d(others, ids[timeout & ~done])

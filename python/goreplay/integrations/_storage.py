@@ -16,6 +16,7 @@ from torchrl.data import LazyTensorStorage, TensorStorageCheckpointer
 from .._base import checks
 from .._checkpoint import storing
 from .._native.constants import MIN_INDEXED_SIZE
+from .._records.columns import outside_modes
 from .._records.items import ItemTable
 from ..containers._stored_tensors import SHARING, StoredTensor
 from ..containers.arrays import zeros
@@ -23,6 +24,7 @@ from . import _state_dicts
 
 _KIND = "goreplay.integrations.torchrl.Storage"
 _FILE, _REST, _METADATA = "frames.goreplay", "rest", "storage_metadata.json"
+_SMALL = 1 << 24
 # Gets a tensor's name, the tensor and how many of its axes are batch axes.
 _Change = Callable[[Any, Any, int], Any]
 
@@ -45,6 +47,11 @@ def _changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] 
             made = data.clone(False) if made is data else made
             made.set(key, new)
     return made
+
+
+def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
+    """A plain view also serves native code that takes a tensor's memory without asking torch."""
+    return tensor.real() if type(tensor) is StoredTensor and tensor.nbytes <= _SMALL else tensor
 
 
 def _placeholder(tensor: Any, batch_axes: int) -> torch.Tensor:
@@ -147,7 +154,12 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def get(self, indices: Any) -> Any:
         """As in TorchRL."""
         self._check_process()
-        return super().get(indices)
+        data = super().get(indices)
+        is_sample = isinstance(indices, torch.Tensor) and indices.ndim
+        # Samplers ask for `[:]` at every draw, and then use only a small tensor of it.
+        if is_sample or (type(indices) is slice and indices == slice(None)):
+            return data
+        return _changed(data, _plain_if_small, 0)
 
     def _check_process(self) -> None:
         """A forked child shares the storage's length, and has only a copy of its frames."""
@@ -272,7 +284,7 @@ def _is_large(tensor: Any, leading_axes: int) -> bool:
 
 def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
     """The data, with a StoredTensor in the place of each placeholder."""
-    places = torch.arange(math.prod(leading), device="cpu").view(leading)
+    places = outside_modes(lambda: torch.arange(math.prod(leading), device="cpu").view(leading))
 
     def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
         return StoredTensor(rows[name], places) if name in rows else tensor

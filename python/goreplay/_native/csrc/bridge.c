@@ -128,6 +128,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     int (*const adders[])(PyObject *) = {
         find_array_type, add_descriptor_type,
         add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
+        add_reservation_type,
 #ifdef __linux__
         add_sharing,
 #endif

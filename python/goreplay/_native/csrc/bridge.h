@@ -56,10 +56,14 @@ int add_handle_type(PyObject *module);
 int add_packer_type(PyObject *module);
 int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
+int add_reservation_type(PyObject *module);
 
 /* What differs by system: system_posix.c and system_windows.c each define these. */
 void *map_pages(size_t size); /* returns zeroed memory, or NULL */
 void unmap_pages(void *start, size_t size);
+void *reserve_pages(size_t size); /* as map_pages, but a page needs back_pages before it is touched */
+int back_pages(void *start, size_t size); /* returns 0 if the system refuses */
+void drop_pages(void *start, size_t size); /* frees their memory. Their content is then undefined. */
 /* Calls the function that loads Go, and then puts back the settings of the process that Go changes. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function);
 

@@ -19,6 +19,26 @@ void *map_pages(size_t size) {
 
 void unmap_pages(void *start, size_t size) { munmap(start, size); }
 
+void *reserve_pages(size_t size) {
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+#ifdef MADV_NOHUGEPAGE
+    madvise(start, size, MADV_NOHUGEPAGE); /* or else one row could take 2 MB */
+#endif
+    return start;
+}
+
+/* The system finds memory for a page when it is first written. */
+int back_pages(void *start, size_t size) { return 1; }
+
+void drop_pages(void *start, size_t size) {
+#ifdef __linux__
+    madvise(start, size, MADV_DONTNEED);
+#else
+    madvise(start, size, MADV_FREE);
+#endif
+}
+
 static void *pass_through(void *gate) {
     pthread_mutex_lock(gate);
     pthread_mutex_unlock(gate);

@@ -9,6 +9,17 @@ void *map_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE | MEM
 
 void unmap_pages(void *start, size_t size) { VirtualFree(start, 0, MEM_RELEASE); }
 
+void *reserve_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE, PAGE_READWRITE); }
+
+int back_pages(void *start, size_t size) { return VirtualAlloc(start, size, MEM_COMMIT, PAGE_READWRITE) != NULL; }
+
+/* The pages stay committed, since torch reads the gaps of a stepped view when it saves one. Unlocking
+ * pages that are not locked takes them out of the working set. */
+void drop_pages(void *start, size_t size) {
+    VirtualAlloc(start, size, MEM_RESET, PAGE_READWRITE);
+    VirtualUnlock(start, size);
+}
+
 /* Windows has no limit like `ulimit -u`. */
 PyObject *has_room_for_threads(PyObject *module, PyObject *count) { Py_RETURN_TRUE; }
 

@@ -18,6 +18,7 @@ from ._algorithms import agreed_gamma
 from ._saved_models import Portable
 
 _UNIFORM = Uniform()
+_OF_HINDSIGHT = {("dones", None), ("timeouts", None), ("next_observations", "achieved_goal")}
 
 
 class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
@@ -114,7 +115,17 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
     def _draw_in_engine(self, batch_size: int, **options: Any) -> Batch:
         """Draw with the engine's sampler, which gets its randomness from numpy.random."""
         self._table().reseed(int(np.random.randint(2**63, dtype=np.uint64)))
-        return self._steps.sample(batch_size, n_step=self.n_steps, gamma=self._gamma(), **options)
+        options |= {"n_step": self.n_steps, "gamma": self._gamma()}
+        if not self._has_views():
+            return self._steps.sample(batch_size, **options)
+        if "hindsight" in options:  # goals come from anywhere in an episode
+            self._sync_views(only=_OF_HINDSIGHT)
+        batch = self._steps.sample(batch_size, **options)
+        rows = (batch.ids - self._first_id) // self.n_envs
+        if not self._sync_views(self._window_rows(rows)):
+            return batch
+        self._sync_views()  # the batch lacks a write through a view, so draw another
+        return self._steps.sample(batch_size, **options)
 
     def _gamma(self) -> float:
         if self.gamma is None and self.n_steps > 1:

@@ -33,6 +33,8 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
             or the algorithm has `n_steps`.
     """
 
+    _JOINS_EPISODES = False  # SB3's goals stay within the episodes as they were added
+
     def __init__(
         self,
         buffer_size: int,

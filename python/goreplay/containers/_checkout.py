@@ -1,0 +1,314 @@
+"""Lends out real views of rows that are stored in another form.
+
+Address space is reserved for the whole array. A row that somebody views is unpacked into its place
+there, so NumPy and torch do all the aliasing. Such a row is *checked out*: its place is the truth,
+and what is stored may be out of date. Some time after its last view has gone, it is *checked in*:
+stored again if it has changed, and its pages given back.
+
+The caller holds `_lock.LOCK`. A view's end only appends to a list, since a finalizer can run inside
+any other call.
+"""
+
+import math
+import mmap
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._base.sizes import size_text
+from .._base.types import Array
+from .._native import system
+from .._native.memory import Reservation
+from .._records.columns import Column
+
+# Rows are moved and compared in pieces that stay in the cache.
+_BYTES_AT_ONCE = 1 << 19
+# Rows without views wait until there are this many bytes of them, which spreads a check-in's cost.
+IDLE_BYTES = 1 << 21
+_SMALL_RESERVATION = 1 << 26
+_PAGE = mmap.PAGESIZE
+
+
+class Backing(Protocol):
+    """Where rows are while they are not checked out."""
+
+    def _load(self, rows: Array, into: Array | None = None) -> Array: ...
+    def _save(self, rows: Array, block: Array) -> None: ...
+    def _save_from_views(self, rows: Array, block: Array) -> None: ...
+
+
+def _untouched_zeros(count: int, dtype: "np.dtype[Any]") -> Array:
+    """`np.zeros` would clear megabytes for a long array, of which a view uses a few bytes."""
+    if (size := count * dtype.itemsize) <= 16 * _PAGE:
+        return np.zeros(count, dtype)
+    (memory := Reservation(size)).back(0, size)
+    return np.ndarray(count, dtype, memory)
+
+
+class _Window:
+    """The places of a range of rows. Its methods count rows from the start of that range."""
+
+    def __init__(self, rows: range, array: Array, memory: Reservation | None = None) -> None:
+        self.rows, self.array, self.memory = rows, array, memory
+        self.row_bytes = array[:1].nbytes
+        self.is_out = _untouched_zeros(len(rows), np.dtype(bool))
+        self.leases = _untouched_zeros(len(rows), np.dtype(np.int32))  # how many cover each row
+
+    def back(self, start: int, stop: int) -> None:
+        if self.memory:
+            self.memory.back(start * self.row_bytes, stop * self.row_bytes)
+
+    def give_back(self, rows: Array) -> None:
+        """Free the pages of these sorted rows, but for those that a checked-out row has part of."""
+        size = self.row_bytes
+        for first, last in _runs(rows) if self.memory else ():
+            start, stop = first * size // _PAGE * _PAGE, -(-(last + 1) * size // _PAGE) * _PAGE
+            start += _PAGE * (1 in self.is_out[start // size : first].tobytes())
+            stop -= _PAGE * (1 in self.is_out[last + 1 : -(-stop // size)].tobytes())
+            assert self.memory
+            self.memory.give_back(start, stop)
+
+
+class _Lease(weakref.ref[Array]):
+    """A claim on some rows. It refers to the array that is the base of every view made from it."""
+
+    __slots__ = ("bytes", "place", "window")
+    window: _Window
+    place: int | slice | Array  # its rows, as an index of the window
+    bytes: int
+
+    def rows(self) -> Array:
+        place = self.place
+        return np.arange(*place.indices(place.stop)) if type(place) is slice else np.ravel(place)
+
+
+class Checkout:
+    """The checked-out rows of one array. It has none unless it has `windows`.
+
+    One window covers the whole array. If the system refuses that much address space, as under
+    `ulimit -v`, there is one for each range that is viewed.
+    """
+
+    def __init__(self, length: int, column: Column) -> None:
+        self.windows: list[_Window] = []
+        self._length, self._column = length, column
+        self._row_bytes = math.prod(column.shape) * column.dtype.itemsize
+        self._at_once = max(_BYTES_AT_ONCE // max(self._row_bytes, 1), 1)
+        self._leases: dict[int, _Lease] = {}  # by id, with those that have ended
+        self._ended: list[_Lease] = []
+        self._counted = self._idle_bytes = 0  # how many of those have been weighed, and the sum
+        self._adopted: _Lease | None = None
+
+    def lend(self, backing: Backing, span: range, rows: Array | None = None) -> Array:
+        """A view of the rows in `span`, which rises and is not empty.
+
+        If `rows` are given, which must differ, only those may be used through it.
+        """
+        window = self._window_for(backing, span)
+        start = span.start - window.rows.start
+        place = slice(start, start + (len(span) - 1) * span.step + 1, span.step)
+        window.back(place.start, place.stop)
+        # With a base that is no array, NumPy makes this one the base of all that derive from it.
+        view = np.asarray(window.array[place].data)
+        lease = _Lease(view, self._ended.append)
+        lease.place = start if len(span) == 1 else place
+        if rows is not None:
+            lease.place = rows - window.rows.start
+        count = len(span if rows is None else rows)
+        lease.window, lease.bytes = window, max(count * self._row_bytes, _PAGE)
+        window.leases[lease.place] += 1
+        self._leases[id(lease)] = lease
+        self.tidy(backing)  # only now, so that rows which are viewed again and again stay out
+        if count == 1 and rows is None:
+            if not window.is_out[start]:
+                backing._load(np.array([span.start]), view)
+                window.is_out[start] = True
+        elif not (is_out := window.is_out[lease.place]).all():
+            self._unpack(backing, window, lease.rows()[~is_out])
+        return view
+
+    def _window_for(self, backing: Backing, span: range) -> _Window:
+        for window in self.windows:
+            if span.start in window.rows and span[-1] in window.rows:
+                return window
+        rows = range(span.start, span[-1] + 1)
+        if self._overlaps(rows):
+            self.check_in(backing)
+        size = self._length * self._row_bytes
+        if self._overlaps(rows):
+            raise MemoryError(
+                f"the system refuses the {size_text(size)} of address space that overlapping views "
+                "of this array need. Raise `ulimit -v`, drop the other views of these rows, or "
+                "index with a list, which copies them"
+            )
+        try:
+            # Under a limit on address space, most of it has to stay free for the stored rows.
+            if self.windows or (
+                size > _SMALL_RESERVATION and not system.has_address_space(4 * size)
+            ):
+                raise MemoryError
+            return self._reserve(range(self._length))
+        except (MemoryError, OverflowError):
+            return self._reserve(rows)
+
+    def _overlaps(self, rows: range) -> bool:
+        return any(x.rows.start < rows.stop and rows.start < x.rows.stop for x in self.windows)
+
+    def _reserve(self, rows: range) -> _Window:
+        memory = Reservation(len(rows) * self._row_bytes)
+        array = np.ndarray((len(rows), *self._column.shape), self._column.dtype, memory)
+        self.windows.append(window := _Window(rows, array, memory))
+        return window
+
+    def _unpack(self, backing: Backing, window: _Window, rows: Array) -> None:
+        for some in self._pieces(rows):
+            block = backing._load(some + window.rows.start)
+            # Zeros need not be written over zeros, so rows that were never written stay free.
+            if _has_bits(block) or _has_bits(window.array[some]):
+                window.array[some] = block
+            window.is_out[some] = True
+
+    def _pieces(self, rows: Array) -> Iterator[Array]:
+        return (rows[at : at + self._at_once] for at in range(0, len(rows), self._at_once))
+
+    def adopt(self, array: Array) -> None:
+        """Use the caller's array as the place of every row, for as long as anybody else has it.
+
+        There must be no windows yet, and the array must have what is stored.
+        """
+        window = _Window(range(self._length), array)
+        window.is_out[:], window.leases[:] = True, 1
+        self._adopted = lease = _Lease(array)
+        lease.window, lease.place, lease.bytes = window, slice(0, self._length), IDLE_BYTES
+        self._leases[id(lease)] = lease
+        self.windows.append(window)
+
+    def _find(self, rows: Array) -> Iterator[tuple[_Window, Array, Array]]:
+        """For each window: where among `rows` its checked-out ones are, and their places in it."""
+        for window in self.windows:
+            places = rows - window.rows.start
+            found = np.flatnonzero((places >= 0) & (places < len(window.rows)))
+            if len(found := found[window.is_out[places[found]]]):
+                yield window, found, places[found]
+
+    def patch(self, rows: Array, block: Array) -> None:
+        """Put into a block of stored rows the present values of those that are checked out."""
+        for window, found, places in self._find(rows):
+            block[found] = window.array[places]
+
+    def show(self, rows: Array, block: Array, before: Array | None = None) -> None:
+        """Let the views see rows that have just been stored, or one value for all of them.
+
+        With what the rows held `before`, only the changes are written. That cannot undo another
+        thread's write, through a view, to another part of a row.
+        """
+        for window, found, places in self._find(rows):
+            if before is None:
+                window.array[places] = block[found if len(block) > 1 else [0]]
+            else:
+                at, *inside = np.nonzero(_bits(block[found]) != _bits(before[found]))
+                window.array[(places[at], *inside)] = block[(found[at], *inside)]
+
+    def refresh(self, backing: Backing, rows: Array) -> None:
+        """Let the views see rows that the backing has changed by itself."""
+        for window, found, places in self._find(rows):
+            window.array[places] = backing._load(rows[found])
+
+    def sync(self, backing: Backing, rows: Array | None = None) -> bool:
+        """Store what has been written through views, to these rows or to any. True if there was."""
+        if rows is None:
+            rows = _all_rows(list(self._leases.values()))
+        changed = False
+        for window, _, places in self._find(rows):
+            for some in self._pieces(places):
+                stored = backing._load(numbers := some + window.rows.start)
+                present = np.ascontiguousarray(window.array[some], stored.dtype)
+                if (differs := _bytes(present) != _bytes(stored)).any():
+                    differs, changed = differs.reshape(len(some), -1).any(1), True
+                    backing._save_from_views(numbers[differs], present[differs])
+        return changed
+
+    def tidy(self, backing: Backing, eager: bool = False) -> bool:
+        """`check_in` if enough rows are idle or, when `eager`, if that would leave none out."""
+        if self._adopted is not None and not _is_held(self._adopted.window):
+            self._ended.append(self._adopted)
+            self._adopted = None
+        if len(self._ended) > self._counted:
+            new = self._ended[self._counted :]
+            self._counted += len(new)
+            self._idle_bytes += sum([lease.bytes for lease in new])
+        is_due = self._idle_bytes >= IDLE_BYTES or (eager and self._counted == len(self._leases))
+        return is_due and self.check_in(backing)
+
+    def check_in(self, backing: Backing) -> bool:
+        """Store and free the rows that no view is left of. True if any had changed.
+
+        If it raises, it can be called again.
+        """
+        ended, changed = self._ended.copy(), False
+        for lease in ended:
+            if lease.bytes:  # its rows are counted off once, however often this is tried
+                lease.bytes = 0
+                lease.window.leases[lease.place] -= 1
+        rows = _all_rows(ended)
+        for window, found, places in list(self._find(rows)):
+            idle = window.leases[places] == 0
+            changed |= self.sync(backing, rows[found[idle]])
+            window.is_out[places[idle]] = False
+            if len(ended) < len(self._leases):  # or else the whole window goes
+                window.give_back(places[idle])
+        for lease in ended:
+            self._leases.pop(id(lease), None)
+        del self._ended[: len(ended)]
+        self._counted = self._idle_bytes = 0
+        if len(self.windows) > 1 or not self._leases:
+            self.windows = [*{id(x.window): x.window for x in self._leases.values()}.values()]
+        return changed
+
+
+def _all_rows(leases: list[_Lease]) -> Array:
+    """The rows of the whole array that the leases cover, sorted and each once."""
+    single = [x.window.rows.start + x.place for x in leases if type(x.place) is int]
+    several = [x.window.rows.start + x.rows() for x in leases if type(x.place) is not int]
+    rows = np.sort(np.concatenate([np.array(single, np.int64), *several]), kind="stable")
+    return rows[np.diff(rows, prepend=-1) > 0]
+
+
+def _runs(rows: Array) -> Iterator[tuple[int, int]]:
+    """The first and the last of each run of consecutive rows."""
+    firsts, lasts = np.diff(rows, prepend=-2) > 1, np.diff(rows, append=sys.maxsize) > 1
+    return zip(rows[firsts].tolist(), rows[lasts].tolist(), strict=True)
+
+
+def _bytes(block: Array) -> Array:
+    flat = np.ascontiguousarray(block).reshape(-1)
+    return flat.view(np.uint8)
+
+
+def _bits(block: Array) -> Array:
+    """The same numbers, in a type by which a NaN equals itself and 0.0 differs from -0.0."""
+    size = block.dtype.itemsize
+    return block.view(f"u{size}" if size <= 8 else f"V{size}")
+
+
+def _has_bits(block: Array) -> bool:
+    return bool(_bytes(block).max())
+
+
+def _references(window: _Window) -> Iterator[int]:
+    """How many there are to the window's array, and to each that it is a view of."""
+    link = window.array
+    while link is not None:
+        # Who else has the memory of a tensor or a file cannot be told.
+        yield sys.getrefcount(link) if isinstance(link, np.ndarray) else sys.maxsize
+        link = getattr(link, "base", None)
+
+
+(_OWN_REFERENCES,) = _references(_Window(range(1), np.empty(1)))
+
+
+def _is_held(window: _Window) -> bool:
+    return max(_references(window)) > _OWN_REFERENCES
