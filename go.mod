@@ -9,6 +9,7 @@ tool (
 
 require (
 	github.com/pierrec/lz4/v4 v4.1.34
+	github.com/zeebo/xxh3 v1.1.0
 	golang.org/x/sys v0.51.0
 )
 
@@ -16,6 +17,7 @@ require (
 	github.com/go-python/gopy v0.4.10 // indirect
 	github.com/gonuts/commander v0.1.0 // indirect
 	github.com/gonuts/flag v0.1.0 // indirect
+	github.com/klauspost/cpuid/v2 v2.2.10 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
 	golang.org/x/mod v0.43.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect

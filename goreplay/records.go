@@ -3,6 +3,7 @@ package goreplay
 import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/records"
+	"goreplay/goreplay/internal/region"
 )
 
 // onList is with, for a function that uses one list and one form. The form may be 0, for none.
@@ -105,32 +106,87 @@ func ListSelect(args, root, list, length int64) (int64, error) {
 	})
 }
 
-// ListRead reads one record into a block and, with remove, takes it out of its list. It returns the
-// size that the block must have, and does neither if the block is shorter than that.
-// Spans: two numbers to write (the form and the token), the block.
-func ListRead(args, root, list, index int64, remove bool) (int, error) {
-	return onList(root, list, 0, func(e *engine, l records.List, _ *records.Form) (size int, err error) {
-		if index, err = l.Index(index); err != nil {
-			return 0, err
+// readCall is the first span of ListRead. Its numbers cross faster in memory than as arguments.
+type readCall struct {
+	list, index, remove int64
+	form                int64 // the expected one, and afterwards the record's
+	token, key          int64 // written
+}
+
+// ListRead reads one record and can take it out of its list. It does neither, and returns false, if
+// the record has another form than the expected one and is no blank.
+// Spans: a readCall, a checksum for each field (written if it is large), then a value for each field (written).
+func ListRead(args, root int64) (bool, error) {
+	in := spans(args)
+	call := region.As[readCall](in[0])
+	return onList(root, call.list, call.form, func(e *engine, l records.List, expected *records.Form) (bool, error) {
+		index, err := l.Index(call.index)
+		if err != nil {
+			return false, err
 		}
-		in, record := spans(args), l.At(index)
-		head := ints(in[0])
-		head[0], head[1] = 0, 0
+		record := l.At(index)
+		call.form, call.token, call.key = 0, 0, int64(record)
 		if f := e.records.FormOf(record); f != nil {
-			if size = f.Size; size > len(in[1]) {
-				return size, nil
+			if call.form = f.Number; f != expected {
+				return false, nil
 			}
-			if head[0] = f.Number; f.HasToken {
-				head[1] = e.records.Token(record)
+			if f.HasToken {
+				call.token = e.records.Token(record)
 			}
-			e.records.Read(record, f, in[1])
+			e.records.Read(record, f, in[2:])
+			if call.remove == 0 {
+				e.records.Checksums(record, f, in[2:], region.SliceOf[uint64](in[1]))
+			}
 		}
-		if remove {
+		if call.remove != 0 {
 			e.revision++
 			err = l.Splice(index, index+1, 0, 0)
 		}
-		return size, err
+		return true, err
 	})
+}
+
+// ListKeys replaces each index in its span by a number that no other stored record has. A blank, or
+// an index that is out of range, gets 0.
+func ListKeys(args, root, list int64) (int64, error) {
+	return onList(root, list, 0, func(_ *engine, l records.List, _ *records.Form) (int64, error) {
+		numbers := ints(spans(args)[0])
+		for i, index := range numbers {
+			if numbers[i] = 0; index >= -l.Len() && index < l.Len() {
+				numbers[i] = int64(l.At(index))
+			}
+		}
+		return 0, nil
+	})
+}
+
+// Emptied returns the root of a new table that has the forms of this one and as many lists, if this
+// one is empty and holds memory that is worth giving back. Otherwise it returns 0.
+func Emptied(root int64) (int64, error) {
+	const worthwhile = 1 << 20 // less is refilled sooner than a new table is made
+	return with(root, recordTable, func(e *engine) (_ int64, err error) {
+		if e.store != nil || e.region.HeapUsed() < worthwhile || !e.records.IsEmpty() {
+			return 0, nil
+		}
+		fresh := &engine{}
+		if fresh.region, err = region.Create(nil); err != nil {
+			return 0, err
+		}
+		if fresh.records, err = e.records.Like(fresh.region); err != nil {
+			fresh.region.Close()
+			return 0, err
+		}
+		return register(fresh), nil
+	})
+}
+
+// Checksums writes to its first span the records.Checksum of each of the others.
+func Checksums(args int64) (int64, error) {
+	in := spans(args)
+	for i, value := range in[1:] {
+		region.SliceOf[uint64](in[0])[i] = records.Checksum(value)
+	}
+	return 0, nil
 }
 
 // ListForm returns the number of the form at an index.

@@ -95,11 +95,15 @@ func Open(spec string, root int64) (_ int64, err error) {
 		}
 		return 0, err
 	}
+	return register(e), nil
+}
+
+func register(e *engine) (root int64) {
 	root = int64(e.region.Root())
 	registryLock.Lock()
 	defer registryLock.Unlock()
 	registry[root] = e
-	return root, nil
+	return root
 }
 
 // Close unmaps a buffer of this process. A private one need not be attached to this runtime.

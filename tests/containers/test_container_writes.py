@@ -1,4 +1,4 @@
-"""A write into what was read reaches the container, raises, or is caught by verifying."""
+"""A write into what was read reaches the container or raises at once. Verifying sees the rest."""
 
 import copy
 import pickle
@@ -147,21 +147,24 @@ def test_verifying_catches_an_array_that_is_changed_after_it_was_appended(kind):
     assert exact(memory[1].state) == exact(stack(0))
 
 
-def test_verifying_catches_a_tensor_that_is_changed_in_place():
+def test_verifying_catches_a_tensor_that_is_changed_after_it_was_appended():
     torch = pytest.importorskip("torch")
     memory = goreplay.deque([{"obs": torch.zeros(3)}])  # made before the block
     with verified():
-        memory[0]["obs"].add_(1)
-        with pytest.raises(AssertionError, match=r"(?s)item 0\['obs'\] differs.*in place"):
-            memory[0]
+        memory.append({"obs": (obs := torch.zeros(3))})
+        obs.add_(1)
+        memory[0]
+        with pytest.raises(AssertionError, match=r"(?s)item 1\['obs'\] differs.*in place"):
+            memory[1]
 
 
-def test_verifying_catches_a_dict_that_is_finished_after_it_was_appended():
+def test_verifying_catches_one_dict_that_is_appended_again_and_again():
     with verified():
-        memory = goreplay.List([item := {"obs": 1}])
-        item["reward"] = 2
-        with pytest.raises(AssertionError, match=r"(?s)item 0 differs.*Finish the dict"):
-            memory.pop()
+        memory, item = goreplay.List(), {}
+        for item["obs"] in range(2):
+            memory.append(item)
+        with pytest.raises(AssertionError, match=r"(?s)item 0\['obs'\] differs.*a new one"):
+            memory[0]
 
 
 def test_verifying_compares_an_array_with_the_real_one():
@@ -200,24 +203,3 @@ def test_a_change_to_the_array_itself_raises(code):
 def test_a_number_from_a_tensor_can_be_formatted():
     torch = pytest.importorskip("torch")
     assert f"{goreplay.zeros((2, 3), torch.float32)[0, 1]:.2f}" == "0.00"
-
-
-@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
-def test_verifying_catches_a_write_through_a_tensor_made_from_an_array():
-    torch = pytest.importorskip("torch")
-    with verified():
-        memory = goreplay.List([(np.ones(3), torch.rand(1, 4)[:, 2])])
-        torch.as_tensor(memory[0][0]).div_(255)
-        with pytest.raises(AssertionError, match=r"item 0\[0\] differs"):
-            memory[0]
-
-
-def test_verifying_catches_an_attribute_set_on_a_named_tuple():
-    class Ranked(Step):
-        priority = 1.0
-
-    with verified():
-        memory = goreplay.List([Ranked(*step(0))])
-        memory[0].priority = 5
-        with pytest.raises(AssertionError, match="attribute"):
-            memory[0]

@@ -350,3 +350,31 @@ def test_prefetching_gives_the_same_draws_and_does_not_outlast_the_content(tmp_p
     plain.dumps(tmp_path)
     ahead.loads(tmp_path)
     assert ahead.sample()["index"].tolist() == [30] * 8
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "b[:]['next', 'reward'].mul_(10)",
+        "b[2:4]['observation'] += 1",
+        "b[3]['action'].numpy()[0] = 9",
+        "b[:].set_(('next', 'reward'), torch.zeros(6, 1))",
+    ],
+)
+@pytest.mark.parametrize("call", ["len(b)", "b.sample(2)", "b.extend(new)", "b.state_dict()"])
+def test_a_write_into_what_would_be_a_view_raises_at_the_next_call(write, call):
+    (buffer := ReplayBuffer(6)).extend(data := steps(6))
+    exec(write, names := {"b": buffer, "new": steps(1), "torch": torch})
+    with pytest.raises(RuntimeError, match=r"changed in place.*`Storage`"):
+        exec(call, names)
+    assert_same(buffer[:], data)
+
+
+def test_copies_and_overwritten_steps_may_be_changed():
+    (buffer := ReplayBuffer(6)).extend(steps(6))
+    old = buffer[:2]
+    buffer.extend(steps(2, seed=1))
+    before = buffer[:].clone()
+    for data in (old, buffer.sample(3), buffer[torch.tensor([4])]):
+        data["observation"].zero_()
+    assert_same(buffer[:], before)

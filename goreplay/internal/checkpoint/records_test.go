@@ -20,11 +20,11 @@ import (
 
 // These are forms 1 and up.
 var recordForms = []string{
-	`{"size":603,"fields":[{"size":603,"item_size":1,"frames":2,"frame_size":300}]}`,
-	`{"size":1200,"has_token":true,"fields":[{"size":1200,"item_size":4,"float":true,"frames":1,"frame_size":1200}]}`,
+	`{"fields":[{"size":603,"item_size":1,"frames":2,"frame_size":300}]}`,
+	`{"has_token":true,"fields":[{"size":1200,"item_size":4,"float":true,"frames":1,"frame_size":1200}]}`,
 	`{"has_token":true}`,
-	`{"size":8,"fields":[{"size":8,"item_size":8}]}`,
-	`{"size":16,"fields":[{"size":16,"item_size":8}]}`,
+	`{"fields":[{"size":8,"item_size":8}]}`,
+	`{"fields":[{"size":16,"item_size":8}]}`,
 }
 
 type lists struct{ checkpoint.Subject }
@@ -83,9 +83,12 @@ func (l lists) read() (seen []string) {
 			if f.HasToken {
 				token = l.Records.Token(record)
 			}
-			block := make([]byte, f.Size)
-			l.Records.Read(record, f, block)
-			seen = append(seen, fmt.Sprint(index, f.Number, token)+string(block))
+			var columns [][]byte
+			for _, field := range f.Fields {
+				columns = append(columns, make([]byte, field.Size))
+			}
+			l.Records.Read(record, f, columns)
+			seen = append(seen, fmt.Sprint(index, f.Number, token, columns))
 		}
 	}
 	return seen

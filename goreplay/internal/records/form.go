@@ -13,7 +13,6 @@ import (
 // Field is one value of a record. Its first bytes are cut into frames, and the rest stay in the record.
 type Field struct {
 	Size      int  `json:"size"`
-	Offset    int  `json:"offset"` // in the block that Read fills
 	ItemSize  int  `json:"item_size"`
 	Float     bool `json:"float"`
 	Frames    int  `json:"frames"`
@@ -41,9 +40,9 @@ func (f *Field) SetRef(body []byte, frame int, ref frames.Ref) {
 	binary.LittleEndian.PutUint64(body[f.refs+frame*refSize:], uint64(ref))
 }
 
-func (f *Field) fits(block int) bool {
+func (f *Field) fits() bool {
 	const limit = 1 << 31
-	sizes := f.Size >= 0 && f.Offset >= 0 && f.Offset < limit && f.Size <= block-f.Offset && f.ItemSize > 0
+	sizes := f.Size >= 0 && f.ItemSize > 0
 	cut := f.Frames == 0 || f.Frames > 0 && f.FrameSize > 0 && f.Frames <= f.Size/f.FrameSize && f.ItemSize > 0 && f.FrameSize%f.ItemSize == 0
 	planes := f.Frames > 1 && f.framed() == f.Size && slices.Contains([]int{1, 2, 4, 8}, f.ItemSize)
 	return sizes && f.Size < limit && cut && (planes || !f.Interleaved)
@@ -53,16 +52,16 @@ func (f *Field) fits(block int) bool {
 type Form struct {
 	Number   int64   `json:"-"`
 	Fields   []Field `json:"fields"`
-	Size     int     `json:"size"` // of the block that Read fills
+	Size     int     `json:"-"` // of all its values
 	HasToken bool    `json:"has_token"`
 
-	width            int // of a record
+	width, checksums int // of a record, and where in it those start
 	frameRoom, slack int // to reserve for each record's frames, and once for any number
 	pools            []*frames.Pool
 }
 
 // BodySize is the length of each record's Body.
-func (f *Form) BodySize() int { return f.width - formSize }
+func (f *Form) BodySize() int { return f.checksums - formSize }
 
 // blockSize is what a record takes from its arena, which adds a header and has a smallest size.
 func (f *Form) blockSize() int { return max(region.Aligned(f.width)+8, 32) }
@@ -112,19 +111,17 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 	if err := json.Unmarshal(text, f); err != nil {
 		return nil, fault.Value("cannot read form %d: %v", number, err)
 	}
-	if f.Size < 0 {
-		return nil, fault.Value("a form cannot have the size %d", f.Size)
-	}
 	at := 0
 	if f.HasToken {
 		at = tokenSize
 	}
 	for i := range f.Fields {
 		field := &f.Fields[i]
-		if !field.fits(f.Size) {
+		if !field.fits() {
 			return nil, fault.Value("cannot store a field described as %+v", *field)
 		}
 		field.refs, at = at, at+field.Frames*refSize
+		f.Size += field.Size
 	}
 	for i := range f.Fields {
 		field := &f.Fields[i]
@@ -133,7 +130,13 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 	if f.HasToken {
 		at = max(at, tokenSize+refSize) // room for the link that release writes
 	}
-	if f.width = formSize + at; f.width > maxRecord {
+	f.checksums, f.width = formSize+at, formSize+at
+	for i := range f.Fields {
+		if f.Fields[i].Size > LargestUnsummed {
+			f.width += checksumSize
+		}
+	}
+	if f.width > maxRecord {
 		return nil, fault.Value("a record can have %d bytes beside its frames, not %d", maxRecord, f.width)
 	}
 	for i := range f.Fields {
@@ -190,12 +193,16 @@ func (t *Table) Form(number int64) (*Form, error) {
 	return t.form(number), nil
 }
 
+func (t *Table) formText(number int64) []byte {
+	place := t.get(&t.state.forms, number)
+	return t.region.Bytes(place+8, *region.At[int](t.region, place))
+}
+
 func (t *Table) form(number int64) *Form {
 	if number < int64(len(t.forms)) && t.forms[number] != nil {
 		return t.forms[number]
 	}
-	place := t.get(&t.state.forms, number)
-	f, err := t.parse(number, t.region.Bytes(place+8, *region.At[int](t.region, place)))
+	f, err := t.parse(number, t.formText(number))
 	if err != nil {
 		panic(err) // Define has parsed the same text, and made its pools
 	}

@@ -6,7 +6,9 @@
 //
 // A record in the region's arena:
 //
-//	| form (4) | token (8), if the form has one | references to frames (8 each) | the other bytes |
+//	| form (4) | token (8), if the form has one | references to frames (8 each) | the other bytes | checksums (8 each) |
+//
+// Only large values have a checksum. It is 0 until it is first needed, and no checkpoint holds it.
 //
 // A token is a number by which the caller knows the part of an item that it keeps by itself. The
 // table reports each token whose record is gone: see TakeTokens.
@@ -90,6 +92,34 @@ func New(r *region.Region, spec Spec) (t *Table, err error) {
 	return t, t.attachPools()
 }
 
+// IsEmpty reports whether no list has an entry, and every token has been taken.
+func (t *Table) IsEmpty() bool {
+	for number := range t.Lists() {
+		if l, _ := t.List(number); l.Len() > 0 {
+			return false
+		}
+	}
+	return t.state.dead == Blank
+}
+
+// Like makes an empty table in another region, with the same forms and as many lists.
+func (t *Table) Like(r *region.Region) (*Table, error) {
+	like, err := New(r, t.spec)
+	for number := int64(1); err == nil && number < t.state.forms.length; number++ {
+		if t.get(&t.state.forms, number) != 0 {
+			err = like.Define(number, string(t.formText(number)))
+		}
+	}
+	for err == nil && like.Lists() < t.Lists() {
+		_, err = like.NewList()
+	}
+	if err != nil {
+		return nil, err
+	}
+	like.state.made = t.state.made
+	return like, nil
+}
+
 // Live is the number of records in the lists.
 func (t *Table) Live() int64 { return t.state.live }
 
@@ -127,9 +157,9 @@ func (t *Table) FormOf(record Record) *Form {
 	return t.form(int64(binary.LittleEndian.Uint32(t.region.Bytes(region.Ref(record), formSize))))
 }
 
-// Body is the bytes of a record after the number of its form.
+// Body is the bytes of a record between the number of its form and its checksums.
 func (t *Table) Body(record Record, f *Form) []byte {
-	return t.region.Bytes(region.Ref(record), f.width)[formSize:]
+	return t.region.Bytes(region.Ref(record), f.width)[formSize:f.checksums]
 }
 
 // Token returns that of a record whose form has one.
@@ -143,6 +173,7 @@ func (t *Table) Allocate(f *Form) Record {
 	place := t.arenaOf(f).Alloc(f.width)
 	t.state.unused += t.region.HeapUsed() - before - f.blockSize()
 	binary.LittleEndian.PutUint32(t.region.Bytes(place, formSize), uint32(f.Number))
+	clear(t.region.Bytes(place, f.width)[f.checksums:])
 	t.state.live++
 	t.state.made++
 	return Record(place)
@@ -254,13 +285,10 @@ func (t *Table) readField(body []byte, field *Field, into []byte) {
 	copy(into[field.framed():field.Size], body[field.rest:])
 }
 
-// Read writes every value of a record at its field's Offset in a block of the form's Size.
-func (t *Table) Read(record Record, f *Form, block []byte) {
-	body := t.Body(record, f)
-	t.prefetch(body, f)
-	for i := range f.Fields {
-		t.readField(body, &f.Fields[i], block[f.Fields[i].Offset:])
-	}
+// Read writes the values of a record, each to the start of its field's column.
+func (t *Table) Read(record Record, f *Form, columns [][]byte) {
+	t.prefetch(t.Body(record, f), f)
+	t.readRow(record, f, columns, 0)
 }
 
 func (t *Table) prefetch(body []byte, f *Form) {

@@ -77,12 +77,7 @@ func newModel(t *testing.T, seed uint64, compress bool) *model {
 	regiontest.Check(t, err)
 	m := &model{t: t, random: rand.New(rand.NewPCG(seed, 1)), table: table, tokens: map[int64]bool{}}
 	for number := int64(formCount - 1); number > 0; number-- {
-		f := forms[number]
-		f.Fields = slices.Clone(f.Fields)
-		for i := range f.Fields {
-			f.Fields[i].Offset, f.Size = f.Size, f.Size+f.Fields[i].Size
-		}
-		text, err := json.Marshal(f)
+		text, err := json.Marshal(forms[number])
 		regiontest.Check(t, errors.Join(err, table.Define(number, string(text))))
 	}
 	for i := range m.lists {
@@ -239,9 +234,12 @@ func (m *model) checkRecord(record records.Record, it item) {
 	if f := m.table.FormOf(record); f != want.Form {
 		m.t.Fatalf("%+v has the form %+v", it, f)
 	} else if f != nil {
-		block := make([]byte, f.Size)
-		m.table.Read(record, f, block)
-		if !bytes.Equal(block, slices.Concat(want.Columns...)) || f.HasToken && m.table.Token(record) != it.token {
+		var columns [][]byte
+		for _, field := range f.Fields {
+			columns = append(columns, make([]byte, field.Size))
+		}
+		m.table.Read(record, f, columns)
+		if !slices.EqualFunc(columns, want.Columns, bytes.Equal) || f.HasToken && m.table.Token(record) != it.token {
 			m.t.Fatalf("%+v has other bytes or another token", it)
 		}
 	}
@@ -373,16 +371,12 @@ func TestARefusedCallChangesNothing(t *testing.T) {
 
 func TestBadFormsAreRefused(t *testing.T) {
 	table := newModel(t, 0, false).table
-	withField := func(field string) string { return `{"size":48,"fields":[{"size":48,"item_size":4,` + field + `}]}` }
+	withField := func(field string) string { return `{"fields":[{"size":48,"item_size":4,` + field + `}]}` }
 	for _, text := range []string{
 		`{"size":`,
-		`{"size":-1}`,
-		`{"size":-9223372036854775808,"fields":[{"size":8,"item_size":1,"offset":1}]}`,
-		`{"size":5000000,"fields":[{"size":5000000,"item_size":1}]}`,
-		`{"size":2147483648,"fields":[{"size":2147483648,"item_size":1,"frames":2,"frame_size":1073741824}]}`,
+		`{"fields":[{"size":5000000,"item_size":1}]}`,
+		`{"fields":[{"size":2147483648,"item_size":1,"frames":2,"frame_size":1073741824}]}`,
 		withField(`"size":-4`),
-		withField(`"offset":1`),
-		withField(`"offset":-1`),
 		withField(`"item_size":0`),
 		withField(`"frames":-1,"frame_size":4`),
 		withField(`"frames":1`),
@@ -404,4 +398,20 @@ func TestBadFormsAreRefused(t *testing.T) {
 		}
 	}
 	regiontest.Check(t, table.Define(formCount, good))
+}
+
+func TestARecordKeepsTheChecksumsOfItsOwnValues(t *testing.T) {
+	m := newModel(t, 0, false)
+	for seed := range 5 { // later records take the places of earlier ones
+		values := m.values(item{form: large, seed: seed})
+		regiontest.Check(t, m.lists[0].Insert(1, values, 1))
+		want, sums := records.Checksum(values.Columns[0]), []uint64{0}
+		m.table.Checksums(m.lists[0].At(0), values.Form, values.Columns, sums)
+		first := sums[0]
+		clear(values.Columns[0])
+		m.table.Checksums(m.lists[0].At(0), values.Form, values.Columns, sums)
+		if first != want || sums[0] != want {
+			t.Fatalf("record %d has the checksums %x and %x, not %x", seed, first, sums[0], want)
+		}
+	}
 }

@@ -17,6 +17,9 @@ def has_room_for_threads(count: int, /) -> bool: ...
 def keeping_process_state(function: Callable[[], _T], /) -> _T:
     """Call `function`, then put back the settings of the process that loading Go changes."""
 
+def match(pattern: Any, item: Any, /) -> list[Any] | None:
+    """A buffer for each of the item's fields, or None unless it fits the pattern."""
+
 def memory_file() -> int:
     """Linux only: the descriptor of a new file in memory. Some Pythons lack os.memfd_create."""
 
@@ -46,31 +49,70 @@ class Handle:
     def locked(self, iterable: Iterable[_T], /) -> list[_T]:
         """Under the lock, turn an iterable into a list."""
 
-# The operations of an ItemReader's programs, which records.py explains, and their most steps.
-CONSTANT: int
-OBJECT: int
+# For an ItemReader's plans, which records.py explains.
 INT: int
 FLOAT: int
 BOOL: int
+CONSTANT: int
+OBJECT: int
+VALUE: int
 ARRAY: int
-READ_ONLY_ARRAY: int
+TENSOR: int
+DEVICE_TENSOR: int
 TUPLE: int
+TUPLE_WITH_ATTRIBUTES: int
 MAX_STEPS: int
+MAX_VALUES: int
 
 class ItemReader:
-    """Builds the items of one list of records, by the two programs of each form."""
+    """Builds the items of one list of records, by the plan of each form."""
 
     def __init__(
-        self, handle: Handle, list: int, programs: Any, objects: Any, array_type: type, /
+        self,
+        handle: Handle,
+        list: int,
+        plans: Any,
+        objects: Any,
+        watch: Watch,
+        outside_modes: Callable[..., Any],
+        /,
     ) -> None: ...
-    def read(self, index: int, /) -> Any: ...
+    def read(self, index: int, site: int = ..., /) -> Any:
+        """Check the watch too. `site` tells places in the caller's code apart: a read that has none,
+        or that of the last read, is taken for part of a loop."""
+
     def take(self, index: int, /) -> Any:
         """Remove the item too, and build it as the caller's own."""
 
-    def fetch(self, index: int, /) -> object:
-        """A copy of the record, for `build`."""
+    def fetch(self, index: int, /) -> tuple[Any, Any, Any, int]:
+        """A copy of the record, for `build`. It ends with the record's key."""
 
     def build(self, fetched: object, owned: bool, /) -> Any: ...
+
+class Watched:
+    key: int
+    array: Any  # the one that has its bytes, or None
+    object: Any  # a tensor, a dict, a list or None
+    was: Any  # the tensor's version, or a shallow copy of the dict or list
+    thread: int  # the one that got or gave it
+    is_held: bool  # by the program
+    is_reused: bool  # if this is set, a change to the dict is none
+
+class Watch:
+    """A subclass supplies `_bindings()`, for Go's checksum, and `judge(changed, keys)`."""
+
+    def __len__(self) -> int:
+        """The number of keys."""
+
+    def add(self, key: int, object: Any, array: Any = None, size: int = 0, /) -> None: ...
+    def changes(self, keys: list[int] | None, /) -> list[Watched] | None:
+        """Compare the values with these keys and as many others as there is time for, or else all."""
+
+    def renew(self, value: Watched, /) -> None:
+        """Take its present state for the right one."""
+
+    def forget(self, key: int, /) -> None: ...
+    def keys(self) -> list[int]: ...
 
 class Packer:
     """An entry is (place in the table, buffer format, shape, bytes, the value that is an empty span
@@ -109,8 +151,14 @@ class ProcessLock:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 
+class Block:
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def pieces(self, count: int, size: int, /) -> list[memoryview] | None:
+        """A buffer for each row, or None if those are not all of it. If a few of them outlive the
+        others for long, the pages of the others are freed. Use the block only through them."""
+
 class Pool:
-    def take(self, size: int, /) -> memoryview:
+    def take(self, size: int, /) -> Block:
         """A writable buffer that returns to the pool when nothing refers to it."""
 
     def close(self) -> None:

@@ -73,12 +73,14 @@ class Engine(_bridge.Handle):
     def open(self, spec: dict[str, Any]) -> None:
         """Create the buffer that a spec of the facade's Open describes."""
         go = loader.bindings()
-        root = go.Open(json.dumps(spec), 0)
-        self._free = weakref.finalize(self, *self._finalizer(root))
-        # At exit, a daemon thread may still be reading the memory.
-        self._free.atexit = False
-        self._spec, self.root = spec, root
+        self._own(go.Open(json.dumps(spec), 0))
+        self._spec = spec
         self._use(go)
+
+    def _own(self, root: int) -> None:
+        free = weakref.finalize(self, *self._finalizer(root))
+        free.atexit = False  # at exit, a daemon thread may still be reading the memory
+        self._free, self.root = free, root
 
     @property
     def has_buffer(self) -> bool:
@@ -112,6 +114,14 @@ class Engine(_bridge.Handle):
         if root:
             self._free()
             self._pool = _bridge.Pool()
+
+    def move(self, function: str) -> None:
+        """Go on with the buffer whose root a function of the facade returns, unless that is 0."""
+        with self.lock:
+            if root := self.call(function, None):
+                free, self._pool = self._free, _bridge.Pool()
+                self._own(root)
+                free()
 
     def close(self) -> None:
         """Free the buffer once no call is in progress. Later calls raise ValueError."""

@@ -1,5 +1,27 @@
-"""Memory that Python cannot get from the system by itself."""
+"""What Python cannot do with memory by itself: reserve it, and see who holds or changes it."""
 
-from ._bridge import Reservation
+from collections.abc import Collection
 
-__all__ = ["Reservation"]
+from . import _bridge, loader
+from ._bridge import Block, Reservation, Watched
+
+__all__ = ["Block", "Reservation", "Watch", "Watched"]
+
+
+_NO_KEYS: list[int] = []
+
+
+class Watch(_bridge.Watch):
+    _bindings = staticmethod(loader.bindings)
+
+    def check(self, keys: list[int] | None = _NO_KEYS) -> None:
+        """Call this first in every use of the container, with the keys of the items that it uses.
+
+        With None it compares everything, however long that takes.
+        """
+        if changed := self.changes(keys):
+            self.judge(changed, keys)
+
+    def judge(self, changed: list[Watched], used: Collection[int] | None) -> None:
+        """Raise unless every change is harmless."""
+        raise NotImplementedError

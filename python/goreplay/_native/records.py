@@ -1,39 +1,82 @@
 """Typed calls on an engine's lists of records: Go's package records."""
 
+import array
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._base.types import Array
+from .._base.types import Array, Shape
 from . import _bridge
-from ._bridge import ARRAY, BOOL, CONSTANT, FLOAT, INT, MAX_STEPS, OBJECT, READ_ONLY_ARRAY, TUPLE
+from ._bridge import (
+    ARRAY,
+    BOOL,
+    CONSTANT,
+    DEVICE_TENSOR,
+    FLOAT,
+    INT,
+    MAX_STEPS,
+    MAX_VALUES,
+    OBJECT,
+    TENSOR,
+    TUPLE,
+    TUPLE_WITH_ATTRIBUTES,
+    VALUE,
+    match,
+)
 from .handle import LONG_CALL_BYTES, Engine
+from .memory import Watch
 
 __all__ = [
     "ARRAY",
     "BOOL",
     "CONSTANT",
+    "DEVICE_TENSOR",
     "FLOAT",
     "INT",
     "MAX_STEPS",
+    "MAX_VALUES",
     "OBJECT",
-    "READ_ONLY_ARRAY",
+    "TENSOR",
     "TUPLE",
+    "TUPLE_WITH_ATTRIBUTES",
+    "VALUE",
     "Packed",
+    "Pattern",
+    "Plan",
     "Program",
     "RecordList",
+    "match",
 ]
 
 # How to build an item, as steps of a stack machine. Each step pushes one value, and passes it
 # through its finisher unless that is None. A step is (operation, argument, finisher):
 #   CONSTANT                 the argument itself
 #   OBJECT                   the item's object with this index, from those kept by reference
-#   INT, FLOAT, BOOL         the number at this offset in the record
-#   ARRAY, READ_ONLY_ARRAY   the array at (shape, dtype, offset)
+#   VALUE                    the field with this index
 #   TUPLE                    a tuple of so many values, which it takes off the stack
+# The others do as those two do and, unless the item is the caller's own, watch the result:
+#   ARRAY                    a field, which is made read-only
+#   TENSOR, DEVICE_TENSOR    a field, whose finisher makes a tensor on the same memory or on other
+#   TUPLE_WITH_ATTRIBUTES    a tuple, whose finisher makes an instance of a subclass
 Program: TypeAlias = tuple[tuple[int, Any, Callable[[Any], Any] | None], ...]
+
+# What `match` compares an item with. It is one of:
+#   (CONSTANT, the value, None)         (TUPLE, the class, a pattern for each member)
+#   (INT, FLOAT or BOOL, None, None)    (ARRAY, the dtype, the field)
+#   (VALUE, a function that returns the value's buffer or else None, None)
+Pattern: TypeAlias = tuple[int, Any, Any]
+
+
+class Plan(NamedTuple):
+    """How to read the records of one form."""
+
+    fields: tuple[bytes, ...]  # each from `field`
+    dtypes: tuple[np.dtype[Any], ...]
+    program: Program
+    owned_program: Program  # for an item that is the caller's own
+
 
 ANY_LENGTH = -1
 
@@ -44,6 +87,12 @@ class Packed(NamedTuple):
     form: int  # 0 for None, which takes no record
     token: int  # under which its objects are kept, or 0 if it has none
     values: list[Any]  # a buffer for each field of the form
+    dicts: Sequence[dict[Any, Any]]  # those that were taken apart, and that the caller can change
+
+
+def field(size: int, kind: int, shape: Shape) -> bytes:
+    """A field of a Plan. It is read as an ARRAY, or as a Python INT, FLOAT or BOOL."""
+    return array.array("q", [size, kind, len(shape), *shape]).tobytes()
 
 
 def define_form(engine: Engine, number: int, spec: dict[str, Any]) -> None:
@@ -60,6 +109,11 @@ def list_beside_store(engine: Engine) -> int:
     """The number of the list that has an entry for each slot of a store. It is made if need be."""
     number: int = engine.call("ListBesideStore", None)
     return number
+
+
+def shrink(engine: Engine) -> None:
+    """If no list has an entry left, give back the memory that the engine has grown to."""
+    engine.move("Emptied")
 
 
 def dead_tokens(engine: Engine) -> list[int]:
@@ -83,12 +137,13 @@ class RecordList:
         self,
         engine: Engine,
         number: int,
-        programs: dict[int, tuple[Program, Program]],
+        plans: dict[int, Plan],
         objects: dict[int, list[Any]],
+        watch: Watch,
+        outside_modes: Callable[..., Any],
     ) -> None:
-        """`programs` has two for each form: for `read`, and for an item that its reader owns."""
-        self._engine, self._call, self.number = engine, engine.call, number
-        reader = _bridge.ItemReader(engine, number, programs, objects, np.ndarray)
+        self._engine, self._call, self.number, self._watch = engine, engine.call, number, watch
+        reader = _bridge.ItemReader(engine, number, plans, objects, watch, outside_modes)
         self.read, self.take = reader.read, reader.take
         # The two halves of `read`. Only the first needs the lock, and it runs no bytecode.
         self.fetch, self.build = reader.fetch, reader.build
@@ -100,7 +155,14 @@ class RecordList:
     def read_many(self, indices: Iterable[int]) -> list[Any]:
         """The items at some indices, as they all were at one moment."""
         fetched = self._engine.call_all([], map(self.fetch, indices))
+        self._watch.check([record[-1] for record in fetched])
         return [self.build(record, False) for record in fetched]
+
+    def keys(self, indices: Iterable[int]) -> list[int]:
+        """For each index, a number that no other stored record has, or 0 if it has no record."""
+        numbers = array.array("q", indices)
+        self._call("ListKeys", [numbers], self.number)
+        return numbers.tolist()
 
     def form_at(self, index: int) -> int:
         form: int = self._call("ListForm", None, self.number, index)
@@ -117,7 +179,7 @@ class RecordList:
 
     def insert(self, index: int, item: Packed, limit: int) -> int:
         """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
-        form, token, values = item
+        form, token, values, _ = item
         made: int = self._call("ListInsert", values, self.number, form, token, index, limit)
         return made
 

@@ -1,9 +1,10 @@
 """How one value of each step goes into the ring, and comes back as the type that it was."""
 
+import functools
 import math
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from .._base.devices import import_torch, usable_device
 from .._base.types import Array, Shape
 from .._native import store
+from .._native.memory import Block
 from .._schema.arrays import NUMERIC_KINDS, fits_storage
 from .._schema.dtype_names import stored_dtype, stored_name
 
@@ -49,7 +51,7 @@ class TensorColumn(Column):
         self.disguised = dtype not in NUMPY_DTYPES
         self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
-        self._on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
+        self.on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
         self.one_row = not shape or shape[0] == 1  # whether `torch.cat` gives each value one row
 
     def bytes_of(self, value: Any) -> Any:
@@ -57,11 +59,11 @@ class TensorColumn(Column):
             _is_plain_tensor(value, self._torch)
             and value.dtype is self._dtype
             and value.shape == self.shape
-            and (value.is_cpu if self._on_cpu else value.device == self._device)
+            and (value.is_cpu if self.on_cpu else value.device == self._device)
         ):
             return None
         lazy = value.is_neg() or (self._complex and value.is_conj())
-        if lazy or not (self._on_cpu and value.is_contiguous()):
+        if lazy or not (self.on_cpu and value.is_contiguous()):
             if not fits_storage(value):  # the copy below would read out of bounds
                 return None
             value = value.cpu().resolve_conj().resolve_neg().contiguous()
@@ -76,11 +78,11 @@ class TensorColumn(Column):
         tensor = self._torch.from_numpy(array)
         if self.disguised:
             tensor = tensor.view(self._dtype)
-        return tensor if self._on_cpu else tensor.to(self._device)
+        return tensor if self.on_cpu else tensor.to(self._device)
 
     def tensor_maker(self) -> Callable[[Array], Any]:
         """A function that does what `tensor` does, and is torch's own where that will do."""
-        plain = self._on_cpu and not self.disguised
+        plain = self.on_cpu and not self.disguised
         return self._torch.from_numpy if plain else self.tensor
 
     def values(self, array: Array) -> Sequence[Any]:
@@ -93,17 +95,16 @@ class TensorColumn(Column):
         return tensors
 
     def values_apart(self, array: Array) -> Sequence[Any]:
-        if not self._on_cpu:  # each copy to a device waits, and one within it does not
+        if not self.on_cpu:  # each copy to a device waits, and one within it does not
             return [row.clone() for row in self.tensor(array).unbind()]
-        rows = array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
-        return list(map(self.tensor_maker(), rows))
+        return list(map(self.tensor_maker(), _rows(array)))
 
     def description(self) -> tuple[Any, ...]:
         return "tensor", self.shape, str(self._dtype).removeprefix("torch."), str(self._device)
 
 
 class ArrayColumn(Column):
-    def __init__(self, shape: Shape, dtype: str) -> None:
+    def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)
 
     def bytes_of(self, value: Any) -> Any:
@@ -112,14 +113,14 @@ class ArrayColumn(Column):
         return None
 
     def values(self, array: Array) -> Sequence[Any]:
-        return list(array) if self.shape else [array[row, ...] for row in range(len(array))]
+        return list(_rows(array))
 
     def description(self) -> tuple[Any, ...]:
-        return "array", self.shape, stored_name(self.dtype.str)
+        return "array", self.shape, _stored_name(self.dtype)
 
 
 class NumpyScalarColumn(Column):
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: Any) -> None:
         self.shape, self.dtype = (), np.dtype(dtype)
 
     def bytes_of(self, value: Any) -> Any:
@@ -129,7 +130,7 @@ class NumpyScalarColumn(Column):
         return list(array)
 
     def description(self) -> tuple[Any, ...]:
-        return "numpy scalar", stored_name(self.dtype.str)
+        return "numpy scalar", _stored_name(self.dtype)
 
 
 class PythonScalarColumn(Column):
@@ -163,6 +164,22 @@ _KINDS: dict[str, Any] = {
 }
 
 
+def _rows(array: Array) -> Iterable[Array]:
+    """The rows of a gathered array. Keeping a large one does not keep the others' memory."""
+    block = getattr(array.base, "base", array.base)
+    size = array[:1].nbytes
+    if size >= _OWN_STORAGE_BYTES and type(block) is Block and array.flags.c_contiguous:
+        if pieces := block.pieces(len(array), size):
+            return map(functools.partial(np.ndarray, array.shape[1:], array.dtype), pieces)
+    return array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
+
+
+def _stored_name(dtype: np.dtype[Any]) -> str:
+    """On Linux, `longlong` and `int64` are two types with one `str`. The first keeps its letter."""
+    is_twin = dtype.char in "qQiI" and dtype.isnative and np.dtype(dtype.str).type is not dtype.type
+    return dtype.char if is_twin else stored_name(dtype.str)
+
+
 def outside_modes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Make a tensor that stands for a stored one, and so is normal wherever it is read.
 
@@ -192,9 +209,9 @@ def column_for(value: Any) -> Column:
             dtype = str(value.dtype).removeprefix("torch.")
             return TensorColumn(tuple(value.shape), dtype, str(value.device))
     elif type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
-        return ArrayColumn(value.shape, value.dtype.str)
+        return ArrayColumn(value.shape, value.dtype)
     elif isinstance(value, np.generic) and value.dtype.kind in NUMERIC_KINDS:
-        return NumpyScalarColumn(value.dtype.str)
+        return NumpyScalarColumn(value.dtype)
     elif type(value) in (bool, int, float):
         return PythonScalarColumn(type(value).__name__)
     return Column()
@@ -206,7 +223,7 @@ def column_of_description(description: tuple[Any, ...]) -> Column:
     if kind == "tensor":
         details[-1] = usable_device(details[-1])
     elif kind in ("array", "numpy scalar"):
-        details[-1] = stored_dtype(details[-1]).str
+        details[-1] = stored_dtype(details[-1])
     column: Column = _KINDS[kind](*details)
     return column
 

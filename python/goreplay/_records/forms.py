@@ -1,6 +1,7 @@
 """A Form: the structure that some items have in common, and how to build one from its record."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from .._checkpoint import descriptions
 from .._native import records
-from .._native.records import Program
+from .._native.records import Pattern, Plan, Program
 from .._schema.fields import observation_field
 from .columns import ArrayColumn, Column, NumpyScalarColumn, PythonScalarColumn, TensorColumn
 
@@ -19,7 +20,6 @@ _MIN_FRAME_BYTES = 64
 # Each size of frame has a pool of its own. Once there are this many, values of further sizes are
 # cut into chunks of one size, so that arrays of any length can be stored.
 _MAX_POOLS, _CHUNK_BYTES = 32, 4096
-_ALIGNMENT = 16
 _NUMBERS = {"int64": records.INT, "float64": records.FLOAT, "bool": records.BOOL}
 
 
@@ -29,6 +29,12 @@ class Group(NamedTuple):
     kind: type  # `Kept` for a named tuple whose class is its first member
     count: int  # type: ignore[assignment]
     keys: tuple[str | int, ...] = ()  # of a dict, or the axes of a transpose
+
+    @property
+    def takes_attributes(self) -> bool:
+        return self.kind is Kept or (
+            issubclass(self.kind, tuple) and bool(self.kind.__dictoffset__)
+        )
 
 
 class Kept:
@@ -73,33 +79,54 @@ class Form:
         self.number, self.parts, self.cuts = number, parts, cuts
         self.columns = [part for part in parts if isinstance(part, Column)]
         self.keeps_objects = Kept in parts
-        self._offsets, self.size = [], 0
-        for column in self.columns:
-            self._offsets.append(self.size + -self.size % min(column.dtype.itemsize, _ALIGNMENT))
-            self.size = self._offsets[-1] + size_of(column)
+        self.size = sum(map(size_of, self.columns))
 
     def spec(self) -> dict[str, Any]:
         """records.Form, in Go."""
-        fields = [
-            {**cut, "size": size_of(column), "offset": offset}
-            for column, cut, offset in zip(self.columns, self.cuts, self._offsets, strict=True)
-        ]
-        return {"fields": fields, "size": self.size, "has_token": self.keeps_objects}
+        found = zip(self.columns, self.cuts, strict=True)
+        fields = [{**cut, "size": size_of(column)} for column, cut in found]
+        return {"fields": fields, "has_token": self.keeps_objects}
 
-    def program(self, owned: bool) -> Program:
-        """Unless the item is `owned` by its reader, its arrays and dicts are read-only."""
-        steps: list[Any] = []
-        offsets, objects = iter(self._offsets), 0
+    @functools.cached_property
+    def pattern(self) -> Pattern | None:
+        """What the items of this form look like, if they are made of plain tuples and values."""
+        made: list[Pattern] = []
         for part in self.parts:
             if isinstance(part, Column):
-                steps.append(_value_step(part, next(offsets), owned))
+                made.append(_value_pattern(part))
+            elif part is None:
+                made.append((records.CONSTANT, None, None))
+            elif (
+                isinstance(part, Group)
+                and issubclass(part.kind, tuple)
+                and not part.takes_attributes
+            ):
+                start = len(made) - part.count
+                made[start:] = [(records.TUPLE, part.kind, tuple(made[start:]))]
+            else:
+                return None
+        return made[0]
+
+    def plan(self) -> Plan:
+        fields, dtypes = tuple(map(_field, self.columns)), tuple(x.dtype for x in self.columns)
+        return Plan(fields, dtypes, self._program(False), self._program(True))
+
+    def _program(self, owned: bool) -> Program:
+        """Unless the item is `owned` by its reader, its dicts are read-only."""
+        steps: list[Any] = []
+        values, objects = itertools.count(), itertools.count()
+        for part in self.parts:
+            if isinstance(part, Column):
+                steps.append(_value_step(part, next(values)))
             elif isinstance(part, Group):
-                steps.append((records.TUPLE, part.count, maker(part, owned)))
+                operation = (
+                    records.TUPLE_WITH_ATTRIBUTES if part.takes_attributes else records.TUPLE
+                )
+                steps.append((operation, part.count, maker(part, owned)))
             elif part is None:
                 steps.append((records.CONSTANT, None, None))
             else:
-                steps.append((records.OBJECT, objects, None))
-                objects += 1
+                steps.append((records.OBJECT, next(objects), None))
         return tuple(steps)
 
     def description(self) -> tuple[Any, ...]:
@@ -170,18 +197,42 @@ def pool_of(cut: dict[str, Any]) -> tuple[int, int]:
     return cut["frame_size"], cut["item_size"] if cut["float"] else 0
 
 
-def _value_step(column: Column, offset: int, owned: bool) -> tuple[Any, ...]:
-    place = column.shape, column.dtype, offset
-    if isinstance(column, TensorColumn):
-        return records.ARRAY, place, column.tensor_maker()
+def _is_number(column: Column) -> bool:
+    """Whether a Python number holds its values exactly. One is made sooner than an array."""
+    is_scalar = isinstance(column, PythonScalarColumn | NumpyScalarColumn)
+    return is_scalar and column.dtype.name in _NUMBERS
+
+
+def _field(column: Column) -> bytes:
+    kind = _NUMBERS[column.dtype.name] if _is_number(column) else records.ARRAY
+    return records.field(size_of(column), kind, column.shape)
+
+
+def _value_pattern(column: Column) -> Pattern:
+    def if_in_order(tensor: Any) -> Any:
+        cell = column.bytes_of(tensor)
+        return cell if cell is not None and tensor.is_contiguous() else None
+
     if isinstance(column, ArrayColumn):
-        return records.ARRAY if owned else records.READ_ONLY_ARRAY, place, None
+        return records.ARRAY, column.dtype, _field(column)
     if isinstance(column, PythonScalarColumn):
-        return _NUMBERS[column.dtype.name], offset, None
-    assert isinstance(column, NumpyScalarColumn)
-    if column.dtype.name in _NUMBERS:  # a Python number holds these exactly, and is made sooner
-        return _NUMBERS[column.dtype.name], offset, column.dtype.type
-    return records.ARRAY, place, operator.itemgetter(())
+        return _NUMBERS[column.dtype.name], None, None
+    return records.VALUE, if_in_order if isinstance(column, TensorColumn) else column.bytes_of, None
+
+
+def _value_step(column: Column, index: int) -> tuple[Any, ...]:
+    if isinstance(column, TensorColumn):
+        operation = records.TENSOR if column.on_cpu else records.DEVICE_TENSOR
+        return operation, index, column.tensor_maker()
+    if isinstance(column, ArrayColumn):
+        return records.ARRAY, index, None
+    if isinstance(column, PythonScalarColumn):
+        return records.VALUE, index, None
+    return (
+        records.VALUE,
+        index,
+        column.dtype.type if _is_number(column) else operator.itemgetter(()),
+    )
 
 
 def maker(group: Group, owned: bool) -> Callable[[tuple[Any, ...]], Any] | None:

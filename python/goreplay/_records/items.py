@@ -16,8 +16,9 @@ from .._native.records import Packed, RecordList
 from .._native.table import Table
 from .packing import Packer
 
-# The index of frames is sized in advance, as address space. More frames than this still work.
-_FRAMES_WITHOUT_A_LIMIT, _MOST_FRAMES = 2**22, 2**26
+# The index of frames is sized in advance, as address space. More frames than this still work. A
+# larger one would be aligned for huge pages, and so be a mapping of its own. Linux allows 65,530.
+_FRAMES_WITHOUT_A_LIMIT, _MOST_FRAMES = 2**17, 2**26
 # After this many items with objects, and then ten times as many, their share is judged.
 _FIRST_JUDGEMENT = 100
 _SHORT_TEXT = 256
@@ -66,6 +67,10 @@ class ItemTable(Table[dict[str, Any]]):
             limited = self.capacity is not None
             self.growth.check(self.engine, self.capacity or written.length(), limited)
 
+    def shrink(self) -> None:
+        """Give back the memory of a table that has been emptied."""
+        records.shrink(self.engine)
+
     def _judge_objects(self, item: Packed, made: int) -> None:
         self._with_objects += 1
         if self._with_objects != self._next_judgement:
@@ -113,6 +118,7 @@ class ItemTable(Table[dict[str, Any]]):
     def __reduce__(self) -> tuple[Any, ...]:
         from .._pickles import new_item_table
 
+        self.packer.watch.check(None)
         return new_item_table, (), storing.pickled(self.engine, self.describe)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

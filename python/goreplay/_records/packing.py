@@ -9,18 +9,26 @@ import numpy as np
 
 from .._native import records
 from .._native.handle import Engine
-from .._native.records import Packed, Program, RecordList
+from .._native.records import Packed, Plan, Program, RecordList
 from . import forms
-from .columns import ArrayColumn, Column, TensorColumn, column_for, column_of_description
+from .columns import (
+    ArrayColumn,
+    Column,
+    TensorColumn,
+    column_for,
+    column_of_description,
+    outside_modes,
+)
 from .forms import Form, Group, Kept, Parts, ReadOnlyDict, Transposed
+from .watching import Watch
 
 # An item that exceeds one of these is kept by reference as a whole.
-MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, 256, 32, 2**30
+MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, records.MAX_VALUES, 32, 2**30
 # Some programs define their named tuple anew for every item. After this many classes, a class is
 # kept by reference with its item, so that each does not make a new form.
 _MAX_NAMED_TUPLES = 64
 
-_NONE = Packed(0, 0, [])
+_NONE = Packed(0, 0, [], ())
 _NONE_PROGRAM: Program = ((records.CONSTANT, None, None),)
 _NO_COLUMN = Column()
 _WITH_AXES = (ArrayColumn, TensorColumn)
@@ -37,8 +45,10 @@ class Packer:
         self._engine = engine
         self.forms: dict[int, Form] = {}
         self.objects: dict[int, list[Any]] = {}  # by token
-        self._programs = {0: (_NONE_PROGRAM, _NONE_PROGRAM)}
+        self.watch = Watch()
+        self._plans = {0: Plan((), (), _NONE_PROGRAM, _NONE_PROGRAM)}
         self._by_parts: dict[Parts, Form] = {}
+        self._last_form: Form | None = None
         self._pools: set[tuple[int, int]] = set()
         self._named_tuples: set[type] = set()
         # Equal columns are one object, so that comparing parts is quick.
@@ -47,24 +57,30 @@ class Packer:
         self._form_numbers, self._tokens = itertools.count(1), itertools.count(1)
 
     def record_list(self, number: int) -> RecordList:
-        return RecordList(self._engine, number, self._programs, self.objects)
+        return RecordList(
+            self._engine, number, self._plans, self.objects, self.watch, outside_modes
+        )
 
     def pack(self, item: Any) -> Packed:
         """If the result has a token, its objects are now kept: store it, or call `forget`."""
         if item is None:
             return _NONE
+        last = self._last_form
+        if last and last.pattern and (cells := records.match(last.pattern, item)) is not None:
+            return tuple.__new__(Packed, (last.number, 0, cells, ()))
         parts: list[Any] = []
         values: list[Any] = []
         objects: list[Any] = []
+        dicts: list[Any] = []
         try:
-            self._take_apart(item, parts, values, objects, 0)
+            self._take_apart(item, parts, values, objects, dicts, 0)
             form = self._by_parts.get(key := tuple(parts)) or self._new_form(key)
         except _TooComplexError:
-            form, values, objects = self.form_of((Kept,)), [], [item]
-        token = 0
+            form, values, objects, dicts = self.form_of((Kept,)), [], [item], []
+        token, self._last_form = 0, form
         if objects:
             self.objects[token := next(self._tokens)] = objects
-        return tuple.__new__(Packed, (form.number, token, values))
+        return tuple.__new__(Packed, (form.number, token, values, dicts))
 
     def pack_copyable(self, values: dict[int, Any], length: int) -> Packed | None:
         """A tuple of `length` with those values that can be copied, and None in its other places.
@@ -84,9 +100,11 @@ class Packer:
             return None
         for place in cells:
             del values[place]
-        return Packed(form.number, 0, [cells[at] for at in sorted(cells)]) if form else None
+        return Packed(form.number, 0, [cells[at] for at in sorted(cells)], ()) if form else None
 
-    def _take_apart(self, value: Any, parts: Any, values: Any, objects: Any, depth: int) -> None:
+    def _take_apart(
+        self, value: Any, parts: Any, values: Any, objects: Any, dicts: Any, depth: int
+    ) -> None:
         kind = type(value)
         if kind is tuple:
             group, members = Group(tuple, len(value)), value
@@ -96,8 +114,12 @@ class Packer:
             group, members = Group(kind, len(value)), value
             if kind not in self._named_tuples:
                 group, members = Group(Kept, 1 + len(value)), (kind, *value)
+            if kind.__dictoffset__:
+                dicts.append(vars(value))
         elif kind in (dict, ReadOnlyDict) and set(map(type, value)) <= {str, int}:
             group, members = Group(dict, len(value), tuple(value)), value.values()
+            if kind is dict:
+                dicts.append(value)
         else:
             stored, order = value, None
             if (column := self._by_signature.get(kind)) is None:  # it is no number
@@ -118,7 +140,7 @@ class Packer:
         if depth == MAX_DEPTH or len(parts) + group.count > records.MAX_STEPS:
             raise _TooComplexError
         for member in members:
-            self._take_apart(member, parts, values, objects, depth + 1)
+            self._take_apart(member, parts, values, objects, dicts, depth + 1)
         parts.append(group)
 
     def _column(self, value: Any) -> Column:
@@ -126,7 +148,7 @@ class Packer:
         kind, torch = type(value), sys.modules.get("torch")
         signature: Any = kind
         if kind is np.ndarray:
-            signature = value.shape, value.dtype
+            signature = value.shape, value.dtype, value.dtype.type
         elif torch and kind is torch.Tensor:
             if value.requires_grad or value.is_nested or value.layout is not torch.strided:
                 return _NO_COLUMN
@@ -158,7 +180,7 @@ class Packer:
 
     def _define(self, form: Form) -> None:
         records.define_form(self._engine, form.number, form.spec())
-        self._programs[form.number] = form.program(owned=False), form.program(owned=True)
+        self._plans[form.number] = form.plan()
         self.forms[form.number] = form
         self._by_parts[form.parts] = form  # last, since another thread may use it from here on
 

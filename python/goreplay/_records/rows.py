@@ -1,7 +1,7 @@
 """The engine's store, for steps made of any Python values."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from .._native.table import Table
 from .._schema.fields import Field, inline_field, observation_field
 from .columns import Column, column_for, column_of_description
 from .packing import Packer
+from .watching import Watch
 
 _UINT8 = np.dtype("uint8")
 _ONE_BYTE = [bytes([bits]) for bits in range(256)]
@@ -37,6 +38,7 @@ class Gathered(NamedTuple):
     arrays: list[Array]
     absent: Array  # for each row, bit n is set if the value of column n is not in the ring
     kept: dict[int, dict[int, Any]]  # the absent values other than None, by row and then by column
+    references: Collection[int] = ()  # the ids of those among them that are no copies
     apart: bool = False  # whether even small tensors get a storage each
 
 
@@ -75,6 +77,7 @@ class Rows(Table[RowLayout]):
         super().__init__()
         self._growth = GrowthWatch()
         self._warned = False
+        self.watch = Watch("A stored step cannot be changed: finish it before you push it.")
         self._start_empty()
 
     def _start_empty(self) -> None:
@@ -98,6 +101,11 @@ class Rows(Table[RowLayout]):
     def first_leaf(self) -> int:
         """The index of slot 0 in a tree of 2 * capacity - 1 nodes."""
         return self.capacity - 1
+
+    def size(self) -> int:
+        if self.watch:
+            self.watch.check()
+        return super().size()
 
     def layout_of(self, columns: Sequence[Column]) -> RowLayout:
         states = [self._options[name] for name in _STATES]
@@ -126,6 +134,9 @@ class Rows(Table[RowLayout]):
     def append(self, values: Sequence[Any], priority: float = 0.0, highest: bool = False) -> None:
         """Add a step. With `highest` it gets the highest stored priority, if one is positive."""
         if self.layout:
+            if self.watch:
+                self.watch.check([slot := self.head])
+                self.watch.forget(slot)
             self._append(self.layout, values, priority, highest)
             return
         columns = [column_for(value) for value in values]
@@ -195,6 +206,12 @@ class Rows(Table[RowLayout]):
 
         The rows of `kept` are those of the selection's sources, which are usually its slots.
         """
+        gathered = self._gather(selection, skip)
+        if self.watch:
+            self.watch.check(selection.sources.ravel().tolist())
+        return gathered
+
+    def _gather(self, selection: Selection, skip: tuple[int, ...]) -> Gathered:
         if not self._ever_odd:
             *arrays, absent = self._gatherer(len(selection.slots), skip)(selection)
             if not self._ever_odd:  # another thread may have added the first odd value just now
@@ -205,14 +222,14 @@ class Rows(Table[RowLayout]):
         ]
         copies, kept = store.gather_with_more(engine, selection, outputs, size, beside, self._kept)
         if beside is not self.variants:  # likewise, the first that is copied
-            return self.gather(selection, skip)
+            return self._gather(selection, skip)
         odd = {row: values for row, values in enumerate(kept) if values}
         for row, values in enumerate(copies):
             if values is not None:
                 odd[row] = odd.get(row, {}) | {
                     at: x for at, x in enumerate(values) if x is not None
                 }
-        return Gathered(arrays, absent, odd)
+        return Gathered(arrays, absent, odd, {id(x) for row in kept if row for x in row.values()})
 
     def _arrays(self, count: int, skip: tuple[int, ...]) -> list[tuple[Shape, np.dtype[Any]]]:
         found = enumerate(self.columns)
@@ -261,6 +278,7 @@ class Rows(Table[RowLayout]):
         return store.priorities(self.engine, Selection(np.arange(self.capacity)))
 
     def set_priorities(self, slots: Array, priorities: Any) -> None:
+        self.watch.check()
         if self.layout:
             store.set_priorities(self.engine, slots, np.ascontiguousarray(priorities, np.float64))
         elif len(slots):
@@ -315,6 +333,7 @@ class Rows(Table[RowLayout]):
             description, columns = self.describe([*map(str, range(len(self.columns)))])
             return {**description, "kept": self._kept.copy()}, columns
 
+        self.watch.check(None)
         return storing.pickled(self.engine, describe)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

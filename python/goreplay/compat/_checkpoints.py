@@ -32,6 +32,7 @@ class Checkpointed:
             description, columns = self._rows.describe(self._VALUES)
             return {"class": self._KIND, **description, "attributes": self._attributes()}, columns
 
+        self._rows.watch.check(None)
         storing.save(path, self._rows.engine, describe)
 
     def _attributes(self) -> dict[str, Any]:

@@ -38,7 +38,14 @@ class StepList(Sequence[Any]):
     def _gather(self, selection: store.Selection) -> list[Any]:
         # Each tensor gets a storage of its own. If they shared one, a pickle of these steps would
         # write that whole storage again for every tensor.
-        return self._decode(self._rows, self._rows.gather(selection)._replace(apart=True))
+        gathered, watch = self._rows.gather(selection)._replace(apart=True), self._rows.watch
+        steps = self._decode(self._rows, gathered)
+        for at, (slot, step) in enumerate(zip(selection.slots.tolist(), steps, strict=True)):
+            values = [x if id(x) in gathered.references else watch.lend(slot, x) for x in step]
+            if type(step) is list:
+                watch.add(slot, values)
+            steps[at] = values if type(step) is list else step._make(values)
+        return steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy is an ordinary list."""

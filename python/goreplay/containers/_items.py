@@ -1,64 +1,138 @@
 """The few operations that deque and List are made of, on one list of an ItemTable."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from .._base.types import Array
 from .._native.constants import NO_LIMIT
-from .._native.records import Packed, RecordList
+from .._native.records import ANY_LENGTH, Packed, RecordList
 from .._records import stacking
 from .._records.items import ItemTable
 
 
 class Items:
-    """An index may be negative. A bad one raises IndexError, and a failed write changes nothing."""
+    """An index may be negative. A bad one raises IndexError, and a failed write changes nothing.
+
+    All but `length` first raise if the program has changed something that the watch has.
+    """
 
     def __init__(self, table: ItemTable, records: RecordList) -> None:
         self.table, self.records, self._packer = table, records, table.packer
-        self.length, self.read_many = records.length, records.read_many
-        self.read: Callable[[int], Any] = records.read
+        self.length, self._watch = records.length, table.packer.watch
+        self.check = self._watch.check
+        self.read: Callable[..., Any] = records.read
+        self.read_many: Callable[[Iterable[int]], list[Any]] = records.read_many
 
     def stack(self, indices: Array) -> Any:
+        if self._watch:
+            self.check(self.records.keys(indices.tolist()))
         return stacking.stack(self.table, self.records, indices)
 
-    def _write(self, items: Sequence[Packed], write: Callable[..., int], *args: Any) -> None:
+    def _check_write(self, items: Sequence[Packed], going: Collection[int], replaced: bool) -> Any:
+        """Return the keys of the watched items that a write is to remove.
+
+        A change to an item that is being `replaced` is harmless, and is the way to store one.
+        """
+        watch, keys = self._watch, self.records.keys(going) if going else []
+        if changed := watch.changes(keys):
+            dicts = [each for item in items for each in item.dicts]
+            watch.judge(changed, keys, keys if replaced else (), dicts)
+        return keys
+
+    def _write(
+        self,
+        items: Sequence[Packed],
+        going: Collection[int],
+        replaced: bool,
+        write: Callable[..., int],
+        *args: Any,
+    ) -> None:
+        """`going` has the indices of the items that the write removes."""
+        gone = None
         try:
+            gone = self._check_write(items, going, replaced) if self._watch else ()
             made = write(*args)
-        except (IndexError, OverflowError, MemoryError):
+        except BaseException as error:
             # Only these are sure to come from the write. After a Ctrl-C the items may be stored.
-            for item in items:
-                self._packer.forget(item)
+            if gone is None or isinstance(error, IndexError | OverflowError | MemoryError):
+                for item in items:
+                    self._packer.forget(item)
             raise
+        for key in gone:
+            self._watch.forget(key)
         self.table.after_write(self.records, made, items)
+
+    def _watch_dicts(self, placed: Iterable[tuple[int, Packed]]) -> None:
+        placed = [pair for pair in placed if pair[1].dicts]
+        keys = self.records.keys([index for index, _ in placed]) if placed else ()
+        for key, (_, item) in zip(keys, placed, strict=True):
+            for each in item.dicts if key else ():
+                self._watch.add(key, each)
 
     def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
         """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
         packed = self._packer.pack(item)
-        self._write([packed], self.records.insert, index, packed, limit)
+        is_full = self._watch and limit != NO_LIMIT and self.length() == limit
+        going = [-1 if index == 0 else 0] if is_full else ()
+        self._write([packed], going, False, self.records.insert, index, packed, limit)
+        if packed.dicts:
+            last = self.length() - 1
+            self._watch_dicts([(min(index, last) if index >= 0 else max(last + index, 0), packed)])
 
     def replace(self, index: int, item: Any) -> None:
         packed = self._packer.pack(item)
-        self._write([packed], self.records.set, index, packed)
+        self._write([packed], [index], True, self.records.set, index, packed)
+        if packed.dicts:
+            self._watch_dicts([(index, packed)])
 
     def replace_many(self, indices: Sequence[int], items: Sequence[Any]) -> None:
         """The indices must be valid."""
-        packed = [self._packer.pack(item) for item in items]
-        self._write(packed, self.records.splice, 0, 0, 0, list(zip(indices, packed, strict=True)))
+        self._splice(0, 0, 0, indices, zip(indices, items, strict=True))
 
     def splice(self, start: int, stop: int, items: Sequence[Any]) -> None:
         """Replace a range, which must be valid, by any number of items."""
-        found = [(at, self._packer.pack(x)) for at, x in enumerate(items, start) if x is not None]
-        self._write([x for _, x in found], self.records.splice, start, stop, len(items), found)
+        found = [(at, item) for at, item in enumerate(items, start) if item is not None]
+        self._splice(start, stop, len(items), range(start, stop), found)
+        if not items:
+            self.table.shrink()
+
+    def _splice(
+        self, start: int, stop: int, length: int, going: Collection[int], items: Iterable[Any]
+    ) -> None:
+        placed = [(index, self._packer.pack(item)) for index, item in items]
+        packed = [item for _, item in placed]
+        self._write(
+            packed,
+            going,
+            length > 0 or bool(packed),
+            self.records.splice,
+            start,
+            stop,
+            length,
+            placed,
+        )
+        self._watch_dicts(placed)
 
     def take(self, index: int) -> Any:
         """Remove an item and return it. It is the caller's own, so nothing in it is read-only."""
+        gone = self._check_write((), [index], False) if self._watch else ()
         item = self.records.take(index)
+        for key in gone:
+            self._watch.forget(key)
         self.table.after_write(self.records, 0)
         return item
 
     def rotate(self, count: int) -> None:
-        self._write([], self.records.rotate, count)
+        self._write([], (), False, self.records.rotate, count)
 
     def select(self, indices: Sequence[int], length: int) -> None:
         """Keep only the items at these indices, in this order, if the length is still `length`."""
-        self._write([], self.records.select, indices, length)
+        going = {*range(length)} - {*indices} if self._watch and len(indices) < length else ()
+        self._write([], going, False, self.records.select, indices, length)
+
+    def clear(self) -> None:
+        self.check(None)
+        self._write([], (), False, self.records.select, [], ANY_LENGTH)
+        for key in self._watch.keys():  # noqa: SIM118 (it cannot be iterated)
+            self._watch.forget(key)
+        self.table.shrink()

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from .._base import checks
 from .._base.types import Self
-from .._native.records import ANY_LENGTH
+from .._native.constants import MAX_LIST_LENGTH
 from .._records.comparing import difference
 from .._records.items import ItemTable
 from .._schema.arrays import to_array, to_indices
@@ -42,6 +42,9 @@ class Sequence(MutableSequence[_T]):
         self._items = Items(table, table.new_list())
         _verifying.watch(self)
 
+    def _most_items(self) -> int | None:
+        return None
+
     def _verify(self, on: bool) -> None:
         items = self._items
         if on != isinstance(items, _verifying.VerifiedItems):
@@ -69,6 +72,7 @@ class Sequence(MutableSequence[_T]):
         return copy.copy(self)
 
     def __len__(self) -> int:
+        self._items.check()
         return self._items.length()
 
     def _from_snapshot(self) -> Generator[_T, None, int | None]:
@@ -77,6 +81,7 @@ class Sequence(MutableSequence[_T]):
         No thread can interrupt `list(a_built_in)`, and code relies on that. Returns the index from
         which the caller must go on item by item, or None if the loop is complete.
         """
+        self._items.check()
         writes, me = self._items.table.writes, threading.get_ident()
         own_writes, items = writes.get(me), None
         if len(writes) == (me in writes) or len(self) > _LONGEST_SNAPSHOT:
@@ -120,8 +125,8 @@ class Sequence(MutableSequence[_T]):
         return self._items.stack(wanted)
 
     def clear(self) -> None:
-        """Remove every item. The memory is kept for those to come."""
-        self._items.select([], ANY_LENGTH)
+        """Remove every item, and give back the memory."""
+        self._items.clear()
 
     def reverse(self) -> None:
         """Reverse the order in place."""
@@ -182,7 +187,11 @@ class Sequence(MutableSequence[_T]):
     def __imul__(self, times: int) -> Self:
         if (times := operator.index(times)) <= 0:
             self.clear()
-        elif times > 1 and self:
+        elif times > 1 and (length := len(self)):
+            if (limit := self._most_items()) is not None:  # further rounds would change nothing
+                times = min(times, limit // length + 1)
+            if times * length > MAX_LIST_LENGTH:
+                raise MemoryError(f"a container can have {MAX_LIST_LENGTH} items")
             self.extend(itertools.chain.from_iterable(itertools.repeat(list(self), times - 1)))
         return self
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from .._base.types import Array
 from .._native.constants import NO_LIMIT
 from .._records import stacking
-from .._records.comparing import difference, is_tensor, members
+from .._records.comparing import difference, is_tensor
 from ._items import Items
 from ._lock import LOCK
 
@@ -86,70 +86,39 @@ def _shown(value: Any) -> str:
 
 
 def _cause(real: Any, path: str) -> str:
-    if is_tensor(real):
+    if isinstance(real, np.ndarray) or is_tensor(real):
+        what, copy = ("tensor", "clone") if is_tensor(real) else ("array", "copy")
         return (
-            "the tensor was changed in place, after it was stored or after it was read. The "
-            "built-in sees such a change, and goreplay keeps a copy. If the change is meant, "
-            "assign the item again. If not, it is a fault in your run: store `tensor.clone()`."
+            f"the {what} was changed in place after it was stored, as by an environment that reuses "
+            "one. The built-in sees such a change, and goreplay keeps a copy. If the change is "
+            f"meant, assign the item again. If not, it is a fault in your run: store `{what}.{copy}()`."
         )
-    if isinstance(real, np.ndarray):
+    if isinstance(real, dict) or path.endswith("]") or getattr(real, "__dict__", None):
         return (
-            "the array was changed after it was stored, as by an environment that reuses one "
-            "array. The built-in sees such a change, and goreplay keeps a copy. If the change is "
-            "meant, assign the item again. If not, it is a fault in your run: store `array.copy()`."
-        )
-    if isinstance(real, tuple) and getattr(real, "__dict__", None):
-        return (
-            "an attribute was set on a named tuple after it was stored, and goreplay keeps only a "
-            "copy of its fields. Make it a field, or assign the item again."
-        )
-    if isinstance(real, dict) or path.endswith("]"):
-        return (
-            "a dict was changed after it was stored. The built-in sees such a change, and goreplay "
-            "keeps a copy. Finish the dict before you store it, or assign the item again."
+            "a dict or a named tuple was changed after it was stored. The built-in sees such a "
+            "change, and goreplay keeps a copy. Finish it before you store it, and store a new one "
+            "each time."
         )
     return "a fault in goreplay. Please report it."
-
-
-def _exposing(ours: Any, real: Any) -> Any:
-    """Our item, but such that any change which it cannot refuse is made to the real one.
-
-    It then shows at the next read. Tensors take any write, even those made from a read-only array,
-    and a subclass of a named tuple takes attributes.
-    """
-    if ours is real or is_tensor(ours):
-        return real
-    if isinstance(ours, np.ndarray):
-        view = real.view()
-        view.flags.writeable = False
-        return view
-    if (mine := members(ours)) is None:
-        return ours
-    values = map(_exposing, mine.values(), (members(real) or {}).values())
-    if isinstance(ours, dict):
-        return type(ours)(zip(ours, values, strict=True))
-    made = tuple.__new__(type(ours), values)
-    if hasattr(real, "__dict__"):
-        made.__dict__ = real.__dict__
-    return made
 
 
 class VerifiedItems(Items):
     def __init__(self, plain: Items) -> None:
         super().__init__(plain.table, plain.records)
-        self._real = plain.read_many(range(plain.length()))
+        self._real = [
+            self.records.build(self.records.fetch(at), True) for at in range(self.length())
+        ]
         self.read, self.read_many = self._read, self._read_many
 
-    def _checked(self, index: int, item: Any) -> Any:
-        check(item, self._real[index], f"item {index % len(self._real)}")
-        return _exposing(item, self._real[index])
-
-    def _read(self, index: int) -> Any:
+    def _read(self, index: int, *site: int) -> Any:
         with LOCK:
-            return self._checked(index, self.records.read(index))
+            item = self.records.read(index, *site)
+            check(item, self._real[index], f"item {index % len(self._real)}")
+            return item
 
-    def _read_many(self, indices: Any) -> list[Any]:
+    def _read_many(self, indices: Iterable[int]) -> list[Any]:
         with LOCK:
+            self.check()
             return [self._read(index) for index in indices]
 
     def stack(self, indices: Array) -> Any:
@@ -197,3 +166,8 @@ class VerifiedItems(Items):
         with LOCK:
             super().select(indices, length)
             self._real = [self._real[index] for index in indices]
+
+    def clear(self) -> None:
+        with LOCK:
+            super().clear()
+            self._real = []

@@ -157,4 +157,4 @@ def _column(shape: Shape, dtype: Any) -> Column:
             f"dtype must be numeric, not {np.dtype(dtype)}. For an array of objects, use "
             "`goreplay.List([None] * n)`"
         )
-    return ArrayColumn(shape, np.dtype(dtype).str)
+    return ArrayColumn(shape, dtype)

@@ -19,8 +19,8 @@ class deque(Sequence[_T]):
     """A `collections.deque` that copies its arrays and numbers, and stores each frame once.
 
     It has the built-in's methods and errors, and `stack` and `stats`. Indexing takes constant time.
-    What you read is a copy: its arrays and dicts are read-only, so that no write is lost. Assign a
-    new item to change one. Threads may share it, and it can be pickled.
+    What you read is a copy, so changing it raises, at once or at the next call. So does changing a
+    dict that you have stored. Assign a new item instead. Threads may share it, and it can be pickled.
 
     Args:
         iterable: the first items.
@@ -45,13 +45,17 @@ class deque(Sequence[_T]):
         """The most items that it keeps, or None."""
         return None if self._limit == NO_LIMIT else self._limit
 
+    def _most_items(self) -> int | None:
+        return self.maxlen
+
     @reprlib.recursive_repr("[...]")
     def __repr__(self) -> str:
         limit = "" if self.maxlen is None else f", maxlen={self.maxlen}"
         return f"{type(self).__name__}({list(self)}{limit})"
 
     def __getitem__(self, index: Any) -> Any:
-        return self._items.read(index if type(index) is int and index >> 62 == 0 else _at(index))
+        at = index if type(index) is int and index >> 62 == 0 else _at(index)
+        return self._items.read(at, sys._getframe(1).f_lasti)
 
     def __setitem__(self, index: Any, item: Any) -> None:
         self._items.replace(_at(index), item)
@@ -107,7 +111,7 @@ class deque(Sequence[_T]):
     def insert(self, index: int, item: _T) -> None:
         """Add an item before an index. Raises IndexError if the deque is full."""
         index = clamped(index)
-        if len(self) == self._limit:
+        if self._items.length() == self._limit:
             raise IndexError("deque already at its maximum size")
         self._changes += 1
         self._items.insert(index, item, self._limit)
@@ -136,7 +140,7 @@ class deque(Sequence[_T]):
             self._items.rotate(n % length)
 
     def clear(self) -> None:
-        """Remove every item. The memory is kept for those to come."""
+        """Remove every item, and give back the memory."""
         self._changes += len(self) > 0
         super().clear()
 

@@ -25,8 +25,8 @@ class List(Sequence[_T]):
     takes constant time, and None takes no memory. A slice is a plain list. To stand in for an
     object array, it also takes a list, array or tensor of indices or a mask, and returns one.
 
-    What you read is a copy: its arrays and dicts are read-only, so that no write is lost. Assign a
-    new item to change one. Threads may share it, and it can be pickled.
+    What you read is a copy, so changing it raises, at once or at the next call. So does changing a
+    dict that you have stored. Assign a new item instead. Threads may share it, and it can be pickled.
 
     Args:
         iterable: the first items.
@@ -45,23 +45,24 @@ class List(Sequence[_T]):
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and index >> 62 == 0:
-            return self._items.read(index)
+            return self._items.read(index, sys._getframe(1).f_lasti)
         if isinstance(index, slice):
             return self._items.read_many(range(len(self))[index])
         if _is_many(index):
             rows = rows_of(index, len(self))
             return object_array(self._items.read_many(rows.ravel().tolist())).reshape(rows.shape)
-        return self._items.read(_at(index))
+        return self._items.read(_at(index), sys._getframe(1).f_lasti)
 
     def __setitem__(self, index: Any, item: Any) -> None:
         if isinstance(index, slice):
-            chosen, items = range(len(self))[index], list(item)
+            chosen, items = range(self._items.length())[index], list(item)
             if chosen.step == 1:
                 self._items.splice(chosen.start, max(chosen.start, chosen.stop), items)
                 return
             self._replace_each(chosen, items, "extended slice")
         elif _is_many(index):
-            self._replace_each(rows_of(index, len(self)).ravel().tolist(), list(item), "an index")
+            rows = rows_of(index, self._items.length())
+            self._replace_each(rows.ravel().tolist(), list(item), "an index")
         else:
             self._items.replace(_at(index), item)
 
@@ -107,7 +108,7 @@ class List(Sequence[_T]):
         items = list(self) if iterable is self else iterable
         for nones, run in itertools.groupby(items, lambda item: item is None):
             if nones:  # in one call, since `[None] * capacity` is how many memories start
-                blanks, end = list(run), len(self)
+                blanks, end = list(run), self._items.length()
                 self._items.splice(end, end, blanks)
                 continue
             for item in run:

@@ -12,6 +12,7 @@ from .. import buffer
 from .._base import checks
 from .._base.types import Array, Self, Shape
 from .._checkpoint import storing
+from .._records.watching import Watch
 from .._schema.arrays import to_array
 from .._steps import queries
 from .._steps.lookahead import Lookahead, checked_depth
@@ -114,6 +115,19 @@ class ReplayBuffer:
         return table_of(self._buffer)
 
     @functools.cached_property
+    def _watch(self) -> Watch:
+        """It has what integers and slices have read, by the id of the newest step among those."""
+        return Watch("This class cannot change stored steps, as a buffer on a `Storage` can.")
+
+    def _check_views(self, everything: bool = False) -> None:
+        """Raise if the program has written into what TorchRL's class would have given as a view."""
+        if changed := self._watch.changes(None if everything else []):
+            oldest = self.write_count - len(self._buffer)
+            for key in (overwritten := {x.key for x in changed if x.key < oldest}):
+                self._watch.forget(key)
+            self._watch.judge(changed, None if everything else (), overwritten)
+
+    @functools.cached_property
     def _ahead(self) -> Lookahead:
         return Lookahead(self._prefetch)
 
@@ -129,9 +143,11 @@ class ReplayBuffer:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ahead"}
+        self._check_views(everything=True)
+        return {name: x for name, x in vars(self).items() if name not in ("_ahead", "_watch")}
 
     def __len__(self) -> int:
+        self._check_views()
         return len(self._buffer)
 
     def __repr__(self) -> str:
@@ -148,10 +164,12 @@ class ReplayBuffer:
         Returns:
             The dict of `goreplay.ReplayBuffer.stats`.
         """
+        self._check_views()
         return self._buffer.stats()
 
     def empty(self) -> None:
         """Remove every step. Indices and `write_count` go on from where they were."""
+        self._check_views(everything=True)
         self._buffer.clear()
 
     def add(self, data: TensorDictBase) -> int | torch.Tensor:
@@ -195,6 +213,7 @@ class ReplayBuffer:
         return self._write(data, data.shape[-1])
 
     def _write(self, data: TensorDictBase, length: int) -> torch.Tensor:
+        self._check_views()
         if not data.batch_size.numel():
             return torch.empty(data.batch_size, dtype=torch.int64)
         table, columns = self._table, _tensordicts.columns_of(data)
@@ -230,6 +249,7 @@ class ReplayBuffer:
             ValueError: there is no batch size, or there is nothing to draw. For an empty buffer it
                 is a RuntimeError too, as in TorchRL.
         """
+        self._check_views()
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
@@ -261,7 +281,8 @@ class ReplayBuffer:
             index: values of "index", or a slice of the stored steps, oldest first.
 
         Returns:
-            A TensorDict of those steps.
+            A TensorDict of those steps. TorchRL's class gives a view for an integer or a slice, and
+            this one a copy. So after a change to that in place, the next call raises RuntimeError.
 
         Raises:
             IndexError: a step is no longer stored, or was never added.
@@ -270,7 +291,13 @@ class ReplayBuffer:
         if isinstance(index, tuple | str):
             raise TypeError(f"expected a slice or values of 'index', got {index!r:.80}")
         ids = self._buffer.ids()[index] if isinstance(index, slice) else to_array("index", index)
-        return self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
+        self._check_views()
+        data = self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
+        if ids.size and (isinstance(index, slice) or not ids.ndim):
+            return data.apply(
+                functools.partial(self._watch.lend, int(ids.max())), filter_empty=False
+            )
+        return data
 
     def _tensordict(self, batch: Batch) -> TensorDict:
         settings = self._table.settings
@@ -289,6 +316,7 @@ class ReplayBuffer:
             TypeError: `index` is a tuple, or is not made of integers.
             ValueError: an error is not finite, or the shapes do not match.
         """
+        self._check_views()
         if isinstance(index, tuple):
             raise TypeError("index: expected values of 'index', got a tuple")
         ids, errors = to_array("index", index), to_array("priority", priority)
@@ -320,6 +348,7 @@ class ReplayBuffer:
         Raises:
             OSError: the file cannot be written, or the disk is too full.
         """
+        self._check_views(everything=True)
         Path(path).mkdir(parents=True, exist_ok=True)
         self._buffer.save(Path(path, _FILE))
 
@@ -352,6 +381,7 @@ class ReplayBuffer:
                 loaded.close()
                 raise ValueError(f"the saved buffer has {name}={saved}, and this one {own}")
         self._buffer, self._trajectories = loaded, Trajectories()
+        vars(self).pop("_watch", None)
 
     dump, load = dumps, loads  # the names that torchrl.checkpoint calls
 
@@ -364,6 +394,7 @@ class ReplayBuffer:
         Raises:
             OSError: the temporary file cannot be written.
         """
+        self._check_views(everything=True)
         return {"checkpoint": _state_dicts.file_as_tensor(self._buffer.save)}
 
     def load_state_dict(self, state_dict: dict[str, torch.Tensor]) -> None:

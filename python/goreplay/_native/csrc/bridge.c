@@ -10,7 +10,30 @@ Array *as_array(PyObject *value) {
     return Py_TYPE(value) == array_type && ((Array *)value)->flags & c_contiguous ? (Array *)value : NULL;
 }
 
-/* A later NumPy may lay its arrays out otherwise. Then `as_array` finds none, which is only slower. */
+/* PyArray_NewFromDescr, from the table of functions that NumPy 1 and 2 publish for compiled users. */
+typedef PyObject *NewArray(PyTypeObject *, PyObject *, int, const Py_ssize_t *, const Py_ssize_t *, void *, int, PyObject *);
+#define NEW_ARRAY_ENTRY 94
+static NewArray *numpy_new_array;
+
+Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape) {
+    if (!numpy_new_array) return (Array *)PyErr_Format(PyExc_RuntimeError, "this NumPy lays out its arrays in a new way: upgrade goreplay");
+    return (Array *)numpy_new_array(array_type, Py_NewRef(dtype), axes, shape, NULL, NULL, 0, NULL);
+}
+
+static void find_new_array(PyObject *numpy) {
+    PyObject *empty = PyObject_GetAttrString(numpy, "empty");
+    PyObject *compiled = empty ? PyObject_GetAttrString(empty, "__self__") : NULL; /* its module, whose name varies */
+    PyObject *capsule = compiled ? PyObject_GetAttrString(compiled, "_ARRAY_API") : NULL;
+    void **functions = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    if (functions) numpy_new_array = (NewArray *)functions[NEW_ARRAY_ENTRY];
+    PyErr_Clear();
+    Py_XDECREF(capsule);
+    Py_XDECREF(compiled);
+    Py_XDECREF(empty);
+}
+
+/* A later NumPy may lay its arrays out otherwise. Then `as_array` finds none, which is only slower, and
+ * `new_array` refuses. */
 static int find_array_type(PyObject *module) {
     PyObject *numpy = PyImport_ImportModule("numpy");
     PyObject *probe = numpy ? PyObject_CallMethod(numpy, "empty", "((ii))", 2, 3) : NULL;
@@ -18,6 +41,7 @@ static int find_array_type(PyObject *module) {
     Array *array = (Array *)probe;
     if (dtype && array->dtype == dtype && array->axes == 2 && array->shape[1] == 3 && array->strides[0] == 24) {
         array_type = Py_TYPE(probe);
+        find_new_array(numpy);
     }
     Py_XDECREF(dtype);
     Py_XDECREF(probe);
@@ -92,6 +116,13 @@ int add_type(PyObject *module, PyType_Spec *spec) {
     return status;
 }
 
+void free_with_fields(PyObject *self, PyObject *const *fields, size_t count) {
+    PyTypeObject *type = Py_TYPE(self);
+    for (size_t i = 0; i < count; i++) Py_XDECREF(fields[i]);
+    PyObject_GC_Del(self);
+    Py_DECREF(type);
+}
+
 static PyObject *release_locks(PyObject *module, PyObject *holder) {
     PyObject *locks = PyObject_GetAttrString(holder, "locks");
     if (locks && PyObject_DelAttrString(holder, "locks") == 0) {
@@ -117,6 +148,7 @@ static PyMethodDef functions[] = {
     {"has_room_for_threads", has_room_for_threads, METH_O, NULL},
     {"release_locks", release_locks, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
+    {"match", (PyCFunction)(void (*)(void))match, METH_FASTCALL, NULL},
     {"keeping_process_state", keeping_process_state, METH_O, NULL},
     {NULL},
 };
@@ -128,7 +160,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     int (*const adders[])(PyObject *) = {
         find_array_type, add_descriptor_type,
         add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
-        add_reservation_type,
+        add_reservation_type, add_watch_types,
 #ifdef __linux__
         add_sharing,
 #endif

@@ -1,6 +1,7 @@
 /* What the files of the bridge share. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdint.h>
 
 /* Laid out as a Go slice, so that the facade can use a table of them as it is: a count, then spans. */
 typedef struct {
@@ -50,6 +51,23 @@ PyObject *bindings_of(PyObject *handle);
 /* Under the lock, puts the root among the arguments and calls the binding with this name. */
 PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
 
+/* In matcher.c. */
+PyObject *match(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* Ends the deallocation of an untracked object of a type that the collector knows. */
+void free_with_fields(PyObject *self, PyObject *const *fields, size_t count);
+
+/* What watch.c offers to the reader of items. Each returns -1 on an error. */
+extern PyTypeObject *watch_type;
+int check_before_reading(PyObject *watch, PyObject *key, int in_a_loop);
+/* `array` is contiguous and has `size` bytes, or is NULL. `object` is a tensor, a dict, a list or NULL.
+ * An array is compared with a copy of up to COPIED_BYTES, and beyond that by its checksum, which may be given. */
+int watch_value(PyObject *watch, PyObject *key, PyObject *array, Py_ssize_t size, const uint64_t *checksum, PyObject *object);
+#define COPIED_BYTES 1024 /* records.LargestUnsummed, in Go */
+
+/* A new array, or NULL on an error. Its bytes are not set. */
+Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape);
+
 int add_item_reader_type(PyObject *module);
 int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);
@@ -57,12 +75,14 @@ int add_packer_type(PyObject *module);
 int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
 int add_reservation_type(PyObject *module);
+int add_watch_types(PyObject *module);
 
 /* What differs by system: system_posix.c and system_windows.c each define these. */
 void *map_pages(size_t size); /* returns zeroed memory, or NULL */
 void unmap_pages(void *start, size_t size);
 void *reserve_pages(size_t size); /* as map_pages, but a page needs back_pages before it is touched */
 int back_pages(void *start, size_t size); /* returns 0 if the system refuses */
+void avoid_huge_pages(void *start, size_t size); /* which the system would put in the place of dropped ones */
 void drop_pages(void *start, size_t size); /* frees their memory. Their content is then undefined. */
 /* Calls the function that loads Go, and then puts back the settings of the process that Go changes. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function);

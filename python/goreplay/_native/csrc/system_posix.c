@@ -22,10 +22,14 @@ void unmap_pages(void *start, size_t size) { munmap(start, size); }
 void *reserve_pages(size_t size) {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) return NULL;
-#ifdef MADV_NOHUGEPAGE
-    madvise(start, size, MADV_NOHUGEPAGE); /* or else one row could take 2 MB */
-#endif
+    avoid_huge_pages(start, size);
     return start;
+}
+
+void avoid_huge_pages(void *start, size_t size) {
+#ifdef MADV_NOHUGEPAGE
+    madvise(start, size, MADV_NOHUGEPAGE);
+#endif
 }
 
 /* The system finds memory for a page when it is first written. */

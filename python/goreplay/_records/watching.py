@@ -1,0 +1,113 @@
+"""Raises when the program changes something of which a container has only a copy.
+
+The built-in would have stored that change. To pass it on could be as wrong as to drop it, since the
+program may rely on either, so the error lets the user say which is meant.
+"""
+
+import sys
+import threading
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._native import memory
+from .._native.memory import Watched
+from .columns import outside_modes
+from .comparing import difference, is_tensor
+
+_ASSIGN = (
+    "To change the stored item, assign a new one, as in `m[i] = m[i]._replace(reward=new_reward)`."
+)
+
+
+class Watch(memory.Watch):
+    """The values that one container has handed out or copied, by a key for each stored item."""
+
+    def __init__(self, advice: str = _ASSIGN) -> None:
+        self._advice = advice
+
+    def judge(
+        self,
+        changed: list[Watched],
+        used: Collection[int] | None,
+        replaced: Collection[int] = (),
+        stored: Sequence[Any] = (),
+    ) -> None:
+        """Raise unless every change is harmless.
+
+        A call that is about to write gives the keys of the `replaced` items, and the dicts that are
+        to be `stored`.
+        """
+        # A loop may fill one dict again and again, or one for each of its environments.
+        refilled = [[*x.object] for x in changed if any(x.object is new for new in stored)]
+        problem, replaced, used = None, {*replaced}, None if used is None else {*used}
+        for value in changed:
+            if value.key in replaced:
+                continue
+            if isinstance(value.object, dict) and [*value.object] in refilled:
+                value.is_reused = True
+            elif (used is None or value.key in used) or not _may_be_unfinished(value):
+                problem = problem or self._problem(value)
+                self.renew(value)  # so that one change raises once
+        if problem:
+            raise RuntimeError(problem)
+
+    def _problem(self, value: Watched) -> str | None:
+        now, was, stays = value.object, value.was, "The stored item is a copy, and stays as it was."
+        if isinstance(now, dict | list):
+            if difference(_members(now), _members(was)) is None:
+                return None
+            if isinstance(now, list):
+                return f"a step that goreplay handed out has been changed. {stays} {self._advice}"
+            key = next((x for x in [*now, *was] if _differs_at(x, now, was)), [*now, *was][0])
+            return (
+                f"the key or attribute {key!r} was changed after goreplay had copied its dict or "
+                f"named tuple. {stays} Finish it before you store it, store a copy such as "
+                f"`dict(step)`, or assign it again at once, as in `m[-1] = step`."
+            )
+        if now is not None and now._version == was and now.is_shared():
+            return None  # multiprocessing has moved its numbers
+        what, own = "a tensor", "clone"
+        if now is not None:
+            what += f" of shape {tuple(now.shape)}"
+        elif not value.array.flags.writeable:
+            what, own = f"an array of shape {value.array.shape}", "copy"
+        return (
+            f"{what} that was read from goreplay has been changed in place. {stays} "
+            f"{self._advice} To change only your own, call `.{own}()` on it first."
+        )
+
+    def lend(self, key: int, value: Any) -> Any:
+        """Return the value to hand out in the place of a fresh copy from the item with this key."""
+        if type(value) is np.ndarray:
+            (value := value.copy()).flags.writeable = False
+            self.add(key, None, value, value.nbytes)
+        elif is_tensor(value):
+            value = outside_modes(self._lend_tensor, key, value)
+        return value
+
+    def _lend_tensor(self, key: int, tensor: Any) -> Any:
+        torch = sys.modules["torch"]
+        if not tensor.is_cpu:
+            self.add(key, tensor := tensor.clone() if tensor.is_inference() else tensor)
+            return tensor
+        # Every view of the new tensor, even through NumPy, keeps this one array alive.
+        data = tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
+        tensor = torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
+        self.add(key, tensor, data, data.nbytes)
+        return tensor
+
+
+def _members(values: Any) -> Any:
+    return values if isinstance(values, dict) else tuple(values)
+
+
+def _differs_at(key: Any, now: dict[Any, Any], was: dict[Any, Any]) -> bool:
+    return key not in now or key not in was or difference(now[key], was[key]) is not None
+
+
+def _may_be_unfinished(value: Watched) -> bool:
+    """Whether another thread has it, and may be about to store it again."""
+    is_other = value.thread != threading.get_ident() and value.thread in sys._current_frames()
+    return is_other and value.is_held
