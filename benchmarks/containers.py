@@ -17,12 +17,14 @@ from support.harness import Contender, Fed, contest, isolated, ratio, resident_b
 Item = tuple[Any, ...]
 BUILT_IN = {"deque": collections.deque, "List": list}
 TREE_LEAVES, TREE_CALLS, APPENDS = 2**20, 1000, 4
+ARRAY_ROWS, ARRAY_BATCH = 20_000, 32
 # The container, the data, how many items it holds, and the batch size.
 LOOPS = [
     ("deque", "small", 1_000_000, 128),
     ("deque", "small", 10_000, 128),
     ("List", "small", 1_000_000, 128),
     ("List", "small", 10_000, 128),
+    ("deque", "tensors", 50_000, 128),
     ("deque", "Atari", 20_000, 32),
     ("List", "Atari", 20_000, 32),
 ]
@@ -155,6 +157,37 @@ def loops() -> None:
             report.row([case[0], case[1], f"{case[2]:,}", name, *cells])
 
 
+def array_calls(side: str) -> Contender:
+    steps, rng = atari_steps(), np.random.default_rng(0)
+    make: Any = np.zeros if side == "built-in" else goreplay.zeros
+    states = make((ARRAY_ROWS, *next(steps)[0].shape), np.uint8)
+    for row, step in zip(range(ARRAY_ROWS), steps, strict=False):
+        states[row] = step[0]
+    oldest = itertools.cycle(range(ARRAY_ROWS))
+
+    def writes() -> list[tuple[int, Any]]:
+        return [(next(oldest), next(steps)[0]) for _ in range(ARRAY_BATCH)]
+
+    def draws() -> list[int]:
+        return list(rng.integers(ARRAY_ROWS - ARRAY_BATCH, size=ARRAY_BATCH).tolist())
+
+    timed: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+        "a[i] = x": (writes, lambda pairs: [states.__setitem__(*pair) for pair in pairs]),
+        "np.copyto(a[i], x)": (writes, lambda pairs: [np.copyto(states[i], x) for i, x in pairs]),
+        "a[indices]": (draws, lambda rows: states[rows]),
+        "np.stack of each a[i]": (draws, lambda rows: np.stack([states[row] for row in rows])),
+        "a[i:j].copy()": (draws, lambda rows: states[rows[0] : rows[0] + ARRAY_BATCH].copy()),
+    }
+    return Contender({name: Fed(*pair, ARRAY_BATCH) for name, pair in timed.items()})
+
+
+def arrays() -> None:
+    report.table("One Atari row of an array, in µs", "call", "NumPy", "goreplay", "speed-up")
+    theirs, ours = contest(array_calls, [("built-in",), ("goreplay",)], 21)
+    for name, rounds in theirs.default.items():
+        report.row([name, *_cells(rounds, ours.default[name], 1)])
+
+
 def tree_calls(side: str, kind: str) -> Contender:
     from goreplay.compat import trees
 
@@ -198,7 +231,7 @@ def trees() -> None:
 
 
 def main() -> None:
-    parts = {"memory": memory, "loops": loops, "trees": trees}
+    parts = {"memory": memory, "loops": loops, "arrays": arrays, "trees": trees}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     names = parser.parse_args().only

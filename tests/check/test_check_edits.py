@@ -159,14 +159,6 @@ REFUSED = {
         ),
         "may be None",
     ),
-    "rows that are swapped": (
-        memory(
-            f"self.obs = {ZEROS}",
-            "self.obs[slot] = state\nself.obs[0], self.obs[1] = self.obs[1], self.obs[0]",
-            "return self.obs[ids]",
-        ),
-        "after the array has changed",
-    ),
     "a type check": (using(sample="assert isinstance(self.m, list)"), "needs a real list"),
     "torch.stack": (using(sample="torch.stack(self.m)", imports=TORCH), "needs a real list"),
     "a search": (using("self.m.remove(self.m[0])"), "by its identity"),
@@ -186,22 +178,6 @@ REFUSED = {
     "arithmetic on arrays": (
         arrays(ZEROS, read=f"self.obs.mean(), self.next_obs / 2\n{READ}"),
         "needs a whole array",
-    ),
-    "a write through a slice": (
-        arrays(ZEROS, f"for x in self.obs[:2], self.next_obs[:2]:\n    x[0] = 0\n{WRITE}"),
-        "writes through a view",
-    ),
-    "a write through a tensor": (
-        arrays(
-            ZEROS,
-            f"torch.from_numpy(self.obs[0]).zero_()\nself.next_obs[0].ravel()[0] = 0\n{WRITE}",
-            imports=TORCH,
-        ),
-        "writes through a view",
-    ),
-    "a view that is overwritten": (
-        arrays(ZEROS, f"a, b = self.obs[slot], self.next_obs[slot]\n{WRITE}\nprint(a, b)"),
-        "after the array has changed",
     ),
     "a device": (tensors("torch.zeros(n, *shape, device=self.device)"), "may be on a GPU"),
     "a default device": (
@@ -249,6 +225,12 @@ def test_what_is_right_but_costly_is_patched_with_a_note(text, note, tmp_path):
     after, remarks = patched(tmp_path, text)
     assert "goreplay.deque" in after
     assert note in remarks
+
+
+def test_a_range_of_rows_that_is_kept_is_patched_with_a_note(tmp_path):
+    after, remarks = patched(tmp_path, arrays(ZEROS, f"{WRITE}\nself.filled = self.obs[:slot]"))
+    assert "self.obs = goreplay.zeros" in after
+    assert "is kept as a view" in remarks
 
 
 def test_an_array_shares_only_with_a_container_that_exists_and_has_its_shape(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 import goreplay.testing
 from goreplay.testing._outcomes import freeze
-from support.check_kit import IDIOMS, patched
+from support.check_kit import IDIOMS, WRITE, arrays, patched
 
 
 def comparable(value):
@@ -44,3 +44,18 @@ def test_the_samples_stay_the_same(idiom, verify, tmp_path):
     assert "goreplay." in after
     with goreplay.testing.verified() if verify else contextlib.nullcontext():
         assert samples(after) == samples(text)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        f"{WRITE}\nself.obs[0], self.obs[1] = self.obs[1], self.obs[0]",
+        f"{WRITE}\nfor x in self.obs[:2], self.next_obs[:2]:\n    x[0] = 0",
+        f"{WRITE}\nself.next_obs[0].ravel()[0] = 0",
+        f"row = self.obs[slot]\n{WRITE}\nself.next_obs[slot] += row",
+    ],
+)
+def test_code_that_relies_on_views_is_patched_and_stays_the_same(write, tmp_path):
+    after, _ = patched(tmp_path, text := arrays("np.zeros((n, *shape), np.float32)", write))
+    assert after.count("goreplay.zeros") == 2
+    assert samples(after) == samples(text)

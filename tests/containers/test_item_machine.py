@@ -1,4 +1,4 @@
-"""Whatever a program holds of a container's items, a write to a stored one is never lost in silence.
+"""Whatever a program holds of a container's items, no write to a stored one is lost in silence.
 
 The model is a list of copies, with a serial number for each. A write must raise at the next call if
 it changes something that came from, or went into, an item that is still stored, and only then.
@@ -10,7 +10,7 @@ import pickle
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
 from support.view_machine import DERIVATIONS, QUICK, seeds, which
 
@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 import goreplay
-from support.container_kit import Step, exact, frame, is_tensor, stack
+from support.container_kit import Step, exact, frame, is_tensor, stack, torch
 from support.platforms import CAN_FORK
 from support.safety_kit import in_child
 

@@ -1,4 +1,4 @@
-"""A change to an item that cannot be refused at once raises at the next call, and changes nothing."""
+"""A change to an item that cannot be refused at once raises at the next call."""
 
 import copy
 import gc
@@ -61,7 +61,7 @@ def test_any_call_raises_once_and_does_nothing_else(kind, call):
     "write",
     [
         "m[-1].reward.add_(10)",
-        "m[-1].reward.mul_(1)",  # so that a program fails at once, and not on its first large reward
+        "m[-1].reward.mul_(1)",  # so that a run fails at once, and not on the first effect
         "m[-1].state[0, 9, 9] = 1",
         "m[-1].state.view(-1)[-1:].add_(1)",
         "m[-1].state.numpy()[3, 31, 31] = 1",

@@ -78,8 +78,8 @@ class ItemReader:
         /,
     ) -> None: ...
     def read(self, index: int, site: int = ..., /) -> Any:
-        """Check the watch too. `site` tells places in the caller's code apart: a read that has none,
-        or that of the last read, is taken for part of a loop."""
+        """Check the watch too. `site` tells places in the caller's code apart: a read without one,
+        or with that of the last read, is taken for part of a loop."""
 
     def take(self, index: int, /) -> Any:
         """Remove the item too, and build it as the caller's own."""
@@ -106,7 +106,7 @@ class Watch:
 
     def add(self, key: int, object: Any, array: Any = None, size: int = 0, /) -> None: ...
     def changes(self, keys: list[int] | None, /) -> list[Watched] | None:
-        """Compare the values with these keys and as many others as there is time for, or else all."""
+        """Compare the values with these keys and as many others as time allows, or else all."""
 
     def renew(self, value: Watched, /) -> None:
         """Take its present state for the right one."""
@@ -151,8 +151,8 @@ class ProcessLock:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 
-class Block:
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+# It and Reservation pass for bytearrays here, since NumPy's stubs list the buffers that it takes.
+class Block(bytearray):
     def pieces(self, count: int, size: int, /) -> list[memoryview] | None:
         """A buffer for each row, or None if those are not all of it. If a few of them outlive the
         others for long, the pages of the others are freed. Use the block only through them."""
@@ -164,11 +164,10 @@ class Pool:
     def close(self) -> None:
         """Free the spare blocks, and keep none from now on."""
 
-class Reservation:
+class Reservation(bytearray):
     """Address space, as a writable buffer. Bytes may be touched once they have been backed."""
 
     def __init__(self, size: int, /) -> None: ...
-    def __buffer__(self, flags: int, /) -> memoryview: ...
     def back(self, start: int, stop: int, /) -> None: ...
     def give_back(self, start: int, stop: int, /) -> None:
         """Free the memory of whole pages. Their content is then undefined."""

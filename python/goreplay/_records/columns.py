@@ -1,6 +1,5 @@
 """How one value of each step goes into the ring, and comes back as the type that it was."""
 
-import functools
 import math
 import struct
 import sys
@@ -166,11 +165,12 @@ _KINDS: dict[str, Any] = {
 
 def _rows(array: Array) -> Iterable[Array]:
     """The rows of a gathered array. Keeping a large one does not keep the others' memory."""
-    block = getattr(array.base, "base", array.base)
+    block: Any = getattr(array.base, "base", array.base)
     size = array[:1].nbytes
-    if size >= _OWN_STORAGE_BYTES and type(block) is Block and array.flags.c_contiguous:
-        if pieces := block.pieces(len(array), size):
-            return map(functools.partial(np.ndarray, array.shape[1:], array.dtype), pieces)
+    is_pooled = size >= _OWN_STORAGE_BYTES and type(block) is Block and array.flags.c_contiguous
+    if is_pooled and (pieces := block.pieces(len(array), size)):
+        shape, dtype = array.shape[1:], array.dtype
+        return [np.ndarray(shape, dtype, piece) for piece in pieces]
     return array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
 
 

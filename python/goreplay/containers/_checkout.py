@@ -300,7 +300,7 @@ def _has_bits(block: Array) -> bool:
 
 def _references(window: _Window) -> Iterator[int]:
     """How many there are to the window's array, and to each that it is a view of."""
-    link = window.array
+    link: Any = window.array
     while link is not None:
         # Who else has the memory of a tensor or a file cannot be told.
         yield sys.getrefcount(link) if isinstance(link, np.ndarray) else sys.maxsize

@@ -123,9 +123,9 @@ class RowArray(ABC):
 
     def _is_copied(self, local: tuple[Any, ...]) -> bool:
         """Whether the real array is sure to give a copy or a number, which needs no view."""
-        if self._aliases is None and len(local) > len(self._column.shape):
-            if all(isinstance(part, int | np.integer) for part in local):
-                return True
+        has_every_axis = self._aliases is None and len(local) > len(self._column.shape)
+        if has_every_axis and all(isinstance(part, int | np.integer) for part in local):
+            return True
         return len(local) > 1 and any(map(picks_a_copy, local))
 
     def _set(self, key: Any, value: Any) -> None:

@@ -48,7 +48,7 @@ class StoredTensor(torch.Tensor):
         vars(tensor).update(rows=rows, places=places)
         return tensor
 
-    def real(self) -> torch.Tensor:
+    def plain(self) -> Any:
         """The plain tensor that this one stands for, as a view of the rows."""
         return _view(self.rows, self.places)
 
@@ -95,7 +95,7 @@ class StoredTensor(torch.Tensor):
             if name in ("detach", "cpu"):
                 return first
             if name == "data_ptr":  # the address must stay valid for as long as this tensor lives
-                return vars(first).setdefault("pinned", first.real()).data_ptr()
+                return vars(first).setdefault("pinned", first.plain()).data_ptr()
             if name in ("copy_", "fill_", "zero_") and not options.keys() - {"non_blocking"}:
                 _write(first.rows, first.places, args[1] if len(args) > 1 else 0)
                 return first
@@ -116,7 +116,7 @@ class StoredTensor(torch.Tensor):
             for target, source in zip(*args[:2], strict=True):
                 target.copy_(source)
             return args[0]
-        args, options = _pytree.tree_map_only(cls, cls.real, (args, options))
+        args, options = _pytree.tree_map_only(cls, cls.plain, (args, options))
         result = function(*args, **options)
         return first if first is not None and result is args[0] and name.endswith("_") else result
 
@@ -125,7 +125,7 @@ class StoredTensor(torch.Tensor):
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
         """For the few calls that go round `__torch_function__`, such as `torch.tensor(x)`."""
-        args, options = _pytree.tree_map_only(cls, cls.real, (args, options or {}))
+        args, options = _pytree.tree_map_only(cls, cls.plain, (args, options or {}))
         return function(*args, **options)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

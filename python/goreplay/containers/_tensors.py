@@ -37,5 +37,5 @@ class Aliases:
         return bool(_is_compiling())
 
     def untraced(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function in eager mode. `torch.compile` would turn its NumPy calls into torch's."""
+        """Call a function eagerly. `torch.compile` would turn its NumPy calls into torch's."""
         return torch.compiler.disable(function)(*args)  # type: ignore[no-untyped-call]

@@ -89,9 +89,10 @@ def _cause(real: Any, path: str) -> str:
     if isinstance(real, np.ndarray) or is_tensor(real):
         what, copy = ("tensor", "clone") if is_tensor(real) else ("array", "copy")
         return (
-            f"the {what} was changed in place after it was stored, as by an environment that reuses "
-            "one. The built-in sees such a change, and goreplay keeps a copy. If the change is "
-            f"meant, assign the item again. If not, it is a fault in your run: store `{what}.{copy}()`."
+            f"the {what} was changed in place after it was stored, as by an environment that "
+            "reuses one. The built-in sees such a change, and goreplay keeps a copy. If the change "
+            "is meant, assign the item again. If not, it is a fault in your run: store "
+            f"`{what}.{copy}()`."
         )
     if isinstance(real, dict) or path.endswith("]") or getattr(real, "__dict__", None):
         return (

@@ -20,7 +20,8 @@ class deque(Sequence[_T]):
 
     It has the built-in's methods and errors, and `stack` and `stats`. Indexing takes constant time.
     What you read is a copy, so changing it raises, at once or at the next call. So does changing a
-    dict that you have stored. Assign a new item instead. Threads may share it, and it can be pickled.
+    dict that you have stored. Assign a new item instead.
+    Threads may share it, and it can be pickled.
 
     Args:
         iterable: the first items.

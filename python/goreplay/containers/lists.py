@@ -26,7 +26,8 @@ class List(Sequence[_T]):
     object array, it also takes a list, array or tensor of indices or a mask, and returns one.
 
     What you read is a copy, so changing it raises, at once or at the next call. So does changing a
-    dict that you have stored. Assign a new item instead. Threads may share it, and it can be pickled.
+    dict that you have stored. Assign a new item instead.
+    Threads may share it, and it can be pickled.
 
     Args:
         iterable: the first items.

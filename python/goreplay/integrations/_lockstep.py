@@ -124,7 +124,7 @@ class Lockstep:
     def _sync_views(self, rows: Array | None = None, only: Collection[Any] | None = None) -> bool:
         """Store what has been written through views, and say if there was any.
 
-        `rows`, and `only` for the arrays' names and keys, spare comparing those that are not needed.
+        It can be limited to some `rows`, and `only` to the arrays with these names and keys.
         """
         changed = False
         with LOCK:

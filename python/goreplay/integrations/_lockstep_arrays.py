@@ -64,7 +64,7 @@ class ArrayAttribute:
 
 
 def _replace(buffer: "Lockstep", name: str, values: dict[Any, Any]) -> None:
-    """Do what assigning an attribute does: each value is the array now, and the old one is apart."""
+    """Do what assigning an attribute does: each value takes the place of the old array."""
     for key, value in values.items():
         wanted = (buffer.buffer_size, *_leaves(buffer, name)[key].shape)
         if (shape := tuple(np.shape(value))) != wanted:

@@ -51,7 +51,7 @@ def _changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] 
 
 def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
     """A plain view also serves native code that takes a tensor's memory without asking torch."""
-    return tensor.real() if type(tensor) is StoredTensor and tensor.nbytes <= _SMALL else tensor
+    return tensor.plain() if type(tensor) is StoredTensor and tensor.nbytes <= _SMALL else tensor
 
 
 def _placeholder(tensor: Any, batch_axes: int) -> torch.Tensor:

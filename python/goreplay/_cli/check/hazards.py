@@ -158,46 +158,12 @@ class _Reviewer:
             self._refuse(use, "needs a whole array, and a container can only be indexed")
 
     def _rows(self, rows: ast.Subscript) -> None:
-        """The real array gives a view for a number or slice, and a copy for an array of indices."""
+        """A view of a range of rows takes their full size for as long as it is kept."""
         first = rows.slice.elts[0] if isinstance(rows.slice, ast.Tuple) else rows.slice
-        if self._is_many(first):
-            return
-        for node in flow.reached(self.code, [rows]):
-            # A container passes on writes into one row, but not into a slice or a further view.
-            direct = all(_stripped(value) in (rows, rows.value) for value in self._values(node))
-            if flow.changes(self.code, node) and (isinstance(first, ast.Slice) or not direct):
-                self._refuse(node, "writes through a view, which would not reach a container")
-            elif self._assigned_second(node) or (
-                isinstance(node, ast.Name) and self._overwritten_between(rows, node)
-            ):
-                self._refuse(rows, "is a view that is used after the array has changed")
-            elif isinstance(node, ast.Attribute) and self.code.is_self(node.value):
-                self._refuse(rows, "keeps a view, which would not follow later writes")
-
-    def _values(self, node: ast.expr) -> list[ast.expr]:
-        while isinstance(node, ast.Subscript) and node.value not in self.storage.uses:
-            node = node.value
-        return self.code.values(node)
-
-    def _assigned_second(self, view: ast.expr) -> bool:
-        """In `a[i], a[j] = a[j], a[i]`, the last view is read after the first row is written."""
-        match self.code.statement(view):
-            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if view in values:
-                earlier = map(_stripped, targets[: values.index(view)])
-                return any(
-                    isinstance(x, ast.Subscript) and x.value in self.storage.uses for x in earlier
-                )
-        return False
-
-    def _overwritten_between(self, read: ast.expr, use: ast.expr) -> bool:
-        function = self.code.function(read)
-        return self.code.function(use) is function and any(
-            self.code.function(write) is function
-            and position(read) < position(write)
-            and (self.code.statement(write).end_lineno or 0) < use.lineno
-            for write in self.storage.uses
-            if flow.written(self.code, write)
-        )
+        for node in flow.reached(self.code, [rows]) if isinstance(first, ast.Slice) else ():
+            if isinstance(node, ast.Attribute) and self.code.is_self(node.value):
+                self._note(rows, "is kept as a view, and its rows save no memory while it is")
+                return
 
     def _is_many(self, index: ast.expr, seen: frozenset[ast.expr] = frozenset()) -> bool:
         """Whether the index is seen to be a list or array of indices."""
@@ -378,10 +344,3 @@ class _Reviewer:
                 if later or kept_too or elsewhere or repeats.intersection(code.loops(other)):
                     found.append(other)
         return found
-
-
-def _stripped(node: ast.expr) -> ast.expr:
-    """The `a[i]` of `a[i][0][1]`."""
-    while isinstance(node, ast.Subscript) and isinstance(node.value, ast.Subscript):
-        node = node.value
-    return node
