@@ -228,7 +228,9 @@ def test_what_is_right_but_costly_is_patched_with_a_note(text, note, tmp_path):
 
 
 def test_a_range_of_rows_that_is_kept_is_patched_with_a_note(tmp_path):
-    after, remarks = patched(tmp_path, arrays(ZEROS, f"{WRITE}\nself.filled = self.obs[:slot]"))
+    after, remarks = patched(
+        tmp_path, arrays(ZEROS, f"{WRITE}\nself.part = self.obs[:slot]\nprint(self.part)")
+    )
     assert "self.obs = goreplay.zeros" in after
     assert "is kept as a view" in remarks
 
