@@ -168,12 +168,16 @@ def array_calls(side: str) -> Contender:
     def writes() -> list[tuple[int, Any]]:
         return [(next(oldest), next(steps)[0]) for _ in range(ARRAY_BATCH)]
 
+    def copy_into_views(pairs: list[tuple[int, Any]]) -> None:
+        for row, state in pairs:
+            np.copyto(states[row], state)
+
     def draws() -> list[int]:
         return list(rng.integers(ARRAY_ROWS - ARRAY_BATCH, size=ARRAY_BATCH).tolist())
 
     timed: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
         "a[i] = x": (writes, lambda pairs: [states.__setitem__(*pair) for pair in pairs]),
-        "np.copyto(a[i], x)": (writes, lambda pairs: [np.copyto(states[i], x) for i, x in pairs]),
+        "np.copyto(a[i], x)": (writes, copy_into_views),
         "a[indices]": (draws, lambda rows: states[rows]),
         "np.stack of each a[i]": (draws, lambda rows: np.stack([states[row] for row in rows])),
         "a[i:j].copy()": (draws, lambda rows: states[rows[0] : rows[0] + ARRAY_BATCH].copy()),

@@ -50,11 +50,11 @@ func EndEpisode(root, stream int64) (int64, error) {
 	})
 }
 
-// SetEnds is replay.Buffer.SetEnds, and has its slices as spans.
-func SetEnds(args, root int64, join bool) (int64, error) {
+// SetEnds is replay.Buffer.SetEnds, and has its arguments as spans.
+func SetEnds(args, root int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
-		return 0, e.buffer.SetEnds(ints(in[0]), ints(in[1]), bools(in[2]), bools(in[3]), join)
+		return 0, e.buffer.SetEnds(ints(in[0]), ints(in[1]), bools(in[2]), bools(in[3]), bools(in[4]))
 	})
 }
 

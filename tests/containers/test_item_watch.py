@@ -112,7 +112,7 @@ def test_a_dict_is_watched_wherever_it_is_stored(store, write):
     ("code", "expected"),
     [
         ("for d['n'] in range(3): m.append(d)", [0, 1, 2]),
-        ("m.append(d); d['n'] = 1; m.append(d); d['n'] = 2; len(m); m.append(d)", [0, 1, 2]),
+        ("m.extend([{'n': 9}] * 2)\nfor d['n'] in range(3): m[d['n'] % 2] = d", [2, 1]),
         ("m.append(d); m.append(d); d['n'] = 1; m.append(d)", [0, 0, 1]),
         ("e = {'n': 5}; m.extend([d, e]); d['n'], e['n'] = 1, 6; m.extend([d, e])", [0, 5, 1, 6]),
         ("m.append(d); d['n'] = 5; m[-1] = d", [5]),
@@ -146,6 +146,22 @@ def test_a_change_to_a_tensor_that_loses_nothing_passes(code, expected, torch):
     memory = goreplay.List(tensor_step(torch, n) for n in range(2))
     exec(code, {"m": memory})
     assert [item.reward.item() for item in memory] == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for d['n'] in range(3): m.append(d)\nd['n'] = 9",
+        "m.append(d); m.append(d); m.pop(); d['n'] = 9",
+        "m.append(d); m.append(d); m.append(d); del m[0]; d['n'] = 9",
+        "m.extend([d, e]); d['n'] = e['n'] = 9; m[-1] = e",
+        "m.extend([d, e]); d['n'] = e['n'] = 9; m.append(e)",
+        "m.append((d, e)); e['n'] = 9; m.append((e, {'n': 2}))",
+    ],
+)
+def test_a_change_that_only_resembles_a_refill_raises(code):
+    with pytest.raises(RuntimeError, match="'n' was changed"):
+        exec(f"{code}\nlen(m)", {"m": goreplay.List(), "d": {"n": 0}, "e": {"n": 1}})
 
 
 def test_what_is_read_under_inference_mode_can_be_trained_on(torch):
@@ -204,7 +220,7 @@ def test_another_thread_may_be_filling_its_dict_again():
     (actor := threading.Thread(target=act)).start()
     filled.wait(30)
     try:
-        assert len(memory) == 2
+        assert memory[-1] == {"n": 0}
     finally:
         go_on.set()
         actor.join()

@@ -1,5 +1,6 @@
 """What views of a zeros cost, and that they serve wherever those of a real array do."""
 
+import itertools
 import pickle
 import threading
 
@@ -12,7 +13,7 @@ from goreplay.testing import verified
 from support.container_kit import exact, stack
 from support.platforms import ADDRESS_LIMIT, OWN_MEMORY, PROC
 from support.process import memory
-from support.safety_kit import MB, isolated, run_python
+from support.safety_kit import MB, interrupted_at, isolated, run_python
 
 PROGRAMS = [
     "row = a[1]; a[1] = 7; found = row[0]",
@@ -29,6 +30,10 @@ PROGRAMS = [
     "a[1].flat[0] = 1",
     "np.copyto(a, x)",
     "np.random.default_rng(0).shuffle(a[:]); a[2] = 1; np.random.default_rng(0).shuffle(a[:])",
+    "a[:, 0] = np.arange(4)[:, None]; np.random.RandomState(0).shuffle(a)",
+    "a[:, 0] = np.arange(4)[:, None]; np.random.default_rng(0).shuffle(a)",
+    "a[1] = 1\nfor i in (0, 1): a[i] = a[1 - i]",
+    "found = a.strides",
     "memoryview(a[1])[0, 0] = 2.5",
     "a[1].view(np.uint8)[0, 3] = 128",  # -0.0, which equals what was there
     "found = type(a[1]), a[1].flags.writeable, np.shares_memory(a[1], a[:2]), np.shape(a)",
@@ -36,13 +41,18 @@ PROGRAMS = [
 WITH_TORCH = [
     "torch.from_numpy(a[1]).copy_(torch.ones(20))",
     "found = torch.as_tensor(a[1:3]); a[2] = 6",
+    "torch.as_tensor(a)[1] = 9",
+    "def put(i): a[i][0] = 3; a[[0]] = a[[i]]\ntorch.compile(put, backend='eager')(1)",
+    "torch.from_dlpack(a)[1] = 9",
 ]
 TENSOR_PROGRAMS = [
     *PROGRAMS[:3],
     "torch.Tensor(a[1])[0] = 1",
     "found = a[1].numpy(); a[1] = 2",
     "a[torch.tensor(1)][0] = 5",
-    "found = type(a[1])",
+    "found = type(a[1]), a.stride(), a.is_contiguous()",
+    "from multiprocessing.reduction import ForkingPickler as P\n"
+    "a[1] = 2; row = a[1]; found = P.loads(P.dumps(row)).clone(); row += 1",
     "a[:] = 1; found = a[[slice(0, 1), slice(0, 3)]]; a[[slice(0, 2), 1]] = 4",
     "a[[[0, 1], [1, 0]]] = 3",
     "a[:] = 2\nwith torch.inference_mode(): part = a[:2]\n"
@@ -67,6 +77,7 @@ def run(make, library, code):
     return exact([names.get("found"), names["a"][[0, 1, 2, 3]]])
 
 
+@pytest.mark.filterwarnings("ignore:you are shuffling", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("code", PROGRAMS + WITH_TORCH)
 def test_a_program_gives_what_it_does_with_an_array(code):
     assert run(goreplay.zeros, np, code) == run(np.zeros, np, code)
@@ -131,6 +142,38 @@ def test_a_loop_over_rows_moves_each_only_a_few_times(code, rows_moved):
     exec(code, {"a": a})
     assert np.all(a[np.arange(800)] == 1)
     assert sum(rows_moved) <= 3 * 800
+
+
+def test_rows_that_are_sliced_for_each_sample_stay_out_until_that_stops(rows_moved):
+    a = goreplay.zeros((800, 4, 32, 32), np.float32)
+    for step in range(100):
+        a[step] = step
+        assert a[:800][[step]].min() == step
+    assert sum(rows_moved) <= 10 * 800
+    for _ in range(300):
+        a[[0]]
+    assert not a._checkout.windows
+
+
+def test_a_view_cannot_move_to_shared_memory():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(RuntimeError, match=r"share a `clone\(\)`"):
+        goreplay.zeros((2, 20), torch.float32)[1][3:].share_memory_()
+
+
+def test_ctrl_c_on_any_line_loses_no_write_and_breaks_nothing(monkeypatch):
+    monkeypatch.setattr(_checkout, "IDLE_BYTES", 1)
+    for line in itertools.count():
+        a = goreplay.zeros((4, 2000))
+        (held := a[1:3])[:], a[0][:] = 1, 2
+        was_cut = interrupted_at(line, lambda a=a: (a[2], a[3], a[[0]]))
+        held += 1
+        a[3][:] = 4
+        del held
+        assert pickle.loads(pickle.dumps(a))[:, 0].tolist() == [2, 2, 2, 4] == a[:, -1].tolist()
+        if not was_cut:
+            break
+    assert line > 100
 
 
 def test_verifying_a_write_into_a_row_copies_no_other(monkeypatch):

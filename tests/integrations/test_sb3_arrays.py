@@ -1,7 +1,9 @@
 """The arrays of the SB3 and CleanRL buffers show, and change, what SB3's own would."""
 
 import copy
+import itertools
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -18,6 +20,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from goreplay.integrations import cleanrl
 from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
 from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, assert_same, draw
+from support.safety_kit import interrupted_at, repeating
 from support.sb3_kit import environments, pair, steps
 
 ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -86,12 +89,14 @@ CHANGES = [
     "b.rewards = b.rewards[::-1]",
     "b.observations[:3] /= 2; b.next_observations[1] = 4",
     "b.actions[2:4] = 3",
+    "np.random.RandomState(0).shuffle(b.rewards)",
+    "import copy; r = b.rewards[:]; copy.copy(b).rewards[0] = 9; b.sample(9)",
     "old = b.observations; b.observations = old + 1; old[1] = 2; b.next_observations[:] = old",
     "b.timeouts[7] = 1; b.pos = 8",
 ]
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
+@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning", "ignore:you are shuffling")
 @pytest.mark.parametrize("count", [6, 13])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_reaches_the_samples(change, count):
@@ -124,9 +129,9 @@ def test_a_window_runs_on_through_a_step_that_has_lost_its_flags(count):
     for buffer in both:
         buffer.dones[2] = buffer.timeouts[2] = 0
     if count == 3:
-        _, *rest = next(steps(envs, 1))
+        step = next(steps(envs, 1))
         for buffer in both:
-            buffer.add(buffer.next_observations[2], *rest)
+            buffer.add(*step)
     ours, theirs = (buffer._get_samples(np.array([1])) for buffer in both)
     assert ours.discounts.item() == theirs.discounts.item() == 0.125
     torch.testing.assert_close(ours.rewards, theirs.rewards)
@@ -187,6 +192,44 @@ def test_an_assigned_array_is_let_go_once_the_program_has_dropped_it():
     assert rewards() is None
 
 
+def test_arrays_that_are_cut_from_one_data_set_do_not_keep_each_other():
+    buffer, _ = filled(6)
+    data = np.ones((11, 2, 3), np.float32)
+    buffer.observations, buffer.next_observations = data[:-1], data[1:]
+    data[:] = 2
+    data = weakref.ref(data)
+    assert buffer.sample(9).next_observations.min() == 2
+    assert data() is None
+
+
+def test_ctrl_c_on_any_line_of_add_leaves_no_stale_row_to_be_stored():
+    step = next(steps(environments(2), 1))
+    for line in itertools.count(0, 3):
+        buffer, _ = filled(2)
+        view = buffer.rewards[:]
+        was_cut = interrupted_at(line, lambda buffer=buffer: buffer.add(*step))
+        expected = step[3] if buffer.pos == 3 else [0, 0]
+        assert np.array_equal(pickle.loads(pickle.dumps(buffer)).rewards[2], expected)
+        assert np.array_equal(view[2], expected)
+        if not was_cut:
+            break
+    assert line > 30
+
+
+def test_a_thread_that_only_reads_changes_nothing():
+    buffer = ReplayBuffer(2000, BOX, ACTIONS["discrete"], "cpu")
+    obs, interval = np.zeros((1, 3), np.float32), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with repeating(lambda: buffer.rewards[buffer.pos].sum()):
+            for _ in range(1999):
+                buffer.add(obs, obs, np.zeros(1, int), np.ones(1), np.zeros(1, bool), [{}])
+                buffer.sample(1)
+    finally:
+        sys.setswitchinterval(interval)
+    assert buffer.rewards.sum() == 1999
+
+
 def test_steps_that_follow_an_assigned_end_do_not_continue_it():
     envs = environments(1, ends=0, limit=99)
     buffer = ReplayBuffer(9, BOX, ACTIONS["discrete"], "cpu", n_steps=3, gamma=0.5)
@@ -221,6 +264,7 @@ def test_a_data_set_can_be_written_into_an_empty_buffer(space, count):
         ("b.dones[:] = 0.5", ValueError, "only 0 and 1"),
         ("b.pos = 2", AttributeError, "call reset"),
         ("b.rewards = NEW[:5]", ValueError, r"rewards: expected shape \(10, 2\)"),
+        ("b.actions = np.full((10, 2, 1), 0.7)", TypeError, "not all int64"),
         ("b.observations = {}", ValueError, "expected a dict with the keys"),
         ("b.dones[:][1] = 0.5; b.sample(1)", ValueError, "0.5 was written into a view"),
     ],

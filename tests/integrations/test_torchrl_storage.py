@@ -301,6 +301,7 @@ USES = [
     "found = b[:]['pixels'].numpy(); b.extend(new)",
     "found = b[:]['pixels'].flatten(0, 1); found += 1",
     "b[:]['pixels'].contiguous().zero_()",
+    "import copy; copy.copy(b[:]['pixels']).mul_(2)",
     "b.storage[1]['pixels'].numpy()[0] = 3",
     "torch.from_dlpack(b[:]['pixels'])[0] = 3",
     "found = [b[:]['pixels'].stride(), b[:]['pixels'].is_contiguous(), type(b[:1]['pixels'])]",
@@ -331,6 +332,40 @@ def test_a_view_serves_as_one_of_torchrls_does(code, ndim):
         )
         results.append(exact([names.get("found"), buffer[:]["pixels"].clone()]))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("way", COPIES[:2])
+def test_views_follow_a_load(way, tmp_path):
+    (source, _), (target, _) = both(size=4), both(size=4)
+    source.extend(played(0, 4))
+    target.extend(played(9, 13))
+    small, lazy = target[:2], target[:]
+    way(source, target, tmp_path)
+    assert_alike(lazy, source[:])
+    assert_alike(small, source[:2])
+    small["pixels"].zero_()
+    assert not copy.deepcopy(target)[:2]["pixels"].any()
+
+
+def test_a_state_dict_is_of_one_moment():
+    buffer, _ = both(rl.ReplayBuffer, size=4)
+    buffer.extend(played(0, 4))
+    state = buffer.storage.state_dict()
+    buffer.extend(played(9, 11))
+    buffer.storage.load_state_dict(state)
+    assert_alike(buffer[:], played(0, 4))
+
+
+@pytest.mark.parametrize("ndim", [1, 2])
+@pytest.mark.parametrize(
+    "code",
+    ["b[:].share_memory_()", "b[:1].share_memory_()", "x.data = b[:]['pixels']; x + 1"],
+)
+def test_what_would_cut_a_view_off_from_its_rows_raises(code, ndim):
+    buffer, _ = both(rl.ReplayBuffer, size=8, ndim=ndim)
+    buffer.extend(played(0, 8).view(2, 4) if ndim == 2 else played(0, 8))
+    with pytest.raises((RuntimeError, TypeError), match=r"share|no memory"):
+        exec(code, {"b": buffer, "x": torch.zeros(1)})
 
 
 def test_a_view_of_a_full_storage_is_saved_as_a_plain_tensor():

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import linecache
 import os
 import signal
 import subprocess
@@ -57,6 +59,28 @@ def exercise(buffer):
 def signal_this_process(number):
     # On Windows, `os.kill` would end the process without running a handler.
     signal.raise_signal(number) if WINDOWS else os.kill(os.getpid(), number)
+
+
+def interrupted_at(line, action):
+    """Call `action` with a Ctrl-C before that one of the package's lines, and say if it came."""
+    lines, before = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, _):
+        text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+        # A tracer also fires just before a `with` lets go of its lock, where no signal can.
+        is_ours = frame.f_globals["__name__"].startswith("goreplay.")
+        if is_ours and event == "line" and not text.startswith("with ") and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
 
 
 def in_child(function, *args):

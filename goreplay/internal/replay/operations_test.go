@@ -80,7 +80,7 @@ func (o *operations) next() operation {
 	case pick < 21:
 		ids, ends := o.ids(), []bool{true, false, o.random.IntN(2) == 0}
 		return whole("change of flags", func(b *replay.Buffer) []any {
-			return []any{b.SetEnds(ids, []int64{0, 1, 2}, ends, make([]bool, len(ids)), ids[0]%2 == 0)}
+			return []any{b.SetEnds(ids, []int64{0, 1, 2}, ends, make([]bool, len(ids)), []bool{true, true, false})}
 		})
 	}
 	return whole("draw", func(b *replay.Buffer) []any {

@@ -103,9 +103,9 @@ func (b *Buffer) EndEpisode(number int64) {
 }
 
 // SetEnds replaces the flags of stored steps, whose streams are given. A step that gains one ends its
-// episode. With join, one that loses them runs on into its stream's next step, whatever that observes.
-func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated []bool, join bool) error {
-	if len(streams) != len(ids) || len(terminated) != len(ids) || len(truncated) != len(ids) || b.spec.Agents > 0 || b.spec.History > 0 {
+// episode. One that has none and is to join runs on into its stream's next stored step, whatever that observes.
+func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated, join []bool) error {
+	if len(streams) != len(ids) || len(join) != len(ids) || len(terminated) != len(ids) || len(truncated) != len(ids) || b.spec.Agents > 0 || b.spec.History > 0 {
 		return fault.Value("these are not the flags of %d steps of this buffer", len(ids))
 	}
 	if err := b.checkStored(ids); err != nil {
@@ -115,17 +115,17 @@ func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated []bool, joi
 	for i, id := range ids {
 		slot := b.Store.Slot(id)
 		l := b.linkToChange(slot)
-		ended, ends := l.has(flagsEnd), terminated[i] || truncated[i]
+		ends := terminated[i] || truncated[i]
 		l.unmark(flagsEnd)
 		l.mark(FlagTerminated, terminated[i])
-		if l.mark(FlagTruncated, truncated[i]); !ends && (!ended || !join) {
+		if l.mark(FlagTruncated, truncated[i]); !ends && !join[i] {
 			continue
 		}
 		if next := b.following(slot); next != ring.None {
 			b.setFirst(next, ends)
-		} else if s := b.streams.Find(streams[i]); s != nil && s.Last == id {
+		} else if s := b.streams.Find(streams[i]); s != nil && s.Last == id && ends {
 			b.streams.Note(s)
-			s.Open = !ends
+			s.Open = false
 		}
 	}
 	return nil

@@ -96,15 +96,17 @@ class Watched:
     was: Any  # the tensor's version, or a shallow copy of the dict or list
     thread: int  # the one that got or gave it
     is_held: bool  # by the program
-    is_reused: bool  # if this is set, a change to the dict is none
+    place: int  # of a dict, among those of its item
 
 class Watch:
-    """A subclass supplies `_bindings()`, for Go's checksum, and `judge(changed, keys)`."""
+    """A subclass supplies `_bindings()`, for Go's checksum, and `judge(changed)`."""
 
     def __len__(self) -> int:
         """The number of keys."""
 
-    def add(self, key: int, object: Any, array: Any = None, size: int = 0, /) -> None: ...
+    def add(
+        self, key: int, object: Any, array: Any = None, size: int = 0, place: int = 0, /
+    ) -> None: ...
     def changes(self, keys: list[int] | None, /) -> list[Watched] | None:
         """Compare the values with these keys and as many others as time allows, or else all."""
 

@@ -1,7 +1,5 @@
 """What Python cannot do with memory by itself: reserve it, and see who holds or changes it."""
 
-from collections.abc import Collection
-
 from . import _bridge, loader
 from ._bridge import Block, Reservation, Watched
 
@@ -20,8 +18,8 @@ class Watch(_bridge.Watch):
         With None it compares everything, however long that takes.
         """
         if changed := self.changes(keys):
-            self.judge(changed, keys)
+            self.judge(changed)
 
-    def judge(self, changed: list[Watched], used: Collection[int] | None) -> None:
+    def judge(self, changed: list[Watched]) -> None:
         """Raise unless every change is harmless."""
         raise NotImplementedError

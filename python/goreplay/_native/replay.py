@@ -206,13 +206,13 @@ class Replay:
         self._call("Overwrite", [ids, column], constants.ROW_PARTS.index(part), leaf)
 
     def set_ends(
-        self, ids: Array, streams: Array, terminated: Array, truncated: Array, join: bool
+        self, ids: Array, streams: Array, terminated: Array, truncated: Array, join: Array
     ) -> None:
         """Replace the flags of stored steps, each of which is in the stream beside it.
 
-        With `join`, a step that loses its flags no longer ends its episode.
+        Where `join` is set, a step without flags runs on into the next, if that is there yet.
         """
-        self._call("SetEnds", [ids, streams, terminated, truncated], join)
+        self._call("SetEnds", [ids, streams, terminated, truncated, join])
 
     def end_episode(self, stream: int) -> None:
         self._call("EndEpisode", None, stream)

@@ -48,7 +48,8 @@ class TensorColumn(Column):
         self._torch = torch = import_torch("a memory of tensors")
         self.shape, self._dtype, self._device = shape, getattr(torch, dtype), torch.device(device)
         self.disguised = dtype not in NUMPY_DTYPES
-        self.dtype = np.dtype(f"i{self._dtype.itemsize}" if self.disguised else dtype)
+        size = torch.empty(0, dtype=self._dtype).element_size() if self.disguised else 0
+        self.dtype = np.dtype(f"i{size}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self.on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
         self.one_row = not shape or shape[0] == 1  # whether `torch.cat` gives each value one row
@@ -186,9 +187,12 @@ def outside_modes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
     One that was made under `inference_mode`, or inside `torch.func.grad`, would not be.
     """
     torch = sys.modules["torch"]
-    if not (torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active()):
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return outside_modes(make, *args, **options)
+    if not torch._C._are_functorch_transforms_active():
         return make(*args, **options)
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+    with torch._C._DisableFuncTorch():
         return make(*args, **options)
 
 

@@ -30,24 +30,25 @@ class Watch(memory.Watch):
     def judge(
         self,
         changed: list[Watched],
-        used: Collection[int] | None,
         replaced: Collection[int] = (),
-        stored: Sequence[Any] = (),
+        stored: Sequence[Sequence[Any]] = (),
     ) -> None:
         """Raise unless every change is harmless.
 
-        A call that is about to write gives the keys of the `replaced` items, and the dicts that are
-        to be `stored`.
+        A call that is about to write gives the keys of the `replaced` items, and the dicts of each
+        item that is to be `stored`.
         """
-        # A loop may fill one dict again and again, or one for each of its environments.
-        refilled = [[*x.object] for x in changed if any(x.object is new for new in stored)]
-        problem, replaced, used = None, {*replaced}, None if used is None else {*used}
+        replaced, problem = {*replaced}, None
+        places = {(id(each), place) for dicts in stored for place, each in enumerate(dicts)}
+        again = [x for x in changed if (id(x.object), x.place) in places and x.key not in replaced]
+        refilled = {id(x.object): [*x.object] for x in again}
         for value in changed:
-            if value.key in replaced:
+            if id(value.object) in refilled:
+                self.renew(value)
                 continue
-            if isinstance(value.object, dict) and [*value.object] in refilled:
-                value.is_reused = True
-            elif (used is None or value.key in used) or not _may_be_unfinished(value):
+            # A loop may refill a dict for each of its environments, and then append them in turn.
+            is_next = isinstance(value.object, dict) and [*value.object] in refilled.values()
+            if not (value.key in replaced or is_next or _is_another_threads(value)):
                 problem = problem or self._problem(value)
                 self.renew(value)  # so that one change raises once
         if problem:
@@ -63,19 +64,16 @@ class Watch(memory.Watch):
             key = next((x for x in [*now, *was] if _differs_at(x, now, was)), [*now, *was][0])
             return (
                 f"the key or attribute {key!r} was changed after goreplay had copied its dict or "
-                f"named tuple. {stays} Finish it before you store it, store a copy such as "
-                f"`dict(step)`, or assign it again at once, as in `m[-1] = step`."
+                f"named tuple. {stays} If the change is meant for it, assign it again at once, as "
+                "in `m[-1] = step`. If you are filling the dict for the next step, store "
+                "`dict(step)` each time."
             )
         if now is not None and now._version == was and now.is_shared():
             return None  # multiprocessing has moved its numbers
-        what, own = "a tensor", "clone"
-        if now is not None:
-            what += f" of shape {tuple(now.shape)}"
-        elif not value.array.flags.writeable:
-            what, own = f"an array of shape {value.array.shape}", "copy"
+        what = "an array or tensor" if now is None else f"a tensor of shape {tuple(now.shape)}"
         return (
             f"{what} that was read from goreplay has been changed in place. {stays} "
-            f"{self._advice} To change only your own, call `.{own}()` on it first."
+            f"{self._advice} To change only your own, `clone()` or `copy()` it first."
         )
 
     def lend(self, key: int, value: Any) -> Any:
@@ -107,7 +105,7 @@ def _differs_at(key: Any, now: dict[Any, Any], was: dict[Any, Any]) -> bool:
     return key not in now or key not in was or difference(now[key], was[key]) is not None
 
 
-def _may_be_unfinished(value: Watched) -> bool:
-    """Whether another thread has it, and may be about to store it again."""
+def _is_another_threads(value: Watched) -> bool:
+    """Whether another thread has it, whose next call may store it again, and raises if not."""
     is_other = value.thread != threading.get_ident() and value.thread in sys._current_frames()
     return is_other and value.is_held

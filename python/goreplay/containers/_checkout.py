@@ -9,11 +9,13 @@ The caller holds `_lock.LOCK`. A view's end only appends to a list, since a fina
 any other call.
 """
 
+import contextlib
 import math
 import mmap
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,11 +25,15 @@ from .._base.types import Array
 from .._native import system
 from .._native.memory import Reservation
 from .._records.columns import Column
+from ._adopted import Adopted
 
 # Rows are moved and compared in pieces that stay in the cache.
 _BYTES_AT_ONCE = 1 << 19
 # Rows without views wait until there are this many bytes of them, which spreads a check-in's cost.
 IDLE_BYTES = 1 << 21
+# A program that samples with `a[:size][indices]` would unpack every row at each step. After
+# this many such views, the rows stay out until so many calls have gone by without another.
+_RELAPSES, _PATIENCE = 4, 256
 _SMALL_RESERVATION = 1 << 26
 _PAGE = mmap.PAGESIZE
 
@@ -40,22 +46,27 @@ class Backing(Protocol):
     def _save_from_views(self, rows: Array, block: Array) -> None: ...
 
 
-def _untouched_zeros(count: int, dtype: "np.dtype[Any]") -> Array:
+def _untouched_flags(count: int) -> Array:
     """`np.zeros` would clear megabytes for a long array, of which a view uses a few bytes."""
-    if (size := count * dtype.itemsize) <= 16 * _PAGE:
-        return np.zeros(count, dtype)
-    (memory := Reservation(size)).back(0, size)
-    return np.ndarray(count, dtype, memory)
+    if count <= 16 * _PAGE:
+        return np.zeros(count, bool)
+    (memory := Reservation(count)).back(0, count)
+    return np.ndarray(count, bool, memory)
 
 
 class _Window:
     """The places of a range of rows. Its methods count rows from the start of that range."""
 
-    def __init__(self, rows: range, array: Array, memory: Reservation | None = None) -> None:
-        self.rows, self.array, self.memory = rows, array, memory
-        self.row_bytes = array[:1].nbytes
-        self.is_out = _untouched_zeros(len(rows), np.dtype(bool))
-        self.leases = _untouched_zeros(len(rows), np.dtype(np.int32))  # how many cover each row
+    def __init__(self, rows: range, memory: Reservation | None, home: Any) -> None:
+        """`home` has the rows as its `array`."""
+        self.rows, self.memory, self.home = rows, memory, home
+        self.row_bytes = self.array[:1].nbytes
+        self.is_out = _untouched_flags(len(rows))
+
+    @property
+    def array(self) -> Array:
+        array: Array = self.home.array
+        return array
 
     def back(self, start: int, stop: int) -> None:
         if self.memory:
@@ -75,14 +86,9 @@ class _Window:
 class _Lease(weakref.ref[Array]):
     """A claim on some rows. It refers to the array that is the base of every view made from it."""
 
-    __slots__ = ("bytes", "place", "window")
     window: _Window
-    place: int | slice | Array  # its rows, as an index of the window
-    bytes: int
-
-    def rows(self) -> Array:
-        place = self.place
-        return np.arange(*place.indices(place.stop)) if type(place) is slice else np.ravel(place)
+    rows: range | Array  # of the whole array
+    bytes = 0  # until it is complete, which Ctrl-C can prevent
 
 
 class Checkout:
@@ -101,6 +107,9 @@ class Checkout:
         self._ended: list[_Lease] = []
         self._counted = self._idle_bytes = 0  # how many of those have been weighed, and the sum
         self._adopted: _Lease | None = None
+        self._relapses = 0  # how many large views in a row had to unpack rows soon after the last
+        self._calls_since_large = sys.maxsize
+        self.stale: Array | None = None  # rows that the backing has changed, or is about to
 
     def lend(self, backing: Backing, span: range, rows: Array | None = None) -> Array:
         """A view of the rows in `span`, which rises and is not empty.
@@ -114,20 +123,25 @@ class Checkout:
         # With a base that is no array, NumPy makes this one the base of all that derive from it.
         view = np.asarray(window.array[place].data)
         lease = _Lease(view, self._ended.append)
-        lease.place = start if len(span) == 1 else place
-        if rows is not None:
-            lease.place = rows - window.rows.start
         count = len(span if rows is None else rows)
-        lease.window, lease.bytes = window, max(count * self._row_bytes, _PAGE)
-        window.leases[lease.place] += 1
+        lease.window, lease.rows = window, span if rows is None else rows
+        lease.bytes = max(count * self._row_bytes, _PAGE)
         self._leases[id(lease)] = lease
-        self.tidy(backing)  # only now, so that rows which are viewed again and again stay out
+        if is_large := lease.bytes >= IDLE_BYTES:
+            if self._calls_since_large > _PATIENCE:
+                self._relapses = 0
+            self._calls_since_large = 0
+        # This comes only now, so that rows which are viewed again and again stay out.
+        self.tidy(backing, patient=not is_large)
         if count == 1 and rows is None:
             if not window.is_out[start]:
                 backing._load(np.array([span.start]), view)
                 window.is_out[start] = True
-        elif not (is_out := window.is_out[lease.place]).all():
-            self._unpack(backing, window, lease.rows()[~is_out])
+        elif not (
+            is_out := window.is_out[place if rows is None else rows - window.rows.start]
+        ).all():
+            self._relapses += is_large and not is_out[0]
+            self._unpack(backing, window, _numbers(lease.rows)[~is_out] - window.rows.start)
         return view
 
     def _window_for(self, backing: Backing, span: range) -> _Window:
@@ -144,15 +158,13 @@ class Checkout:
                 "of this array need. Raise `ulimit -v`, drop the other views of these rows, or "
                 "index with a list, which copies them"
             )
-        try:
-            # Under a limit on address space, most of it has to stay free for the stored rows.
-            if self.windows or (
-                size > _SMALL_RESERVATION and not system.has_address_space(4 * size)
-            ):
-                raise MemoryError
-            return self._reserve(range(self._length))
-        except (MemoryError, OverflowError):
-            return self._reserve(rows)
+        # Under a limit on address space, most of it has to stay free for the stored rows.
+        if not self.windows and (
+            size <= _SMALL_RESERVATION or system.has_address_space(min(4 * size, sys.maxsize))
+        ):
+            with contextlib.suppress(MemoryError):
+                return self._reserve(range(self._length))
+        return self._reserve(rows)
 
     def _overlaps(self, rows: range) -> bool:
         return any(x.rows.start < rows.stop and rows.start < x.rows.stop for x in self.windows)
@@ -160,7 +172,7 @@ class Checkout:
     def _reserve(self, rows: range) -> _Window:
         memory = Reservation(len(rows) * self._row_bytes)
         array = np.ndarray((len(rows), *self._column.shape), self._column.dtype, memory)
-        self.windows.append(window := _Window(rows, array, memory))
+        self.windows.append(window := _Window(rows, memory, SimpleNamespace(array=array)))
         return window
 
     def _unpack(self, backing: Backing, window: _Window, rows: Array) -> None:
@@ -179,10 +191,10 @@ class Checkout:
 
         There must be no windows yet, and the array must have what is stored.
         """
-        window = _Window(range(self._length), array)
-        window.is_out[:], window.leases[:] = True, 1
+        window = _Window(range(self._length), None, Adopted(array))
+        window.is_out[:] = True
         self._adopted = lease = _Lease(array)
-        lease.window, lease.place, lease.bytes = window, slice(0, self._length), IDLE_BYTES
+        lease.window, lease.rows, lease.bytes = window, window.rows, IDLE_BYTES
         self._leases[id(lease)] = lease
         self.windows.append(window)
 
@@ -212,17 +224,20 @@ class Checkout:
                 at, *inside = np.nonzero(_bits(block[found]) != _bits(before[found]))
                 window.array[(places[at], *inside)] = block[(found[at], *inside)]
 
-    def refresh(self, backing: Backing, rows: Array) -> None:
-        """Let the views see rows that the backing has changed by itself."""
-        for window, found, places in self._find(rows):
-            window.array[places] = backing._load(rows[found])
+    def refresh(self, backing: Backing, rows: Array | None = None) -> None:
+        """Let the views see these rows, or all, as the backing has them."""
+        for window, _, places in self._find(self._leased() if rows is None else rows):
+            for some in self._pieces(places):
+                window.array[some] = backing._load(some + window.rows.start)
+        self.stale = None
+
+    def _leased(self) -> Array:
+        return _all_rows(list(self._leases.values()))
 
     def sync(self, backing: Backing, rows: Array | None = None) -> bool:
         """Store what has been written through views, to these rows or to any. True if there was."""
-        if rows is None:
-            rows = _all_rows(list(self._leases.values()))
         changed = False
-        for window, _, places in self._find(rows):
+        for window, _, places in self._find(self._leased() if rows is None else rows):
             for some in self._pieces(places):
                 stored = backing._load(numbers := some + window.rows.start)
                 present = np.ascontiguousarray(window.array[some], stored.dtype)
@@ -231,50 +246,73 @@ class Checkout:
                     backing._save_from_views(numbers[differs], present[differs])
         return changed
 
-    def tidy(self, backing: Backing, eager: bool = False) -> bool:
-        """`check_in` if enough rows are idle or, when `eager`, if that would leave none out."""
-        if self._adopted is not None and not _is_held(self._adopted.window):
+    def tidy(self, backing: Backing, eager: bool = False, patient: bool = True) -> bool:
+        """`check_in` if enough rows are idle or, when `eager`, if that would leave none out.
+
+        Every use of the checked-out rows starts with this.
+        """
+        if self.stale is not None:  # Ctrl-C has come between a change and its `refresh`
+            self.refresh(backing, self.stale)
+        if self._adopted is not None and not self._adopted.window.home.is_held():
             self._ended.append(self._adopted)
             self._adopted = None
         if len(self._ended) > self._counted:
             new = self._ended[self._counted :]
             self._counted += len(new)
             self._idle_bytes += sum([lease.bytes for lease in new])
-        is_due = self._idle_bytes >= IDLE_BYTES or (eager and self._counted == len(self._leases))
+        self._calls_since_large += 1
+        if patient and self._relapses > _RELAPSES and self._calls_since_large <= _PATIENCE:
+            return False
+        # A check-in looks at every lease, so with many of them it waits for more.
+        is_due = self._idle_bytes >= max(IDLE_BYTES, _PAGE // 8 * len(self._leases))
+        is_due = is_due or (eager and self._counted >= len(self._leases))
         return is_due and self.check_in(backing)
 
     def check_in(self, backing: Backing) -> bool:
         """Store and free the rows that no view is left of. True if any had changed.
 
-        If it raises, it can be called again.
+        It keeps no counts, so wherever it is cut short, it can be called again.
         """
         ended, changed = self._ended.copy(), False
-        for lease in ended:
-            if lease.bytes:  # its rows are counted off once, however often this is tried
-                lease.bytes = 0
-                lease.window.leases[lease.place] -= 1
-        rows = _all_rows(ended)
-        for window, found, places in list(self._find(rows)):
-            idle = window.leases[places] == 0
-            changed |= self.sync(backing, rows[found[idle]])
-            window.is_out[places[idle]] = False
-            if len(ended) < len(self._leases):  # or else the whole window goes
-                window.give_back(places[idle])
-        for lease in ended:
-            self._leases.pop(id(lease), None)
-        del self._ended[: len(ended)]
+        gone = {id(lease) for lease in ended}
+        live = {key: lease for key, lease in self._leases.items() if key not in gone}
+        idle = _without(_all_rows([lease for lease in ended if lease.bytes]), live.values())
+        for window, found, places in list(self._find(idle)):
+            changed |= self.sync(backing, idle[found])
+            window.is_out[places] = False
+            if live:  # or else the whole window goes
+                window.give_back(places)
+        for key in gone:
+            self._leases.pop(key, None)
         self._counted = self._idle_bytes = 0
+        del self._ended[: len(ended)]
         if len(self.windows) > 1 or not self._leases:
             self.windows = [*{id(x.window): x.window for x in self._leases.values()}.values()]
         return changed
 
 
-def _all_rows(leases: list[_Lease]) -> Array:
-    """The rows of the whole array that the leases cover, sorted and each once."""
-    single = [x.window.rows.start + x.place for x in leases if type(x.place) is int]
-    several = [x.window.rows.start + x.rows() for x in leases if type(x.place) is not int]
+def _numbers(rows: range | Array) -> Array:
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def _all_rows(leases: Collection[_Lease]) -> Array:
+    """The rows that the leases cover, sorted and each once."""
+    single = [x.rows[0] for x in leases if len(x.rows) == 1]
+    several = [_numbers(x.rows) for x in leases if len(x.rows) > 1]
     rows = np.sort(np.concatenate([np.array(single, np.int64), *several]), kind="stable")
     return rows[np.diff(rows, prepend=-1) > 0]
+
+
+def _without(rows: Array, leases: Collection[_Lease]) -> Array:
+    """Those of some sorted rows that none of the leases covers."""
+    is_free, short = np.ones(len(rows), bool), []
+    for lease in leases:
+        if isinstance(span := lease.rows, range) and len(span) > 64:  # too long to list each time
+            inside = slice(*np.searchsorted(rows, [span.start, span.stop]))
+            is_free[inside] &= (rows[inside] - span.start) % span.step != 0
+        else:
+            short.append(lease)
+    return rows[is_free & ~np.isin(rows, _all_rows(short))]
 
 
 def _runs(rows: Array) -> Iterator[tuple[int, int]]:
@@ -296,19 +334,3 @@ def _bits(block: Array) -> Array:
 
 def _has_bits(block: Array) -> bool:
     return bool(_bytes(block).max())
-
-
-def _references(window: _Window) -> Iterator[int]:
-    """How many there are to the window's array, and to each that it is a view of."""
-    link: Any = window.array
-    while link is not None:
-        # Who else has the memory of a tensor or a file cannot be told.
-        yield sys.getrefcount(link) if isinstance(link, np.ndarray) else sys.maxsize
-        link = getattr(link, "base", None)
-
-
-(_OWN_REFERENCES,) = _references(_Window(range(1), np.empty(1)))
-
-
-def _is_held(window: _Window) -> bool:
-    return max(_references(window)) > _OWN_REFERENCES

@@ -35,8 +35,7 @@ class Items:
         """
         watch, keys = self._watch, self.records.keys(going) if going else []
         if changed := watch.changes(keys):
-            dicts = [each for item in items for each in item.dicts]
-            watch.judge(changed, keys, keys if replaced else (), dicts)
+            watch.judge(changed, keys if replaced else (), [item.dicts for item in items])
         return keys
 
     def _write(
@@ -66,8 +65,8 @@ class Items:
         placed = [pair for pair in placed if pair[1].dicts]
         keys = self.records.keys([index for index, _ in placed]) if placed else ()
         for key, (_, item) in zip(keys, placed, strict=True):
-            for each in item.dicts if key else ():
-                self._watch.add(key, each)
+            for place, each in enumerate(item.dicts if key else ()):
+                self._watch.add(key, each, None, 0, place)
 
     def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
         """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""

@@ -1,5 +1,6 @@
 """All that makes rows which are stored elsewhere behave as one array or tensor."""
 
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._base.compiling import untraced
 from .._base.types import Array, Self
 from .._records.columns import Column, TensorColumn
 from .._records.comparing import is_tensor
@@ -38,6 +40,7 @@ class RowArray(ABC):
     _column: Column  # one row
     _checkout: Checkout
     _aliases: "Aliases | None" = None  # if it stands for a tensor
+    _last_read: "_LastRead | None" = None
 
     @abstractmethod
     def _empty(self, count: int) -> Array:
@@ -96,16 +99,33 @@ class RowArray(ABC):
     def __len__(self) -> int:
         return self._length
 
+    @untraced
     def __getitem__(self, key: Any) -> Any:
-        if self._aliases and self._aliases.are_traced():
-            return self._aliases.untraced(self._get, key)
+        if type(key) is int and not self._aliases:
+            vars(self)["_last_read"] = _LastRead(_caller())  # `__setattr__` is slow
         return self._get(key)
 
+    @untraced
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._aliases and self._aliases.are_traced():
-            self._aliases.untraced(self._set, key, value)
+        if (read := self._last_read) and isinstance(value, np.ndarray):
+            if read.by == _caller():
+                self._swap(key, value, read)
+                return
+            vars(self)["_last_read"] = None
+        self._set(key, value)
+
+    def _swap(self, key: Any, value: Array, read: "_LastRead") -> None:
+        """Assign for native code that has just read from us too, as NumPy's `shuffle` does.
+
+        That swaps the rows of a real array through a copy. It takes this one for a list, whose swap
+        would overwrite a row while a view of it is still to be assigned.
+        """
+        if read.overwritten == value.__array_interface__:
+            value = read.saved
         else:
-            self._set(key, value)
+            view = self._get(key)
+            read.overwritten, read.saved = view.__array_interface__, view.copy()
+        self._set(key, value)
 
     def _typed(self, array: Array) -> Any:
         return self._column.tensor(array) if isinstance(self._column, TensorColumn) else array
@@ -159,6 +179,12 @@ class RowArray(ABC):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(np.asarray(self[:]), dtype) if copy else np.asarray(self[:], dtype)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self[:].__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._typed(self._empty(0)).__dlpack_device__()
+
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in (np.shape, np.ndim, np.size) and args:  # these need no row
             return function(np.broadcast_to(0, tuple(self.shape)), *args[1:], **options)
@@ -189,11 +215,32 @@ class RowArray(ABC):
         one = self._typed(np.zeros((), self._column.dtype))
         shape = (self._length, *self._column.shape)
         stand_in = one.expand(shape) if self._aliases else np.broadcast_to(one, shape)
+        if name in ("strides", "stride", "is_contiguous") and hasattr(stand_in, name):
+            if self._aliases:
+                return getattr(one.new_empty(shape, device="meta"), name)
+            return (row := self._empty(1)).nbytes, *row.strides[1:]
         if name in _METADATA or not hasattr(type(stand_in), name):
             return getattr(stand_in, name)
         if name in ("fill", "fill_", "zero_"):  # these need not read what they are to replace
             return self._fill
         return getattr(self[:], name)
+
+
+class _LastRead:
+    # Where the row lay that `_swap` has overwritten since, and what it held.
+    overwritten: Any = None
+    saved: Array
+
+    def __init__(self, by: tuple[Any, int]) -> None:
+        self.by = by
+
+
+def _caller() -> tuple[Any, int]:
+    """The instruction of the program that has called us."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("goreplay.", "torch.")):
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
 
 
 def _cannot_change(name: str, array: str) -> AttributeError:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
+from .._base.compiling import untraced
 from .._base.types import Array
 from .._records.columns import outside_modes
 from .._schema.arrays import to_array
@@ -23,6 +24,7 @@ SHARING = (
     "in the collector's loop, and give a DataLoader num_workers=0. Or use "
     "goreplay.integrations.torchrl.ReplayBuffer(shared=True)"
 )
+_NO_MEMORY = "this view of stored rows has no memory of its own: use its `.contiguous()`"
 # What says nothing of the numbers, so that no row need be read.
 _METADATA = {"shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "grad_fn"}
 _METADATA |= {"names", "nbytes", "itemsize", "size", "dim", "ndimension", "numel", "nelement"}
@@ -45,6 +47,8 @@ class StoredTensor(torch.Tensor):
         shape, make = (*places.shape, *rows._column.shape), torch.Tensor._make_wrapper_subclass
         dtype = getattr(torch, rows._column.description()[2])
         tensor = outside_modes(make, cls, shape, _strides(rows, places), dtype=dtype, device="cpu")
+        # Native code that took its memory, as `x.data = tensor` does, would otherwise crash.
+        torch._C._set_storage_access_error_msg(tensor, _NO_MEMORY)
         vars(tensor).update(rows=rows, places=places)
         return tensor
 
@@ -52,6 +56,7 @@ class StoredTensor(torch.Tensor):
         """The plain tensor that this one stands for, as a view of the rows."""
         return _view(self.rows, self.places)
 
+    @untraced
     def __getitem__(self, key: Any) -> Any:
         leading, rest = _split(key, self.places.ndim)
         places = self.places[leading]
@@ -60,6 +65,7 @@ class StoredTensor(torch.Tensor):
             return _read(self.rows, places)[inside] if rest else _read(self.rows, places)
         return _view(self.rows, places)[inside] if rest else StoredTensor(self.rows, places)
 
+    @untraced
     def __setitem__(self, key: Any, value: Any) -> None:
         leading, rest = _split(key, self.places.ndim)
         places = self.places[leading]
@@ -81,6 +87,7 @@ class StoredTensor(torch.Tensor):
         _write(self.rows, places, value)
 
     @classmethod
+    @untraced
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
@@ -89,6 +96,8 @@ class StoredTensor(torch.Tensor):
             name = function.__self__.__name__
         first = args[0] if args and type(args[0]) is cls else None
         if first is not None:
+            if name in ("is_shared", "is_pinned"):
+                return False
             if name in _METADATA or (name.startswith("is_") and name != "is_nonzero"):
                 with torch._C.DisableTorchFunctionSubclass():
                     return function(*args, **options)
@@ -102,6 +111,7 @@ class StoredTensor(torch.Tensor):
             if name == "share_memory_":
                 raise RuntimeError(SHARING)
             if name in CHANGES_THE_OBJECT or name == "__set__":
+                name = function.__self__.__name__ if name == "__set__" else name
                 raise TypeError(f"`{name}` cannot change a view of stored rows: clone it first")
             leading = range(first.places.ndim)
             if (
@@ -121,6 +131,7 @@ class StoredTensor(torch.Tensor):
         return first if first is not None and result is args[0] and name.endswith("_") else result
 
     @classmethod
+    @untraced
     def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
@@ -131,6 +142,13 @@ class StoredTensor(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """It is pickled and copied as a plain tensor."""
         return _read(self.rows, self.places).__reduce_ex__(protocol)
+
+    def __copy__(self) -> Any:
+        return StoredTensor(self.rows, self.places)
+
+    def take_content(self, other: "StoredTensor") -> None:
+        """Load a whole storage's tensor in place, without unpacking it."""
+        self.rows._take_content(other.rows)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return _read(self.rows, self.places)

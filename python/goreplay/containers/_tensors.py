@@ -1,14 +1,24 @@
 """Makes the tensors of a `zeros` behave as views of one tensor do. It imports torch."""
 
+import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from .._base.types import Array
 from .._records.columns import TensorColumn, outside_modes
 
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)  # since torch 2.3
+
+def _refuse_to_share() -> NoReturn:
+    raise RuntimeError("rows that goreplay stores cannot move to shared memory: share a `clone()`")
+
+
+def _send_a_copy(storage: Callable[[], Any]) -> Any:
+    """What multiprocessing calls to send a tensor. The copy must live until it has been sent."""
+    storage().sent = storage().clone()
+    return storage().sent._share_fd_cpu_()
 
 
 class Aliases:
@@ -28,14 +38,11 @@ class Aliases:
     def _view(self, array: Array) -> torch.Tensor:
         view: torch.Tensor = self._anchor.detach()
         view.data = self._column.tensor(array)
+        # Both would move the view to other memory, where it would be a view no longer.
+        storage = view.untyped_storage()
+        send = functools.partial(_send_a_copy, weakref.ref(storage))
+        vars(storage).update(share_memory_=_refuse_to_share, _share_fd_cpu_=send)
         return view
 
     def count_write(self) -> None:
         self._anchor.zero_()
-
-    def are_traced(self) -> bool:
-        return bool(_is_compiling())
-
-    def untraced(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function eagerly. `torch.compile` would turn its NumPy calls into torch's."""
-        return torch.compiler.disable(function)(*args)  # type: ignore[no-untyped-call]

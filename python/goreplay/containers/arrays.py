@@ -79,6 +79,13 @@ class zeros(RowArray):
         self._real: Array | None = None  # what the stored rows must be, while verifying
         _verifying.watch(self)
 
+    def _take_content(self, other: "zeros") -> None:
+        """Take the rows of an array of the same shape and dtype, and keep the views of this one."""
+        with LOCK:
+            self._table, self._rows, self._form = other._table, other._rows, other._form
+            self._table.arrays[self._rows.number], self._real = self, other._real
+            self._checkout.refresh(self)
+
     def _verify(self, on: bool) -> None:
         if not on:
             self._real = None

@@ -3,14 +3,14 @@
 import functools
 import math
 import operator
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .._base import checks
-from .._base.types import Array, Shape
+from .._base.types import Array, Self, Shape
 from .._schema.arrays import BOOL, cast, to_array
 from .._schema.messages import described, listed
 from .._schema.skeletons import map_leaves
@@ -59,6 +59,8 @@ class Lockstep:
     _waiting: dict[tuple[str, Any], Any] | None = None
     # The ids of steps that were assigned a timeout and no `done`, which the engine cannot express.
     _not_done: Array = np.empty(0, np.int64)
+    # The ids of the newest steps that have lost their flags, and must run on into the next.
+    _to_join: Array = np.empty(0, np.int64)
 
     def _open(
         self,
@@ -134,19 +136,28 @@ class Lockstep:
                     changed |= checkout.tidy(array, eager=True) | checkout.sync(array, rows)
         return changed
 
-    def _refresh_views(self, rows: Array, only: str | None = None) -> None:
-        """Let views show what the buffer has just put into these rows."""
+    def _changing(self, rows: Array, change: Callable[[], object]) -> None:
+        """Call a function that changes these rows in the engine, and let views show the result."""
         with LOCK:
-            for name, checkout in list(self._checkouts.items()):
-                if checkout.windows and only in (None, name[0]):
-                    checkout.refresh(array_of(self, *name), rows)
+            self._sync_views(rows)
+            checkouts = {name: x for name, x in self._checkouts.items() if x.windows}
+            for checkout in checkouts.values():
+                checkout.stale = rows
+            change()
+            for name, checkout in checkouts.items():
+                checkout.refresh(array_of(self, *name), rows)
 
     def __getstate__(self) -> dict[str, Any]:
         self._sync_views()
-        parent = getattr(
-            super(), "__getstate__", vars(self).copy
-        )  # `object` has it since Python 3.11
-        return {name: value for name, value in parent().items() if name != "_checkouts"}
+        # `object` has this method only since Python 3.11.
+        state = getattr(super(), "__getstate__", vars(self).copy)()
+        return {name: value for name, value in state.items() if name != "_checkouts"}
+
+    def __copy__(self) -> Self:
+        """It has the same steps, and so must have the same views."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _checkouts=self._checkouts)
+        return twin
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self) and value != vars(self)[name]:
@@ -207,6 +218,7 @@ class Lockstep:
             for name, checkout in list(self._checkouts.items()):
                 checkout.check_in(array_of(self, *name))  # so that only held rows keep their values
             self._first_id, self._waiting = self._next_id(), None
+            self._to_join = self._to_join[:0]
             self._steps.clear()
 
     def stats(self) -> dict[str, float]:
@@ -302,25 +314,32 @@ class Lockstep:
         if action.shape != flat:
             action = self._column("action", action, self._action_shape).reshape(flat)
         self._table().mute(muted)
-        if has_views := self._has_views():
-            # Whether this step goes on with an episode depends on the flags of the row before.
-            self._sync_views(np.array([self.pos - 1]) % self.buffer_size)
-        self._steps.add_vector(
-            self._observations("obs", obs),
-            action,
-            self._column("reward", reward),
-            self._observations("next_obs", next_obs),
-            terminated,
-            truncated,
-            stream=0,
-            extras=self._extras(),
-        )
-        if self._waiting and self.full:
-            self._waiting = None
-        if has_views:
-            self._refresh_views(np.array([self.pos - 1]) % self.buffer_size)
-            if self.optimize_memory_usage:
-                self._refresh_views(np.array([self.pos]), only="observations")
+
+        def add() -> None:
+            self._steps.add_vector(
+                self._observations("obs", obs),
+                action,
+                self._column("reward", reward),
+                self._observations("next_obs", next_obs),
+                terminated,
+                truncated,
+                stream=0,
+                extras=self._extras(),
+            )
+            if self._waiting and self.full:
+                self._waiting = None
+            if len(ids := self._to_join):
+                no, streams = np.zeros(len(ids), bool), (ids - self._first_id) % self.n_envs
+                self._table().calls.set_ends(ids, streams, no, no, ~no)
+                self._to_join = ids[:0]
+
+        # Or else another thread could unpack the old row, and later store it over the step.
+        with LOCK:
+            if self._has_views():
+                # The flags of the row before matter, and the row after may hold `next_obs`.
+                self._changing(np.unique((self.pos + np.arange(-1, 2)) % self.buffer_size), add)
+            else:
+                add()
 
     def _extras(self) -> Any:
         """Those of the row that is about to be added."""

@@ -124,10 +124,8 @@ class StepArray(RowArray):
         last_row = type(key) is int and key == (buffer.pos - 1) % buffer.buffer_size
         is_reset = self._name == "dones" and last_row and value is True and self._own is None
         if is_reset and buffer.optimize_memory_usage:
-            buffer._sync_views()
-            for stream in range(buffer.n_envs):
-                buffer._steps.end_episode(stream)
-            buffer._refresh_views(np.array([key]))
+            streams = range(buffer.n_envs)
+            buffer._changing(np.array([key]), lambda: [*map(buffer._steps.end_episode, streams)])
         else:
             super().__setitem__(key, value)
 
@@ -141,6 +139,15 @@ class StepArray(RowArray):
         if self._name not in FLAGS:
             most = self._rows_at_once()
             pieces = [pieces[0][at : at + most] for at in pieces[0][::most]]
+        for piece in pieces if self.dtype.kind != "f" else ():
+            given = np.asarray(value[piece.start : piece.stop])
+            with np.errstate(invalid="ignore"):
+                if given.dtype != self.dtype and not np.array_equal(
+                    given.astype(self.dtype), given
+                ):
+                    raise TypeError(
+                        f"{self._name}: these {given.dtype} values are not all {self.dtype}"
+                    )
         if old is not None:
             kept = zeros(self.shape, self.dtype)
             for rows in map(np.array, pieces):
@@ -156,7 +163,9 @@ class StepArray(RowArray):
             value._own, value._buffer, (value._name, value._key) = None, buffer, name
             self._checkout, _held[(id(buffer), *name)] = value._checkout, value
         elif isinstance(value, np.ndarray) and value.flags.writeable and value.size:
-            self._checkout.adopt(value)
+            takes_any_later_write = self.dtype.kind == "f" or value.dtype == self.dtype
+            if takes_any_later_write:
+                self._checkout.adopt(value)
         buffer._checkouts[name] = self._checkout
 
     def _empty(self, count: int) -> Array:
@@ -245,11 +254,12 @@ class StepArray(RowArray):
             leaf = [*_leaves(buffer, name)].index(self._key)
             buffer._table().calls.overwrite(ids, _FIELDS[name], leaf, np.ascontiguousarray(values))
         else:
-            new = values.ravel() != 0
-            done = new if name == "dones" else self._stored(rows, "dones").ravel() != 0
-            timeout = new if name == "timeouts" else self._stored(rows, "timeouts").ravel()
+            old = {flag: self._stored(rows, flag).ravel() != 0 for flag in FLAGS}
+            done, timeout = (old | {name: values.ravel() != 0}).values()
             streams = np.tile(np.arange(buffer.n_envs, dtype=np.int64), len(rows))
-            join = buffer._JOINS_EPISODES
+            join = (old["dones"] | old["timeouts"]) & ~(done | timeout) & buffer._JOINS_EPISODES
             buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout, join)
+            newest = ids[join & (ids >= buffer._next_id() - buffer.n_envs)]
+            buffer._to_join = np.union1d(np.setdiff1d(buffer._to_join, ids[done | timeout]), newest)
             others = np.setdiff1d(buffer._not_done, ids)
             buffer._not_done = np.union1d(others, ids[timeout & ~done])

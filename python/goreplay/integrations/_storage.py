@@ -100,6 +100,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     _default_checkpointer = _Checkpointer
     _storage: Any
     max_size: int
+    initialized: bool
     _process: int | None = None  # the one that has the frames, if there are any
 
     def __init__(self, max_size: int, *, compress: bool = False, **options: Any) -> None:
@@ -155,9 +156,10 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """As in TorchRL."""
         self._check_process()
         data = super().get(indices)
-        is_sample = isinstance(indices, torch.Tensor) and indices.ndim
+        parts = indices if type(indices) is tuple else (indices,)
+        is_sample = any(isinstance(part, torch.Tensor) and part.ndim for part in parts)
         # Samplers ask for `[:]` at every draw, and then use only a small tensor of it.
-        if is_sample or (type(indices) is slice and indices == slice(None)):
+        if is_sample or all(type(part) is slice and part == slice(None) for part in parts):
             return data
         return _changed(data, _plain_if_small, 0)
 
@@ -210,7 +212,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         if not self._frames():
             return dict(super().state_dict())
         frames = _state_dicts.file_as_tensor(self._save_frames)
-        return {**self._without_frames().state_dict(), "frames": frames}
+        # TorchRL's own tensors would show later steps, beside frames that do not.
+        return {**self._without_frames(copied=True).state_dict(), "frames": frames}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over the state of a Storage, or of one of TorchRL's own."""
@@ -227,15 +230,17 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             self._init(saved[0])
         super().load_state_dict(state_dict)
 
-    def _without_frames(self) -> Any:
-        """A copy that is TorchRL's own, and has placeholders for the large tensors."""
+    def _without_frames(self, copied: bool = False) -> Any:
+        """A storage that is TorchRL's own, and has placeholders for the large tensors."""
+
+        def small(name: Any, tensor: Any, batch_axes: int) -> Any:
+            if type(tensor) is StoredTensor:
+                return _placeholder(tensor, batch_axes)
+            return copy.deepcopy(tensor) if copied else tensor
+
         plain = LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
         if self.initialized:
-            plain._storage = _changed(
-                self._storage,
-                lambda _, x, axes: _placeholder(x, axes) if type(x) is StoredTensor else x,
-                self.ndim,
-            )
+            plain._storage = _changed(self._storage, small, self.ndim)
             plain.initialized, plain._len = True, self._len
             plain._set_last_cursor(self._last_cursor_index)
         return plain
@@ -244,9 +249,9 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """One of TorchRL's own to load into, so that a load that fails has changed nothing."""
         if not self.initialized or type(self._storage) is TensorDict:
             return LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
-        plain = self._without_frames()  # TorchRL can load other structures only into their like
-        plain._storage = _changed(plain._storage, lambda _, x, __: copy.deepcopy(x), self.ndim)
-        return plain
+        return self._without_frames(
+            copied=True
+        )  # TorchRL loads other structures only into their like
 
     def _take_over(self, plain: Any, frames: tuple[dict[Any, zeros], Any]) -> None:
         """The reverse of `_without_frames`."""
@@ -257,7 +262,9 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         ):
             raise ValueError(f"the saved storage has the shape {leading}, which is not this one's")
         if plain.initialized:
-            self._storage, self._process = _with_frames(plain._storage, rows, leading), os.getpid()
+            loaded = _with_frames(plain._storage, rows, leading)
+            self._storage = _loaded_into(self._storage, loaded) if self.initialized else loaded
+            self._process = os.getpid()
             self.initialized, self.max_size = True, math.prod(leading)
             self._total_shape_value = self._storage_keys = None  # TorchRL's caches
         self._len = plain._len
@@ -290,6 +297,23 @@ def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
         return StoredTensor(rows[name], places) if name in rows else tensor
 
     return _changed(data, restored, len(leading))
+
+
+def _loaded_into(old: Any, new: Any) -> Any:
+    """The new data, in the old tensors where those fit. TorchRL loads so, and views then follow."""
+    olds: dict[Any, Any] = {}
+    _changed(old, lambda name, tensor, _: olds.setdefault(name, tensor), 0)
+
+    def moved(name: Any, tensor: Any, batch_axes: int) -> Any:
+        target: Any = olds.get(name)
+        if not issubclass(type(tensor), torch.Tensor) or target.__class__ != tensor.__class__:
+            return tensor
+        if any(getattr(target, x) != getattr(tensor, x) for x in ("shape", "dtype", "device")):
+            return tensor
+        (target.take_content if type(target) is StoredTensor else target.copy_)(tensor)
+        return target
+
+    return _changed(new, moved, 0)
 
 
 def _load_frames(path: Path) -> tuple[dict[Any, zeros], Any]:

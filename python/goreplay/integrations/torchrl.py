@@ -125,7 +125,7 @@ class ReplayBuffer:
             oldest = self.write_count - len(self._buffer)
             for key in (overwritten := {x.key for x in changed if x.key < oldest}):
                 self._watch.forget(key)
-            self._watch.judge(changed, None if everything else (), overwritten)
+            self._watch.judge(changed, overwritten)
 
     @functools.cached_property
     def _ahead(self) -> Lookahead:

@@ -155,7 +155,7 @@ class _Reviewer:
         elif call and self.code.qualified(call.func) == "numpy.array":
             self._note(use, _COPIES_ALL)
         elif not self._harmless(use):
-            self._refuse(use, "needs a whole array, and a container can only be indexed")
+            self._refuse(use, "needs a whole array, for which a container would unpack every row")
 
     def _rows(self, rows: ast.Subscript) -> None:
         """A view of a range of rows takes their full size for as long as it is kept."""

@@ -33,7 +33,8 @@ typedef struct {
     size_t summed_in; /* the round in which `checksum_now` was taken ahead of need */
     Py_ssize_t size, cost;
     unsigned long thread;
-    char is_reused;
+    Py_ssize_t place; /* of a dict, among those of its item */
+    char has_older;   /* whether an older item has this dict too */
     char bytes[];
 } Watched;
 
@@ -103,10 +104,11 @@ static int take_checksums(Watch *watch, Watched **values, Py_ssize_t count) {
 
 /* Takes the value's present state for the right one. `checksum` is that of its bytes, or NULL. */
 static int remember(Watch *watch, Watched *value, const uint64_t *checksum) {
-    PyObject *object = value->object, *old = value->was;
+    PyObject *object = value->object;
     if (object) {
         PyObject *was = !value->id ? PyObject_GetAttr(object, version_name) : PyDict_Check(object) ? PyDict_Copy(object) : PySequence_List(object);
         if (!was) return -1;
+        PyObject *old = value->was;
         value->was = was;
         Py_XDECREF(old);
     }
@@ -150,7 +152,7 @@ static int is_held(Watched *value) {
 
 /* Returns 1 if it has changed, 0 if not, and -1 on an error. */
 static int has_changed(Watch *watch, Watched *value, int with_checksum) {
-    if (value->id) return !value->is_reused && has_other_members(value->object, value->was);
+    if (value->id) return has_other_members(value->object, value->was);
     if (value->object) {
         PyObject *version = PyObject_GetAttr(value->object, version_name);
         int differs = version ? PyObject_RichCompareBool(version, value->was, Py_NE) : -1;
@@ -311,7 +313,7 @@ int check_before_reading(PyObject *self, PyObject *key, int in_a_loop) {
     int status = look_around(watch, in_a_loop, &changed);
     if (status == 0) status = look_at_item(watch, key, FULLY, &changed);
     if (status == 0 && changed) {
-        PyObject *nothing = PyObject_CallMethod(self, "judge", "O(O)", changed, key);
+        PyObject *nothing = PyObject_CallMethod(self, "judge", "(O)", changed);
         status = nothing ? 0 : -1;
         Py_XDECREF(nothing);
     }
@@ -340,8 +342,7 @@ static int put_in(Watch *watch, Watched *value) {
     return status;
 }
 
-int watch_value(PyObject *self, PyObject *key, PyObject *array, Py_ssize_t size, const uint64_t *checksum, PyObject *object) {
-    Watch *watch = (Watch *)self;
+static int add_value(Watch *watch, PyObject *key, PyObject *array, Py_ssize_t size, const uint64_t *checksum, PyObject *object, Py_ssize_t place) {
     Watched *value = (Watched *)PyType_GenericAlloc(watched_type, size <= COPIED_BYTES ? size : 0);
     if (!value) return -1;
     value->key = Py_NewRef(key);
@@ -349,15 +350,16 @@ int watch_value(PyObject *self, PyObject *key, PyObject *array, Py_ssize_t size,
     value->object = Py_XNewRef(object);
     value->layout = array ? layout_of((Array *)array) : 0;
     value->size = size;
+    value->place = place;
     value->thread = PyThread_get_thread_ident();
     int status = 0;
     if (object && (PyDict_Check(object) || PyList_Check(object))) {
         status = (value->id = PyLong_FromVoidPtr(object)) ? (int)count_watchers(value->id, 1) : -1;
-        /* A dict that is in many items is watched once, for the newest. */
+        /* A dict that is in many items is watched for the oldest and the newest, one of which goes last. */
         Watched *earlier = status < 0 ? NULL : (Watched *)Py_XNewRef(PyDict_GetItem(watch->by_id, value->id));
         if (earlier) {
-            value->is_reused = earlier->is_reused;
-            take_out(watch, earlier);
+            value->has_older = 1;
+            if (earlier->has_older) take_out(watch, earlier);
             Py_DECREF(earlier);
         }
     } else {
@@ -369,12 +371,16 @@ int watch_value(PyObject *self, PyObject *key, PyObject *array, Py_ssize_t size,
     return status;
 }
 
-static PyObject *watch_add(PyObject *self, PyObject *args) {
+int watch_value(PyObject *watch, PyObject *key, PyObject *array, Py_ssize_t size, const uint64_t *checksum, PyObject *object) {
+    return add_value((Watch *)watch, key, array, size, checksum, object, 0);
+}
+
+static PyObject *watch_add(Watch *watch, PyObject *args) {
     PyObject *key, *object, *array = Py_None;
-    Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(args, "O!O|On", &PyLong_Type, &key, &object, &array, &size)) return NULL;
+    Py_ssize_t size = 0, place = 0;
+    if (!PyArg_ParseTuple(args, "O!O|Onn", &PyLong_Type, &key, &object, &array, &size, &place)) return NULL;
     if (array == Py_None ? object == Py_None : !as_array(array)) return PyErr_Format(PyExc_TypeError, "expected an object or a contiguous array");
-    if (watch_value(self, key, array == Py_None ? NULL : array, size, NULL, object == Py_None ? NULL : object) < 0) return NULL;
+    if (add_value(watch, key, array == Py_None ? NULL : array, size, NULL, object == Py_None ? NULL : object, place) < 0) return NULL;
     Py_RETURN_NONE;
 }
 
@@ -468,7 +474,7 @@ static PyMemberDef watched_members[] = {
     {"object", T_OBJECT, offsetof(Watched, object), READONLY, NULL},
     {"was", T_OBJECT, offsetof(Watched, was), READONLY, NULL},
     {"thread", T_ULONG, offsetof(Watched, thread), READONLY, NULL},
-    {"is_reused", T_BOOL, offsetof(Watched, is_reused), 0, NULL},
+    {"place", T_PYSSIZET, offsetof(Watched, place), READONLY, NULL},
     {NULL},
 };
 static PyGetSetDef watched_properties[] = {{"is_held", (getter)watched_is_held, NULL, NULL, NULL}, {NULL}};
@@ -485,7 +491,7 @@ static PyType_Spec watched_spec = {
 };
 
 static PyMethodDef watch_methods[] = {
-    {"add", watch_add, METH_VARARGS, NULL},
+    {"add", (PyCFunction)watch_add, METH_VARARGS, NULL},
     {"changes", (PyCFunction)watch_changes, METH_O, NULL},
     {"forget", (PyCFunction)watch_forget, METH_O, NULL},
     {"renew", (PyCFunction)watch_renew, METH_O, NULL},

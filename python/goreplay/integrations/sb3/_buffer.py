@@ -118,14 +118,18 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
         options |= {"n_step": self.n_steps, "gamma": self._gamma()}
         if not self._has_views():
             return self._steps.sample(batch_size, **options)
-        if "hindsight" in options:  # goals come from anywhere in an episode
-            self._sync_views(only=_OF_HINDSIGHT)
+        # The rows that are drawn are compared afterwards, but goals come from other rows too.
+        self._sync_views(np.empty(0, np.int64))
+        self._sync_views(only=_OF_HINDSIGHT if "hindsight" in options else ())
         batch = self._steps.sample(batch_size, **options)
-        rows = (batch.ids - self._first_id) // self.n_envs
-        if not self._sync_views(self._window_rows(rows)):
+        if not self._sync_views(self._window_rows((batch.ids - self._first_id) // self.n_envs)):
             return batch
-        self._sync_views()  # the batch lacks a write through a view, so draw another
-        return self._steps.sample(batch_size, **options)
+        if "hindsight" in options:  # it cannot be read again, so draw another
+            self._sync_views()
+            return self._steps.sample(batch_size, **options)
+        again = self._steps.get(batch.ids, n_step=self.n_steps, gamma=self._gamma())
+        again.weights = batch.weights
+        return again
 
     def _gamma(self) -> float:
         if self.gamma is None and self.n_steps > 1:
