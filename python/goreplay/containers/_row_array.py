@@ -1,6 +1,5 @@
 """All that makes rows which are stored elsewhere behave as one array or tensor."""
 
-import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ import numpy as np
 
 from .._base.compiling import untraced
 from .._base.types import Array, Self
+from .._base.warnings import callers_frame
 from .._records.columns import Column, TensorColumn
 from .._records.comparing import is_tensor
 from ._checkout import IDLE_BYTES, Checkout
@@ -237,9 +237,7 @@ class _LastRead:
 
 def _caller() -> tuple[Any, int]:
     """The instruction of the program that has called us."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("goreplay.", "torch.")):
-        frame = frame.f_back
+    frame, _ = callers_frame()
     return frame.f_code, frame.f_lasti
 
 

@@ -120,8 +120,7 @@ class StoredTensor(torch.Tensor):
                 and all(x in leading for x in args[1:])
             ):
                 places = function(first.places, *args[1:])
-                is_view = places.data_ptr() == first.places.data_ptr()
-                return (StoredTensor if is_view else _read)(first.rows, places)
+                return (StoredTensor if places._is_view() else _read)(first.rows, places)
         if name == "_foreach_copy_":  # how a TensorDict updates, which must not read every row
             for target, source in zip(*args[:2], strict=True):
                 target.copy_(source)
