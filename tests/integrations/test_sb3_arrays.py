@@ -202,6 +202,17 @@ def test_arrays_that_are_cut_from_one_data_set_do_not_keep_each_other():
     assert data() is None
 
 
+def test_arrays_that_overlap_show_each_others_steps_as_sb3s_do():
+    both = pair(envs := environments(2))
+    for buffer in both:
+        buffer.data = np.zeros((11, 2, 3), np.float32)
+        buffer.observations, buffer.next_observations = buffer.data[:-1], buffer.data[1:]
+    for step in steps(envs, 8):
+        for buffer in both:
+            buffer.add(*step)
+    assert_same(*(draw(buffer, 0) for buffer in both))
+
+
 def test_ctrl_c_on_any_line_of_add_leaves_no_stale_row_to_be_stored():
     step = next(steps(environments(2), 1))
     for line in itertools.count(0, 3):

@@ -336,8 +336,8 @@ class Lockstep:
         # Or else another thread could unpack the old row, and later store it over the step.
         with LOCK:
             if self._has_views():
-                # The flags of the row before matter, and the row after may hold `next_obs`.
-                self._changing(np.unique((self.pos + np.arange(-1, 2)) % self.buffer_size), add)
+                count = 1 + self.optimize_memory_usage  # which puts `next_obs` in the row after
+                self._changing((self.pos + np.arange(count)) % self.buffer_size, add)
             else:
                 add()
 
