@@ -123,8 +123,6 @@ class Machine(RuleBasedStateMachine):
             view = each[key]
             if between:
                 each[0] = 2
-            if each is self.theirs:  # as in `write`, a bad index must write nothing
-                copy.deepcopy(view)[inner] = 1
             view[inner] = 1
             return view if view.ndim else None
 
