@@ -171,5 +171,8 @@ class Reservation(bytearray):
 
     def __init__(self, size: int, /) -> None: ...
     def back(self, start: int, stop: int, /) -> None: ...
+    def fill(self, start: int, stop: int, /) -> None:
+        """Hint that all of these bytes are about to be written."""
+
     def give_back(self, start: int, stop: int, /) -> None:
         """Free the memory of whole pages. Their content is then undefined."""

@@ -133,13 +133,13 @@ class Checkout:
             self._calls_since_large = 0
         # This comes only now, so that rows which are viewed again and again stay out.
         self.tidy(backing, patient=not is_large)
-        if count == 1 and rows is None:
-            if not window.is_out[start]:
-                backing._load(np.array([span.start]), view)
-                window.is_out[start] = True
-        elif not (
-            is_out := window.is_out[place if rows is None else rows - window.rows.start]
-        ).all():
+        is_out = window.is_out[place if rows is None else rows - window.rows.start]
+        if rows is None and span.step == 1 and not is_large and 1 not in is_out.tobytes():
+            assert window.memory is not None  # an adopted array's rows are all out
+            window.memory.fill(place.start * self._row_bytes, place.stop * self._row_bytes)
+            backing._load(_numbers(span), view)
+            is_out[:] = True
+        elif not is_out.all():
             self._relapses += is_large and not is_out[0]
             self._unpack(backing, window, _numbers(lease.rows)[~is_out] - window.rows.start)
         return view

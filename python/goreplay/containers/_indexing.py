@@ -69,7 +69,7 @@ def split(key: Any, length: int, for_torch: bool) -> Split:
     """The first part of a key chooses the rows, and NumPy or torch is left to apply the rest."""
     parts = as_tuple(key, for_torch)
     first, *rest = parts or (...,)
-    if _is_integer(first, for_torch):
+    if type(first) is int or _is_integer(first, for_torch):
         if not -length <= (row := operator.index(first)) < length:
             raise IndexError(f"index {row} is out of bounds for axis 0 with size {length}")
         return Split(range(row % length, row % length + 1), (0, *rest), not rest)

@@ -82,6 +82,7 @@ void *map_pages(size_t size); /* returns zeroed memory, or NULL */
 void unmap_pages(void *start, size_t size);
 void *reserve_pages(size_t size); /* as map_pages, but a page needs back_pages before it is touched */
 int back_pages(void *start, size_t size); /* returns 0 if the system refuses */
+void fill_pages(void *start, size_t size); /* hints that all are about to be written, which spares a fault for each */
 void avoid_huge_pages(void *start, size_t size); /* which the system would put in the place of dropped ones */
 void drop_pages(void *start, size_t size); /* frees their memory. Their content is then undefined. */
 /* Calls the function that loads Go, and then puts back the settings of the process that Go changes. */

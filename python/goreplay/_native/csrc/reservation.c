@@ -42,6 +42,13 @@ static PyObject *reservation_back(Reservation *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *reservation_fill(Reservation *self, PyObject *args) {
+    Py_ssize_t start, stop;
+    if (read_range(self, args, &start, &stop) < 0) return NULL;
+    if (start < stop) fill_pages(self->start + start, stop - start);
+    Py_RETURN_NONE;
+}
+
 static PyObject *reservation_give_back(Reservation *self, PyObject *args) {
     Py_ssize_t start, stop;
     if (read_range(self, args, &start, &stop) < 0) return NULL;
@@ -55,6 +62,7 @@ static int reservation_get_buffer(Reservation *self, Py_buffer *view, int flags)
 
 static PyMethodDef reservation_methods[] = {
     {"back", (PyCFunction)reservation_back, METH_VARARGS, NULL},
+    {"fill", (PyCFunction)reservation_fill, METH_VARARGS, NULL},
     {"give_back", (PyCFunction)reservation_give_back, METH_VARARGS, NULL},
     {NULL},
 };

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 void *map_pages(size_t size) {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -32,8 +33,15 @@ void avoid_huge_pages(void *start, size_t size) {
 #endif
 }
 
-/* The system finds memory for a page when it is first written. */
+/* The system finds memory for a page when it is first written, so this cannot fail. */
 int back_pages(void *start, size_t size) { return 1; }
+
+void fill_pages(void *start, size_t size) {
+#ifdef MADV_POPULATE_WRITE
+    size_t before = (uintptr_t)start % sysconf(_SC_PAGESIZE);
+    madvise((char *)start - before, before + size, MADV_POPULATE_WRITE);
+#endif
+}
 
 void drop_pages(void *start, size_t size) {
 #ifdef __linux__

@@ -13,6 +13,8 @@ void *reserve_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE, 
 
 void avoid_huge_pages(void *start, size_t size) {}
 
+void fill_pages(void *start, size_t size) {}
+
 int back_pages(void *start, size_t size) { return VirtualAlloc(start, size, MEM_COMMIT, PAGE_READWRITE) != NULL; }
 
 /* The pages stay committed, since torch reads the gaps of a stepped view when it saves one. Unlocking
