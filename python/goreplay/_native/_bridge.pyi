@@ -99,7 +99,7 @@ class Watched:
     place: int  # of a dict, among those of its item
 
 class Watch:
-    """A subclass supplies `_bindings()`, for Go's checksum, and `judge(changed)`."""
+    """A subclass supplies `judge(changed)`."""
 
     def __len__(self) -> int:
         """The number of keys."""

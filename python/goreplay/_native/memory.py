@@ -1,6 +1,6 @@
 """What Python cannot do with memory by itself: reserve it, and see who holds or changes it."""
 
-from . import _bridge, loader
+from . import _bridge
 from ._bridge import Block, Reservation, Watched
 
 __all__ = ["Block", "Reservation", "Watch", "Watched"]
@@ -10,8 +10,6 @@ _NO_KEYS: list[int] = []
 
 
 class Watch(_bridge.Watch):
-    _bindings = staticmethod(loader.bindings)
-
     def check(self, keys: list[int] | None = _NO_KEYS) -> None:
         """Call this first in every use of the container, with the keys of the items that it uses.
 

@@ -119,7 +119,7 @@ int add_type(PyObject *module, PyType_Spec *spec) {
 void free_with_fields(PyObject *self, PyObject *const *fields, size_t count) {
     PyTypeObject *type = Py_TYPE(self);
     for (size_t i = 0; i < count; i++) Py_XDECREF(fields[i]);
-    PyObject_GC_Del(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
 }
 

@@ -54,16 +54,8 @@ PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py
 /* In matcher.c. */
 PyObject *match(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
-/* Ends the deallocation of an untracked object of a type that the collector knows. */
+/* Ends the deallocation of an object, which the collector must no longer track. */
 void free_with_fields(PyObject *self, PyObject *const *fields, size_t count);
-
-/* What watch.c offers to the reader of items. Each returns -1 on an error. */
-extern PyTypeObject *watch_type;
-int check_before_reading(PyObject *watch, PyObject *key, int in_a_loop);
-/* `array` is contiguous and has `size` bytes, or is NULL. `object` is a tensor, a dict, a list or NULL.
- * An array is compared with a copy of up to COPIED_BYTES, and beyond that by its checksum, which may be given. */
-int watch_value(PyObject *watch, PyObject *key, PyObject *array, Py_ssize_t size, const uint64_t *checksum, PyObject *object);
-#define COPIED_BYTES 1024 /* records.LargestUnsummed, in Go */
 
 /* A new array, or NULL on an error. Its bytes are not set. */
 Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape);

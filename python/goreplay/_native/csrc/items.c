@@ -140,37 +140,38 @@ static PyObject *gather(PyObject **stack, Py_ssize_t *depth, Py_ssize_t count) {
 }
 
 /* A tensor that is made under inference_mode has no version, and is refused by autograd later. */
-static PyObject *make_tensor(Reader *reader, PyObject *finisher, PyObject *array) {
+static PyObject *make_tensor(Reader *reader, PyObject *finisher, PyObject *array, PyObject **version) {
     PyObject *tensor = PyObject_CallFunctionObjArgs(finisher, array, NULL);
-    PyObject *version = tensor ? PyObject_GetAttr(tensor, version_name) : NULL;
-    Py_XDECREF(version);
-    if (version || !tensor) return tensor;
+    if (!tensor || (*version = PyObject_GetAttr(tensor, version_name))) return tensor;
     Py_CLEAR(tensor);
     if (!PyErr_ExceptionMatches(PyExc_RuntimeError)) return NULL;
     PyErr_Clear();
     return PyObject_CallFunctionObjArgs(reader->outside_modes, finisher, array, NULL);
 }
 
-/* Watches what a step has made from an array, or from the members of a tuple. */
-static int watch_made(Reader *reader, Fetched *fetched, long operation, PyObject *argument, PyObject *source, PyObject *made) {
-    if (operation == TUPLE_WITH_ATTRIBUTES) {
-        PyObject *attributes = PyObject_GetAttr(made, dict_name);
-        if (!attributes && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
-        int status = attributes ? watch_value(reader->watch, fetched->key, NULL, 0, NULL, attributes) : -!!PyErr_Occurred();
-        Py_XDECREF(attributes);
-        return status;
-    }
-    if (operation == DEVICE_TENSOR) return watch_value(reader->watch, fetched->key, NULL, 0, NULL, made);
-    if (operation != ARRAY && operation != TENSOR) return 0;
+static int watch_attributes(Reader *reader, Fetched *fetched, PyObject *tuple) {
+    Subject subject = {.object = PyObject_GetAttr(tuple, dict_name)};
+    if (!subject.object && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
+    int status = subject.object ? watch_value(reader->watch, fetched->key, &subject) : PyErr_Occurred() ? -1 : 0;
+    Py_XDECREF(subject.object);
+    return status;
+}
+
+/* Watches the array of a field, the tensor that has been made from it, or both. */
+static int watch_field(Reader *reader, Fetched *fetched, long operation, Py_ssize_t at, PyObject *made, PyObject *version) {
     const int writeable = 0x400;
-    if (operation == ARRAY) ((Array *)source)->flags &= ~writeable;
-    Py_ssize_t at = PyLong_AsSsize_t(argument);
-    const uint64_t *checksum = fetched->checksums ? &fetched->checksums[at] : NULL;
-    return watch_value(reader->watch, fetched->key, source, field_of(fetched->plan, at)->size, checksum, operation == TENSOR ? made : NULL);
+    Subject subject = {.object = operation == ARRAY ? NULL : made, .version = version};
+    if (operation != DEVICE_TENSOR) {
+        subject.array = PyList_GetItem(fetched->values, at);
+        subject.size = field_of(fetched->plan, at)->size;
+        subject.checksum = fetched->checksums ? &fetched->checksums[at] : NULL;
+    }
+    if (operation == ARRAY) ((Array *)subject.array)->flags &= ~writeable;
+    return watch_value(reader->watch, fetched->key, &subject);
 }
 
 static PyObject *run_step(Reader *reader, PyObject *step, Fetched *fetched, int owned, PyObject **stack, Py_ssize_t *depth) {
-    PyObject *finisher = PyTuple_GetItem(step, 2), *source, *made;
+    PyObject *finisher = PyTuple_GetItem(step, 2), *source, *made, *version = NULL;
     if (!finisher) return NULL;
     PyObject *argument = PyTuple_GetItem(step, 1);
     long operation = PyLong_AsLong(PyTuple_GetItem(step, 0));
@@ -182,12 +183,16 @@ static PyObject *run_step(Reader *reader, PyObject *step, Fetched *fetched, int 
     default: source = Py_XNewRef(PyList_GetItem(fetched->values, PyLong_AsSsize_t(argument)));
     }
     if (!source) return NULL;
-    if (operation == TENSOR || operation == DEVICE_TENSOR) {
-        made = make_tensor(reader, finisher, source);
+    int is_tensor = operation == TENSOR || operation == DEVICE_TENSOR, status = 0;
+    if (is_tensor) {
+        made = make_tensor(reader, finisher, source, &version);
     } else {
         made = finisher == Py_None ? Py_NewRef(source) : PyObject_CallFunctionObjArgs(finisher, source, NULL);
     }
-    if (made && !owned && watch_made(reader, fetched, operation, argument, source, made) < 0) Py_CLEAR(made);
+    if (made && !owned && operation == TUPLE_WITH_ATTRIBUTES) status = watch_attributes(reader, fetched, made);
+    if (made && !owned && (is_tensor || operation == ARRAY)) status = watch_field(reader, fetched, operation, PyLong_AsSsize_t(argument), made, version);
+    if (status < 0) Py_CLEAR(made);
+    Py_XDECREF(version);
     Py_DECREF(source);
     return made;
 }

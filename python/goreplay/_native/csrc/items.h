@@ -1,5 +1,5 @@
 /* What the reader and the matcher of items share. _native/records.py explains plans and patterns. */
-#include "bridge.h"
+#include "watch.h"
 
 enum { PYTHON_INT, PYTHON_FLOAT, PYTHON_BOOL, CONSTANT, OBJECT, VALUE, ARRAY, TENSOR, DEVICE_TENSOR, TUPLE, TUPLE_WITH_ATTRIBUTES, OPERATIONS };
 
