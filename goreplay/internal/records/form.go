@@ -21,8 +21,9 @@ type Field struct {
 	Interleaved bool `json:"interleaved"`
 
 	pool        *frames.Pool
-	firstInPool bool // whether no earlier field of the form has this pool
-	refs, rest  int  // where those start in a record's body
+	firstInPool bool   // whether no earlier field of the form has this pool
+	twin        *Field // of the first in a pool, the next with as many frames, and the reverse
+	refs, rest  int    // where those start in a record's body
 }
 
 func (f *Field) framed() int { return f.Frames * f.FrameSize }
@@ -156,6 +157,10 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 		}
 		if field.firstInPool = !slices.Contains(f.pools, field.pool); field.firstInPool {
 			f.pools, f.slack = append(f.pools, field.pool), f.slack+field.pool.Slack()
+		}
+		first := &f.Fields[slices.IndexFunc(f.Fields, func(other Field) bool { return other.pool == field.pool })]
+		if first != field && first.twin == nil && first.Frames == field.Frames {
+			first.twin, field.twin = field, first
 		}
 		f.frameRoom += field.Frames * field.pool.WorstCase()
 	}

@@ -235,7 +235,9 @@ func (t *Table) make(v Values, row int) Record {
 		}
 		for frame := range field.Frames {
 			hint := frames.Zeros
-			if frame == 0 && field.firstInPool {
+			if !t.spec.Compress {
+				hint = t.slidFrame(body, f, field, frame)
+			} else if frame == 0 && field.firstInPool {
 				hint = t.latestFrame(field.pool)
 			}
 			field.SetRef(body, frame, field.pool.Put(value[frame*field.FrameSize:], hint))
@@ -247,10 +249,23 @@ func (t *Table) make(v Values, row int) Record {
 	return record
 }
 
+// slidFrame guesses a frame of a record that is being made, which spares hashing it. In a step, the
+// state is the last step's next state, and the next state is the state slid on by one frame.
+func (t *Table) slidFrame(body []byte, f *Form, field *Field, frame int) frames.Ref {
+	switch twin := field.twin; {
+	case twin == nil:
+	case field.firstInPool && t.FormOf(t.state.newest) == f:
+		return twin.Ref(t.Body(t.state.newest, f), frame)
+	case !field.firstInPool && frame+1 < field.Frames:
+		return twin.Ref(body, frame+1)
+	}
+	return frames.Zeros
+}
+
 // latestFrame is the last that the newest record has in a pool. The next frame is likely to
 // resemble it, which is what compression needs to know.
 func (t *Table) latestFrame(pool *frames.Pool) (ref frames.Ref) {
-	if f := t.FormOf(t.state.newest); f != nil && t.spec.Compress {
+	if f := t.FormOf(t.state.newest); f != nil {
 		for i := range f.Fields {
 			if field := &f.Fields[i]; field.pool == pool {
 				ref = field.Ref(t.Body(t.state.newest, f), field.Frames-1)

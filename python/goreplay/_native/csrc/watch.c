@@ -183,9 +183,9 @@ int check_before_reading(PyObject *self, PyObject *key, int in_a_loop) {
 }
 
 static int put_in(Watch *watch, Watched *value) {
-    PyObject *fresh = PyList_New(0);
-    PyObject *values = fresh ? PyDict_GetItem(watch->items, value->key) : NULL;
-    int status = fresh ? PyList_Append(values ? values : fresh, (PyObject *)value) : -1;
+    PyObject *values = PyDict_GetItem(watch->items, value->key), *fresh = values ? NULL : PyList_New(0);
+    if (fresh) values = PyDict_GetItem(watch->items, value->key); /* making it may have run other threads */
+    int status = values || fresh ? PyList_Append(values ? values : fresh, (PyObject *)value) : -1;
     if (status == 0 && !values) status = PyDict_SetItem(watch->items, value->key, fresh);
     if (status == 0 && value->id) status = PyDict_SetItem(watch->by_id, value->id, (PyObject *)value);
     Py_XDECREF(fresh);
