@@ -163,7 +163,7 @@ def test_a_drop_in_sends_each_field_to_its_device_once(sent):
     for t in range(200):
         memory.push(torch.full((1, 999), t), torch.tensor(t), torch.ones(1, 999), torch.ones(1))
     for column in memory._rows.columns:  # as if the tensors had come from there
-        column._device, column._on_cpu = torch.device("meta"), False
+        column._device, column.on_cpu = torch.device("meta"), False
     steps = memory.sample(128)
     assert len(sent) == 4
     assert all(value.is_meta for step in steps for value in step)
