@@ -116,11 +116,15 @@ int add_type(PyObject *module, PyType_Spec *spec) {
     return status;
 }
 
-void free_with_fields(PyObject *self, PyObject *const *fields, size_t count) {
+void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
-    for (size_t i = 0; i < count; i++) Py_XDECREF(fields[i]);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
+}
+
+void free_with_fields(PyObject *self, PyObject *const *fields, size_t count) {
+    for (size_t i = 0; i < count; i++) Py_XDECREF(fields[i]);
+    free_object(self);
 }
 
 static PyObject *release_locks(PyObject *module, PyObject *holder) {

@@ -54,7 +54,8 @@ PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py
 /* In matcher.c. */
 PyObject *match(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
-/* Ends the deallocation of an object, which the collector must no longer track. */
+/* Each ends the deallocation of an object, which the collector must no longer track. */
+void free_object(PyObject *self);
 void free_with_fields(PyObject *self, PyObject *const *fields, size_t count);
 
 /* A new array, or NULL on an error. Its bytes are not set. */

@@ -38,12 +38,11 @@ static PyObject *descriptor_number(Descriptor *file) {
 static PyObject *descriptor_enter(Descriptor *file, PyObject *unused) { return descriptor_number(file); }
 
 static void descriptor_dealloc(Descriptor *file) {
-    PyObject *type, *value, *traceback, *own_type = (PyObject *)Py_TYPE((PyObject *)file);
+    PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     Py_XDECREF(descriptor_close(file, NULL));
     PyErr_Restore(type, value, traceback);
-    PyObject_Free(file);
-    Py_DECREF(own_type);
+    free_object((PyObject *)file);
 }
 
 static PyMethodDef methods[] = {

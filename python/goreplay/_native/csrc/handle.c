@@ -126,11 +126,8 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 }
 
 static void handle_dealloc(Handle *handle) {
-    PyTypeObject *type = Py_TYPE((PyObject *)handle);
     PyObject *fields[] = {handle->lock, handle->acquire, handle->release, handle->bindings, handle->root};
-    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) Py_XDECREF(fields[i]);
-    ((freefunc)PyType_GetSlot(type, Py_tp_free))(handle);
-    Py_DECREF(type);
+    free_with_fields((PyObject *)handle, fields, sizeof fields / sizeof *fields);
 }
 
 static PyMethodDef handle_methods[] = {

@@ -171,11 +171,9 @@ static PyObject *packer_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 }
 
 static void packer_dealloc(Packer *packer) {
-    PyTypeObject *type = Py_TYPE((PyObject *)packer);
     Py_DECREF(packer->source);
     PyMem_Free(packer->entries);
-    PyObject_Free(packer);
-    Py_DECREF(type);
+    free_object((PyObject *)packer);
 }
 
 static PyMethodDef packer_methods[] = {{"pack", (PyCFunction)(void (*)(void))packer_pack, METH_FASTCALL, NULL}, {NULL}};

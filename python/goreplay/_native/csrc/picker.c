@@ -196,13 +196,11 @@ static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 }
 
 static void picker_dealloc(Picker *picker) {
-    PyTypeObject *type = Py_TYPE((PyObject *)picker);
     Py_DECREF(picker->outputs);
     Py_DECREF(picker->name);
     Py_DECREF(picker->call);
     Py_DECREF(picker->handle);
-    PyObject_Free(picker);
-    Py_DECREF(type);
+    free_object((PyObject *)picker);
 }
 
 static PyMethodDef picker_methods[] = {{"pick", (PyCFunction)(void (*)(void))picker_pick, METH_FASTCALL, NULL}, {NULL}};

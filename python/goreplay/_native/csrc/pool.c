@@ -139,12 +139,6 @@ static PyObject *pool_close(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static void free_object(PyObject *self) {
-    PyObject *type = (PyObject *)Py_TYPE(self);
-    PyObject_Free(self);
-    Py_DECREF(type);
-}
-
 static void pool_dealloc(PyObject *self) {
     drain((Pool *)self);
     free_object(self);

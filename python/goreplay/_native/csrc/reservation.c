@@ -19,10 +19,8 @@ static PyObject *reservation_new(PyTypeObject *type, PyObject *args, PyObject *k
 }
 
 static void reservation_dealloc(Reservation *self) {
-    PyTypeObject *type = Py_TYPE((PyObject *)self);
     if (self->start) unmap_pages(self->start, self->size);
-    PyObject_Free(self);
-    Py_DECREF(type);
+    free_object((PyObject *)self);
 }
 
 /* Reads two offsets, and cuts them to the reservation. */

@@ -55,11 +55,9 @@ static PyObject *lock_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static void lock_dealloc(Lock *lock) {
-    PyTypeObject *type = Py_TYPE((PyObject *)lock);
     /* The kernel can free the mutex of a dying daemon thread only if it is still mapped. */
     if (lock->users == 0) munmap(lock->mutex, sizeof *lock->mutex);
-    PyObject_Free(lock);
-    Py_DECREF(type);
+    free_object((PyObject *)lock);
 }
 
 static int nap_on(pthread_mutex_t *mutex) {

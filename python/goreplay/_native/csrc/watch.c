@@ -229,19 +229,15 @@ static PyObject *watch_add(PyObject *self, PyObject *args) {
     return watch_value(self, key, &subject) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *found(int status, PyObject *changed) {
-    if (status == 0) return changed ? changed : Py_NewRef(Py_None);
-    Py_XDECREF(changed);
-    return NULL;
-}
-
 static PyObject *watch_changes(Watch *watch, PyObject *keys) {
     PyObject *changed = NULL;
     int status = keys == Py_None ? look_at_all(watch, &changed) : look_around(watch, 0, &changed);
     for (Py_ssize_t at = 0; status == 0 && keys != Py_None && at < PyList_Size(keys); at++) {
         status = look_at_item(watch, PyList_GetItem(keys, at), FULLY, &changed);
     }
-    return found(PyErr_Occurred() ? -1 : status, changed);
+    if (status == 0 && !PyErr_Occurred()) return changed ? changed : Py_NewRef(Py_None);
+    Py_XDECREF(changed);
+    return NULL;
 }
 
 static PyObject *watch_forget(Watch *watch, PyObject *key) {
