@@ -26,6 +26,7 @@ from .._native import system
 from .._native.memory import Reservation
 from .._records.columns import Column
 from ._adopted import Adopted
+from ._indexing import row_numbers
 
 # Rows are moved and compared in pieces that stay in the cache.
 _BYTES_AT_ONCE = 1 << 19
@@ -137,11 +138,11 @@ class Checkout:
         if rows is None and span.step == 1 and not is_large and 1 not in is_out.tobytes():
             assert window.memory is not None  # an adopted array's rows are all out
             window.memory.fill(place.start * self._row_bytes, place.stop * self._row_bytes)
-            backing._load(_numbers(span), view)
+            backing._load(row_numbers(span), view)
             is_out[:] = True
         elif not is_out.all():
             self._relapses += is_large and not is_out[0]
-            self._unpack(backing, window, _numbers(lease.rows)[~is_out] - window.rows.start)
+            self._unpack(backing, window, row_numbers(lease.rows)[~is_out] - window.rows.start)
         return view
 
     def _window_for(self, backing: Backing, span: range) -> _Window:
@@ -291,14 +292,10 @@ class Checkout:
         return changed
 
 
-def _numbers(rows: range | Array) -> Array:
-    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-
-
 def _all_rows(leases: Collection[_Lease]) -> Array:
     """The rows that the leases cover, sorted and each once."""
     single = [x.rows[0] for x in leases if len(x.rows) == 1]
-    several = [_numbers(x.rows) for x in leases if len(x.rows) > 1]
+    several = [row_numbers(x.rows) for x in leases if len(x.rows) > 1]
     rows = np.sort(np.concatenate([np.array(single, np.int64), *several]), kind="stable")
     return rows[np.diff(rows, prepend=-1) > 0]
 

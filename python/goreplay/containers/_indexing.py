@@ -46,9 +46,9 @@ class Split(NamedTuple):
     local: tuple[Any, ...]
     whole_rows: bool  # whether `local` takes all of the block, in order
 
-    def numbers(self) -> Array:
-        rows = self.rows
-        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+def row_numbers(rows: range | Array) -> Array:
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
 
 def as_tuple(key: Any, for_torch: bool) -> tuple[Any, ...]:

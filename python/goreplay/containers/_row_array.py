@@ -13,7 +13,7 @@ from .._base.warnings import callers_frame
 from .._records.columns import Column, TensorColumn
 from .._records.comparing import is_tensor
 from ._checkout import IDLE_BYTES, Checkout
-from ._indexing import picks_a_copy, split
+from ._indexing import picks_a_copy, row_numbers, split
 from ._lock import LOCK
 
 if TYPE_CHECKING:
@@ -131,11 +131,11 @@ class RowArray(ABC):
         return self._column.tensor(array) if isinstance(self._column, TensorColumn) else array
 
     def _get(self, key: Any) -> Any:
-        rows, local, whole_rows = found = split(key, self._length, bool(self._aliases))
+        rows, local, whole_rows = split(key, self._length, bool(self._aliases))
         if isinstance(rows, range) and not self._is_copied(local):
             view = self._lend(rows)
             return (self._aliases.view(view) if self._aliases else view)[local]
-        block = self._read(found.numbers())
+        block = self._read(row_numbers(rows))
         if whole_rows and np.ndim(local[0]):
             # The block already has these rows in this order, so spare a second copy.
             return self._typed(block.reshape(*local[0].shape, *self._column.shape))
@@ -154,7 +154,7 @@ class RowArray(ABC):
         if self._aliases and is_tensor(value):
             value = value.detach()
         found = split(key, self._length, bool(self._aliases))
-        rows, column, before = found.numbers(), self._column, None
+        rows, column, before = row_numbers(found.rows), self._column, None
         if type(key) is int and not self._aliases and (row := column.bytes_of(value)) is not None:
             self._write(rows, row[None])
             return

@@ -59,11 +59,11 @@ class StoredTensor(torch.Tensor):
     @untraced
     def __getitem__(self, key: Any) -> Any:
         leading, rest = _split(key, self.places.ndim)
-        places = self.places[leading]
+        places, is_copy = self.places[leading], any(map(_is_array, leading))
+        if not rest:
+            return (_read if is_copy else StoredTensor)(self.rows, places)
         inside = (slice(None),) * _kept(leading, places) + rest
-        if any(map(_is_array, leading)):
-            return _read(self.rows, places)[inside] if rest else _read(self.rows, places)
-        return _view(self.rows, places)[inside] if rest else StoredTensor(self.rows, places)
+        return (_read if is_copy else _view)(self.rows, places)[inside]
 
     @untraced
     def __setitem__(self, key: Any, value: Any) -> None:

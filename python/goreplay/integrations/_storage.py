@@ -249,9 +249,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """One of TorchRL's own to load into, so that a load that fails has changed nothing."""
         if not self.initialized or type(self._storage) is TensorDict:
             return LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
-        return self._without_frames(
-            copied=True
-        )  # TorchRL loads other structures only into their like
+        # TorchRL can load other structures only into their like.
+        return self._without_frames(copied=True)
 
     def _take_over(self, plain: Any, frames: tuple[dict[Any, zeros], Any]) -> None:
         """The reverse of `_without_frames`."""

@@ -160,7 +160,9 @@ class _Reviewer:
     def _rows(self, rows: ast.Subscript) -> None:
         """A view of a range of rows takes their full size for as long as it is kept."""
         first = rows.slice.elts[0] if isinstance(rows.slice, ast.Tuple) else rows.slice
-        for node in flow.reached(self.code, [rows]) if isinstance(first, ast.Slice) else ():
+        if not isinstance(first, ast.Slice):
+            return
+        for node in flow.reached(self.code, [rows]):
             if isinstance(node, ast.Attribute) and self.code.is_self(node.value):
                 self._note(rows, "is kept as a view, and its rows save no memory while it is")
                 return
