@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from goreplay.compat import mxnet_memory, replay_memory
-from support.safety_kit import repeating
+from support.safety_kit import alongside
 
 
 @pytest.fixture(autouse=True)
@@ -22,10 +22,7 @@ def beside(push, check, warm_up):
     numbers = itertools.count()
     for _ in range(warm_up):
         push(next(numbers))
-    with repeating(lambda: push(next(numbers))):
-        for _ in range(500):
-            check()
-    assert next(numbers) > 2 * warm_up
+    alongside(lambda: push(next(numbers)), 2 * warm_up, check, 500)
 
 
 @pytest.mark.parametrize("prioritized", [False, True])

@@ -18,7 +18,7 @@ from goreplay._base import free_memory
 from goreplay._records import packing
 from support.container_kit import Opaque, Step, exact, frame, makers, stack, step
 from support.platforms import FORK
-from support.safety_kit import in_child, isolated, make_go_collect, repeating
+from support.safety_kit import alongside, in_child, isolated, make_go_collect
 
 every_sequence = pytest.mark.parametrize("kind", [goreplay.deque, goreplay.List])
 
@@ -254,13 +254,14 @@ def test_threads_share_a_deque():
     memory = goreplay.deque(maxlen=200)
     for _ in range(200):
         append()
-    with repeating(append, append):
-        for _ in range(200):
-            for item, name in random.sample(memory, 5):
-                assert exact(item) == exact(step(int(name)))
-            items, names = memory.stack([0, 199])
-            assert items.action.tolist() == [*map(int, names)]
-    assert next(numbers) > 400
+
+    def check():
+        for item, name in random.sample(memory, 5):
+            assert exact(item) == exact(step(int(name)))
+        items, names = memory.stack([0, 199])
+        assert items.action.tolist() == [*map(int, names)]
+
+    alongside(append, 201, check, 200, threads=2)
     assert memory.stats()["kept_by_reference"] == 200
 
 

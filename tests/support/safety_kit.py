@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -120,6 +121,20 @@ def repeating(*actions):
             thread.join()
     if errors:
         raise errors[0]
+
+
+def alongside(action, actions, check, checks, threads=1):
+    """Repeat `check` here and `action` on other threads, until both have had so many turns.
+
+    A busy machine may hardly run a thread, so a count of checks alone would promise no overlap.
+    """
+    turns, deadline = [], time.monotonic() + 60
+    with repeating(*[lambda: turns.append(action())] * threads):
+        while (checks > 0 or len(turns) < actions) and time.monotonic() < deadline:
+            check()
+            checks -= 1
+    assert checks <= 0
+    assert len(turns) >= actions
 
 
 def run_python(code, *options, seconds=120, **env):
