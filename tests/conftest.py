@@ -7,6 +7,8 @@ import pytest
 
 from support.platforms import INTEL_MAC, QEMU
 
+pytest_plugins = ["support.device_process"]
+
 ANYWHERE = ["needs a GPU", "needs the originals"]
 OPTIONAL = (
     "ale_py|cv2|gymnasium|hypothesis|ray|safetensors|scipy|setuptools|stable_baselines3|torch"
