@@ -2,7 +2,7 @@
 
 Its tensors are of the type `torch.Tensor`. They lie in host memory, where the CPU's kernels compute
 them, but the device refuses what a GPU refuses: `.numpy()`, DLPack to NumPy, an operation that
-mixes them with CPU tensors, and their use as an index into a CPU tensor.
+mixes them with CPU tensors, and reading a CPU tensor with one as the index.
 
 A copy with `non_blocking=True` is as late as it may be. One to the device happens when the device
 is next used, and does not keep its source alive, as on Apple's GPU. One from the device happens
@@ -164,12 +164,15 @@ def _copy_from(source, target, non_blocking=False):
 
 
 def _check_devices(operator, args, options):
+    if operator.overloadpacket is _aten.index and not _here(args[0]):
+        raise RuntimeError(
+            "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+        )
     if operator.overloadpacket in _INDEXING:
-        if not _here(args[0]) and any(map(_here, args[1])):
-            raise RuntimeError(
-                "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
-            )
         args = args[0], *args[2:]
+        # An assignment moves its indices, and a value with no axes, to where its target is.
+        if not _here(args[0]) and not (_here(args[1]) and args[1].ndim):
+            return
     # A GPU takes a CPU tensor with no axes for a number, unless it has to write to it.
     names = [x.name for x in operator._schema.arguments if x.alias_info and x.alias_info.is_write]
     written = [options.get(x) for x in names] + [args[0] if "self" in names else None]
@@ -206,5 +209,9 @@ def _compute(operator, *args, **options):
         _on_host(_resize(result, value.shape)).copy_(value)
         return result
 
-    args, options = _pytree.tree_map(lowered, (args, options))
+    args, options = _pytree.tree_map(lowered, (list(args), options))
+    # torch hands a number that it had wrapped in a tensor to Python as a number again.
+    for at, (value, declared) in enumerate(zip(args, operator._schema.arguments, strict=False)):
+        if isinstance(value, int | float | complex) and str(declared.type) == "Tensor":
+            args[at] = torch.tensor(value, dtype=torch.result_type(*args[:2]), device="cpu")
     return _pytree.tree_map(raised, operator(*args, **options))
