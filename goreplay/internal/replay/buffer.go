@@ -51,7 +51,8 @@ type Buffer struct {
 	region  *region.Region
 	streams *stream.Table
 	counts  *Counts
-	edits   editLog
+	edits   editLog // of priorities, and of the flag that EndEpisode sets
+	ends    editLog // of what SetEnds changes
 
 	// This process's own, made when first needed.
 	candidates []*candidates // the one that was last used comes last
@@ -116,7 +117,10 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	if b.counts, err = region.Struct[Counts](r); err != nil {
 		return nil, err
 	}
-	b.edits, err = newEditLog(r, spec.Capacity)
+	if b.edits, err = newEditLog(r, spec.Capacity); err != nil {
+		return nil, err
+	}
+	b.ends, err = newEditLog(r, spec.Capacity)
 	return b, err
 }
 

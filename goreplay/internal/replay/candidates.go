@@ -30,8 +30,8 @@ type candidates struct {
 	reaches region.Gradual // by slot: 0, or for an anchor how far on its candidate lies, plus 1
 
 	oldest, next int64 // the ids that have been looked at
-	edit         int64 // the next entry of the editLog
-	splits       int64
+	edit         int64 // the next entry of Buffer.edits
+	ends         int64 // the count of Buffer.ends. No caller of SetEnds draws candidates, so a change just starts them anew
 }
 
 // A program has a demand or two. One that goes on making new ones should not keep memory for each.
@@ -47,7 +47,7 @@ func (b *Buffer) candidatesFor(d demand) (*candidates, error) {
 	if at >= 0 {
 		c = b.candidates[at]
 		b.candidates = slices.Delete(b.candidates, at, at+1)
-		if c.demand != d || c.next <= b.oldest() || !b.edits.has(c.edit) || c.splits != b.edits.splits {
+		if c.demand != d || c.next <= b.oldest() || !b.edits.has(c.edit) || c.ends != b.ends.count {
 			c.region.Close()
 			c = nil
 		}
@@ -68,7 +68,7 @@ func (b *Buffer) newCandidates(d demand) (*candidates, error) {
 		return nil, err
 	}
 	c := &candidates{demand: d, region: r, ring: *b.Store.Ring, oldest: b.oldest(), next: b.oldest(), edit: b.edits.count}
-	c.splits = b.edits.splits
+	c.ends = b.ends.count
 	var failures [3]error
 	c.chances, failures[0] = selector.NewPriorities(r, &c.ring, 0)
 	c.members, failures[1] = r.GradualSection(int(c.ring.Capacity))
@@ -77,7 +77,7 @@ func (b *Buffer) newCandidates(d demand) (*candidates, error) {
 		r.Close()
 		return nil, err
 	}
-	b.edits.watched = true
+	b.edits.watched, b.ends.watched = true, true
 	return c, nil
 }
 

@@ -2,8 +2,8 @@ package replay
 
 import "goreplay/goreplay/internal/region"
 
-// An editLog lists the stored steps whose priority or flags have lately changed, so that the
-// candidates of every process can follow. An entry only says where to look again, so a change that
+// An editLog lists the stored steps that have lately changed in some way, so that the
+// indexes of every process can follow. An entry only says where to look again, so a change that
 // is undone may keep its entry, and the log takes no notes.
 type editLog struct {
 	*editCounts
@@ -12,8 +12,7 @@ type editLog struct {
 
 type editCounts struct {
 	count   int64
-	splits  int64 // counts the calls that have moved episodes' ends, after which every index is made anew
-	watched bool  // until some process has candidates, nothing is listed
+	watched bool // until some process has an index that reads the log, nothing is listed
 }
 
 func newEditLog(r *region.Region, capacity int64) (log editLog, err error) {

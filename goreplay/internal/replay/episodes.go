@@ -14,14 +14,15 @@ import (
 //
 //	| its length | the low half of each step's id | room, up to a power of two |
 //
-// A list that outgrows its room moves to the arena's end. When that is reached, all are made anew
+// A list that outgrows its room moves to the arena's end, as do those on either side of an end
+// that SetEnds has changed. When the arena is full, all are made anew
 // from the stored steps, which takes at most half of the arena.
 type episodeLists struct {
 	region        *region.Region
 	arena, places region.Gradual
 	used          int   // words of the arena
 	first, next   int64 // the ids that have been listed
-	splits        int64 // as in the editLog
+	end           int64 // the next entry of Buffer.ends
 }
 
 // A place says where a slot's list starts in the arena, and the slot's position in that list.
@@ -55,48 +56,76 @@ func (b *Buffer) listEpisodes() error {
 			r.Close()
 			return err
 		}
-		b.lists = e
+		b.lists, b.ends.watched = e, true
 	}
 	e, slots := b.lists, int(b.Store.Size)
 	if err := cmp.Or(e.arena.Back(4*wordsPerSlot*slots), e.places.Back(8*slots)); err != nil {
 		return err
 	}
 	// Within MaxCapacity ids, a position fits its bits and no two steps have the same half id.
-	stale := e.next <= b.oldest() || b.Store.Added-e.first > ring.MaxCapacity || e.splits != b.edits.splits
-	if stale || !b.listNewSteps() {
-		e.used, e.first, e.next, e.splits = 0, b.oldest(), b.oldest(), b.edits.splits
+	stale := e.next <= b.oldest() || b.Store.Added-e.first > ring.MaxCapacity || !b.ends.has(e.end)
+	if stale || !b.listNewSteps() || !b.listChangedEnds() {
+		e.used, e.first, e.next, e.end = 0, b.oldest(), b.oldest(), b.ends.count
 		b.listNewSteps()
 	}
 	return nil
 }
 
-// listNewSteps reports whether the arena had room for them.
+// listNewSteps reports whether the arena had room, as do the next two.
 func (b *Buffer) listNewSteps() bool {
-	e, words := b.lists, b.lists.words()
-	for slot := range b.runsFrom(e.next, false) {
-		list, length, more := 0, 0, b.stepsFrom(slot)
-		if last := b.before(slot, false); last != ring.None {
-			list = e.place(last).list()
-			length = int(words[list])
+	for slot := range b.runsFrom(b.lists.next, false) {
+		if !b.listFrom(slot) {
+			return false
 		}
-		if room := roomFor(length + more); length == 0 || room > roomFor(length) {
-			if e.used+1+room > wordsPerSlot*int(b.Store.Size) {
+	}
+	b.lists.next = b.Store.Added
+	return true
+}
+
+// listChangedEnds gives new lists to the episodes that SetEnds may have cut or joined, once to each.
+func (b *Buffer) listChangedEnds() bool {
+	e := b.lists
+	for fresh := e.used; e.end < b.ends.count; e.end++ {
+		changed := b.ends.slot(e.end)
+		if changed >= b.Store.Size {
+			continue
+		}
+		for _, slot := range [...]int64{changed, b.following(changed)} {
+			if slot == ring.None || e.place(slot).list() >= fresh {
+				continue
+			}
+			if first, _ := b.walkBack(slot, ring.MaxCapacity, false); !b.listFrom(first) {
 				return false
 			}
-			copy(words[e.used+1:], words[list+1:][:length])
-			list, e.used = e.used, e.used+1+room
-			for position, half := range words[list+1:][:length] {
-				if moved := b.slotOfHalf(half); moved != ring.None {
-					*e.place(moved) = place(list<<positionBits | position)
-				}
+		}
+	}
+	return true
+}
+
+// listFrom lists a step and the rest of its episode, after the steps that lead to it.
+func (b *Buffer) listFrom(slot int64) bool {
+	e, words := b.lists, b.lists.words()
+	list, length, more := 0, 0, b.stepsFrom(slot)
+	if last := b.before(slot, false); last != ring.None {
+		list = e.place(last).list()
+		length = int(words[list])
+	}
+	if room := roomFor(length + more); length == 0 || room > roomFor(length) {
+		if e.used+1+room > wordsPerSlot*int(b.Store.Size) {
+			return false
+		}
+		copy(words[e.used+1:], words[list+1:][:length])
+		list, e.used = e.used, e.used+1+room
+		for position, half := range words[list+1:][:length] {
+			if moved := b.slotOfHalf(half); moved != ring.None {
+				*e.place(moved) = place(list<<positionBits | position)
 			}
 		}
-		for ; slot != ring.None; slot, length = b.after(slot, false), length+1 {
-			words[list+1+length], *e.place(slot) = uint32(b.Store.ID(slot)), place(list<<positionBits|length)
-		}
-		words[list] = uint32(length)
 	}
-	e.next = b.Store.Added
+	for ; slot != ring.None; slot, length = b.after(slot, false), length+1 {
+		words[list+1+length], *e.place(slot) = uint32(b.Store.ID(slot)), place(list<<positionBits|length)
+	}
+	words[list] = uint32(length)
 	return true
 }
 

@@ -111,18 +111,23 @@ func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated, join []boo
 	if err := b.checkStored(ids); err != nil {
 		return err
 	}
-	b.edits.splits++
 	for i, id := range ids {
 		slot := b.Store.Slot(id)
 		l := b.linkToChange(slot)
-		ends := terminated[i] || truncated[i]
+		ends, old := terminated[i] || truncated[i], l.flags()
 		l.unmark(flagsEnd)
 		l.mark(FlagTerminated, terminated[i])
-		if l.mark(FlagTruncated, truncated[i]); !ends && !join[i] {
+		if l.mark(FlagTruncated, truncated[i]); l.flags() != old {
+			b.ends.add(slot)
+		}
+		if !ends && !join[i] {
 			continue
 		}
 		if next := b.following(slot); next != ring.None {
-			b.setFirst(next, ends)
+			if b.link(next).has(FlagFirst) != ends {
+				b.ends.add(slot)
+				b.setFirst(next, ends)
+			}
 		} else if s := b.streams.Find(streams[i]); s != nil && s.Last == id && ends {
 			b.streams.Note(s)
 			s.Open = false
@@ -131,11 +136,8 @@ func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated, join []boo
 	return nil
 }
 
-// setFirst makes a step start an episode, or go on with the one before.
+// setFirst makes a step that went on with an episode start its own, or the reverse.
 func (b *Buffer) setFirst(slot int64, first bool) {
-	if b.link(slot).has(FlagFirst) == first {
-		return
-	}
 	l, episodes := b.linkToChange(slot), b.counts.Episodes-1
 	l.unmark(FlagFirst)
 	if l.mark(FlagFirst, first); first {
