@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from goreplay import PrioritizedReplayBuffer, ReplayMemory
+from goreplay.compat import trees
 
 torch = pytest.importorskip("torch")
 
@@ -139,10 +140,36 @@ def test_sample_batch_takes_scalars(scalar):
     ("name", "method"),
     [("plain", "_get_transition"), ("prioritized_memory", "_get_sample_from_segment")],
 )
-def test_overriding_a_private_method_of_the_original_warns(name, method):
+def test_overriding_a_private_method_of_the_original_raises(name, method):
     ours, mixin = ADAPTERS[name].cls, type("Mixin", (), {method: print})
     for bases, body in [((ours,), {method: print}), ((mixin, ours), {})]:
-        with pytest.warns(RuntimeWarning, match=f"Theirs.{method}") as caught:
-            theirs = type("Theirs", bases, body)
-        assert [warning.filename for warning in caught] == [__file__]
-        type("Heir", (theirs,), {"_helper": print})
+        with pytest.raises(TypeError, match=f"Theirs.{method} would never be called"):
+            type("Theirs", bases, body)
+        type("Reaching", bases, body | {"sample": eval(f"lambda self: self.{method}()")})
+    with pytest.raises(TypeError, match="never be called"):
+        setattr(ours.__new__(ours), method, print)
+
+
+@pytest.mark.parametrize(
+    ("tree", "method"),
+    [
+        (trees.SumTree, "_propagate"),
+        (trees.SumTree, "_retrieve"),
+        (trees.SumSegmentTree, "_reduce_helper"),
+        (trees.MinSegmentTree, "_reduce_helper"),
+    ],
+)
+def test_so_does_overriding_one_of_a_tree(tree, method):
+    with pytest.raises(TypeError, match=f"{method} would never be called"):
+        type("Theirs", (tree,), {method: print})
+
+
+def test_a_sum_trees_add_goes_through_an_overridden_update():
+    class Squaring(trees.SumTree):
+        def update(self, idx, p):
+            super().update(idx, p * p)
+
+    tree = Squaring(4)
+    tree.add(2.0, "a")
+    tree.add([3, 4], ["b", "c"])
+    assert tree.total() == 29

@@ -119,10 +119,9 @@ def test_every_class_compresses_and_draws_the_same(name, tmp_path):
     assert small._rows.state().bytes < plain._rows.state().bytes / 5
 
 
-def test_a_seed_in_the_place_of_low_footprint_warns():
-    with pytest.warns(RuntimeWarning, match="123456.*goreplay check") as caught:
+def test_a_seed_in_the_place_of_low_footprint_raises():
+    with pytest.raises(ValueError, match=r"123456.*goreplay check"):
         ReplayMemory(1000, 123456)
-    assert [warning.filename for warning in caught] == [__file__]
     assert [ReplayMemory(9, flag).low_footprint for flag in (0, 1, True, None)] == [
         0,
         1,

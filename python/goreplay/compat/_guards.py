@@ -1,8 +1,7 @@
-"""Errors and warnings for changes that an original would obey, but its replacement cannot."""
+"""Errors for changes that an original would obey, but its replacement cannot."""
 
 from typing import Any
 
-from .._base.warnings import warn
 from .._records.rows import Rows
 
 
@@ -36,16 +35,3 @@ class Capacity:
             raise AttributeError(
                 f"{self._name} is fixed at {rows.capacity}: for {value!r}, make a new memory"
             )
-
-
-def warn_of_override(subclass: type, replacement: type, private: str) -> None:
-    """Warn if a subclass overrides `private`, a method that only the original class calls.
-
-    Call it from `__init_subclass__`.
-    """
-    parents = [base for base in subclass.__bases__ if issubclass(base, replacement)]
-    if hasattr(subclass, private) and not any(hasattr(base, private) for base in parents):
-        warn(
-            f"{subclass.__name__}.{private} is never called. It is private to the original "
-            "class: override `sample` instead"
-        )

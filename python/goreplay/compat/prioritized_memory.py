@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.devices import import_torch
+from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array
 from .._native import store
 from .._records.columns import concatenated
 from .._records.rows import Gathered, Rows
 from . import _updates
 from ._checkpoints import Checkpointed
-from ._guards import Capacity, warn_of_override
+from ._guards import Capacity
 from ._views import HeapTree
 
 __all__ = ["PrioritizedReplayMemory", "device"]
@@ -72,7 +73,7 @@ class _SegmentTree(HeapTree):
         return self._steps[data_index]
 
 
-class PrioritizedReplayMemory(Checkpointed):
+class PrioritizedReplayMemory(Checkpointed, StandIn):
     """From goreplay.compat.prioritized_memory: a prioritized memory for vector states.
 
     Args:
@@ -88,10 +89,7 @@ class PrioritizedReplayMemory(Checkpointed):
     _KIND = f"{__name__}.PrioritizedReplayMemory"
     _VALUES = Experience._fields
     capacity = Capacity()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        warn_of_override(cls, PrioritizedReplayMemory, "_get_sample_from_segment")
+    _get_sample_from_segment = Uncalled("sample")
 
     def __init__(self, args: Any, capacity: int, *, compress: bool = False) -> None:
         self._rows = Rows(

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
+from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array
-from .._base.warnings import warn
 from .._native import constants, store
 from .._records.rows import Gathered, Rows
 from . import _draws, _footprint, _updates
 from ._checkpoints import Checkpointed
-from ._guards import Capacity, warn_of_override
+from ._guards import Capacity
 from ._transitions import NEXT_STATE, STATE, Transition, TransitionBatch, as_batch, as_list, joined
 from ._views import HeapTree, StepList
 
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 
-class ReplayMemory(Checkpointed):
+class ReplayMemory(Checkpointed, StandIn):
     """From goreplay.compat.replay_memory: a uniform memory. New code should use ReplayBuffer.
 
     Each frame is stored once, with or without `low_footprint`.
@@ -44,15 +44,13 @@ class ReplayMemory(Checkpointed):
     Raises:
         NotImplementedError: `low_footprint` is set with more than one worker.
         TypeError, ValueError: `capacity` is not a whole number, or is out of range.
+        ValueError: `low_footprint` is no flag.
     """
 
     _KIND = f"{__name__}.ReplayMemory"
     _VALUES = Transition._fields
     capacity = Capacity()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        warn_of_override(cls, ReplayMemory, "_get_transition")
+    _get_transition = Uncalled("sample")
 
     def __init__(
         self,
@@ -64,13 +62,13 @@ class ReplayMemory(Checkpointed):
     ) -> None:
         if low_footprint and num_workers > 1:
             raise NotImplementedError("low_footprint works with one worker only")
-        self._rows = Rows(capacity, STATE, NEXT_STATE, compress=compress)
         if low_footprint and low_footprint != 1:
-            warn(
+            raise ValueError(
                 f"ReplayMemory's second argument is `low_footprint`, and {low_footprint!r:.40} "
-                "turns it on. If your own class takes a seed or a device there, it is another "
-                "class: run `goreplay check` on its file to see the edit that fits it."
+                "is not True or False. If your own class takes a seed or a device there, it is "
+                "another class: run `goreplay check` on its file to see the edit that fits it."
             )
+        self._rows = Rows(capacity, STATE, NEXT_STATE, compress=compress)
         self.low_footprint = low_footprint
         self.num_workers = num_workers
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
+from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array
 from .._native.trees import Tree
 from .._schema.arrays import FLOAT64, cast, to_array, to_indices
@@ -38,7 +39,7 @@ def _pairs(indices: Any, values: Any) -> tuple[Array, Array]:
     return places, numbers
 
 
-class _Nodes:
+class _Nodes(StandIn):
     """The tree's array, which is all that a pickle has to hold."""
 
     _MINIMUM = False
@@ -56,6 +57,8 @@ class _Nodes:
 
 
 class _SegmentTree(_Nodes):
+    _reduce_helper = Uncalled("reduce")
+
     def __init__(self, capacity: int) -> None:
         """Make a tree of `capacity` leaves.
 
@@ -166,6 +169,8 @@ class SumTree(_Nodes):
         n_entries: how many are stored.
     """
 
+    _propagate, _retrieve = Uncalled("update"), Uncalled("get")
+
     def __init__(self, capacity: int, *, compress: bool = False) -> None:
         self.capacity = checks.count("capacity", capacity, checks.MAX_CAPACITY)
         self.data: List[Any] = List([None] * self.capacity, compress=compress)
@@ -195,7 +200,8 @@ class SumTree(_Nodes):
             TypeError: there are several priorities, and `data` is neither.
             ValueError: a priority is negative or not finite, or the lengths differ.
         """
-        if type(p) in _FLOATS and 0 <= p < math.inf:
+        is_overridden = type(self).update is not SumTree.update  # the original's `add` calls it
+        if type(p) in _FLOATS and 0 <= p < math.inf and not is_overridden:
             self.data[self.write] = data
             self._tree.set(self.write, p)
             self._advance(1)
@@ -211,7 +217,11 @@ class SumTree(_Nodes):
             raise BadValueError(f"{len(items)} items came with {len(priorities)} priorities")
         slots = (self.write + np.arange(len(items))) % self.capacity
         self.data[slots] = items
-        self._tree.set_many(slots, priorities)
+        if is_overridden:
+            for slot, priority in zip(slots.tolist(), priorities.tolist(), strict=True):
+                self.update(slot + self.capacity - 1, priority)
+        else:
+            self._tree.set_many(slots, priorities)
         self._advance(len(items))
 
     def _advance(self, count: int) -> None:
