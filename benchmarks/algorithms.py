@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,27 @@ def hindsight(kind: str, size: int, n_step: int, way: str) -> Steps:
         "ends": replace(rewarding, compute_terminated=lambda goals, *_: ends[: len(goals)]),
     }[way]
     return {"sample": lambda: buffer.sample(size, hindsight=options)}
+
+
+def assigned_ends(steps: int) -> Steps:
+    """A sample of SB3's hindsight buffer, by itself and after an episode has been cut in two."""
+    from gymnasium import spaces
+
+    from goreplay.integrations.sb3 import HerReplayBuffer
+
+    goals = _goal_steps("state")
+    space = spaces.Dict({key: spaces.Box(0, 1, x.shape[1:]) for key, x in next(goals)[0].items()})
+    env: Any = SimpleNamespace(env_method=lambda _, achieved, *rest, indices: [achieved[:, 0]])
+    buffer = HerReplayBuffer(steps, space, spaces.Box(0, 1, (4,)), env, "cpu", ENVS)
+    for obs, action, reward, after, _, last in itertools.islice(goals, steps // ENVS):
+        buffer.add(obs, after, action, reward, last, [{}] * ENVS)
+    rng = np.random.default_rng(0)
+
+    def assign() -> None:
+        buffer.dones[rng.integers(buffer.buffer_size), rng.integers(ENVS)] = 1
+        buffer.sample(256)
+
+    return {"plain": lambda: buffer.sample(256), "assigned": assign}
 
 
 def _cartpole(steps: int) -> Iterator[tuple[Any, ...]]:
@@ -127,6 +149,13 @@ def report_hindsight() -> None:
         report.row([kind, str(size), str(n_step), f"{median(plain):,.0f}", *ratios])
 
 
+def report_ends() -> None:
+    report.table("SB3's hindsight", "steps", "sample, µs", "with an assignment to `dones`, µs")
+    cases = [[40_000], [1_000_000]]
+    for (steps,), run in zip(cases, in_turns(assigned_ends, cases), strict=True):
+        report.row([f"{steps:,}", *(f"{median(rounds):,.0f}" for rounds in run.values())])
+
+
 def report_windows() -> None:
     report.table("Windows", "steps", "sampler", "plain, µs", "`full`, µs", "ratio", "episodes, µs")
     cases = [[steps, x] for x in (False, True) for steps in (40_000, 4_000_000)]
@@ -146,7 +175,12 @@ def report_resizing() -> None:
 
 
 def main() -> None:
-    parts = {"hindsight": report_hindsight, "windows": report_windows, "resizing": report_resizing}
+    parts = {
+        "hindsight": report_hindsight,
+        "ends": report_ends,
+        "windows": report_windows,
+        "resizing": report_resizing,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

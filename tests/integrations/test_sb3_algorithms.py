@@ -156,6 +156,15 @@ import gymnasium, stable_baselines3 as sb3, stable_baselines3.common.envs
 for name in sys.argv[1:]:
     goals = name.endswith("her")
     env = sb3.common.envs.BitFlippingEnv(4) if goals else gymnasium.make("CartPole-v1")
+    if name.endswith("dict"):
+        model = sb3.DQN.load(name, env := sb3.common.envs.BitFlippingEnv(4))
+        model.predict(env.reset()[0])
+        try:
+            model.learn(40)
+        except RuntimeError as error:
+            print(str(error).partition(":")[0])
+        sb3.DQN.load(name, env, n_steps=1, replay_buffer_kwargs={}).learn(40)
+        continue
     model = sb3.DQN.load(name, env).learn(40)
     model.save(name)
     buffer = sb3.DQN.load(name, env).replay_buffer
@@ -171,6 +180,7 @@ def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
         "windows": build(DQN, cartpole, gamma=0.5, replay_buffer_kwargs={"n_steps": 3}),
         "prioritized": build(PrioritizedDQN, cartpole, n_steps=2),
         "her": build(DQN, goals, replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs=her),
+        "dict": build(DQN, goals, replay_buffer_kwargs={"n_steps": 3}),
     }
     for name, model in models.items():
         model.save(tmp_path / name)
@@ -180,6 +190,7 @@ def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
         "NStepReplayBuffer 0.5",
         "NStepReplayBuffer 0.99",
         "HerReplayBuffer 0.75",
+        "SB3 has no n-step returns for Dict observations",
     ]
 
 
@@ -196,9 +207,7 @@ def test_a_buffer_from_another_number_of_environments_says_why_it_cannot_go_on(t
     build().learn(8).save_replay_buffer(tmp_path / "buffer")
     model = build(envs=DummyVecEnv([lambda: Noise(BOX, ACTIONS["discrete"])] * 3))
     model.load_replay_buffer(tmp_path / "buffer")
-    with pytest.raises(
-        ValueError, match=r"n_envs=2, and got steps from 3 .* only in a model with 2"
-    ):
+    with pytest.raises(ValueError, match=r"n_envs=2, got \(3,\)\. .* only in a model with 2"):
         model.learn(3)
 
 

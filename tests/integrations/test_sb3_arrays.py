@@ -21,9 +21,7 @@ from goreplay.integrations import cleanrl
 from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
 from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, assert_same, draw
 from support.safety_kit import interrupted_at, repeating
-from support.sb3_kit import environments, pair, steps
-
-ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+from support.sb3_kit import ARRAYS, assert_same_arrays, environments, pair, steps
 
 
 def filled(count, envs=None, original=None, **options):
@@ -33,15 +31,6 @@ def filled(count, envs=None, original=None, **options):
         for buffer in both:
             buffer.add(*step)
     return both
-
-
-def assert_same_arrays(ours, theirs):
-    assert (ours.pos, ours.full) == (theirs.pos, theirs.full)
-    for name in ARRAYS:
-        mine, original = getattr(ours, name), getattr(theirs, name)
-        for key in original if isinstance(original, dict) else [...]:
-            assert (mine[key].shape, mine[key].dtype) == (original[key].shape, original[key].dtype)
-            assert np.array_equal(mine[key], original[key]), name
 
 
 @pytest.mark.parametrize("count", [0, 4, 27])
@@ -135,6 +124,54 @@ def test_a_window_runs_on_through_a_step_that_has_lost_its_flags(count):
     ours, theirs = (buffer._get_samples(np.array([1])) for buffer in both)
     assert ours.discounts.item() == theirs.discounts.item() == 0.125
     torch.testing.assert_close(ours.rewards, theirs.rewards)
+
+
+def three_rewards_of_one(done):
+    both = pair(environments(1), buffers.NStepReplayBuffer, n_steps=3, gamma=1)
+    obs = np.arange(12, dtype=np.float32).reshape(4, 1, 3)
+    for buffer, at in itertools.product(both, range(3)):
+        buffer.add(obs[at], obs[at + 1], np.zeros(1, int), np.ones(1), done[at : at + 1], [{}])
+    return both
+
+
+@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
+def test_a_return_runs_on_through_a_done_that_is_cleared():
+    for buffer in three_rewards_of_one(np.array([True, False, False])):
+        buffer.dones[0] = 0
+        assert buffer._get_samples(np.array([0])).rewards.item() == 3
+
+
+def test_a_timeout_that_pos_takes_in_is_no_done():
+    for buffer in pair(environments(1), buffers.NStepReplayBuffer, n_steps=3, gamma=1):
+        buffer.timeouts[1] = 1
+        buffer.pos = 3
+        assert (buffer.dones[1], buffer.timeouts[1]) == (0, 1)
+
+
+def test_timeouts_without_dones_outlive_a_pickle_and_go_with_their_steps():
+    ours, theirs = filled(6)
+    ours.timeouts[:6] = theirs.timeouts[:6] = 1
+    ours = pickle.loads(pickle.dumps(ours))
+    assert_same_arrays(ours, theirs)
+    size = len(pickle.dumps(ours._not_done))
+    for step in steps(environments(2), 10):
+        ours.add(*step)
+    assert len(pickle.dumps(pickle.loads(pickle.dumps(ours))._not_done)) < size
+
+
+def test_under_optimize_memory_usage_an_assigned_done_is_terminal():
+    options = {"optimize_memory_usage": True, "handle_timeout_termination": False}
+    both = filled(3, environments(2, ends=0, limit=99), **options)
+    for buffer in both:
+        buffer.dones[2] = True
+    assert_same(*(draw(buffer, 0) for buffer in both))
+
+
+def test_a_dict_of_arrays_takes_new_ones_by_union():
+    buffer, _ = filled(6, environments(2, spaces.Dict(vector=BOX)))
+    arrays = buffer.observations
+    arrays |= {"vector": np.ones((10, 2, 3), np.float32)}
+    assert buffer.sample(9).observations["vector"].eq(1).all()
 
 
 @pytest.mark.parametrize("count", [6, 13])

@@ -10,6 +10,17 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from goreplay.integrations.sb3 import ReplayBuffer
 from support.adapter_kit import ACTIONS, BOX, Noise
 
+ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+def assert_same_arrays(ours, theirs):
+    assert (ours.pos, ours.full) == (theirs.pos, theirs.full)
+    for name in ARRAYS:
+        mine, original = getattr(ours, name), getattr(theirs, name)
+        for key in original if isinstance(original, dict) else [...]:
+            assert (mine[key].shape, mine[key].dtype) == (original[key].shape, original[key].dtype)
+            assert np.array_equal(mine[key], original[key]), name
+
 
 def environments(count, observations=BOX, actions=ACTIONS["discrete"], **options):
     envs = DummyVecEnv([lambda: Noise(observations, actions, **options)] * count)

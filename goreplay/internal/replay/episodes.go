@@ -15,8 +15,8 @@ import (
 //	| its length | the low half of each step's id | room, up to a power of two |
 //
 // A list that outgrows its room moves to the arena's end, as do those on either side of an end
-// that SetEnds has changed. When the arena is full, all are made anew
-// from the stored steps, which takes at most half of the arena.
+// that SetEnds has changed. When the arena is full, all are made anew from the stored steps, which
+// takes at most half of it.
 type episodeLists struct {
 	region        *region.Region
 	arena, places region.Gradual

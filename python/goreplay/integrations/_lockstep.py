@@ -1,5 +1,6 @@
 """What the Stable-Baselines3 and CleanRL buffers share: rows of one step from each environment."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
+from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array, Self, Shape
-from .._schema.arrays import BOOL, cast, to_array
+from .._schema.arrays import BOOL, alike, cast, to_array
 from .._schema.messages import described, listed
 from .._schema.skeletons import map_leaves
 from .._schema.spaces import part_of_space
@@ -43,7 +45,7 @@ _ADVICE = mistakes.ADVICE | {
 }
 
 
-class Lockstep:
+class Lockstep(StandIn):
     """A ring of `buffer_size` rows of `n_envs` steps each, which a ReplayBuffer stores.
 
     Both libraries name a step by its row and its environment. The steps of a row are added
@@ -53,11 +55,12 @@ class Lockstep:
     """
 
     optimize_memory_usage: bool
+    _maybe_cast_dtype: Any = Uncalled("__init__")
     # Whether a step whose flags are assigned 0 runs on into the next, as in n-step windows.
     _JOINS_EPISODES = True
     # What has been assigned to rows that hold no steps yet, by the array's name and key.
     _waiting: dict[tuple[str, Any], Any] | None = None
-    # The ids of steps that were assigned a timeout and no `done`, which the engine cannot express.
+    # How a pickle holds `_only_timed_out`.
     _not_done: Array = np.empty(0, np.int64)
     # The ids of the newest steps that have lost their flags, and must run on into the next.
     _to_join: Array = np.empty(0, np.int64)
@@ -120,6 +123,11 @@ class Lockstep:
         """By an array's name and key: the rows that it has lent out as views."""
         return {}
 
+    @functools.cached_property
+    def _only_timed_out(self) -> set[int]:
+        """The ids of the steps with a timeout and no `done`, which the engine cannot express."""
+        return set(self._not_done.tolist())
+
     def _has_views(self) -> bool:
         return bool(self._checkouts) and any(x.windows for x in list(self._checkouts.values()))
 
@@ -151,12 +159,14 @@ class Lockstep:
         self._sync_views()
         # `object` has this method only since Python 3.11.
         state = getattr(super(), "__getstate__", vars(self).copy)()
-        return {name: value for name, value in state.items() if name != "_checkouts"}
+        state = {x: state[x] for x in state if x not in ("_checkouts", "_only_timed_out")}
+        return state | {"_not_done": np.array(sorted(self._only_timed_out), np.int64)}
 
     def __copy__(self) -> Self:
         """It has the same steps, and so must have the same views."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _checkouts=self._checkouts)
+        twin._only_timed_out = self._only_timed_out
         return twin
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -179,7 +189,7 @@ class Lockstep:
     @property
     def full(self) -> bool:
         """Whether every row holds steps. Setting it takes in the rows that do not."""
-        return self.size() == self.buffer_size
+        return self._held_rows() == self.buffer_size
 
     @full.setter
     def full(self, value: bool) -> None:
@@ -196,12 +206,10 @@ class Lockstep:
         for start in range(0, count, most):
             rows = (self.pos + np.arange(min(most, count - start))) % self.buffer_size
             *steps, done, timeout = map_leaves(operator.itemgetter(rows), self._arrays())
-            steps += [(done != 0) & (timeout == 0), timeout != 0]
+            steps += [done != 0, timeout != 0]
             for at in range(len(rows)):
                 obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
                 self._add_row(obs, next_obs, action, reward, flags[0], flags[1], muted=0)
-            if (timeout > done).any():  # the engine takes every timeout for an end
-                self.dones[rows] = done
 
     def _arrays(self) -> tuple[Any, ...]:
         first = self.observations, self.next_observations, self.actions
@@ -211,6 +219,8 @@ class Lockstep:
         """The number of rows stored, each of which has one step from every environment."""
         return len(self._steps) // self.n_envs
 
+    _held_rows = size  # for our own use, since a subclass may give `size` another meaning
+
     def reset(self) -> None:
         """Remove every step."""
         with LOCK:
@@ -219,6 +229,7 @@ class Lockstep:
                 checkout.check_in(array_of(self, *name))  # so that only held rows keep their values
             self._first_id, self._waiting = self._next_id(), None
             self._to_join = self._to_join[:0]
+            self._only_timed_out.clear()
             self._steps.clear()
 
     def stats(self) -> dict[str, float]:
@@ -263,19 +274,29 @@ class Lockstep:
         return ids
 
     def _column(self, name: str, value: Any, shape: Shape = ()) -> Array:
-        """An array with a value of this shape for each environment.
-
-        Axes of length 1 are added or dropped to make it fit. Nothing is broadcast.
-        """
+        """An array with a value of this shape for each environment."""
         array, wanted = to_array(name, value), (self.n_envs, *shape)
-        if array.shape == wanted:
-            return array
-        if array.squeeze().shape != tuple(length for length in wanted if length != 1):
-            raise ValueError(
-                f"{name}: expected shape {wanted}, as this buffer has n_envs={self.n_envs}, got "
-                f"{array.shape}"
-            )
-        return array.reshape(wanted)
+        # Both libraries reshape a Discrete observation, whose shape here is (1,).
+        if shape == (1,) and array.size == self.n_envs:
+            return array.reshape(wanted)
+        return array if array.shape == wanted else self._spread(name, array, wanted)
+
+    def _spread(self, name: str, array: Array, wanted: Shape) -> Array:
+        """Broadcast as both libraries' assignments do. Axes of length 1 may also come and go."""
+        if alike(array.shape, wanted):
+            return array.reshape(wanted)
+        with contextlib.suppress(ValueError):
+            (spread := np.empty(wanted, array.dtype))[...] = array
+            return spread
+        raise self._misfit(name, array, wanted)
+
+    def _misfit(self, name: str, array: Array, wanted: Shape) -> ValueError:
+        message = f"{name}: expected shape {wanted}, as this buffer has n_envs={self.n_envs}, got "
+        advice = (
+            ". Each of its rows holds one step from every environment, so a saved buffer can go on "
+            f"only in a model with {self.n_envs}"
+        )
+        return ValueError(f"{message}{array.shape}{advice * (array.shape[1:] == wanted[1:])}")
 
     def _flags(self, name: str, value: Any) -> Array:
         return cast(name, self._column(name, value), BOOL)
@@ -305,27 +326,34 @@ class Lockstep:
         next_obs: Any,
         action: Any,
         reward: Any,
-        terminated: Array,
-        truncated: Array,
+        done: Array,
+        timeout: Array,
         muted: int,
     ) -> None:
         """Add a step from each environment. `muted` has the `mistakes` not to warn of."""
         action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
-        if action.shape != flat:
-            action = self._column("action", action, self._action_shape).reshape(flat)
+        if action.size != flat[0] * flat[1]:  # this alone is never broadcast by either library
+            raise self._misfit("action", action, (self.n_envs, *self._action_shape))
+        has_timeouts = 1 in timeout.tobytes()  # which is faster than `any`
         self._table().mute(muted)
 
         def add() -> None:
             self._steps.add_vector(
                 self._observations("obs", obs),
-                action,
+                action.reshape(flat),
                 self._column("reward", reward),
                 self._observations("next_obs", next_obs),
-                terminated,
-                truncated,
+                done & ~timeout if has_timeouts else done,
+                timeout,
                 stream=0,
                 extras=self._extras(),
             )
+            if (ids_kept := self._only_timed_out) or has_timeouts:
+                first = self._next_id() - self.n_envs
+                gone = first - self.buffer_size * self.n_envs
+                ids_kept.difference_update(range(gone, gone + self.n_envs))
+                if has_timeouts:
+                    ids_kept.update((first + np.flatnonzero(timeout & ~done)).tolist())
             if self._waiting and self.full:
                 self._waiting = None
             if len(ids := self._to_join):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.types import Array
+from .._base.types import Array, Self
+from .._base.warnings import callers_frame
 from .._records.columns import ArrayColumn
 from ..containers._checkout import Checkout
 from ..containers._lock import LOCK
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # For each array whose values are a whole field of a Batch, that field.
 _FIELDS = {"observations": "obs", "next_observations": "next_obs", "actions": "action"}
 FLAGS = ("dones", "timeouts")
+_SB3_ALGORITHMS = "stable_baselines3.common.off_policy_algorithm"
 _BYTES_AT_ONCE = 1 << 24
 # By a buffer's id, a name and a key: the array, for as long as somebody holds it. The buffer cannot
 # keep it, since the two would then be freed only by the cycle collector.
@@ -50,7 +52,8 @@ class ArrayAttribute:
     def __get__(self, buffer: "Lockstep | None", owner: type | None = None) -> Any:
         if buffer is None:
             return self
-        if None in (keys := _leaves(buffer, self._name)):
+        keys = buffer._obs_shape
+        if not (isinstance(keys, dict) and self._name.endswith("observations")):
             return array_of(buffer, self._name)
         return _StepArrays({key: array_of(buffer, self._name, key) for key in keys})
 
@@ -91,6 +94,10 @@ class _StepArrays(dict[Any, Any]):
         for key, value in dict(*args, **entries).items():
             self[key] = value
 
+    def __ior__(self, entries: Any) -> Self:  # type: ignore[misc]
+        self.update(entries)
+        return self
+
     def __reduce__(self) -> Any:
         return dict, ({**self},)
 
@@ -121,9 +128,9 @@ class StepArray(RowArray):
         buffer = self._buffer
         # Under this option, a new learn() makes the last steps terminal, since SB3's own buffer is
         # about to lose their next observations. This one keeps them, and can bootstrap.
-        last_row = type(key) is int and key == (buffer.pos - 1) % buffer.buffer_size
-        is_reset = self._name == "dones" and last_row and value is True and self._own is None
-        if is_reset and buffer.optimize_memory_usage:
+        ends_rows = self._name == "dones" and value is True and buffer.optimize_memory_usage
+        frame = callers_frame()[0] if ends_rows else None
+        if frame and frame.f_globals.get("__name__") == _SB3_ALGORITHMS:
             streams = range(buffer.n_envs)
             buffer._changing(np.array([key]), lambda: [*map(buffer._steps.end_episode, streams)])
         else:
@@ -179,7 +186,9 @@ class StepArray(RowArray):
         fields = [_FIELDS[name]] if name in _FIELDS else []
         batch = self._buffer._steps.get(ids := self._step_ids(rows), fields=fields)
         if name == "dones":
-            values = (batch.terminated | batch.truncated) & ~np.isin(ids, self._buffer._not_done)
+            values, not_done = batch.terminated | batch.truncated, self._buffer._only_timed_out
+            if not_done:
+                values[batch.truncated] = [x not in not_done for x in ids[batch.truncated].tolist()]
         else:
             values = getattr(batch, {**_FIELDS, "rewards": "reward", "timeouts": "truncated"}[name])
         values = values if self._key is None else values[self._key]
@@ -190,14 +199,14 @@ class StepArray(RowArray):
         if self._own is not None:
             block = self._own._load(rows)
         else:
-            held = rows < buffer.size()
+            held = rows < buffer._held_rows()
             waiting = (buffer._waiting or {}).get((self._name, self._key))
             block[~held] = 0 if waiting is None else waiting._load(rows[~held])
             places, most = np.flatnonzero(held), self._rows_at_once()
             for start in range(0, len(places), most):
                 some = places[start : start + most]
                 block[some] = self._stored(rows[some], self._name)
-            if self._holds_next_observations() and buffer.size() and buffer.pos in rows:
+            if self._holds_next_observations() and buffer._held_rows() and buffer.pos in rows:
                 last = np.array([(buffer.pos - 1) % self._length])
                 block[rows == buffer.pos] = self._stored(last, "next_observations")
         if into is None:
@@ -220,7 +229,7 @@ class StepArray(RowArray):
             changed = (block != self._load(rows)).any(tuple(range(1, block.ndim)))
             following = array_of(buffer, "next_observations", self._key)
             following._write((rows[changed] - 1) % self._length, block[changed])
-        if (held := rows < buffer.size()).any():
+        if (held := rows < buffer._held_rows()).any():
             self._change_steps(rows[held], block[held])
             rows, block = rows[~held], block[~held]
         waiting, name = buffer._waiting or {}, (self._name, self._key)
@@ -261,5 +270,5 @@ class StepArray(RowArray):
             buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout, join)
             newest = ids[join & (ids >= buffer._next_id() - buffer.n_envs)]
             buffer._to_join = np.union1d(np.setdiff1d(buffer._to_join, ids[done | timeout]), newest)
-            others = np.setdiff1d(buffer._not_done, ids)
-            buffer._not_done = np.union1d(others, ids[timeout & ~done])
+            buffer._only_timed_out.difference_update(ids[old["timeouts"]].tolist())
+            buffer._only_timed_out.update(ids[timeout & ~done].tolist())

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.devices import device_name
+from .._base.hooks import Uncalled
 from .._base.types import Array
 from .._base.warnings import warn
 from .._steps import mistakes
@@ -67,6 +68,8 @@ class ReplayBuffer(Lockstep):
         ValueError: a size is out of range, or torch cannot use the device.
     """
 
+    _get_samples, to_torch = Uncalled("sample"), Uncalled("sample")
+
     def __init__(
         self,
         buffer_size: int,
@@ -97,7 +100,8 @@ class ReplayBuffer(Lockstep):
         """Add a copy of one step from each environment.
 
         Args:
-            obs, next_obs, action, reward: each with a row for each environment.
+            obs, next_obs, action, reward: each with a row for each environment. All but `action`
+                may also be one for all.
             done: for each environment, whether its episode has terminated.
             infos: a dict of arrays, or a list of dicts. Truncations are read from it.
 
@@ -114,7 +118,7 @@ class ReplayBuffer(Lockstep):
                 if key in infos:
                     ended = ended | self._flags(f"infos[{key!r}]", infos[key])
         terminated = done & ~timeout
-        self._add_row(obs, next_obs, action, reward, terminated, ended & ~terminated, _MUTED)
+        self._add_row(obs, next_obs, action, reward, done, ended & ~terminated, _MUTED)
         if self._suspicions and isinstance(infos, Mapping) and (self._ends or ended.any()):
             self._watch(obs, next_obs, reward, terminated, ended, infos)
 
@@ -137,7 +141,7 @@ class ReplayBuffer(Lockstep):
             # draws that row. Leaving it out here keeps the draws the same.
             rows = (self.pos + np.random.randint(1, self.buffer_size, count)) % self.buffer_size
         else:
-            rows = np.random.randint(0, self.size(), count)
+            rows = np.random.randint(0, self._held_rows(), count)
         batch = self._steps.get(self._draw_ids(rows))
         dones, rewards = batch.terminated.astype(np.float32)[:, None], batch.reward[:, None]
         return _Samples(

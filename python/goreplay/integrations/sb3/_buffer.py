@@ -70,22 +70,17 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
         """Add a copy of one step from each environment.
 
         Args:
-            obs, next_obs, action, reward: each with a row for each environment.
+            obs, next_obs, action, reward: each with a row for each environment. All but `action`
+                may also be one for all.
             done: for each environment, whether its episode has ended.
             infos: a dict for each environment. "TimeLimit.truncated" marks a truncation.
 
         Raises:
             TypeError, ValueError: a value does not fit its space, or the number of environments.
         """
-        if (envs := done.size if type(done) is np.ndarray else self.n_envs) != self.n_envs:
-            raise ValueError(
-                f"this buffer has n_envs={self.n_envs}, and got steps from {envs} environments. "
-                "Each of its rows holds one step from every environment, so a saved buffer "
-                f"can go on only in a model with {self.n_envs}"
-            )
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
-        self._add_row(obs, next_obs, action, reward, done & ~timeout, timeout, self._muted())
+        self._add_row(obs, next_obs, action, reward, done, timeout, self._muted())
 
     def _muted(self) -> int:
         # Each learn() resets the environments without telling the buffer, which looks like a broken
@@ -149,9 +144,10 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
         )
 
     def _returns(self, batch: Batch, env: VecNormalize | None) -> Array:
-        if env is None or not env.norm_reward or self.n_steps == 1:
+        is_overridden = self._normalize_reward is not buffers.BaseBuffer._normalize_reward
+        if self.n_steps == 1 or not (is_overridden or (env is not None and env.norm_reward)):
             return self._normalize_reward(batch.reward[:, None], env)
-        # VecNormalize clips each reward, so it cannot be applied to their sum.
+        # VecNormalize clips each reward, as an override may, so neither can be given their sum.
         steps = self._steps.get_sequences(batch.ids, self.n_steps)
         rewards = np.where(steps.ids < 0, 0, self._normalize_reward(steps.reward, env))
         returns: Array = rewards @ self._gamma() ** np.arange(self.n_steps)

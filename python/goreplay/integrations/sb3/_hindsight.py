@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her.goal_selection_strategy import GoalSelectionStrategy
 
 from ..._base import checks
+from ..._base.hooks import Uncalled
 from ..._base.types import Array
 from ..._native.constants import STRATEGIES
 from ...hindsight import Hindsight
@@ -34,6 +35,11 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     """
 
     _JOINS_EPISODES = False  # SB3's goals stay within the episodes as they were added
+    _get_samples: Any = Uncalled("sample")
+    _get_real_samples: Any = Uncalled("sample")
+    _get_virtual_samples: Any = Uncalled("sample")
+    _sample_goals: Any = Uncalled("sample")
+    _compute_episode_length: Any = Uncalled("add", lambda self, env_idx: None)  # nothing to record
 
     def __init__(
         self,
@@ -75,9 +81,11 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         """As in `ReplayBuffer`. With `copy_info_dict`, it keeps the `infos` too."""
         row = self.pos
+        if self.copy_info_dict:  # first, so that no step is stored without its info
+            kept = self._spread("infos", np.array(infos, object), (self.n_envs,))
         super().add(obs, next_obs, action, reward, done, infos)
         if self.copy_info_dict:
-            self.infos[row] = infos
+            self.infos[row] = kept
 
     def _muted(self) -> int:
         return 0  # a broken episode has fewer goals to give
@@ -131,13 +139,10 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     @property
     def _current_ep_start(self) -> Array:  # type: ignore[override]
         last = self.pos - 1
-        return np.where(self.dones[last] + (not self.size()), self.pos, self.ep_start[last])
-
-    def _compute_episode_length(self, env_idx: int) -> None:
-        """There is nothing to record."""
+        return np.where(self.dones[last] + (not self._held_rows()), self.pos, self.ep_start[last])
 
     def _episodes(self) -> tuple[Array, Array]:
-        size, found = self.size(), np.zeros((2, self.buffer_size, self.n_envs), np.int64)
+        size, found = self._held_rows(), np.zeros((2, self.buffer_size, self.n_envs), np.int64)
         rows = (self.pos + np.arange(-size, 0)) % self.buffer_size  # oldest first
         for env, dones in enumerate(self.dones[rows].T):
             ends = np.flatnonzero(dones) + 1

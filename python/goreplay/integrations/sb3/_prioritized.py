@@ -15,6 +15,17 @@ from ._buffer import ReplayBuffer
 _PRIORITIZED = Prioritized()
 
 
+def _refuse_own_sampling(buffer: Any) -> None:
+    """Training calls neither of these methods, of a buffer or its class."""
+    for name in ("sample", "_get_samples"):
+        method = getattr(buffer, name)
+        if getattr(method, "__func__", method) is not getattr(ReplayBuffer, name):
+            raise TypeError(
+                f"PrioritizedDQN draws by priority, so this buffer's own `{name}` would never be "
+                "called: use the buffer with DQN, or leave replay_buffer_class out"
+            )
+
+
 class PrioritizedDQN(DQN):
     """SB3's DQN, which draws steps by their TD errors and weights its loss to make up for that.
 
@@ -25,7 +36,7 @@ class PrioritizedDQN(DQN):
 
     Raises:
         TypeError: `sampler` is not a `Prioritized`, or `replay_buffer_class` does not derive from
-            this module's ReplayBuffer.
+            this module's ReplayBuffer, or has its own way to sample.
         ValueError: a beta is negative, or `replay_buffer_kwargs` has `gamma`, `n_steps` or
             `sampler`.
     """
@@ -55,6 +66,7 @@ class PrioritizedDQN(DQN):
                 "replay_buffer_class must be None or derive from goreplay.integrations.sb3."
                 f"ReplayBuffer, not {self.replay_buffer_class!r}"
             )
+        _refuse_own_sampling(self.replay_buffer_class)
         n_steps, options = self.n_steps, self.replay_buffer_kwargs
         if misplaced := sorted(options.keys() & {"gamma", "n_steps", "sampler"}):
             raise ValueError(f"give {misplaced[0]} to PrioritizedDQN, not in replay_buffer_kwargs")
@@ -87,6 +99,7 @@ class PrioritizedDQN(DQN):
         buffer = self.replay_buffer
         if not isinstance(buffer, ReplayBuffer) or not table_of(buffer._steps).settings.prioritized:
             raise ValueError("this replay buffer has no priorities: no PrioritizedDQN made it")
+        _refuse_own_sampling(buffer)
         buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
         return buffer
 

@@ -6,12 +6,21 @@ A saved model carries this file's text, so it must import nothing of goreplay's 
 import contextlib
 import importlib
 import sys
-import warnings
 from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers
+
+
+class _CannotGoOn(buffers.DictReplayBuffer):
+    """With it a model loads and predicts, and is not trained on other returns than it asked for."""
+
+    def add(self, *args: Any, **options: Any) -> None:
+        raise RuntimeError(
+            "SB3 has no n-step returns for Dict observations: to train this model, install "
+            "goreplay, or pass n_steps=1 and replay_buffer_kwargs={} to load()"
+        )
 
 
 def find(name: str) -> Any:
@@ -26,9 +35,7 @@ def find(name: str) -> Any:
         for option in ("compress", "directory", "n_steps", "gamma", "optimize_memory_usage"):
             options.pop(option, None)
         if base is buffers.ReplayBuffer and isinstance(observations, spaces.Dict):
-            kind = buffers.DictReplayBuffer
-            if n_steps > 1:
-                warnings.warn("without goreplay, further training uses n_steps=1", stacklevel=2)
+            kind = _CannotGoOn if n_steps > 1 else buffers.DictReplayBuffer
         elif n_steps > 1:
             kind = buffers.NStepReplayBuffer
             options.update(n_steps=n_steps, gamma=algorithm.gamma)
