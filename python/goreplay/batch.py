@@ -125,7 +125,8 @@ class Batch(Generic[ArrayT]):
         """A Batch of tensors on a torch device. Text stays as it is.
 
         Args:
-            device, non_blocking: as for `Tensor.to`.
+            device: as for `Tensor.to`.
+            non_blocking: do not wait for a copy to CUDA. Any other copy always waits.
         """
         where = import_torch("Batch.to").device(device)
         return self._as_tensors(lambda x: to_device(x, where, non_blocking))

@@ -92,8 +92,13 @@ def concatenated(leaves: Sequence[Any]) -> Any:
 
 
 def indexed(leaf: Any, index: Any) -> Any:
-    """`leaf[index]`. NumPy would take a tensor of one number for that number, and drop an axis."""
-    return leaf[_on_host(index) if isinstance(leaf, np.ndarray) else index]
+    """`leaf[index]`, wherever the tensors in the index are."""
+    if isinstance(index, list) and index and hasattr(index[0], "cpu"):
+        index = [x.tolist() for x in index]  # torch would take each tensor for another axis
+    if isinstance(leaf, np.ndarray):
+        # NumPy would take a tensor of one number for that number, and drop an axis.
+        return leaf[_on_host(index)]
+    return leaf[index.cpu() if getattr(leaf, "is_cpu", False) and hasattr(index, "cpu") else index]
 
 
 def _on_host(value: Any) -> Any:

@@ -147,3 +147,11 @@ def test_it_is_a_pytree_whichever_is_imported_first():
 
 def test_the_array_type_can_be_named():
     assert Batch[np.ndarray].__origin__ is Batch
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cuda:1", False), ("mps", True), ("cpu", True)])
+def test_only_a_copy_to_cuda_does_not_wait(device, waits, monkeypatch):
+    torch, asked = pytest.importorskip("torch"), set()
+    monkeypatch.setattr(torch.Tensor, "to", lambda x, _, non_blocking: asked.add(non_blocking))
+    filled().get([3]).to(device, non_blocking=True)
+    assert asked == {not waits}

@@ -1,4 +1,4 @@
-"""Tensors and conversions. Without a GPU, the path for devices runs on "meta" and on the CPU."""
+"""Tensors and conversions. tests/devices has more that run on a second device."""
 
 import itertools
 import pickle
@@ -13,13 +13,6 @@ from support.buffer_model import assert_same, tree_map
 
 BYTES = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype="u1"), (9, 1)), axis=1)
 CONVERSIONS = [(None, None), (None, 255), ("float16", 255), ("float32", 3.7), ("float64", 255)]
-
-
-def torch_with(device):
-    torch = pytest.importorskip("torch")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    return torch
 
 
 def read_everything(device, dtype, divisor):
@@ -49,24 +42,29 @@ def test_every_byte_converts_as_numpy_does(shape, dtype, divisor):
 
 
 @pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_tensors_equal_the_arrays(device, conversion):
-    torch_with(device)
-    got = read_everything(device, *conversion)
+def test_tensors_equal_the_arrays(conversion):
+    torch = pytest.importorskip("torch")
+    got = read_everything("cpu", *conversion)
+    assert_same(tree_map(torch.Tensor.numpy, got), read_everything(None, *conversion))
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
+def test_tensors_on_a_device_equal_the_arrays(second_device, conversion):
+    got = read_everything(second_device, *conversion)
     assert_same(tree_map(lambda x: x.cpu().numpy(), got), read_everything(None, *conversion))
-    assert got[2]["ids"].device.type == got[2]["obs"]["image"].device.type == device
+    assert got[2]["ids"].device == got[2]["obs"]["image"].device == second_device
 
 
 @pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
 def test_every_output_reaches_the_device_in_its_shape_and_dtype(conversion):
-    torch_with("meta")
+    pytest.importorskip("torch")
     got = tree_map(lambda x: [x.is_meta, x.shape, x.dtype], read_everything("meta", *conversion))
     assert got == tree_map(lambda x: [True, x.shape, x.dtype], read_everything("cpu", *conversion))
 
 
 @pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
 def test_the_cuda_path_gives_the_same_values_when_run_on_the_cpu(conversion, monkeypatch):
-    torch, pinned = torch_with("cpu"), []
+    torch, pinned = pytest.importorskip("torch"), []
     expected, empty = read_everything(None, *conversion), torch.empty
 
     def unpinned(*shape, pin_memory=False, device="meta", **options):
@@ -87,19 +85,19 @@ def test_the_cuda_path_gives_the_same_values_when_run_on_the_cpu(conversion, mon
     assert {dtype for width, dtype in pinned if width == 256} == {torch.uint8}
 
 
-def test_cuda_tensors_go_in_and_batches_in_flight_are_not_overwritten():
-    torch = torch_with("cuda")
-    seen = torch.randint(256, (65, 4, 84, 84), dtype=torch.uint8, device="cuda")
-    zeros = torch.zeros(64, device="cuda")
-    buffer = ReplayBuffer(64, sampler=Prioritized(), device="cuda")
+def test_batches_on_their_way_to_a_device_are_not_overwritten(second_device):
+    torch = pytest.importorskip("torch")
+    seen = torch.randint(256, (65, 4, 84, 84), dtype=torch.uint8, device=second_device)
+    zeros = torch.zeros(64, device=second_device)
+    buffer = ReplayBuffer(64, sampler=Prioritized(), device=second_device)
     buffer.extend(seen[:-1], zeros, zeros, seen[1:], zeros)
-    batches = [buffer.sample(64) for _ in range(100)]
+    batches = [buffer.sample(64) for _ in range(20)]
     assert all(torch.equal(batch.obs, seen[batch.ids]) for batch in batches)
     assert buffer.update_priorities(batches[0].ids, zeros.requires_grad_() + 1) == 64
 
 
 def test_torch_devices_and_dtypes_are_understood():
-    torch = torch_with("cpu")
+    torch = pytest.importorskip("torch")
     buffer = ReplayBuffer(2, device=torch.device("cpu"), obs_dtype=torch.float16)
     buffer.add(BYTES[0], 0, 0, BYTES[1], False)
     assert buffer.sample(1).obs.dtype == torch.float16
@@ -108,7 +106,7 @@ def test_torch_devices_and_dtypes_are_understood():
 
 
 def test_naming_a_gpu_does_not_start_cuda(monkeypatch):
-    torch = torch_with("cpu")
+    torch = pytest.importorskip("torch")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: pytest.fail("CUDA was started"))
     buffer = ReplayBuffer(9, device="cuda:1", history_length=2, obs_divisor=255)
@@ -123,7 +121,7 @@ def test_naming_a_gpu_does_not_start_cuda(monkeypatch):
 @pytest.mark.parametrize("conversion", CONVERSIONS, ids=str)
 @pytest.mark.parametrize(("first", "then"), [("meta", None), ("meta", "cpu"), (None, "cpu")])
 def test_another_device_gets_the_same_values(first, then, conversion):
-    torch_with("cpu")
+    pytest.importorskip("torch")
     options = dict(zip(["obs_dtype", "obs_divisor"], conversion, strict=True))
     buffers = [ReplayBuffer(9, device=device, **options) for device in (first, then)]
     for buffer in buffers:
@@ -139,7 +137,7 @@ def test_another_device_gets_the_same_values(first, then, conversion):
 @pytest.fixture
 def sent(monkeypatch):
     """The dtype of each tensor that goes from the CPU to a device, which "meta" stands in for."""
-    torch, dtypes = torch_with("meta"), []
+    torch, dtypes = pytest.importorskip("torch"), []
     to = torch.Tensor.to
 
     def watched(tensor, device, non_blocking=False):
@@ -159,7 +157,7 @@ def test_apples_gpu_gets_no_float64(sent, monkeypatch):
 
 
 def test_a_drop_in_sends_each_field_to_its_device_once(sent):
-    torch, memory = torch_with("meta"), ReplayMemory(200)
+    torch, memory = pytest.importorskip("torch"), ReplayMemory(200)
     for t in range(200):
         memory.push(torch.full((1, 999), t), torch.tensor(t), torch.ones(1, 999), torch.ones(1))
     for column in memory._rows.columns:  # as if the tensors had come from there

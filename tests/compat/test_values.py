@@ -210,12 +210,11 @@ def test_mxnet_memories_share_one_generator_with_the_originals_seed():
     assert list(map(float, printed)) == np.random.RandomState(123456).rand(2).tolist()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_plain_mode_returns_tensors_to_their_device_and_the_rest_to_the_cpu():
+def test_plain_mode_returns_tensors_to_their_device_and_the_rest_to_the_cpu(second_device):
     plain, slow = ReplayMemory(2), PrioritizedReplayBuffer_slow(2, 10, 0)
-    value = torch.ones(1, 4, device="cuda")
+    value = torch.ones(1, 4, device=second_device)
     for memory in (plain, slow):
         memory.push(value, value, value, value)
     assert_same(plain.sample(1)[0].state, value)
-    assert plain.sample_batch(1).non_final_mask.is_cuda
+    assert plain.sample_batch(1).non_final_mask.device == second_device
     assert_same(slow.sample(1)[0][0].state, value.cpu())

@@ -1,8 +1,13 @@
 """Finds PyTorch and checks its devices, without importing it until it is needed."""
 
+from collections.abc import Callable
 from typing import Any, overload
 
 from .warnings import warn
+
+# A copy to CUDA that does not block keeps its source from being reused. One to Apple's GPU may read
+# the source after it has been freed, and one to the CPU returns before its result is there.
+_GUARDS_SOURCES = "cuda"
 
 
 def import_torch(needed_for: str) -> Any:
@@ -31,10 +36,21 @@ def device_name(device: Any) -> str | None:
 
 
 def to_device(tensor: Any, device: Any, non_blocking: bool = False) -> Any:
-    """Copy a tensor to a device. Apple's has no 64-bit floats, which Python's numbers are."""
-    if str(device).startswith("mps") and tensor.is_floating_point() and tensor.element_size() == 8:
+    """Copy a tensor to a device. The caller may drop it at once, and use the result at once."""
+    name = str(device)
+    # Apple's GPU has no 64-bit floats, which Python's numbers are.
+    if name.startswith("mps") and tensor.is_floating_point() and tensor.element_size() == 8:
         tensor = tensor.float()
-    return tensor.to(device, non_blocking=non_blocking)
+    return tensor.to(device, non_blocking=non_blocking and name.startswith(_GUARDS_SOURCES))
+
+
+def call_and_wait(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call one of torch's functions, and keep its arguments until a device has read them."""
+    result = function(*args, **options)
+    kind = getattr(getattr(result, "device", None), "type", "cpu")
+    if kind not in ("cpu", "meta", _GUARDS_SOURCES):
+        result.new_zeros(()).cpu()  # a device works in order, so this waits for all before it
+    return result
 
 
 @overload

@@ -63,7 +63,7 @@ class DeviceTensors(Outputs):
         # The copy from pinned memory is asynchronous. It must start from the tensor that owns the
         # memory, `array.base`, so that torch does not reuse that memory before the copy is done.
         return [
-            array.base.to(self._device, non_blocking=True)
+            to_device(array.base, self._device, non_blocking=True)
             if isinstance(array.base, torch.Tensor)
             else to_device(torch.from_numpy(array), self._device)
             for array in outputs

@@ -12,7 +12,9 @@ from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array
 from .._native import store
 from .._records.columns import concatenated
+from .._records.comparing import is_tensor
 from .._records.rows import Gathered, Rows
+from .._schema.arrays import to_array
 from . import _updates
 from ._checkpoints import Checkpointed
 from ._guards import Capacity
@@ -162,7 +164,10 @@ class PrioritizedReplayMemory(Checkpointed, StandIn):
     def _stacked(self, gathered: Gathered) -> list[Array]:
         """Each column as `np.vstack` would join its values."""
         if gathered.absent.any() or any(column.disguised for column in self._rows.columns):
-            return [np.vstack(values) for values in self._rows.values(gathered)]
+            return [
+                np.vstack([to_array(name, x) if is_tensor(x) else x for x in values])
+                for name, values in zip(self._VALUES, self._rows.values(gathered), strict=True)
+            ]
         return [
             concatenated(array) if array.ndim > 2 else array if array.ndim == 2 else array[:, None]
             for array in gathered.arrays

@@ -1,5 +1,6 @@
 """All that makes rows which are stored elsewhere behave as one array or tensor."""
 
+import functools
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.compiling import untraced
+from .._base.devices import call_and_wait
 from .._base.types import Array, Self
 from .._base.warnings import callers_frame
 from .._records.columns import Column, TensorColumn
@@ -200,7 +202,8 @@ class RowArray(ABC):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
-        return function(*_whole(args), **{k: _whole(x) for k, x in (options or {}).items()})
+        options = {k: _whole(x) for k, x in (options or {}).items()}
+        return call_and_wait(function, *_whole(args), **options)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and hasattr(type(self._typed(self._empty(0))), name):
@@ -223,6 +226,8 @@ class RowArray(ABC):
             return getattr(stand_in, name)
         if name in ("fill", "fill_", "zero_"):  # these need not read what they are to replace
             return self._fill
+        if name in ("to", "type"):  # the view's memory is freed with it, unlike a real tensor's
+            return functools.partial(call_and_wait, getattr(self[:], name))
         return getattr(self[:], name)
 
 
