@@ -1,13 +1,14 @@
 # `make demo`, `make test`, `make wheel` and `make bench` do all their own set-up.
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST_VENV ?= .venv-oldest
 BIN := $(VENV)/bin
 GO := $(BIN)/python -m pybuild
 PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-go test-python test-numpy stress soak lint lint-go lint-python cross wheel bench
-.PHONY: bench-compare toolchain test-windows test-arm64
+.PHONY: demo test test-go test-python test-numpy test-oldest stress soak lint lint-go lint-python cross
+.PHONY: wheel bench bench-compare toolchain test-windows test-arm64
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -27,6 +28,20 @@ test-numpy:
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/pip install --quiet . pytest pytest-timeout pytest-xdist
 	build/venv/bin/python -m pytest $(PARALLEL) --expect-skips numpy
+
+# The oldest NumPy, PyTorch and Gymnasium that pyproject.toml allows, in the tests that depend on them.
+# That PyTorch needs PYTHON=python3.10. ARGS="-k name" goes to pytest.
+oldest = $(subst >=,==,$(shell grep -o '$(1)>=[0-9.]*' pyproject.toml | head -n 1))
+test-oldest:
+	test -x $(OLDEST_VENV)/bin/pip || $(PYTHON) -m venv $(OLDEST_VENV)
+	rm -rf build
+	$(OLDEST_VENV)/bin/pip install --quiet . hypothesis pytest pytest-timeout pytest-xdist \
+		$(call oldest,numpy) $(call oldest,torch) $(call oldest,gymnasium)
+	$(OLDEST_VENV)/bin/python -m pytest $(PARALLEL) --expect-skips oldest $(ARGS) \
+		tests/buffer tests/compat tests/containers tests/stored tests/parity/test_parity_traces.py \
+		tests/checkpoints/test_checkpoint_use.py tests/integrations/test_cleanrl_loop.py \
+		$(addprefix --ignore=tests/,buffer/test_buffer_examples.py buffer/test_buffer_simulation.py \
+			containers/test_container_memory.py)
 
 # The same tests on another platform's wheel, under Wine or qemu. ARGS="-k name" goes to pytest.
 test-windows test-arm64: test-%: $(BIN)/pip

@@ -22,6 +22,13 @@ EXPECTED = {
         "module 'setuptools' has __version__ .*",  # the one that comes with Python 3.10 and 3.11
         "NumPy 1 cannot unpickle .*",
     ],
+    "oldest": [
+        *ANYWHERE,
+        r"could not import '(ale_py|cv2|minigrid|pettingzoo|safetensors|scipy|stable_baselines3).*",
+        "module 'torch' has __version__ .*",
+        "needs a torch that can simulate a device",
+        "NumPy 1 cannot unpickle .*",
+    ],
 }
 # What each platform may lack. support/platforms.py has the marks.
 NOT_LINUX = "shared buffers|ulimit -v|/proc|glibc 2.33|Landlock"

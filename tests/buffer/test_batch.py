@@ -140,7 +140,7 @@ def test_torch_maps_over_a_batch():
 def test_it_is_a_pytree_whichever_is_imported_first():
     pytest.importorskip("torch")
     program = "import goreplay, pickle, sys, torch.utils._pytree as x; "
-    program += "print(len(x.tree_leaves(pickle.load(sys.stdin.buffer))))"
+    program += "print(len(x.tree_flatten(pickle.load(sys.stdin.buffer))[0]))"
     batch = pickle.dumps(filled().get([0]))
     assert int(subprocess.check_output([sys.executable, "-c", program], input=batch)) == 15
 

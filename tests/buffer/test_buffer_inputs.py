@@ -107,7 +107,7 @@ def test_a_tensor_can_still_be_resized(size, method, grad):
     given, buffer = tensor(values, requires_grad=grad), ReplayBuffer(2, sampler=Prioritized())
     getattr(buffer, method)(given, [given], given, given, [False], extras={"x": given})
     buffer.update_priorities([0], given[0, 1:2])
-    assert given.untyped_storage().resizable()
+    given.untyped_storage().resize_(8 * size)
     assert_same(buffer.get([0]).obs.ravel(), values.ravel())
 
 
@@ -311,3 +311,10 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_bad_sampler_option_is_named(name, value):
     with pytest.raises(ValueError, match=f"^{name}"):
         Prioritized(**{name: value})
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float16", "float64", "complex64"])
+def test_a_large_tensor_of_any_dtype_is_stored(dtype):
+    values, buffer = (np.arange(1 << 16).reshape(2, -1) % 3).astype(dtype), ReplayBuffer(2)
+    buffer.add(tensor(values).T, 0, 0, tensor(values).T, False)
+    assert_same(buffer.get([0]).obs[0], values.T)

@@ -158,7 +158,9 @@ def test_nan_counts_as_zero_in_replay_memory_and_raises_elsewhere(name):
     memory, indices = adapter.make(2, 2), [adapter.first_index(2)]
     if name in ("prioritized", "slow"):
         memory.update_priority_on_tree(indices, [np.nan])
-        assert memory._rows.priorities().tolist() == [0.01**0.5, 1]
+        # NumPy 1's power can differ from Python's in the last bit.
+        least = np.power([0.01], 0.5)[0] if name == "slow" else 0.01**0.5
+        assert memory._rows.priorities().tolist() == [least, 1]
     else:
         with pytest.raises(ValueError, match=r"(?i)nan"):
             getattr(memory, adapter.update)(indices, [np.nan])

@@ -55,7 +55,7 @@ def test_a_tensor_that_outgrows_its_storage_is_not_read_through_its_strides():
 @pytest.mark.parametrize("name", ["plain", "low_footprint", "prioritized"])
 def test_a_pickled_sample_is_the_size_of_its_steps(name):
     states, _ = ADAPTERS[name].sample(ADAPTERS[name].make(20, 20), 8)
-    assert len(pickle.dumps(states)) < 1.1 * sum(state.nbytes for state in states)
+    assert len(pickle.dumps(states)) < 1.1 * sum(state.numpy().nbytes for state in states)
 
 
 class Subarray(np.ndarray):

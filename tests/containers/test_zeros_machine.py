@@ -47,7 +47,8 @@ class Machine(RuleBasedStateMachine):
         compress=st.booleans(),
     )
     def start(self, row, data, compress):
-        dtype = getattr(self.LIBRARY, data.draw(st.sampled_from(self.DTYPES)))
+        name = data.draw(st.sampled_from(self.DTYPES))
+        dtype = np.dtype(name).type if self.LIBRARY is np else getattr(self.LIBRARY, name)
         self.sibling = goreplay.zeros((ROWS, *row), dtype, compress=compress)
         self.ours = goreplay.zeros((ROWS, *row), dtype, share=self.sibling)
         self.theirs = self.LIBRARY.zeros((ROWS, *row), dtype=dtype)

@@ -11,7 +11,7 @@ import goreplay
 from goreplay.containers import _checkout
 from goreplay.testing import verified
 from support.container_kit import exact, stack
-from support.platforms import ADDRESS_LIMIT, OWN_MEMORY, PROC
+from support.platforms import ADDRESS_LIMIT, LINUX, OWN_MEMORY, PROC
 from support.process import memory
 from support.safety_kit import MB, interrupted_at, isolated, run_python
 
@@ -41,7 +41,7 @@ PROGRAMS = [
 WITH_TORCH = [
     "torch.from_numpy(a[1]).copy_(torch.ones(20))",
     "found = torch.as_tensor(a[1:3]); a[2] = 6",
-    "torch.as_tensor(a)[1] = 9",
+    "torch.as_tensor(a[:])[1] = 9",
     "def put(i): a[i][0] = 3; a[[0]] = a[[i]]\ntorch.compile(put, backend='eager')(1)",
     "torch.from_dlpack(a)[1] = 9",
 ]
@@ -61,7 +61,7 @@ TENSOR_PROGRAMS = [
     "a[:] = 2; found = torch.func.grad(lambda w: (a[:2] * w).sum())(w.detach())",
     "a[:] = 2; part = a[:2]; found = torch.func.grad(lambda w: (part * w).sum())(w.detach())",
     "a[:] = 2; found = torch.vmap(lambda w: a[1] * w)(w.detach())",
-    "a[:] = 2; found = torch.compile(torch.sin, backend='eager', fullgraph=True)(a[:2])",
+    "a[:] = 2; found = torch.compile(lambda x: -x, backend='eager', fullgraph=True)(a[:2])",
     "a[:] = 2; found = torch.compile(lambda i: a[i].add_(1) * 2, backend='eager')(1)",
     "def put(x): a[1] = x * 2\ntorch.compile(put, backend='eager')(x)",
 ]
@@ -88,6 +88,12 @@ def test_a_program_gives_what_it_does_with_an_array(code):
 def test_a_program_gives_what_it_does_with_a_tensor(code):
     torch = pytest.importorskip("torch")
     assert run(goreplay.zeros, torch, code) == run(torch.zeros, torch, code)
+
+
+def test_as_tensor_gives_a_view_of_the_whole_array():
+    pytest.importorskip("torch", minversion="2.16")  # 2.0 reads all but arrays number by number
+    code = "torch.as_tensor(a)[1] = 9"
+    assert run(goreplay.zeros, np, code) == run(np.zeros, np, code)
 
 
 @pytest.mark.parametrize("write", ["a[0] = 5", "a[0].add_(1)"])
@@ -159,6 +165,22 @@ def test_a_view_cannot_move_to_shared_memory():
     torch = pytest.importorskip("torch")
     with pytest.raises(RuntimeError, match=r"share a `clone\(\)`"):
         goreplay.zeros((2, 20), torch.float32)[1][3:].share_memory_()
+
+
+@pytest.mark.parametrize("strategy", ["file_system"] + ["file_descriptor"] * LINUX)
+def test_a_view_that_is_sent_to_another_process_stays_a_view(strategy):
+    pytest.importorskip("torch")
+    done = run_python(f"""
+import goreplay, torch
+from multiprocessing.reduction import ForkingPickler
+torch.multiprocessing.set_sharing_strategy({strategy!r})
+a = goreplay.zeros((2, 20), torch.float32)
+(row := a[1])[:] = 2
+assert ForkingPickler.loads(ForkingPickler.dumps(row)).tolist() == [2] * 20
+row += 1
+assert a[[1]].tolist() == [[3] * 20]
+""")
+    assert done.returncode == 0, done.stderr
 
 
 def test_ctrl_c_on_any_line_loses_no_write_and_breaks_nothing(monkeypatch):

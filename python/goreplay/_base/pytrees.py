@@ -12,8 +12,9 @@ def register(fields: dict[type, list[str]], sequence: type) -> None:
     """Register dataclasses, and a kind of tuple. It does nothing until torch has been imported."""
     global known
     pytree = sys.modules.get("torch.utils._pytree")
-    # Before torch 2.2 there is no such function.
-    if known or not (add := getattr(pytree, "register_pytree_node", None)):
+    # Before torch 2.2 the function has only its private name.
+    add = getattr(pytree, "register_pytree_node", getattr(pytree, "_register_pytree_node", None))
+    if known or not add:
         return
     known = True
     ways: dict[type, Any] = {sequence: (lambda items: ([*items], None), lambda x, _: sequence(x))}

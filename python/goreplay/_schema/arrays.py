@@ -128,7 +128,10 @@ def _tensor_as_array(tensor: Any, torch: Any) -> Any:
     # `numpy()` makes a tensor's storage unresizable for good, so it must not see the caller's own.
     if tensor.numel() < _LARGE_TENSOR or type(tensor) is not torch.Tensor:
         return tensor.to("cpu", copy=True).numpy(force=True)
-    return np.from_dlpack(tensor.detach().cpu().resolve_conj().resolve_neg())
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.dtype is torch.bool:  # the DLPack of torch 2.0 has no such dtype
+        return np.from_dlpack(tensor.view(torch.uint8)).view(BOOL)
+    return np.from_dlpack(tensor)
 
 
 def _check_mixed_list(name: str, values: Any, array: Array) -> None:

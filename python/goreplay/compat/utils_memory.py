@@ -123,7 +123,7 @@ class Prioritized_ReplayMemory(Checkpointed):
             and stack.dtype is _torch.uint8
             and stack.shape in (self._shape, (1, *self._shape))
             and stack.is_contiguous()
-            and stack.untyped_storage().nbytes() >= stack.storage_offset() + stack.nbytes
+            and stack.untyped_storage().nbytes() >= stack.storage_offset() + stack.numel()
         ):
             frames = stack.numpy(force=True).reshape(self._shape)
         else:  # let torch cast and broadcast, as the original does

@@ -262,6 +262,8 @@ def _whole(value: Any) -> Any:
 
 def _forward(name: str, in_place: bool = False) -> None:
     def method(self: RowArray, *others: Any) -> Any:
+        if any(map(callable, others)):  # torch 2.0's compiler looks for us in lists of functions
+            return NotImplemented
         result = getattr(self[:], name)(*_whole(others))
         return self if in_place else result
 

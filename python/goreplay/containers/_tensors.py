@@ -11,14 +11,61 @@ from .._base.types import Array
 from .._records.columns import TensorColumn, outside_modes
 
 
-def _refuse_to_share() -> NoReturn:
+def _refuse_to_share(storage: Any) -> NoReturn:
     raise RuntimeError("rows that goreplay stores cannot move to shared memory: share a `clone()`")
 
 
-def _send_a_copy(storage: Callable[[], Any]) -> Any:
-    """What multiprocessing calls to send a tensor. The copy must live until it has been sent."""
-    storage().sent = storage().clone()
-    return storage().sent._share_fd_cpu_()
+def _send_a_copy(storage: Any) -> Any:
+    storage.sent = storage.clone()  # it must live until it has been sent
+    return storage.sent._share_fd_cpu_()
+
+
+def _send_a_copy_by_name(storage: Any) -> Any:
+    storage.sent = storage.clone()
+    name = storage.sent._share_filename_cpu_()
+    storage.sent._shared_incref()  # for the receiver
+    return name
+
+
+# Each of these methods of a storage would move a view to other memory, where it would be a view no
+# longer. multiprocessing calls one of the last two to send a tensor.
+_INSTEAD: dict[str, Callable[[Any], Any]] = {
+    "share_memory_": _refuse_to_share,
+    "_share_fd_cpu_": _send_a_copy,
+    "_share_filename_cpu_": _send_a_copy_by_name,
+}
+_viewed: "weakref.WeakValueDictionary[tuple[int, int], Array]" = weakref.WeakValueDictionary()
+
+
+def _identity(storage: Any) -> tuple[int, int]:
+    return storage._cdata, storage.data_ptr()
+
+
+def _replace_for_views(name: str) -> None:
+    usual = getattr(torch.UntypedStorage, name)
+
+    def method(storage: Any, *args: Any, **options: Any) -> Any:
+        is_view = _identity(storage) in _viewed
+        return _INSTEAD[name](storage) if is_view else usual(storage, *args, **options)
+
+    setattr(torch.UntypedStorage, name, method)
+
+
+# torch 2.0 makes a new object each time that it is asked for a tensor's storage. No attribute of
+# such an object lasts, so there the methods are replaced in the class.
+_probe = outside_modes(torch.zeros, 1, device="cpu")
+_STORAGES_LAST = _probe.untyped_storage() is _probe.untyped_storage()
+if not _STORAGES_LAST:
+    for _name in _INSTEAD:
+        _replace_for_views(_name)
+
+
+def _keep_in_place(storage: Any, array: Array) -> None:
+    if _STORAGES_LAST:
+        proxy = weakref.proxy(storage)
+        vars(storage).update({name: functools.partial(x, proxy) for name, x in _INSTEAD.items()})
+    else:
+        _viewed[_identity(storage)] = array
 
 
 class Aliases:
@@ -38,10 +85,7 @@ class Aliases:
     def _view(self, array: Array) -> torch.Tensor:
         view: torch.Tensor = self._anchor.detach()
         view.data = self._column.tensor(array)
-        # Both would move the view to other memory, where it would be a view no longer.
-        storage = view.untyped_storage()
-        send = functools.partial(_send_a_copy, weakref.ref(storage))
-        vars(storage).update(share_memory_=_refuse_to_share, _share_fd_cpu_=send)
+        _keep_in_place(view.untyped_storage(), array)
         return view
 
     def count_write(self) -> None:
