@@ -306,14 +306,14 @@ def test_ctrl_c_during_a_load_frees_what_was_loaded(name, path, signal_halfway, 
 
 
 @pytest.mark.parametrize("name", BUFFERS)
-def test_a_signal_handler_may_save_and_sample_in_mid_save(name, path, signal_halfway):
+def test_a_finalizer_may_save_and_sample_in_mid_save(name, path, monkeypatch):
     buffer, seen = SUBJECTS[name](), []
 
-    def handle(*_):
+    def finalize():
         buffer.save(path)
         seen.extend([newest(path), buffer.sample(8).ids.tolist()])
 
-    signal_halfway(handle)
+    halfway(monkeypatch, finalize)
     buffer.save(path)
     assert seen == [599, ReplayBuffer.load(path).sample(8).ids.tolist()]
     assert (newest(path), names_in(path.parent)) == (599, ["run"])
@@ -336,9 +336,9 @@ CHANGES = {
         ("compat", "add"),
     ],
 )
-def test_a_signal_handler_that_changes_it_fails_the_save(name, change, path, signal_halfway):
+def test_a_finalizer_that_changes_it_fails_the_save(name, change, path, monkeypatch):
     subject = SUBJECTS[name]()
-    signal_halfway(lambda *_: CHANGES[change](subject))
+    halfway(monkeypatch, lambda: CHANGES[change](subject))
     with pytest.raises(ValueError, match="changed or closed while it was being saved"):
         subject.save(path)
     assert_untouched(path)

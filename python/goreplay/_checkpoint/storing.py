@@ -12,6 +12,7 @@ from .._base.sizes import size_text
 from .._native import system, transfer
 from .._native.errors import CheckpointError
 from .._native.handle import Engine
+from .._native.locks import new_lock
 from .._native.transfer import Column, Source
 from . import atomic, descriptions, progress, typed_json
 
@@ -63,9 +64,17 @@ def path_text(name: str, path: Any) -> str:
 def save(path: Path, engine: Engine, describe: Describe) -> None:
     """Write a checkpoint. Nothing changes the buffer between `describe` and the last byte."""
     name = path_text("path", path)
-    with _naming(name), progress.showing("saving") as show, atomic.replacing(name) as file:
+    with (
+        contextlib.ExitStack() as until_replaced,
+        _naming(name),
+        progress.showing("saving") as show,
+        atomic.replacing(name) as file,
+    ):
 
         def make_room(size: int) -> Source:
+            # Signal handlers wait until the file is in place. One that exits would otherwise throw
+            # it away, and one that saves would have its newer file replaced.
+            until_replaced.enter_context(new_lock())
             _check_space(file, size)
             return Source(file, [], size, write_back_and_show)
 

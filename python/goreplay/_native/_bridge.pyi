@@ -13,6 +13,9 @@ def count_load() -> tuple[int, bool]:
     """Note that Go is about to be loaded. It returns a number that no ancestor has had, and whether
     another process made the first load."""
 
+def after_fork() -> None:
+    """In the child: forget the parent's held signals, and the Locks of threads that are gone."""
+
 def has_room_for_threads(count: int, /) -> bool: ...
 def keeping_process_state(function: Callable[[], _T], /) -> _T:
     """Call `function`, then put back the settings of the process that loading Go changes."""
@@ -35,10 +38,24 @@ class Descriptor:
     def __enter__(self) -> int: ...
     def __exit__(self, *exception: object) -> None: ...
 
+class Lock:
+    """Wraps a re-entrant lock. While the main thread has it, Python's signal handlers wait.
+
+    They run when that thread has dropped its last Lock, and while it waits for its first.
+    """
+
+    bare: Any
+
+    def __init__(self, bare: Any, /) -> None: ...
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool: ...
+    def release(self) -> None: ...
+    def __enter__(self) -> object: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 class Handle:
     """The base of Engine, which supplies `attach` for a call that finds `bindings` to be None."""
 
-    lock: Any  # re-entrant, with `acquire` and `release`
+    lock: Lock
     bindings: Any
     root: int
     closed: bool
@@ -147,11 +164,11 @@ class Picker:
         """
 
 class ProcessLock:
-    """Linux only. Lies at the start of a file, and is held with `with`. A wait obeys Ctrl-C."""
+    """Linux only. Lies at the start of a file, and is for a Lock to wrap. A wait obeys Ctrl-C."""
 
     def __init__(self, file: int, is_new: bool, /) -> None: ...
-    def __enter__(self) -> None: ...
-    def __exit__(self, *exception: object) -> None: ...
+    def acquire(self) -> None: ...
+    def release(self) -> None: ...
 
 # It and Reservation pass for bytearrays here, since NumPy's stubs list the buffers that it takes.
 class Block(bytearray):

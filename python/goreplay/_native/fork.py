@@ -7,12 +7,13 @@ import weakref
 from typing import TYPE_CHECKING
 
 from . import _bridge, loader, system
+from .locks import Lock, new_lock
 
 if TYPE_CHECKING:
     from .handle import Engine
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
-_registry_lock = threading.RLock()
+_registry_lock = new_lock()
 _held_for_fork = threading.local()
 # In C, because a Ctrl-C that came during the fork would end a Python hook before its first line.
 _release_locks = functools.partial(_bridge.release_locks, _held_for_fork)
@@ -43,7 +44,7 @@ def _before_fork() -> None:
 def _hold_locks(patience: float) -> bool:
     held = _held_for_fork.locks = []
 
-    def hold(lock: threading.RLock) -> bool:
+    def hold(lock: Lock) -> bool:
         held.append(lock)  # before acquiring it, so that Ctrl-C cannot leave it held and unlisted
         return lock.acquire(timeout=patience)
 
@@ -56,13 +57,14 @@ def _hold_locks(patience: float) -> bool:
 
 def _after_fork_in_child() -> None:
     global _registry_lock
-    _registry_lock = threading.RLock()
+    _registry_lock = new_lock()
     loader.abandon()
     for engine in _engines:
         engine.after_fork()
-    vars(_held_for_fork).clear()
 
 
 system.at_fork(
     before=_before_fork, after_in_parent=_release_locks, after_in_child=_after_fork_in_child
 )
+# The child has new locks by then, but the old ones still hold its signal handlers back.
+system.at_fork(after_in_child=_release_locks)

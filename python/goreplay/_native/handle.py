@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +12,7 @@ import numpy as np
 from .._base.types import Array, Shape
 from . import _bridge, fork, loader
 from .copies import Copies
+from .locks import new_lock
 
 # A call that moves more bytes than this releases the GIL. Beside a busy thread, getting the GIL
 # back takes milliseconds, so shorter calls keep it.
@@ -53,7 +53,7 @@ class Engine(_bridge.Handle):
     copies: Copies | None = None  # for a buffer whose stale copies get a warning
 
     def __init__(self) -> None:
-        self.lock, self.root = threading.RLock(), 0
+        self.lock, self.root = new_lock(), 0
         # These wait for a generator to be mixed into: the user's seed, then one for each fork.
         self.pending_seeds: list[int] = []
         self.forks = 0  # how many child processes have been given a copy
@@ -202,9 +202,9 @@ class Engine(_bridge.Handle):
     def after_fork(self) -> None:
         """In the child: leave the parent's runtime, and draw other numbers than it will."""
         # Python forks even when Ctrl-C has cut the wait short. The buffer may then be half written.
-        if not self.lock.acquire(blocking=False):
+        if not self.lock.bare.acquire(blocking=False):
             self.closed = True
-        self.lock, self.bindings = threading.RLock(), None
+        self.lock, self.bindings = new_lock(), None
         self.reseed([self.forks])
         self.forks = 0
         if self.copies:

@@ -8,12 +8,12 @@ import importlib.machinery
 import importlib.util
 import mmap
 import os
-import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 from . import _bridge, system
+from .locks import new_lock
 
 _MODULE = "goreplay._native._go"
 _PREFIX = "goreplay_"
@@ -24,7 +24,7 @@ _THREADS = 24
 # Each thread takes 72 MB of addresses. With less room than this, the buffer has more need of them.
 _AMPLE_ADDRESS_SPACE = 16 << 30
 
-lock = threading.RLock()
+lock = new_lock()
 _bindings: SimpleNamespace | None = None
 _loaded_by = 0  # a process id
 # The extension's bytes as first loaded: pip may replace the file during a long run.
@@ -63,7 +63,7 @@ def when_loaded(action: Callable[[Any], object]) -> None:
 def abandon() -> None:
     """Forget the parent's runtime, in a child."""
     global _bindings, _inherited, lock
-    _bindings, _inherited, lock = None, _image is not None, threading.RLock()
+    _bindings, _inherited, lock = None, _image is not None, new_lock()
 
 
 def _check_limits() -> None:

@@ -6,7 +6,6 @@ The system frees such a file when its last descriptor and mapping go, however th
 import errno
 import itertools
 import os
-import threading
 import weakref
 from typing import Any
 
@@ -15,6 +14,7 @@ from . import _bridge, loader, system
 from ._bridge import Descriptor
 from .handle import MAX_STREAM_BLOCK, Engine
 from .handover import Handovers
+from .locks import Lock, new_lock
 
 # The control file: | the lock | description's length (8) | warned of memory (1) | description |
 _LENGTH_AT, _WARNED_AT, _DESCRIPTION_AT = 256, 264, 272
@@ -54,7 +54,7 @@ class SharedEngine(Engine):
         self._inode, is_new = status.st_ino, status.st_size == 0
         if is_new:
             os.ftruncate(self._control, _DESCRIPTION_AT)
-        self.lock = _bridge.ProcessLock(self._control, is_new)
+        self.lock = Lock(_bridge.ProcessLock(self._control, is_new))
 
     @classmethod
     def create(cls, directory: str | None) -> Self:
@@ -116,7 +116,7 @@ class SharedEngine(Engine):
         with self.lock:
             if not self.closed:
                 super().close()
-                self.lock = threading.RLock()
+                self.lock = new_lock()
                 self._close_files()
 
     def _read_control(self, size: int, offset: int) -> bytes:

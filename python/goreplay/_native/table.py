@@ -4,7 +4,6 @@ These operations run Python under the buffer's lock, as saving does. They are ra
 has to keep other threads and processes out for more than one call.
 """
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -89,12 +88,10 @@ class Table(ABC, Generic[_Layout]):
     def exclusively(self, work: Callable[[], _T], *others: "Table[Any]") -> _T:
         """Call `work` while no other thread or process can use this table, or the others."""
         loader.bindings()
-        engines = [table.engine for table in (self, *others)]
-        with contextlib.ExitStack() as held:
-            # Everyone takes them in the same order, so no two can wait for each other.
-            for engine in sorted(engines, key=lambda engine: engine.identity()):
-                held.enter_context(engine.lock)
-            return work()
+        # Everyone takes them in the same order, so no two can wait for each other.
+        first, *rest = sorted((self, *others), key=lambda table: table.engine.identity())
+        with first.engine.lock:
+            return rest[0].exclusively(work, *rest[1:]) if rest else work()
 
     def _build(
         self, layout: _Layout, write: Callable[[_Layout], _T], worth_keeping: Callable[[], bool]

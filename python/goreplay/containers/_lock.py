@@ -5,9 +5,8 @@ and to use its checked-out rows: a write to a part of a row reads the row first,
 write that came between.
 """
 
-import threading
-
 from .._native import system
+from .._native.locks import new_lock
 
-LOCK = threading.RLock()
+LOCK = new_lock()
 system.at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)

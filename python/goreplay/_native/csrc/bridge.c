@@ -93,11 +93,23 @@ void close_table(Table *table) {
     if (table->views != table->few) PyMem_Free(table->views);
 }
 
+PyObject *hidden_tuple(Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    if (tuple) PyObject_GC_UnTrack(tuple);
+    return tuple;
+}
+
+PyObject *list_of_nones(Py_ssize_t count) {
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(Py_None));
+    return list;
+}
+
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a function and spans");
     Table table;
     PyObject *address = open_table(&table, args[1]), *result = NULL;
-    PyObject *arguments = address ? PyTuple_New(count - 1) : NULL;
+    PyObject *arguments = address ? hidden_tuple(count - 1) : NULL;
     if (arguments) {
         PyTuple_SetItem(arguments, 0, Py_NewRef(address));
         for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(args[i]));
@@ -163,7 +175,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
         find_array_type, add_descriptor_type,
-        add_handle_type, add_item_reader_type, add_packer_type, add_picker_type, add_pool_type,
+        add_handle_type, add_item_reader_type, add_lock_type, add_packer_type, add_picker_type, add_pool_type,
         add_reservation_type, add_watch_types,
 #ifdef __linux__
         add_sharing,

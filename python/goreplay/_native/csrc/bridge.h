@@ -48,8 +48,14 @@ PyObject *lock_attached(PyObject *handle);
 void unlock(PyObject *release);
 /* A borrowed reference. */
 PyObject *bindings_of(PyObject *handle);
-/* Under the lock, puts the root among the arguments and calls the binding with this name. */
+/* Under the lock, puts the root among the arguments, a `hidden_tuple`, and calls the binding with this name. */
 PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
+
+/* Through `gc.get_objects`, Python code can get hold of any tuple or list. It crashes on an empty place,
+ * and a tuple that it holds can no longer be filled. So use these if Python can run before the last place
+ * is filled, as it can in any call, wait or allocation. */
+PyObject *hidden_tuple(Py_ssize_t count); /* which the collector does not know of */
+PyObject *list_of_nones(Py_ssize_t count);
 
 /* In matcher.c. */
 PyObject *match(PyObject *module, PyObject *const *args, Py_ssize_t count);
@@ -64,6 +70,7 @@ Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape);
 int add_item_reader_type(PyObject *module);
 int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);
+int add_lock_type(PyObject *module);
 int add_packer_type(PyObject *module);
 int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
@@ -80,6 +87,9 @@ void avoid_huge_pages(void *start, size_t size); /* which the system would put i
 void drop_pages(void *start, size_t size); /* frees their memory. Their content is then undefined. */
 /* Calls the function that loads Go, and then puts back the settings of the process that Go changes. */
 PyObject *keeping_process_state(PyObject *module, PyObject *function);
+/* Calls `set_handler(number, handler)`, and then puts back how the system delivers that signal. Python
+ * resets it, which would lose a handler that C code has installed, and the effect of `siginterrupt`. */
+PyObject *keeping_signal_action(int number, PyObject *set_handler, PyObject *handler);
 
 /* Whether the system would let this process start so many more threads. */
 PyObject *has_room_for_threads(PyObject *module, PyObject *count);

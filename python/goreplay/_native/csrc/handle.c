@@ -1,7 +1,7 @@
 /* Handle: calls Go on one buffer, and takes and drops that buffer's lock around the call.
  *
- * This is in C because Python runs signal handlers between any two bytecodes. A handler that ran
- * under the lock, and waited for a thread or process that needs the lock, would wait for ever.
+ * No bytecode runs in between, and so no signal handler. That spares these calls the cost of holding
+ * the handlers back, as lock.c does for Python code.
  */
 #include "bridge.h"
 
@@ -9,7 +9,7 @@
 
 typedef struct {
     PyObject_HEAD
-    PyObject *lock, *acquire, *release; /* the lock, and two of its methods */
+    PyObject *lock, *acquire, *release; /* a Lock, and two methods of the bare lock inside it */
     PyObject *bindings; /* None while this process's Go runtime has no view of the buffer */
     PyObject *root;
     char closed;
@@ -59,7 +59,7 @@ PyObject *bindings_of(PyObject *handle) { return ((Handle *)handle)->bindings; }
 
 PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
     Handle *handle = (Handle *)self;
-    PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root));
+    if (PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root)) < 0) return NULL;
     PyObject *function = PyObject_GetAttr(handle->bindings, name);
     PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
     Py_XDECREF(function);
@@ -72,7 +72,7 @@ static PyObject *handle_call(PyObject *handle, PyObject *const *args, Py_ssize_t
     int has_spans = spans != Py_None, listed = PyList_Check(spans) || PyTuple_Check(spans);
     Table table;
     PyObject *address = listed ? open_table(&table, spans) : Py_NewRef(spans);
-    PyObject *arguments = address ? PyTuple_New(has_spans + count - 1) : NULL;
+    PyObject *arguments = address ? hidden_tuple(has_spans + count - 1) : NULL;
     if (arguments) {
         if (has_spans) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
         for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, has_spans + i - 1, Py_NewRef(args[i]));
@@ -105,8 +105,10 @@ static void replace(PyObject **place, PyObject *value) {
 static PyObject *handle_get_lock(Handle *handle, void *unused) { return Py_NewRef(handle->lock); }
 
 static int handle_set_lock(Handle *handle, PyObject *value, void *unused) {
-    PyObject *acquire = PyObject_GetAttrString(value ? value : Py_None, "acquire");
-    PyObject *release = acquire ? PyObject_GetAttrString(value, "release") : NULL;
+    PyObject *bare = PyObject_GetAttrString(value ? value : Py_None, "bare");
+    PyObject *acquire = bare ? PyObject_GetAttrString(bare, "acquire") : NULL;
+    PyObject *release = acquire ? PyObject_GetAttrString(bare, "release") : NULL;
+    Py_XDECREF(bare);
     if (!release) {
         Py_XDECREF(acquire);
         return -1;

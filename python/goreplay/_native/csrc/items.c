@@ -63,7 +63,7 @@ static PyObject *make_room(PyObject *plan, Outputs *outputs) {
     PyObject *dtypes = PyTuple_GetItem(plan, DTYPES);
     Py_ssize_t count = PyTuple_Size(dtypes);
     if (count < 0 || count > MAX_VALUES) return PyErr_Format(PyExc_ValueError, "a record has too many values");
-    PyObject *values = PyList_New(count);
+    PyObject *values = list_of_nones(count);
     outputs->count = 2 + count;
     outputs->spans[0] = (Span){&outputs->call, sizeof outputs->call, sizeof outputs->call};
     outputs->spans[1] = (Span){outputs->checksums, sizeof outputs->checksums, sizeof outputs->checksums};
@@ -93,7 +93,8 @@ static int try_fetch(Reader *reader, Outputs *outputs, Fetched *fetched) {
     int64_t form = outputs->call.form = reader->last_form;
     fetched->plan = Py_NewRef(reader->last_plan);
     if (!(fetched->values = make_room(fetched->plan, outputs))) return -1;
-    PyObject *address = PyLong_FromVoidPtr(outputs), *arguments = address ? PyTuple_Pack(2, address, Py_None) : NULL;
+    PyObject *address = PyLong_FromVoidPtr(outputs), *arguments = address ? hidden_tuple(2) : NULL;
+    if (arguments) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
     PyObject *release = arguments ? lock_attached(reader->handle) : NULL;
     int status = -1;
     if (release) {

@@ -98,12 +98,11 @@ static int describe(PyObject *array, Span *span) {
 
 static PyObject *make_arrays(Picker *picker, Span *spans) {
     Py_ssize_t count = PyTuple_Size(picker->outputs);
-    PyObject *arrays = PyList_New(count);
+    PyObject *arrays = list_of_nones(count);
     for (Py_ssize_t i = 0; arrays && i < count; i++) {
         PyObject *output = PyTuple_GetItem(picker->outputs, i);
         PyObject *array = PyObject_Call(PyTuple_GetItem(output, 1), PyTuple_GetItem(output, 2), NULL);
-        if (array) PyList_SetItem(arrays, i, array);
-        if (!array || describe(array, &spans[PyLong_AsSsize_t(PyTuple_GetItem(output, 0))]) < 0) Py_CLEAR(arrays);
+        if (!array || PyList_SetItem(arrays, i, array) < 0 || describe(array, &spans[PyLong_AsSsize_t(PyTuple_GetItem(output, 0))]) < 0) Py_CLEAR(arrays);
     }
     return arrays;
 }
@@ -152,14 +151,12 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
     table.spans[0] = (Span){wanted.buf, wanted.len, wanted.len};
 
     Py_ssize_t scalars = PyTuple_Size(query);
-    PyObject *arguments = PyTuple_New(3 + scalars), *address = arguments ? PyLong_FromVoidPtr(&table) : NULL;
+    PyObject *arguments = hidden_tuple(3 + scalars), *address = arguments ? PyLong_FromVoidPtr(&table) : NULL;
     Pending *pending = NULL;
     if (address) {
         PyTuple_SetItem(arguments, 0, address);
         PyTuple_SetItem(arguments, 2, Py_NewRef(when));
         for (Py_ssize_t i = 0; i < scalars; i++) PyTuple_SetItem(arguments, 3 + i, Py_NewRef(PyTuple_GetItem(query, i)));
-        /* Making the arrays can run Python, whose garbage collector must not find an empty place. */
-        PyTuple_SetItem(arguments, 1, Py_NewRef(Py_None));
         pending = (Pending *)PyType_GenericAlloc(pending_type, 0);
     }
     if (pending && (!(pending->arrays = make_arrays(picker, table.spans)) || call_go(picker, pending, earlier, arguments) < 0)) {

@@ -169,7 +169,7 @@ static PyObject *block_pieces(PyObject *self, PyObject *args) {
     if (block->has_piece || size <= 0 || count * size != block->length) Py_RETURN_NONE;
     if (!(block->has_piece = PyMem_Calloc(count, 1))) return PyErr_NoMemory();
     block->piece_size = size;
-    PyObject *pieces = PyList_New(count);
+    PyObject *pieces = list_of_nones(count);
     for (Py_ssize_t index = 0; pieces && index < count; index++) {
         Piece *piece = (Piece *)PyType_GenericAlloc((PyTypeObject *)piece_type, 0);
         if (piece) {

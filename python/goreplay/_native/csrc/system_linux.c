@@ -73,7 +73,7 @@ static int nap_on(pthread_mutex_t *mutex) {
     return status == ETIMEDOUT ? EBUSY : status;
 }
 
-static PyObject *lock_enter(Lock *lock, PyObject *unused) {
+static PyObject *lock_acquire(Lock *lock, PyObject *unused) {
     lock->users++;
     int status = pthread_mutex_trylock(lock->mutex);
     for (int spin = 0; status == EBUSY && spin < SPINS; spin++) {
@@ -90,7 +90,7 @@ static PyObject *lock_enter(Lock *lock, PyObject *unused) {
     return status == EBUSY ? NULL : raise_failure(status);
 }
 
-static PyObject *lock_exit(Lock *lock, PyObject *const *args, Py_ssize_t count) {
+static PyObject *lock_release(Lock *lock, PyObject *unused) {
     /* This fails only in a child that was forked inside the block, and so never held the lock. */
     pthread_mutex_unlock(lock->mutex);
     lock->users--;
@@ -98,10 +98,8 @@ static PyObject *lock_exit(Lock *lock, PyObject *const *args, Py_ssize_t count) 
 }
 
 static PyMethodDef lock_methods[] = {
-    {"__enter__", (PyCFunction)lock_enter, METH_NOARGS, NULL},
-    {"__exit__", (PyCFunction)(void (*)(void))lock_exit, METH_FASTCALL, NULL},
-    {"acquire", (PyCFunction)lock_enter, METH_NOARGS, NULL},
-    {"release", (PyCFunction)(void (*)(void))lock_exit, METH_FASTCALL, NULL},
+    {"acquire", (PyCFunction)lock_acquire, METH_NOARGS, NULL},
+    {"release", (PyCFunction)lock_release, METH_NOARGS, NULL},
     {NULL},
 };
 

@@ -82,4 +82,12 @@ PyObject *keeping_process_state(PyObject *module, PyObject *function) {
     return result;
 }
 
+PyObject *keeping_signal_action(int number, PyObject *set_handler, PyObject *handler) {
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) < 0) return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *result = PyObject_CallFunction(set_handler, "iO", number, handler);
+    if (result) sigaction(number, &action, NULL);
+    return result;
+}
+
 #endif

@@ -3,6 +3,7 @@
 
 #ifdef _WIN32
 
+#include <signal.h>
 #include <windows.h>
 
 void *map_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
@@ -32,6 +33,14 @@ PyObject *keeping_process_state(PyObject *module, PyObject *function) {
     UINT error_mode = GetErrorMode();
     PyObject *result = PyObject_CallNoArgs(function);
     SetErrorMode(error_mode);
+    return result;
+}
+
+PyObject *keeping_signal_action(int number, PyObject *set_handler, PyObject *handler) {
+    void (*action)(int) = signal(number, SIG_GET);
+    PyObject *result = PyObject_CallFunction(set_handler, "iO", number, handler);
+    /* Windows shows the default while a signal is being handled, and that must not stay. */
+    if (result && action != SIG_ERR && action != SIG_DFL) signal(number, action);
     return result;
 }
 

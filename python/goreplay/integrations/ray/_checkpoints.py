@@ -21,6 +21,7 @@ from ..._base import checks
 from ..._base.warnings import warn
 from ..._checkpoint import atomic, storing, typed_json
 from ..._native import system
+from ..._native.locks import new_lock
 from ..._schema.layout import Layout
 from ..._steps.settings import Settings, options_of
 from ...rate_limit import RateLimit
@@ -100,7 +101,9 @@ def _alone_in(folder: str) -> Iterator[None]:
     """Lock the folder, so that one save cannot remove the generation that another is writing."""
     with open(os.path.join(folder, _LOCK), "a") as lock:
         system.lock_file(lock.fileno())
-        yield
+        # A signal handler that saved to this folder too would wait for ever, so it runs afterwards.
+        with new_lock(), lock:
+            yield
 
 
 def _write_shards(

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._base import waits
 from ..._base.warnings import warn
+from ..._native.locks import new_lock
 from ._kv_store import KeyValueStore
 from ._messages import Reply, Status
 from ._plan import Plan
@@ -82,7 +82,7 @@ class Connection:
         # The shards that are down, each with the status call that is testing it, or None.
         self._probes: dict[int, Any] = {}
         self._warnings: collections.deque[str] = collections.deque()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._warned_of_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
 
