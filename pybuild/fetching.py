@@ -6,15 +6,14 @@ import http.client
 import io
 import os
 import platform
-import re
 import sys
 import tempfile
-import urllib.parse
 import urllib.request
 import zipfile
 import zlib
 from pathlib import Path
 
+from . import proxies
 from .errors import BuildError
 
 # One line for each platform, as Go's checksum database gives it.
@@ -64,46 +63,23 @@ def _release() -> tuple[str, str]:
 
 def _download(version: str) -> bytes:
     failures = []
-    for proxy in re.split(r"\s*[,|]\s*", _chosen_proxies() or _DEFAULT_PROXY):
-        if proxy in ("off", "direct"):  # as in Go, nothing after these counts
+    for proxy, moves_on in proxies.to_try(_MODULE, _DEFAULT_PROXY):
+        if proxy in proxies.KEYWORDS:
             failures.append(f"GOPROXY says '{proxy}' where a proxy's address is needed")
             break
-        url = f"{proxy.rstrip('/')}/{_MODULE}/@v/{version}.zip"
-        # A password goes in a header, which also keeps it out of the messages.
-        request = urllib.request.Request(re.sub("://[^/]*@", "://", _with_scheme(url), count=1))
-        if login := re.search("://([^/]*)@", url):
-            secret = base64.b64encode(urllib.parse.unquote_to_bytes(login[1])).decode()
-            request.add_unredirected_header("Authorization", f"Basic {secret}")
+        request = proxies.request(f"{proxy.rstrip('/')}/{_MODULE}/@v/{version}.zip")
         try:
             with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
                 content: bytes = response.read()
             return content
         except (OSError, http.client.HTTPException) as error:
             failures.append(f"{request.full_url}: {error}")
+            if not (moves_on or proxies.means_absent(error)):
+                break
     raise BuildError(
         f"cannot download Go ({'; '.join(failures)}). Set GOPROXY to a module proxy that you can "
         f"reach, or {_BY_HAND}"
     )
-
-
-def _chosen_proxies() -> str:
-    """GOPROXY as Go finds it: the variable, or else what `go env -w` has stored."""
-    if chosen := os.environ.get("GOPROXY", "").strip():
-        return chosen
-    if sys.platform == "darwin":
-        settings = Path.home() / "Library/Application Support"
-    else:
-        settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    try:
-        stored = Path(os.environ.get("GOENV") or settings / "go/env").read_text("utf-8", "replace")
-    except OSError:
-        return ""
-    lines: list[str] = re.findall(r"(?m)^GOPROXY=(.*)", stored)
-    return lines[-1].strip() if lines else ""
-
-
-def _with_scheme(url: str) -> str:
-    return url if "://" in url else f"https://{url}"
 
 
 def module_checksum(archive: zipfile.ZipFile) -> str:

@@ -4,6 +4,7 @@ import base64
 import http.server
 import io
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -15,7 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT))
-from pybuild import BuildError, fetching, target, toolchain  # noqa: E402
+from pybuild import BuildError, fetching, proxies, target, toolchain  # noqa: E402
 
 VERSION = "v0.0.1-go1.26.0.linux-amd64"
 SCRIPT = "#!/bin/sh\necho go version go{} linux/amd64\n"
@@ -38,13 +39,17 @@ MODULE = module(SCRIPT.format("1.26.0"))
 
 
 class Proxy(http.server.BaseHTTPRequestHandler):
-    """Has the module under /good, another under /forged, and a page of text under /portal."""
+    """Has the module under /good, another under /forged, and a page of text under /portal.
+
+    A folder whose name is a number answers with that status.
+    """
 
     def do_GET(self):
         self.server.requests.append(self.headers.get("Authorization"))
         folders = {"good": MODULE, "forged": module("rm"), "portal": b"Please log in"}
         files = {f"/{x}/golang.org/toolchain/@v/{VERSION}.zip": y for x, y in folders.items()}
-        self.send_response(200 if self.path in files else 404)
+        folder = self.path.split("/")[1]
+        self.send_response(200 if self.path in files else int(folder) if folder.isdigit() else 404)
         self.end_headers()
         self.wfile.write(files.get(self.path, b""))
 
@@ -67,6 +72,7 @@ def proxy(monkeypatch, tmp_path):
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
         settings = {"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache", "no_proxy": "*"}
         settings |= {"GOPROXY": f"{server.url}/good", "CC": "", "GOREPLAY_FETCH_GO": ""}
+        settings |= {"GOENV": "off", "GONOPROXY": "", "GOPRIVATE": "", "GOAUTH": ""}
         for name, value in settings.items():
             monkeypatch.setenv(name, str(value))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -103,6 +109,37 @@ def test_each_proxy_is_tried_in_turn_with_its_own_password(proxy, monkeypatch):
     assert proxy.requests == [None, f"Basic {base64.b64encode(b'me:p@ss').decode()}"]
 
 
+@pytest.mark.parametrize("first", ["{}/410,", "{}/403|", "{}/500 | ", " ,,", "file:///absent,"])
+def test_the_next_proxy_is_tried_where_go_would(first, proxy, monkeypatch):
+    monkeypatch.setenv("GOPROXY", f"{first.format(proxy.url)}{proxy.url}/good,off,nonsense")
+    monkeypatch.setenv("GOPRIVATE", "golang.org/x,golang.org/toolchain/more,*chain")
+    assert go_version() == "go1.26.0"
+
+
+def test_a_proxy_that_cannot_be_reached_is_passed_over_only_before_a_bar(proxy, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        first = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setattr(fetching, "_TIMEOUT_SECONDS", 5)
+        monkeypatch.setenv("GOPROXY", f"{first},{proxy.url}/good")
+        with pytest.raises(BuildError, match="cannot download"):
+            go_version()
+        monkeypatch.setenv("GOPROXY", f"{first}|{proxy.url}/good")
+        assert go_version() == "go1.26.0"
+
+
+def test_a_password_from_netrc_goes_only_to_its_host_and_over_https(proxy, monkeypatch, tmp_path):
+    def login(url):
+        return proxies.request(url).get_header("Authorization")
+
+    (tmp_path / "netrc").write_text("machine a.test login me password pw\ndefault login all\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert login("https://a.test/x") == f"Basic {base64.b64encode(b'me:pw').decode()}"
+    assert login("http://a.test/x") is login("https://b.test/x") is None
+    monkeypatch.setenv("GOAUTH", "off")
+    assert login("https://a.test/x") is None
+
+
 @pytest.mark.parametrize(
     ("system", "variables", "file"),
     [
@@ -137,6 +174,13 @@ def test_a_proxy_from_go_env_w_counts_unless_the_variable_is_set(
         ("GOPROXY", "{}/portal", "has the checksum none", 1),
         ("GOPROXY", "{}/absent,direct", "404.*Set GOPROXY", 1),
         ("GOPROXY", "off,{}/good", "GOPROXY says 'off'", 0),
+        ("GOPROXY", "{0}/403,{0}/good", "403.*Set GOPROXY", 1),
+        ("GOPROXY", "{0}/401,{0}/good", "401", 1),
+        ("GOPROXY", "{0}/404|{0}/500,|{0}/good", "404.*500", 2),
+        ("GOPROXY", "{0}/forged|{0}/good", "thrown away", 1),
+        ("GOPROXY", "{}/good,of", "'of', which is no", 0),
+        ("GOPROXY", " , ", "names no proxy", 0),
+        ("GOPRIVATE", "example.com,*.org/", "GONOPROXY=none", 0),
         ("GOREPLAY_FETCH_GO", "0", "GOREPLAY_FETCH_GO is 0: install Go", 0),
         ("CC", "absent-cc -O2", "CC is `absent-cc -O2`", 0),
     ],
