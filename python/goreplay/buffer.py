@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _pickles
-from ._base import checks, waits
+from ._base import checks
 from ._base.devices import device_name, usable_device
 from ._base.types import Array, Self
 from ._buffer.reading import Reading
@@ -179,19 +179,11 @@ class ReplayBuffer(Writing, Reading):
 
         Raises:
             TimeoutError: there are still too few when the time is up.
+            RuntimeError: there is no timeout, and nobody is left who could add them.
             ValueError: `size` is above the capacity.
         """
         size = checks.integer("size", size, 0, self.capacity)
-        naps, limit = waits.naps(checks.timeout(timeout)), self._core.settings.rate_limit
-        if limit and len(self) < size and not self.stats()["sampled"]:
-            pacing.check_reach(limit, size)
-        for _ in naps:
-            if (stored := len(self)) >= size:
-                return
-        hint = "" if self._core.engine.shared else ". Other processes can add only with shared=True"
-        raise TimeoutError(
-            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s{hint}"
-        )
+        pacing.wait_for(self._core, self._core.settings.rate_limit, size, checks.timeout(timeout))
 
     def save(self, path: storing.Path) -> None:
         """Write a checkpoint. Other threads and processes wait meanwhile.

@@ -17,6 +17,7 @@ class RateLimit:
         min_size: nothing is sampled until this many steps are stored.
         slack: a call waits while its side is more than this many samples ahead.
         timeout: the seconds after which a waiting call raises TimeoutError, or None for no limit.
+            With None, a call raises RuntimeError if nobody is left who could end its wait.
 
     Raises:
         ValueError: an argument is negative, or out of range.

@@ -89,18 +89,16 @@ def test_wait_for_times_out_and_refuses_what_could_never_come():
             buffer.wait_for(size, timeout)
 
 
-def test_wait_for_warns_of_a_size_that_the_rate_limit_holds_back():
+def test_wait_fors_timeout_names_a_rate_limit_that_holds_the_size_back():
     buffer = ReplayBuffer(100, rate_limit=RateLimit(4, min_size=2, slack=20, timeout=0))
     with pytest.raises(TimeoutError):
         fill(buffer, range(100))
     assert len(buffer) == 8
-    with pytest.warns(RuntimeWarning, match="8 steps.*min_size"), pytest.raises(TimeoutError):
+    with pytest.raises(TimeoutError, match=r"stopped at 8 steps.*min_size"):
         buffer.wait_for(9, timeout=0)
     buffer.sample(1)  # so there is a learner, and this caller only looks on
-    with pytest.raises(TimeoutError):
+    with pytest.raises(TimeoutError, match=r"0 s\. Other processes"):
         buffer.wait_for(9, timeout=0)
-    with pytest.raises(TimeoutError):
-        ReplayBuffer(100, rate_limit=RateLimit(4, min_size=2, slack=20)).wait_for(8, timeout=0)
 
 
 @pytest.mark.parametrize("shared", [False, True])

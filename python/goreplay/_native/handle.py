@@ -182,6 +182,10 @@ class Engine(_bridge.Handle):
         """Equal for two engines only if they are one buffer. All processes sort these alike."""
         return False, id(self)
 
+    def has_peers(self) -> bool:
+        """Whether another process has the buffer, or may be about to get it."""
+        return False
+
     def published(self) -> str | None:
         """The description of the buffer, if another process may have built it and has."""
         return None

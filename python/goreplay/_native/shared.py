@@ -10,7 +10,7 @@ import weakref
 from typing import Any
 
 from .._base.types import Self
-from . import _bridge, loader, system
+from . import _bridge, loader, presence, system
 from ._bridge import Descriptor
 from .handle import MAX_STREAM_BLOCK, Engine
 from .handover import Handovers
@@ -54,7 +54,10 @@ class SharedEngine(Engine):
         self._inode, is_new = status.st_ino, status.st_size == 0
         if is_new:
             os.ftruncate(self._control, _DESCRIPTION_AT)
-        self.lock = Lock(_bridge.ProcessLock(self._control, is_new))
+            presence.announce(self._control)
+        # A mapping keeps its opening of the file alive, which would look like another process.
+        with presence.reopened(self._control) as control:
+            self.lock = Lock(_bridge.ProcessLock(control, is_new))
 
     @classmethod
     def create(cls, directory: str | None) -> Self:
@@ -129,6 +132,10 @@ class SharedEngine(Engine):
     def identity(self) -> tuple[bool, int]:
         return True, self._inode
 
+    def has_peers(self) -> bool:
+        with self.lock:
+            return not (self.closed or presence.is_alone(self._control))
+
     def published(self) -> str | None:
         length = int.from_bytes(self._read_control(8, _LENGTH_AT), "big")
         return self._read_control(length, _DESCRIPTION_AT).decode() if length else None
@@ -148,6 +155,10 @@ class SharedEngine(Engine):
         """The child has the descriptors and the lock, and none of the buffer's mappings."""
         self.root, self.bindings = 0, None
         self.use_stream_block(_process_block())
+
+
+def any_has_peers() -> bool:
+    return any(engine.has_peers() for engine in list(_owners.values()))
 
 
 def _close_all(files: list[Descriptor], handovers: Handovers) -> None:

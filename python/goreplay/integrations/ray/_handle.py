@@ -15,7 +15,7 @@ from ..._checkpoint import storing
 from ..._checkpoint.storing import AS_SAVED
 from ..._native.constants import NO_STREAM
 from ..._schema.arrays import to_indices, to_vector
-from ..._steps import queries
+from ..._steps import pacing, queries
 from ..._steps.queries import Query
 from ..._steps.settings import Setting
 from ..._steps.table import checked_streams, is_independent, table_of
@@ -462,18 +462,24 @@ class ShardedReplayBuffer:
 
         Raises:
             TimeoutError: there are still too few when the time is up.
+            RuntimeError: there is no timeout, and the rate limit has stopped all adding for a
+                minute before the first sample.
             ValueError: `size` is above the capacity.
         """
         size = checks.integer("size", size, 0, self.capacity)
-        for _ in waits.naps(checks.timeout(timeout)):
+        timeout = checks.timeout(timeout)
+        warmup = pacing.Warmup(self._client.plan.rate_limit, size, timeout)
+        for _ in waits.naps(timeout):
             with self._reading() as client:
                 census = client.connection.census()
-            if (stored := sum(status.size for status in census.values())) >= size:
+            stored, _added, sampled = _pace.totals(census.values())
+            if stored >= size:
                 return
+            warmup.check(stored, sampled)
             time.sleep(_pace.POLL_SECONDS)
         raise TimeoutError(
-            f"the buffer has {stored} of {size} steps after {float(timeout or 0):g} s. "
-            f"{why_few(census)}"
+            f"the buffer has {stored} of {size} steps after {timeout:g} s. "
+            f"{why_few(census)}{warmup.advice}"
         )
 
     def save(self, path: storing.Path) -> None:

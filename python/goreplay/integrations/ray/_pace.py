@@ -16,11 +16,15 @@ _T = TypeVar("_T")
 POLL_SECONDS = 0.02  # each poll is a call to every shard
 
 
+def totals(shards: Collection[Status]) -> tuple[int, int, int]:
+    """How many steps are stored, and how many have been added and sampled."""
+    added, sampled = sum(shard.added for shard in shards), sum(shard.sampled for shard in shards)
+    return sum(shard.size for shard in shards), added, sampled
+
+
 def held_back(limit: RateLimit, adding: bool, shards: Collection[Status]) -> bool:
     """Whether adding, or else sampling, must wait."""
-    size = sum(shard.size for shard in shards)
-    added, sampled = sum(shard.added for shard in shards), sum(shard.sampled for shard in shards)
-    return pacing.held_back(limit, adding, size, added, sampled)
+    return pacing.held_back(limit, adding, *totals(shards))
 
 
 def wait_to_add(connection: Connection) -> None:
@@ -50,7 +54,7 @@ def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
             raise
 
     try:
-        return pacing.in_turn(limit, adding, poll)
+        return pacing.in_turn(limit, adding, poll, lambda: True)  # any task may have a handle
     except TimeoutError as error:
         if not advice:  # this timeout is a shard's, not the rate limit's
             raise
