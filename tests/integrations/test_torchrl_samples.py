@@ -308,17 +308,28 @@ def test_a_rollout_is_added_as_consecutive_steps():
 
 
 @pytest.mark.parametrize("order", [(False, True, False), (True, False, True)])
-@pytest.mark.filterwarnings("ignore:goreplay. these steps lack:RuntimeWarning")
-def test_steps_may_lack_the_policys_keys(order):
+def test_steps_that_lack_the_policys_keys_show_nan(order, monkeypatch):
+    monkeypatch.setattr(_trajectories, "_FILLED_AT_ONCE", 7)
     buffer = ReplayBuffer(99, n_step=3, gamma=0.9, sampler=Prioritized(), prefetch=1)
     data, indices = steps(2, 30), []
     for has_policy, part in zip(order, data.chunk(3, 1), strict=True):
         indices.append(buffer.extend(part.clone() if has_policy else part.exclude("policy")))
         buffer.update_priority(indices[-1], 2.0)
-        part["policy", "logit"].mul_(has_policy).add_(0.0)
+        if not has_policy:
+            part["policy", "logit"].fill_(torch.nan)
         assert ("policy" in buffer.sample(1)) == any(order[: len(indices)])
     assert_windows(buffer, data.set("index", torch.cat(indices, 1)), 3, 0.9)
     assert buffer.stats()["priority_total"] == pytest.approx(60 * 2**0.6)
+
+
+@pytest.mark.parametrize("comes", [False, True])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool])
+def test_a_key_that_cannot_be_nan_may_not_come_or_go(comes, dtype):
+    batches = [steps(4).set("visits", torch.ones(4, dtype=dtype)), steps(4)]
+    (buffer := ReplayBuffer(99)).extend(first := batches.pop(comes))
+    with pytest.raises(ValueError, match=r"only some steps have 'visits'.*exclude"):
+        buffer.extend(batches[0])
+    assert_same(buffer[:], first)
 
 
 @SHARING

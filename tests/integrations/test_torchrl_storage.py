@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 # This comes first because it skips without TorchRL, and undoes a side effect of importing it.
-from support.torchrl_kit import assert_same
+from support.torchrl_kit import FRAMES, assert_alike, both, played
 
 # isort: split
 import numpy as np
@@ -29,35 +29,7 @@ from support.safety_kit import in_child
 
 pytestmark = pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
 STORED = Path(__file__).with_name("storage1")
-FRAMES = torch.from_numpy(np.arange(400 * 256).reshape(400, 16, 16) * 7919 % 65521 % 256).byte()
-
-
-def played(start, stop):
-    """Episodes of 7 steps, with stacks of 4 frames."""
-    times = torch.arange(start, stop)
-    after = {
-        "pixels": FRAMES[times[:, None] + torch.arange(1, 5)],
-        "reward": times[:, None] / 4,
-        "done": times[:, None] % 7 == 6,
-        "terminated": times[:, None] % 7 == 6,
-    }
-    memory = (times[:, None, None] + torch.arange(2 * 70).view(2, 70)).to(torch.bfloat16)
-    steps = {"pixels": FRAMES[times[:, None] + torch.arange(4)], "action": times, "next": after}
-    steps |= {"episode": times // 7, "agents": TensorDict({"memory": memory}, [len(times), 2])}
-    return TensorDict(steps, [len(times)])
-
-
-def plain(data):
-    return data.apply(lambda x: x.float() if x.dtype is torch.bfloat16 else x.clone())
-
-
-def assert_alike(ours, theirs):
-    assert_same(plain(ours), plain(theirs))
-
-
-def both(make=rl.TensorDictReplayBuffer, size=30, options=dict, **storage):
-    kinds = Storage(size, compress=size % 2 == 1, **storage), rl.LazyTensorStorage(size, **storage)
-    return [make(storage=kind, batch_size=12, **options()) for kind in kinds]
+STATES = [STORED.with_name(f"storage_state{number}.pt") for number in (1, 2)]
 
 
 def samples(buffer):
@@ -135,7 +107,8 @@ WRITES = [
     "torch.add(new['pixels'], 1, out=b[:]['pixels'])",
     "b[torch.tensor([4])]['pixels'].zero_()",
     "b.sample()['pixels'].zero_()",
-    "b.extend(new.set('late', torch.ones(10, 99)))",
+    "b[:10] = new.set('late', torch.ones(10, 99, dtype=torch.int8))",
+    "b[2] = new[0].select('action')",
     "b.empty(); b.extend(new[:3])",
 ]
 
@@ -264,17 +237,6 @@ def test_a_load_gives_the_checkpoints_keys_and_needs_its_size(way, tmp_path):
     with pytest.raises((ValueError, RuntimeError), match=r"shape|size"):
         way(source, larger, tmp_path)
     assert larger[:]["action"].tolist() == [9, 10]
-
-
-def test_a_save_that_is_cut_short_does_not_load_as_a_mixture(tmp_path, monkeypatch):
-    buffer, _ = both()
-    buffer.extend(played(0, 3))
-    buffer.storage.dumps(tmp_path)
-    monkeypatch.setattr(TensorDict, "memmap", None)
-    with pytest.raises(TypeError):
-        buffer.storage.dumps(tmp_path)
-    with pytest.raises(FileNotFoundError):
-        Storage(30).loads(tmp_path)
 
 
 def test_what_would_be_lost_raises():
@@ -442,7 +404,10 @@ def specimen():
 def test_stored_checkpoints_and_pickles_open():
     (loaded := Storage(5)).loads(STORED)
     unpickled = pickle.loads(gzip.decompress((STORED / "storage.pkl.gz").read_bytes()))
-    for storage in (loaded, unpickled):
+    restored = [Storage(5), Storage(5)]
+    for storage, file in zip(restored, STATES, strict=True):
+        storage.load_state_dict(torch.load(file, weights_only=True))
+    for storage in (loaded, unpickled, *restored):
         assert_alike(storage[:], specimen()[:])
 
 
@@ -450,3 +415,4 @@ if __name__ == "__main__":  # how the files were written; a new format gets new 
     STORED.mkdir()
     specimen().dumps(STORED)
     (STORED / "storage.pkl.gz").write_bytes(gzip.compress(pickle.dumps(specimen(), 4), mtime=0))
+    torch.save(specimen().state_dict(), STATES[-1])

@@ -1,4 +1,4 @@
-"""The TorchRL buffer opens the pickles of earlier releases."""
+"""The TorchRL buffer opens the pickles and dumps of earlier releases."""
 
 import gzip
 import pickle
@@ -8,6 +8,7 @@ from pathlib import Path
 from support.torchrl_kit import assert_same
 
 # isort: split
+import pytest
 import torch
 from tensordict import TensorDict
 
@@ -55,6 +56,15 @@ def test_a_stored_pickle_goes_on_as_its_source_would():
     assert loaded.stats()["episodes"] == fresh.stats()["episodes"] == 8
 
 
-if __name__ == "__main__":  # how the file was written; a new format gets a new file
+@pytest.mark.parametrize(("name", "beta"), [("torchrl1", 0.7), ("torchrl2", 0.4)])
+def test_a_stored_dump_opens_with_the_attributes_that_it_has(name, beta):
+    loaded = ReplayBuffer(20, sampler=Prioritized(1), n_step=3, gamma=0.5, beta=0.7)
+    loaded.loads(STORED.with_name(name))
+    assert loaded.beta == beta
+    assert_same(loaded[:], build()[:])
+
+
+if __name__ == "__main__":  # how the files were written; a new format gets new files
     with STORED.open("xb") as file:
         file.write(gzip.compress(pickle.dumps(build(), 4), mtime=0))
+    build().dumps(STORED.with_name("torchrl2"))

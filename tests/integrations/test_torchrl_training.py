@@ -13,7 +13,11 @@ import numpy as np
 import torch
 from tensordict.nn import TensorDictSequential
 from torchrl.collectors import Collector, MultiSyncCollector
-from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
+from torchrl.data import (
+    LazyTensorStorage,
+    TensorDictPrioritizedReplayBuffer,
+    TensorDictReplayBuffer,
+)
 from torchrl.envs import CatFrames, GymEnv, StepCounter
 from torchrl.modules import MLP, DistributionalQValueActor, EGreedyModule, QValueActor
 from torchrl.objectives import DistributionalDQNLoss, DQNLoss, SoftUpdate
@@ -179,18 +183,23 @@ def test_dqn_learns_to_cross_a_lake(seed):
         assert env.rollout(20, actor)["next", "reward"].flatten().tolist() == [0, 0, 1]
 
 
-def test_a_collectors_random_steps_come_before_the_policys():
-    buffer, (actor, *_) = ReplayBuffer(99), dqn(torch.nn.Linear(4, 2), 0.9)
+@pytest.mark.parametrize("kind", ["class", "storage"])
+def test_a_collectors_random_steps_come_before_the_policys(kind):
+    buffer = ReplayBuffer(99) if kind == "class" else TensorDictReplayBuffer(storage=Storage(99))
+    actor, loss, _ = dqn(torch.nn.Linear(4, 2), 0.9)
     options = {"init_random_frames": 8, "auto_register_policy_transforms": True}
-    for batch in collector(None, 8, 2, actor, **options):
-        buffer.extend(batch)
-    assert buffer[:]["action_value"].any(1).tolist() == [False] * 8 + [True] * 8
-    with pytest.warns(RuntimeWarning, match=r"lack \['action_value'\]"):
-        buffer.extend(batch.exclude("action_value"))
+    list(collector(None, 8, 2, actor, replay_buffer=buffer, extend_buffer=False, **options))
+    assert buffer[:]["action_value"].isnan().all(1).tolist() == [True] * 8 + [False] * 8
+    assert loss(buffer.sample(32))["loss"].isfinite()
+
+
+def test_a_collectors_own_keys_may_not_go():
+    buffer, batch = ReplayBuffer(99), next(iter(collector(None, 8, 1)))
+    buffer.extend(batch)
     with pytest.raises(
         ValueError, match=r"missing \[\('collector', 'traj_ids'\)\], new \[\].*exclude"
     ):
-        buffer.extend(batch.exclude("action_value", "collector"))
+        buffer.extend(batch.exclude("collector"))
 
 
 def test_a_dqn_ends_with_the_same_weights_on_either_storage():

@@ -12,12 +12,17 @@ _start_method = multiprocessing.get_start_method(allow_none=True)
 pytest.importorskip("torchrl.collectors")
 multiprocessing.set_start_method(_start_method, force=True)
 
+import numpy as np
 import torch
 from tensordict import TensorDict
+from torchrl import data as rl
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, GymEnv, InitTracker, RewardSum, SerialEnv, StepCounter
 
+from goreplay.integrations.torchrl import Storage
+
 TRAJECTORY = ("collector", "traj_ids")
+FRAMES = torch.from_numpy(np.arange(400 * 256).reshape(400, 16, 16) * 7919 % 65521 % 256).byte()
 
 
 def cartpole():
@@ -88,3 +93,31 @@ def assert_windows(buffer, rows, n_step, gamma):
         assert torch.equal(got.pop(("next", "original_reward")), row["next", "reward"])
         assert_same(got.exclude("next"), row.exclude("next"))
         assert_same(got["next"], row["next"].exclude("reward")[lasts])
+
+
+def played(start, stop):
+    """Episodes of 7 steps, with stacks of 4 frames."""
+    times = torch.arange(start, stop)
+    after = {
+        "pixels": FRAMES[times[:, None] + torch.arange(1, 5)],
+        "reward": times[:, None] / 4,
+        "done": times[:, None] % 7 == 6,
+        "terminated": times[:, None] % 7 == 6,
+    }
+    memory = (times[:, None, None] + torch.arange(2 * 70).view(2, 70)).to(torch.bfloat16)
+    steps = {"pixels": FRAMES[times[:, None] + torch.arange(4)], "action": times, "next": after}
+    steps |= {"episode": times // 7, "agents": TensorDict({"memory": memory}, [len(times), 2])}
+    return TensorDict(steps, [len(times)])
+
+
+def plain(data):
+    return data.apply(lambda x: x.float() if x.dtype is torch.bfloat16 else x.clone())
+
+
+def assert_alike(ours, theirs):
+    assert_same(plain(ours), plain(theirs))
+
+
+def both(make=rl.TensorDictReplayBuffer, size=30, options=dict, **storage):
+    kinds = Storage(size, compress=size % 2 == 1, **storage), rl.LazyTensorStorage(size, **storage)
+    return [make(storage=kind, batch_size=12, **options()) for kind in kinds]

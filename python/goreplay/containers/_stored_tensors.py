@@ -158,6 +158,13 @@ class StoredTensor(torch.Tensor):
         return repr(_read(self.rows, self.places))
 
 
+def on_host(key: Any) -> Any:
+    """A key whose tensors are on the CPU."""
+    if type(key) is tuple:
+        return tuple(map(on_host, key))
+    return key.cpu() if isinstance(key, torch.Tensor) and not key.is_cpu else key
+
+
 def _is_array(part: Any) -> bool:
     """Whether a part of a key picks a copy, and not a view."""
     if isinstance(part, torch.Tensor):
@@ -181,7 +188,7 @@ def _split(key: Any, axes: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
 
     If the two cannot be applied one after the other, the first is empty and the second is the key.
     """
-    parts, used = as_tuple(key, for_torch=True), 0
+    parts, used = as_tuple(on_host(key), for_torch=True), 0
     for at, part in enumerate(parts):
         if part is ... and at == len(parts) - 1:
             return parts[:at], ()

@@ -1,52 +1,44 @@
 """A storage for TorchRL's own replay buffers."""
 
+import contextlib
 import copy
+import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict, is_tensor_collection, is_tensorclass
+from tensordict import LazyStackedTensorDict, TensorDict
 from torch.utils import _pytree
-from torchrl.data import LazyTensorStorage, TensorStorageCheckpointer
+from torchrl.data import H5StorageCheckpointer, LazyTensorStorage, TensorStorageCheckpointer
 
 from .._base import checks
-from .._checkpoint import storing
-from .._native.constants import MIN_INDEXED_SIZE
-from .._records.columns import outside_modes
-from .._records.items import ItemTable
-from ..containers._stored_tensors import SHARING, StoredTensor
+from .._base.compiling import untraced
+from .._checkpoint import folders, storing
+from ..containers._stored_tensors import SHARING, StoredTensor, on_host
 from ..containers.arrays import zeros
 from . import _state_dicts
+from . import _storage_saves as saves
+from ._storage_tensors import (
+    Frames,
+    by_name,
+    changed,
+    each,
+    is_large,
+    loaded_into,
+    moved,
+    placeholder,
+    with_frames,
+)
+from ._storage_writes import Write
 
-_KIND = "goreplay.integrations.torchrl.Storage"
 _FILE, _REST, _METADATA = "frames.goreplay", "rest", "storage_metadata.json"
 _SMALL = 1 << 24
-# Gets a tensor's name, the tensor and how many of its axes are batch axes.
-_Change = Callable[[Any, Any, int], Any]
-
-
-def _changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] = ()) -> Any:
-    """A copy of the structure with other tensors. A name is a key, or else a place in a pytree."""
-    if not is_tensor_collection(data):
-        leaves, structure = _pytree.tree_flatten(data)
-        changed = [change(at, leaf, batch_axes) for at, leaf in enumerate(leaves)]
-        return _pytree.tree_unflatten(changed, structure)
-    if type(data) is not TensorDict and not is_tensorclass(data):  # a lazy stack stays whole
-        return data
-    made = data
-    for key, value in data.items():
-        if isinstance(value, torch.Tensor):
-            new = change((*path, key), value, data.ndim)
-        else:
-            new = _changed(value, change, 0, (*path, key)) if is_tensor_collection(value) else value
-        if new is not value:
-            made = data.clone(False) if made is data else made
-            made.set(key, new)
-    return made
+# TorchRL's storages raise TypeError for a string, where they would take placeholders for steps.
+_NOT_THEIRS = "only goreplay.integrations.torchrl.Storage can load this state"
 
 
 def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
@@ -54,40 +46,34 @@ def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
     return tensor.plain() if type(tensor) is StoredTensor and tensor.nbytes <= _SMALL else tensor
 
 
-def _placeholder(tensor: Any, batch_axes: int) -> torch.Tensor:
-    """What TorchRL allocates or saves in the place of a large tensor: a byte for each step."""
-    return torch.zeros(tensor.shape[:batch_axes], dtype=torch.uint8, device="cpu")
-
-
 class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
     """Writes the frames to a file, and the rest as TorchRL does. Stored pickles name this class."""
 
     def dumps(self, storage: "Storage", path: Any) -> None:
-        folder = Path(path)
-        if self._save_hooks or not storage._frames():
-            super().dumps(storage, folder)
-            return
-        (folder / _REST).mkdir(parents=True, exist_ok=True)
-        # TorchRL writes this file last. Without it, part of an older save cannot pass as new.
-        for old in (folder, folder / _REST):
-            (old / _METADATA).unlink(missing_ok=True)
-        storage._save_frames(folder / _FILE)
-        super().dumps(storage._without_frames(), folder / _REST)
+        (folder := Path(path)).mkdir(exist_ok=True)
+        has_buffer = bool(storage._attached_entities)
+        if not self._save_hooks:
+            if frames := storage._frames():
+                saves.save_frames(frames, folder / _FILE)
+                storage, path = storage._without_frames(), folder / _REST
+            saves.check_room(folder, storage, has_buffer)
+        super().dumps(storage, path)
 
     def loads(self, storage: "Storage", path: Any) -> None:
         folder = Path(path)
         if (folder / _METADATA).exists() or not (folder / _REST).exists():
             super().loads(storage, folder)
             return
-        frames, rest = _load_frames(folder / _FILE), storage._blank()
+        frames, rest = saves.load_frames(folder / _FILE), storage._without_frames(copied=True)
         super().loads(rest, folder / _REST)
         storage._take_over(rest, frames)
 
 
 class Storage(LazyTensorStorage):  # type: ignore[misc]
-    """Put it where a LazyTensorStorage stands. It stores each frame once, and changes no sample.
+    """Put it where a LazyTensorStorage stands. It stores each frame once.
 
     Tensors of 256 bytes or more a step lie in goreplay's engine, and the others are TorchRL's own.
+    A key that only some steps have is NaN in the others, and raises ValueError if it is no float.
     Stored pickles name this class, so it must stay in this module.
 
     Args:
@@ -99,9 +85,13 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     _default_checkpointer = _Checkpointer
     _storage: Any
+    device: Any
     max_size: int
     initialized: bool
     _process: int | None = None  # the one that has the frames, if there are any
+    _is_loading = False
+    # The places in which a write has changed only some of the keys, and could not be undone.
+    _torn: frozenset[int] = frozenset()
 
     def __init__(self, max_size: int, *, compress: bool = False, **options: Any) -> None:
         super().__init__(max_size, **options)
@@ -111,17 +101,20 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         large: dict[Any, torch.Tensor] = {}
 
         def set_aside(name: Any, tensor: Any, batch_axes: int) -> Any:
-            if not _is_large(tensor, self.ndim - 1):
+            if not is_large(tensor, self.ndim - 1):
                 return tensor
             large[name] = tensor
-            return _placeholder(tensor, batch_axes)
+            return placeholder(tensor, batch_axes)
 
         if isinstance(data, LazyStackedTensorDict):  # TorchRL stores it densely if it can
             data = torch.empty_like(data.expand(1, *data.shape))[0]
-        small = _changed(data, set_aside, self.ndim - 1)
+        small = changed(data, set_aside, self.ndim - 1)
         if large:
-            self._check_options(next(iter(large.values())))
-        super()._init(small)
+            self._check_options(next(iter(large.values())).device)
+        if self._is_loading and self.shared_init and self._init_event.is_set():
+            self._init_standard(small)  # the shared tensors stay as they are until all has loaded
+        else:
+            super()._init(small)
         if large:
             leading = _pytree.tree_leaves(self._storage)[0].shape[: self.ndim]
             rows: dict[Any, zeros] = {}
@@ -129,55 +122,70 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
                 shape = (math.prod(leading), *tensor.shape[self.ndim - 1 :])
                 first = next(iter(rows.values()), None)
                 rows[name] = zeros(shape, tensor.dtype, share=first, compress=self._compress)
-            self._storage, self._process = _with_frames(self._storage, rows, leading), os.getpid()
+            self._storage, self._process = with_frames(self._storage, rows, leading), os.getpid()
 
-    def _check_options(self, tensor: torch.Tensor) -> None:
-        device = tensor.device if self.device == "auto" else torch.device(self.device)
+    def _check_options(self, source: torch.device) -> None:
+        device = source if self.device in ("auto", None) else torch.device(self.device)
         if self.shared_init:
-            problem = SHARING
-        elif self.consolidated:
-            problem = "frames are stored once, so they cannot be `consolidated`"
-        elif device.type != "cpu":
-            problem = (
+            raise ValueError(SHARING)
+        if self.consolidated:
+            raise ValueError("frames are stored once, so they cannot be `consolidated`")
+        if device.type != "cpu":
+            raise ValueError(
                 f"frames lie in host memory, not on {device}. Leave `device` out, and move samples "
                 "with `buffer.append_transform(lambda data: data.to(device))`"
             )
-        else:
-            return
-        self._len = 0  # TorchRL has already counted these steps
-        raise ValueError(problem)
 
+    @untraced
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        """As in TorchRL."""
+        """As in TorchRL, but a write that raises has changed nothing, nor moved the writer on."""
         self._check_process()
-        super().set(cursor, data, set_cursor=set_cursor)
+        cursor = self._usable(cursor)
+        plain = functools.partial(super().set, cursor, set_cursor=set_cursor)
+        Write(self, cursor, set_cursor, plain).run(data)
 
     def get(self, indices: Any) -> Any:
         """As in TorchRL."""
         self._check_process()
-        data = super().get(indices)
+        self._check_whole()
+        data = super().get(self._usable(indices))
         parts = indices if type(indices) is tuple else (indices,)
         is_sample = any(isinstance(part, torch.Tensor) and part.ndim for part in parts)
         # Samplers ask for `[:]` at every draw, and then use only a small tensor of it.
         if is_sample or all(type(part) is slice and part == slice(None) for part in parts):
             return data
-        return _changed(data, _plain_if_small, 0)
+        return changed(data, _plain_if_small, 0)
+
+    def _usable(self, index: Any) -> Any:
+        """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""
+        is_here = self._process is not None or getattr(self.device, "type", None) == "cpu"
+        return on_host(index) if is_here else index
 
     def _check_process(self) -> None:
         """A forked child shares the storage's length, and has only a copy of its frames."""
         if self._process is not None and self._process != os.getpid():
             raise RuntimeError(SHARING)
 
-    def _frames(self) -> dict[Any, StoredTensor]:
-        found = {}
+    def _check_whole(self) -> None:
+        if self._torn:
+            raise RuntimeError(
+                f"a write that failed has left {len(self._torn)} steps half overwritten. Free some "
+                "memory and repeat that write, or load a checkpoint"
+            )
 
-        def note(name: Any, tensor: Any, batch_axes: int) -> Any:
-            if type(tensor) is StoredTensor:
-                found[name] = tensor
-            return tensor
+    def _empty(self) -> None:
+        super()._empty()
+        self._torn = frozenset()
 
-        _changed(self._storage, note, self.ndim)
-        return found
+    def _forget_tensors(self) -> None:
+        self.initialized, self._storage, self._process, self._len = False, None, None, 0
+        self._total_shape_value = self._storage_keys = None  # TorchRL's caches
+        self._torn = frozenset()
+
+    def _frames(self) -> Frames | None:
+        found = by_name(self._storage).items()
+        rows = {name: x.rows for name, x in found if type(x) is StoredTensor}
+        return (rows, tuple(self._total_shape)) if rows else None
 
     def stats(self) -> dict[str, float]:
         """Numbers for a logger.
@@ -187,17 +195,16 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """
         stats = {"frames": 0.0, "bytes": 0.0}
         if frames := self._frames():
-            stats = {name: next(iter(frames.values())).rows.stats()[name] for name in stats}
+            stats = {name: next(iter(frames[0].values())).stats()[name] for name in stats}
         return stats | {"bytes_per_step": stats["bytes"] / max(len(self), 1)}
 
     def __getstate__(self) -> Any:
         """The frames go apart from the TensorDict, which would write out every stack."""
-        rows = {name: tensor.rows for name, tensor in self._frames().items()}
-        if not rows:
+        self._check_whole()
+        if not (frames := self._frames()):
             return super().__getstate__()
         if get_spawning_popen() is not None:
             raise RuntimeError(SHARING)
-        frames = rows, tuple(self._total_shape)
         rest = self._without_frames()._storage
         return super().__getstate__() | {"_storage": rest, "frames": frames}
 
@@ -205,54 +212,105 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         frames = state.pop("frames", None)
         super().__setstate__(state)
         if frames:
-            self._storage, self._process = _with_frames(self._storage, *frames), os.getpid()
+            self._storage, self._process = with_frames(self._storage, *frames), os.getpid()
+
+    def dumps(self, path: storing.Path) -> None:
+        """As in TorchRL. Whatever happens, the path holds the old dump or the new one, whole."""
+        self._check_whole()
+        if not isinstance(self.checkpointer, TensorStorageCheckpointer):
+            super().dumps(path)  # a program's own checkpointer may take the path for a file's
+            return
+        folder, file = self._place(path)
+        with folders.replacing(folder, () if file else (_FILE, _REST, _METADATA)) as new:
+            super().dumps(new / file)
+
+    def loads(self, path: storing.Path) -> None:
+        """Take over a dump, which may be from TorchRL's own storage. A failure changes nothing."""
+        with folders.reading(self._place(path)[0]), self._loading():
+            self._start_afresh(alike=not isinstance(self.checkpointer, TensorStorageCheckpointer))
+            super().loads(Path(path))
+
+    def _place(self, path: storing.Path) -> tuple[Path, str]:
+        """The folder of a dump, and the name of its file if the path is that of one."""
+        path = Path(path)
+        is_h5 = isinstance(self.checkpointer, H5StorageCheckpointer) and path.suffix == ".h5"
+        return (path.parent, path.name) if is_h5 else (path, "")
 
     def state_dict(self) -> dict[str, Any]:
-        """TorchRL's, in which "frames" has the large tensors as the bytes of a checkpoint."""
-        if not self._frames():
+        """TorchRL's or, with large tensors, one that only a Storage can load."""
+        self._check_whole()
+        if not (frames := self._frames()):
             return dict(super().state_dict())
-        frames = _state_dicts.file_as_tensor(self._save_frames)
+        content = _state_dicts.file_as_tensor(functools.partial(saves.save_frames, frames))
         # TorchRL's own tensors would show later steps, beside frames that do not.
-        return {**self._without_frames(copied=True).state_dict(), "frames": frames}
+        state = self._without_frames(copied=True).state_dict()
+        return {**state, "_storage": _NOT_THEIRS, "rest": state["_storage"], "frames": content}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take over the state of a Storage, or of one of TorchRL's own."""
-        if "frames" in state_dict:
-            frames = _state_dicts.read_as_file(state_dict["frames"], _load_frames)
-            (rest := self._blank()).load_state_dict(state_dict)
-            self._take_over(rest, frames)
-            self._bump_mutation_revision()
+        """Take over a state, which may be from TorchRL's own storage. A failure changes nothing."""
+        saved = state_dict["rest" if "rest" in state_dict else "_storage"]
+        with self._loading():
+            self._start_afresh(alike=False)
+            if "frames" in state_dict:
+                frames = _state_dicts.read_as_file(state_dict["frames"], saves.load_frames)
+                rest = self._without_frames(copied=True)
+                rest.load_state_dict(state_dict | {"_storage": saved})
+                self._take_over(rest, frames)
+                self._bump_mutation_revision()
+            elif state_dict["initialized"]:
+                if not self.initialized:
+                    if not isinstance(saved, torch.Tensor):
+                        saved = TensorDict().load_state_dict(copy.copy(saved), strict=False)
+                    self._init(moved(saved[0], self.device))
+                super().load_state_dict(state_dict)
+            else:
+                self._bump_mutation_revision()
+
+    @contextlib.contextmanager
+    def _loading(self, guard: Any = None) -> Iterator[None]:
+        """The block loads into new tensors. The old ones take their content if it succeeds."""
+        if self._is_loading:  # the buffer's load has more to do, and may yet fail
+            yield
             return
-        if not self.initialized and state_dict["initialized"]:
-            saved = state_dict["_storage"]
-            if not isinstance(saved, torch.Tensor):
-                saved = TensorDict().load_state_dict(copy.copy(saved), strict=False)
-            self._init(saved[0])
-        super().load_state_dict(state_dict)
+        before, length = vars(self).copy(), self._len
+        try:
+            self._is_loading = True
+            yield
+            if not self.initialized:  # what was saved had no steps
+                self.__dict__.update(before, _torn=frozenset())
+        except BaseException:
+            self.__dict__, self._len = before, length
+            self._bump_mutation_revision()
+            raise
+        finally:
+            self.__dict__.pop("_is_loading", None)
+        if before["initialized"] and before["_storage"] is not self._storage:
+            with guard or contextlib.nullcontext():
+                self._storage = loaded_into(before["_storage"], self._storage)
+
+    def _start_afresh(self, alike: bool) -> None:
+        """TorchRL loads a TensorDict into nothing, and any other structure only into its like."""
+        old = self._storage if self.initialized else None
+        self._forget_tensors()
+        if old is not None and (alike or type(old) is not TensorDict):
+            self._init(each(lambda x: x[0], old))
 
     def _without_frames(self, copied: bool = False) -> Any:
         """A storage that is TorchRL's own, and has placeholders for the large tensors."""
 
         def small(name: Any, tensor: Any, batch_axes: int) -> Any:
             if type(tensor) is StoredTensor:
-                return _placeholder(tensor, batch_axes)
+                return placeholder(tensor, batch_axes)
             return copy.deepcopy(tensor) if copied else tensor
 
         plain = LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
         if self.initialized:
-            plain._storage = _changed(self._storage, small, self.ndim)
+            plain._storage = changed(self._storage, small, self.ndim)
             plain.initialized, plain._len = True, self._len
             plain._set_last_cursor(self._last_cursor_index)
         return plain
 
-    def _blank(self) -> Any:
-        """One of TorchRL's own to load into, so that a load that fails has changed nothing."""
-        if not self.initialized or type(self._storage) is TensorDict:
-            return LazyTensorStorage(self.max_size, device=self.device, ndim=self.ndim)
-        # TorchRL can load other structures only into their like.
-        return self._without_frames(copied=True)
-
-    def _take_over(self, plain: Any, frames: tuple[dict[Any, zeros], Any]) -> None:
+    def _take_over(self, plain: Any, frames: Frames) -> None:
         """The reverse of `_without_frames`."""
         rows, leading = frames
         if (
@@ -260,69 +318,13 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             or len(leading) != self.ndim
         ):
             raise ValueError(f"the saved storage has the shape {leading}, which is not this one's")
+        self._check_options(torch.device("cpu"))
+        self._forget_tensors()
         if plain.initialized:
-            loaded = _with_frames(plain._storage, rows, leading)
-            self._storage = _loaded_into(self._storage, loaded) if self.initialized else loaded
-            self._process = os.getpid()
-            self.initialized, self.max_size = True, math.prod(leading)
-            self._total_shape_value = self._storage_keys = None  # TorchRL's caches
+            self.device = torch.device("cpu")
+            self._storage = with_frames(moved(plain._storage, self.device), rows, leading)
+            self.initialized, self.max_size, self._process = True, math.prod(leading), os.getpid()
         self._len = plain._len
 
-    def _save_frames(self, path: Path) -> None:
-        frames = self._frames()
-        states = {name: tensor.rows.__getstate__() for name, tensor in frames.items()}
-        table: ItemTable = next(iter(states.values()))["table"]
-        ours = {
-            "class": _KIND,
-            "attributes": {},
-            "leading": tuple(self._total_shape),
-            "tensors": [(name, state["list"], state["column"]) for name, state in states.items()],
-        }
-        storing.save(path, table.engine, lambda: (table.describe()[0] | ours, []))
 
-
-def _is_large(tensor: Any, leading_axes: int) -> bool:
-    plain = isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided
-    if not plain or tensor.is_nested or tensor.is_quantized:
-        return False
-    return bool(math.prod(tensor.shape[leading_axes:]) * tensor.element_size() >= MIN_INDEXED_SIZE)
-
-
-def _with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
-    """The data, with a StoredTensor in the place of each placeholder."""
-    places = outside_modes(lambda: torch.arange(math.prod(leading), device="cpu").view(leading))
-
-    def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
-        return StoredTensor(rows[name], places) if name in rows else tensor
-
-    return _changed(data, restored, len(leading))
-
-
-def _loaded_into(old: Any, new: Any) -> Any:
-    """The new data, in the old tensors where those fit. TorchRL loads so, and views then follow."""
-    olds: dict[Any, Any] = {}
-    _changed(old, lambda name, tensor, _: olds.setdefault(name, tensor), 0)
-
-    def moved(name: Any, tensor: Any, batch_axes: int) -> Any:
-        target: Any = olds.get(name)
-        if not issubclass(type(tensor), torch.Tensor) or target.__class__ != tensor.__class__:
-            return tensor
-        if any(getattr(target, x) != getattr(tensor, x) for x in ("shape", "dtype", "device")):
-            return tensor
-        (target.take_content if type(target) is StoredTensor else target.copy_)(tensor)
-        return target
-
-    return _changed(new, moved, 0)
-
-
-def _load_frames(path: Path) -> tuple[dict[Any, zeros], Any]:
-    with storing.loading(path, _KIND) as (saved, content), storing.as_damage():
-        (table := ItemTable()).restore(saved, content)
-        states = {
-            name: {"table": table, "list": number, "column": column}
-            for name, number, column in saved["tensors"]
-        }
-        rows = {name: storing.instance(zeros, state) for name, state in states.items()}
-        if any(len(x) != math.prod(saved["leading"]) for x in rows.values()):
-            raise ValueError("the tensors differ in length")
-        return rows, saved["leading"]
+saves.make_buffers_save_whole(Storage)

@@ -17,9 +17,9 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
 from .._base.types import Array
-from .._base.warnings import warn
 from .._schema.arrays import alike, numpy_dtype, to_array
 from .._schema.layout import Layout
+from .._schema.leaves import Leaf
 from ..batch import Batch
 
 # A key as TensorDict spells it: a string, or a tuple of two or more. A tuple that ends in None
@@ -58,14 +58,14 @@ def _walk(
     data: TensorDictBase, path: tuple[str, ...], batch: torch.Size
 ) -> Iterator[tuple[Key, Array]]:
     """Yield the key and the column of every tensor in a TensorDict, however deep."""
-    _check_stack(data)
+    check_stack(data)
     if path and (data.ndim > len(batch) or not list(data.keys())):
         yield (*path, None), np.empty((batch.numel(), *data.shape[len(batch) :], 0), bool)
     for name in data.keys():  # noqa: SIM118 (a TensorDict iterates over its rows)
         key, value = _key((*path, name)), data.get(name)
         if key in _SET_BY_SAMPLING:
             continue
-        if isinstance(value, TensorDictBase) and not _is_non_tensor(value):
+        if isinstance(value, TensorDictBase) and not is_non_tensor(value):
             yield from _walk(value, (*path, name), batch)
         elif isinstance(value, torch.Tensor) and not value.is_nested:
             numpy_dtype(repr(key), value.dtype)  # refuses bfloat16, which would come back wider
@@ -78,15 +78,15 @@ def _walk(
             )
 
 
-def _is_non_tensor(value: TensorDictBase) -> bool:
+def is_non_tensor(value: Any) -> bool:
     return bool(getattr(value, "_is_non_tensor", False))
 
 
-def _check_stack(data: TensorDictBase) -> None:
+def check_stack(data: TensorDictBase) -> None:
     """Refuse a lazy stack whose members have different keys, since it would hide the odd ones."""
     if isinstance(data, LazyStackedTensorDict):
         for member in data.tensordicts:
-            _check_stack(member)
+            check_stack(member)
             if hidden := set(member.keys()) - set(data.keys()):
                 raise ValueError(f"only some of the stacked TensorDicts have {sorted(hidden)}")
 
@@ -108,7 +108,7 @@ def check_like_stored(columns: Columns, layout: Layout) -> Columns:
 
     A column that differs only by axes of length 1 is replaced by one of the stored shape. Steps
     with random actions lack what a policy writes beside its action. So such keys are filled with
-    zeros if they are missing, and returned if they are new.
+    NaN if they are missing, and returned if they are new.
 
     The table's own checks would not do: they let floats round to the stored dtype, and their errors
     name the parts of a step where the caller knows TensorDict keys.
@@ -134,9 +134,8 @@ def check_like_stored(columns: Columns, layout: Layout) -> Columns:
             f"expected the keys of the first steps: missing {lacking}, new {added}. Give all "
             "steps the same keys, with `data.exclude` if need be"
         )
-    if missing:
-        warn(f"these steps lack {missing}, which will be zeros in their samples")
-    columns |= {key: stored[key].blank((len(columns[DONE]),)) for key in missing}
+    for key in missing:
+        columns[key] = blanks(key, len(columns[DONE]), stored[key])
     for key, leaf in stored.items():
         if leaf.dtype != columns[key].dtype or not alike(leaf.shape, columns[key].shape[1:]):
             raise ValueError(
@@ -145,6 +144,22 @@ def check_like_stored(columns: Columns, layout: Layout) -> Columns:
             )
         columns[key] = columns[key].reshape(len(columns[key]), *leaf.shape)
     return new
+
+
+def blanks(key: Key, count: int, leaf: Leaf) -> Array:
+    """The column of steps that lack a key."""
+    if leaf.dtype.kind in "fc":
+        return np.full((count, *leaf.shape), np.nan, leaf.dtype)
+    if (column := leaf.blank((count,))).size:
+        raise no_mark_for(key, leaf.dtype)
+    return column
+
+
+def no_mark_for(key: Key, kind: object) -> ValueError:
+    return ValueError(
+        f"only some steps have {key!r}, and {kind} has no NaN to mark the others with. Give it to "
+        f"all steps, make it a float, or leave it out with data.exclude({key!r})"
+    )
 
 
 def split(columns: Columns) -> tuple[Columns, Columns, Columns]:

@@ -23,6 +23,7 @@ from ._tensordicts import (
     REWARD,
     TERMINATED,
     Columns,
+    blanks,
     check_like_stored,
     is_next,
     split,
@@ -31,6 +32,7 @@ from ._tensordicts import (
 # An abandoned trajectory never ends, and would keep its stream for ever. So once this many are
 # open, the one that has been idle longest gives up its stream.
 _MAX_OPEN = 2**15
+_FILLED_AT_ONCE = 4096
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
         "Add each trajectory's steps in order, with its ('collector', 'traj_ids'), and several "
@@ -146,11 +148,11 @@ class Trajectories:
 
 
 def _widened(table: StepTable, layout: Layout, new: Columns) -> StepTable:
-    """A copy of the table that has room for more keys, which are zeros in the steps so far."""
+    """A copy of the table that has room for more keys, which are NaN in the steps so far."""
     if table.engine.shared:
         raise ValueError(
             f"expected the keys of the first steps, and got the new {[*new]}. With `shared` or "
-            "`directory` they are fixed: give the first steps these too, as zeros"
+            "`directory` they are fixed: give the first steps these too, as NaN"
         )
     leaves = [Leaf(column.shape[1:], column.dtype) for column in new.values()]
     extras = Part(layout.extras.skeleton | dict.fromkeys(new), layout.extras.leaves + leaves)
@@ -158,6 +160,11 @@ def _widened(table: StepTable, layout: Layout, new: Columns) -> StepTable:
     copying.succeed(
         wider, table, Layout(layout.parts | {"extras": extras}, None, (), layout.obs_fields)
     )
+    stored = wider.ids()
+    for start in stored[::_FILLED_AT_ONCE]:
+        ids = np.arange(start, min(start + _FILLED_AT_ONCE, stored.stop))
+        marks = [blanks(key, len(ids), leaf) for key, leaf in zip(new, leaves, strict=True)]
+        wider.update_extras(ids, [*[None] * len(layout.extras.leaves), *marks])
     return wider
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 from .. import buffer
 from .._base import checks
 from .._base.types import Array, Self, Shape
-from .._checkpoint import storing
 from .._records.watching import Watch
 from .._schema.arrays import to_array
 from .._steps import queries
@@ -34,14 +32,14 @@ if not hasattr(DQNLoss.default_keys, "priority_weight"):
     raise ImportError(_NEEDS)
 
 # These import TorchRL too, so they come after the advice. An error in them is ours.
-from . import _state_dicts, _tensordicts  # noqa: E402
+from . import _tensordicts  # noqa: E402
 from ._storage import Storage  # noqa: E402
+from ._torchrl_saves import Saving, new_sign  # noqa: E402
 from ._trajectories import Trajectories  # noqa: E402
 
 __all__ = ["ReplayBuffer", "Storage"]
 
 _OPTIONS = ("compress", "directory", "shared")
-_FILE = "buffer.goreplay"
 _UNIFORM = Uniform()
 
 
@@ -49,7 +47,7 @@ class _EmptyError(ValueError, RuntimeError):
     """goreplay's buffers raise the first when they are empty, and TorchRL's the second."""
 
 
-class ReplayBuffer:
+class ReplayBuffer(Saving):
     """Stands in for a TensorDictReplayBuffer of single steps, and stores each frame once.
 
     It is not a subclass of that. Collectors and trainers do not need one, and the inherited methods
@@ -108,7 +106,7 @@ class ReplayBuffer:
             **options,
         )
         self._trajectories = Trajectories()
-        self._has_workers = False
+        self._has_workers, self._retired = False, new_sign(self._buffer)
 
     @property
     def _table(self) -> StepTable:
@@ -119,8 +117,9 @@ class ReplayBuffer:
         """It has what integers and slices have read, by the id of the newest step among those."""
         return Watch("This class cannot change stored steps, as a buffer on a `Storage` can.")
 
-    def _check_views(self, everything: bool = False) -> None:
-        """Raise if the program has written into what TorchRL's class would have given as a view."""
+    def _check_use(self, everything: bool = False) -> None:
+        """Raise if a write is lost: into what TorchRL would give as a view, or to old content."""
+        self._check_not_retired()
         if changed := self._watch.changes(None if everything else []):
             oldest = self.write_count - len(self._buffer)
             for key in (overwritten := {x.key for x in changed if x.key < oldest}):
@@ -142,12 +141,21 @@ class ReplayBuffer:
             "prefetch", 0 if count is None else count
         )
 
+    @property
+    def priority_key(self) -> str | tuple[str, ...]:
+        """Where losses write their errors. It can be assigned."""
+        return self._priority_key
+
+    @priority_key.setter
+    def priority_key(self, key: str | tuple[str, ...]) -> None:
+        self._priority_key = key
+
     def __getstate__(self) -> dict[str, Any]:
-        self._check_views(everything=True)
+        self._check_use(everything=True)
         return {name: x for name, x in vars(self).items() if name not in ("_ahead", "_watch")}
 
     def __len__(self) -> int:
-        self._check_views()
+        self._check_use()
         return len(self._buffer)
 
     def __repr__(self) -> str:
@@ -164,12 +172,12 @@ class ReplayBuffer:
         Returns:
             The dict of `goreplay.ReplayBuffer.stats`.
         """
-        self._check_views()
+        self._check_use()
         return self._buffer.stats()
 
     def empty(self) -> None:
         """Remove every step. Indices and `write_count` go on from where they were."""
-        self._check_views(everything=True)
+        self._check_use(everything=True)
         self._buffer.clear()
 
     def add(self, data: TensorDictBase) -> int | torch.Tensor:
@@ -213,7 +221,7 @@ class ReplayBuffer:
         return self._write(data, data.shape[-1])
 
     def _write(self, data: TensorDictBase, length: int) -> torch.Tensor:
-        self._check_views()
+        self._check_use()
         if not data.batch_size.numel():
             return torch.empty(data.batch_size, dtype=torch.int64)
         table, columns = self._table, _tensordicts.columns_of(data)
@@ -249,7 +257,7 @@ class ReplayBuffer:
             ValueError: there is no batch size, or there is nothing to draw. For an empty buffer it
                 is a RuntimeError too, as in TorchRL.
         """
-        self._check_views()
+        self._check_use()
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
@@ -291,7 +299,7 @@ class ReplayBuffer:
         if isinstance(index, tuple | str):
             raise TypeError(f"expected a slice or values of 'index', got {index!r:.80}")
         ids = self._buffer.ids()[index] if isinstance(index, slice) else to_array("index", index)
-        self._check_views()
+        self._check_use()
         data = self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
         if ids.size and (isinstance(index, slice) or not ids.ndim):
             return data.apply(
@@ -316,7 +324,7 @@ class ReplayBuffer:
             TypeError: `index` is a tuple, or is not made of integers.
             ValueError: an error is not finite, or the shapes do not match.
         """
-        self._check_views()
+        self._check_use()
         if isinstance(index, tuple):
             raise TypeError("index: expected values of 'index', got a tuple")
         ids, errors = to_array("index", index), to_array("priority", priority)
@@ -338,77 +346,6 @@ class ReplayBuffer:
             if data.get("index", None) is None:
                 raise KeyError('the sample has no "index": draw it without `include_info=False`')
             self.update_priority(data["index"], data[self._priority_key])
-
-    def dumps(self, path: storing.Path) -> None:
-        """Write a goreplay checkpoint.
-
-        Args:
-            path: a directory, which is made if need be. The checkpoint is its `buffer.goreplay`.
-
-        Raises:
-            OSError: the file cannot be written, or the disk is too full.
-        """
-        self._check_views(everything=True)
-        Path(path).mkdir(parents=True, exist_ok=True)
-        self._buffer.save(Path(path, _FILE))
-
-    def loads(self, path: storing.Path) -> None:
-        """Replace the content with that of a checkpoint.
-
-        Args:
-            path: a directory that `dumps` wrote.
-
-        Raises:
-            OSError: the file cannot be read.
-            RuntimeError: the buffer has already been shared with a collector's workers.
-            ValueError: the file is damaged, or its buffer had other settings.
-        """
-        self._load_file(Path(path, _FILE))
-
-    def _load_file(self, path: Path) -> None:
-        if self.shared:
-            raise RuntimeError("workers would keep the old content: load before making a collector")
-        table = self._table
-        loaded = buffer.ReplayBuffer.load(
-            path,
-            device=table.settings.device,
-            shared=table.engine.shared,
-            directory=self._directory,
-        )
-        for name in ("capacity", "sampler", "n_step", "gamma", "compress"):
-            saved, own = getattr(table_of(loaded).settings, name), getattr(table.settings, name)
-            if saved != own:
-                loaded.close()
-                raise ValueError(f"the saved buffer has {name}={saved}, and this one {own}")
-        self._buffer, self._trajectories = loaded, Trajectories()
-        vars(self).pop("_watch", None)
-
-    dump, load = dumps, loads  # the names that torchrl.checkpoint calls
-
-    def state_dict(self) -> dict[str, torch.Tensor]:
-        """The content, in a form that `torch.load` reads without running code.
-
-        Returns:
-            A dict whose "checkpoint" is the file of `dumps`, as a tensor of bytes.
-
-        Raises:
-            OSError: the temporary file cannot be written.
-        """
-        self._check_views(everything=True)
-        return {"checkpoint": _state_dicts.file_as_tensor(self._buffer.save)}
-
-    def load_state_dict(self, state_dict: dict[str, torch.Tensor]) -> None:
-        """Replace the content with a saved one.
-
-        Args:
-            state_dict: what `state_dict` returned.
-
-        Raises:
-            As `loads`. A dict from another class is a ValueError.
-        """
-        if "checkpoint" not in state_dict:
-            raise ValueError(f"this state is not from goreplay: it has the keys {list(state_dict)}")
-        _state_dicts.read_as_file(state_dict["checkpoint"], self._load_file)
 
     # What TorchRL's trainers and multiprocess collectors ask of a buffer.
 

@@ -1,0 +1,150 @@
+"""A write to a Storage stores whole steps or nothing, and makes up no value."""
+
+import itertools
+
+import pytest
+
+# This comes first because it skips without TorchRL, and undoes a side effect of importing it.
+from support.torchrl_kit import FRAMES, assert_alike, both, played
+
+# isort: split
+import torch
+from tensordict import lazy_stack
+from torchrl import data as rl
+
+from goreplay.containers.arrays import zeros
+from goreplay.integrations.torchrl import Storage
+
+WRITERS = {
+    "round robin": dict,
+    "the best steps": lambda: {"writer": rl.TensorDictMaxValueWriter(rank_key="action")},
+}
+BAD = {
+    "shape": lambda data: data.set("episode", torch.ones(len(data), 3, dtype=torch.int64)),
+    "dtype": lambda data: data.set(("next", "pixels"), data["pixels"] / 255),
+    "shape and a new key": lambda data: BAD["shape"](data).set("late", torch.ones(len(data))),
+    "missing": lambda data: data.exclude("episode"),
+    "late": lambda data: data.set("visits", data["action"]),
+    "text": lambda data: data.set_non_tensor("name", "a"),
+}
+
+
+def state(buffer):
+    return len(buffer), buffer.writer._cursor, buffer.write_count, buffer.storage._last_cursor_index
+
+
+@pytest.mark.parametrize("method", ["add", "extend"])
+@pytest.mark.parametrize("stored", [3, 8])
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("fault", BAD)
+def test_a_write_that_raises_changes_nothing(fault, writer, stored, method):
+    ours, theirs = both(size=8, options=WRITERS[writer])
+    for buffer in (ours, theirs):
+        buffer.extend(played(0, stored))
+    bad = BAD[fault](played(20, 27))
+    with pytest.raises((RuntimeError, ValueError)):
+        ours.add(bad[0]) if method == "add" else ours.extend(bad)
+    assert state(ours) == state(theirs)
+    assert_alike(ours[:], theirs[:])
+    if stored < 8:
+        for buffer in (ours, theirs):
+            buffer.extend(played(30, 32))
+        assert_alike(ours[:], theirs[:])
+
+
+def test_a_refused_first_write_leaves_no_gap_and_a_direct_one_moves_no_writer():
+    buffer = rl.ReplayBuffer(storage=Storage(9, consolidated=True))
+    with pytest.raises(ValueError, match="consolidated"):
+        buffer.extend(played(0, 3))
+    buffer.extend(played(3, 5).select("action"))
+    with pytest.raises(RuntimeError):
+        buffer.storage.set(torch.arange(2), played(0, 3).select("action"))
+    buffer.extend(played(5, 6).select("action"))
+    assert buffer[:]["action"].tolist() == [3, 4, 5]
+
+
+def test_a_pytree_is_written_whole_too():
+    buffer = rl.ReplayBuffer(storage=Storage(4))
+    buffer.extend({"a": FRAMES[:4], "b": torch.arange(4)})
+    with pytest.raises(RuntimeError):
+        buffer.extend({"a": FRAMES[4:7], "b": torch.arange(2)})
+    with pytest.raises(RuntimeError, match="cannot hold"):
+        buffer.add({"a": FRAMES[4] / 255, "b": torch.tensor(4)})
+    assert torch.equal(buffer[:]["a"], FRAMES[:4])
+
+
+def failing(monkeypatch, error, fails):
+    save, calls = zeros._save, itertools.count()
+
+    def save_or_fail(*args):
+        if fails(next(calls)):
+            raise error
+        save(*args)
+
+    monkeypatch.setattr(zeros, "_save", save_or_fail)
+
+
+def test_ctrl_c_between_two_keys_leaves_whole_steps(monkeypatch):
+    buffer, _ = both(rl.ReplayBuffer, size=4)
+    buffer.extend(played(0, 4))
+    failing(monkeypatch, KeyboardInterrupt, lambda call: call == 1)
+    with pytest.raises(KeyboardInterrupt):
+        buffer.extend(played(4, 6))
+    buffer.extend(played(6, 7))
+    assert_alike(buffer[:], played(0, 7)[[4, 5, 6, 3]])
+
+
+@pytest.mark.parametrize("size", [4, 8])
+def test_steps_that_a_lack_of_memory_has_torn_are_never_read(size, monkeypatch, tmp_path):
+    ours, theirs = both(rl.ReplayBuffer, size=size)
+    for buffer in (ours, theirs):
+        buffer.extend(played(0, 4))
+    with monkeypatch.context() as patch:
+        failing(patch, MemoryError, lambda call: call > 0)
+        with pytest.raises(MemoryError):
+            ours.extend(played(4, 6))
+    assert state(ours) == state(theirs)
+    if size == 4:
+        for use in (ours.sample, ours.state_dict, lambda: ours.dumps(tmp_path)):
+            with pytest.raises(RuntimeError, match="2 steps half overwritten"):
+                use()
+    else:
+        assert_alike(ours[:], theirs[:])
+    for buffer in (ours, theirs):
+        buffer.extend(played(4, 6))
+    assert_alike(ours[:], theirs[:])
+
+
+@pytest.mark.parametrize("way", ["extend", "add", "list", "lazy", "rows"])
+@pytest.mark.parametrize("order", [(False, True, False), (True, False, True), (True, True, False)])
+@pytest.mark.parametrize("width", [1, 99])
+def test_steps_that_lack_a_float_show_nan(width, order, way):
+    buffer = rl.ReplayBuffer(storage=Storage(10, ndim=1 + (way == "rows")))
+    for at, has_it in enumerate(order):
+        data = played(4 * at, 4 * at + 4)
+        if has_it:
+            data["policy", "value"] = data["action"][:, None] * torch.ones(width)
+        if way == "add":
+            for step in data:
+                buffer.add(step)
+        else:
+            forms = {
+                "list": list,
+                "lazy": lambda x: lazy_stack([*x]),
+                "rows": lambda x: x.view(2, 2),
+            }
+            buffer.extend(forms.get(way, lambda x: x)(data))
+        assert ("policy" in data) == has_it
+    stored = buffer[:].reshape(-1)
+    expected = torch.where(torch.tensor(order)[stored["action"] // 4], stored["action"], torch.nan)
+    values = stored["policy", "value"].clone()
+    torch.testing.assert_close(values, expected[:, None].expand(10, width), equal_nan=True)
+    assert_alike(stored.exclude("policy"), played(0, 12)[stored["action"]])
+
+
+def test_a_sample_can_be_written_back():
+    buffer, _ = both(size=8)
+    buffer.storage.set(torch.arange(8), played(0, 8))
+    sample = buffer.sample()
+    buffer[sample["index"]] = sample
+    assert_alike(buffer[:].exclude("index"), played(0, 8))
