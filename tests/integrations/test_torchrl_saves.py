@@ -6,6 +6,7 @@ import itertools
 import os
 import pickle
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -134,12 +135,15 @@ def test_nothing_of_an_older_dump_is_loaded_with_a_new_one(tmp_path):
     assert buffer._rng is None
 
 
-def test_a_dump_from_within_a_dump_raises_where_it_would_hang(tmp_path, monkeypatch):
-    (buffer := filled(10, 3)).dumps(tmp_path)
-    monkeypatch.setattr(rl.PrioritizedSampler, "dumps", lambda *_: buffer.dumps(tmp_path))
-    with pytest.raises(RuntimeError, match="interrupts a save"):
-        buffer.dumps(tmp_path)
-    assert loaded(tmp_path) == content(buffer)
+def test_a_signal_handler_that_dumps_waits_for_the_dump_under_way(tmp_path, monkeypatch):
+    old, new = filled(10, 3), filled(20, 5)
+    monkeypatch.setattr(old.writer, "dumps", lambda _: signal.raise_signal(signal.SIGTERM))
+    before = signal.signal(signal.SIGTERM, lambda *_: new.dumps(tmp_path))
+    try:
+        old.dumps(tmp_path)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert loaded(tmp_path) == content(new)
 
 
 @pytest.mark.parametrize("count", [0, 3])

@@ -8,16 +8,15 @@ else lies in the folder stays.
 import contextlib
 import os
 import shutil
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._native import system
+from .._native.locks import new_lock
 
 _LOCK, _WRITING, _WRITTEN = (f".goreplay-{name}" for name in ("lock", "writing", "written"))
 # An empty file with this ending stands for an entry that the new save does not have.
 _GONE = ".goreplay-gone"
-_users: set[tuple[int, int, Path]] = set()  # a process, its thread and the folder that it has
 
 
 @contextlib.contextmanager
@@ -46,12 +45,8 @@ def replacing(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
 @contextlib.contextmanager
 def reading(folder: Path) -> Iterator[None]:
     """Keep saves out of the folder, which holds a whole one meanwhile."""
-    user = os.getpid(), threading.get_ident(), folder.resolve()
-    if user in _users:  # a signal handler, which would wait for its own thread for ever
-        raise RuntimeError(f"this interrupts a save or a load in {folder}: use another folder")
-    with contextlib.ExitStack() as stack:
-        stack.callback(_users.discard, user)
-        _users.add(user)
+    # This holds signal handlers back. One that saved here would wait for its own thread for ever.
+    with new_lock(), contextlib.ExitStack() as stack:
         if os.access(folder / _LOCK, os.W_OK):  # an old save has none, and it may be read-only
             system.lock_file(stack.enter_context(open(folder / _LOCK, "a")).fileno())
         _finish(folder)
