@@ -103,3 +103,13 @@ def test_trajectories_go_on_after_a_write_that_failed(monkeypatch):
     for buffer in (failed, plain):
         buffer.extend(data[:, 5:])
     assert_same(failed[:], plain[:])
+
+
+def test_a_handler_runs_only_once_other_threads_can_write_again():
+    buffer, seen = started(), []
+    before = signal.signal(signal.SIGTERM, lambda *_: seen.append(len(buffer)))
+    try:
+        in_the_middle(lambda: signal.raise_signal(signal.SIGTERM), buffer)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert seen == [40]

@@ -1,7 +1,6 @@
 """Puts each of TorchRL's trajectories on a stream, however its batches are cut or flattened."""
 
 import itertools
-import threading
 import weakref
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from .._base.types import Array
 from .._native import system
+from .._native.locks import Lock, new_lock
 from .._schema.layout import Layout
 from .._schema.leaves import Leaf
 from .._schema.parts import Part
@@ -45,7 +45,7 @@ _ADVICE = mistakes.ADVICE | {
 
 # The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
 # A forked child makes new ones, since it lacks the threads that would release its parent's.
-_locks: "weakref.WeakKeyDictionary[Trajectories, threading.RLock]" = weakref.WeakKeyDictionary()
+_locks: "weakref.WeakKeyDictionary[Trajectories, Lock]" = weakref.WeakKeyDictionary()
 system.at_fork(after_in_child=_locks.clear)
 
 
@@ -72,7 +72,7 @@ class Trajectories:
         self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
     ) -> Array:
         """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
-        with _locks.setdefault(self, threading.RLock()):
+        with _locks.setdefault(self, new_lock()):
             # Work on a copy, so that a write that fails, or a fork during one, finds no trajectory
             # ahead of its stored steps.
             draft, table = Trajectories(), table_of(buffer)
