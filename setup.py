@@ -1,6 +1,7 @@
 """Hands the extension modules to pybuild. The metadata is in pyproject.toml."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -30,6 +31,13 @@ class BuildExtensions(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return current_target().file_name(str(Path(*fullname.split("."))))
 
+
+# Otherwise setuptools would refuse the stable ABI, with a traceback.
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        "goreplay needs the GIL, and this Python is free-threaded: install it into a regular "
+        f"build, such as python3.{sys.version_info.minor} without the t"
+    )
 
 setup(
     ext_modules=[Extension(GO, []), Extension(BRIDGE, [])],

@@ -122,7 +122,7 @@ func Advance(args int64, file int, number, bytes int64) (_ int64, err error) {
 	if j.engine == nil {
 		return j.Advance(bytes)
 	}
-	// The buffer's lock keeps other threads out, but not a signal handler on this one.
+	// The buffer's lock keeps other threads out, but not a finalizer on this one.
 	registryLock.RLock()
 	open := registry[j.root] == j.engine
 	registryLock.RUnlock()

@@ -30,7 +30,7 @@ def to_try(module: str, default: str) -> list[tuple[str, bool]]:
                 f"cannot download Go, since '{pattern}' in GONOPROXY or GOPRIVATE keeps {module} "
                 "from every proxy. Set GONOPROXY=none for this build, or install Go yourself"
             )
-    found = []
+    found: list[tuple[str, bool]] = []
     for entry, separator in re.findall(r"([^,|]*)([,|]?)", _setting("GOPROXY") or default):
         if (proxy := entry.strip()) in KEYWORDS:
             return [*found, (proxy, False)]

@@ -133,7 +133,12 @@ def source(tmp_path):
 
 def run_backend(hook, source, **env):
     """Call setuptools as pip does."""
-    command = [sys.executable, "-c", f"from setuptools import build_meta; build_meta.{hook}('out')"]
+    folder = repr("out") if hook.startswith("build") else ""
+    command = [
+        sys.executable,
+        "-c",
+        f"from setuptools import build_meta; build_meta.{hook}({folder})",
+    ]
     return subprocess.run(command, cwd=source, env=os.environ | env, capture_output=True, text=True)
 
 
@@ -174,3 +179,14 @@ def test_an_extension_exports_only_its_init_and_links_no_libpython(name):
     assert [symbol for section, symbol in symbols if section != "UND"] == [f"PyInit_{name}"]
     assert not re.search(r"\(NEEDED\).*libpython", listing)
     assert ("UND", "PyComplex_AsCComplex") not in symbols  # outside the stable ABI
+
+
+@pytest.mark.parametrize("hook", ["get_requires_for_build_wheel", "build_wheel"])
+def test_a_free_threaded_python_is_told_to_use_another(hook, source, tmp_path):
+    pretend = "import sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1"
+    (tmp_path / "sitecustomize.py").write_text(pretend)
+    bare = {"PATH": str(tmp_path), "GOREPLAY_FETCH_GO": "0", "XDG_CACHE_HOME": str(tmp_path)}
+    done = run_backend(hook, source, PYTHONPATH=str(tmp_path), **bare)
+    assert done.returncode
+    assert "Traceback" not in done.stderr
+    assert "free-threaded" in done.stderr.splitlines()[-1]

@@ -55,7 +55,7 @@ func (l *loader) checkStore() error {
 	}
 	// Only a bare store can be rewound, and then it has no priorities to draw the leftovers by.
 	if !l.Cursor.Fits(s.Capacity) || l.Cursor.Written > l.Cursor.Size && (l.Buffer != nil || s.Priorities != nil) {
-		return safetensors.Damaged("the cursor %+v does not fit a capacity of %d", l.Cursor, s.Capacity)
+		return safetensors.Damaged("%s does not fit a capacity of %d", l.Cursor.InWords(), s.Capacity)
 	}
 	return nil
 }

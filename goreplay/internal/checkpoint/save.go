@@ -44,7 +44,7 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 	var err error
 	if s != nil {
 		if v.parts = partsOf(s, plan.Columns); v.parts == nil {
-			return nil, fault.Value("the columns %+v do not fit this buffer", plan.Columns)
+			return nil, fault.Value("the %d columns to save do not fit this buffer", len(plan.Columns))
 		}
 		v.assignGroups()
 		if described, err = v.content(); err != nil {

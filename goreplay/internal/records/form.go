@@ -119,7 +119,7 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 	for i := range f.Fields {
 		field := &f.Fields[i]
 		if !field.fits() {
-			return nil, fault.Value("cannot store a field described as %+v", *field)
+			return nil, fault.Value("cannot store a value of %d bytes as %d frames of %d", field.Size, field.Frames, field.FrameSize)
 		}
 		field.refs, at = at, at+field.Frames*refSize
 		f.Size += field.Size

@@ -7,6 +7,8 @@
 package ring
 
 import (
+	"fmt"
+
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 )
@@ -23,6 +25,11 @@ type Cursor struct {
 	Size    int64 `json:"size"`    // live rows
 	Head    int64 `json:"head"`    // the next slot
 	Written int64 `json:"written"` // slots that hold a row, live or from before a Rewind
+}
+
+// InWords describes the cursor for an error.
+func (c Cursor) InWords() string {
+	return fmt.Sprintf("the cursor (%d steps added, %d stored, %d written, the next in slot %d)", c.Added, c.Size, c.Written, c.Head)
 }
 
 // Ring is a view of the rows.
@@ -43,7 +50,7 @@ func New(r *region.Region, capacity int64, width int) (*Ring, error) {
 		return nil, fault.Value("capacity must lie between 1 and %d, not %d", MaxCapacity, capacity)
 	}
 	if width >= 1<<31 {
-		return nil, fault.Value("a step of %d bytes is too large", width)
+		return nil, fault.Value("a step's arrays, all but its observations, must be under 2 GB together, and have %d bytes", width)
 	}
 	cursor, err := region.Struct[Cursor](r)
 	if err != nil {
@@ -130,7 +137,7 @@ func (r *Ring) Rewind() {
 // Seek moves to a saved cursor, over rows that have been written again.
 func (r *Ring) Seek(to Cursor) error {
 	if to.Written != r.Written || !to.Fits(r.Capacity) {
-		return fault.Value("the cursor %+v does not fit %d rows of %d", to, r.Written, r.Capacity)
+		return fault.Value("%s does not fit %d rows of %d", to.InWords(), r.Written, r.Capacity)
 	}
 	region.Set(r.region, r.Cursor, to)
 	return nil

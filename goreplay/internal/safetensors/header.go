@@ -74,7 +74,7 @@ func layOut(tensors []Tensor) ([]Tensor, error) {
 	for i := range tensors {
 		t := &tensors[i]
 		if t.Bytes() < 0 || taken[t.Name] || i >= maxTensors {
-			return nil, fault.Value("cannot write the tensor %+v", *t)
+			return nil, fault.Value("cannot write %q as tensor number %d: a checkpoint holds up to %d, each with a name of its own and a valid shape", t.Name, i+1, maxTensors)
 		}
 		t.Offsets, taken[t.Name] = [2]int64{end, end + t.Bytes()}, true
 		end += t.Bytes()

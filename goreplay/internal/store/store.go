@@ -127,9 +127,11 @@ func (f Field) check() error {
 	framesFit := f.Frames == 0 || f.Frames > 0 && f.Size > 0 && f.Size%(f.Frames*max(f.ItemSize, 1)) == 0
 	canInterleave := f.Frames > 1 && slices.Contains([]int{1, 2, 4, 8}, f.ItemSize)
 	canVary := f.Frames > 0 && f.Size == lengthSize*f.Frames && !f.Interleaved
-	if f.Size < 0 || f.Size >= maxValueSize || f.ItemSize < 1 || !framesFit ||
-		f.Interleaved && !canInterleave || f.Varying && !canVary {
-		return fault.Value("cannot store a field described as %+v", f)
+	if f.Size >= maxValueSize {
+		return fault.Value("an array or stack must be under 2 GB, and one has %d bytes", f.Size)
+	}
+	if f.Size < 0 || f.ItemSize < 1 || !framesFit || f.Interleaved && !canInterleave || f.Varying && !canVary {
+		return fault.Value("cannot store %d bytes as %d frames with items of %d bytes", f.Size, f.Frames, f.ItemSize)
 	}
 	return nil
 }

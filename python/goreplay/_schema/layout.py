@@ -58,11 +58,7 @@ class Layout:
         if not self.obs.leaves:
             raise ValueError("obs: expected at least one array")
         arrays = len(self.obs.leaves + self.action.leaves + self.extras.leaves)
-        if (most := max(arrays, len(self.reward.leaves), len(names))) > checks.MAX_ARRAYS:
-            raise ValueError(
-                f"a step can have {checks.MAX_ARRAYS} arrays, not {most}, in obs, action and "
-                "extras together"
-            )
+        _check_counts(len(names), len(self.reward.leaves), arrays)
         self.varies = self.obs.varies or self.action.varies or self.extras.varies
         self.obs_fields = obs_fields or [*map(self._obs_field, self.obs.leaves)]
         self.step_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.row())
@@ -162,6 +158,19 @@ class Layout:
         if not self.has_extras:
             raise ValueError("extras: this buffer keeps none")
         return self.extras.columns("extras", extras, leading, partial=True)
+
+
+def _check_counts(agents: int, rewards: int, arrays: int) -> None:
+    most = checks.MAX_ARRAYS
+    if agents > most:
+        raise ValueError(f"a step can have {most} agents, not {agents}")
+    if rewards > most:
+        raise ValueError(f"a reward can have {most} entries, not {rewards}: pass them as one array")
+    if arrays > most:
+        raise ValueError(
+            f"a step can have {most} arrays, not {arrays}, in obs, action and extras together"
+            + (", where each agent's count separately" if agents else "")
+        )
 
 
 def _plain_field(leaf: Leaf) -> Field:

@@ -65,6 +65,11 @@ def _leaf(name: str, space: Any) -> Leaf:
         return TextLeaf(space)
     if isinstance(space, type):
         raise TypeError(f"{name}: expected a shape and a dtype, got the type {space.__name__}")
+    if any(kind.__name__ == "OneOf" for kind in type(space).__mro__):
+        raise TypeError(
+            f"{name}: a OneOf cannot be stored, since the shape and dtype of its values vary. "
+            "Declare gymnasium.spaces.flatten_space(space), and add flatten(space, value)"
+        )
     shape, dtype = getattr(space, "shape", None), getattr(space, "dtype", None)
     kind = "" if dtype is None else numpy_dtype(name, dtype).kind
     if kind in ("U", "S") and not shape and not isinstance(space, Ragged):
