@@ -8,10 +8,10 @@ import (
 
 // History is replay.Buffer.History. Spans: the streams, the leaves of the observations, then those
 // of the stacks. It returns 1 in place of store.ErrRoom.
-func History(args, root int64) (int64, error) {
+func History(args, root, own int64, numbered bool) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		streams, leaves := ints(spans(args)[0]), spans(args)[1:]
-		return lackOfRoom(e.buffer.History(streams, leaves[:len(leaves)/2], leaves[len(leaves)/2:]))
+		return lackOfRoom(e.buffer.History(streams, replay.Own{Stream: own, Numbered: numbered}, leaves[:len(leaves)/2], leaves[len(leaves)/2:]))
 	})
 }
 

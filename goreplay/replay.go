@@ -6,40 +6,46 @@ import (
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
+	"goreplay/goreplay/internal/wiring"
 )
 
-// Add adds one step and returns its id. Package abi lists its spans. Any bit of Counts.Mistakes
-// that the step has set is also set in the byte of the span AddMistakes.
+// Add adds one step and returns its id, or else the negative of the wiring.Verdict that has refused it. Package
+// abi lists its spans. A verdict that comes too late to refuse is set in the byte of the span AddMistakes.
 func Add(args, root, stream int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
-		in, known := spans(args), e.buffer.Mistakes()
+		in := spans(args)
 		var id [1]int64
-		err := e.buffer.Add(&replay.Steps{
+		step := replay.Steps{
 			Terminated: bools(in[abi.AddTerminated]), Truncated: bools(in[abi.AddTruncated]),
 			Errors: floats(in[abi.AddError]), Values: in[abi.AddValues:], Stream: stream,
-		}, id[:])
-		in[abi.AddMistakes][0] |= byte(e.buffer.Mistakes() &^ known)
+		}
+		err := e.buffer.Add(&step, id[:])
+		if step.Verdict&wiring.Refused != 0 {
+			return -int64(step.Verdict), err
+		}
+		in[abi.AddMistakes][0] |= byte(step.Verdict)
 		return id[0], err
 	})
 }
 
-// AddMany adds steps, and returns the bits of Counts.Mistakes that they have set. Package abi
-// lists its spans.
-func AddMany(args, root, stream, streamStride int64) (int64, error) {
+// AddMany adds steps under a replay.Hearing, and returns their wiring.Verdict. Package abi lists its spans.
+func AddMany(args, root, stream, streamStride int64, hearing int) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
-		in, known := spans(args), e.buffer.Mistakes()
-		err := e.buffer.Add(&replay.Steps{
+		in := spans(args)
+		steps := replay.Steps{
 			Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
 			Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
 			Values: in[abi.ManyValues:], Stream: stream, StreamStride: streamStride, Streams: ints(in[abi.ManyStreams]),
-		}, ints(in[abi.ManyIDs]))
-		return e.buffer.Mistakes() &^ known, err
+			Hearing: replay.Hearing(hearing),
+		}
+		err := e.buffer.Add(&steps, ints(in[abi.ManyIDs]))
+		return int64(steps.Verdict), err
 	})
 }
 
 // AddManyLong is AddMany without the GIL.
-func AddManyLong(args, root, stream, streamStride int64) (int64, error) {
-	return AddMany(args, root, stream, streamStride)
+func AddManyLong(args, root, stream, streamStride int64, hearing int) (int64, error) {
+	return AddMany(args, root, stream, streamStride, hearing)
 }
 
 // EndEpisode is replay.Buffer.EndEpisode.
@@ -59,9 +65,9 @@ func SetEnds(args, root int64) (int64, error) {
 }
 
 // EndOwnEpisodes is replay.Buffer.EndOwnEpisodes.
-func EndOwnEpisodes(root, own int64, numbersStreams bool) (bool, error) {
+func EndOwnEpisodes(root, own int64, numbered bool) (bool, error) {
 	return change(root, replayBuffer, func(e *engine) (bool, error) {
-		return e.buffer.EndOwnEpisodes(own, numbersStreams), nil
+		return e.buffer.EndOwnEpisodes(replay.Own{Stream: own, Numbered: numbered}), nil
 	})
 }
 

@@ -100,10 +100,10 @@ def filled(observations, rewards=None, capacity=100, **options):
     return buffer
 
 
-@pytest.mark.filterwarnings("ignore:goreplay")
 @pytest.mark.parametrize("capacity", [1, 7, 97, 1000])
 def test_episodes_of_interleaved_streams_match_a_model(inspect, capacity):
-    rng, buffer = np.random.default_rng(capacity), ReplayBuffer(capacity, n_step=3, gamma=0.5)
+    rng = np.random.default_rng(capacity)
+    buffer = ReplayBuffer(capacity, n_step=3, gamma=0.5, check_wiring=False)
     episodes, current, obs = [], {}, {}
     for step in range(400):
         stream, reward = int(rng.integers(3)), int(rng.integers(-3, 9))
@@ -136,7 +136,15 @@ def test_episodes_of_interleaved_streams_match_a_model(inspect, capacity):
         assert found.get(label, []) == spread
 
 
-@pytest.mark.filterwarnings("ignore:.*episodes start from the final observation")
+def test_a_mistake_that_began_too_late_to_be_refused_is_shown(inspect):
+    buffer, obs = ReplayBuffer(99), np.arange(50)
+    buffer.add(0, 0, 0, 0, True)
+    buffer.sample(100_000)
+    with pytest.warns(RuntimeWarning, match="in place"):
+        buffer.extend(obs, obs, obs, obs, obs < 0)
+    assert "49 steps did not continue" in inspect(buffer).facts["Warning"]
+
+
 def test_the_page_shows_the_highest_priorities_after_the_ring_has_wrapped(inspect, path):
     frames = noise(26, 9, 12)
     buffer = filled(frames, capacity=10, sampler=RAW, history_length=2, obs_divisor=255)
@@ -145,7 +153,6 @@ def test_the_page_shows_the_highest_priorities_after_the_ring_has_wrapped(inspec
     assert found.facts["Priority"] == "min 0, median 21.5, mean 27.2, max 100"
     assert found.facts["Draws"] == "36.8% go to the top 1 of the steps; effective size 5"
     assert found.facts["Warning"] == "steps with priority 0, which are never drawn: 1"
-    assert "8 episodes started from the final observation" in found.report
     assert found.facts["Bytes a step"].startswith(f"{path.stat().st_size / 10:,.0f} in the file")
     assert found.facts["obs"].split(None, 1) == ["uint8", "(2, 9, 12)"]
     assert re.findall(r"Step (\d+)", found.page.text) == ["16", *map(str, range(24, 17, -1))]

@@ -9,6 +9,7 @@ from typing import Any
 from ._base.devices import usable_device
 from ._checkpoint import storing
 from ._native import transfer
+from ._native.copies import Ticket
 from ._native.shared import SharedEngine
 from ._records.items import ItemTable
 from ._steps.settings import Settings
@@ -19,10 +20,10 @@ def _reduce(table: StepTable) -> tuple[Any, ...]:
     from multiprocessing.context import get_spawning_popen
 
     # Vector environments send their workers an ordinary pickle, made while the worker is spawned.
-    # A shared buffer in it must stay shared.
-    if table.engine.shared and get_spawning_popen() is not None:
-        return _reduce_for_child(table)
-    return restore_core, (storing.pickled(table.engine, table.describe),)
+    # A shared buffer in it must stay shared, and a private one must be watched.
+    if get_spawning_popen() is None:
+        return restore_core, (storing.pickled(table.engine, table.describe),)
+    return _reduce_for_child(table, reseed=False)
 
 
 def restore_core(state: dict[str, Any]) -> StepTable:
@@ -38,8 +39,8 @@ def new_item_table() -> ItemTable:
     return ItemTable()
 
 
-def _reduce_for_child(table: StepTable) -> tuple[Any, ...]:
-    """A handle if the buffer is shared. If not, a copy that draws differently from any other."""
+def _reduce_for_child(table: StepTable, reseed: bool = True) -> tuple[Any, ...]:
+    """A handle if the buffer is shared, or else a copy. `reseed` gives that draws of its own."""
     from multiprocessing.context import get_spawning_popen
 
     engine = table.engine
@@ -47,19 +48,19 @@ def _reduce_for_child(table: StepTable) -> tuple[Any, ...]:
         return _join, (table.settings.description(), engine.handle())
 
     def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
-        engine.forks += 1
-        description, columns = table.describe()
-        return description | {"keys": [*description["keys"], engine.forks], "children": 0}, columns
+        engine.forks += reseed
+        description, columns = table.describe(for_child=True)
+        if reseed:
+            description |= {"keys": [*description["keys"], engine.forks], "children": 0}
+        return description, columns
 
-    # A copy that goes to a running process, as a task's argument does, cannot be watched.
-    parent = None if get_spawning_popen() is None else table.copies.for_spawn()
-    return _restore_copy, (storing.pickled(engine, describe), parent)
+    ticket = table.copies.ticket(starting=get_spawning_popen() is not None)
+    return _restore_copy, (storing.pickled(engine, describe), ticket)
 
 
-def _restore_copy(state: dict[str, Any], parent: bytes | None) -> StepTable:
+def _restore_copy(state: dict[str, Any], ticket: Ticket) -> StepTable:
     table = restore_core(state)
-    if parent:
-        table.copies.watch(parent)
+    table.copies.redeem(ticket)
     return table
 
 

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 
 from ._base import pytrees
+from ._base.compiling import tracing
 from ._base.devices import import_torch, to_device
 from ._base.types import Self
+from ._schema import agents
 from ._schema.skeletons import children, map_leaves
 from .ragged import Graphs, RaggedArray, concatenated, indexed
 
@@ -72,10 +74,12 @@ class Batch(Generic[ArrayT]):
     def __post_init__(self) -> None:
         if not pytrees.known and "torch" in sys.modules:
             _register()
+        if self.present is not None and isinstance(self.terminated, dict) and not tracing():
+            agents.remember(self.terminated, self.present)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        _register()
+        self.__post_init__()
 
     def __repr__(self) -> str:
         fields = (

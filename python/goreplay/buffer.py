@@ -35,7 +35,8 @@ class ReplayBuffer(Writing, Reading):
 
     Threads may share a buffer. A call that raises an error has changed nothing, except that a
     warning turned into an error comes after its steps were added. After `close`, every method
-    raises ValueError.
+    raises ValueError. Without `shared`, a parent and a child process that would miss each other's
+    writes get RuntimeError.
 
     Args:
         capacity: the most steps to keep. A new step then replaces the oldest.
@@ -52,6 +53,7 @@ class ReplayBuffer(Writing, Reading):
         shared: one buffer for this process and all that multiprocessing hands it to.
         directory: keep the frames in a nameless file there, for more than RAM. Implies `shared`.
         rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
+        check_wiring: refuse steps that show a mistake in the loop, such as an unhandled autoreset.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
     Raises:
@@ -65,6 +67,7 @@ class ReplayBuffer(Writing, Reading):
     padding = Setting[str]("_core.settings")
     device = Setting[str | None]("_core.settings")
     compress = Setting[bool]("_core.settings")
+    check_wiring = Setting[bool]("_core.settings")
     rate_limit = Setting[RateLimit | None]("_core.settings")
 
     def __init__(
@@ -86,6 +89,7 @@ class ReplayBuffer(Writing, Reading):
         shared: bool = False,
         directory: storing.Path | None = None,
         rate_limit: RateLimit | None = None,
+        check_wiring: bool = True,
         seed: int | None = None,
     ) -> None:
         converts = obs_dtype is not None or obs_divisor is not None
@@ -106,6 +110,7 @@ class ReplayBuffer(Writing, Reading):
             spaces={part: part_of_space(name, x) for part, name, x in declared if x is not None},
             rate_limit=rate_limit,
             compress=checks.flag("compress", compress),
+            check_wiring=checks.flag("check_wiring", check_wiring),
         )
         if seed is None:
             seed = int.from_bytes(os.urandom(16), "big")
@@ -133,8 +138,9 @@ class ReplayBuffer(Writing, Reading):
         return self._core.size()
 
     def __repr__(self) -> str:
-        size = "closed" if self._core.engine.closed else f"{len(self)} of {self.capacity} steps"
-        return f"<{type(self).__name__}: {size}, {self._core.settings.sampler}>"
+        table = self._core
+        size = "closed" if table.engine.closed else f"{table.state().size} of {self.capacity} steps"
+        return f"<{type(self).__name__}: {size}, {table.settings.sampler}>"
 
     def use_device(self, device: Any) -> None:
         """Choose where this process's batches and stacks go. Other processes keep their own choice.
@@ -221,14 +227,15 @@ class ReplayBuffer(Writing, Reading):
         n_step: int | None = None,
         gamma: float | None = None,
         compress: bool | None = None,
+        check_wiring: bool | None = None,
         seed: int | None = None,
     ) -> Self:
         """Read a checkpoint. Call it on the class: `buffer = ReplayBuffer.load(path)`.
 
         Args:
             path: a file that `save` wrote.
-            device, shared, rate_limit, n_step, gamma, compress: as for the constructor, and by
-                default the saved buffer's.
+            device, shared, rate_limit, n_step, gamma, compress, check_wiring: as for the
+                constructor, and by default the saved buffer's.
             capacity: likewise. If it is too small for the saved steps, the newest stay.
             seed: is mixed into the saved generator, so that runs from one checkpoint can differ.
             directory: as for the constructor. A checkpoint does not remember it.
@@ -242,9 +249,9 @@ class ReplayBuffer(Writing, Reading):
                 does not fit it.
         """
         _pickles.register()
-        if compress is not None:
-            compress = checks.flag("compress", compress)
-        changes = {"capacity": capacity, "n_step": n_step, "gamma": gamma, "compress": compress}
+        flags = {"compress": compress, "check_wiring": check_wiring}
+        changes = {"capacity": capacity, "n_step": n_step, "gamma": gamma}
+        changes |= {name: checks.flag(name, x) for name, x in flags.items() if x is not None}
         changes = {name: value for name, value in changes.items() if value is not None}
         given: dict[str, Any] = changes | (
             {} if rate_limit is AS_SAVED else {"rate_limit": rate_limit}

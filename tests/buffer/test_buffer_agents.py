@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goreplay import ReplayBuffer
+from goreplay import Batch, ReplayBuffer
 from support.buffer_model import assert_same
 
 AGENTS = ["a", "b", "c"]
@@ -166,3 +166,35 @@ def test_misnamed_agents_are_not_stored_as_absent():
         buffer.add(both, {0: 1, 1: 1}, both, both, going)
     with pytest.raises(ValueError, match=r"^obs: it lacks the agent 'b'"):
         buffer.add({"a": 1, "B": 1}, both, both, both, going)
+
+
+def fields_of(batch):
+    names = "obs", "action", "reward", "next_obs", "terminated", "truncated"
+    return [getattr(batch, name) for name in names]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda to, batch: to.extend(*fields_of(batch)),
+        lambda to, batch: to.extend(*map(dict, fields_of(batch))),
+        lambda to, batch: to.add_vector(*fields_of(batch)),
+        lambda to, batch: to.extend(*fields_of(Batch.cat([batch[:1], batch[1:]]))),
+        lambda to, batch: to.extend(*fields_of(pickle.loads(pickle.dumps(batch)))),
+        lambda to, batch: [to.add(*fields_of(batch[row])) for row in range(2)],
+        lambda to, batch: to.extend(
+            *map(list, zip(*map(fields_of, [batch[0], batch[1]]), strict=True))
+        ),
+    ],
+)
+def test_a_batch_that_is_added_again_keeps_who_was_present(copy, device):
+    if device:
+        pytest.importorskip("torch")
+    source, target = ReplayBuffer(9, device=device), ReplayBuffer(9)
+    both = {"a": 1, "b": 1}
+    source.add(both, both, both, both, {"a": False, "b": True})
+    source.add(both, *[{"a": 1}] * 3, {"a": True})
+    copy(target, source.get([0, 1]))
+    present = target.get([0, 1]).present
+    assert (present["a"].tolist(), present["b"].tolist()) == ([True, True], [True, False])

@@ -1,68 +1,185 @@
-"""A child that reads its own copy of a private buffer is told when that has gone stale."""
+"""A private buffer in a child process: a write that the other side would miss raises."""
 
+import copy
 import multiprocessing
-import warnings
+import pickle
 
+import numpy as np
 import pytest
 
-from goreplay import ReplayBuffer
+from goreplay import Prioritized, ReplayBuffer
 from support.buffer_model import add_chain
 from support.platforms import FORK, case
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+each_method = pytest.mark.parametrize("method", [case("fork", needing=FORK), "spawn"])
+ADD, SAMPLE = "b.add(0, 0, 0, 1, True)", "b.sample(1)"
+UPDATE = "b.update_priorities([0], [5.0])"
 
 
-def sample_twice(buffer, pipe, adds):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        if adds:
-            buffer.add_vector([7], [0], [0], [8], [False], stream=1)
-        for _ in range(2):
-            for _ in range(3):
-                buffer.sample(1)
-            pipe.send([str(warning.message) for warning in caught])
-            pipe.recv()
+def outcome(code, buffer):
+    try:
+        exec(code, {"b": buffer, "copy": copy, "pickle": pickle})
+    except RuntimeError as error:
+        return "raised" if "shared=True" in str(error) else repr(error)
+    return "ran"
 
 
-@pytest.mark.parametrize("method", [case("fork", needing=FORK), "spawn"])
-@pytest.mark.parametrize(
-    ("parent_adds", "child_adds", "count"), [(True, False, 1), (False, False, 0), (True, True, 0)]
-)
-def test_a_child_warns_once_if_only_its_parent_adds(method, parent_adds, child_adds, count):
-    context, buffer = multiprocessing.get_context(method), ReplayBuffer(9)
-    add_chain(buffer, range(4))
-    for round in range(2):  # the second child's copy is fresh again
-        here, there = context.Pipe()
-        child = context.Process(target=sample_twice, args=(buffer, there, child_adds))
-        child.start()
+def obey(buffer, pipe):
+    for code in iter(pipe.recv, None):
+        pipe.send(outcome(code, buffer))
+
+
+class Child:
+    """A process that runs lines of code on its copy of a buffer."""
+
+    def __init__(self, method, buffer):
+        context = multiprocessing.get_context(method)
+        self.pipe, there = context.Pipe()
+        self.process = context.Process(target=obey, args=(buffer, there))
+        self.process.start()
         there.close()
-        assert here.recv() == []
-        if parent_adds:
-            add_chain(buffer, [3 + round, 4 + round])
-        here.send(None)
-        messages = here.recv()
-        here.send(None)
-        child.join()
-        here.close()
-        assert ["shared=True" in message for message in messages] == [True] * count
+
+    def __call__(self, code):
+        self.pipe.send(code)
+        return self.pipe.recv()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.pipe.send(None)
+        self.process.join()
+        self.pipe.close()
 
 
-def sample_later(buffer, pipe):
-    pipe.recv()
-    with pytest.warns(RuntimeWarning) as caught, pytest.raises(ValueError, match="empty"):
-        buffer.sample(1)
-    pipe.send(len(caught))
+@pytest.fixture
+def buffer():
+    buffer = ReplayBuffer(9, sampler=Prioritized())
+    add_chain(buffer, range(4))
+    return buffer
+
+
+@each_method
+def test_the_parent_is_told_of_a_childs_writes_by_every_read(method, buffer, tmp_path):
+    reads = [SAMPLE, "len(b)", "b.stats()", "b.ids()", "b.get([0])", "b.priorities([0])"]
+    reads += ["b.wait_for(9)", "next(b.prefetch(1))", "next(b.epoch(1))", "b.sample_episodes(1)"]
+    reads += [f"b.save({str(tmp_path / 'saved')!r})", "pickle.dumps(b)"]
+    buffer.end_episode()
+    with Child(method, buffer) as child:
+        for read in reads:
+            assert (child(ADD), outcome(read, buffer)) == ("ran", "raised"), read
+        for write in (UPDATE, "b.update_rewards([0], [1])", "b.clear()"):
+            assert (child(write), outcome(SAMPLE, buffer)) == ("ran", "raised"), write
+    assert outcome(SAMPLE, buffer) == "ran"  # one error for each time that it happens
+    assert "3 of 9" in repr(buffer)
+
+
+@each_method
+def test_an_empty_buffer_tells_of_an_actor_that_has_ended(method):
+    buffer = ReplayBuffer(9)
+    with Child(method, buffer) as child:
+        child(ADD)
+    assert outcome("len(b)", buffer) == "raised"
+
+
+@each_method
+def test_a_parent_that_adds_too_is_told_once_it_is_no_warm_up(method, buffer):
+    with Child(method, buffer) as child:
+        assert [outcome(ADD, buffer), child(ADD), outcome(SAMPLE, buffer)] == ["ran"] * 3
+        child("z = [0] * 100_000; b.extend(z, z, z, z, z)")
+        assert outcome(SAMPLE, buffer) == "raised"
+    with Child(method, buffer) as child:
+        assert [outcome(ADD, buffer), child(ADD), outcome(SAMPLE, buffer)] == ["ran"] * 3
+    assert outcome(SAMPLE, buffer) == "raised"
+
+
+@each_method
+@pytest.mark.parametrize("write", [ADD, UPDATE, "b.clear()"])
+def test_a_child_that_reads_is_told_of_its_parents_writes(method, write, buffer):
+    for _ in range(2):  # the second child's copy is fresh again
+        add_chain(buffer, range(4))
+        with Child(method, buffer) as child:
+            assert child(SAMPLE) == "ran"
+            outcome(write, buffer)
+            for read in (SAMPLE, "next(b.prefetch(1))", "len(b), len(b)"):
+                assert child(read) == "raised", read
+            assert child("copy.deepcopy(b).sample(1)") == "ran"
 
 
 @FORK
-def test_a_child_that_was_forked_before_the_first_step_is_told_too():
-    context, buffer = multiprocessing.get_context("fork"), ReplayBuffer(9)
-    here, there = context.Pipe()
-    child = context.Process(target=sample_later, args=(buffer, there))
-    child.start()
-    there.close()
-    buffer.add_vector([7], [0], [0], [8], [False])
-    here.send(None)
-    assert here.recv() == 1
-    child.join()
-    here.close()
+def test_a_learner_that_updates_priorities_is_still_told_of_new_steps(buffer):
+    with Child("fork", buffer) as child:
+        assert [child(x) for x in (SAMPLE, UPDATE, SAMPLE, UPDATE)] == ["ran"] * 4
+        assert [outcome(UPDATE, buffer), outcome(SAMPLE, buffer), child(SAMPLE)] == ["ran"] * 3
+        assert [outcome(ADD, buffer), child(SAMPLE)] == ["ran", "raised"]
+
+
+@each_method
+def test_a_child_may_train_by_itself_beside_its_parent(method, buffer):
+    with Child(method, buffer) as child:
+        for code in [ADD, "len(b)", ADD, SAMPLE, UPDATE] * 2:
+            assert (outcome(code, buffer), child(code if code != ADD else "len(b);" + ADD)) == (
+                "ran",
+                "ran",
+            )
+    assert outcome(SAMPLE, buffer) == "ran"
+
+
+@FORK
+def test_a_child_may_collect_into_a_file(buffer, tmp_path):
+    with Child("fork", buffer) as child:
+        child(f"{ADD}; b.save({str(tmp_path / 'saved')!r})")
+    assert (len(buffer), len(ReplayBuffer.load(tmp_path / "saved"))) == (3, 4)
+
+
+@each_method
+def test_an_explicit_copy_is_a_snapshot(method, buffer):
+    snapshot = copy.deepcopy(buffer)
+    with Child(method, snapshot) as child:
+        assert [outcome(ADD, buffer), child(SAMPLE), child(ADD)] == ["ran"] * 3
+    assert outcome(SAMPLE, buffer) == "ran"
+
+
+def filled(buffer):
+    outcome(ADD, buffer)
+    return buffer
+
+
+@each_method
+def test_a_pools_task_may_return_its_buffer_and_may_not_drop_its_steps(method, buffer):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert len(pool.apply(filled, [buffer]).sample(1).ids) == 1
+        assert outcome(SAMPLE, buffer) == "ran"
+        assert pool.apply(outcome, [ADD, buffer]) == "ran"
+        assert outcome(SAMPLE, buffer) == "raised"
+
+
+@each_method
+def test_recording_inside_the_workers_of_a_vector_environment_is_found(method):
+    gym = pytest.importorskip("gymnasium")
+    from goreplay.integrations.gymnasium import RecordTransitions
+
+    buffer = ReplayBuffer(99)
+    make = [lambda: RecordTransitions(gym.make("CartPole-v1"), buffer)]
+    envs = gym.vector.AsyncVectorEnv(make * 2, context=method)
+    envs.reset(seed=0)
+    envs.step(np.zeros(2, int))
+    assert outcome("len(b)", buffer) == "raised"
+    envs.close()
+
+
+@FORK
+def test_a_data_loaders_worker_does_not_read_old_steps(buffer):
+    data = pytest.importorskip("torch.utils.data")
+
+    class Samples(data.IterableDataset):
+        def __iter__(self):
+            while True:
+                yield buffer.sample(1).ids
+
+    loader = data.DataLoader(Samples(), None, num_workers=1, multiprocessing_context="fork")
+    batches = iter(loader)
+    next(batches)
+    outcome(ADD, buffer)
+    with pytest.raises(RuntimeError, match="shared=True"):
+        [next(batches) for _ in range(5)]

@@ -220,16 +220,6 @@ def test_an_agent_that_has_left_gets_no_new_reward():
     assert buffer.get([0]).reward == {"a": 9, "b": 2}
 
 
-def test_history_vector_warns_of_streams_that_add_vector_is_not_using():
-    buffer = ReplayBuffer(9, history_length=2)
-    buffer.add_vector([0, 0], [0, 0], [0, 0], [1, 1], [False, False])
-    buffer.history_vector([1, 1], 0)
-    with pytest.warns(
-        RuntimeWarning, match="history_vector was asked about a stream with no steps"
-    ):
-        buffer.history_vector([1, 1], 0)
-
-
 def test_the_settings_can_be_read_and_a_subclass_may_keep_its_own():
     class Annealed(ReplayBuffer):
         pass

@@ -14,7 +14,6 @@ from support.buffer_model import assert_same
 from support.platforms import SHARING, case
 
 # For brevity, the steps here go straight on after the end of an episode.
-pytestmark = pytest.mark.filterwarnings("ignore:goreplay. episodes start from the final")
 LARGE = ["obs", "action", "next_obs", "extras"]
 
 

@@ -180,3 +180,33 @@ def test_a_bad_option_is_not_blamed_on_the_file(bad, tmp_path):
     with pytest.raises((TypeError, ValueError), match=f"{next(iter(bad))} must") as caught:
         ReplayBuffer.load(tmp_path / "saved", **bad)
     assert "damaged" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (Prioritized(1, eps=0), Prioritized(0.5, eps=0)),
+        (Prioritized(0.3, eps=0.5), Prioritized(2, eps=0.1, floor=1)),
+        (Prioritized(0.6, eps=1), Prioritized(0.6)),
+        (Prioritized(0.6), Prioritized(0)),
+    ],
+)
+def test_a_copied_step_has_the_priority_that_its_error_gives_here(theirs, ours):
+    source, copied, direct = (ReplayBuffer(9, sampler=x) for x in (theirs, ours, ours))
+    for buffer in (source, direct):
+        for error in (100, -3, 0.5):
+            buffer.add(0, 0, 0, 0, True, error=error)
+    got = copied.priorities(copied.extend_from(source))
+    assert got.tolist() == pytest.approx(direct.priorities(direct.ids()).tolist())
+
+
+def test_priorities_that_tell_no_error_or_would_overflow_are_not_copied():
+    flat, large = (ReplayBuffer(9, sampler=Prioritized(x)) for x in (0, 0.1))
+    ours = ReplayBuffer(9, sampler=Prioritized(2, eps=0))
+    for buffer, errors in ((flat, [5]), (large, [1, 1e200]), (ours, [3])):
+        for error in errors:
+            buffer.add(0, 0, 0, 0, True, error=error)
+    assert ours.priorities(ours.extend_from(flat)).tolist() == [9]
+    with pytest.raises(ValueError, match="priority"):
+        ours.extend_from(large)
+    assert len(ours) == 2

@@ -15,7 +15,6 @@ from support.simulation import (
 )
 
 # The operations break streams on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

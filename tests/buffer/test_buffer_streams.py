@@ -35,7 +35,7 @@ def test_beside_rows_it_ends_only_the_own_stream():
 def test_it_says_so_when_every_stream_has_a_number(shared):
     buffer = ReplayBuffer(9, shared=shared)
     ids = add_rows(buffer, 1, stream=0)
-    with pytest.warns(RuntimeWarning, match="has ended nothing.*`stream`"):
+    with pytest.raises(ValueError, match=r"nothing to end.*`stream`"):
         buffer.end_episode()
     assert not buffer.get(ids).truncated.any()
 
@@ -46,7 +46,7 @@ def test_it_says_so_when_rows_follow_a_finished_episode_of_the_own_stream():
     add_chain(buffer, [0, 1], terminated=True)
     buffer.end_episode()
     add_rows(buffer, 1)
-    with pytest.warns(RuntimeWarning, match="has ended nothing.*`stream=0`"):
+    with pytest.raises(ValueError, match=r"nothing to end.*`stream=0`"):
         buffer.end_episode()
 
 
@@ -78,13 +78,25 @@ def test_an_array_changed_in_place_is_not_blamed_on_streams(history_length, size
             buffer.add(obs, 0, 0, next_obs, False)
             obs = next_obs
 
-    with pytest.warns(RuntimeWarning, match="changes? one array in place.*[Cc]opy") as caught:
+    with pytest.raises(ValueError, match=r"changes? one array in place.*[Cc]opy") as caught:
         run()
-    assert len(caught) == 1
-    assert "stream" not in str(caught[0].message)
+    assert "stream" not in str(caught.value)
 
 
 def test_unrelated_steps_are_told_how_to_say_so():
-    buffer, obs = ReplayBuffer(99), 2 * np.arange(50)
-    with pytest.warns(RuntimeWarning, match="`independent=True`"):
+    buffer, obs = ReplayBuffer(99, n_step=2), 2 * np.arange(50)
+    with pytest.raises(ValueError, match="`independent=True`"):
         buffer.extend(obs, obs, obs, obs + 1, obs < 0)
+
+
+@pytest.mark.parametrize("where", [[0, 1], [1, 0], np.array([0, 1]), [1], [0, 2], np.uint8([])])
+def test_the_numbers_of_rows_are_not_taken_for_flags(where):
+    buffer = ReplayBuffer(9)
+    with pytest.raises(TypeError, match="could be the numbers of rows"):
+        buffer.add_vector(*[[0, 0]] * 5, where=where)
+    assert len(buffer) == 0
+
+
+@pytest.mark.parametrize("where", [[0, 1, 1], np.array([0.0, 1.0, 1.0]), [False, True, True]])
+def test_flags_may_be_numbers_where_they_cannot_be_rows(where):
+    assert ReplayBuffer(9).add_vector(*[[0] * 3] * 5, where=where).tolist() == [-1, 0, 1]

@@ -193,7 +193,7 @@ def test_single_wrappers_in_one_process_need_a_stream_each():
 
 
 @pytest.mark.parametrize("observation_mode", ["same", "different"])
-def test_wrappers_in_workers_record_into_their_own_copies(observation_mode):
+def test_wrappers_in_workers_claim_no_streams_here(observation_mode):
     buffer = ReplayBuffer(100)
     here = recorder(buffer, 7)
     here.reset()
@@ -202,7 +202,8 @@ def test_wrappers_in_workers_record_into_their_own_copies(observation_mode):
     envs.reset()
     envs.step(envs.action_space.sample())
     envs.close()
-    assert len(buffer) == 0
+    with pytest.raises(RuntimeError, match="shared=True"):
+        len(buffer)
 
 
 class ReplaceFinalObs(gym.vector.VectorWrapper):

@@ -199,6 +199,9 @@ def test_sharing_is_as_saved_unless_given(was_shared, options, shared, path, mon
     buffer_of(3, shared=was_shared).save(path)
     loaded = ReplayBuffer.load(path, **options)
     in_child(add, loaded, 3)
+    if not shared:
+        with pytest.raises(RuntimeError, match="shared=True"):
+            len(loaded)
     assert len(loaded) == 3 + shared
     assert Path("frames").is_dir() == ("directory" in options)
 

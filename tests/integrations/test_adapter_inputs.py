@@ -45,7 +45,7 @@ def test_an_array_changed_in_place_is_named(kind):
             obs[:] += 1
             buffer.add(obs, obs, [0], [0], [False], [{}])
 
-    with pytest.warns(RuntimeWarning, match="one array in place"):
+    with pytest.raises(ValueError, match="one array in place"):
         run()
 
 
@@ -56,9 +56,9 @@ def test_breaks_get_advice_that_the_adapter_can_follow():
         for obs, next_obs in np.random.default_rng(0).random((30, 2, 1, 376), np.float32):
             buffer.add(obs, next_obs, [0], [0], [False], [{}])
 
-    with pytest.warns(RuntimeWarning, match="n_steps=1") as caught:
+    with pytest.raises(ValueError, match="n_steps=1") as caught:
         run()
-    assert not {"stream", "end_episode", "independent"} & {*str(caught[0].message).split("`")}
+    assert not {"stream", "end_episode", "independent"} & {*str(caught.value).split("`")}
 
 
 @each

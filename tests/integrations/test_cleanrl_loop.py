@@ -87,7 +87,7 @@ def test_samples_equal_those_of_sb3_whose_buffer_cleanrl_took(
 
 
 @pytest.mark.parametrize("pass_infos", [True, False])
-def test_truncations_keep_their_next_observation_and_give_no_warning(pass_infos):
+def test_truncations_keep_their_next_observation(pass_infos):
     envs = environments(lambda: Noise(ends=0, limit=3))
     rows = [(*row[:5], row[5] if pass_infos else {}) for row in steps(envs, 60)]
     buffer = fill(buffer_for(envs, 200, optimize_memory_usage=True), rows)
@@ -99,30 +99,29 @@ def test_truncations_keep_their_next_observation_and_give_no_warning(pass_infos)
     assert buffer.stats()["unannounced_breaks"] == (0 if pass_infos else 38)
 
 
-def test_reset_observations_at_terminations_give_no_warning():
+def test_reset_observations_at_terminations_are_let_be():
     envs = environments(lambda: gym.wrappers.TransformReward(Noise(limit=1000), lambda _: 0))
     assert fill(buffer_for(envs), steps(envs, 200)).stats()["starts_from_final_obs"] > 32
 
 
 @pytest.mark.parametrize("ends", [{"ends": 0.3, "limit": 1000}, {"ends": 0}])
-def test_next_step_autoreset_is_warned_of_once(ends):
+def test_next_step_autoreset_is_refused(ends):
     envs = environments(lambda: Noise(**ends), mode="NextStep")
-    with pytest.warns(RuntimeWarning, match="next-step autoreset") as caught:
+    with pytest.raises(ValueError, match=r"Next-step autoreset.*SAME_STEP"):
         fill(buffer_for(envs), steps(envs, 100))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert fill(buffer_for(envs, 200, check_wiring=False), steps(envs, 100)).full
 
 
-def test_leaving_out_the_resetting_step_gives_no_warning():
+def test_leaving_out_the_resetting_step_is_let_be():
     envs = environments(lambda: Noise(ends=0.3, limit=1000), 1, "NextStep")
     rows = list(steps(envs, 100))
     fill(buffer_for(envs), (b for a, b in pairwise(rows) if not a[4][0]))
 
 
-def test_a_script_that_looks_for_the_old_key_is_warned():
+def test_a_script_that_looks_for_the_old_key_is_refused():
     envs = environments(Noise)
-    with pytest.warns(RuntimeWarning, match="bootstrap from the wrong state") as caught:
+    with pytest.raises(ValueError, match=r"bootstrap from the wrong state.*final_obs"):
         fill(buffer_for(envs), steps(envs, 100, key="final_observation"))
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("infos", [[{"TimeLimit.truncated": True}], {"TimeLimit.truncated": [1]}])

@@ -58,7 +58,6 @@ def observation(rng, space, n_envs):
 
 
 # These steps have nothing to do with each other.
-@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_sb3_takes_is_stored_as_sb3_stores_it(kind):
     *classes, choices, options = KINDS[kind]

@@ -85,7 +85,7 @@ CHANGES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning", "ignore:you are shuffling")
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 @pytest.mark.parametrize("count", [6, 13])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_reaches_the_samples(change, count):
@@ -134,7 +134,6 @@ def three_rewards_of_one(done):
     return both
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
 def test_a_return_runs_on_through_a_done_that_is_cleared():
     for buffer in three_rewards_of_one(np.array([True, False, False])):
         buffer.dones[0] = 0

@@ -86,7 +86,6 @@ def test_its_episodes_are_sb3s(count):
         assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
 def test_no_goal_crosses_an_end_that_is_assigned_later():
     ours, _ = both_filled(bit_flipping(1, 30), 6, goal_selection_strategy="final")
     ours.her_ratio = 1

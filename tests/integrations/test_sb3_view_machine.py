@@ -18,7 +18,6 @@ from support.adapter_kit import ACTIONS, BOX, OBSERVATIONS, draw
 from support.container_kit import exact
 from support.sb3_kit import environments, steps
 
-pytestmark = pytest.mark.filterwarnings("ignore:goreplay. :RuntimeWarning")
 NAMES = ["rewards", "dones", "timeouts", "actions", "observations", "next_observations"]
 STACKS = spaces.Box(0, 255, (4, 30, 30), np.uint8)
 SMALL_FRAMES = spaces.Box(-5, 5, (17,), np.float32)

@@ -1,5 +1,6 @@
 """A child process can use, make, ignore or drop a buffer."""
 
+import copy
 import gc
 import itertools
 import multiprocessing
@@ -10,7 +11,6 @@ import sys
 import tempfile
 import threading
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -143,10 +143,9 @@ def test_a_fork_during_another_threads_write_tears_nothing():
     buffer.extend(*next(turns))
 
     def whole():
-        # The parent goes on writing, so the child may rightly be told that its copy is stale.
-        warnings.filterwarnings("ignore", ".*reading its own copy")
-        assert buffer.stats()["added"] % rows == 0
-        assert (np.diff(check(buffer.get(buffer.ids())).action) == 1).all()
+        snapshot = copy.deepcopy(buffer)  # since the parent goes on writing
+        assert snapshot.stats()["added"] % rows == 0
+        assert (np.diff(check(snapshot.get(snapshot.ids())).action) == 1).all()
 
     with repeating(lambda: buffer.extend(*next(turns))):
         for _ in range(8):

@@ -453,7 +453,12 @@ class Simulation:
             self.sample_with_hindsight: 4, self.check_passes: 0.3, self.check_missing: 0.7,
         }  # fmt: skip
         for operation in self.random.choices(list(rates), list(rates.values()), k=operations):
-            operation()
+            try:
+                operation()
+            except ValueError as error:
+                # These steps are wilder than any loop's. A refused call must change nothing.
+                if "check_wiring" not in str(error):
+                    raise
         self.check_totals()
         self.check_steps()
         self.buffer.clear()

@@ -19,6 +19,7 @@ import (
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/wire"
+	"goreplay/goreplay/internal/wiring"
 )
 
 // The spans of the facade's Add. After them come the step's values, in the order of a row's fields.
@@ -96,9 +97,15 @@ func Python() string {
 	m.number("MAX_LIST_LENGTH", records.MaxLength)
 	m.number("MAX_POOLS", records.MaxPools)
 	m.number("NO_LIMIT", records.NoLimit)
-	m.number("MISTAKE_BREAKS", replay.MistakeBreaks)
-	m.number("MISTAKE_FINAL_STARTS", replay.MistakeFinalStarts)
-	m.number("MISTAKE_IN_PLACE", replay.MistakeInPlace)
+	m.number("MISTAKE_BREAKS", int(wiring.Breaks))
+	m.number("MISTAKE_FINAL_STARTS", int(wiring.FinalStarts))
+	m.number("MISTAKE_IN_PLACE", int(wiring.InPlace))
+	m.number("MISTAKE_UNMOVED", int(wiring.Unmoved))
+	m.number("MISTAKE_REFUSED", int(wiring.Refused))
+	m.number("LONG_RUN", wiring.LongRun)
+	m.number("HEAR_AND_ADD", int(replay.HearAndAdd))
+	m.number("ONLY_HEAR", int(replay.OnlyHear))
+	m.number("ONLY_ADD", int(replay.OnlyAdd))
 	m.number("NO_STREAM", replay.NoStream)
 	m.number("NOT_GIVEN", replay.NotGiven)
 	m.number("NO_AGENT", replay.NoAgent)

@@ -9,6 +9,7 @@ import (
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
+	"goreplay/goreplay/internal/wiring"
 )
 
 // Steps is one or more steps to add, as columns.
@@ -24,6 +25,9 @@ type Steps struct {
 	// StreamStride must then be 1.
 	Stream, StreamStride int64
 	Streams              []int64
+	Hearing              Hearing
+	// Add sets this if it has found a mistake. With wiring.Refused, it has added nothing.
+	Verdict wiring.Verdict
 }
 
 func (s *Steps) stream(i int) int64 {
@@ -64,8 +68,20 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
 		return fault.ErrWait
 	}
-	if err := b.reserve(len(ids), newStreams, room); err != nil {
-		return err
+	if steps.Hearing != OnlyHear {
+		if err := b.reserve(len(ids), newStreams, room); err != nil {
+			return err
+		}
+	}
+	judged := b.judge != nil && steps.Stream != NoStream && len(ids) > 0
+	if judged && steps.Hearing != OnlyAdd {
+		if judged = b.judge.Listens(steps.way(len(ids)), len(ids)); judged {
+			steps.Verdict = b.hear(steps, len(ids))
+		}
+	}
+	if steps.Verdict&wiring.Refused != 0 || steps.Hearing == OnlyHear {
+		b.region.Unreserve()
+		return nil
 	}
 	for start := 0; start < len(ids); start += blockSteps {
 		end := min(start+blockSteps, len(ids))
@@ -81,6 +97,9 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	}
 	for i := 0; i < len(ids) && len(b.finishing.numbers) > 0; i++ {
 		b.finishing.note(ids[i], steps.stream(i))
+	}
+	if judged {
+		b.judge.Stored(steps.way(len(ids)), b.lastID)
 	}
 	b.region.Unreserve()
 	return nil
@@ -142,7 +161,7 @@ func (b *Buffer) addStep(number int64, values [][]byte, terminated, truncated bo
 		b.Store.Put(draft, field, values[field], nil)
 	}
 	if b.spec.Agents > 0 {
-		terminated, truncated = b.jointFlags(draft)
+		terminated, truncated = jointFlags(b.agentFlags(draft, agentsTerminated), b.agentFlags(draft, agentsTruncated))
 	}
 	l := link(b.Store.Cell(draft, b.first[Link]))
 	l.mark(FlagTerminated, terminated)
@@ -163,7 +182,7 @@ func (b *Buffer) addStep(number int64, values [][]byte, terminated, truncated bo
 	}
 	b.streams.Note(s)
 	if l.has(FlagFirst) {
-		b.countEpisode(s, matchesTail, draft, values)
+		b.countEpisode(s, matchesTail, values)
 	}
 	tail := b.streams.Tail(s)
 	b.Store.Release(tail, b.leaves)

@@ -35,9 +35,8 @@ func (b *Buffer) agentDropped(leaf int, value []byte) bool {
 }
 
 // jointFlags are those of a whole step, whose episode ends when every agent's has.
-func (b *Buffer) jointFlags(row store.Row) (terminated, truncated bool) {
-	cutShort := b.agentFlags(row, agentsTruncated)
-	for agent, ended := range b.agentFlags(row, agentsTerminated) {
+func jointFlags(ends, cutShort []bool) (terminated, truncated bool) {
+	for agent, ended := range ends {
 		if !ended && !cutShort[agent] {
 			return false, false
 		}

@@ -18,6 +18,7 @@ import (
 	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
+	"goreplay/goreplay/internal/wiring"
 )
 
 // Spec describes a buffer.
@@ -38,6 +39,7 @@ type Spec struct {
 	Sampler       selector.Spec       `json:"sampler"`
 	Compress      bool                `json:"compress"`
 	RateLimit     *RateLimit          `json:"rate_limit"` // nil for no limit
+	Wiring        *Wiring             `json:"wiring"`     // nil for no checks
 }
 
 // MaxStreams bounds the streams that have a stored step or an unfinished episode.
@@ -57,6 +59,8 @@ type Buffer struct {
 	// This process's own, made when first needed.
 	candidates []*candidates // the one that was last used comes last
 	lists      *episodeLists
+	judge      *wiring.Judge                 // nil for no checks
+	asked      struct{ number, added int64 } // the unknown stream that History was last asked about, and when
 
 	leaves     int            // of one observation
 	first      [Parts + 1]int // each part's first field
@@ -68,6 +72,7 @@ type Buffer struct {
 
 	// Scratch.
 	block         block
+	heard         heardCall
 	values        [][]byte
 	columns       []store.Values
 	outputs       []store.Output
@@ -86,7 +91,7 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		return nil, fault.Value("an observation needs at least one array")
 	}
 	fields, first := spec.fields()
-	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first}
+	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first, judge: newJudge(spec)}
 	for field, f := range fields[:first[Link]] {
 		if _, observed := b.observedLeaf(field); observed && spec.History > 0 {
 			f.Size /= spec.History
@@ -139,7 +144,11 @@ func (b *Buffer) Close() {
 func (b *Buffer) Clear() {
 	b.dropStreams(func(*stream.Stream) bool { return true })
 	region.Set(b.region, &b.counts.Credit, 0)
+	region.Set(b.region, &b.counts.Mistakes, 0)
 	b.Store.Clear()
+	if b.judge != nil {
+		b.judge.Clear()
+	}
 }
 
 // Begin comes before every other method of a buffer in a shared region, and region.Commit after.

@@ -5,6 +5,7 @@ import (
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/store"
 )
 
@@ -33,7 +34,7 @@ func (b *Buffer) copierOf(from *Buffer, fields []int64) (*copier, error) {
 	return &copier{to: b, from: from, fields: fields}, nil
 }
 
-// Extend appends the steps of another buffer, with their links, flags and priorities. They belong
+// Extend appends the steps of another buffer, with their links, flags and errors. They belong
 // to no stream here. fields has, for each field but the link, the other's field with the same values.
 //
 // It reserves room step by step, since room for the worst case could be many times what is needed.
@@ -45,6 +46,14 @@ func (b *Buffer) Extend(from *Buffer, fields []int64) error {
 	}
 	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
 		return fault.ErrWait
+	}
+	if c.keepsPriorities() {
+		if err := selector.Check(b.spec.Sampler.Convert(from.Store.Priorities.HighestOr(1), from.spec.Sampler)); err != nil {
+			return err
+		}
+	}
+	if err := b.takeOverLinks(from); err != nil {
+		return err
 	}
 	return c.copySteps()
 }
@@ -149,11 +158,17 @@ func (c *copier) copyStep(slot int64) {
 		region.Set(to.region, &to.counts.Episodes, to.counts.Episodes+1)
 	}
 	priority := to.Store.Priorities.HighestOr(1)
-	if from.Store.Priorities != nil {
-		priority = from.Store.Priorities.Of(slot)
+	if c.keepsPriorities() {
+		priority = to.spec.Sampler.Convert(from.Store.Priorities.Of(slot), from.spec.Sampler)
 	}
 	to.earn()
 	to.Store.Push(priority)
+}
+
+// keepsPriorities reports whether the source's priorities tell its errors, which they do not with an alpha of 0.
+func (c *copier) keepsPriorities() bool {
+	to, from := c.to.spec.Sampler, c.from.spec.Sampler
+	return to.Prioritized && from.Prioritized && (from.Alpha > 0 || to.Alpha == 0)
 }
 
 // nextFrames are the frames of a leaf of a step's next_obs, if there is such a step and it has any.

@@ -8,9 +8,14 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
+var errMisnamed = fault.Value("this stream has no steps, and `obs` continues another one, so its stack would lack the earlier " +
+	"frames. Ask in the way that you add: history_vector(obs) for add_vector(...), history(obs) for add(...), and with the same " +
+	"`stream`. After add_vector(..., stream=0), row i is history(obs, stream=i). If this is a new environment, make the buffer " +
+	"with check_wiring=False")
+
 // History writes the obs that each of some steps would be sampled with, were it added to its stream
 // now. obs has a column for each leaf, as Steps.Values does. It may return store.ErrRoom.
-func (b *Buffer) History(streams []int64, obs, into [][]byte) error {
+func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 	count := len(streams)
 	fits, room := len(obs) == b.leaves && len(into) == b.leaves, 0
 	columns, values := resized(&b.columns, b.leaves), resized(&b.values, b.leaves)
@@ -43,7 +48,12 @@ func (b *Buffer) History(streams []int64, obs, into [][]byte) error {
 				values[leaf] = columns[leaf].Next()
 			}
 		}
-		b.putObs(row(i), values, b.streams.Find(number))
+		s := b.streams.Find(number)
+		if s == nil && i == 0 && b.misnamed(number, values, own) {
+			b.region.Unreserve()
+			return errMisnamed
+		}
+		b.putObs(row(i), values, s)
 	}
 	var err error
 	for leaf, convert := range b.spec.Conversions {

@@ -51,7 +51,7 @@ func (o *operations) next() operation {
 		obs := o.observation(o.screen(stream))
 		return whole("history", func(b *replay.Buffer) []any {
 			into := zeros(o.spec.Obs, 1)
-			return []any{b.History([]int64{stream}, obs, into), into}
+			return []any{b.History([]int64{stream}, replay.Own{}, obs, into), into}
 		})
 	case pick < 17:
 		ids, errors := o.ids(), o.errors(3)

@@ -68,6 +68,11 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	if err := b.checkBatch(q, batch); err != nil {
 		return nil, err
 	}
+	if q.Length == 0 && q.NStep > 1 || q.BurnIn+q.Length > 1 || q.Hindsight != nil {
+		if err := b.checkLinks(); err != nil {
+			return nil, err
+		}
+	}
 	picked := region.Scratch(b.region, &b.drawn, len(batch.Weights))
 	unrolled, lasts := region.Scratch(b.region, &b.firsts, len(batch.Valid)), region.Scratch(b.region, &b.lasts, len(batch.IDs))
 	returns := region.Scratch(b.region, &b.returns, b.spec.Rewards)

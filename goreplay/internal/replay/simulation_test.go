@@ -74,7 +74,7 @@ func TestSimulation(t *testing.T) {
 			step.next = slices.Concat(step.obs[frameSize:], next)
 
 			stack := [][]byte{make([]byte, depth*frameSize)}
-			regiontest.Check(t, b.History([]int64{stream}, [][]byte{obs}, stack))
+			regiontest.Check(t, b.History([]int64{stream}, replay.Own{}, [][]byte{obs}, stack))
 			if !bytes.Equal(stack[0], step.obs) {
 				t.Fatalf("step %d: the history is %v, not %v", id, stack[0], step.obs)
 			}

@@ -87,6 +87,9 @@ func (b *Buffer) Knows(number int64) bool { return b.streams.Find(number) != nil
 
 // EndEpisode marks the last step of a stream as truncated, unless its episode is already over.
 func (b *Buffer) EndEpisode(number int64) {
+	if b.judge != nil {
+		b.judge.End(number)
+	}
 	s := b.streams.Find(number)
 	if s == nil || !s.Open {
 		return
@@ -146,25 +149,51 @@ func (b *Buffer) setFirst(slot int64, first bool) {
 	region.Set(b.region, &b.counts.Episodes, episodes)
 }
 
+// Own tells the streams of one process from those of others.
+type Own struct {
+	// Stream is the one for steps that name none. Those of its rows count down from there, and numbered ones up from 0.
+	Stream   int64
+	Numbered bool // whether numbered streams count as this process's
+}
+
+type streamKind int
+
+const (
+	foreignStream streamKind = iota
+	singleStream
+	rowStream
+	numberedStream
+)
+
+func (o Own) kind(number int64) streamKind {
+	switch {
+	case number == o.Stream:
+		return singleStream
+	case o.Stream-MaxStreams <= number && number < o.Stream:
+		return rowStream
+	case number >= 0 && o.Numbered:
+		return numberedStream
+	}
+	return foreignStream
+}
+
 // EndOwnEpisodes is EndEpisode for a process's own stream or, if the process has added only rows,
-// for the stream of each row. Those count down from its own, and callers' streams count up from 0.
+// for the stream of each row.
 //
 // It returns false if it has ended nothing although the caller probably meant other streams.
-// Streams with numbers count as such only if the caller numbersStreams.
-func (b *Buffer) EndOwnEpisodes(own int64, numbersStreams bool) bool {
-	single := b.streams.Find(own)
-	if single != nil && (single.Open || single.Last == b.Store.Added-1) {
-		b.EndEpisode(own)
+func (b *Buffer) EndOwnEpisodes(own Own) bool {
+	mine := b.streams.Find(own.Stream)
+	if mine != nil && (mine.Open || mine.Last == b.Store.Added-1) {
+		b.EndEpisode(own.Stream)
 		return true
 	}
-	isOpenRow := func(s *stream.Stream) bool { return s.Open && own-MaxStreams <= s.Number && s.Number < own }
 	for s := range b.streams.All() {
-		if single != nil && isOpenRow(s) && s.Last > single.Last || single == nil && s.Number >= 0 && numbersStreams {
+		if kind := own.kind(s.Number); mine != nil && kind == rowStream && s.Open && s.Last > mine.Last || mine == nil && kind == numberedStream {
 			return false
 		}
 	}
 	for s := range b.streams.All() {
-		if single == nil && isOpenRow(s) {
+		if mine == nil && own.kind(s.Number) == rowStream {
 			b.EndEpisode(s.Number)
 		}
 	}

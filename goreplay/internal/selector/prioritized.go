@@ -21,6 +21,17 @@ func (p *prioritized) Prioritize(errors []float64) {
 	powers(errors, p.Alpha)
 }
 
+// Convert returns the priority under s of the error that has this priority under from. An error that
+// from's floor has hidden counts as the largest that it could be.
+func (s Spec) Convert(priority float64, from Spec) float64 {
+	if s.Alpha == from.Alpha && s.Eps == from.Eps && s.Floor == from.Floor {
+		return priority
+	}
+	tdError := []float64{max(power(priority, 1/from.Alpha)-from.Eps, 0)}
+	(&prioritized{Spec: s}).Prioritize(tdError)
+	return tdError[0]
+}
+
 func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slots []int64, weights []float32) error {
 	if err := from.Priorities.CheckMass(); err != nil {
 		return err

@@ -229,7 +229,7 @@ func (s *soak) history() {
 		want = append(want, s.output(field, s.spec.Conversions[leaf], []*step{{}}, func(*step) value { return obs[leaf] }))
 		got = append(got, bytes.Repeat([]byte{9}, len(want[leaf])))
 	}
-	if err := s.buffer.History([]int64{stream}, inputs, got); err != nil || !slices.EqualFunc(got, want, bytes.Equal) {
+	if err := s.buffer.History([]int64{stream}, replay.Own{}, inputs, got); err != nil || !slices.EqualFunc(got, want, bytes.Equal) {
 		s.Fatalf("the history is %v, not %v: %v", got, want, err)
 	}
 }

@@ -22,3 +22,9 @@ def untraced(function: _Function) -> _Function:
         return disabled(*args, **options)
 
     return cast(_Function, call)
+
+
+def tracing() -> bool:
+    """Whether `torch.compile` is reading this code, and not running it."""
+    compiler = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_compiling") and bool(cast(Any, compiler).is_compiling())

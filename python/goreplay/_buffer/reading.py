@@ -246,8 +246,7 @@ class Reading:
         if not steps.size:
             self._core.engine.check_open()
             return np.empty(steps.shape)
-        self._core.filled()
-        return self._core.calls.priorities(steps)
+        return self._core.priorities(steps)
 
     def history(self, obs: Any, stream: int | None = None) -> Any:
         """The stack of frames to act on. The buffer does not change.
@@ -260,13 +259,13 @@ class Reading:
             `obs` after the stream's last frames, exactly as sampling will return that stack.
 
         Raises:
-            ValueError: the buffer has no `history_length`, or `obs` does not fit it.
+            ValueError: the buffer has no `history_length`, `obs` does not fit it, or its steps
+                were added to another stream.
         """
         table = self._core
         number = table.stream_number(stream)
         if table.settings.history_length is None:
             raise ValueError("history() needs a buffer with a history_length")
-        table.check_known("history", number)
         return table.history(obs, np.array(number, INT64))
 
     def history_vector(self, obs: Any, stream: Any = None) -> Any:
@@ -280,7 +279,8 @@ class Reading:
             The stacks, with a row for each environment.
 
         Raises:
-            ValueError: the buffer has no `history_length`, or `obs` does not fit it.
+            ValueError: the buffer has no `history_length`, `obs` does not fit it, or its steps
+                were added to another stream.
         """
         table = self._core
         streams, stride = table.row_streams(stream)
@@ -288,8 +288,6 @@ class Reading:
             raise ValueError("history_vector() needs a buffer with a history_length")
         if isinstance(streams, int):
             streams += stride * np.arange(_count_rows(table, obs), dtype=INT64)
-        if stream is not None and len(streams):
-            table.check_known("history_vector", streams.item(0))
         return table.history(obs, streams)
 
 

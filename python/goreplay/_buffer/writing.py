@@ -43,6 +43,7 @@ class Writing:
 
         Raises:
             TypeError, ValueError: a value does not fit the shape or dtype of the earlier steps.
+            ValueError: the run's first steps show that the loop is wired wrongly.
             TimeoutError: the rate limit has held the call back for its whole timeout.
             MemoryError, OSError: the memory or the disk is full.
         """
@@ -58,7 +59,7 @@ class Writing:
         calls = table.calls
         added = calls.add(step, number)
         if calls.new_mistakes[0] or added >= table.growth.next_check:
-            table.warn(added)
+            table.after_adding(added)
         return added
 
     def add_vector(
@@ -128,7 +129,7 @@ class Writing:
         return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
 
     def extend_from(self, other: "Writing") -> Array:
-        """Add a copy of another buffer's steps, with their episodes and priorities.
+        """Add a copy of another buffer's steps, with their episodes and errors.
 
         They join none of this buffer's streams, so an episode that is open there does not go on.
 
@@ -154,13 +155,15 @@ class Writing:
         Args:
             stream: as for `add`. Without it, a process that has only called `add_vector` without
                 one ends the episode of every row.
+
+        Raises:
+            ValueError: there is nothing to end, since the steps were added to other streams.
         """
         table = self._core
         if stream is None:
             table.end_own_episodes()
         else:
-            table.check_known("end_episode", number := table.stream_number(stream))
-            table.end_episode(number)
+            table.end_numbered_episode(table.stream_number(stream))
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
         """Set the priorities of steps from the learner's errors.
@@ -177,7 +180,7 @@ class Writing:
             ValueError: an error is not finite, or the shapes differ.
         """
         steps, values = to_update(ids, errors)
-        return self._core.update_priorities(steps, values)
+        return self._core.updating().update_priorities(steps, values)
 
     def update_extras(self, ids: Any, extras: Any) -> int:
         """Overwrite the extras of steps.
@@ -214,4 +217,5 @@ class Writing:
         """
         layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
-        return self._core.calls.update_rewards(steps, *layout.rewards_update(rewards, steps.shape))
+        update = layout.rewards_update(rewards, steps.shape)
+        return self._core.updating().update_rewards(steps, *update)

@@ -21,9 +21,9 @@ Path: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
 
 PICKLE_FORMAT = 1  # unless the description needs a newer one
-# A description has the key "format", with this number, only if format 1 cannot hold it. Pickles and
-# Ray's manifest have no format 2: it changed only the content of checkpoints.
-NEWEST_FORMAT = 3
+# A description has the key "format" only if format 1 cannot hold it. Pickles and Ray's manifest
+# have no format 2: it changed only the content of checkpoints.
+_FORMATS = (1, 3, 4)
 # What reading a description that makes no sense can raise.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -182,10 +182,10 @@ def pickled(engine: Engine, describe: Describe) -> dict[str, Any]:
 
 
 def check_format(what: str, version: Any) -> None:
-    if version not in (1, NEWEST_FORMAT):
+    if version not in _FORMATS:
         raise ValueError(
-            f"{what} has format {version!r}, and this version of goreplay reads formats 1 and "
-            f"{NEWEST_FORMAT}: if a newer goreplay wrote it, upgrade"
+            f"{what} has format {version!r}, and this version of goreplay reads up to "
+            f"{_FORMATS[-1]}: if a newer goreplay wrote it, upgrade"
         )
 
 

@@ -1,67 +1,203 @@
-"""Lets a child process find out that its copy of a private buffer has gone stale.
+"""Finds out when a parent and its child use their copies of a private buffer as one buffer.
 
-The parent has a counter in shared memory, which it raises on its first write after a child has
-taken a copy. The writes after that one cost nothing more.
+They share a small board. The parent counts its writes there, but only the first after a child has
+taken a copy, so the others cost nothing. A child marks a slot while it has writes that it has never
+read. A child that both adds and reads is training by itself, and both stop looking.
 """
 
+import contextlib
 import mmap
-import pickle
-from typing import Any
+import os
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-_COUNTER_BYTES, _ALERT = 8, 0x80
+from .constants import LONG_RUN
+
+# A board's numbers. A slot holds a child's process id, or the negative of that once its writes are
+# certainly lost. MARKED is set whenever some slot is.
+ADDS, UPDATES, _MARKED, _FIRST_SLOT = range(4)
+_SLOTS = 61
+_BOARD_BYTES = 8 * (_FIRST_SLOT + _SLOTS)
+# `add` has one byte to tell it that more is to do. This bit of it says to call `note_add`.
+ALERT = 0x80
+
+_Board: TypeAlias = memoryview
+_REMEDY = (
+    "Make the buffer with shared=True, which needs Linux. If a snapshot is meant, give the child a "
+    "copy.deepcopy of the buffer."
+)
+
+
+class Ticket(NamedTuple):
+    """What a pickled copy needs to find the board of the process that has sent it."""
+
+    sender: int | None  # its process id, or None if it is starting the receiver
+    path: str
+    counts: list[int]
 
 
 class Copies:
     def __init__(self) -> None:
-        # A write looks here only if a bit is set in this byte, so each copy sets the top one.
         self.alert = bytearray(1)
-        self.taken = False  # whether a child has taken a copy since the last write
-        # In a child that has not written: each ancestor's counter, and what it held at the copy.
-        self.watched: list[tuple[mmap.mmap, bytes]] = []
-        self._at_fork: list[tuple[mmap.mmap, bytes]] = []
-        # A forked child inherits anonymous memory. A spawned one needs memory that has a handle.
-        self._anonymous: mmap.mmap | None = None
-        self._arena: Any = None
+        self.involved = False  # whether there is a parent or a child to look out for
+        self.remedy = _REMEDY
+        # As a parent. A forked child inherits anonymous memory, and any other opens a file.
+        self._anonymous: _Board | None = None
+        self._named: _Board | None = None
+        self._path, self._counts_at_fork = "", [0, 0]
+        self._remove_file: Callable[[], object] = bool
+        self._unwritten: set[int] = set()  # ADDS and UPDATES, until the first after a copy
+        # As a child: each ancestor's board, and its counts when the copy was taken.
+        self._parents: list[tuple[_Board, list[int]]] = []
+        self._written: set[int] = set()  # ADDS and UPDATES, if this process has made any
+        self._first_id = -1
+        self._unread = self._has_read = self._has_read_back = self._has_counted = False
 
     def before_fork(self) -> None:
-        self._anonymous = self._anonymous or mmap.mmap(-1, _COUNTER_BYTES)
-        self._at_fork = [(self._anonymous, self._take(self._anonymous))]
+        self._anonymous = self._anonymous or _board(-1)
+        self._counts_at_fork = self._hand_out(self._anonymous)
 
     def after_fork(self) -> None:
-        self.watched = self.watched + self._at_fork
-        self.close()
+        inherited = vars(self).copy()
+        Copies.__init__(self)
+        self.alert, self.remedy = inherited["alert"], inherited["remedy"]
+        if board := inherited["_anonymous"]:
+            self._watch([*inherited["_parents"], (board, inherited["_counts_at_fork"])])
 
-    def for_spawn(self) -> bytes:
-        """What `watch` needs in the child that is now being spawned."""
-        from multiprocessing.heap import Arena
-        from multiprocessing.reduction import ForkingPickler
+    def ticket(self, starting: bool) -> Ticket:
+        """For a copy that multiprocessing is about to send."""
+        if self._named is None:
+            import tempfile
+            from multiprocessing.util import Finalize, get_temp_dir
 
-        self._arena = self._arena or Arena(_COUNTER_BYTES)
-        # The pickler that is at work may be older than the import above, and then cannot do this.
-        return bytes(ForkingPickler.dumps((self._arena, self._take(self._arena.buffer))))
+            file, self._path = tempfile.mkstemp(dir=get_temp_dir())
+            with open(file, "wb") as opened:
+                opened.write(bytes(_BOARD_BYTES))
+                opened.flush()
+                self._named = _board(file)
+            # Unlike weakref's, this finalizer does nothing in a forked child.
+            self._remove_file = Finalize(self, _remove, [self._path])
+        return Ticket(None if starting else os.getpid(), self._path, self._hand_out(self._named))
 
-    def watch(self, parent: bytes) -> None:
-        arena, count = pickle.loads(parent)
-        self.watched = [(arena.buffer, count)]
-        self.alert[0] |= _ALERT
+    def redeem(self, ticket: Ticket) -> None:
+        """Watch the sender, if that is the parent. Between any others, sending is copying."""
+        from multiprocessing import parent_process
 
-    def _take(self, counter: mmap.mmap) -> bytes:
-        self.taken = True
-        self.alert[0] |= _ALERT
-        return counter[:]
+        # A new child does not know its parent yet while it unpickles its arguments.
+        if ticket.sender is None or ticket.sender == getattr(parent_process(), "pid", None):
+            # The file is gone if the sender has dropped its buffer.
+            with contextlib.suppress(FileNotFoundError), open(ticket.path, "r+b") as file:
+                self._watch([(_board(file.fileno()), ticket.counts)])
 
-    def note_write(self) -> None:
-        """A child that writes means its copy to be a buffer of its own, and stops watching."""
-        self.taken, self.watched = False, []
-        for counter in filter(None, [self._anonymous, self._arena and self._arena.buffer]):
-            counter[:] = (int.from_bytes(counter[:], "big") + 1).to_bytes(_COUNTER_BYTES, "big")
+    def _hand_out(self, board: _Board) -> list[int]:
+        self.involved, self._unwritten = True, {ADDS, UPDATES}
+        self.alert[0] |= ALERT
+        return board[:_MARKED].tolist()
 
-    def just_found_stale(self) -> bool:
-        """True once only."""
-        stale = any(counter[:] != count for counter, count in self.watched)
-        if stale:
-            self.watched = []
-        return stale
+    def _watch(self, parents: list[tuple[_Board, list[int]]]) -> None:
+        self.involved, self._parents = True, parents
+        self.alert[0] |= ALERT
+
+    def _boards(self) -> list[_Board]:
+        return [board for board in (self._anonymous, self._named) if board]
+
+    def note_add(self, newest_id: int) -> None:
+        self.note_write(ADDS)
+        if self._has_read:
+            self.note_use()
+        if self._parents:
+            self._first_id = newest_id if self._first_id < 0 else self._first_id
+            if newest_id - self._first_id >= LONG_RUN:  # too many for a warm-up
+                _mark(self._parents, -os.getpid())
+            self.alert[0] |= ALERT
+
+    def note_write(self, kind: int = UPDATES) -> None:
+        if kind in self._unwritten:
+            self._unwritten.discard(kind)
+            for board in self._boards():
+                board[kind] += 1
+        if self._parents:
+            if not self._written:
+                self._at_drop = weakref.finalize(self, _mark_lost, self._parents, os.getpid())
+            self._written.add(kind)
+            if not self._has_read_back:
+                self._unread = True
+                _mark(self._parents, os.getpid())
+
+    def note_use(self) -> None:
+        """The content is being read or stored, so this process's writes have not been in vain."""
+        if self._unread:
+            self._unread, self._has_read_back = False, True
+            self._at_drop.detach()
+            _mark(self._parents, 0)
+        if ADDS in self._written:
+            self._parents, self.involved = [], bool(self._boards())
+
+    def before_read(self) -> None:
+        self.check_children()
+        self.note_use()
+        self._check_parents()
+        self._has_read = True
+
+    def before_count(self) -> None:
+        self.check_children()
+        # A child that will train by itself may ask once before its first add, but not poll.
+        if self._has_counted:
+            self._check_parents()
+        self._has_counted = True
+
+    def _check_parents(self) -> None:
+        kinds = () if ADDS in self._written else {ADDS, UPDATES} - self._written
+        for board, counts in self._parents:
+            if any(board[kind] != counts[kind] for kind in kinds):
+                raise RuntimeError(
+                    "this process has its own copy of the buffer, and cannot see what its parent "
+                    f"has added or updated since the copy was made. {self.remedy}"
+                )
+
+    def check_children(self) -> None:
+        """Raise once for each child whose writes were meant for this process."""
+        for board in (self._anonymous, self._named):
+            if board and board[_MARKED] and self._take_lost(board):
+                raise RuntimeError(
+                    "a child process has written to its own copy of this buffer, and never read "
+                    f"it. Those steps or updates do not reach this process. {self.remedy}"
+                )
+
+    def _take_lost(self, board: _Board) -> bool:
+        from multiprocessing import active_children
+
+        board[_MARKED], lost = 0, False
+        # If this process adds too, a running child may be warming up for a training of its own.
+        running = () if ADDS in self._unwritten else [child.pid for child in active_children()]
+        for slot in range(_FIRST_SLOT, len(board)):
+            if (child := board[slot]) in running:
+                board[_MARKED] = 1
+            elif child:
+                board[slot], lost = 0, True
+        return lost
 
     def close(self) -> None:
-        self._anonymous, self._arena, self._at_fork = None, None, []
+        self._remove_file()
+        self._anonymous = self._named = None
+
+
+def _board(file: int) -> _Board:
+    return memoryview(mmap.mmap(file, _BOARD_BYTES)).cast("q")
+
+
+def _mark(parents: list[tuple[_Board, list[int]]], value: int) -> None:
+    for board, _ in parents:
+        board[_FIRST_SLOT + os.getpid() % _SLOTS], board[_MARKED] = value, 1
+
+
+def _mark_lost(parents: list[tuple[_Board, list[int]]], writer: int) -> None:
+    """A copy is gone. A slot that the parent has already cleared stays so."""
+    if writer == os.getpid():
+        _mark([x for x in parents if x[0][_FIRST_SLOT + writer % _SLOTS] == writer], -writer)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):  # Windows keeps a file while a child has it mapped
+        os.remove(path)

@@ -38,7 +38,7 @@ class State(NamedTuple):
     streams: int = 0
     breaks: int = 0
     final_starts: int = 0
-    # A bit for `breaks` and one for `final_starts`, set once it is frequent enough to warn of.
+    # The bits of the mistakes that began too late in the run to be refused.
     mistakes: int = 0
 
 
@@ -50,7 +50,7 @@ class Engine(_bridge.Handle):
 
     shared = False
     disk: int | None = None  # the descriptor of the file that has the frames
-    copies: Copies | None = None  # for a buffer whose stale copies get a warning
+    copies: Copies | None = None  # for a buffer whose copies in child processes are watched
 
     def __init__(self) -> None:
         self.lock, self.root = new_lock(), 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from . import _bridge, constants, loader
+from .constants import HEAR_AND_ADD
 from .handle import LONG_CALL_BYTES, Engine, State, state_of
 from .store import Masses, masses_of, room_for_masses
 
@@ -81,11 +82,15 @@ Pick: TypeAlias = Callable[[Array | None, tuple[Any, ...], int], Pending]
 class Replay:
     """The calls on one buffer, with names bound to the places that Go has published for them."""
 
-    def __init__(self, engine: Engine, inputs: Inputs, sizes: Sizes) -> None:
+    def __init__(
+        self, engine: Engine, inputs: Inputs, sizes: Sizes, refusal: Callable[[int], Exception]
+    ) -> None:
+        """`refusal` makes the error for steps that Go has refused, from its verdict."""
+        self._refusal = refusal
         self._engine, self._call, self._sizes = engine, engine.call, sizes
         self._long_rows = LONG_CALL_BYTES // sizes.step
         self._flat, self._leaves = inputs.flat, inputs.leaves
-        # `add` sets the bit of a mistake here when it has just become frequent enough to warn of.
+        # `add` sets the bit of a mistake here if it has begun too late in the run to be refused.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
         mistakes = {"mistakes": [("B", (1,), 1, ..., None, bytearray, None)]}
@@ -109,6 +114,8 @@ class Replay:
         else:
             spans = self._pack_one(None, *self._leaves(step, None), mistakes)
         added: int = self._call("Add", spans, stream)
+        if added < 0:
+            raise self._refusal(-added)
         return added
 
     def add_many(self, steps: Steps, ids: Array, stream: Any, stride: int, where: Any) -> None:
@@ -124,21 +131,37 @@ class Replay:
         else:
             spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
-        if mistakes := self._call(function, spans, stream, stride):
-            self.new_mistakes[0] |= mistakes
+        if verdict := self._call(function, spans, stream, stride, HEAR_AND_ADD):
+            self._heed(verdict)
+
+    def _heed(self, verdict: int) -> None:
+        if verdict & constants.MISTAKE_REFUSED:
+            raise self._refusal(verdict)
+        self.new_mistakes[0] |= verdict
+
+    def hear(self, steps: Steps, rows: int | None, stream: Any, stride: int, where: Any) -> int:
+        """Go's verdict on the wiring of steps, which are not added. `rows` is None for one step."""
+        each = None
+        if type(stream) is not int:
+            stream, each = 0, stream
+        ids = np.empty(() if rows is None else rows, np.int64)
+        spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
+        verdict: int = self._call("AddMany", spans, stream, stride, constants.ONLY_HEAR)
+        return verdict
 
     def add_runs(self, runs: Sequence[tuple[int, Steps, Array]]) -> None:
         """As `add_many` for each stream, its steps and room for their ids, with nothing in between.
 
-        Every run is converted before the first is added.
+        Every run is converted and heard before the first is added.
         """
         calls = []
         for stream, steps, ids in runs:
             spans = self._pack_many(len(ids), *self._leaves(steps, len(ids)), ids, None, None)
             long = len(ids) > self._long_rows
             calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
-        for mistakes in self._engine.call_all(calls):
-            self.new_mistakes[0] |= mistakes
+        for call in calls:
+            self._heed(self._call(*call, constants.ONLY_HEAR))
+        self._engine.call_all([(*call, constants.ONLY_ADD) for call in calls])
 
     def picker(self, outputs: list[Output], steps: int) -> Pick:
         """A function that makes the outputs, for so many steps, and has Go pick steps for them."""
@@ -152,9 +175,10 @@ class Replay:
         function = ("Relabel" if more else "Read") + ("Long" if long_pick else "")
         return _bridge.Picker(self._engine, function, more.stop, placed).pick
 
-    def history(self, streams: Array, obs: list[Any], stacks: list[Array]) -> bool:
+    def history(self, streams: Array, obs: list[Any], stacks: list[Array], numbered: bool) -> bool:
         """Fill the stacks that steps with these columns would have, and say if one lacked room."""
-        return bool(self._call("History", [streams, *obs, *stacks]))
+        spans = [streams, *obs, *stacks]
+        return bool(self._call("History", spans, self._engine.own_stream, numbered))
 
     def draw_episodes(self, count: int, max_length: int) -> tuple[Array, int]:
         """The first ids of so many whole episodes, and the length of the longest."""

@@ -1,5 +1,6 @@
 """Flags that come by agent, as PettingZoo's parallel environments give them."""
 
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -30,12 +31,28 @@ def flags_part(agents: Sequence[Any]) -> Part:
     return Part(dict.fromkeys(agents), [_FLAG] * len(agents), False, agents)
 
 
-class ReadBack(dict[Any, Any]):
-    """The `terminated` of steps that a buffer has returned, with their `present`."""
+# By the id of an agent's `terminated` in a batch: its `present`. A batch has zeros for an agent
+# that has left, so when its fields are added to a buffer again, nothing else tells that.
+_PRESENT: dict[int, Any] = {}
 
-    def __init__(self, terminated: dict[Any, Any], present: dict[Any, Any]) -> None:
-        super().__init__(terminated)
-        self.present = present
+
+def remember(terminated: dict[Any, Any], present: Any) -> None:
+    """Keep each agent's `present` for as long as its array of `terminated` lives."""
+    for agent, flags in terminated.items():
+        if isinstance(flags, np.bool_):  # NumPy has just two of these, for all to share
+            flags = terminated[agent] = np.array(flags)
+        if hasattr(flags, "shape") and hasattr(present.get(agent), "shape"):
+            _PRESENT[id(flags)] = present[agent]
+            weakref.finalize(flags, _PRESENT.pop, id(flags), None).atexit = False
+
+
+def _remembered(terminated: Any) -> Any:
+    """The `present` of flags by agent, or of a list of such. None unless a batch has given them."""
+    if isinstance(terminated, Mapping):
+        found = {agent: _PRESENT.get(id(flags)) for agent, flags in terminated.items()}
+        return found if all(x is not None for x in found.values()) else None
+    steps = [*map(_remembered, terminated)] if first_mapping(terminated) else []
+    return steps if all(steps) else None
 
 
 class Agents:
@@ -67,8 +84,8 @@ class Agents:
         obs, action, reward, next_obs, ends, cuts, _, extras = steps
         terminated = self._joined("terminated", ends, leading)
         truncated = self._joined("truncated", cuts, leading)
-        if isinstance(ends, ReadBack):
-            return [terminated, truncated, self._joined("present", ends.present, leading)]
+        if _PRESENT and (known := _remembered(ends)):
+            return [terminated, truncated, self._joined("present", known, leading)]
         by_name = _named(ends, (), self.names, leading)
         flagged = by_name | _named(ends, (), [EVERYONE], leading)
         unseen = self._lacking("obs", next_obs, leading)

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._native.replay import Input, Steps
 from . import rewards
-from .agents import FIELDS, Agents, ReadBack
-from .arrays import BOOL, FLOAT32, FLOAT64, INT64
+from .agents import FIELDS, Agents, remember
+from .arrays import BOOL, FLOAT32, FLOAT64, INT64, to_array
 from .leaves import Leaf, VaryingLeaf
 from .parts import Part
 
@@ -41,7 +41,7 @@ class StepInputs:
             else [],
         }
         self.ids = _input("ids", Leaf((), INT64))
-        self.where = _input("where", _FLAG, absent=None)
+        self.where = _input("where", _FLAG, _mask, absent=None)
         self.streams = _input("stream", Leaf((), INT64), absent=None)
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
@@ -76,7 +76,7 @@ class StepInputs:
         extras = self._extras.build(rest) if self._extras.leaves else None
         if self._agents:
             terminated, truncated, present = map(self._agents.by_agent, rest)
-            terminated = ReadBack(terminated, present)
+            remember(terminated, present)
         return obs, action, reward, next_obs, terminated, truncated, error, extras
 
 
@@ -90,6 +90,19 @@ def _flags(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) 
     if rows is not None and value is False:
         return np.zeros(rows, BOOL)
     return _convert(name, leaf, inferred, value, rows)
+
+
+def _mask(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) -> Any:
+    """Flags, which may be 0 and 1 unless those could as well be the numbers of rows."""
+    array = to_array(name, value)
+    if array.dtype.kind in "iu" and (
+        array.size != rows or array.max(initial=0) > 1 or {*array.flat} == {*range(array.size)}
+    ):
+        raise TypeError(
+            f"{name}: expected a bool for each row, and these integers could be the numbers of "
+            "rows. For flags pass `where != 0`, and for rows `np.isin(range(rows), where)`"
+        )
+    return _convert(name, leaf, inferred, array, rows)
 
 
 def _packed(leaf: Leaf, column: Callable[[Any, int | None], Any], value: Any, rows: Any) -> Any:

@@ -17,6 +17,7 @@ def extend(table: StepTable, source: StepTable) -> Array:
     if table.engine.identity() == source.engine.identity():
         raise ValueError("a buffer cannot be extended from itself")
     table.engine.check_open()
+    source.copies.before_read()
     if not (theirs := source.find_layout()):
         return np.empty(0, np.int64)
     _check_stacking(table.settings, source.settings)
@@ -33,7 +34,7 @@ def extend(table: StepTable, source: StepTable) -> Array:
     limit = table.settings.rate_limit
     ids = pacing.in_turn(limit, True, attempt) if limit else attempt()
     if len(ids):
-        table.warn(ids.item(-1))
+        table.after_adding(ids.item(-1))
     return ids
 
 

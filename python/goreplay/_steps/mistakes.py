@@ -1,52 +1,71 @@
-"""The mistakes in a training loop that get a warning, and what to tell the user about each."""
+"""What to tell the user about each mistake in a training loop. Go's package wiring finds them."""
 
+from .._base.warnings import warn
 from .._native.constants import MISTAKE_BREAKS as BREAKS
 from .._native.constants import MISTAKE_FINAL_STARTS as FINAL_STARTS
 from .._native.constants import MISTAKE_IN_PLACE as IN_PLACE
+from .._native.constants import MISTAKE_UNMOVED as UNMOVED
 
-__all__ = ["ADVICE", "BREAKS", "ENDED_NOTHING", "FINAL_STARTS", "IN_PLACE", "STALE", "SYMPTOMS"]
+__all__ = ["ADVICE", "BREAKS", "ENDED_NOTHING", "FINAL_STARTS", "IN_PLACE", "UNMOVED", "Advisor"]
 
-STALE = 1 << 8  # Go counts the others, and their bits fit in a byte
-
-ENDED_NOTHING = (
-    "end_episode() has ended nothing, since the newest steps are on other streams. Pass the "
-    "`stream` that they were added with. With `stream=0`, row i of add_vector is stream i."
-)
+ENDED_NOTHING = 1 << 8  # Go's bits fit in a byte
 
 SYMPTOMS = {
-    STALE: (
-        "this process is reading its own copy of a buffer, made when the process started, and will "
-        "never see the steps that its parent has added since."
-    ),
     BREAKS: (
-        "in many steps `obs` is not the `next_obs` of the step before, though no episode ended. "
-        "Each such step starts an episode, which cuts stacks, n-step returns and sequences short."
+        "`obs` is often not the `next_obs` of the step before, though no episode ended, so stacks, "
+        "n-step returns and sequences would be cut short."
     ),
     IN_PLACE: (
-        "in step after step `obs` equals `next_obs`, and not the `next_obs` of the step before, so "
-        "the stored `obs` is wrong. The environment seems to change one array in place, which "
-        "overwrites the `obs` that you kept."
+        "in step after step `obs` equals `next_obs`, and not the `next_obs` of the step before. "
+        "The environment seems to change one array in place, which overwrites the `obs` that you "
+        "kept."
     ),
-    FINAL_STARTS: "episodes start from the final observation of the episode before.",
+    UNMOVED: "step after step has the same `obs`, while `next_obs` moves on.",
+    FINAL_STARTS: (
+        "episodes start from the `next_obs` of the step that ended the one before. So either the "
+        "step after an end never happened, or truncated steps bootstrap from the wrong state."
+    ),
+    ENDED_NOTHING: "end_episode has nothing to end, since the steps are on other streams.",
 }
 
 # For ReplayBuffer. A class that lacks the options named here gives its table other advice.
 ADVICE = {
-    STALE: (
-        "Make the buffer with shared=True, which needs Linux, or read it in the parent, as a "
-        "DataLoader does with num_workers=0."
-    ),
     BREAKS: (
-        "Give each actor its own `stream`, normalise after sampling, and announce resets with "
-        "`truncated` or `end_episode`. If the steps are unrelated, as in a model's rollouts, add "
-        "them with `independent=True`. See stats()['unannounced_breaks']."
+        "Give each environment its own `stream`, and normalise after sampling. Add unrelated "
+        "steps, such as shuffled ones, with `independent=True`."
     ),
     IN_PLACE: "Copy each observation that `reset` and `step` return, as with `copy.deepcopy`.",
+    UNMOVED: "Set `obs = next_obs` after each step.",
     FINAL_STARTS: (
-        "Under next-step autoreset, the step after an end never happened: leave it out with "
-        "`where=`. Under same-step autoreset every step is real, but `next_obs` at an end is the "
-        "reset observation: pass info['final_obs'] in its place. RecordTransitions does both. If "
-        "the game does go on, as with Atari's terminal on life loss, this is harmless. See "
-        "stats()['starts_from_final_obs']."
+        "Under next-step autoreset, Gymnasium's default, leave out the step after an end with "
+        "`where=`. Under same-step autoreset, pass info['final_obs'] as the `next_obs` of an end. "
+        "RecordTransitions does both."
+    ),
+    ENDED_NOTHING: (
+        "Pass the `stream` that they were added with. With `stream=0`, row i of add_vector is "
+        "stream i."
     ),
 }
+
+
+class Advisor:
+    """Words the mistakes of one buffer's user."""
+
+    def __init__(self) -> None:
+        self.advice, self._warned = ADVICE, 0
+
+    def _text(self, bits: int) -> str:
+        return " ".join(f"{SYMPTOMS[bit]} {self.advice[bit]}" for bit in SYMPTOMS if bits & bit)
+
+    def error(self, bits: int) -> ValueError:
+        return ValueError(
+            f"{self._text(bits)} This call has changed nothing, but earlier ones may have stored "
+            "such steps. If the steps are meant as they are, make the buffer with "
+            "check_wiring=False."
+        )
+
+    def warn(self, bits: int) -> None:
+        """Tell, once for each, of mistakes that have begun too late in a run to end it."""
+        new, self._warned = bits & ~self._warned, self._warned | bits
+        if text := self._text(new):
+            warn(text)

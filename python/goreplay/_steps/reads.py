@@ -199,7 +199,7 @@ class Reader:
         rest = (terminated, truncated, discount, weights, ids, extras, valid, is_first, present)
         return Batch(obs, action, deliver(reward), next_obs, *deliver(rest))
 
-    def history(self, obs: Any, streams: Array) -> Any:
+    def history(self, obs: Any, streams: Array, numbered: bool) -> Any:
         """One stack if `streams` is a single number, and otherwise a stack for each."""
         part, leading = self._layout.obs, streams.shape
         if leading:
@@ -218,7 +218,7 @@ class Reader:
             varying,
             stacks,
             self.outputs.empty,
-            lambda: self._calls.history(streams, leaves, stacks),
+            lambda: self._calls.history(streams, leaves, stacks, numbered),
         )
         return self._observation(iter(stacks))
 

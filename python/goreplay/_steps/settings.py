@@ -35,6 +35,7 @@ class Settings:
     spaces: dict[str, Part]  # the parts that were declared
     rate_limit: RateLimit | None
     compress: bool = False
+    check_wiring: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.sampler, Uniform | Prioritized):
@@ -56,7 +57,12 @@ class Settings:
     def prioritized(self) -> bool:
         return isinstance(self.sampler, Prioritized)
 
-    def spec(self, layout: Layout, converting: bool) -> dict[str, Any]:
+    @property
+    def links_steps(self) -> bool:
+        """Whether a sample takes each step together with its neighbours."""
+        return self.n_step > 1 or (self.history_length or 0) > 1
+
+    def spec(self, layout: Layout, converting: bool, linked: bool) -> dict[str, Any]:
         """The buffer as Go's replay.Spec reads it. With `converting`, Go converts the pixels."""
         return {
             **layout.spec(),
@@ -69,6 +75,7 @@ class Settings:
             "sampler": self.sampler._spec(),
             "compress": self.compress,
             "rate_limit": self.rate_limit and self.rate_limit._spec(),
+            "wiring": {"linked": linked or self.links_steps} if self.check_wiring else None,
         }
 
     def check_errors(self, name: str, errors: Array) -> None:
@@ -82,17 +89,20 @@ class Settings:
         """One for each leaf. Raises if `obs_dtype` and `obs_divisor` do not fit these leaves."""
         return self.conversion.for_leaves(obs) if self.conversion else [None] * len(obs.leaves)
 
-    @property
-    def fits_format_1(self) -> bool:
+    def format(self, layout: Layout | None) -> int:
+        """The oldest stored format that can describe a buffer with this layout."""
+        if not self.check_wiring:
+            return 4
         by_key = self.conversion is not None and self.conversion.by_key
-        return not (by_key or any(part.varies for part in self.spaces.values()))
+        varies = any(part.varies for part in self.spaces.values())
+        return 3 if by_key or varies or (layout and not layout.fits_format_1) else 1
 
     def description(self) -> dict[str, Any]:
         """The settings as checkpoints and pickles store them. See docs/internals/formats.md."""
         conversion = self.conversion and (self.conversion.dtype, self.conversion.divisor)
         return {
-            # Format 1 has the key `compress` only when it is on.
-            **{name: x for name, x in vars(self).items() if name != "compress" or x},
+            # A setting that older formats lack is left out while it has its default.
+            **{name: x for name, x in vars(self).items() if getattr(Settings, name, ...) is not x},
             "sampler": (self.prioritized, options_of(self.sampler)),
             "conversion": conversion,
             "rate_limit": self.rate_limit and options_of(self.rate_limit),

@@ -8,11 +8,9 @@ import numpy as np
 from .._base import checks
 from .._base.growth import GrowthWatch
 from .._base.types import Array, Self
-from .._base.warnings import warn
 from .._checkpoint import typed_json
-from .._checkpoint.storing import NEWEST_FORMAT
-from .._native.constants import NO_STREAM
-from .._native.copies import Copies
+from .._native.constants import LONG_RUN, NO_STREAM
+from .._native.copies import ADDS, Copies
 from .._native.handle import MAX_STREAM_BLOCK, Engine
 from .._native.replay import Query, Replay
 from .._native.store import Masses
@@ -45,27 +43,25 @@ class StepTable(Table[Layout]):
         self.outputs = outputs_for(self.engine, settings.device)
         # Whether a write can go straight to Go: there is a layout, no extras and no rate limit.
         self.direct = False
-        # A bit for each mistake that gets no warning, because it is muted or has had one already.
-        self._muted = 0
-        self.advice = mistakes.ADVICE  # by mistake, what its warning says to do
+        self.advisor = mistakes.Advisor()
+        # Set before the first write if steps will be read together, though no setting says so.
+        self.linked = False
         # Parts for the first write to use where no space is declared, in place of what it shows.
         self.suggested: dict[str, Part] = {}
         self._resets = 0  # a batch that was drawn ahead outlasts no `clear` or change of device
         self.copies = self.engine.copies = Copies()
-        # For `check_known`: the streams that were asked about before they had a step. It becomes
-        # None once that method has warned.
-        self._unknown_streams: set[int] | None = set()
+        self._asked_to_end: set[int] = set()  # streams that had no steps at the time
         # The own stream of the process that last passed a `stream`. A forked child inherits this
         # table, so a bool would not say who it was.
         self._numbered_by: int | None = None
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
-        self.calls = Replay(self.engine, layout.inputs, layout.sizes)
+        self.calls = Replay(self.engine, layout.inputs, layout.sizes, self.advisor.error)
         self.calls.new_mistakes[:] = self.copies.alert
         self.copies.alert = self.calls.new_mistakes
         self._go_converts = not self.outputs.converts_on_device
         self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
-        return {"replay": self.settings.spec(layout, self._go_converts)}
+        return {"replay": self.settings.spec(layout, self._go_converts, self.linked)}
 
     def use_device(self, device: str | None) -> None:
         self.engine.check_open()
@@ -87,15 +83,18 @@ class StepTable(Table[Layout]):
         settings = self.settings
         return Layout.of_description(description, settings.history_length, settings.spaces)
 
-    def describe(self) -> tuple[dict[str, Any], list[Column]]:
+    def describe(self, for_child: bool = False) -> tuple[dict[str, Any], list[Column]]:
         """The description that checkpoints and pickles store, and the columns of their content.
 
         The description's keys are those of format 1, whatever the attributes are called now.
         """
         engine, layout = self.engine, self.find_layout()
+        if not for_child:
+            self.copies.check_children()
+        self.copies.note_use()
         # In a forked child, the first call into Go mixes the pending seeds into the generator. Make
         # that call now, so that the seeds are not both listed below and already mixed in.
-        self.size()
+        super().size()
         description: dict[str, Any] = {
             "settings": self.settings.description(),
             "layout": layout and layout.description(),
@@ -103,8 +102,8 @@ class StepTable(Table[Layout]):
             "children": engine.forks,
             "seat": engine.stream_block,
         }
-        if not (self.settings.fits_format_1 and (layout is None or layout.fits_format_1)):
-            description["format"] = NEWEST_FORMAT
+        if (version := self.settings.format(layout)) > 1:
+            description["format"] = version
         return description, layout.columns() if layout else []
 
     @classmethod
@@ -143,8 +142,8 @@ class StepTable(Table[Layout]):
 
         While a rate limit holds it back, `check` is called now and then, and may raise.
         """
-        if self.copies.watched:
-            self._warn_if_stale()
+        if self.copies.involved:
+            self.copies.before_read()
         try:
             if self.layout is None:
                 self.filled(query.draw)
@@ -169,21 +168,23 @@ class StepTable(Table[Layout]):
     ) -> Batch:
         """As `read` for a query that draws, by way of batches that are copied in the background."""
         self.engine.check_open()
-        if self.copies.watched:
-            self._warn_if_stale()
+        if self.copies.involved:
+            self.copies.before_read()
         return ahead.take(
             (self, self._resets, count),
             lambda: self.read(count, None, query, hindsight, check),
             lambda: self.reader.start(count, query, hindsight),
         )
 
+    def size(self) -> int:
+        if self.copies.involved:
+            self.copies.before_count()
+        return self.engine.size() if self.layout or self.find_layout() else 0
+
     def clear(self) -> None:
         super().clear()
         self._resets += 1
-
-    def _warn_if_stale(self) -> None:
-        if self.copies.just_found_stale():
-            warn(f"{mistakes.SYMPTOMS[mistakes.STALE]} {self.advice[mistakes.STALE]}")
+        self.copies.note_write(ADDS)
 
     def read_at(self, fractions: Array, query: Query) -> Batch:
         """Draw with the caller's random numbers, each a fraction in [0, 1) of the total mass.
@@ -200,21 +201,29 @@ class StepTable(Table[Layout]):
     def history(self, obs: Any, streams: Array) -> Any:
         """One stack if `streams` is a single number, and otherwise a stack for each."""
         if self.find_layout():
-            return self.reader.history(obs, streams)
+            return self.reader.history(obs, streams, self._numbers_streams())
         # Before the first step there is no buffer to ask, so a throwaway one does the padding.
         empty, zeros = StepTable(self.settings), np.zeros(streams.shape, bool)
         step = (obs, zeros, zeros, obs, zeros, False, None, None)
         empty.open(first_step.layout_of(self.settings, step, streams.shape, self.suggested))
         return empty.history(obs, streams)
 
-    def update_priorities(self, ids: Array, errors: Array) -> int:
+    def priorities(self, ids: Array) -> Array:
+        self.copies.before_read()
+        self.filled()
+        return self.calls.priorities(ids)
+
+    def updating(self) -> Replay:
+        """The calls, for one that changes stored steps."""
         if self.layout is None:
             self.filled()
-        return self.calls.update_priorities(ids, errors)
+        if self.copies.involved:
+            self.copies.note_write()
+        return self.calls
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
         found = zip(self.filled().extras.leaves, columns, strict=True)
-        return self.calls.update_extras(
+        return self.updating().update_extras(
             ids, [x if x is None else leaf.packed(x) for leaf, x in found]
         )
 
@@ -250,18 +259,36 @@ class StepTable(Table[Layout]):
         if self.find_layout():
             self.calls.end_episode(stream)
 
+    def _numbers_streams(self) -> bool:
+        """In a shared buffer, streams with numbers may be those of other processes."""
+        return not self.engine.shared or self._numbered_by == self.engine.own_stream
+
     def end_own_episodes(self) -> None:
         """End this process's own stream or, if it has added only rows, the stream of each row."""
-        # In a shared buffer, streams with numbers may be those of other processes.
-        numbers_streams = not self.engine.shared or self._numbered_by == self.engine.own_stream
-        if self.find_layout() and not self.calls.end_own_episodes(numbers_streams):
-            warn(mistakes.ENDED_NOTHING)
+        if self.find_layout() and not self.calls.end_own_episodes(self._numbers_streams()):
+            self._ended_nothing()
+
+    def end_numbered_episode(self, stream: int) -> None:
+        """As `end_episode`, for a caller who may mean one of `add_vector`'s unnamed streams."""
+        if not self.knows(stream) and self.knows(self.row_streams(None)[0]):
+            if stream in self._asked_to_end:  # once is normal, just before a stream's first step
+                self._ended_nothing()
+            self._asked_to_end.add(stream)
+        self.end_episode(stream)
+
+    def _ended_nothing(self) -> None:
+        if not self.settings.check_wiring:
+            return
+        if max((state := self.state()).added, state.sampled) < LONG_RUN:
+            raise self.advisor.error(mistakes.ENDED_NOTHING)
+        self.advisor.warn(mistakes.ENDED_NOTHING)
 
     def reseed(self, seed: int) -> None:
         """Mix a 64-bit number into the generator."""
         self.engine.reseed([seed])
 
     def ids(self) -> range:
+        self.copies.before_count()
         return self.engine.ids() if self.find_layout() else range(0)
 
     def masses(self) -> Masses:
@@ -272,6 +299,7 @@ class StepTable(Table[Layout]):
         return Masses(size, 1.0, 1.0, max(size - 1, 0), size, size)
 
     def stats(self) -> dict[str, float]:
+        self.copies.before_count()
         prioritized = self.settings.prioritized
         if prioritized and self.find_layout():
             state, masses = self.calls.state_and_masses()
@@ -290,40 +318,15 @@ class StepTable(Table[Layout]):
             stats["priority_min"], stats["priority_max"] = masses.smallest, masses.largest
         return stats
 
-    def mute(self, bits: int) -> None:
-        """Give no warning of some mistakes. The module `mistakes` has the bit for each."""
-        self._muted |= bits
-
-    def warn(self, newest_id: int = -1) -> None:
-        """Give the warnings that are due after a write."""
-        if self.copies.taken or self.copies.watched:
-            self.copies.note_write()
-        if noticed := self.calls.new_mistakes[0]:
-            new, self.calls.new_mistakes[0] = noticed & ~self._muted, 0
-            self.mute(new)
-            for bit, symptom in mistakes.SYMPTOMS.items():
-                if new & bit:
-                    warn(f"{symptom} {self.advice[bit]}")
+    def after_adding(self, newest_id: int) -> None:
+        """Do what is due now and then: `new_mistakes` and `growth.next_check` say when."""
+        noticed, self.calls.new_mistakes[0] = self.calls.new_mistakes[0], 0
+        if self.copies.involved:
+            self.copies.note_add(newest_id)
+        if noticed:
+            self.advisor.warn(noticed)
         if newest_id >= self.growth.next_check:
             self.growth.check(self.engine, self.settings.capacity)
-
-    def check_known(self, method: str, stream: int) -> None:
-        """Warn if a stream has no steps while `add_vector` has been adding to unnamed streams.
-
-        The caller probably means one of those rows, which no stream number can reach.
-        """
-        unknown = self._unknown_streams
-        if unknown is None or self.knows(stream) or not self.knows(self.row_streams(None)[0]):
-            return
-        if stream not in unknown:  # asking once is normal, just before a stream's first step
-            unknown.add(stream)
-            return
-        self._unknown_streams = None
-        warn(
-            f"{method} was asked about a stream with no steps, and add_vector has put its rows on "
-            "streams of their own. Pass `stream=0` to add_vector or RecordTransitions: row i is "
-            "then stream i."
-        )
 
 
 def checked_streams(stream: Any) -> Any:

@@ -25,7 +25,7 @@ def add(table: StepTable, step: Steps, stream: int) -> int:
         added = table.calls.add(step, stream)
     else:
         added = _write(table, step, (), lambda: table.calls.add(step, stream))
-    table.warn(added)
+    table.after_adding(added)
     return added
 
 
@@ -69,12 +69,12 @@ def add_many(table: StepTable, steps: Steps, stream: Any, stride: int, where: An
     if len(ids) and table.layout:
         newest = ids.item(-1) if where is None else ids.max()
         if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
-            table.warn(newest)
+            table.after_adding(newest)
     return ids
 
 
 def add_many_quietly(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any) -> Array:
-    """As `add_many`, but any warning waits for `table.warn`."""
+    """As `add_many`, but any warning waits for `table.after_adding`."""
     ids = np.empty(count_rows(steps, stride), np.int64)
     if not len(ids) and not table.find_layout():
         # An empty list shows no shape or dtype, so it is only checked for having no steps.
@@ -88,7 +88,7 @@ def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:
     """Add consecutive steps to each of several streams, and return all their ids.
 
     The runs must have the same structure. No other thread or process gets in between them, unless a
-    rate limit makes each wait its turn. Any warning waits for `table.warn`.
+    rate limit makes each wait its turn. Any warning waits for `table.after_adding`.
     """
     if table.settings.rate_limit:
         return np.concatenate([add_many_quietly(table, x, stream, 0, None) for stream, x in runs])

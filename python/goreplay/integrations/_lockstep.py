@@ -27,22 +27,25 @@ from ._lockstep_arrays import ArrayAttribute, array_of
 
 # The options of ReplayBuffer that these classes pass on. The others would change the samples that
 # the libraries expect, or the generator that draws them.
-_OPTIONS = ("compress", "directory")
+_OPTIONS = ("check_wiring", "compress", "directory")
 _FIXED = {"buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"}
 _STEPS_AT_ONCE = 256
 _TIMEOUT = "TimeLimit.truncated"
 _ADVICE = mistakes.ADVICE | {
-    mistakes.STALE: "Sample in the process that adds, as a DataLoader does with num_workers=0.",
     mistakes.BREAKS: (
-        "Keep each environment in its own row, store observations before they are normalised, and "
-        "set `done` at each reset. Unrelated steps need n_steps=1."
+        "Keep each environment in its own row, and store observations before they are normalised. "
+        "Unrelated steps need n_steps=1."
     ),
     mistakes.FINAL_STARTS: (
-        "Where `done` is set, `next_obs` must be the episode's last observation, which a VecEnv "
-        "leaves in info['terminal_observation']. If the game does go on, as with Atari's terminal "
-        "on life loss, this is harmless."
+        "Next-step autoreset, Gymnasium's default, needs `autoreset_mode=AutoresetMode.SAME_STEP` "
+        "in its place. At a truncation, `next_obs` must be the last observation: that is "
+        "infos['final_obs'] since Gymnasium 1.1, and info['terminal_observation'] in a VecEnv."
     ),
 }
+_ONE_PROCESS = (
+    "Add and sample in one process, as a DataLoader does with num_workers=0, or use "
+    "goreplay.ReplayBuffer with shared=True. For a snapshot, give the child a copy.deepcopy."
+)
 
 
 class Lockstep(StandIn):
@@ -77,7 +80,7 @@ class Lockstep(StandIn):
         if unknown := sorted(options.keys() - _OPTIONS):
             raise TypeError(
                 f"this buffer has no option {unknown[0]!r}: of goreplay.ReplayBuffer's options it "
-                f"takes {' and '.join(_OPTIONS)}"
+                f"takes {', '.join(_OPTIONS)}"
             )
         self.n_envs = checks.count("n_envs", n_envs, checks.MAX_STREAMS)
         steps = checks.count("buffer_size", buffer_size, checks.MAX_CAPACITY)
@@ -209,7 +212,7 @@ class Lockstep(StandIn):
             steps += [done != 0, timeout != 0]
             for at in range(len(rows)):
                 obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
-                self._add_row(obs, next_obs, action, reward, flags[0], flags[1], muted=0)
+                self._add_row(obs, next_obs, action, reward, flags[0], flags[1])
 
     def _arrays(self) -> tuple[Any, ...]:
         first = self.observations, self.next_observations, self.actions
@@ -242,7 +245,8 @@ class Lockstep(StandIn):
 
     def _table(self) -> StepTable:
         table = table_of(self._steps)
-        table.advice = _ADVICE  # each time, since a pickle does not hold it
+        # Each time, since a pickle does not hold them.
+        table.advisor.advice, table.copies.remedy = _ADVICE, _ONE_PROCESS
         return table
 
     def _next_id(self) -> int:
@@ -321,21 +325,14 @@ class Lockstep(StandIn):
         return {key: self._column(f"{name}[{key!r}]", value[key], x) for key, x in shapes.items()}
 
     def _add_row(
-        self,
-        obs: Any,
-        next_obs: Any,
-        action: Any,
-        reward: Any,
-        done: Array,
-        timeout: Array,
-        muted: int,
+        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Array, timeout: Array
     ) -> None:
-        """Add a step from each environment. `muted` has the `mistakes` not to warn of."""
+        """Add a step from each environment."""
         action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
         if action.size != flat[0] * flat[1]:  # this alone is never broadcast by either library
             raise self._misfit("action", action, (self.n_envs, *self._action_shape))
         has_timeouts = 1 in timeout.tobytes()  # which is faster than `any`
-        self._table().mute(muted)
+        table = self._table()
 
         def add() -> None:
             self._steps.add_vector(
@@ -358,7 +355,7 @@ class Lockstep(StandIn):
                 self._waiting = None
             if len(ids := self._to_join):
                 no, streams = np.zeros(len(ids), bool), (ids - self._first_id) % self.n_envs
-                self._table().calls.set_ends(ids, streams, no, no, ~no)
+                table.calls.set_ends(ids, streams, no, no, ~no)
                 self._to_join = ids[:0]
 
         # Or else another thread could unpack the old row, and later store it over the step.

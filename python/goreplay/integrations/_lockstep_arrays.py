@@ -261,13 +261,15 @@ class StepArray(RowArray):
             buffer._steps.update_rewards(ids, values.ravel())
         elif name in _FIELDS:
             leaf = [*_leaves(buffer, name)].index(self._key)
-            buffer._table().calls.overwrite(ids, _FIELDS[name], leaf, np.ascontiguousarray(values))
+            buffer._table().updating().overwrite(
+                ids, _FIELDS[name], leaf, np.ascontiguousarray(values)
+            )
         else:
             old = {flag: self._stored(rows, flag).ravel() != 0 for flag in FLAGS}
             done, timeout = (old | {name: values.ravel() != 0}).values()
             streams = np.tile(np.arange(buffer.n_envs, dtype=np.int64), len(rows))
             join = (old["dones"] | old["timeouts"]) & ~(done | timeout) & buffer._JOINS_EPISODES
-            buffer._table().calls.set_ends(ids, streams, done & ~timeout, timeout, join)
+            buffer._table().updating().set_ends(ids, streams, done & ~timeout, timeout, join)
             newest = ids[join & (ids >= buffer._next_id() - buffer.n_envs)]
             buffer._to_join = np.union1d(np.setdiff1d(buffer._to_join, ids[done | timeout]), newest)
             buffer._only_timed_out.difference_update(ids[old["timeouts"]].tolist())

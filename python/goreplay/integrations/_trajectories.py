@@ -36,11 +36,9 @@ _FILLED_AT_ONCE = 4096
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
         "Add each trajectory's steps in order, with its ('collector', 'traj_ids'), and several "
-        "with `extend`. Set ('next', 'done') at each reset, and normalise after sampling. For "
-        "unrelated steps this is harmless."
+        "with `extend`. Normalise after sampling. Unrelated steps need n_step=1."
     ),
     mistakes.IN_PLACE: "Clone each tensordict that the environment returns.",
-    mistakes.FINAL_STARTS: "Reset the environment where ('next', 'done') is set.",
 }
 
 # The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
@@ -80,11 +78,11 @@ class Trajectories:
                 if new := check_like_stored(columns, layout):
                     table = _widened(table, layout, new)
                 draft._open, draft._free = self._open.copy(), self._free.copy()
+            table.advisor.advice = _ADVICE
             ids = add_runs(table, draft._advance(table, columns, length, errors))
             vars(self).update(vars(draft))
             replace_table(buffer, table)
-        table.advice = _ADVICE
-        table.warn(ids.item(-1))
+        table.after_adding(ids.item(-1))
         return ids
 
     def _advance(

@@ -8,9 +8,6 @@ import numpy as np
 from .._base import checks
 from .._base.devices import device_name
 from .._base.hooks import Uncalled
-from .._base.types import Array
-from .._base.warnings import warn
-from .._steps import mistakes
 from ..samplers import Uniform
 from ._lockstep import Lockstep
 
@@ -22,24 +19,6 @@ except ImportError as error:
     ) from error
 
 __all__ = ["ReplayBuffer"]
-
-# Correct scripts would set off both of the ReplayBuffer's warnings, because they pass no
-# truncations, and leave the reset observation as `next_obs` at a termination. So those warnings are
-# muted, and `_watch` looks for the real mistakes.
-_MUTED = mistakes.BREAKS | mistakes.FINAL_STARTS
-_FINAL_KEYS = ("final_obs", "final_observation")  # the names since Gymnasium 1.1, and before 1.0
-_RESTARTS_TO_JUDGE = 3
-_NEXT_STEP = (
-    "each episode's end is followed by a step that starts from its `next_obs` and has no reward. "
-    "Under next-step autoreset, Gymnasium's default, that step never happened, and it is being "
-    "stored. Build the environments with `autoreset_mode=gym.vector.AutoresetMode.SAME_STEP`, take "
-    "`next_obs` at a truncation from infos['final_obs'], and pass those `infos` to add."
-)
-_LOST_FINAL_OBS = (
-    "at truncations `next_obs` is the first observation of the next episode, so those steps "
-    "bootstrap from the wrong state. Take it from infos['final_obs'], which Gymnasium called "
-    "'final_observation' before 1.0."
-)
 
 
 class _Samples(NamedTuple):
@@ -60,7 +39,7 @@ class ReplayBuffer(Lockstep):
         n_envs: how many steps each `add` brings.
         optimize_memory_usage: draw as CleanRL's does with this option. It saves no more memory.
         handle_timeout_termination: take "TimeLimit.truncated" in `infos` for a truncation.
-        options: goreplay.ReplayBuffer's `directory` and `compress`.
+        options: goreplay.ReplayBuffer's `directory`, `compress` and `check_wiring`.
 
     Raises:
         TypeError: an option is unknown, or a space is not one array or, for observations, a flat
@@ -90,11 +69,6 @@ class ReplayBuffer(Lockstep):
         self.handle_timeout_termination = checks.flag(
             "handle_timeout_termination", handle_timeout_termination
         )
-        # For each mistake that has not been ruled out, how many episode starts have shown it.
-        self._suspicions = {"next_step": 0, "lost_final_obs": 0}
-        # For each environment whose episode has just ended: the mistake that its next step could
-        # show, and the bytes of its last `next_obs`.
-        self._ends: dict[int, tuple[str, bytes]] = {}
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         """Add a copy of one step from each environment.
@@ -107,6 +81,7 @@ class ReplayBuffer(Lockstep):
 
         Raises:
             TypeError, ValueError: a value does not fit its space, or the number of environments.
+            ValueError: the run's first steps show that the loop is wired wrongly.
         """
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
@@ -118,9 +93,7 @@ class ReplayBuffer(Lockstep):
                 if key in infos:
                     ended = ended | self._flags(f"infos[{key!r}]", infos[key])
         terminated = done & ~timeout
-        self._add_row(obs, next_obs, action, reward, done, ended & ~terminated, _MUTED)
-        if self._suspicions and isinstance(infos, Mapping) and (self._ends or ended.any()):
-            self._watch(obs, next_obs, reward, terminated, ended, infos)
+        self._add_row(obs, next_obs, action, reward, done, ended & ~terminated)
 
     def sample(self, batch_size: int) -> _Samples:
         """Draw steps uniformly, with `numpy.random`.
@@ -148,60 +121,7 @@ class ReplayBuffer(Lockstep):
             *map(self._tensors, (batch.obs, batch.action, batch.next_obs, dones, rewards))
         )
 
-    def reset(self) -> None:
-        """Remove every step."""
-        super().reset()
-        self._ends = {}
-
     def _tensors(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self._tensors(item) for key, item in value.items()}
         return torch.as_tensor(value, device=self.device)
-
-    def _watch(
-        self, obs: Any, next_obs: Any, reward: Any, terminated: Array, ended: Array, infos: Any
-    ) -> None:
-        """Look for the two mistakes at each episode's end, and in the step after it.
-
-        A correct script can show a mistake's signs by chance, so the warning comes only if the
-        first few episode starts all show them.
-        """
-        ends, self._ends = self._ends, {}
-        finals = next((infos[key] for key in _FINAL_KEYS if key in infos), None)
-        if finals is not None:
-            self._suspicions.pop("next_step", None)
-        for env in np.flatnonzero(ended).tolist():
-            stored = _row(self._observations("next_obs", next_obs), env)
-            if finals is None:
-                self._ends[env] = "next_step", _bytes(stored)
-            elif not terminated[env] and finals[env] is not None:
-                if _bytes(stored) == _bytes(finals[env], like=stored):
-                    self._suspicions.pop("lost_final_obs", None)
-                self._ends[env] = "lost_final_obs", _bytes(stored)
-
-        for env, (mistake, last) in ends.items():
-            shows = _bytes(_row(self._observations("obs", obs), env)) == last
-            if mistake == "next_step":
-                shows = shows and not ended[env] and self._column("reward", reward)[env] == 0
-            self._judge(mistake, shows)
-
-    def _judge(self, mistake: str, shows: bool) -> None:
-        """Rule a mistake out if this episode start does not show it, or else count towards it."""
-        count = self._suspicions.pop(mistake, None)
-        if count is None or not shows:
-            return
-        if count + 1 < _RESTARTS_TO_JUDGE:
-            self._suspicions[mistake] = count + 1
-        else:
-            warn(_NEXT_STEP if mistake == "next_step" else _LOST_FINAL_OBS)
-
-
-def _row(obs: Any, env: int) -> Any:
-    return {key: item[env] for key, item in obs.items()} if isinstance(obs, dict) else obs[env]
-
-
-def _bytes(obs: Any, like: Any = None) -> bytes:
-    like = obs if like is None else like
-    if isinstance(like, dict):
-        return b"".join(_bytes(obs[key], item) for key, item in like.items())
-    return np.asarray(obs, like.dtype).tobytes()

@@ -39,7 +39,7 @@ from ._trajectories import Trajectories  # noqa: E402
 
 __all__ = ["ReplayBuffer", "Storage"]
 
-_OPTIONS = ("compress", "directory", "shared")
+_OPTIONS = ("check_wiring", "compress", "directory", "shared")
 _UNIFORM = Uniform()
 
 
@@ -63,7 +63,7 @@ class ReplayBuffer(Saving):
         n_step, gamma: the window and discount of returns. `gamma` must be that of the loss.
         device: where samples go.
         seed: for sampling. By default it is drawn from torch's generator.
-        options: goreplay.ReplayBuffer's `shared`, `directory` and `compress`.
+        options: goreplay.ReplayBuffer's `shared`, `directory`, `compress` and `check_wiring`.
 
     Raises:
         TypeError: an option is unknown, or has the wrong type.

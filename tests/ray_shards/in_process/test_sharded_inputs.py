@@ -73,7 +73,7 @@ def test_end_episode_ends_the_rows(write_batch):
 def test_end_episode_says_so_when_every_stream_has_a_number():
     with ShardedReplayBuffer(9, shards=2) as sharded:
         sharded.add(0, 0, 0, 0, False, stream=1)
-        with pytest.warns(RuntimeWarning, match="has ended nothing"):
+        with pytest.raises(ValueError, match="nothing to end"):
             sharded.end_episode()
 
 

@@ -57,6 +57,9 @@ def play(buffers, rng, calls=120):
             getattr(buffer, kind)(*step, **options)
 
 
+WILD = {"check_wiring": False}  # `play` ends episodes at random, on streams of every kind
+
+
 def first_row(value):
     if isinstance(value, dict):
         return {key: first_row(item) for key, item in value.items()}
@@ -95,7 +98,6 @@ def assert_matches(sharded, plain):
         assert sharded.stats().get(name) == pytest.approx(plain.stats().get(name))
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. end_episode(.. has ended nothing| was asked)")
 @pytest.mark.parametrize(
     "options",
     [
@@ -107,7 +109,8 @@ def assert_matches(sharded, plain):
 def test_it_returns_what_one_buffer_would_before_and_after_a_load(options, tmp_path):
     if "device" in options:
         pytest.importorskip("torch")
-    plain, rng = ReplayBuffer(6000, **options), np.random.default_rng(len(options))
+    rng, options = np.random.default_rng(len(options)), options | WILD
+    plain = ReplayBuffer(6000, **options)
     with ShardedReplayBuffer(6000, shards=3, write_batch=5, seed=0, **options) as sharded:
         play([sharded, plain], rng)
         assert_matches(sharded, plain)
@@ -169,10 +172,9 @@ def test_what_it_cannot_do_it_says(method, options):
         getattr(buffer, method)(1, **options)
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. end_episode.. has ended nothing")
 def test_lost_calls_and_replies_neither_repeat_nor_reorder_steps():
-    plain, faults = ReplayBuffer(6000, n_step=3), np.random.default_rng(1)
-    with ShardedReplayBuffer(6000, shards=2, write_batch=2, n_step=3, seed=0) as sharded:
+    plain, faults = ReplayBuffer(6000, n_step=3, **WILD), np.random.default_rng(1)
+    with ShardedReplayBuffer(6000, shards=2, write_batch=2, n_step=3, seed=0, **WILD) as sharded:
         for shard in shards_of(sharded):
             shard.fault = lambda method: faults.choice(["call", "reply", None, None, None])
         play([sharded, plain], np.random.default_rng(0))
@@ -424,19 +426,43 @@ def test_a_bad_call_raises_at_once_and_changes_nothing():
         assert buffer.stats()["priority_total"] == 3
 
 
-@pytest.mark.filterwarnings("error:goreplay. in many steps")
-def test_a_warning_turned_into_an_error_comes_after_every_shard_has_its_steps():
-    with ShardedReplayBuffer(100, shards=2) as buffer:
+@pytest.mark.parametrize("write_batch", [1, 64])
+@pytest.mark.parametrize("rows", [None, 2])
+def test_wrong_wiring_is_refused_before_any_shard_has_a_step(rows, write_batch):
+    with ShardedReplayBuffer(100, shards=2, write_batch=write_batch) as buffer:
+        calls = []
 
-        def add_breaks(name):
-            buffer.add_vector([0, 0], [name, name + 1], [0, 0], [1, 1], [False, False])
+        def add_in_place():
+            for t in range(20):
+                step = (t, t, 0, t, False)
+                buffer.add_vector(*[[x] * rows for x in step]) if rows else buffer.add(*step)
+                calls.append(t)
 
-        for name in range(0, 16, 2):
-            add_breaks(name)
-        with pytest.raises(RuntimeWarning, match="no episode ended"):
-            add_breaks(16)
-        with pytest.warns(match="no episode ended"):  # these shards share the test's process
-            assert sorted(stored(buffer)) == [*range(18)]
+        with pytest.raises(ValueError, match=r"in place.*check_wiring=False"):
+            add_in_place()
+        assert sorted(stored(buffer)) == sorted(calls * (rows or 1))
+
+
+def test_unrelated_steps_can_be_read_one_at_a_time_and_no_other_way():
+    steps = *[2 * np.arange(50)] * 3, 2 * np.arange(50) + 1, np.zeros(50, bool)
+    with ShardedReplayBuffer(100, shards=1) as buffer:
+        buffer.extend(*steps)
+        assert len(buffer.sample(4).ids) == 4
+        with pytest.raises(ValueError, match="do not follow each other"):
+            buffer.sample(4, n_step=2)
+    with (
+        ShardedReplayBuffer(100, shards=1, history_length=2) as buffer,
+        pytest.raises(ValueError, match="its own `stream`"),
+    ):
+        buffer.extend(*steps)
+
+
+def test_a_writer_that_joins_a_long_run_is_only_warned():
+    with ShardedReplayBuffer(100, shards=1) as buffer:
+        fill(buffer, range(9))
+        buffer.sample(100_000)
+        with pytest.warns(RuntimeWarning, match="in place"):
+            [buffer.add([t, t], t, 0, [t, t], False) for t in range(12)]
 
 
 @pytest.mark.parametrize(

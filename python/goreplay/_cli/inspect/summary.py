@@ -89,6 +89,8 @@ def _note_episodes(summary: Summary, contents: Contents) -> None:
     if state.mistakes & mistakes.IN_PLACE:
         what = "steps did not continue from the step before, and seem to have `next_obs` as `obs`"
         summary.note("Warning", f"{state.breaks:,} {what}")
+    if state.mistakes & mistakes.UNMOVED:
+        summary.note("Warning", f"{state.breaks:,} steps seem to have the `obs` of the step before")
     if state.mistakes & mistakes.FINAL_STARTS:
         what = "episodes started from the final observation of the one before"
         summary.note("Warning", f"{state.final_starts:,} {what}")

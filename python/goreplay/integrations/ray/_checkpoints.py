@@ -131,10 +131,9 @@ def _manifest_text(connection: Connection, generation: str, replies: dict[int, R
     # A loaded buffer should not repeat the random numbers that this one began with.
     sampled = sum(reply.status.sampled for reply in replies.values())
     parts = connection.kv_store.get("parts")
-    fits = plan.settings.fits_format_1 and (not parts or Layout.of_parts(parts, ()).fits_format_1)
     manifest = {
         "class": _KIND,
-        "format": 1 if fits else storing.NEWEST_FORMAT,
+        "format": plan.settings.format(Layout.of_parts(parts, ()) if parts else None),
         "generation": generation,
         "shards": plan.shards,
         "capacity": plan.capacity,

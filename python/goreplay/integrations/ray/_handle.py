@@ -62,6 +62,7 @@ class ShardedReplayBuffer:
     padding = Setting[str]("_client.plan.settings")
     device = Setting[str | None]("_client.plan.settings")
     compress = Setting[bool]("_client.plan.settings")
+    check_wiring = Setting[bool]("_client.plan.settings")
     rate_limit = Setting[RateLimit | None]("_client.plan")
 
     sample_episodes, episodes, epoch = Unsupported(), Unsupported(), Unsupported()

@@ -50,4 +50,4 @@ class Plan:
     def staging(self, capacity: int) -> Settings:
         """The settings of a table that holds steps in transit, and returns them just as added."""
         unset: dict[str, Any] = dict.fromkeys(["history_length", "device", "conversion"])
-        return replace(self.settings, capacity=capacity, compress=True, **unset)
+        return replace(self.settings, capacity=capacity, compress=True, check_wiring=False, **unset)

@@ -13,7 +13,6 @@ import numpy as np
 
 from ..._base.types import Array
 from ..._native.constants import NO_STREAM
-from ..._schema.agents import ReadBack
 from ..._steps import queries, writes
 from ..._steps.queries import Query
 from ..._steps.table import StepTable, table_of
@@ -75,6 +74,7 @@ class Shard:
         self._buffer = ReplayBuffer(
             plan.capacity_of(self._index),
             directory=plan.directory,
+            check_wiring=settings.check_wiring,
             **{name: getattr(settings, name) for name in shared},
         )
 
@@ -225,8 +225,7 @@ class Shard:
             for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
                 run = rows[start:stop]
                 x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
-                terminated = ReadBack(x.terminated, x.present) if layout.agents else x.terminated
-                step = (x.obs, x.action, x.reward, x.next_obs, terminated, x.truncated)
+                step = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
                 error = None if no_error[start] else parcel.errors[run]
                 writes.add_many(table, (*step, error, x.extras), number, 0)
 

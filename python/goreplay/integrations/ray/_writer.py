@@ -1,5 +1,6 @@
 """This process's adds: checked at once, and handed to the outbox of their stream's shard."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -9,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.types import Array, Shape
-from ..._base.warnings import warn
-from ..._native.constants import NO_STREAM
+from ..._native.constants import LONG_RUN, MISTAKE_REFUSED, NO_STREAM
 from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
 from ..._steps import mistakes, writes
@@ -34,6 +34,7 @@ class Writer:
         self._added_singly = False  # to OWN_STREAM
         self._numbered = False  # whether it has added to a stream that the caller numbered
         self._rows = 0  # how many unnamed rows it has added to
+        self._late = False  # whether the run was found to be too long to end for a mistake
         self._unpaced = math.inf  # steps since the rate limit was consulted
 
     def layout(self) -> Layout | None:
@@ -51,7 +52,6 @@ class Writer:
         if layout := self.layout():
             return layout
         trial = StepTable(self._connection.plan.staging(1))
-        trial.mute(-1)  # the outboxes will give any warning
         trial.growth.stop()
         if rows:
             writes.add_many(trial, steps, 0, 0, where)
@@ -65,6 +65,35 @@ class Writer:
     @functools.cached_property
     def _number(self) -> int:
         return self._connection.kv_store.take_number("writers")
+
+    @functools.cached_property
+    def _judge(self) -> StepTable:
+        """Hears the steps for all shards before any is staged, and stores none."""
+        plan = self._connection.plan
+        table = StepTable(dataclasses.replace(plan.staging(1), check_wiring=True))
+        table.linked = plan.settings.links_steps
+        assert self._layout
+        table.open(self._layout)
+        return table
+
+    def _check_wiring(
+        self, steps: Steps, rows: int | None, first: Any, stride: int, where: Any
+    ) -> None:
+        if self._connection.plan.settings.check_wiring:
+            verdict = self._judge.calls.hear(steps, rows, first, stride, where)
+            if verdict & MISTAKE_REFUSED:
+                self._refuse(verdict)
+            elif verdict:
+                self._judge.advisor.warn(verdict)
+
+    def _refuse(self, bits: int) -> None:
+        """Raise, unless this writer has joined a run that is well under way."""
+        advisor = self._judge.advisor
+        if not self._late:
+            self._late = sum(x.sampled for x in self._connection.census().values()) >= LONG_RUN
+        if not self._late:
+            raise advisor.error(bits)
+        advisor.warn(bits)
 
     def _shard_of(self, stream: int) -> int:
         stream = OWN_STREAM if stream == NO_STREAM else stream
@@ -97,9 +126,12 @@ class Writer:
         error = math.nan if step[6] is None else float(conform("error", step[6], (), FLOAT64))
         self._wait_for_samples()
         with self._lock:
-            self._agree_on_layout(step, ())
+            layout = self._agree_on_layout(step, ())
             outbox = self._outbox(self._shard_of(stream))
             self._make_room([outbox], 1)
+            assert layout
+            layout.check_extras(step[7])
+            self._check_wiring(step, None, stream, 0, None)
             outbox.stage([stream], [error], lambda: writes.add(outbox.table, step, stream))
             self._note_streams(stream, 1)
             outbox.send_new()
@@ -129,13 +161,14 @@ class Writer:
         self._wait_for_samples()
         with self._lock:
             self._make_room([*shares], len(kept))
+            named = streams if stride == 1 else first
+            self._check_wiring(layout.inputs.steps(columns), rows, named, stride, where)
             for outbox, share in shares.items():
                 for start in range(0, len(share), outbox.most):
                     _stage(outbox, columns, share[start : start + outbox.most], streams, stride)
             self._note_streams(first, rows)
             for outbox in shares:
                 outbox.send_new()
-                outbox.table.warn()
 
     def _note_streams(self, first: int, rows: int) -> None:
         self._added_singly |= first == OWN_STREAM
@@ -146,12 +179,14 @@ class Writer:
     def end_episode(self, stream: int) -> None:
         means_rows = stream == OWN_STREAM and not self._added_singly
         if means_rows and self._numbered:
-            warn(mistakes.ENDED_NOTHING)
+            if self._connection.plan.settings.check_wiring:
+                self._refuse(mistakes.ENDED_NOTHING)
             return
         with self._lock:
             streams = range(FIRST_ROW, FIRST_ROW - self._rows, -1) if means_rows else [stream]
             for each in streams if self.layout() else ():
                 self._outbox(self._shard_of(each)).end_episode(each)
+                self._judge.end_episode(each)
 
     def push(self) -> None:
         """Send the staged steps before a read, unless a thread that is adding holds the lock."""

@@ -10,7 +10,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from ..._base import checks
 from ..._base.types import Array
-from ..._steps import mistakes
 from ...batch import Batch
 from ...samplers import Uniform
 from .._lockstep import Lockstep
@@ -30,7 +29,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
         handle_timeout_termination: as in SB3.
         n_steps: the window of returns. Give it in `replay_buffer_kwargs`.
         gamma: their discount. By default it is that of the algorithm that builds the buffer.
-        options: goreplay.ReplayBuffer's `directory` and `compress`.
+        options: goreplay.ReplayBuffer's `directory`, `compress` and `check_wiring`.
 
     Raises:
         TypeError: an option is unknown, or a space is not one array or, for observations, a flat
@@ -57,6 +56,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
         self.gamma = agreed_gamma(self.n_steps, gamma)
         sampler = options.pop("_sampler", _UNIFORM)  # from PrioritizedDQN
         self._open(buffer_size, observation_space, action_space, n_envs, sampler, options)
+        self._table().linked = self.n_steps > 1
         # Skip the constructor of SB3's ReplayBuffer, which would allocate its own arrays.
         buffers.BaseBuffer.__init__(
             self, self.buffer_size, observation_space, action_space, device, self.n_envs
@@ -77,15 +77,11 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
 
         Raises:
             TypeError, ValueError: a value does not fit its space, or the number of environments.
+            ValueError: the run's first steps show that the loop is wired wrongly.
         """
         done = self._flags("done", done)
         timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
-        self._add_row(obs, next_obs, action, reward, done, timeout, self._muted())
-
-    def _muted(self) -> int:
-        # Each learn() resets the environments without telling the buffer, which looks like a broken
-        # episode. That does no harm to single steps, so only n-step buffers warn of it.
-        return mistakes.BREAKS if self.n_steps == 1 else 0
+        self._add_row(obs, next_obs, action, reward, done, timeout)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draw steps uniformly, with `numpy.random`.

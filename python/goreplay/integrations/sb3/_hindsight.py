@@ -26,7 +26,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         optimize_memory_usage: has no effect.
         handle_timeout_termination, n_sampled_goal, goal_selection_strategy, copy_info_dict: as in
             SB3.
-        options: goreplay.ReplayBuffer's `directory` and `compress`.
+        options: goreplay.ReplayBuffer's `directory`, `compress` and `check_wiring`.
 
     Raises:
         TypeError: an option is unknown, or the observations are not a flat Dict.
@@ -67,6 +67,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         self.env, self.copy_info_dict = env, checks.flag("copy_info_dict", copy_info_dict)
         arguments = device, n_envs, optimize_memory_usage, handle_timeout_termination
         super().__init__(buffer_size, observation_space, action_space, *arguments, **options)
+        self._table().linked = True
         self.infos = np.full((self.buffer_size, self.n_envs), {}, object)
 
     @property
@@ -86,9 +87,6 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         super().add(obs, next_obs, action, reward, done, infos)
         if self.copy_info_dict:
             self.infos[row] = kept
-
-    def _muted(self) -> int:
-        return 0  # a broken episode has fewer goals to give
 
     def _extras(self) -> Array:
         """Each step's place in `infos`."""

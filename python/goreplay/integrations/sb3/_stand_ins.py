@@ -32,7 +32,14 @@ def find(name: str) -> Any:
         """Stable-Baselines3's own buffer that does the same."""
         algorithm = sys._getframe(1).f_locals["self"]
         kind, n_steps = base, options.get("n_steps", algorithm.n_steps)
-        for option in ("compress", "directory", "n_steps", "gamma", "optimize_memory_usage"):
+        for option in (
+            "check_wiring",
+            "compress",
+            "directory",
+            "n_steps",
+            "gamma",
+            "optimize_memory_usage",
+        ):
             options.pop(option, None)
         if base is buffers.ReplayBuffer and isinstance(observations, spaces.Dict):
             kind = _CannotGoOn if n_steps > 1 else buffers.DictReplayBuffer

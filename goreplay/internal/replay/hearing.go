@@ -1,0 +1,213 @@
+package replay
+
+import (
+	"bytes"
+	"slices"
+
+	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/store"
+	"goreplay/goreplay/internal/wiring"
+)
+
+// Wiring turns on the checks of package wiring.
+type Wiring struct {
+	Linked bool `json:"linked"` // whether samples have stacks or n-step returns unless a read says otherwise
+}
+
+// Hearing says what Add does about the wiring. A caller that must add several calls' steps, or none,
+// has them all heard first.
+type Hearing int
+
+// The hearings.
+const (
+	HearAndAdd Hearing = iota
+	OnlyHear
+	OnlyAdd
+)
+
+// unlinked is a bit of Counts.Mistakes. The first steps did not follow each other, which was harmless
+// only as long as each is read by itself.
+const unlinked = 1 << 8
+
+func newJudge(spec Spec) *wiring.Judge {
+	if spec.Wiring == nil {
+		return nil
+	}
+	leaves := make([]wiring.Leaf, len(spec.Obs))
+	for at, field := range spec.Obs {
+		if !field.Varying {
+			leaves[at] = wiring.Leaf{ItemSize: field.ItemSize, Float: field.Float}
+		}
+	}
+	judge := wiring.NewJudge(leaves)
+	judge.Linked = spec.Wiring.Linked
+	return judge
+}
+
+func (s *Steps) way(rows int) wiring.Way {
+	switch {
+	case len(s.Streams) > 0:
+		return wiring.Listed
+	case s.StreamStride == 0 && rows > 1:
+		return wiring.InRuns
+	}
+	return wiring.Stepwise
+}
+
+// hear shows checked steps to the judge, and returns the verdict that the caller must know of.
+func (b *Buffer) hear(steps *Steps, rows int) wiring.Verdict {
+	if b.judge.Calls == 1 {
+		b.judge.Resumed = b.Store.Added >= wiring.LongRun/10 && b.Knows(steps.stream(0))
+	}
+	c := &b.heard
+	c.buffer, c.steps, c.row = b, *steps, 0
+	c.columns = append(c.columns[:0], b.columns[:len(b.varying)]...)
+	verdict, late := b.judge.Hear(c, steps.way(rows), rows, b.counts.Sampled, b.lastID)
+	c.steps = Steps{}
+	if verdict == wiring.Breaks && !b.judge.Linked {
+		if !late {
+			region.Set(b.region, &b.counts.Mistakes, b.counts.Mistakes|unlinked)
+		}
+		return 0
+	}
+	if late {
+		region.Set(b.region, &b.counts.Mistakes, b.counts.Mistakes|int64(verdict))
+	}
+	return verdict
+}
+
+func (b *Buffer) lastID(number int64) int64 {
+	if s := b.streams.Find(number); s != nil {
+		return s.Last
+	}
+	return -1
+}
+
+var errUnlinked = fault.Value("the stored steps do not follow each other: `obs` is not the `next_obs` of the step before, though no " +
+	"episode ended. So n-step returns, sequences and hindsight would be cut short. Give each environment its own `stream` or row, " +
+	"and normalise after sampling. Add unrelated steps with `independent=True`. If the steps are meant as they are, make the " +
+	"buffer with check_wiring=False")
+
+// checkLinks comes before a read that takes steps together with their neighbours.
+func (b *Buffer) checkLinks() error {
+	if b.judge == nil {
+		return nil
+	}
+	if b.counts.Mistakes&unlinked != 0 && b.counts.Sampled < wiring.LongRun {
+		return errUnlinked
+	}
+	b.judge.Linked = true
+	return nil
+}
+
+// takeOverLinks comes before the steps of another buffer are copied.
+func (b *Buffer) takeOverLinks(from *Buffer) error {
+	if b.judge == nil || from.counts.Mistakes&unlinked == 0 || b.counts.Sampled >= wiring.LongRun {
+		return nil
+	}
+	if b.judge.Linked {
+		return errUnlinked
+	}
+	region.Set(b.region, &b.counts.Mistakes, b.counts.Mistakes|unlinked)
+	return nil
+}
+
+// heardCall is the wiring.Call of some Steps.
+type heardCall struct {
+	buffer  *Buffer
+	steps   Steps
+	columns []store.Values // of the varying fields, from row on
+	row     int
+	values  [][]byte
+}
+
+func (c *heardCall) Stream(row int) (int64, bool) { return c.steps.stream(row), c.steps.keeps(row) }
+
+func (c *heardCall) Flags(row int) (terminated, truncated bool) {
+	b := c.buffer
+	if b.spec.Agents == 0 {
+		return c.steps.Terminated[row], c.steps.truncates(row)
+	}
+	return jointFlags(region.SliceOf[bool](c.value(b.field(Agents, agentsTerminated), row)),
+		region.SliceOf[bool](c.value(b.field(Agents, agentsTruncated), row)))
+}
+
+func (c *heardCall) value(field, row int) []byte {
+	size := c.buffer.inputSizes[field]
+	return c.steps.Values[field][row*size:][:size]
+}
+
+func (c *heardCall) Step(row int) wiring.Step {
+	b := c.buffer
+	values := resized(&c.values, b.first[Action])
+	for field := range values {
+		values[field] = c.value(field, row)
+	}
+	for ; c.row <= row && len(c.columns) > 0; c.row++ {
+		for at, field := range b.varying {
+			if value := c.columns[at].Next(); field < len(values) {
+				values[field] = value
+			}
+		}
+	}
+	obs := b.leavesOf(Obs, values)
+	for leaf, value := range obs {
+		if b.agentDropped(leaf, value) {
+			obs[leaf] = nil
+		}
+	}
+	rewards := region.SliceOf[float32](c.value(b.first[Reward], row))
+	return wiring.Step{
+		Obs: obs, Next: b.leavesOf(NextObs, values),
+		Rewarded: slices.ContainsFunc(rewards, func(reward float32) bool { return reward != 0 }),
+	}
+}
+
+// misnamed reports whether a caller of History, who asks about a stream that has no steps, means
+// another one: obs is where that left off, and the caller has never named a stream in this way.
+func (b *Buffer) misnamed(number int64, obs [][]byte, own Own) bool {
+	if b.judge == nil || b.spec.History < 2 || b.counts.Sampled >= wiring.LongRun || b.streams.Len() > 1<<16 {
+		return false
+	}
+	for s := range b.streams.All() {
+		if own.kind(s.Number) == own.kind(number) {
+			return false
+		}
+	}
+	// Just before its first step, a new environment may happen to be where another is. That is likely if
+	// the other stands still, or if neither is a row, since programs often number only a second environment.
+	again := b.asked.number == number && 0 < b.asked.added && b.asked.added < b.Store.Added
+	b.asked.number, b.asked.added = number, b.Store.Added
+	for s := range b.streams.All() {
+		kind, tail := own.kind(s.Number), b.streams.Tail(s)
+		telling := (kind == rowStream || own.kind(number) == rowStream) && b.moved(tail)
+		if s.Open && kind != foreignStream && (again || telling) && b.isNewest(obs, tail) {
+			return true
+		}
+	}
+	return false
+}
+
+// isNewest reports whether obs is the newest frame of a tail's stacks, as far as its leaves have fixed sizes.
+func (b *Buffer) isNewest(obs [][]byte, tail store.Row) bool {
+	for leaf, value := range obs {
+		if b.stacks(leaf) && !b.spec.Obs[leaf].Varying {
+			newest := b.Store.Refs(tail, leaf)[b.spec.History-1]
+			if !bytes.Equal(value, b.Store.Pool(leaf).View(newest, make([]byte, len(value)))) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// moved reports whether the two newest frames of a tail's stacks differ.
+func (b *Buffer) moved(tail store.Row) bool {
+	for leaf := range b.leaves {
+		if cell := b.Store.Cell(tail, leaf); b.stacks(leaf) && !bytes.Equal(cell[len(cell)-8:], cell[len(cell)-16:][:8]) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,138 @@
+package wiring
+
+const (
+	watchedStreams = 8
+	// A trial looks at all of its first steps. After those, it needs only the ends of episodes, and
+	// the first steps of each to compare them with.
+	openingSteps, episodeOpening = 1024, 32
+	// It is over when its streams have had, on average, so many episodes or steps. Atari's time limit is 27,000 steps.
+	mostEpisodes, mostSteps = 32, 30_000
+)
+
+// A move is the summary of one step.
+type move struct {
+	obs, next             digest
+	from, to              sketch
+	rewarded              bool
+	terminated, truncated bool
+}
+
+func (m *move) ends() bool  { return m.terminated || m.truncated }
+func (m *move) quiet() bool { return !m.rewarded && !m.ends() }
+
+// A witness is a stream that a trial watches.
+type witness struct {
+	number      int64
+	last        *move
+	known       bool  // whether last is the step before the next one
+	lastID      int64 // of the stream's newest stored step, after the last call
+	interrupted bool  // whether somebody else has added to the stream since
+	age         int   // steps since an episode ended
+	restartEvidence
+}
+
+type trial struct {
+	leaves          []Leaf
+	witnesses       []*witness
+	spare           *move
+	steps, episodes int
+	ignored         int // steps of other streams since that of a witness
+	continuity      continuity
+	restarts        restarts
+}
+
+func newTrial(leaves []Leaf) *trial {
+	return &trial{leaves: leaves, spare: &move{}, continuity: newContinuity(), restarts: newRestarts()}
+}
+
+func (t *trial) witness(number int64) *witness {
+	for _, w := range t.witnesses {
+		if w.number == number {
+			return w
+		}
+	}
+	if len(t.witnesses) == watchedStreams {
+		return nil
+	}
+	t.witnesses = append(t.witnesses, &witness{number: number, last: &move{}, lastID: -1})
+	return t.witnesses[len(t.witnesses)-1]
+}
+
+func (t *trial) hear(call Call, row int, number int64) (verdict Verdict) {
+	w := t.witness(number)
+	if t.ignored++; w == nil {
+		return 0
+	}
+	t.steps, t.ignored = t.steps+1, 0
+	m, opening := t.spare, t.steps <= openingSteps
+	m.terminated, m.truncated = call.Flags(row)
+	if w.age++; !opening && (w.cleared || w.age > episodeOpening && !m.ends()) {
+		w.known = false
+		return 0
+	}
+	step := call.Step(row)
+	m.obs, m.next, m.rewarded = m.obs.of(step.Obs), m.next.of(step.Next), step.Rewarded
+	follows := w.known && m.obs.equals(w.last.next)
+	if w.known && !w.last.ends() && opening {
+		verdict = t.continuity.hear(w.last, m, follows, w.interrupted)
+	} else if opening {
+		t.continuity.fresh[m.obs.key()] = true
+	}
+	if !w.cleared {
+		t.sketch(w, m, step, follows)
+		verdict |= t.restarts.hear(w, m, follows)
+	}
+	if m.ends() {
+		w.age, t.episodes = 0, t.episodes+1
+	}
+	w.last, t.spare, w.known, w.interrupted = m, w.last, true, false
+	return verdict
+}
+
+func (t *trial) sketch(w *witness, m *move, step Step, follows bool) {
+	if m.to = m.to.of(t.leaves, step.Next); follows {
+		m.from = append(m.from[:0], w.last.to...)
+		return
+	}
+	for leaf, value := range step.Obs {
+		if value == nil {
+			step.Obs[leaf] = step.Next[leaf]
+		}
+	}
+	m.from = m.from.of(t.leaves, step.Obs)
+}
+
+func (t *trial) over() bool {
+	count, cleared := len(t.witnesses), true
+	for _, w := range t.witnesses {
+		cleared = cleared && w.cleared
+	}
+	return t.ignored >= restSteps || t.steps >= openingSteps && (cleared || t.episodes >= mostEpisodes*count || t.steps >= mostSteps*count)
+}
+
+// prolong gives the trial its full length again, with the evidence that it has.
+func (t *trial) prolong() { t.steps, t.episodes, t.restarts.convicted = 0, 0, true }
+
+func (t *trial) findStrangers(lastID func(int64) int64) {
+	for _, w := range t.witnesses {
+		if t.steps < openingSteps && w.known && lastID(w.number) != w.lastID {
+			w.interrupted = true
+		}
+	}
+}
+
+func (t *trial) noteIDs(lastID func(int64) int64) {
+	for _, w := range t.witnesses {
+		if t.steps < openingSteps {
+			w.lastID = lastID(w.number)
+		}
+	}
+}
+
+func (t *trial) forget(which func(number int64) bool) {
+	for _, w := range t.witnesses {
+		if which(w.number) {
+			w.known, w.age = false, 0
+		}
+	}
+}

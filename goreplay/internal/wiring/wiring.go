@@ -1,0 +1,163 @@
+// Package wiring finds the mistakes of a training loop that make it add steps which never happened.
+//
+// A Judge looks at the steps of a few streams before they are stored. It does so in trials, which end
+// once the loop has shown itself to be right. The first trial covers a run's first episodes, and its
+// verdicts refuse the call. Later ones only lead to a warning, so that a false alarm never ends a long run.
+//
+// All state is this process's own. Nothing here is safe for concurrent use.
+package wiring
+
+// A Verdict has a bit for a mistake, and one that says whether the call must be refused.
+type Verdict byte
+
+// The bits of a Verdict. Checkpoints hold those of the mistakes.
+const (
+	// Breaks: steps do not follow each other, or several sources take turns on one stream.
+	Breaks Verdict = 1 << iota
+	// FinalStarts: episodes start from the next_obs of the step before, and an autoreset is to blame.
+	FinalStarts
+	// InPlace: obs has been overwritten by next_obs.
+	InPlace
+	// Unmoved: obs stays that of the step before, while next_obs moves on.
+	Unmoved
+	Refused
+)
+
+const (
+	// LongRun is the number of drawn steps from which an error that is only probable is not raised.
+	LongRun = 100_000
+	// A loop that adds in a new way after this many calls is late, too.
+	manyCalls = 10_000
+	// Steps between the end of a trial and the next. Their cost is then about 1% of adding.
+	restSteps = 1 << 16
+)
+
+// Step is what a Judge knows of one step.
+type Step struct {
+	Obs, Next [][]byte // the leaves. One of Obs is nil if it need not repeat that of the step before.
+	Rewarded  bool
+}
+
+// A Call has the steps of one call that adds. Its methods get rows in rising order.
+type Call interface {
+	// Stream returns false for a row that is left out.
+	Stream(row int) (number int64, kept bool)
+	Flags(row int) (terminated, truncated bool)
+	Step(row int) Step
+}
+
+// A Way is how a call spreads its rows over streams.
+type Way int
+
+// The ways.
+const (
+	Stepwise Way = iota // row i of each call is of the same stream
+	Listed              // each row names its stream
+	InRuns              // the rows are consecutive steps of one stream
+)
+
+// Judge holds the trials of one buffer.
+type Judge struct {
+	leaves []Leaf
+	// Linked says that steps are read together, as in stacks or n-step returns. Breaks do no harm otherwise.
+	Linked bool
+	// Resumed says that this process goes on with the streams of a run that is well under way.
+	Resumed bool
+	Calls   int
+	// Runs are tried apart, so that a data set that is loaded first does not clear the loop after it.
+	stepwise, inRuns schedule
+}
+
+type schedule struct {
+	trial   *trial
+	rest    int // steps until the next trial
+	late    bool
+	refused bool
+}
+
+// NewJudge returns a judge of observations that have these leaves.
+func NewJudge(leaves []Leaf) *Judge { return &Judge{leaves: leaves} }
+
+func (j *Judge) scheduleOf(way Way) *schedule {
+	if way == InRuns {
+		return &j.inRuns
+	}
+	return &j.stepwise
+}
+
+// Listens reports whether a call of so many rows must go to Hear. Every call comes here first.
+func (j *Judge) Listens(way Way, rows int) bool {
+	j.Calls++
+	s := j.scheduleOf(way)
+	if s.rest <= 0 {
+		return true
+	}
+	if way != InRuns {
+		rows = min(rows, watchedStreams)
+	}
+	s.rest -= rows
+	return false
+}
+
+// Hear judges a call. sampled is the number of steps that the buffer has drawn. lastID returns the
+// id of a stream's newest stored step, or -1.
+// Unless the steps are Linked, Breaks refuses nothing.
+func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(stream int64) int64) (verdict Verdict, late bool) {
+	s := j.scheduleOf(way)
+	if s.trial == nil {
+		s.trial = newTrial(j.leaves)
+		s.late = s.late || !s.refused && (j.Resumed || j.Calls > manyCalls || sampled >= LongRun)
+	}
+	t, late := s.trial, s.late
+	t.findStrangers(lastID)
+	if way == Stepwise {
+		rows = min(rows, watchedStreams)
+	}
+	for row := 0; row < rows && (way != InRuns || !t.over()); row++ {
+		if number, kept := call.Stream(row); kept {
+			verdict |= t.hear(call, row, number)
+		}
+	}
+	if verdict&(InPlace|Unmoved) != 0 {
+		verdict &^= Breaks // which those two explain
+	}
+	switch harmful := verdict&^Breaks != 0 || verdict != 0 && j.Linked; {
+	case harmful && !late:
+		// A caller that catches the error and goes on is refused again. One that mends a data set starts afresh.
+		if s.refused = true; way == InRuns {
+			s.trial = nil
+		}
+		t.prolong()
+		return verdict | Refused, false
+	case harmful || t.over():
+		*s = schedule{rest: restSteps, late: true}
+	}
+	return verdict, late
+}
+
+// Stored follows a call that went to Hear, once its steps are stored.
+func (j *Judge) Stored(way Way, lastID func(stream int64) int64) {
+	if t := j.scheduleOf(way).trial; t != nil {
+		t.noteIDs(lastID)
+	}
+}
+
+// End tells of an episode that the caller has ended by hand. The next step may then be anything.
+func (j *Judge) End(stream int64) {
+	for _, t := range [...]*trial{j.stepwise.trial, j.inRuns.trial} {
+		if t != nil {
+			t.forget(func(number int64) bool { return number == stream })
+		}
+	}
+}
+
+// Clear tells that the buffer has been emptied. A loop that was refused then gets a new trial.
+func (j *Judge) Clear() {
+	for _, s := range [...]*schedule{&j.stepwise, &j.inRuns} {
+		if s.refused {
+			s.trial = nil
+		} else if s.trial != nil {
+			s.trial.forget(func(int64) bool { return true })
+		}
+	}
+}
