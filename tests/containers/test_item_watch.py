@@ -195,9 +195,7 @@ def test_however_much_is_held_no_call_gives_an_item_whose_change_was_missed(call
 
 def test_a_tensor_on_another_device_is_watched_by_its_version_while_it_has_views(torch):
     watch = Watch()
-    watch.add(1, tensor := torch.ones(4))
-    view = tensor[1:]
-    del tensor
+    view = watch.lend(1, torch.ones(4, device="meta"))[1:]
     watch.check()
     view += 1
     with pytest.raises(RuntimeError, match=r"a tensor of shape \(4,\)"):

@@ -41,7 +41,7 @@ def test_each_tensor_keeps_its_own_device(second_device, kind):
     mixed = [torch.ones(2), torch.ones(2, device=second_device)]
     items = KINDS[kind](mixed)
     assert plain([*items], second_device) == plain(mixed, second_device)
-    with pytest.raises(ValueError, match="cannot stack"):
+    with pytest.raises(ValueError, match=f"on cpu in some and .* on {second_device} in others"):
         items.stack([0, 1])
 
 
@@ -51,6 +51,25 @@ def test_a_change_in_place_is_noticed(second_device, kind):
     items[0].state.zero_()
     with pytest.raises(RuntimeError, match="changed in place"):
         items[0]
+
+
+@pytest.mark.parametrize("alias", [torch.Tensor.detach, torch.Tensor.t], ids=["detached", "a view"])
+def test_a_later_change_through_an_alias_is_noticed(second_device, alias):
+    items = goreplay.List([torch.ones(2, 3, device=second_device)])
+    held = alias(items[0])
+    items.append(None)
+    held += 1
+    with pytest.raises(RuntimeError, match="changed in place"):
+        items[0]
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_tensors_that_were_read_and_dropped_are_let_go(second_device, mode):
+    items = goreplay.List(step.state for step in steps(second_device))
+    with mode():
+        assert len([*items]) == 7
+    items._items.check(None)
+    assert len(items._items._watch) == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, np.uint8], ids=["torch", "numpy"])
@@ -87,3 +106,13 @@ def test_all_of_zeros_arrives_though_its_view_is_dropped(second_device, send):
     array, values = goreplay.zeros((6, 4, 16), torch.uint8), frames(6, 4, 16)
     array[:] = values
     assert torch.equal(SENDS[send](array, second_device).cpu(), values)
+
+
+@pytest.mark.parametrize("send", SENDS)
+def test_a_stored_tensor_arrives_though_its_view_is_dropped(second_device, send):
+    from goreplay.containers._stored_tensors import StoredTensor
+
+    array, values = goreplay.zeros((6, 4, 16), torch.uint8), frames(6, 4, 16)
+    array[:] = values
+    stored = StoredTensor(array, torch.arange(6))
+    assert torch.equal(SENDS[send](stored, second_device).cpu(), values)

@@ -113,7 +113,21 @@ def test_recording_a_simulator_on_the_device(second_device, mode):
         for t in range(7):
             _, _, terminated, truncated, _ = env.step(torch.tensor(t if single else [t, 1]).to(at))
             if (ended := terminated | truncated).any() and not mode.endswith("STEP"):
-                env.reset(options={"reset_mask": ended.cpu().numpy()})
+                env.reset(options={"reset_mask": ended})
         return buffer.get(buffer.ids())
+
+    assert_as_on_the_cpu(program, second_device)
+
+
+def test_cleanrl_takes_a_simulators_infos(second_device):
+    def program(at):
+        env, buffer = Simulator(at, "SAME_STEP"), cleanrl.ReplayBuffer(20, IMAGE, ACTIONS, at, 2)
+        obs, _ = env.reset()
+        for actions in torch.arange(7, device=at)[:, None].expand(7, 2):
+            shown, reward, terminated, truncated, info = env.step(actions)
+            real = torch.where(truncated[:, None, None, None], info["final_obs"], shown)
+            buffer.add(obs, real, actions, reward, terminated, info)
+            obs = shown
+        return buffer.sample(30)
 
     assert_as_on_the_cpu(program, second_device)

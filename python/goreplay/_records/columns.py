@@ -1,5 +1,6 @@
 """How one value of each step goes into the ring, and comes back as the type that it was."""
 
+import contextlib
 import math
 import struct
 import sys
@@ -192,8 +193,13 @@ def outside_modes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
             return outside_modes(make, *args, **options)
     if not torch._C._are_functorch_transforms_active():
         return make(*args, **options)
-    with torch._C._DisableFuncTorch():
-        return make(*args, **options)
+    guard = torch._C._DisableFuncTorch()
+    try:
+        # In torch 2.0 it is no context manager, and acts for as long as it lives.
+        with guard if hasattr(guard, "__enter__") else contextlib.nullcontext():
+            return make(*args, **options)
+    finally:
+        del guard
 
 
 def _is_plain_tensor(value: Any, torch: Any) -> bool:

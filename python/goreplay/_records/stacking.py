@@ -73,5 +73,6 @@ def _described(value: Any) -> str:
     if (parts := members(value)) is not None:
         return f"a {kind_of(value).__name__} of {', '.join(parts) or 'nothing'}"
     if hasattr(value, "shape"):
-        return f"a {type(value).__name__} of shape {tuple(value.shape)}"
+        where = f" on {value.device}" if is_tensor(value) else ""
+        return f"a {type(value).__name__} of shape {tuple(value.shape)}{where}"
     return "None" if value is None else f"a {type(value).__name__}"

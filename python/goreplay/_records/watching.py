@@ -85,16 +85,41 @@ class Watch(memory.Watch):
             value = outside_modes(self._lend_tensor, key, value)
         return value
 
+    def add_on_device(self, key: int, tensor: Any) -> None:
+        """Watch a tensor that is not on the CPU. `csrc/items.c` calls this too."""
+        self.add(key, outside_modes(_OnDevice, tensor))
+
     def _lend_tensor(self, key: int, tensor: Any) -> Any:
         torch = sys.modules["torch"]
         if not tensor.is_cpu:
-            self.add(key, tensor := tensor.clone() if tensor.is_inference() else tensor)
+            self.add_on_device(key, tensor := tensor.clone() if tensor.is_inference() else tensor)
             return tensor
         # Every view of the new tensor, even through NumPy, keeps this one array alive.
         data = tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
         tensor = torch.from_numpy(data).view(tensor.dtype).view(tensor.shape)
         self.add(key, tensor, data, data.nbytes)
         return tensor
+
+
+class _OnDevice:
+    """What the watch asks of a tensor on a device, answered for all that share its memory."""
+
+    def __init__(self, tensor: Any) -> None:
+        torch, self.shape = sys.modules["torch"], tensor.shape
+        self._memory = torch.multiprocessing.reductions.StorageWeakRef(tensor.untyped_storage())
+        # This shares the tensor's version counter, and does not keep its memory.
+        self._counter = tensor.detach()
+        self._counter.data = tensor.new_empty(0)
+
+    @property
+    def _version(self) -> int:
+        return int(self._counter._version)
+
+    def _use_count(self) -> int:
+        return 1 if self._memory.expired() else 2
+
+    def is_shared(self) -> bool:
+        return False
 
 
 def _members(values: Any) -> Any:

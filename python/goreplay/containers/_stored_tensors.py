@@ -12,6 +12,7 @@ import torch
 from torch.utils import _pytree
 
 from .._base.compiling import untraced
+from .._base.devices import call_and_wait
 from .._base.types import Array
 from .._records.columns import outside_modes
 from .._schema.arrays import to_array
@@ -126,7 +127,7 @@ class StoredTensor(torch.Tensor):
                 target.copy_(source)
             return args[0]
         args, options = _pytree.tree_map_only(cls, cls.plain, (args, options))
-        result = function(*args, **options)
+        result = call_and_wait(function, *args, **options)
         return first if first is not None and result is args[0] and name.endswith("_") else result
 
     @classmethod

@@ -203,7 +203,9 @@ class _RecordVector(gym.vector.VectorWrapper):
         space = self.single_observation_space
         before, self._obs = self._obs, values.copy("obs", space, obs, batched=True)
         self._first.saw_reset(obs)
-        asked = np.ones(self.num_envs, bool) if mask is None else np.array(mask, bool)
+        asked = np.ones(self.num_envs, bool)
+        if mask is not None:
+            asked = to_array("reset_mask", mask).astype(bool)
         # Some environments, such as the vectorised CartPole, ignore the mask and reset every row.
         restarted = (
             asked if before is None else asked | values.rows_that_differ(space, before, self._obs)

@@ -162,11 +162,14 @@ static int watch_attributes(Reader *reader, Fetched *fetched, PyObject *tuple) {
 static int watch_field(Reader *reader, Fetched *fetched, long operation, Py_ssize_t at, PyObject *made, PyObject *version) {
     const int writeable = 0x400;
     Subject subject = {.object = operation == ARRAY ? NULL : made, .version = version};
-    if (operation != DEVICE_TENSOR) {
-        subject.array = PyList_GetItem(fetched->values, at);
-        subject.size = field_of(fetched->plan, at)->size;
-        subject.checksum = fetched->checksums ? &fetched->checksums[at] : NULL;
+    if (operation == DEVICE_TENSOR) {
+        PyObject *done = PyObject_CallMethod(reader->watch, "add_on_device", "OO", fetched->key, made);
+        Py_XDECREF(done);
+        return done ? 0 : -1;
     }
+    subject.array = PyList_GetItem(fetched->values, at);
+    subject.size = field_of(fetched->plan, at)->size;
+    subject.checksum = fetched->checksums ? &fetched->checksums[at] : NULL;
     if (operation == ARRAY) ((Array *)subject.array)->flags &= ~writeable;
     return watch_value(reader->watch, fetched->key, &subject);
 }
