@@ -175,14 +175,14 @@ func (b *Buffer) misnamed(number int64, obs [][]byte, own Own) bool {
 			return false
 		}
 	}
-	// Just before its first step, a new environment may happen to be where another is. That is likely if
-	// the other stands still, or if neither is a row, since programs often number only a second environment.
+	// Just before its first step, a new environment may happen to be where another is. That is likely
+	// only if the other stands still, or has itself just begun.
 	again := b.asked.number == number && 0 < b.asked.added && b.asked.added < b.Store.Added
 	b.asked.number, b.asked.added = number, b.Store.Added
 	for s := range b.streams.All() {
-		kind, tail := own.kind(s.Number), b.streams.Tail(s)
-		telling := (kind == rowStream || own.kind(number) == rowStream) && b.moved(tail)
-		if s.Open && kind != foreignStream && (again || telling) && b.isNewest(obs, tail) {
+		tail := b.streams.Tail(s)
+		telling := s.Last > 0 && b.moved(tail)
+		if s.Open && own.kind(s.Number) != foreignStream && (again || telling) && b.isNewest(obs, tail) {
 			return true
 		}
 	}
