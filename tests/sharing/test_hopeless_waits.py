@@ -178,7 +178,7 @@ def test_a_process_that_has_the_buffer_keeps_a_wait_going_until_it_dies(how):
     buffer, context = ReplayBuffer(100, rate_limit=LIMIT, shared=True), multiprocessing.get_context
     here, there = multiprocessing.Pipe()
     for _ in range(2):
-        actor = context(how).Process(target=hold, args=[buffer, there])
+        actor = context(how).Process(target=hold, args=[buffer, there], daemon=True)
         actor.start()
         assert keeps_waiting(lambda: buffer.sample(1))
         assert keeps_waiting(lambda: buffer.wait_for(1))

@@ -261,7 +261,11 @@ static int find_signal_functions(void) {
     }
     if (!(set_handler = PyObject_GetAttrString(signal_module, "signal"))) return -1;
     if (!(interrupter = PyObject_GetAttrString(signal_module, "default_int_handler"))) return -1;
-    for (; signal_count < NSIG && signal_count < MAX_SIGNALS; signal_count++) {
+    PyObject *count = PyObject_GetAttrString(signal_module, "NSIG");
+    long most = count ? PyLong_AsLong(count) : -1;
+    Py_XDECREF(count);
+    if (most < 0) return -1;
+    for (; signal_count < most && signal_count < MAX_SIGNALS; signal_count++) {
         if (!(numbers[signal_count] = PyLong_FromLong(signal_count))) return -1;
     }
     return 0;
