@@ -70,7 +70,9 @@ class RowArray(ABC):
 
     def _write(self, rows: Array, block: Array, before: Array | None = None) -> None:
         with LOCK:
-            if self._checkout.windows:
+            # Rows that were read for this write must stay out. A view may have written to them
+            # since, and the block would replace that once it was checked in.
+            if self._checkout.windows and before is None:
                 self._checkout.tidy(self)
             self._save(rows, block)
             if self._checkout.windows:
