@@ -105,3 +105,9 @@ def test_a_public_class_is_where_it_says_it_is(name):
 
 def test_the_version_is_that_of_the_distribution():
     assert goreplay.__version__ == metadata.version("goreplay")
+
+
+def test_every_lock_holds_signal_handlers_back():
+    bare = re.compile(r"\b(threading\.|from threading import .*)(R?Lock|Condition|Semaphore)\b")
+    found = [path.name for path in PACKAGE.rglob("*.py") if bare.search(path.read_text("utf-8"))]
+    assert found == ["locks.py"]

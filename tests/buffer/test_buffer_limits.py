@@ -63,3 +63,18 @@ def test_one_of_is_refused_by_name_and_the_advice_works():
         with pytest.raises(TypeError, match=r"OneOf cannot be stored.*flatten_space"):
             ReplayBuffer(2, action_space=space)
     add(action=spaces.flatten(either, either.sample()), action_space=spaces.flatten_space(either))
+
+
+def test_a_recorded_one_of_is_refused_by_name():
+    gym = pytest.importorskip("gymnasium")
+    from goreplay.integrations.gymnasium import RecordTransitions
+
+    class Either(gym.Env):
+        action_space = gym.spaces.Discrete(2)
+        observation_space = gym.spaces.OneOf([action_space, gym.spaces.Box(0, 1, (3,))])
+
+        def reset(self, **options):
+            return (1, np.zeros(3, np.float32)), {}
+
+    with pytest.raises(TypeError, match="OneOf cannot be stored"):
+        RecordTransitions(Either(), ReplayBuffer(2)).reset()

@@ -183,6 +183,7 @@ def test_a_process_that_has_the_buffer_keeps_a_wait_going_until_it_dies(how):
         assert keeps_waiting(lambda: buffer.sample(1))
         assert keeps_waiting(lambda: buffer.wait_for(1))
         assert keeps_waiting(lambda: ReplayBuffer(5).wait_for(1)) is False
+        assert not keeps_waiting(lambda: ReplayBuffer(5, rate_limit=LIMIT).sample(1))
         actor.kill()
         actor.join()
         assert not keeps_waiting(lambda: buffer.sample(1))

@@ -157,10 +157,6 @@ class SharedEngine(Engine):
         self.use_stream_block(_process_block())
 
 
-def any_has_peers() -> bool:
-    return any(engine.has_peers() for engine in list(_owners.values()))
-
-
 def _close_all(files: list[Descriptor], handovers: Handovers) -> None:
     for file in files:
         file.close()

@@ -32,7 +32,7 @@ def extend(table: StepTable, source: StepTable) -> Array:
         return table.exclusively(lambda: table.first_write(shown, write), source)
 
     limit = table.settings.rate_limit
-    ids = pacing.in_turn(limit, True, attempt) if limit else attempt()
+    ids = pacing.in_turn(limit, True, attempt, table.engine.has_peers) if limit else attempt()
     if len(ids):
         table.after_adding(ids.item(-1))
     return ids

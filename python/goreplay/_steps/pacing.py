@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from .._base import waits
 from .._base.deadlocks import Wait
-from .._native import replay, shared
+from .._native import replay
 from .._native.table import Table
 from ..rate_limit import RateLimit
 
@@ -19,10 +19,7 @@ _IF_WRONG = "If they come from a signal handler or from C code, set a timeout"
 
 
 def in_turn(
-    limit: RateLimit | None,
-    adding: bool,
-    attempt: Callable[[], _T],
-    has_peers: Callable[[], bool] = shared.any_has_peers,
+    limit: RateLimit | None, adding: bool, attempt: Callable[[], _T], has_peers: Callable[[], bool]
 ) -> _T:
     """Repeat a call for as long as the limit holds it back, unless that is too long or for ever."""
     assert limit

@@ -29,7 +29,7 @@ def sample_episodes(table: StepTable, count: int, max_length: int, query: Query)
             return table.exclusively(draw)
 
     limit = table.settings.rate_limit
-    return pacing.in_turn(limit, False, attempt) if limit else attempt()
+    return pacing.in_turn(limit, False, attempt, table.engine.has_peers) if limit else attempt()
 
 
 def episodes(table: StepTable, query: Query) -> Iterator[Batch]:

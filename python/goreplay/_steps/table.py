@@ -156,7 +156,7 @@ class StepTable(Table[Layout]):
             self.filled(query.draw)
             return self.reader.read(count, ids, query, hindsight)
 
-        return pacing.in_turn(self.settings.rate_limit, False, attempt)
+        return pacing.in_turn(self.settings.rate_limit, False, attempt, self.engine.has_peers)
 
     def draw_ahead(
         self,

@@ -116,4 +116,4 @@ def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _
         return attempt()
     except BlockingIOError:
         pass
-    return pacing.in_turn(table.settings.rate_limit, True, attempt)
+    return pacing.in_turn(table.settings.rate_limit, True, attempt, table.engine.has_peers)

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from .._base.types import Array, Shape
 from .._schema import Nested
-from .._schema.arrays import NUMERIC_KINDS, cast, conform, to_array
+from .._schema.arrays import NUMERIC_KINDS, UnevenError, cast, conform, to_array
 from .._schema.leaves import objects
 from .._schema.parts import Part
 from .._schema.skeletons import children
@@ -51,7 +51,11 @@ def copy(name: str, space: _Space, value: Any, batched: bool = False) -> Any:
 
     def copied(path: str, part: _Space, leaf: Any) -> Any:
         if not _varies(part):
-            return to_array(path, leaf).copy()
+            try:
+                return to_array(path, leaf).copy()
+            except UnevenError:
+                part_of_space(path, part)  # if the space is at fault, as a OneOf is, this says so
+                raise
         return objects(deepcopy([*leaf]), (len(leaf),)) if batched else deepcopy(leaf)
 
     if isinstance(space, spaces.Dict | spaces.Tuple):

@@ -1,7 +1,6 @@
 """Records the steps of a Gymnasium environment, single or vector, in a ReplayBuffer."""
 
 import gc
-import threading
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, SupportsFloat, TypeAlias, overload
@@ -12,6 +11,7 @@ import numpy as np
 from .._base import checks
 from .._base.types import Shape
 from .._native import system
+from .._native.locks import new_lock
 from .._schema.arrays import to_array
 from .._steps.streams import Stream
 from .._steps.table import table_of
@@ -85,7 +85,7 @@ class _Claims:
     def start_over(self) -> None:
         # It is re-entrant because garbage collection under it may run a finalizer that closes a
         # wrapper.
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._held: WeakKeyDictionary[object, tuple[int, set[object]]] = WeakKeyDictionary()
 
     def take(self, wrapper: object, buffer: ReplayBuffer, stream: int | None, rows: int) -> None:

@@ -9,7 +9,7 @@ from goreplay import RateLimit
 from goreplay._native import system
 from goreplay._steps import pacing
 from support import sharded_kit as kit
-from support.handler_kit import handling
+from support.handler_kit import assert_a_handler_can_join, handling
 from support.sharded_kit import ShardedReplayBuffer, fill
 
 pytestmark = kit.MARKS
@@ -34,6 +34,15 @@ def test_a_handler_can_wait_for_another_save_to_the_same_folder(tmp_path, monkey
         monkeypatch.setattr(system, "replace_durably", signal_once)
         buffer.save(tmp_path)
     assert saved == [True]
+
+
+def test_a_handler_can_join_a_thread_that_adds():
+    with ShardedReplayBuffer(100, shards=1, write_batch=2) as buffer:
+        client = buffer._client
+        assert_a_handler_can_join(
+            lambda: (fill(buffer, range(3)), buffer.flush()),
+            locks=lambda: [client.writer._lock, client.connection._lock],
+        )
 
 
 def test_wait_for_gives_up_on_a_size_that_the_rate_limit_holds_back(monkeypatch):

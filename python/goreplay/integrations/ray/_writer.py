@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import math
 import os
-import threading
 from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array, Shape
 from ..._native.constants import LONG_RUN, MISTAKE_REFUSED, NO_STREAM
+from ..._native.locks import new_lock
 from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
 from ..._steps import mistakes, writes
@@ -28,7 +28,7 @@ OWN_STREAM, FIRST_ROW = -1, -2
 class Writer:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._name = connection, os.urandom(12).hex()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._outboxes: dict[int, Outbox] = {}
         self._layout: Layout | None = None
         self._added_singly = False  # to OWN_STREAM
