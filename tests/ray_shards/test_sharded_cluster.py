@@ -79,6 +79,17 @@ def test_every_flushed_step_of_many_writers_is_there_once_and_in_order(cluster):
             len(buffer)
 
 
+def test_a_task_that_forgets_to_flush_loses_no_step(cluster):
+    @ray.remote(num_cpus=0)
+    def act(buffer):
+        buffer.extend([0] * 5, [*range(5)], [0] * 5, [0] * 5, [False] * 5)
+
+    with ShardedReplayBuffer(100, shards=2) as buffer:
+        ray.get(act.remote(buffer))
+        buffer.wait_for(5, timeout=30)
+        assert stored(buffer) == [*range(5)]
+
+
 def test_the_example_trains(cluster, capsys):
     torch = pytest.importorskip("torch")
     pytest.importorskip("gymnasium")

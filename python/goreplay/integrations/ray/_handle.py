@@ -98,6 +98,13 @@ class ShardedReplayBuffer:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_client": self._open(), "_owner": False}
 
+    def __del__(self) -> None:
+        """Send the waiting steps, which would otherwise stay in a task's worker for good."""
+        if not getattr(self, "_owner", True):
+            # Ray may have been shut down, and nobody is left to tell.
+            with contextlib.suppress(Exception):
+                self._client.writer.push()
+
     def _open(self) -> Client:
         if self._client.closed:
             raise ValueError("the buffer is closed")

@@ -189,8 +189,8 @@ class Writer:
                 self._judge.end_episode(each)
 
     def push(self) -> None:
-        """Send the staged steps before a read, unless a thread that is adding holds the lock."""
-        if self._outboxes and self._lock.acquire(timeout=0.01):
+        """Send the staged steps, unless an add is under way. A finalizer may interrupt one."""
+        if self._outboxes and not self._lock._is_owned() and self._lock.acquire(timeout=0.01):
             try:
                 for outbox in self._outboxes.values():
                     outbox.push()
