@@ -198,3 +198,6 @@ def test_a_batch_that_is_added_again_keeps_who_was_present(copy, device):
     copy(target, source.get([0, 1]))
     present = target.get([0, 1]).present
     assert (present["a"].tolist(), present["b"].tolist()) == ([True, True], [True, False])
+    cut = [{agent: x[:2] for agent, x in field.items()} for field in fields_of(source.get([0, 1]))]
+    with pytest.raises(ValueError, match=r"'b' has only zeros.*batch\[rows\]"):
+        target.extend(*cut)

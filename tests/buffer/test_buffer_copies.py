@@ -68,7 +68,7 @@ def test_the_parent_is_told_of_a_childs_writes_by_every_read(method, buffer, tmp
     with Child(method, buffer) as child:
         for read in reads:
             assert (child(ADD), outcome(read, buffer)) == ("ran", "raised"), read
-        for write in (UPDATE, "b.update_rewards([0], [1])", "b.clear()"):
+        for write in (UPDATE, "b.update_rewards([0], [1])"):
             assert (child(write), outcome(SAMPLE, buffer)) == ("ran", "raised"), write
     assert outcome(SAMPLE, buffer) == "ran"  # one error for each time that it happens
     assert "3 of 9" in repr(buffer)
@@ -123,6 +123,27 @@ def test_a_child_may_train_by_itself_beside_its_parent(method, buffer):
                 "ran",
             )
     assert outcome(SAMPLE, buffer) == "ran"
+
+
+@each_method
+def test_a_learner_is_told_of_an_actor_beside_it(method, buffer):
+    with Child(method, buffer) as actor, Child(method, buffer) as learner:
+        assert [learner(SAMPLE), actor(ADD), learner(SAMPLE)] == ["ran", "ran", "raised"]
+        assert [actor(SAMPLE), learner(SAMPLE)] == ["ran", "ran"]  # it trains by itself after all
+
+
+@FORK
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"for _ in range(3): b.update_priorities(b.get([{ADD}]).ids, [2])",
+        "for x in b.epoch(1): b.update_rewards(x.ids, [2])",
+        f"{ADD}; pickle.dumps(b); {ADD}",
+    ],
+)
+def test_a_child_that_reads_but_never_samples_does_not_train(code, buffer):
+    with Child("fork", buffer) as child:
+        assert [child(code), outcome(SAMPLE, buffer)] == ["ran", "raised"]
 
 
 @FORK

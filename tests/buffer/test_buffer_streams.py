@@ -100,3 +100,9 @@ def test_the_numbers_of_rows_are_not_taken_for_flags(where):
 @pytest.mark.parametrize("where", [[0, 1, 1], np.array([0.0, 1.0, 1.0]), [False, True, True]])
 def test_flags_may_be_numbers_where_they_cannot_be_rows(where):
     assert ReplayBuffer(9).add_vector(*[[0] * 3] * 5, where=where).tolist() == [-1, 0, 1]
+
+
+def test_integers_that_have_been_flags_stay_so():
+    buffer = ReplayBuffer(9)
+    buffer.add_vector(*[[0, 0]] * 5, where=[1, 1])
+    assert buffer.add_vector(*[[0, 0]] * 5, where=[0, 1]).tolist() == [-1, 2]

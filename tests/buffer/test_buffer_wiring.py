@@ -158,6 +158,38 @@ def test_one_reused_array_is_found_among_others(way):
         [getattr(buffer, way)(*arguments) for arguments in calls]
 
 
+def interleaved(count, loop, **options):
+    """The steps of several environments in turn, whose episodes end at different times."""
+    lanes = [loop(first=100 * n, length=7 + n % 5, **options) for n in range(count)]
+    return [step for row in zip(*lanes, strict=False) for step in row]
+
+
+@pytest.mark.parametrize("way", ["add", "short extends"])
+@pytest.mark.parametrize("count", [2, 8, 100])
+def test_autoresets_are_found_among_environments_on_one_stream(count, way):
+    refusal(ReplayBuffer(16), interleaved(count, next_step_autoreset), way)
+    refusal(ReplayBuffer(16), interleaved(count, reset_as_next_obs, truncated=True), way)
+    for loop in (right, reset_as_next_obs):
+        play(ReplayBuffer(16), interleaved(count, loop)[:3000], way)
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_leaving_out_the_end_in_place_of_the_reset_is_refused(truncated):
+    def without_ends(steps):
+        buffer = ReplayBuffer(16)
+        for step in steps:
+            buffer.add_vector(*columns([step]), where=[not any(step[4:])])
+
+    without_ends(reset_as_next_obs(truncated=truncated))  # this leaves only sound steps
+    with pytest.raises(ValueError, match="of the step before"):
+        without_ends(next_step_autoreset(truncated=truncated))
+
+
+def test_an_obs_that_is_never_moved_on_is_found_in_a_small_world():
+    steps = [(0, 0, 0, x, False) for x in np.random.default_rng(0).integers(3, size=300)]
+    assert "obs = next_obs" in refusal(ReplayBuffer(16), steps)
+
+
 def test_a_mistake_is_found_with_flags_by_agent():
     steps = [[dict.fromkeys("ab", x) for x in step] for step in next_step_autoreset()]
     assert "where=" in refusal(ReplayBuffer(16), steps)
@@ -326,6 +358,23 @@ def test_history_is_right_or_refused_however_the_steps_were_added(asked, added):
     else:
         with pytest.raises(ValueError, match=r"continues another one.*stream=0"):
             ask(buffer)
+
+
+@pytest.mark.parametrize("stream", [0, 1, 9])
+def test_history_of_an_environment_whose_steps_are_not_added_is_refused(stream):
+    buffer = ReplayBuffer(99, history_length=2)
+    buffer.add_vector([0, 0], [0, 0], [0, 0], [1, 1], [False, True], stream=0)
+    for _ in range(20):
+        buffer.history(50, stream)  # to ask again about one observation is harmless
+    with pytest.raises(ValueError, match="only evaluated"):
+        [buffer.history(obs, stream) for obs in range(50, 60)]
+
+
+def test_history_may_start_one_short_episode_after_another():
+    buffer = ReplayBuffer(99, history_length=2)
+    for obs in range(0, 100, 2):
+        assert buffer.history(obs).tolist() == [0, obs]
+        buffer.add(obs, 0, 0, obs + 1, True)
 
 
 def test_a_new_environment_may_start_where_another_stands():

@@ -59,8 +59,8 @@ type Buffer struct {
 	// This process's own, made when first needed.
 	candidates []*candidates // the one that was last used comes last
 	lists      *episodeLists
-	judge      *wiring.Judge                 // nil for no checks
-	asked      struct{ number, added int64 } // the unknown stream that History was last asked about, and when
+	judge      *wiring.Judge     // nil for no checks
+	paddings   map[int64]padding // by stream
 
 	leaves     int            // of one observation
 	first      [Parts + 1]int // each part's first field
@@ -91,7 +91,7 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		return nil, fault.Value("an observation needs at least one array")
 	}
 	fields, first := spec.fields()
-	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first, judge: newJudge(spec)}
+	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first, judge: newJudge(spec), paddings: map[int64]padding{}}
 	for field, f := range fields[:first[Link]] {
 		if _, observed := b.observedLeaf(field); observed && spec.History > 0 {
 			f.Size /= spec.History
@@ -148,6 +148,7 @@ func (b *Buffer) Clear() {
 	b.Store.Clear()
 	if b.judge != nil {
 		b.judge.Clear()
+		clear(b.paddings)
 	}
 }
 

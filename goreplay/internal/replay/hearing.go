@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"bytes"
 	"slices"
 
 	"goreplay/goreplay/internal/fault"
@@ -162,52 +161,4 @@ func (c *heardCall) Step(row int) wiring.Step {
 		Obs: obs, Next: b.leavesOf(NextObs, values),
 		Rewarded: slices.ContainsFunc(rewards, func(reward float32) bool { return reward != 0 }),
 	}
-}
-
-// misnamed reports whether a caller of History, who asks about a stream that has no steps, means
-// another one: obs is where that left off, and the caller has never named a stream in this way.
-func (b *Buffer) misnamed(number int64, obs [][]byte, own Own) bool {
-	if b.judge == nil || b.spec.History < 2 || b.counts.Sampled >= wiring.LongRun || b.streams.Len() > 1<<16 {
-		return false
-	}
-	for s := range b.streams.All() {
-		if own.kind(s.Number) == own.kind(number) {
-			return false
-		}
-	}
-	// Just before its first step, a new environment may happen to be where another is. That is likely
-	// only if the other stands still, or has itself just begun.
-	again := b.asked.number == number && 0 < b.asked.added && b.asked.added < b.Store.Added
-	b.asked.number, b.asked.added = number, b.Store.Added
-	for s := range b.streams.All() {
-		tail := b.streams.Tail(s)
-		telling := s.Last > 0 && b.moved(tail)
-		if s.Open && own.kind(s.Number) != foreignStream && (again || telling) && b.isNewest(obs, tail) {
-			return true
-		}
-	}
-	return false
-}
-
-// isNewest reports whether obs is the newest frame of a tail's stacks, as far as its leaves have fixed sizes.
-func (b *Buffer) isNewest(obs [][]byte, tail store.Row) bool {
-	for leaf, value := range obs {
-		if b.stacks(leaf) && !b.spec.Obs[leaf].Varying {
-			newest := b.Store.Refs(tail, leaf)[b.spec.History-1]
-			if !bytes.Equal(value, b.Store.Pool(leaf).View(newest, make([]byte, len(value)))) {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-// moved reports whether the two newest frames of a tail's stacks differ.
-func (b *Buffer) moved(tail store.Row) bool {
-	for leaf := range b.leaves {
-		if cell := b.Store.Cell(tail, leaf); b.stacks(leaf) && !bytes.Equal(cell[len(cell)-8:], cell[len(cell)-16:][:8]) {
-			return true
-		}
-	}
-	return false
 }

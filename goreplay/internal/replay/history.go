@@ -8,11 +8,6 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
-var errMisnamed = fault.Value("this stream has no steps, and `obs` continues another one, so its stack would lack the earlier " +
-	"frames. Ask in the way that you add: history_vector(obs) for add_vector(...), history(obs) for add(...), and with the same " +
-	"`stream`. After add_vector(..., stream=0), row i is history(obs, stream=i). If this is a new environment, make the buffer " +
-	"with check_wiring=False")
-
 // History writes the obs that each of some steps would be sampled with, were it added to its stream
 // now. obs has a column for each leaf, as Steps.Values does. It may return store.ErrRoom.
 func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
@@ -42,6 +37,7 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 	}
 	b.Store.Draft() // for the pools, these rows together are one step
 	clear(rows)
+	var misuse error
 	for i, number := range streams {
 		for leaf, size := range b.inputSizes[:b.leaves] {
 			if values[leaf] = obs[leaf][i*size:][:size]; b.spec.Obs[leaf].Varying {
@@ -49,11 +45,10 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 			}
 		}
 		s := b.streams.Find(number)
-		if s == nil && i == 0 && b.misnamed(number, values, own) {
-			b.region.Unreserve()
-			return errMisnamed
+		continues := b.putObs(row(i), values, s) && s.Open
+		if i == 0 {
+			misuse = b.checkAsking(number, s, values, own, continues, count == 1)
 		}
-		b.putObs(row(i), values, s)
 	}
 	var err error
 	for leaf, convert := range b.spec.Conversions {
@@ -70,5 +65,5 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 		b.Store.Release(row(i), b.first[Action])
 	}
 	b.region.Unreserve()
-	return err
+	return cmp.Or(misuse, err)
 }

@@ -6,7 +6,8 @@ package wiring
 // buffer then starts an episode, as it should. What gives a mistake away is how the breaks look.
 type continuity struct {
 	steps, breaks    int
-	inPlace, unmoved int
+	inPlace          int
+	sameObs, unmoved int // breaks with the obs of the step before, and those of them with another next_obs
 	resumed          int // breaks that go on from where an earlier break had left off
 	// By the keys of observations:
 	leftOff map[uint64]int
@@ -34,8 +35,9 @@ func (c *continuity) hear(before, m *move, follows, interrupted bool) Verdict {
 		}
 	}
 	// A data set may try each action from one state, so this has to go on for longer.
-	if !follows && m.obs.equals(before.obs) && !m.next.equals(before.next) {
-		if c.unmoved++; c.unmoved >= 32 && c.unmoved == c.breaks {
+	if !follows && m.obs.equals(before.obs) {
+		c.sameObs++
+		if c.unmoved += count(!m.next.equals(before.next)); c.unmoved >= 32 && c.sameObs == c.breaks {
 			return Unmoved
 		}
 	}
@@ -48,7 +50,7 @@ func (c *continuity) hear(before, m *move, follows, interrupted bool) Verdict {
 	c.resumed += count(resumes)
 	takeTurns := resumes && c.resumed >= 8 && 3*c.resumed >= c.breaks
 	unrelated := c.breaks >= 16 && 4*c.breaks >= 3*c.steps
-	if (takeTurns || unrelated) && c.unmoved < c.breaks {
+	if (takeTurns || unrelated) && (c.sameObs < c.breaks || c.unmoved == 0 || c.breaks > 128) {
 		return Breaks
 	}
 	return 0

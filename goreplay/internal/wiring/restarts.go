@@ -112,6 +112,8 @@ func (r *restarts) truncationsJump(w *witness, end, m *move) bool {
 		m = end // a step that leaves the first observation is no reset
 	}
 	switch {
+	case end.left && (m == end || !r.isNew(m) || !r.jump(m.from, m.to)): // it may be left out for its next_obs
+		return false
 	case !r.isNew(end) && !r.isNew(m):
 		return false
 	case 3*max(distance(end.from, end.to), distance(m.from, m.to)) < distance(end.from, w.start):

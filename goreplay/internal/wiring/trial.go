@@ -15,6 +15,7 @@ type move struct {
 	from, to              sketch
 	rewarded              bool
 	terminated, truncated bool
+	left                  bool // out of the buffer
 }
 
 func (m *move) ends() bool  { return m.terminated || m.truncated }
@@ -39,6 +40,7 @@ type trial struct {
 	ignored         int // steps of other streams since that of a witness
 	continuity      continuity
 	restarts        restarts
+	lanes           lanes // of the first witness
 }
 
 func newTrial(leaves []Leaf) *trial {
@@ -58,23 +60,34 @@ func (t *trial) witness(number int64) *witness {
 	return t.witnesses[len(t.witnesses)-1]
 }
 
-func (t *trial) hear(call Call, row int, number int64) (verdict Verdict) {
-	w := t.witness(number)
-	if t.ignored++; w == nil {
+func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdict) {
+	m := t.spare
+	m.terminated, m.truncated = call.Flags(row)
+	// A loop may leave out the step that ends an episode, where it should leave out the one after.
+	if m.left = !kept; m.left && !m.ends() {
 		return 0
 	}
+	w := t.witness(number)
+	if t.ignored++; w == nil || m.left && (!w.known || w.last.ends()) {
+		return 0
+	}
+	if w == t.witnesses[0] && t.lanes.count > 0 {
+		verdict = t.lanes.hear(call, row, t.leaves)
+	}
 	t.steps, t.ignored = t.steps+1, 0
-	m, opening := t.spare, t.steps <= openingSteps
-	m.terminated, m.truncated = call.Flags(row)
+	opening := t.steps <= openingSteps
 	if w.age++; !opening && (w.cleared || w.age > episodeOpening && !m.ends()) {
 		w.known = false
-		return 0
+		return verdict
 	}
 	step := call.Step(row)
 	m.obs, m.next, m.rewarded = m.obs.of(step.Obs), m.next.of(step.Next), step.Rewarded
 	follows := w.known && m.obs.equals(w.last.next)
-	if w.known && !w.last.ends() && opening {
-		verdict = t.continuity.hear(w.last, m, follows, w.interrupted)
+	if opening && w == t.witnesses[0] && t.lanes.count == 0 {
+		t.lanes.note(m, follows)
+	}
+	if w.known && !w.last.ends() && opening && kept {
+		verdict |= t.continuity.hear(w.last, m, follows, w.interrupted)
 	} else if opening {
 		t.continuity.fresh[m.obs.key()] = true
 	}
@@ -103,6 +116,9 @@ func (t *trial) sketch(w *witness, m *move, step Step, follows bool) {
 }
 
 func (t *trial) over() bool {
+	if t.lanes.trial != nil {
+		return t.lanes.trial.over() || t.ignored >= restSteps
+	}
 	count, cleared := len(t.witnesses), true
 	for _, w := range t.witnesses {
 		cleared = cleared && w.cleared
@@ -111,7 +127,11 @@ func (t *trial) over() bool {
 }
 
 // prolong gives the trial its full length again, with the evidence that it has.
-func (t *trial) prolong() { t.steps, t.episodes, t.restarts.convicted = 0, 0, true }
+func (t *trial) prolong() {
+	if t.steps, t.episodes, t.restarts.convicted = 0, 0, true; t.lanes.trial != nil {
+		t.lanes.trial.prolong()
+	}
+}
 
 func (t *trial) findStrangers(lastID func(int64) int64) {
 	for _, w := range t.witnesses {

@@ -114,9 +114,8 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 		rows = min(rows, watchedStreams)
 	}
 	for row := 0; row < rows && (way != InRuns || !t.over()); row++ {
-		if number, kept := call.Stream(row); kept {
-			verdict |= t.hear(call, row, number)
-		}
+		number, kept := call.Stream(row)
+		verdict |= t.hear(call, row, number, kept)
 	}
 	if verdict&(InPlace|Unmoved) != 0 {
 		verdict &^= Breaks // which those two explain

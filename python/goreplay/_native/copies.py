@@ -2,7 +2,7 @@
 
 They share a small board. The parent counts its writes there, but only the first after a child has
 taken a copy, so the others cost nothing. A child marks a slot while it has writes that it has never
-read. A child that both adds and reads is training by itself, and both stop looking.
+read. A child that both adds and samples is training by itself, and both stop looking.
 """
 
 import contextlib
@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeAlias
 from .constants import LONG_RUN
 
 # A board's numbers. A slot holds a child's process id, or the negative of that once its writes are
-# certainly lost. MARKED is set whenever some slot is.
-ADDS, UPDATES, _MARKED, _FIRST_SLOT = range(4)
+# certainly lost. _MARKED is set whenever some slot is, and _ADDER is the last child that has added.
+ADDS, UPDATES, _MARKED, _ADDER, _FIRST_SLOT = range(5)
 _SLOTS = 61
 _BOARD_BYTES = 8 * (_FIRST_SLOT + _SLOTS)
 # `add` has one byte to tell it that more is to do. This bit of it says to call `note_add`.
@@ -52,7 +52,7 @@ class Copies:
         self._parents: list[tuple[_Board, list[int]]] = []
         self._written: set[int] = set()  # ADDS and UPDATES, if this process has made any
         self._first_id = -1
-        self._unread = self._has_read = self._has_read_back = self._has_counted = False
+        self._has_drawn = self._trains = self._has_counted = False
 
     def before_fork(self) -> None:
         self._anonymous = self._anonymous or _board(-1)
@@ -104,8 +104,10 @@ class Copies:
 
     def note_add(self, newest_id: int) -> None:
         self.note_write(ADDS)
-        if self._has_read:
-            self.note_use()
+        if self._has_drawn:
+            self._train_alone()
+        for board, _ in self._parents:
+            board[_ADDER] = os.getpid()
         if self._parents:
             self._first_id = newest_id if self._first_id < 0 else self._first_id
             if newest_id - self._first_id >= LONG_RUN:  # too many for a warm-up
@@ -113,32 +115,40 @@ class Copies:
             self.alert[0] |= ALERT
 
     def note_write(self, kind: int = UPDATES) -> None:
+        self.outdate_children(kind)
+        if self._parents:
+            if not self._written:
+                weakref.finalize(self, _mark_lost, self._parents, os.getpid())
+            self._written.add(kind)
+            if not self._trains:
+                _mark(self._parents, os.getpid())
+
+    def outdate_children(self, kind: int) -> None:
         if kind in self._unwritten:
             self._unwritten.discard(kind)
             for board in self._boards():
                 board[kind] += 1
-        if self._parents:
-            if not self._written:
-                self._at_drop = weakref.finalize(self, _mark_lost, self._parents, os.getpid())
-            self._written.add(kind)
-            if not self._has_read_back:
-                self._unread = True
-                _mark(self._parents, os.getpid())
 
     def note_use(self) -> None:
         """The content is being read or stored, so this process's writes have not been in vain."""
-        if self._unread:
-            self._unread, self._has_read_back = False, True
-            self._at_drop.detach()
+        if self._written:
+            self._first_id = -1
             _mark(self._parents, 0)
+
+    def _train_alone(self) -> None:
+        self.note_use()
+        self._trains = bool(self._written)
         if ADDS in self._written:
             self._parents, self.involved = [], bool(self._boards())
 
-    def before_read(self) -> None:
+    def before_read(self, drawing: bool = False) -> None:
         self.check_children()
-        self.note_use()
         self._check_parents()
-        self._has_read = True
+        if drawing:
+            self._has_drawn = True
+            self._train_alone()
+        else:
+            self.note_use()
 
     def before_count(self) -> None:
         self.check_children()
@@ -148,12 +158,13 @@ class Copies:
         self._has_counted = True
 
     def _check_parents(self) -> None:
-        kinds = () if ADDS in self._written else {ADDS, UPDATES} - self._written
-        for board, counts in self._parents:
-            if any(board[kind] != counts[kind] for kind in kinds):
+        for board, counts in () if ADDS in self._written else self._parents:
+            changed = any(board[kind] != counts[kind] for kind in {ADDS, UPDATES} - self._written)
+            adder = board[_ADDER]
+            if changed or (adder and abs(board[_slot(adder)]) == adder):
                 raise RuntimeError(
                     "this process has its own copy of the buffer, and cannot see what its parent "
-                    f"has added or updated since the copy was made. {self.remedy}"
+                    f"or another child has written since the copy was made. {self.remedy}"
                 )
 
     def check_children(self) -> None:
@@ -187,15 +198,19 @@ def _board(file: int) -> _Board:
     return memoryview(mmap.mmap(file, _BOARD_BYTES)).cast("q")
 
 
+def _slot(child: int) -> int:
+    return _FIRST_SLOT + child % _SLOTS
+
+
 def _mark(parents: list[tuple[_Board, list[int]]], value: int) -> None:
     for board, _ in parents:
-        board[_FIRST_SLOT + os.getpid() % _SLOTS], board[_MARKED] = value, 1
+        board[_slot(os.getpid())], board[_MARKED] = value, 1
 
 
 def _mark_lost(parents: list[tuple[_Board, list[int]]], writer: int) -> None:
     """A copy is gone. A slot that the parent has already cleared stays so."""
     if writer == os.getpid():
-        _mark([x for x in parents if x[0][_FIRST_SLOT + writer % _SLOTS] == writer], -writer)
+        _mark([x for x in parents if x[0][_slot(writer)] == writer], -writer)
 
 
 def _remove(path: str) -> None:

@@ -58,8 +58,10 @@ def _remembered(terminated: Any) -> Any:
 class Agents:
     """Turns the dicts of a step into one flag for each agent, whether the dicts name it or not."""
 
+    absent_in_batches = False  # whether a buffer of this process has returned an absent agent
+
     def __init__(self, names: Sequence[Any], parts: dict[str, Part]) -> None:
-        self.names = names
+        self.names, self._parts = names, parts
         self._known, self._flags = {*names, EVERYONE}, flags_part([*names, EVERYONE])
         self._places = {name: [*self._find(part.skeleton)] for name, part in parts.items()}
         # For each agent, whether it has an observation, and an action, of its own.
@@ -104,7 +106,27 @@ class Agents:
                 raise ValueError(
                     f"{name}: it lacks the agent {agent!r}, which has acted in this step"
                 )
+        if Agents.absent_in_batches and leading and isinstance(ends, Mapping):
+            self._check_not_blank(steps, present & terminated & ~truncated)
         return [terminated | ~flagged, truncated & flagged, present]
+
+    def _check_not_blank(self, steps: Steps, ended: Array) -> None:
+        """Refuse columns that seem to be cut from a batch, and to have lost its `present`."""
+        blank = ended & self._acts & self._observes
+        for name, value in (("action", steps[1]), ("reward", steps[2]), ("obs", steps[3])):
+            part = self._parts[name]
+            columns = part.columns(name, value, (len(blank),)) if blank.any() else ()
+            for keys, column in zip(key_paths(part.skeleton), columns, strict=False):
+                if isinstance(column, np.ndarray) and column.dtype != object:
+                    used = column.reshape(len(blank), -1).any(axis=1)
+                    blank &= ~np.outer(used, [agent in keys for agent in self.names])
+        if blank.any():
+            raise ValueError(
+                f"terminated: the agent {self.names[np.nonzero(blank)[1][0]]!r} has only zeros in "
+                "some steps, as an absent one has in a batch. Pass the very arrays of "
+                "`batch.terminated`, which tell who was present, and choose rows with "
+                "`batch[rows]`. Or give a list with a dict for each step, without the absent agents"
+            )
 
     def _lacking(self, part: str, value: Any, leading: Shape) -> Array:
         lacking = np.zeros((*leading, len(self.names)), BOOL)

@@ -41,7 +41,7 @@ class StepInputs:
             else [],
         }
         self.ids = _input("ids", Leaf((), INT64))
-        self.where = _input("where", _FLAG, _mask, absent=None)
+        self.where = _input("where", _FLAG, _Mask(), absent=None)
         self.streams = _input("stream", Leaf((), INT64), absent=None)
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
@@ -92,17 +92,23 @@ def _flags(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) 
     return _convert(name, leaf, inferred, value, rows)
 
 
-def _mask(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) -> Any:
-    """Flags, which may be 0 and 1 unless those could as well be the numbers of rows."""
-    array = to_array(name, value)
-    if array.dtype.kind in "iu" and (
-        array.size != rows or array.max(initial=0) > 1 or {*array.flat} == {*range(array.size)}
-    ):
-        raise TypeError(
-            f"{name}: expected a bool for each row, and these integers could be the numbers of "
-            "rows. For flags pass `where != 0`, and for rows `np.isin(range(rows), where)`"
-        )
-    return _convert(name, leaf, inferred, array, rows)
+class _Mask:
+    """Converts flags, which may be 0 and 1 unless those could as well be the numbers of rows."""
+
+    _takes_integers = False  # once some have been flags beyond doubt
+
+    def __call__(self, name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) -> Any:
+        array = to_array(name, value)
+        if array.dtype.kind in "iu" and not self._takes_integers:
+            each_once = {*array.flat} == {*range(array.size)}
+            if array.size != rows or array.max(initial=0) > 1 or (each_once and rows):
+                raise TypeError(
+                    f"{name}: expected a bool for each row, and these integers could be the "
+                    "numbers of rows. For flags pass `where != 0`, and for rows "
+                    "`np.isin(range(rows), where)`"
+                )
+            self._takes_integers = bool(rows)
+        return _convert(name, leaf, inferred, array, rows)
 
 
 def _packed(leaf: Leaf, column: Callable[[Any, int | None], Any], value: Any, rows: Any) -> Any:

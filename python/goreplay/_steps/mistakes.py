@@ -28,18 +28,25 @@ SYMPTOMS = {
     ENDED_NOTHING: "end_episode has nothing to end, since the steps are on other streams.",
 }
 
+COPY = "Copy each observation that `reset` and `step` return, as with `copy.deepcopy`."
+MOVE_ON = "Set `obs = next_obs` after each step."
+_IF_UNRELATED = (
+    "Steps that belong to no episode, as a bandit's or a model's, take `independent=True`."
+)
+
 # For ReplayBuffer. A class that lacks the options named here gives its table other advice.
 ADVICE = {
     BREAKS: (
         "Give each environment its own `stream`, and normalise after sampling. Add unrelated "
         "steps, such as shuffled ones, with `independent=True`."
     ),
-    IN_PLACE: "Copy each observation that `reset` and `step` return, as with `copy.deepcopy`.",
-    UNMOVED: "Set `obs = next_obs` after each step.",
+    IN_PLACE: f"{COPY} {_IF_UNRELATED}",
+    UNMOVED: f"{MOVE_ON} {_IF_UNRELATED}",
     FINAL_STARTS: (
-        "Under next-step autoreset, Gymnasium's default, leave out the step after an end with "
-        "`where=`. Under same-step autoreset, pass info['final_obs'] as the `next_obs` of an end. "
-        "RecordTransitions does both."
+        "Under next-step autoreset, Gymnasium's default, leave out the step after an end: pass "
+        "`where=~ended`, with `ended = terminated | truncated` of the step before. Under same-step "
+        "autoreset, pass info['final_obs'] as the `next_obs` of an end. RecordTransitions does "
+        "both. If you reset by hand, go on from the `obs` that `reset` returns."
     ),
     ENDED_NOTHING: (
         "Pass the `stream` that they were added with. With `stream=0`, row i of add_vector is "

@@ -18,6 +18,7 @@ def sample_episodes(table: StepTable, count: int, max_length: int, query: Query)
     """`query` reads sequences by id. It gets the length of the longest episode."""
 
     def draw() -> Batch:
+        table.copies.before_read(drawing=True)
         table.filled(drawing=True)
         ids, longest = table.calls.draw_episodes(count, max_length)
         return table.read(count, ids, query._replace(length=longest))

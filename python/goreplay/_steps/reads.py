@@ -195,6 +195,8 @@ class Reader:
         present = None
         if layout.agents:
             terminated, truncated, present = map(layout.agents.by_agent, arrays)
+            if not agents.Agents.absent_in_batches:
+                agents.Agents.absent_in_batches = not all(x.all() for x in present.values())
             discount = {agent: discount * ~ended for agent, ended in terminated.items()}
         rest = (terminated, truncated, discount, weights, ids, extras, valid, is_first, present)
         return Batch(obs, action, deliver(reward), next_obs, *deliver(rest))

@@ -143,7 +143,7 @@ class StepTable(Table[Layout]):
         While a rate limit holds it back, `check` is called now and then, and may raise.
         """
         if self.copies.involved:
-            self.copies.before_read()
+            self.copies.before_read(query.draw)
         try:
             if self.layout is None:
                 self.filled(query.draw)
@@ -169,7 +169,7 @@ class StepTable(Table[Layout]):
         """As `read` for a query that draws, by way of batches that are copied in the background."""
         self.engine.check_open()
         if self.copies.involved:
-            self.copies.before_read()
+            self.copies.before_read(query.draw)
         return ahead.take(
             (self, self._resets, count),
             lambda: self.read(count, None, query, hindsight, check),
@@ -184,7 +184,7 @@ class StepTable(Table[Layout]):
     def clear(self) -> None:
         super().clear()
         self._resets += 1
-        self.copies.note_write(ADDS)
+        self.copies.outdate_children(ADDS)
 
     def read_at(self, fractions: Array, query: Query) -> Batch:
         """Draw with the caller's random numbers, each a fraction in [0, 1) of the total mass.

@@ -39,8 +39,11 @@ _ADVICE = mistakes.ADVICE | {
     mistakes.FINAL_STARTS: (
         "Next-step autoreset, Gymnasium's default, needs `autoreset_mode=AutoresetMode.SAME_STEP` "
         "in its place. At a truncation, `next_obs` must be the last observation: that is "
-        "infos['final_obs'] since Gymnasium 1.1, and info['terminal_observation'] in a VecEnv."
+        "infos['final_obs'] since Gymnasium 1.1, and info['terminal_observation'] in a VecEnv. "
+        "An environment whose `reset` reuses its array overwrites those, and must return copies."
     ),
+    mistakes.IN_PLACE: mistakes.COPY,
+    mistakes.UNMOVED: mistakes.MOVE_ON,
 }
 _ONE_PROCESS = (
     "Add and sample in one process, as a DataLoader does with num_workers=0, or use "
@@ -241,7 +244,7 @@ class Lockstep(StandIn):
         Returns:
             The dict of `goreplay.ReplayBuffer.stats`. Its counts are of steps, not of rows.
         """
-        return self._steps.stats()
+        return self._table().stats()
 
     def _table(self) -> StepTable:
         table = table_of(self._steps)
@@ -255,7 +258,10 @@ class Lockstep(StandIn):
         return self._table().added
 
     def _check_filled(self) -> None:
-        if not self._table().size():
+        """This comes before each draw, which the table would take for a `get`."""
+        if (table := self._table()).copies.involved:
+            table.copies.before_read(drawing=True)
+        if not table.size():
             raise ValueError("cannot sample from an empty buffer")
 
     def _draw_ids(self, rows: Array) -> Array:
