@@ -139,7 +139,8 @@ def test_episodes_of_interleaved_streams_match_a_model(inspect, capacity):
 def test_a_mistake_that_began_too_late_to_be_refused_is_shown(inspect):
     buffer, obs = ReplayBuffer(99), np.arange(50)
     buffer.add(0, 0, 0, 0, True)
-    buffer.sample(100_000)
+    for _ in range(5):
+        buffer.sample(10**6, fields=[])
     with pytest.warns(RuntimeWarning, match="in place"):
         buffer.extend(obs, obs, obs, obs, obs < 0)
     assert "49 steps did not continue" in inspect(buffer).facts["Warning"]

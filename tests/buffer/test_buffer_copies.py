@@ -107,10 +107,10 @@ def test_a_child_that_reads_is_told_of_its_parents_writes(method, write, buffer)
 
 
 @FORK
-def test_a_learner_that_updates_priorities_is_still_told_of_new_steps(buffer):
+def test_a_learner_in_a_child_loses_its_updates_and_misses_new_steps(buffer):
     with Child("fork", buffer) as child:
         assert [child(x) for x in (SAMPLE, UPDATE, SAMPLE, UPDATE)] == ["ran"] * 4
-        assert [outcome(UPDATE, buffer), outcome(SAMPLE, buffer), child(SAMPLE)] == ["ran"] * 3
+        assert [outcome(x, buffer) for x in ("len(b)", SAMPLE)] == ["ran", "raised"]
         assert [outcome(ADD, buffer), child(SAMPLE)] == ["ran", "raised"]
 
 
@@ -172,6 +172,7 @@ def test_a_pools_task_may_return_its_buffer_and_may_not_drop_its_steps(method, b
         assert len(pool.apply(filled, [buffer]).sample(1).ids) == 1
         assert outcome(SAMPLE, buffer) == "ran"
         assert pool.apply(outcome, [ADD, buffer]) == "ran"
+        assert pool.apply(outcome, [f"{ADD}; {SAMPLE}", buffer]) == "ran"  # this hides nothing
         assert outcome(SAMPLE, buffer) == "raised"
 
 

@@ -87,6 +87,12 @@ ALWAYS_WRONG = {
 BROKEN = {
     "two on a stream": lambda: taking_turns(1),
     "long turns": lambda: taking_turns(25),
+    "very long turns": lambda: [
+        step
+        for t in range(0, 800, 200)
+        for first in (0, 5000)
+        for step in [x[:6] for x in walk(800, 1000, first=first)][t : t + 200]
+    ],
     "shuffled": shuffled,
     "normalised": normalised_on_the_way,
 }
@@ -123,7 +129,7 @@ def test_breaks_are_refused_where_steps_are_read_together(mistake, options, way)
 
 @pytest.mark.parametrize("mistake", BROKEN)
 def test_broken_steps_can_be_read_one_at_a_time_and_no_other_way(mistake):
-    buffer = play(ReplayBuffer(1000), BROKEN[mistake]())
+    buffer = play(ReplayBuffer(2000), BROKEN[mistake]())
     (copied := ReplayBuffer(1000)).extend_from(buffer)
     with pytest.raises(ValueError, match="do not follow each other"):
         ReplayBuffer(1000, n_step=2).extend_from(buffer)
@@ -185,6 +191,30 @@ def test_leaving_out_the_end_in_place_of_the_reset_is_refused(truncated):
         without_ends(next_step_autoreset(truncated=truncated))
 
 
+@pytest.mark.parametrize("loop", [next_step_autoreset, reset_as_next_obs])
+def test_a_truncation_may_come_through_end_episode(loop):
+    def add(steps):
+        buffer = ReplayBuffer(16)
+        for *step, truncated in steps:
+            buffer.add(*step)
+            if truncated:
+                buffer.end_episode()
+
+    add(goes_on("truncated"))
+    with pytest.raises(ValueError, match="autoreset"):
+        add(loop(truncated=True))
+
+
+def test_a_reused_array_that_seldom_changes_is_found():
+    states = np.cumsum(np.random.default_rng(0).random(300) < 0.1)
+    assert "in place" in refusal(ReplayBuffer(16), [(x, 0, 0, x, False) for x in states])
+
+
+def test_breaks_are_forgiven_once_sound_steps_have_far_outnumbered_them():
+    buffer = play(play(ReplayBuffer(16), shuffled()[:40]), right() * 100, "extend")
+    assert buffer.sample_sequences(2, 2).valid.any()
+
+
 def test_an_obs_that_is_never_moved_on_is_found_in_a_small_world():
     steps = [(0, 0, 0, x, False) for x in np.random.default_rng(0).integers(3, size=300)]
     assert "obs = next_obs" in refusal(ReplayBuffer(16), steps)
@@ -197,7 +227,7 @@ def test_a_mistake_is_found_with_flags_by_agent():
 
 @pytest.mark.parametrize("mistake", [*ALWAYS_WRONG, *BROKEN])
 def test_one_option_takes_the_steps_as_they_are(mistake, tmp_path):
-    steps = (BROKEN.get(mistake) or ALWAYS_WRONG[mistake][0])()
+    steps = (BROKEN.get(mistake) or ALWAYS_WRONG[mistake][0])()[:1000]
     ReplayBuffer(1000, n_step=3, check_wiring=False).save(tmp_path / "off")
     ReplayBuffer(1000, n_step=3).save(tmp_path / "on")
     for buffer in (
@@ -230,6 +260,9 @@ RIGHT = {
     "a task that is cut into pieces": lambda: goes_on("truncated"),
     "six lives": lambda: lost_lives(6),
     "unannounced resets": lambda: [(*s[:4], False, False) for s in right(length=3)],
+    "stuck, with unannounced resets": lambda: [
+        (t // 3, 0, 0, t // 3, False, False) for t in range(300)
+    ],
     "a bandit": lambda: [(0, 0, 1, 0, True, False)] * 300,
     "a stuck policy": lambda: [(0, 0, 0, 0, False, t % 10 == 9) for t in range(300)],
     "going in circles": lambda: [
@@ -287,7 +320,7 @@ def test_a_data_set_does_not_clear_the_loop_after_it():
 
 
 def long_run(buffer):
-    return play(buffer, right() * 4)
+    return play(buffer, right() * 7)
 
 
 @pytest.mark.parametrize("mistake", ["next-step", "in place"])
@@ -302,7 +335,8 @@ def test_a_mistake_that_begins_late_gives_one_warning_at_the_callers_line(mistak
 def test_a_run_that_is_resumed_or_has_sampled_for_long_is_not_ended():
     resumed = pickle.loads(pickle.dumps(play(ReplayBuffer(16), right() * 40)))
     pretrained = play(ReplayBuffer(16), right(), "extend")
-    pretrained.sample(100_000)
+    for _ in range(5):
+        pretrained.sample(10**6, fields=[])
     for buffer in (resumed, pretrained):
         with pytest.warns(RuntimeWarning, match="in place"):
             play(buffer, in_place())

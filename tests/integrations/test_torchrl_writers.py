@@ -10,8 +10,11 @@ from support.torchrl_kit import assert_same, steps
 
 # isort: split
 import pytest
+import torch
 
 from goreplay.integrations.torchrl import ReplayBuffer
+from support.platforms import FORK
+from support.safety_kit import in_child
 
 
 def before_each_line(action, write):
@@ -113,3 +116,18 @@ def test_a_handler_runs_only_once_other_threads_can_write_again():
     finally:
         signal.signal(signal.SIGTERM, before)
     assert seen == [40]
+
+
+@FORK
+def test_a_late_key_does_not_hide_a_childs_writes():
+    buffer = ReplayBuffer(100)
+    buffer.extend(steps(5))
+    in_child(buffer.extend, steps(5).set("late", torch.zeros(5)))
+    with pytest.raises(RuntimeError, match="shared=True"):
+        len(buffer)
+
+
+def test_a_load_keeps_the_constructors_check_of_the_wiring():
+    buffer, unchecked = ReplayBuffer(100), ReplayBuffer(100, check_wiring=False)
+    unchecked.load_state_dict(buffer.state_dict())
+    assert not unchecked._buffer.check_wiring

@@ -95,10 +95,19 @@ def test_the_command_works_on_a_console_that_lacks_a_files_letters(encoding, tmp
 
 def test_a_locked_file_keeps_a_second_locker_waiting(tmp_path):
     with (tmp_path / "lock").open("a") as first, (tmp_path / "lock").open("a") as second:
-        system.lock_file(first.fileno())
-        waiter = threading.Thread(target=system.lock_file, args=[second.fileno()], daemon=True)
-        waiter.start()
-        waiter.join(0.2)
-        assert waiter.is_alive()
+
+        def lock_the_second():
+            with system.locked_file(second.fileno()):
+                pass
+
+        waiter = threading.Thread(target=lock_the_second, daemon=True)
+        with system.locked_file(first.fileno()):
+            # A forked child would have such a twin, which must not keep the lock.
+            twin = os.dup(first.fileno()) if hasattr(os, "fork") else os.open(os.devnull, 0)
+            waiter.start()
+            waiter.join(0.2)
+            assert waiter.is_alive()
         first.close()
-        waiter.join()
+        waiter.join(60)
+        os.close(twin)
+        assert not waiter.is_alive()

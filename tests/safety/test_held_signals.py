@@ -151,9 +151,13 @@ def test_a_handler_runs_during_the_wait_for_a_lock():
         raise SystemExit
 
     with handling(signal.SIGALRM, leave), locked_by_a_peer(buffer):
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(SystemExit):
+
+        def wait_for_the_lock():
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
             transfer.to_pieces(buffer._core.engine, buffer._core.describe)
+
+        with pytest.raises(SystemExit):
+            wait_for_the_lock()
         assert signal.getsignal(signal.SIGALRM) is leave
 
 

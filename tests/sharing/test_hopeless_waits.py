@@ -7,7 +7,7 @@ import pickle
 import sys
 import tempfile
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -225,3 +225,12 @@ def test_wait_for_gives_up_on_a_size_that_actor_processes_cannot_reach():
             buffer.wait_for(9, timeout=0.01)
         buffer.sample(1)  # so there is a learner, and this caller only looks on
         assert keeps_waiting(lambda: buffer.wait_for(50))
+
+
+@isolated()
+def test_an_idle_pool_of_threads_ends_no_wait():
+    hurry()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with pytest.raises(RuntimeError, match="for ever"):
+            ReplayBuffer(9).wait_for(1)

@@ -105,6 +105,8 @@ func Python() string {
 	m.number("LONG_RUN", wiring.LongRun)
 	m.number("HEAR_AND_ADD", int(replay.HearAndAdd))
 	m.number("ONLY_HEAR", int(replay.OnlyHear))
+	m.number("ADD_ANYWAY", int(replay.AddAnyway))
+	m.number("MANY_DRAWS", wiring.ManyDraws)
 	m.number("ONLY_ADD", int(replay.OnlyAdd))
 	m.number("NO_STREAM", replay.NoStream)
 	m.number("NOT_GIVEN", replay.NotGiven)

@@ -23,6 +23,7 @@ const (
 	HearAndAdd Hearing = iota
 	OnlyHear
 	OnlyAdd
+	AddAnyway // hears only for the sake of later reads
 )
 
 // unlinked is a bit of Counts.Mistakes. The first steps did not follow each other, which was harmless
@@ -70,6 +71,9 @@ func (b *Buffer) hear(steps *Steps, rows int) wiring.Verdict {
 		}
 		return 0
 	}
+	if steps.Hearing == AddAnyway {
+		return 0
+	}
 	if late {
 		region.Set(b.region, &b.counts.Mistakes, b.counts.Mistakes|int64(verdict))
 	}
@@ -88,12 +92,17 @@ var errUnlinked = fault.Value("the stored steps do not follow each other: `obs` 
 	"and normalise after sampling. Add unrelated steps with `independent=True`. If the steps are meant as they are, make the " +
 	"buffer with check_wiring=False")
 
+// isUnlinked stops being true once sound steps have far outnumbered the breaks.
+func (b *Buffer) isUnlinked() bool {
+	return b.counts.Mistakes&unlinked != 0 && 500*b.counts.Breaks >= b.Store.Added
+}
+
 // checkLinks comes before a read that takes steps together with their neighbours.
 func (b *Buffer) checkLinks() error {
 	if b.judge == nil {
 		return nil
 	}
-	if b.counts.Mistakes&unlinked != 0 && b.counts.Sampled < wiring.LongRun {
+	if b.isUnlinked() && b.counts.Sampled < wiring.LongRun {
 		return errUnlinked
 	}
 	b.judge.Linked = true
@@ -102,13 +111,14 @@ func (b *Buffer) checkLinks() error {
 
 // takeOverLinks comes before the steps of another buffer are copied.
 func (b *Buffer) takeOverLinks(from *Buffer) error {
-	if b.judge == nil || from.counts.Mistakes&unlinked == 0 || b.counts.Sampled >= wiring.LongRun {
+	if b.judge == nil || !from.isUnlinked() || b.counts.Sampled >= wiring.LongRun {
 		return nil
 	}
 	if b.judge.Linked {
 		return errUnlinked
 	}
 	region.Set(b.region, &b.counts.Mistakes, b.counts.Mistakes|unlinked)
+	region.Set(b.region, &b.counts.Breaks, b.counts.Breaks+from.counts.Breaks)
 	return nil
 }
 

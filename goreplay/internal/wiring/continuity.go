@@ -7,30 +7,38 @@ package wiring
 type continuity struct {
 	steps, breaks    int
 	inPlace          int
-	sameObs, unmoved int // breaks with the obs of the step before, and those of them with another next_obs
-	resumed          int // breaks that go on from where an earlier break had left off
+	period           int          // the greatest common divisor of the times of those in place, within their episodes
+	moves            map[int]bool // the leaves that have changed in a step that was no break
+	sameObs, unmoved int          // breaks with the obs of the step before, and those of them with another next_obs
+	resumed          int          // breaks that go on from where an earlier break had left off
 	// By the keys of observations:
 	leftOff map[uint64]int
 	fresh   map[uint64]bool
 }
 
 func newContinuity() continuity {
-	return continuity{leftOff: map[uint64]int{}, fresh: map[uint64]bool{}}
+	return continuity{moves: map[int]bool{}, leftOff: map[uint64]int{}, fresh: map[uint64]bool{}}
 }
 
-// hear takes the next step of a stream. interrupted says that others have added to it in between.
-func (c *continuity) hear(before, m *move, follows, interrupted bool) Verdict {
+// hear takes the next step of a witness.
+func (c *continuity) hear(w *witness, m *move, follows bool) Verdict {
+	before, interrupted := w.last, w.interrupted
 	if interrupted && (!follows || before.obs.equals(before.next)) {
-		return 0 // it may follow their step
+		return 0 // it may follow the step that somebody else has added
 	}
 	if c.steps++; follows && !interrupted {
+		for leaf, hash := range m.obs {
+			if hash != m.next[leaf] {
+				c.moves[leaf] = true
+			}
+		}
 		return 0
 	}
 	c.breaks++
-	// An environment may reuse only some of an observation's arrays.
-	if !follows && m.obs.repeats(before.next, m.next) {
-		// A stuck policy looks like this at each unannounced reset, but not in one step of five.
-		if c.inPlace++; c.inPlace >= 8 && 5*c.inPlace >= c.steps && 10*c.inPlace >= 9*c.breaks {
+	if !follows && c.isOverwritten(before, m) {
+		// A stuck policy looks the same at each unannounced reset, but those come after a fixed number of steps.
+		c.inPlace, c.period = c.inPlace+1, gcd(c.period, w.age-1)
+		if c.inPlace >= 8 && c.period == 1 && 20*c.inPlace >= c.steps && 10*c.inPlace >= 9*c.breaks {
 			return InPlace
 		}
 	}
@@ -48,10 +56,28 @@ func (c *continuity) hear(before, m *move, follows, interrupted bool) Verdict {
 	c.leftOff[key]--
 	c.leftOff[before.next.key()]++
 	c.resumed += count(resumes)
-	takeTurns := resumes && c.resumed >= 8 && 3*c.resumed >= c.breaks
+	takeTurns := resumes && (c.resumed >= 8 && 3*c.resumed >= c.breaks || c.resumed >= 5 && c.resumed+2 >= c.breaks)
 	unrelated := c.breaks >= 16 && 4*c.breaks >= 3*c.steps
 	if (takeTurns || unrelated) && (c.sameObs < c.breaks || c.unmoved == 0 || c.breaks > 128) {
 		return Breaks
 	}
 	return 0
+}
+
+// isOverwritten reports whether each leaf of obs that breaks off equals next_obs, and has always done
+// so. An environment may reuse only some of an observation's arrays.
+func (c *continuity) isOverwritten(before, m *move) bool {
+	for leaf, hash := range m.obs {
+		if hash != 0 && hash != before.next[leaf] && (hash != m.next[leaf] || c.moves[leaf]) {
+			return false
+		}
+	}
+	return true
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
 }

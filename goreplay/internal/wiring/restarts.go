@@ -56,13 +56,14 @@ func (r *restarts) hear(w *witness, m *move, follows bool) Verdict {
 	}
 	r.steps, r.quiet = r.steps+1, r.quiet+count(m.quiet())
 	r.seconds, r.quietSeconds = r.seconds+count(second), r.quietSeconds+count(second && m.quiet())
-	if !m.ends() {
-		r.seen[m.pair()] = true
+	// Only now is it sure that the step before was no end, since the caller may truncate it afterwards.
+	if before := w.last; w.known && !before.ends() && !second {
+		r.seen[before.pair()] = true
 		if r.largest == nil {
-			r.largest = make(sketch, len(m.to))
+			r.largest = make(sketch, len(before.to))
 		}
-		for i, to := range m.to {
-			r.largest[i] = max(r.largest[i], math.Abs(to-m.from[i]))
+		for i, to := range before.to {
+			r.largest[i] = max(r.largest[i], math.Abs(to-before.from[i]))
 		}
 	}
 	return 0
@@ -100,9 +101,9 @@ func (e *restartEvidence) startsGoBack(end, m *move) bool {
 	return returns && e.returns >= 8 && 2*e.returns >= e.starts
 }
 
-// truncationsJump: at a truncation, either mistake puts a reset into one of the two steps. Steps that
-// have been seen before are no resets. Of new ones, some jump, and some are in a world where a reset
-// would look like any other step, and so cannot be trusted.
+// truncationsJump looks for the reset that either mistake puts into a truncated step or the one after.
+// A step that has been seen in mid-episode is no reset. A new one is if it changes the observation far
+// more than ordinary steps do. Where even a real reset would not stand out so, it counts for a third.
 func (r *restarts) truncationsJump(w *witness, end, m *move) bool {
 	if end.terminated || r.largest == nil {
 		return false

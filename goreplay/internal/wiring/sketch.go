@@ -93,15 +93,14 @@ func (d digest) of(values [][]byte) digest {
 	return d
 }
 
-// repeats reports whether each leaf that is not nil equals that of one of the others.
-func (d digest) repeats(one, other digest) bool {
+// equals reports whether each leaf that is not nil equals the other's.
+func (d digest) equals(other digest) bool {
 	for leaf, hash := range d {
-		if hash != 0 && hash != one[leaf] && hash != other[leaf] {
+		if hash != 0 && hash != other[leaf] {
 			return false
 		}
 	}
 	return true
 }
 
-func (d digest) equals(other digest) bool { return d.repeats(other, other) }
-func (d digest) key() uint64              { return xxh3.Hash(region.BytesOf(d)) }
+func (d digest) key() uint64 { return xxh3.Hash(region.BytesOf(d)) }

@@ -4,7 +4,7 @@ const (
 	watchedStreams = 8
 	// A trial looks at all of its first steps. After those, it needs only the ends of episodes, and
 	// the first steps of each to compare them with.
-	openingSteps, episodeOpening = 1024, 32
+	openingSteps, episodeOpening = 2048, 32
 	// It is over when its streams have had, on average, so many episodes or steps. Atari's time limit is 27,000 steps.
 	mostEpisodes, mostSteps = 32, 30_000
 )
@@ -29,6 +29,7 @@ type witness struct {
 	lastID      int64 // of the stream's newest stored step, after the last call
 	interrupted bool  // whether somebody else has added to the stream since
 	age         int   // steps since an episode ended
+	endsByHand  bool  // if so, any step may turn out to be the last of its episode
 	restartEvidence
 }
 
@@ -45,6 +46,11 @@ type trial struct {
 
 func newTrial(leaves []Leaf) *trial {
 	return &trial{leaves: leaves, spare: &move{}, continuity: newContinuity(), restarts: newRestarts()}
+}
+
+// inOpening lasts longer once there has been a break, since sources may take long turns.
+func (t *trial) inOpening() bool {
+	return t.steps <= openingSteps || t.continuity.breaks > 0 && t.steps <= 8*openingSteps
 }
 
 func (t *trial) witness(number int64) *witness {
@@ -75,8 +81,8 @@ func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdi
 		verdict = t.lanes.hear(call, row, t.leaves)
 	}
 	t.steps, t.ignored = t.steps+1, 0
-	opening := t.steps <= openingSteps
-	if w.age++; !opening && (w.cleared || w.age > episodeOpening && !m.ends()) {
+	opening := t.inOpening()
+	if w.age++; !opening && (w.cleared || w.age > episodeOpening && !m.ends() && !w.endsByHand) {
 		w.known = false
 		return verdict
 	}
@@ -87,7 +93,7 @@ func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdi
 		t.lanes.note(m, follows)
 	}
 	if w.known && !w.last.ends() && opening && kept {
-		verdict |= t.continuity.hear(w.last, m, follows, w.interrupted)
+		verdict |= t.continuity.hear(w, m, follows)
 	} else if opening {
 		t.continuity.fresh[m.obs.key()] = true
 	}
@@ -123,7 +129,7 @@ func (t *trial) over() bool {
 	for _, w := range t.witnesses {
 		cleared = cleared && w.cleared
 	}
-	return t.ignored >= restSteps || t.steps >= openingSteps && (cleared || t.episodes >= mostEpisodes*count || t.steps >= mostSteps*count)
+	return t.ignored >= restSteps || !t.inOpening() && (cleared || t.episodes >= mostEpisodes*count || t.steps >= mostSteps*count)
 }
 
 // prolong gives the trial its full length again, with the evidence that it has.
@@ -135,7 +141,7 @@ func (t *trial) prolong() {
 
 func (t *trial) findStrangers(lastID func(int64) int64) {
 	for _, w := range t.witnesses {
-		if t.steps < openingSteps && w.known && lastID(w.number) != w.lastID {
+		if t.inOpening() && w.known && lastID(w.number) != w.lastID {
 			w.interrupted = true
 		}
 	}
@@ -143,16 +149,23 @@ func (t *trial) findStrangers(lastID func(int64) int64) {
 
 func (t *trial) noteIDs(lastID func(int64) int64) {
 	for _, w := range t.witnesses {
-		if t.steps < openingSteps {
+		if t.inOpening() {
 			w.lastID = lastID(w.number)
 		}
 	}
 }
 
-func (t *trial) forget(which func(number int64) bool) {
+func (t *trial) truncate(number int64) {
 	for _, w := range t.witnesses {
-		if which(w.number) {
-			w.known, w.age = false, 0
+		if w.number == number && w.age > 0 {
+			w.last.truncated, w.endsByHand, w.age = true, true, 0
+			t.episodes++
 		}
+	}
+}
+
+func (t *trial) forget() {
+	for _, w := range t.witnesses {
+		w.known, w.age = false, 0
 	}
 }

@@ -24,9 +24,10 @@ const (
 )
 
 const (
-	// LongRun is the number of drawn steps from which an error that is only probable is not raised.
+	// LongRun is the number of steps, added or drawn, from which a doubtful call is not refused.
 	LongRun = 100_000
-	// A loop that adds in a new way after this many calls is late, too.
+	// A loop that begins after this many steps were drawn, or after manyCalls in another way, has no first trial.
+	ManyDraws = 5_000_000
 	manyCalls = 10_000
 	// Steps between the end of a trial and the next. Their cost is then about 1% of adding.
 	restSteps = 1 << 16
@@ -106,7 +107,7 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 	s := j.scheduleOf(way)
 	if s.trial == nil {
 		s.trial = newTrial(j.leaves)
-		s.late = s.late || !s.refused && (j.Resumed || j.Calls > manyCalls || sampled >= LongRun)
+		s.late = s.late || !s.refused && (j.Resumed || j.Calls > manyCalls || sampled >= ManyDraws)
 	}
 	t, late := s.trial, s.late
 	t.findStrangers(lastID)
@@ -141,11 +142,11 @@ func (j *Judge) Stored(way Way, lastID func(stream int64) int64) {
 	}
 }
 
-// End tells of an episode that the caller has ended by hand. The next step may then be anything.
+// End tells of an episode that the caller has truncated by hand.
 func (j *Judge) End(stream int64) {
 	for _, t := range [...]*trial{j.stepwise.trial, j.inRuns.trial} {
 		if t != nil {
-			t.forget(func(number int64) bool { return number == stream })
+			t.truncate(stream)
 		}
 	}
 }
@@ -156,7 +157,7 @@ func (j *Judge) Clear() {
 		if s.refused {
 			s.trial = nil
 		} else if s.trial != nil {
-			s.trial.forget(func(int64) bool { return true })
+			s.trial.forget()
 		}
 	}
 }

@@ -15,6 +15,7 @@ LOOK_SECONDS = 1.0
 # These packages run threads beside a training loop that never call the program's own code.
 _HOUSEKEEPERS = {"IPython", "ipykernel", "tensorboard", "tqdm", "wandb"}
 _THEIR_TOOLS = {"decorator", "tornado", "zmq", *sys.stdlib_module_names} - {"__main__"}
+_IDLE_WORKER = ("concurrent.futures.thread", "_worker")  # of a ThreadPoolExecutor
 
 _waits: "weakref.WeakValueDictionary[int, Wait]" = weakref.WeakValueDictionary()  # by thread
 
@@ -69,6 +70,8 @@ def _awaits_a_thread(frame: FrameType, alive: dict[int, FrameType]) -> bool:
     """Whether it is in a `join`, or a wait for an Event, Queue or Future, with no timeout."""
     if frame.f_code.co_name == "_wait_for_tstate_lock" and frame.f_back:  # before Python 3.13
         frame = frame.f_back
+    if (frame.f_globals.get("__name__"), frame.f_code.co_name) == _IDLE_WORKER:
+        return frame.f_locals.get("work_item") is None and frame.f_locals["work_queue"].empty()
     if frame.f_globals is not vars(threading):
         return False
     name, values = frame.f_code.co_name, frame.f_locals

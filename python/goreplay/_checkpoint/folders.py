@@ -48,7 +48,8 @@ def reading(folder: Path) -> Iterator[None]:
     # This holds signal handlers back. One that saved here would wait for its own thread for ever.
     with new_lock(), contextlib.ExitStack() as stack:
         if os.access(folder / _LOCK, os.W_OK):  # an old save has none, and it may be read-only
-            system.lock_file(stack.enter_context(open(folder / _LOCK, "a")).fileno())
+            lock = stack.enter_context(open(folder / _LOCK, "a"))
+            stack.enter_context(system.locked_file(lock.fileno()))
         _finish(folder)
         yield
 

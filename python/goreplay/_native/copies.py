@@ -12,12 +12,14 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from . import system
 from .constants import LONG_RUN
 
-# A board's numbers. A slot holds a child's process id, or the negative of that once its writes are
-# certainly lost. _MARKED is set whenever some slot is, and _ADDER is the last child that has added.
-ADDS, UPDATES, _MARKED, _ADDER, _FIRST_SLOT = range(5)
-_SLOTS = 61
+# A board's numbers. A slot holds the process id of a child that has unread writes, and _MARKED is
+# set whenever some slot may be. _LOST says that some writes will never be read. _ADDER is the last
+# child that has added.
+ADDS, UPDATES, _MARKED, _LOST, _ADDER, _FIRST_SLOT = range(6)
+_SLOTS = 250
 _BOARD_BYTES = 8 * (_FIRST_SLOT + _SLOTS)
 # `add` has one byte to tell it that more is to do. This bit of it says to call `note_add`.
 ALERT = 0x80
@@ -52,7 +54,7 @@ class Copies:
         self._parents: list[tuple[_Board, list[int]]] = []
         self._written: set[int] = set()  # ADDS and UPDATES, if this process has made any
         self._first_id = -1
-        self._has_drawn = self._trains = self._has_counted = False
+        self._has_drawn = self._has_counted = False
 
     def before_fork(self) -> None:
         self._anonymous = self._anonymous or _board(-1)
@@ -106,22 +108,20 @@ class Copies:
         self.note_write(ADDS)
         if self._has_drawn:
             self._train_alone()
+        self._first_id = newest_id if self._first_id < 0 else self._first_id
         for board, _ in self._parents:
             board[_ADDER] = os.getpid()
-        if self._parents:
-            self._first_id = newest_id if self._first_id < 0 else self._first_id
             if newest_id - self._first_id >= LONG_RUN:  # too many for a warm-up
-                _mark(self._parents, -os.getpid())
+                board[_LOST] = 1
             self.alert[0] |= ALERT
 
     def note_write(self, kind: int = UPDATES) -> None:
         self.outdate_children(kind)
-        if self._parents:
-            if not self._written:
-                weakref.finalize(self, _mark_lost, self._parents, os.getpid())
+        if self._parents and not self._written:
+            weakref.finalize(self, _mark_lost, self._parents, os.getpid())
+        for board, _ in self._parents:
             self._written.add(kind)
-            if not self._trains:
-                _mark(self._parents, os.getpid())
+            board[_slot(board)], board[_MARKED] = os.getpid(), 1
 
     def outdate_children(self, kind: int) -> None:
         if kind in self._unwritten:
@@ -131,27 +131,28 @@ class Copies:
 
     def note_use(self) -> None:
         """The content is being read or stored, so this process's writes have not been in vain."""
-        if self._written:
-            self._first_id = -1
-            _mark(self._parents, 0)
+        self._first_id = -1
+        for board, _ in self._parents if self._written else ():
+            if board[slot := _slot(board)] == os.getpid():
+                board[slot] = 0
 
     def _train_alone(self) -> None:
         self.note_use()
-        self._trains = bool(self._written)
-        if ADDS in self._written:
-            self._parents, self.involved = [], bool(self._boards())
+        self._parents.clear()
+        self.involved = bool(self._boards())
 
     def before_read(self, drawing: bool = False) -> None:
         self.check_children()
         self._check_parents()
-        if drawing:
-            self._has_drawn = True
+        self._has_drawn |= drawing
+        if drawing and ADDS in self._written:
             self._train_alone()
-        else:
+        elif ADDS in self._written:  # a child that only updates is a learner for somebody else
             self.note_use()
 
     def before_count(self) -> None:
-        self.check_children()
+        if any(board[_ADDER] for board in self._boards()):
+            self.check_children()
         # A child that will train by itself may ask once before its first add, but not poll.
         if self._has_counted:
             self._check_parents()
@@ -161,7 +162,7 @@ class Copies:
         for board, counts in () if ADDS in self._written else self._parents:
             changed = any(board[kind] != counts[kind] for kind in {ADDS, UPDATES} - self._written)
             adder = board[_ADDER]
-            if changed or (adder and abs(board[_slot(adder)]) == adder):
+            if changed or (adder and (board[_LOST] or adder in board[_FIRST_SLOT:])):
                 raise RuntimeError(
                     "this process has its own copy of the buffer, and cannot see what its parent "
                     f"or another child has written since the copy was made. {self.remedy}"
@@ -172,20 +173,19 @@ class Copies:
         for board in (self._anonymous, self._named):
             if board and board[_MARKED] and self._take_lost(board):
                 raise RuntimeError(
-                    "a child process has written to its own copy of this buffer, and never read "
-                    f"it. Those steps or updates do not reach this process. {self.remedy}"
+                    "a child process has written to its own copy of this buffer, and those "
+                    f"steps or updates do not reach this process. {self.remedy}"
                 )
 
     def _take_lost(self, board: _Board) -> bool:
-        from multiprocessing import active_children
-
-        board[_MARKED], lost = 0, False
-        # If this process adds too, a running child may be warming up for a training of its own.
-        running = () if ADDS in self._unwritten else [child.pid for child in active_children()]
+        lost, board[_LOST], board[_MARKED] = bool(board[_LOST]), 0, 0
         for slot in range(_FIRST_SLOT, len(board)):
-            if (child := board[slot]) in running:
+            if not (child := board[slot]):
+                continue
+            # If this process adds too, a running child may be warming up to train by itself.
+            if not lost and ADDS not in self._unwritten and system.is_running(child):
                 board[_MARKED] = 1
-            elif child:
+            else:
                 board[slot], lost = 0, True
         return lost
 
@@ -198,19 +198,19 @@ def _board(file: int) -> _Board:
     return memoryview(mmap.mmap(file, _BOARD_BYTES)).cast("q")
 
 
-def _slot(child: int) -> int:
-    return _FIRST_SLOT + child % _SLOTS
-
-
-def _mark(parents: list[tuple[_Board, list[int]]], value: int) -> None:
-    for board, _ in parents:
-        board[_slot(os.getpid())], board[_MARKED] = value, 1
+def _slot(board: _Board) -> int:
+    """This process's slot, or else a free one. Children start looking at different places."""
+    me, slots = os.getpid(), board[_FIRST_SLOT:].tolist()
+    places = ((me + at) % _SLOTS for at in range(_SLOTS))
+    free = next((place for place in places if not slots[place]), me % _SLOTS)
+    return _FIRST_SLOT + (slots.index(me) if me in slots else free)
 
 
 def _mark_lost(parents: list[tuple[_Board, list[int]]], writer: int) -> None:
-    """A copy is gone. A slot that the parent has already cleared stays so."""
-    if writer == os.getpid():
-        _mark([x for x in parents if x[0][_slot(writer)] == writer], -writer)
+    """A copy is gone. The process may go on, as a Pool's worker does, and use its slot again."""
+    for board, _ in parents if writer == os.getpid() else ():
+        if board[slot := _slot(board)] == writer:
+            board[_LOST], board[slot], board[_MARKED] = 1, 0, 1
 
 
 def _remove(path: str) -> None:

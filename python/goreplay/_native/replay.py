@@ -118,7 +118,15 @@ class Replay:
             raise self._refusal(-added)
         return added
 
-    def add_many(self, steps: Steps, ids: Array, stream: Any, stride: int, where: Any) -> None:
+    def add_many(
+        self,
+        steps: Steps,
+        ids: Array,
+        stream: Any,
+        stride: int,
+        where: Any,
+        hearing: int = HEAR_AND_ADD,
+    ) -> None:
         """Add row i to the stream `stream + i * stride` or `stream[i]`, and write its id."""
         obs, action, reward, next_obs, terminated, truncated, error, extras = steps
         rows, each = len(ids), None
@@ -131,7 +139,7 @@ class Replay:
         else:
             spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
-        if verdict := self._call(function, spans, stream, stride, HEAR_AND_ADD):
+        if verdict := self._call(function, spans, stream, stride, hearing):
             self._heed(verdict)
 
     def _heed(self, verdict: int) -> None:

@@ -356,4 +356,13 @@ def table_of(buffer: Any) -> StepTable:
 
 def replace_table(buffer: Any, table: StepTable) -> None:
     """Give a ReplayBuffer the successor of its table."""
+    if (old := table_of(buffer)) is table:
+        return
+    # Its parent and children go on watching the buffer, whichever table it has.
+    table.copies = table.engine.copies = old.copies
+    old.copies = old.engine.copies = Copies()
+    table.copies.outdate_children(ADDS)
+    if table.layout:
+        table.calls.new_mistakes[0] |= table.copies.alert[0]
+        table.copies.alert = table.calls.new_mistakes
     buffer._core = table

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
+from .._native.constants import ADD_ANYWAY
 from .._native.replay import Steps
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
@@ -14,7 +15,7 @@ from .._schema.layout import Layout
 from . import first_step, pacing
 from .table import StepTable
 
-__all__ = ["Steps", "add", "add_many", "add_many_quietly", "add_runs", "count_rows"]
+__all__ = ["Steps", "add", "add_accepted", "add_many", "add_many_quietly", "add_runs", "count_rows"]
 
 _T = TypeVar("_T")
 
@@ -82,6 +83,18 @@ def add_many_quietly(table: StepTable, steps: Steps, stream: Any, stride: int, w
         return ids
     _write(table, steps, ids.shape, lambda: table.calls.add_many(steps, ids, stream, stride, where))
     return ids
+
+
+def add_accepted(table: StepTable, steps: Steps, stream: int) -> None:
+    """Add consecutive steps whose writer has been told that they are stored. None is refused."""
+    ids = np.empty(count_rows(steps, 0), np.int64)
+    _write(
+        table,
+        steps,
+        ids.shape,
+        lambda: table.calls.add_many(steps, ids, stream, 0, None, ADD_ANYWAY),
+    )
+    table.after_adding(ids.item(-1))
 
 
 def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:

@@ -9,6 +9,7 @@ import torch
 from .. import buffer
 from .._base import checks
 from .._checkpoint import storing
+from .._native.copies import ADDS
 from .._steps.lookahead import checked_depth
 from .._steps.table import table_of
 from . import _state_dicts
@@ -97,6 +98,7 @@ class Saving:
             device=table.settings.device,
             shared=table.engine.shared,
             directory=self._directory,
+            check_wiring=table.settings.check_wiring,
         )
         for name in ("capacity", "sampler", "n_step", "gamma", "compress"):
             saved, own = getattr(table_of(loaded).settings, name), getattr(table.settings, name)
@@ -108,6 +110,7 @@ class Saving:
                 _checked(ours.__getitem__) if (ours := vars(loaded).pop(_OURS, None)) else {}
             )
         retired, self._retired = self._retired, new_sign(loaded)
+        table.copies.outdate_children(ADDS)
         self._buffer, self._trajectories = loaded, Trajectories()
         vars(self).pop("_watch", None)
         for name, value in attributes.items():

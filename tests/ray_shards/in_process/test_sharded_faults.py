@@ -102,6 +102,8 @@ def test_saves_keep_a_generation_that_a_shard_could_not_read(tmp_path, monkeypat
                 buffer.save(tmp_path)
             shards_of(buffer)[0].restart()
         assert len([*tmp_path.glob("generation-*")]) == 2
+    with ShardedReplayBuffer.load(tmp_path) as later:
+        later.save(tmp_path)
     with ReplayBuffer.load(good) as rescued:
         assert stored(rescued) == [*range(5)]
 
@@ -176,7 +178,8 @@ def test_a_shard_keeps_the_newest_steps_of_every_stream():
 def test_ids_that_are_cut_short_or_made_up_are_refused():
     with ShardedReplayBuffer(100, shards=2, sampler=Prioritized()) as buffer:
         fill(buffer, range(32), extras=np.zeros(32))
-        for ids in (buffer.ids().astype(np.int32), np.arange(32)):
+        rounded = buffer.ids().astype(np.float64).astype(np.int64)
+        for ids in (buffer.ids().astype(np.int32), np.arange(32), rounded):
             for update in (buffer.update_priorities, buffer.update_extras):
                 with pytest.raises(IndexError, match="64 bits"):
                     update(ids, np.ones(32))

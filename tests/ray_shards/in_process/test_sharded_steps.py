@@ -418,7 +418,7 @@ def test_a_bad_call_raises_at_once_and_changes_nothing():
             with pytest.raises(ValueError, match=cause):
                 buffer.update_priorities(buffer.ids(), [5, bad])
         with pytest.raises(IndexError, match="never added"):
-            buffer.update_priorities(buffer.ids() + 2, [5, 5])
+            buffer.update_priorities(buffer.ids() + 4, [5, 5])
         with pytest.raises(ValueError, match="keeps none"):
             buffer.update_extras(buffer.ids(), [1, 2])
         fill(buffer, [3], stream=0)
@@ -457,12 +457,21 @@ def test_unrelated_steps_can_be_read_one_at_a_time_and_no_other_way():
         buffer.extend(*steps)
 
 
-def test_a_writer_that_joins_a_long_run_is_only_warned():
+def test_a_writer_that_joins_a_long_run_is_only_warned_and_loses_no_step():
     with ShardedReplayBuffer(100, shards=1) as buffer:
         fill(buffer, range(9))
-        buffer.sample(100_000)
+        shards_of(buffer)[0].shard._sampled = 5_000_000
         with pytest.warns(RuntimeWarning, match="in place"):
             [buffer.add([t, t], t, 0, [t, t], False) for t in range(12)]
+        assert len(buffer) == 21
+
+
+def test_ending_a_row_by_a_number_that_it_lacks_is_refused():
+    with ShardedReplayBuffer(9, shards=1) as buffer:
+        buffer.add_vector([0], [0], [0], [1], [False])
+        buffer.end_episode(0)
+        with pytest.raises(ValueError, match="nothing to end"):
+            buffer.end_episode(0)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ CAN_SHARE: bool = _system.CAN_SHARE
 host_name = _system.host_name
 # As `os.register_at_fork`.
 at_fork = _system.at_fork
+# Whether a descendant of this process, given by its id, has not ended.
+is_running = _system.is_running
 # Whether this process may reserve so many more bytes of addresses.
 has_address_space = _system.has_address_space
 # `load_copy(image, number, load)` calls `load` with a new path that holds the bytes of a library.
@@ -39,8 +41,8 @@ remove_unless_held = _system.remove_unless_held
 # `replace_durably(file, name, target)` renames an open file over another. After a power cut the
 # target is one of the two, whole.
 replace_durably = _system.replace_durably
-# Waits until no other process has locked this open file, and locks it until it is closed.
-lock_file = _system.lock_file
+# A context that waits until no other process has locked this open file, and then has it locked.
+locked_file = _system.locked_file
 
 # Write one argument, and one command with a variable set, for the user's shell.
 shell_word, with_variable = _system.shell_word, _system.with_variable

@@ -13,7 +13,8 @@ from .posix import at_fork as at_fork
 from .posix import create_held as create_held
 from .posix import has_address_space as has_address_space
 from .posix import host_name as host_name
-from .posix import lock_file as lock_file
+from .posix import is_running as is_running
+from .posix import locked_file as locked_file
 from .posix import open_to_read as open_to_read
 from .posix import patch_command as patch_command
 from .posix import remove_unless_held as remove_unless_held

@@ -8,7 +8,7 @@ import mmap
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from .._bridge import Descriptor
@@ -60,13 +60,31 @@ def free_space(file: int) -> float:
     return space.f_bfree * space.f_frsize if space.f_blocks else math.inf
 
 
-def lock_file(file: int) -> None:
+def is_running(process: int) -> bool:
+    from multiprocessing import active_children
+
+    active_children()  # collects those that have ended, which would otherwise still answer
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def locked_file(file: int) -> Iterator[None]:
     try:
         fcntl.flock(file, fcntl.LOCK_EX)
     except OSError as error:
         # These errors mean that the file system has no locks. The caller goes ahead without.
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
             raise
+    try:
+        yield
+    finally:
+        # Closing would not do: a child that was forked meanwhile has the file open too.
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def create_held(path: str, mode: int | None) -> Descriptor:

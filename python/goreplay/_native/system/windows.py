@@ -96,11 +96,19 @@ def free_space(file: int) -> float:
     return math.inf
 
 
-def lock_file(file: int) -> None:
+def is_running(process: int) -> bool:
+    from multiprocessing import active_children
+
+    return any(child.pid == process for child in active_children())
+
+
+@contextlib.contextmanager
+def locked_file(file: int) -> Iterator[None]:
     for _ in naps(None):
         with contextlib.suppress(PermissionError):
             msvcrt.locking(file, msvcrt.LK_NBLCK, 1)
-            return
+            break
+    yield  # closing the file unlocks it
 
 
 def create_held(path: str, mode: int | None) -> Descriptor:

@@ -30,7 +30,7 @@ from ._messages import Reply
 from ._plan import MAX_SHARDS
 
 _KIND = "goreplay.integrations.ray.ShardedReplayBuffer"
-_MANIFEST, _LOCK = "manifest.json", ".lock"
+_MANIFEST, _LOCK, _UNREAD = "manifest.json", ".lock", ".unread"
 _GENERATION = re.compile(r"generation-[0-9a-f]{16}")
 _SHARED = "a checkpoint's folder must have the same path and content on every node"
 
@@ -85,9 +85,12 @@ def _remove_older(folder: str, generation: str, unread: set[str]) -> None:
 
     A restarted shard failed to read such a file, so its steps are missing from the new generation.
     """
-    kept = {os.path.basename(os.path.dirname(file)) for file in unread}
+    for file in filter(os.path.exists, unread):
+        # This tells later runs too, which know nothing of the restart.
+        open(os.path.join(os.path.dirname(file), _UNREAD), "a").close()
     for name in os.listdir(folder):
-        if name != generation and name not in kept and _GENERATION.fullmatch(name):
+        is_kept = name == generation or os.path.exists(os.path.join(folder, name, _UNREAD))
+        if not is_kept and _GENERATION.fullmatch(name):
             shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
     if files := sorted(filter(os.path.exists, unread)):
         warn(
@@ -99,10 +102,10 @@ def _remove_older(folder: str, generation: str, unread: set[str]) -> None:
 @contextlib.contextmanager
 def _alone_in(folder: str) -> Iterator[None]:
     """Lock the folder, so that one save cannot remove the generation that another is writing."""
-    with open(os.path.join(folder, _LOCK), "a") as lock:
-        system.lock_file(lock.fileno())
+    with open(os.path.join(folder, _LOCK), "a") as lock, contextlib.ExitStack() as held:
+        held.enter_context(system.locked_file(lock.fileno()))
         # A signal handler that saved to this folder too would wait for ever, so it runs afterwards.
-        with new_lock(), lock:
+        with new_lock(), held:
             yield
 
 

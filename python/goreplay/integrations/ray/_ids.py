@@ -1,10 +1,10 @@
 """The ids of a sharded buffer, each of which names a shard, an epoch and a step in that shard.
 
-    | 0 | epoch (20 bits) | local id * shards + shard (43 bits) |
+    | 0 | epoch (20 bits) | local id * shards + shard (42 bits) | 1 |
 
 A shard gets a new epoch each time that it starts. One that restarts from a checkpoint gives out the
-same local ids again for other steps, and the epoch tells the two apart. No epoch is 0, so a small
-number can never be mistaken for an id.
+same local ids again for other steps, and the epoch tells the two apart. Every id is odd and above
+2**53. So a small number cannot pass for one, nor can an id that a float has rounded.
 """
 
 import secrets
@@ -18,7 +18,7 @@ from ..._schema.arrays import to_array, to_indices
 from ._kv_store import KeyValueStore
 
 _EPOCH_BITS, _PLACE_BITS = 20, 43
-MAX_PLACES = 1 << _PLACE_BITS
+MAX_PLACES, _SMALLEST_ID = 1 << (_PLACE_BITS - 1), 1 << 53
 
 
 def new_epoch(ancestors: Container[int]) -> int:
@@ -29,24 +29,28 @@ def new_epoch(ancestors: Container[int]) -> int:
     taken = KeyValueStore("epochs")
     for _ in range(1000):
         epoch = secrets.randbits(_EPOCH_BITS)
-        if epoch and epoch not in ancestors and taken.claim(str(epoch)):
+        if (
+            epoch << _PLACE_BITS >= _SMALLEST_ID
+            and epoch not in ancestors
+            and taken.claim(str(epoch))
+        ):
             return epoch
     raise RuntimeError("this cluster has started about a million shards, and has no ids for more")
 
 
 def encode(local: Array, shard: int, shards: int, epoch: int) -> Array:
-    return np.where(local < 0, -1, (epoch << _PLACE_BITS) + local * shards + shard)
+    return np.where(local < 0, -1, (epoch << _PLACE_BITS) + 2 * (local * shards + shard) + 1)
 
 
 def decode(ids: Array, shards: int, epoch: int) -> Array:
     """Local ids, and -1 for those of another epoch."""
-    return np.where(ids >> _PLACE_BITS == epoch, ids % MAX_PLACES // shards, -1)
+    return np.where(ids >> _PLACE_BITS == epoch, (ids >> 1) % MAX_PLACES // shards, -1)
 
 
 def checked(ids: Any) -> Array:
-    """A caller's ids as int64. Raises IndexError for a number too small to be an id, except -1."""
+    """A caller's ids as int64. Raises IndexError for a number that cannot be an id, except -1."""
     steps = to_indices("ids", to_array("ids", ids))
-    if (unknown := (steps < MAX_PLACES) & (steps != -1)).any():
+    if (unknown := ((steps < _SMALLEST_ID) | (steps % 2 == 0)) & (steps != -1)).any():
         raise IndexError(
             f"step {steps[unknown][0]} was never added: a sharded buffer's ids come from its "
             "batches or `ids()`, and need all 64 bits"
@@ -56,7 +60,7 @@ def checked(ids: Any) -> Array:
 
 def by_shard(ids: Array, shards: int) -> dict[int, Array]:
     """For each shard, the positions of its ids in a vector. The id -1 is left out."""
-    return dict(groups(np.where(ids < 0, -1, ids % MAX_PLACES % shards), skip=-1))
+    return dict(groups(np.where(ids < 0, -1, (ids >> 1) % MAX_PLACES % shards), skip=-1))
 
 
 def groups(labels: Array, skip: int | None = None) -> Iterator[tuple[int, Array]]:

@@ -227,7 +227,7 @@ class Shard:
                 x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
                 step = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
                 error = None if no_error[start] else parcel.errors[run]
-                writes.add_many(table, (*step, error, x.extras), number, 0)
+                writes.add_accepted(table, (*step, error, x.extras), number)
 
     def _stream_number(self, writer: str, stream: int) -> int:
         name = _name(writer, stream)

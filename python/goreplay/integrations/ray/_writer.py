@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.types import Array, Shape
-from ..._native.constants import LONG_RUN, MISTAKE_REFUSED, NO_STREAM
+from ..._native.constants import MANY_DRAWS, MISTAKE_REFUSED, NO_STREAM
 from ..._native.locks import new_lock
 from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
@@ -34,6 +34,7 @@ class Writer:
         self._added_singly = False  # to OWN_STREAM
         self._numbered = False  # whether it has added to a stream that the caller numbered
         self._rows = 0  # how many unnamed rows it has added to
+        self._asked_to_end: set[int] = set()
         self._late = False  # whether the run was found to be too long to end for a mistake
         self._unpaced = math.inf  # steps since the rate limit was consulted
 
@@ -90,7 +91,7 @@ class Writer:
         """Raise, unless this writer has joined a run that is well under way."""
         advisor = self._judge.advisor
         if not self._late:
-            self._late = sum(x.sampled for x in self._connection.census().values()) >= LONG_RUN
+            self._late = sum(x.sampled for x in self._connection.census().values()) >= MANY_DRAWS
         if not self._late:
             raise advisor.error(bits)
         advisor.warn(bits)
@@ -178,7 +179,11 @@ class Writer:
 
     def end_episode(self, stream: int) -> None:
         means_rows = stream == OWN_STREAM and not self._added_singly
-        if means_rows and self._numbered:
+        # Once is normal for a numbered stream, just before its first step.
+        means_row = stream in self._asked_to_end and self._rows and not self._numbered
+        if stream >= 0 and not self._numbered:
+            self._asked_to_end.add(stream)
+        if (means_rows and self._numbered) or means_row:
             if self._connection.plan.settings.check_wiring:
                 self._refuse(mistakes.ENDED_NOTHING)
             return
