@@ -26,8 +26,9 @@ const (
 const (
 	// LongRun is the number of steps, added or drawn, from which a doubtful call is not refused.
 	LongRun = 100_000
-	// A loop that begins after this many steps were drawn, or after manyCalls in another way, has no first trial.
+	// ManyDraws is the number of drawn steps after which a new loop is only warned, and never refused.
 	ManyDraws = 5_000_000
+	// So is a loop that adds in a new way after this many calls.
 	manyCalls = 10_000
 	// Steps between the end of a trial and the next. Their cost is then about 1% of adding.
 	restSteps = 1 << 16
