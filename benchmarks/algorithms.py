@@ -1,4 +1,4 @@
-"""What hindsight, full sequences, episodes and resizing cost, each beside its plain counterpart."""
+"""What hindsight, full sequences, episodes, resizing and the checks of the wiring cost."""
 
 import argparse
 import itertools
@@ -133,6 +133,37 @@ def resizing(steps: int) -> dict[str, float]:
     return seconds
 
 
+def wiring(data: str, envs: int) -> list[float]:
+    """The seconds that adding takes over a whole run, with the checks and without."""
+    if data == "Atari":
+        episodes: Iterator[Any] = map(play.stacks, play.endless_games())
+    else:
+        episodes = itertools.cycle(play.cartpole_episodes())
+
+    def steps() -> Iterator[tuple[Any, ...]]:
+        for episode in map(np.copy, episodes):
+            for t in range(1, len(episode)):
+                yield episode[t - 1], 0, 1.0, episode[t], t == len(episode) - 1
+
+    buffers = [ReplayBuffer(20_000, check_wiring=x) for x in (True, False)]
+    seconds, sources = [0.0, 0.0], [steps() for _ in range(envs)]
+    for turn, rows in zip(range(300_000 // envs), zip(*sources, strict=True), strict=False):
+        columns = [np.array(x) for x in zip(*rows, strict=True)] if envs > 1 else rows[0]
+        for side in (turn % 2, 1 - turn % 2):  # the first warms the cache for the second
+            add = buffers[side].add_vector if envs > 1 else buffers[side].add
+            start = time.perf_counter()
+            add(*columns)
+            seconds[side] += (time.perf_counter() - start) * (turn > 0)  # the first loads Go
+    return seconds
+
+
+def report_wiring() -> None:
+    report.table("Adding 300,000 steps", "data", "environments", "time with the checks")
+    for data, envs in itertools.product(["CartPole", "Atari"], [1, 8, 64]):
+        checked, unchecked = isolated(wiring, data, envs)
+        report.row([data, str(envs), f"{checked / unchecked:.2f}x"])
+
+
 def report_hindsight() -> None:
     report.table("Hindsight", "observations", "B", "n", "plain, µs", "hindsight", "with ends")
     for kind, size, n_step in [
@@ -180,6 +211,7 @@ def main() -> None:
         "ends": report_ends,
         "windows": report_windows,
         "resizing": report_resizing,
+        "wiring": report_wiring,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -12,9 +12,9 @@ from support.platforms import FORK, SHARING, case
 from support.safety_kit import in_child, isolated
 
 
-def walk(count, length=10, reward=1.0, truncated=False, first=0):
+def walk(count, length=10, reward=1.0, truncated=False, first=0, seed=0):
     """Steps of a right loop, each with the observation that follows it. Episodes start near 0."""
-    rng, obs = np.random.default_rng(first), np.float32([first, 0])
+    rng, obs = np.random.default_rng([first, seed]), np.float32([first, 0])
     for t in range(count):
         next_obs, end = obs + rng.uniform(0.5, 1, 2).astype("f4"), t % length == length - 1
         after = np.float32([first, 0]) + rng.random(2, "f") / 10 if end else next_obs
@@ -115,9 +115,9 @@ def refusal(buffer, steps, way="add"):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("mistake", ALWAYS_WRONG)
-def test_a_wrong_loop_is_refused_within_twelve_episodes(mistake, way):
+def test_a_wrong_loop_is_refused_early(mistake, way):
     make, advice = ALWAYS_WRONG[mistake]
-    assert advice in refusal(ReplayBuffer(16), make()[:130], way)
+    assert advice in refusal(ReplayBuffer(16), make()[: 270 if mistake == "unmoved" else 130], way)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -166,7 +166,7 @@ def test_one_reused_array_is_found_among_others(way):
 
 def interleaved(count, loop, **options):
     """The steps of several environments in turn, whose episodes end at different times."""
-    lanes = [loop(first=100 * n, length=7 + n % 5, **options) for n in range(count)]
+    lanes = [loop(seed=n, length=7 + n % 5, **options) for n in range(count)]
     return [step for row in zip(*lanes, strict=False) for step in row]
 
 
@@ -177,6 +177,18 @@ def test_autoresets_are_found_among_environments_on_one_stream(count, way):
     refusal(ReplayBuffer(16), interleaved(count, reset_as_next_obs, truncated=True), way)
     for loop in (right, reset_as_next_obs):
         play(ReplayBuffer(16), interleaved(count, loop)[:3000], way)
+
+
+def test_text_does_not_confuse_the_judge_of_environments_on_one_stream():
+    def with_text(steps):
+        return [
+            ({"at": s[0], "say": "go"}, *s[1:3], {"at": s[3], "say": "go"}, *s[4:]) for s in steps
+        ]
+
+    assert "where=" in refusal(ReplayBuffer(16), with_text(interleaved(3, next_step_autoreset)))
+    # A stuck policy among a few starts repeats itself at a distance, as environments in turn do.
+    stuck = [(x, 0, 0, x, False, t == 11) for x in [0, 1, 2] * 40 for t in range(12)]
+    play(ReplayBuffer(16, n_step=2), with_text(stuck))
 
 
 @pytest.mark.parametrize("truncated", [False, True])
@@ -216,7 +228,7 @@ def test_breaks_are_forgiven_once_sound_steps_have_far_outnumbered_them():
 
 
 def test_an_obs_that_is_never_moved_on_is_found_in_a_small_world():
-    steps = [(0, 0, 0, x, False) for x in np.random.default_rng(0).integers(3, size=300)]
+    steps = [(0, 0, 0, x, False) for x in np.random.default_rng(0).integers(3, size=600)]
     assert "obs = next_obs" in refusal(ReplayBuffer(16), steps)
 
 

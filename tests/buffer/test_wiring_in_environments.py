@@ -72,6 +72,18 @@ def test_no_right_loop_raises(name, limit):
         assert {buffer.stats()["added"] for buffer in buffers} == {count}
 
 
+@pytest.mark.parametrize("name", ["Taxi", "Blackjack", *MINIGRID])
+def test_environments_may_share_a_stream_if_steps_are_read_one_at_a_time(name):
+    env = make(name, 12)
+    for policy in policies(env):
+        recorded = [*record(env, policy, 900)]
+        for loop in RIGHT_LOOPS[:2]:
+            buffer = ReplayBuffer(8)
+            for t in range(900):
+                buffer.add(*loop(*recorded[t % 3 * 300 + t // 3]))
+            assert len(buffer.sample(2).ids) == 2
+
+
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("name", ["CartPole", "FrozenLake", "Blackjack", "MiniGrid-Empty-5x5"])
 def test_no_recorded_vector_environment_raises(name, mode):

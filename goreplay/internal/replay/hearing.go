@@ -127,6 +127,7 @@ type heardCall struct {
 	buffer  *Buffer
 	steps   Steps
 	columns []store.Values // of the varying fields, from row on
+	varying [][]byte       // their values in the row before
 	row     int
 	values  [][]byte
 }
@@ -154,10 +155,13 @@ func (c *heardCall) Step(row int) wiring.Step {
 		values[field] = c.value(field, row)
 	}
 	for ; c.row <= row && len(c.columns) > 0; c.row++ {
-		for at, field := range b.varying {
-			if value := c.columns[at].Next(); field < len(values) {
-				values[field] = value
-			}
+		for at := range c.columns {
+			resized(&c.varying, len(c.columns))[at] = c.columns[at].Next()
+		}
+	}
+	for at, field := range b.varying {
+		if field < len(values) {
+			values[field] = c.varying[at]
 		}
 	}
 	obs := b.leavesOf(Obs, values)

@@ -7,28 +7,30 @@ const mostLanes = 256
 type lanes struct {
 	keys    []uint64           // of each next_obs so far
 	streaks [mostLanes + 1]int // for each distance, the steps in a row that went on from the one that far back
+	likely  bool               // whether breaks have for a while repeated at some distance
 	count   int                // 0 until it is known
 	turn    int
 	trial   *trial // whose streams are the lanes
 }
 
-// note takes the stream's next step while the count is unknown.
-func (l *lanes) note(m *move, follows bool) {
+// note takes the stream's next step while the count is unknown. broken says that it is one of many breaks.
+func (l *lanes) note(m *move, broken bool) {
 	key := m.obs.key()
 	for back := min(len(l.keys), mostLanes); back >= 2; back-- {
 		if l.streaks[back]++; l.keys[len(l.keys)-back] != key {
 			l.streaks[back] = 0
 		}
-		if !follows && l.streaks[back] >= max(back, 16) {
+		l.likely = l.likely || broken && l.streaks[back] >= 8
+		if broken && l.streaks[back] >= max(back, 16) {
 			l.count = back
 		}
 	}
 	l.keys = append(l.keys, m.next.key())
 }
 
-func (l *lanes) hear(call Call, row int, leaves []Leaf) Verdict {
+func (l *lanes) hear(call Call, row int, whole *trial) Verdict {
 	if l.trial == nil {
-		l.trial = newTrial(leaves)
+		l.trial = newTrial(whole.leaves, &whole.restarts.origin)
 	}
 	l.turn++
 	return l.trial.hear(call, row, int64(l.turn%l.count), true) & FinalStarts

@@ -16,10 +16,18 @@ type restarts struct {
 
 	// Of all steps but those that start from an end:
 	steps, quiet int
-	loudStart    bool // whether some stream's first step had a reward or an end
+
+	origin
+	inherited bool // whether the origin is that of another trial, since this one begins in mid-episode
 
 	restartCounts
 	convicted bool // which a later restart cannot undo
+}
+
+// origin is what the very first steps of a run show of its resets.
+type origin struct {
+	firstObs  sketch // nil if nobody saw them
+	loudStart bool   // whether some stream's first step had a reward or an end
 }
 
 type restartCounts struct {
@@ -41,11 +49,21 @@ type restartEvidence struct {
 	starts, returns int
 }
 
-func newRestarts() restarts { return restarts{seen: map[[2]uint64]bool{}} }
+func newRestarts(earlier *origin) restarts {
+	r := restarts{seen: map[[2]uint64]bool{}, inherited: earlier != nil}
+	if r.inherited {
+		r.origin = *earlier
+	}
+	return r
+}
 
 func (r *restarts) hear(w *witness, m *move, follows bool) Verdict {
 	if w.start == nil {
-		w.start, r.loudStart = append(sketch{}, m.from...), r.loudStart || !m.quiet()
+		if w.start = append(sketch{}, m.from...); !r.inherited {
+			r.origin = origin{w.start, r.loudStart || !m.quiet()}
+		} else if r.firstObs != nil {
+			w.start = r.firstObs
+		}
 	}
 	second := w.second
 	if w.second = w.known && w.last.ends() && follows; w.second {
@@ -73,7 +91,7 @@ func (r *restarts) hearStart(w *witness, end, m *move) Verdict {
 	r.starts, r.quietStarts = r.starts+1, r.quietStarts+count(m.quiet())
 	// Each rule must see every start, so none may be skipped.
 	quiet, returns, jumps := r.onlyStartsAreQuiet(), w.startsGoBack(end, m), r.truncationsJump(w, end, m)
-	if quiet || returns || jumps {
+	if quiet || returns && r.firstObs != nil || jumps {
 		return FinalStarts
 	}
 	return 0
@@ -85,7 +103,7 @@ func (r *restarts) onlyStartsAreQuiet() bool {
 	if r.quietStarts < r.starts || !r.loudStart {
 		return false
 	}
-	return r.starts >= 4 && 50*r.quiet <= r.steps || r.seconds >= 16 && 2*r.quietSeconds <= r.seconds
+	return r.starts >= 4 && r.steps >= 24 && 50*r.quiet <= r.steps || r.seconds >= 16 && 2*r.quietSeconds <= r.seconds
 }
 
 // startsGoBack: a step that only resets leads to near the stream's first observation. So may the step

@@ -44,8 +44,9 @@ type trial struct {
 	lanes           lanes // of the first witness
 }
 
-func newTrial(leaves []Leaf) *trial {
-	return &trial{leaves: leaves, spare: &move{}, continuity: newContinuity(), restarts: newRestarts()}
+// newTrial takes the origin of an earlier trial, unless this one sees its streams begin.
+func newTrial(leaves []Leaf, earlier *origin) *trial {
+	return &trial{leaves: leaves, spare: &move{}, continuity: newContinuity(leaves), restarts: newRestarts(earlier)}
 }
 
 // inOpening lasts longer once there has been a break, since sources may take long turns.
@@ -78,7 +79,7 @@ func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdi
 		return 0
 	}
 	if w == t.witnesses[0] && t.lanes.count > 0 {
-		verdict = t.lanes.hear(call, row, t.leaves)
+		verdict = t.lanes.hear(call, row, t)
 	}
 	t.steps, t.ignored = t.steps+1, 0
 	opening := t.inOpening()
@@ -90,7 +91,7 @@ func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdi
 	m.obs, m.next, m.rewarded = m.obs.of(step.Obs), m.next.of(step.Next), step.Rewarded
 	follows := w.known && m.obs.equals(w.last.next)
 	if opening && w == t.witnesses[0] && t.lanes.count == 0 {
-		t.lanes.note(m, follows)
+		t.lanes.note(m, !follows && t.continuity.mostlyBreaks())
 	}
 	if w.known && !w.last.ends() && opening && kept {
 		verdict |= t.continuity.hear(w, m, follows)
@@ -100,6 +101,9 @@ func (t *trial) hear(call Call, row int, number int64, kept bool) (verdict Verdi
 	if !w.cleared {
 		t.sketch(w, m, step, follows)
 		verdict |= t.restarts.hear(w, m, follows)
+	}
+	if t.lanes.likely { // environments that stand still in turn look like one that is overwritten
+		verdict &^= InPlace
 	}
 	if m.ends() {
 		w.age, t.episodes = 0, t.episodes+1

@@ -40,7 +40,7 @@ type Step struct {
 	Rewarded  bool
 }
 
-// A Call has the steps of one call that adds. Its methods get rows in rising order.
+// A Call has the steps of one call that adds. Its methods never get an earlier row after a later one.
 type Call interface {
 	// Stream returns false for a row that is left out.
 	Stream(row int) (number int64, kept bool)
@@ -75,6 +75,7 @@ type schedule struct {
 	rest    int // steps until the next trial
 	late    bool
 	refused bool
+	origin  *origin // nil until a trial has ended
 }
 
 // NewJudge returns a judge of observations that have these leaves.
@@ -107,7 +108,10 @@ func (j *Judge) Listens(way Way, rows int) bool {
 func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(stream int64) int64) (verdict Verdict, late bool) {
 	s := j.scheduleOf(way)
 	if s.trial == nil {
-		s.trial = newTrial(j.leaves)
+		if s.origin == nil && j.Resumed {
+			s.origin = &origin{}
+		}
+		s.trial = newTrial(j.leaves, s.origin)
 		s.late = s.late || !s.refused && (j.Resumed || j.Calls > manyCalls || sampled >= ManyDraws)
 	}
 	t, late := s.trial, s.late
@@ -119,8 +123,8 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 		number, kept := call.Stream(row)
 		verdict |= t.hear(call, row, number, kept)
 	}
-	if verdict&(InPlace|Unmoved) != 0 {
-		verdict &^= Breaks // which those two explain
+	if verdict&(InPlace|Unmoved) != 0 || verdict != Breaks && !j.Linked {
+		verdict &^= Breaks // which is explained, or beside the point
 	}
 	switch harmful := verdict&^Breaks != 0 || verdict != 0 && j.Linked; {
 	case harmful && !late:
@@ -131,7 +135,8 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 		t.prolong()
 		return verdict | Refused, false
 	case harmful || t.over():
-		*s = schedule{rest: restSteps, late: true}
+		seen := t.restarts.origin
+		*s = schedule{rest: restSteps, late: true, origin: &seen}
 	}
 	return verdict, late
 }

@@ -429,11 +429,11 @@ def test_a_bad_call_raises_at_once_and_changes_nothing():
 @pytest.mark.parametrize("write_batch", [1, 64])
 @pytest.mark.parametrize("rows", [None, 2])
 def test_wrong_wiring_is_refused_before_any_shard_has_a_step(rows, write_batch):
-    with ShardedReplayBuffer(100, shards=2, write_batch=write_batch) as buffer:
+    with ShardedReplayBuffer(200, shards=2, write_batch=write_batch) as buffer:
         calls = []
 
         def add_in_place():
-            for t in range(20):
+            for t in range(40):
                 step = (t, t, 0, t, False)
                 buffer.add_vector(*[[x] * rows for x in step]) if rows else buffer.add(*step)
                 calls.append(t)
