@@ -1,19 +1,22 @@
 """A write to a Storage stores whole steps or nothing, and makes up no value."""
 
 import itertools
+import multiprocessing
 
 import pytest
 
 # This comes first because it skips without TorchRL, and undoes a side effect of importing it.
-from support.torchrl_kit import FRAMES, assert_alike, both, played
+from support.torchrl_kit import FRAMES, assert_alike, both, cartpole, played
 
 # isort: split
 import torch
 from tensordict import lazy_stack
 from torchrl import data as rl
+from torchrl.envs import EnvCreator
 
 from goreplay.containers.arrays import zeros
 from goreplay.integrations.torchrl import Storage
+from support.platforms import FORK
 
 WRITERS = {
     "round robin": dict,
@@ -148,3 +151,36 @@ def test_a_sample_can_be_written_back():
     sample = buffer.sample()
     buffer[sample["index"]] = sample
     assert_alike(buffer[:].exclude("index"), played(0, 8))
+
+
+def test_steps_may_lack_the_reset_flag_that_collectors_lay_a_storage_out_with():
+    buffer = rl.ReplayBuffer(storage=Storage(8))
+    buffer.extend(EnvCreator(cartpole).meta_data.tensordict.expand(8))
+    buffer[:]["_reset"].fill_(True)
+    buffer.empty()
+    buffer.extend(data := cartpole().rollout(5, break_when_any_done=False))
+    assert_alike(buffer[:].exclude("_reset"), data)
+    assert not buffer[:]["_reset"].any()
+
+
+@FORK
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(is_shared):
+    buffer = rl.ReplayBuffer(storage=Storage(8))
+    buffer.extend(played(0, 2).select("action"))
+    if is_shared:
+        buffer.storage._storage.share_memory_()
+
+    def write():
+        if is_shared:
+            buffer.extend(played(2, 4).select("action"))
+            return
+        with pytest.raises(RuntimeError, match="spawn"):
+            buffer.extend(played(2, 4).select("action"))
+
+    child = multiprocessing.get_context("fork").Process(target=write)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    buffer.extend(played(4, 5).select("action"))
+    assert buffer[:]["action"].tolist() == ([0, 1, 2, 3, 4] if is_shared else [0, 1, 4])

@@ -46,6 +46,10 @@ def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
     return tensor.plain() if type(tensor) is StoredTensor and tensor.nbytes <= _SMALL else tensor
 
 
+def _is_shared(tensor: Any) -> bool:
+    return not torch.is_tensor(tensor) or tensor.is_shared() or hasattr(tensor, "filename")
+
+
 class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
     """Writes the frames to a file, and the rest as TorchRL does. Stored pickles name this class."""
 
@@ -96,6 +100,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def __init__(self, max_size: int, *, compress: bool = False, **options: Any) -> None:
         super().__init__(max_size, **options)
         self._compress = checks.flag("compress", compress)
+        self._writing_process = os.getpid()
 
     def _init(self, data: Any) -> None:
         large: dict[Any, torch.Tensor] = {}
@@ -139,7 +144,6 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     @untraced
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """As in TorchRL, but a write that raises has changed nothing, nor moved the writer on."""
-        self._check_process()
         cursor = self._usable(cursor)
         plain = functools.partial(super().set, cursor, set_cursor=set_cursor)
         Write(self, cursor, set_cursor, plain).run(data)
@@ -166,6 +170,18 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         if self._process is not None and self._process != os.getpid():
             raise RuntimeError(SHARING)
 
+    def _check_writer(self) -> None:
+        """Refuse a forked child's write, which the parent would count and never get."""
+        self._check_process()
+        if self._writing_process != os.getpid():
+            tensors = by_name(self._storage).values() if self.initialized else ()
+            if not (self.shared_init or all(map(_is_shared, tensors))):
+                raise RuntimeError(
+                    "a forked process has only a copy of this Storage's tensors, so its steps "
+                    "would be lost. Start it with 'spawn', as TorchRL does by default"
+                )
+            self._writing_process = os.getpid()
+
     def _check_whole(self) -> None:
         if self._torn:
             raise RuntimeError(
@@ -180,7 +196,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def _forget_tensors(self) -> None:
         self.initialized, self._storage, self._process, self._len = False, None, None, 0
         self._total_shape_value = self._storage_keys = None  # TorchRL's caches
-        self._torn = frozenset()
+        self._torn, self._writing_process = frozenset(), os.getpid()
 
     def _frames(self) -> Frames | None:
         found = by_name(self._storage).items()
@@ -211,6 +227,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def __setstate__(self, state: Any) -> None:
         frames = state.pop("frames", None)
         super().__setstate__(state)
+        self._writing_process = os.getpid()
         if frames:
             self._storage, self._process = with_frames(self._storage, *frames), os.getpid()
 

@@ -26,6 +26,9 @@ from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 
 # A buffer sets these anew in each sample, so no program reads the stored ones.
 _SET_BY_SAMPLING = {("index",), ("index_generation",)}
+# TorchRL's own flag is False where it is missing. Its collectors may lay a storage out from a
+# made-up step that has it, and then write steps that do not.
+_RESET = "_reset"
 
 
 class Write:
@@ -41,6 +44,7 @@ class Write:
     def run(self, data: Any) -> None:
         storage, is_first = self._storage, not self._storage.initialized
         try:
+            storage._check_writer()
             if isinstance(data, list):
                 with contextlib.suppress(Exception):  # TorchRL says what is wrong with the list
                     data = each(lambda *parts: torch.stack(parts), *data)
@@ -178,7 +182,7 @@ def _blanks(like: Any, are_read: bool) -> Any:
         value = made.get(key)
         if torch.is_tensor(value) and (value.is_floating_point() or value.is_complex()):
             value.fill_(torch.nan)
-        elif are_read and key not in _SET_BY_SAMPLING:
+        elif are_read and key not in _SET_BY_SAMPLING and key[-1] != _RESET:
             kind = value.dtype if torch.is_tensor(value) else "non-tensor data"
             raise no_mark_for(key if len(key) > 1 else key[0], kind)
     return made
