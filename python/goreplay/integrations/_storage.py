@@ -47,7 +47,9 @@ def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
 
 
 def _is_shared(tensor: Any) -> bool:
-    return not torch.is_tensor(tensor) or tensor.is_shared() or hasattr(tensor, "filename")
+    """Whether it lies in shared memory or a mapped file. What is no tensor has no say."""
+    is_shared = getattr(tensor, "is_shared", None)
+    return not is_shared or is_shared() or hasattr(tensor, "filename")
 
 
 class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
