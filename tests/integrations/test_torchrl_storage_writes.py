@@ -163,24 +163,40 @@ def test_steps_may_lack_the_reset_flag_that_collectors_lay_a_storage_out_with():
     assert not buffer[:]["_reset"].any()
 
 
+def in_a_forked_child(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 @FORK
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(is_shared):
+@pytest.mark.parametrize("sharing", [None, "share_memory_", "memmap_"])
+def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(sharing):
     buffer = rl.ReplayBuffer(storage=Storage(8))
     buffer.extend(played(0, 2).select("action"))
-    if is_shared:
-        buffer.storage._storage.share_memory_()
+    if sharing:
+        getattr(buffer.storage._storage, sharing)()
 
     def write():
-        if is_shared:
+        if sharing:
             buffer.extend(played(2, 4).select("action"))
             return
         with pytest.raises(RuntimeError, match="spawn"):
             buffer.extend(played(2, 4).select("action"))
 
-    child = multiprocessing.get_context("fork").Process(target=write)
-    child.start()
-    child.join()
-    assert child.exitcode == 0
+    in_a_forked_child(write)
     buffer.extend(played(4, 5).select("action"))
-    assert buffer[:]["action"].tolist() == ([0, 1, 2, 3, 4] if is_shared else [0, 1, 4])
+    assert buffer[:]["action"].tolist() == ([0, 1, 2, 3, 4] if sharing else [0, 1, 4])
+
+
+@FORK
+@pytest.mark.parametrize("keys", [["action"], ["action", "pixels"]])
+def test_a_parent_builds_on_no_steps_that_only_its_child_has(keys):
+    buffer = rl.ReplayBuffer(storage=Storage(8))
+    in_a_forked_child(lambda: buffer.extend(played(1, 3).select(*keys)))
+    with pytest.raises(RuntimeError, match="only that process has"):
+        buffer.extend(played(3, 5).select(*keys))
+    buffer.empty()
+    buffer.extend(played(3, 5).select(*keys))
+    assert_alike(buffer[:], played(3, 5).select(*keys))

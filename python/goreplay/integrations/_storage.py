@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict
+from tensordict import LazyStackedTensorDict, MemoryMappedTensor, TensorDict
 from torch.utils import _pytree
 from torchrl.data import H5StorageCheckpointer, LazyTensorStorage, TensorStorageCheckpointer
 
@@ -47,9 +47,8 @@ def _plain_if_small(name: Any, tensor: Any, batch_axes: int) -> Any:
 
 
 def _is_shared(tensor: Any) -> bool:
-    """Whether it lies in shared memory or a mapped file. What is no tensor has no say."""
-    is_shared = getattr(tensor, "is_shared", None)
-    return not is_shared or is_shared() or hasattr(tensor, "filename")
+    """A mapping without a file is shared too, though torch does not know it."""
+    return isinstance(tensor, MemoryMappedTensor) or tensor.is_shared()
 
 
 class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
@@ -175,6 +174,12 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def _check_writer(self) -> None:
         """Refuse a forked child's write, which the parent would count and never get."""
         self._check_process()
+        if not (self.initialized or self.shared_init) and self._len:
+            raise RuntimeError(
+                "a forked process wrote this Storage's first steps, and only that process has "
+                "them. Use goreplay.integrations.torchrl.ReplayBuffer(shared=True), or call "
+                "`buffer.empty()` to start again"
+            )
         if self._writing_process != os.getpid():
             tensors = by_name(self._storage).values() if self.initialized else ()
             if not (self.shared_init or all(map(_is_shared, tensors))):
