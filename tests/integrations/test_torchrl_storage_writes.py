@@ -1,7 +1,6 @@
 """A write to a Storage stores whole steps or nothing, and makes up no value."""
 
 import itertools
-import multiprocessing
 
 import pytest
 
@@ -17,6 +16,7 @@ from torchrl.envs import EnvCreator
 from goreplay.containers.arrays import zeros
 from goreplay.integrations.torchrl import Storage
 from support.platforms import FORK
+from support.safety_kit import in_child
 
 WRITERS = {
     "round robin": dict,
@@ -163,13 +163,6 @@ def test_steps_may_lack_the_reset_flag_that_collectors_lay_a_storage_out_with():
     assert not buffer[:]["_reset"].any()
 
 
-def in_a_forked_child(function):
-    child = multiprocessing.get_context("fork").Process(target=function)
-    child.start()
-    child.join()
-    assert child.exitcode == 0
-
-
 @FORK
 @pytest.mark.parametrize("sharing", [None, "share_memory_", "memmap_"])
 def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(sharing):
@@ -185,7 +178,7 @@ def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(shari
         with pytest.raises(RuntimeError, match="spawn"):
             buffer.extend(played(2, 4).select("action"))
 
-    in_a_forked_child(write)
+    in_child(write)
     buffer.extend(played(4, 5).select("action"))
     assert buffer[:]["action"].tolist() == ([0, 1, 2, 3, 4] if sharing else [0, 1, 4])
 
@@ -194,7 +187,7 @@ def test_a_forked_child_writes_small_steps_only_where_the_parent_sees_them(shari
 @pytest.mark.parametrize("keys", [["action"], ["action", "pixels"]])
 def test_a_parent_builds_on_no_steps_that_only_its_child_has(keys):
     buffer = rl.ReplayBuffer(storage=Storage(8))
-    in_a_forked_child(lambda: buffer.extend(played(1, 3).select(*keys)))
+    in_child(lambda: buffer.extend(played(1, 3).select(*keys)))
     with pytest.raises(RuntimeError, match="only that process has"):
         buffer.extend(played(3, 5).select(*keys))
     buffer.empty()
