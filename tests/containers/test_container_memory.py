@@ -132,6 +132,8 @@ if limit < 2**21:  # some systems allow more than a test can make
     with pytest.raises(MemoryError, match="vm.max_map_count"):
         for _ in range(1000):
             kept.append(make(maxlen=10**7))
+    # Go ends the process if it finds none left for its own heap or for a thread.
+    assert limit - count() >= 32
     del kept[:]
 """
     done = run_python(code)

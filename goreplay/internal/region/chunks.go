@@ -79,7 +79,7 @@ func (r *Region) mapNew(entry *chunkEntry, asked request) ([]byte, error) {
 
 func (r *Region) mapChunk(entry chunkEntry) ([]byte, error) {
 	if err := probe(entry.size + headroom); err != nil {
-		return nil, refused(err, "cannot map %d more bytes and leave %d of address space", entry.size, headroom)
+		return nil, fault.Memory("cannot map %d more bytes and leave %d of address space: %v", entry.size, headroom, err)
 	}
 	var chunk []byte
 	var err error
@@ -89,19 +89,9 @@ func (r *Region) mapChunk(entry chunkEntry) ([]byte, error) {
 		chunk, err = mapFile(r.files.holding(entry), entry.start, entry.size)
 	}
 	if err != nil {
-		return nil, refused(err, "cannot map %d more bytes", entry.size)
+		return nil, fault.Memory("cannot map %d more bytes: %v", entry.size, err)
 	}
 	return chunk, nil
-}
-
-// refused is the error for a mapping that the system has refused. Linux gives one code both for a
-// lack of address space and for too many mappings.
-func refused(cause error, format string, args ...any) error {
-	if limit := mappingLimitIfReached(); limit > 0 {
-		return fault.Memory("this process has the %d memory mappings that vm.max_map_count allows, and each buffer "+
-			"or container takes some. Keep all steps in one, or raise the limit with sysctl", limit)
-	}
-	return fault.Memory(format+": %v", append(args, cause)...)
 }
 
 // Back makes a part of a chunk safe to touch. Only a gradual section needs it from its user.

@@ -10,5 +10,3 @@ func keepFromChildren([]byte)      {}
 
 // allocate claims disk blocks for a part of a file, or returns errors.ErrUnsupported.
 func allocate(int, int64, int64) error { return errors.ErrUnsupported }
-
-func mappingLimitIfReached() int { return 0 }

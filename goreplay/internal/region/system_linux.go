@@ -1,34 +1,10 @@
 package region
 
 import (
-	"bufio"
 	"errors"
-	"os"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// mappingLimitIfReached returns the most mappings that a process may have if this one has them, or 0.
-func mappingLimitIfReached() int {
-	text, _ := os.ReadFile("/proc/sys/vm/max_map_count") // without it, the limit is taken for 0
-	limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	maps, err := os.Open("/proc/self/maps")
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = maps.Close() }()
-	const spare = 8 // a refused call may have needed a few
-	count := 0
-	for lines := bufio.NewScanner(maps); lines.Scan(); {
-		count++
-	}
-	if count+spare < limit {
-		return 0
-	}
-	return limit
-}
 
 func adviseHugePages(chunk []byte) {
 	// A kernel without huge pages refuses, and small pages serve.

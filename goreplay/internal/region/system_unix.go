@@ -4,6 +4,7 @@ package region
 
 import (
 	"errors"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,13 +21,48 @@ func mmap(file int, start int64, size, access, flags int) ([]byte, error) {
 	return unsafe.Slice((*byte)(at), size), nil
 }
 
-// probe fails if the process has less address space left than this.
+// Go ends the process when it has no mapping left for a thread or its heap, so regions leave some.
+// Looking for them is slow, and one look serves for so many probes, each followed by up to two mappings.
+const spareMappings, probesALook = 128, 32
+
+var probesLeft atomic.Int64
+
+// probe fails if the process has less address space left than this, or too few mappings.
 func probe(size int) error {
-	space, err := mmap(-1, 0, size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	space, err := reserve(size)
 	if err == nil {
 		unmap(space)
 	}
+	// Linux gives one error code for a lack of either, so a refusal needs a look too.
+	if err != nil || probesLeft.Add(-1) < 0 {
+		if err := checkSpareMappings(); err != nil {
+			probesLeft.Store(0)
+			return err
+		}
+		probesLeft.Store(probesALook - 1)
+	}
 	return err
+}
+
+// checkSpareMappings makes them for a moment, by giving every other page of one mapping other rights.
+func checkSpareMappings() error {
+	page := unix.Getpagesize()
+	pages, err := reserve((spareMappings + 1) * page)
+	if err != nil {
+		return errors.New("this process has used up its address space, or the mappings that vm.max_map_count allows")
+	}
+	defer unmap(pages)
+	for at := page; at < len(pages); at += 2 * page {
+		if unix.Mprotect(pages[at:at+page], unix.PROT_READ) != nil {
+			return errors.New("this process has nearly all the memory mappings that vm.max_map_count allows, " +
+				"and each buffer or container takes some. Keep all steps in one, or raise the limit with sysctl")
+		}
+	}
+	return nil
+}
+
+func reserve(size int) ([]byte, error) {
+	return mmap(-1, 0, size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
 }
 
 func mapPrivate(size int) ([]byte, error) {

@@ -58,5 +58,3 @@ func claim(int, int64, int64) error           { return errors.ErrUnsupported }
 func adviseWillNeed([]byte)                   {}
 func discard([]byte)                          {}
 func deallocate(int, int64, int64)            {}
-
-func mappingLimitIfReached() int { return 0 }
