@@ -9,8 +9,8 @@ import numpy as np
 
 from .._native import records
 from .._native.handle import Engine
-from .._native.records import Packed, Plan, Program, RecordList
-from . import forms
+from .._native.records import Packed, Pattern, Plan, Program, RecordList
+from . import cuts, forms, plans
 from .columns import (
     ArrayColumn,
     Column,
@@ -48,7 +48,8 @@ class Packer:
         self.watch = Watch()
         self._plans = {0: Plan((), (), _NONE_PROGRAM, _NONE_PROGRAM)}
         self._by_parts: dict[Parts, Form] = {}
-        self._last_form: Form | None = None
+        self.patterns: dict[int, Pattern | None] = {}  # by form
+        self._last_form: tuple[int, Pattern | None] = 0, None
         self._pools: set[tuple[int, int]] = set()
         self._named_tuples: set[type] = set()
         # Equal columns are one object, so that comparing parts is quick.
@@ -65,9 +66,9 @@ class Packer:
         """If the result has a token, its objects are now kept: store it, or call `forget`."""
         if item is None:
             return _NONE
-        last = self._last_form
-        if last and last.pattern and (cells := records.match(last.pattern, item)) is not None:
-            return tuple.__new__(Packed, (last.number, 0, cells, ()))
+        number, pattern = self._last_form
+        if pattern and (cells := records.match(pattern, item)) is not None:
+            return tuple.__new__(Packed, (number, 0, cells, ()))
         parts: list[Any] = []
         values: list[Any] = []
         objects: list[Any] = []
@@ -77,7 +78,7 @@ class Packer:
             form = self._by_parts.get(key := tuple(parts)) or self._new_form(key)
         except _TooComplexError:
             form, values, objects, dicts = self.form_of((Kept,)), [], [item], []
-        token, self._last_form = 0, form
+        token, self._last_form = 0, (form.number, self.patterns[form.number])
         if objects:
             self.objects[token := next(self._tokens)] = objects
         return tuple.__new__(Packed, (form.number, token, values, dicts))
@@ -167,12 +168,12 @@ class Packer:
         """The form with these parts, whatever the limits on items."""
         key = tuple(self._canonical(x) if isinstance(x, Column) else x for x in parts)
         if key not in self._by_parts:
-            cuts = [forms.cut_for(x, self._pools) for x in key if isinstance(x, Column)]
-            self._define(Form(next(self._form_numbers), key, cuts))
+            chosen = [cuts.cut_for(x, self._pools) for x in key if isinstance(x, Column)]
+            self._define(Form(next(self._form_numbers), key, chosen))
         return self._by_parts[key]
 
     def _new_form(self, parts: Parts) -> Form:
-        sizes = [forms.size_of(part) for part in parts if isinstance(part, Column)]
+        sizes = [cuts.size_of(part) for part in parts if isinstance(part, Column)]
         too_many = len(self.forms) >= MAX_FORMS or len(parts) > records.MAX_STEPS
         if too_many or len(sizes) > MAX_VALUES or sum(sizes) > MAX_BYTES:
             raise _TooComplexError
@@ -180,7 +181,8 @@ class Packer:
 
     def _define(self, form: Form) -> None:
         records.define_form(self._engine, form.number, form.spec())
-        self._plans[form.number] = form.plan()
+        self._plans[form.number] = plans.plan(form)
+        self.patterns[form.number] = plans.pattern(form)
         self.forms[form.number] = form
         self._by_parts[form.parts] = form  # last, since another thread may use it from here on
 
@@ -203,10 +205,10 @@ class Packer:
         column_of: Callable[[Any], Column] = column_of_description,
     ) -> None:
         """Define stored forms in a new engine, before its records are loaded."""
-        for number, described, cuts in description:
+        for number, described, chosen in description:
             parts = forms.parts_of_description(described, lambda x: self._canonical(column_of(x)))
-            self._define(Form(number, parts, cuts))
-            self._pools.update(forms.pool_of(cut) for cut in cuts if cut["frame_size"])
+            self._define(Form(number, parts, chosen))
+            self._pools.update(cuts.pool_of(cut) for cut in chosen if cut["frame_size"])
         self.objects.update(objects)
         self._form_numbers = itertools.count(max(self.forms, default=0) + 1)
         self._tokens = itertools.count(max(objects, default=0) + 1)

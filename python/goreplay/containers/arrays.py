@@ -9,7 +9,7 @@ import numpy as np
 from .._base import checks
 from .._base.types import Array, Self, Shape
 from .._native.constants import MAX_LIST_LENGTH
-from .._records import forms
+from .._records import cuts
 from .._records.columns import ArrayColumn, Column, TensorColumn, column_of_description
 from .._records.items import ItemTable
 from .._records.packing import MAX_BYTES
@@ -51,8 +51,8 @@ class zeros(RowArray):
     ) -> None:
         length, *row = _checked_shape(shape)
         column, compress = _column(tuple(row), dtype), checks.flag("compress", compress)
-        if forms.size_of(column) > MAX_BYTES:
-            raise ValueError(f"a row can have {MAX_BYTES} bytes, not {forms.size_of(column)}")
+        if cuts.size_of(column) > MAX_BYTES:
+            raise ValueError(f"a row can have {MAX_BYTES} bytes, not {cuts.size_of(column)}")
         if share is None:
             table = ItemTable.new(length, compress)
         elif not isinstance(share, zeros):
