@@ -38,7 +38,7 @@ class ItemTable(Table[dict[str, Any]]):
         self._with_objects, self._next_judgement = 0, _FIRST_JUDGEMENT
 
     @classmethod
-    def new(cls, capacity: int | None, compress: bool) -> "ItemTable":
+    def new(cls, capacity: int | None, compress: bool, by_value: Any = ()) -> "ItemTable":
         table = cls()
         frames = _FRAMES_WITHOUT_A_LIMIT if capacity is None else 2 * capacity + 64
         table.open({"compress": compress, "frames": min(frames, _MOST_FRAMES)})

@@ -16,6 +16,7 @@ from .._records.comparing import difference
 from .._records.items import ItemTable
 from .._schema.arrays import to_array, to_indices
 from . import _verifying
+from ._checkpoints import Checkpointed
 from ._items import Items
 
 _T = TypeVar("_T")
@@ -33,12 +34,12 @@ def matches(stored: Any, value: Any) -> bool:
     return difference(stored, value) is None or bool(stored == value)
 
 
-class Sequence(MutableSequence[_T]):
+class Sequence(Checkpointed, MutableSequence[_T]):
     _BUILT_IN: ClassVar[type]  # what it stands in for, and can be compared with
     _items: Items
 
-    def _open(self, capacity: int | None, compress: Any) -> None:
-        table = ItemTable.new(capacity, checks.flag("compress", compress))
+    def _open(self, capacity: int | None, compress: Any, by_value: Any) -> None:
+        table = ItemTable.new(capacity, checks.flag("compress", compress), by_value)
         self._items = Items(table, table.new_list())
         _verifying.watch(self)
 

@@ -16,13 +16,14 @@ from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
 from . import _verifying
 from ._checkout import Checkout
+from ._checkpoints import Checkpointed
 from ._lock import LOCK
 from ._row_array import RowArray
 
 __all__ = ["zeros"]
 
 
-class zeros(RowArray):
+class zeros(Checkpointed, RowArray):
     """An array of zeros whose rows are stored as they are written, with each frame stored once.
 
     It stands in for `np.zeros`, `np.empty` or `torch.zeros`. Reading and assigning take the indices

@@ -27,18 +27,24 @@ class deque(Sequence[_T]):
         iterable: the first items.
         maxlen: the most items to keep, or None for no limit.
         compress: keep frames compressed, without loss.
+        by_value: further types to take apart and copy, such as `list` or a class of your own.
     """
 
     _BUILT_IN = collections.deque
 
     def __init__(
-        self, iterable: Iterable[_T] = (), maxlen: int | None = None, *, compress: bool = False
+        self,
+        iterable: Iterable[_T] = (),
+        maxlen: int | None = None,
+        *,
+        compress: bool = False,
+        by_value: Iterable[type] = (),
     ) -> None:
         if maxlen is not None and (maxlen := operator.index(maxlen)) < 0:
             raise ValueError("maxlen must be non-negative")
         self._limit = NO_LIMIT if maxlen is None else min(maxlen, NO_LIMIT - 1)
         self._changes = 0  # lets an iterator notice that items have come or gone
-        self._open(self.maxlen, compress)
+        self._open(self.maxlen, compress, by_value)
         deque.extend(self, iterable)
 
     @property

@@ -32,12 +32,15 @@ class List(Sequence[_T]):
     Args:
         iterable: the first items.
         compress: keep frames compressed, without loss.
+        by_value: further types to take apart and copy, such as `list` or a class of your own.
     """
 
     _BUILT_IN = list
 
-    def __init__(self, iterable: Iterable[_T] = (), *, compress: bool = False) -> None:
-        self._open(None, compress)
+    def __init__(
+        self, iterable: Iterable[_T] = (), *, compress: bool = False, by_value: Iterable[type] = ()
+    ) -> None:
+        self._open(None, compress, by_value)
         List.extend(self, iterable)
 
     @reprlib.recursive_repr("[...]")

@@ -1,0 +1,5 @@
+"""The `save` and `load` methods of the containers."""
+
+
+class Checkpointed:
+    pass
