@@ -91,8 +91,12 @@ def test_a_named_tuple_that_is_defined_anew_for_each_item(monkeypatch):
     monkeypatch.setattr(packing, "MAX_FORMS", 100)
     items = [collections.namedtuple("Step", "state")(frame(n)) for n in range(200)]
     memory = goreplay.List(items)
-    assert exact(list(memory)) == exact(items)
-    assert memory.stats()["frames"] == 200
+    assert exact(memory[:64]) == exact(items[:64])
+    assert exact(memory[64:]) == exact([type(items[0])(*item) for item in items[64:]])
+    assert (memory.stats()["frames"], memory.stats()["kept_by_reference"]) == (200, 0)
+    subclasses = [type("Step", (type(items[0]),), {})(frame(n)) for n in range(150)]
+    assert exact(list(memory := goreplay.List(subclasses))) == exact(subclasses)
+    assert memory.stats()["frames"] == 150
 
 
 @every_sequence

@@ -2,32 +2,54 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._checkpoint import descriptions
+from . import classes, recipes
 from .columns import Column
 from .cuts import size_of
+from .probes import Probe
+from .read_only import ReadOnlyDict, ReadOnlyList
 
 
 class Group(NamedTuple):
-    """A tuple, a named tuple, a dict or a transpose, of the parts that come just before it."""
+    """A tuple, dict, list, dataclass, other object or transpose, of the parts just before it."""
 
     kind: type  # `Kept` for a named tuple whose class is its first member
     count: int  # type: ignore[assignment]
-    keys: tuple[str | int, ...] = ()  # of a dict, or the axes of a transpose
+    keys: tuple[Any, ...] = ()  # of a dict, or attributes, or a recipe, or the axes of a transpose
 
     @property
     def takes_attributes(self) -> bool:
-        return self.kind is Kept or (
-            issubclass(self.kind, tuple) and bool(self.kind.__dictoffset__)
+        """Whether what its maker returns has a `__dict__` for the reader to watch."""
+        if issubclass(self.kind, tuple):
+            return bool(self.kind.__dictoffset__)
+        return self.kind in (Kept, Reduced) or classes.is_dataclass(self.kind)
+
+    @property
+    def needs_probe(self) -> bool:
+        """Whether comparing a `__dict__` would miss changes to it, or take a cache for one."""
+        kind = self.kind
+        return kind is Reduced or (
+            classes.is_dataclass(kind)
+            and bool(classes.slots_of(kind) or classes.caches_of(kind) or not kind.__dictoffset__)
         )
 
 
 class Kept:
     """Stands for a value that is kept by reference."""
+
+
+class Reduced:
+    """Stands for an object that is built from a recipe."""
+
+
+class Unwrapped:
+    """Follows a group that needs a probe, and takes its object out once the probe is watched."""
 
 
 class Transposed:
@@ -42,24 +64,8 @@ class Transposed:
 Parts: TypeAlias = tuple[Column | Group | type[Kept] | None, ...]
 
 
-class ReadOnlyDict(dict[Any, Any]):
-    """A dict that was read from a container. It is a copy, so a change to it would be lost."""
-
-    __slots__ = ()
-
-    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError(
-            "this dict is a copy of one in a goreplay container, so a change to it would be lost. "
-            "To change the stored one, assign a new item: `m[i] = {**m[i], key: value}`. For a "
-            "dict of your own, use `dict(item)`"
-        )
-
-    __setitem__ = __delitem__ = __ior__ = _refuse
-    clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy is a plain dict."""
-        return dict, (dict(self),)
+UNWRAP = Group(Unwrapped, 1)
+_SINCE_FORMAT_5 = ("list", "dataclass", "recipe")
 
 
 class Form:
@@ -67,18 +73,23 @@ class Form:
         """`cuts` says how each column's values are cut into frames."""
         self.number, self.parts, self.cuts = number, parts, cuts
         self.columns = [part for part in parts if isinstance(part, Column)]
-        self.keeps_objects = Kept in parts
+        self.has_token = Kept in parts
+        groups = [part for part in parts if isinstance(part, Group)]
+        # If so, a batch has an array of objects, and must be made from whole items.
+        self.keeps_objects = self.has_token or any(group.kind is Reduced for group in groups)
+        self.has_own_types = any(_described(x)[0] in _SINCE_FORMAT_5 for x in groups)
         self.size = sum(map(size_of, self.columns))
 
     def spec(self) -> dict[str, Any]:
         """records.Form, in Go."""
         found = zip(self.columns, self.cuts, strict=True)
         fields = [{**cut, "size": size_of(column)} for column, cut in found]
-        return {"fields": fields, "has_token": self.keeps_objects}
+        return {"fields": fields, "has_token": self.has_token}
 
     def description(self) -> tuple[Any, ...]:
-        """Plain values, but for the class of any named tuple."""
-        return self.number, [_described(part) for part in self.parts], self.cuts
+        """Plain values, but for the program's classes and the functions of recipes."""
+        parts = [_described(part) for part in self.parts if part != UNWRAP]
+        return self.number, parts, self.cuts
 
 
 def _described(part: Any) -> tuple[Any, ...]:
@@ -90,7 +101,13 @@ def _described(part: Any) -> tuple[Any, ...]:
         return "dict" if part.kind is dict else "transposed", part.keys
     if part.kind is Kept:
         return "class and members", part.count
-    return ("tuple", part.count) if part.kind is tuple else ("named tuple", part.count, part.kind)
+    if part.kind in (tuple, list):
+        return part.kind.__name__, part.count
+    if part.kind is Reduced:
+        return "recipe", part.count, part.keys
+    if issubclass(part.kind, tuple):
+        return "named tuple", part.count, part.kind
+    return "dataclass", part.keys, part.kind
 
 
 def parts_of_description(described: Iterable[Any], column_of: Callable[[Any], Column]) -> Parts:
@@ -104,11 +121,29 @@ def parts_of_description(described: Iterable[Any], column_of: Callable[[Any], Co
             return Group(Transposed, 1, tuple(details[0]))
         if kind == "named tuple":
             return Group(details[1], details[0])
-        if kind in ("tuple", "class and members"):
-            return Group(tuple if kind == "tuple" else Kept, details[0])
-        return {"none": None, "object": Kept}[kind]
+        if kind == "dataclass":
+            return Group(details[1], len(details[0]), tuple(details[0]))
+        if kind == "recipe":
+            return Group(Reduced, *details)
+        if kind in ("none", "object"):
+            return None if kind == "none" else Kept
+        return Group({"tuple": tuple, "list": list, "class and members": Kept}[kind], details[0])
 
-    return tuple(part(*each) for each in described)
+    parts = []
+    for each in described:
+        parts.append(made := part(*each))
+        if isinstance(made, Group) and made.needs_probe:
+            parts.append(UNWRAP)
+    return tuple(parts)
+
+
+def classes_in(parts: Parts) -> Iterator[type]:
+    """The dataclasses, and the classes of the objects that have recipes."""
+    for group in (part for part in parts if isinstance(part, Group)):
+        if classes.is_dataclass(group.kind):
+            yield group.kind
+        elif group.kind is Reduced and (kind := recipes.class_of(group.keys)):
+            yield kind
 
 
 def maker(group: Group, owned: bool) -> Callable[[tuple[Any, ...]], Any] | None:
@@ -120,7 +155,32 @@ def maker(group: Group, owned: bool) -> Callable[[tuple[Any, ...]], Any] | None:
         return lambda members: transposed(members[0], group.keys)
     if group.kind is Kept:
         return lambda members: tuple.__new__(members[0], members[1:])
-    return None if group.kind is tuple else functools.partial(tuple.__new__, group.kind)
+    if group.kind is list:
+        return list if owned else ReadOnlyList
+    if group.kind is Unwrapped:
+        return operator.itemgetter(0) if owned else lambda members: members[0].subject
+    if issubclass(group.kind, tuple):
+        return None if group.kind is tuple else functools.partial(tuple.__new__, group.kind)
+    if group.kind is Reduced:
+        make = functools.partial(recipes.build, group.keys)
+    else:
+        make = functools.partial(classes.with_attributes, group.kind, group.keys)
+    if owned or not group.needs_probe:
+        return make
+    return lambda members: _Wrapper(make(members), members)
+
+
+class _Wrapper:
+    """The reader watches the `__dict__` of what a step has made. This one's is a probe."""
+
+    __slots__ = ("members", "subject")
+
+    def __init__(self, subject: Any, members: tuple[Any, ...]) -> None:
+        self.subject, self.members = subject, members
+
+    @property
+    def __dict__(self) -> Probe:  # type: ignore[override]
+        return Probe.of_read(self.subject, self.members)
 
 
 def memory_order(value: Any) -> list[int] | None:
@@ -136,12 +196,6 @@ def memory_order(value: Any) -> list[int] | None:
 
 def transposed(value: Any, axes: Sequence[Any]) -> Any:
     return value.transpose(axes) if type(value) is np.ndarray else value.permute(axes)
-
-
-def is_named_tuple(value: Any) -> bool:
-    """Whether it is one, and has nothing but its fields: a subclass may allow attributes."""
-    has_fields = isinstance(value, tuple) and hasattr(type(value), "_fields")
-    return has_fields and not getattr(value, "__dict__", None)
 
 
 def object_array(values: list[Any]) -> Any:

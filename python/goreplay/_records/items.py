@@ -1,8 +1,6 @@
 """ItemTable: the engine under a container, or under several that share their frames."""
 
 import collections
-import enum
-import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -14,6 +12,7 @@ from .._checkpoint import storing
 from .._native import records, transfer
 from .._native.records import Packed, RecordList
 from .._native.table import Table
+from . import classes, weights
 from .packing import Packer
 
 # The index of frames is sized in advance, as address space. More frames than this still work. A
@@ -21,7 +20,7 @@ from .packing import Packer
 _FRAMES_WITHOUT_A_LIMIT, _MOST_FRAMES = 2**17, 2**26
 # After this many items with objects, and then ten times as many, their share is judged.
 _FIRST_JUDGEMENT = 100
-_SHORT_TEXT = 256
+_INDEX_BYTES = 8  # for each frame, which the engine does not count
 
 
 class ItemTable(Table[dict[str, Any]]):
@@ -40,6 +39,7 @@ class ItemTable(Table[dict[str, Any]]):
     @classmethod
     def new(cls, capacity: int | None, compress: bool, by_value: Any = ()) -> "ItemTable":
         table = cls()
+        table.packer.by_value = classes.checked("by_value", by_value)
         frames = _FRAMES_WITHOUT_A_LIMIT if capacity is None else 2 * capacity + 64
         table.open({"compress": compress, "frames": min(frames, _MOST_FRAMES)})
         table.capacity = capacity
@@ -76,39 +76,43 @@ class ItemTable(Table[dict[str, Any]]):
         if self._with_objects != self._next_judgement:
             return
         self._next_judgement *= 10
-        objects = self.packer.objects.get(item.token, [])
-        kept, copied = sum(map(_weight, objects)), self.packer.forms[item.form].size
-        if 2 * self._with_objects > made and kept > copied:
+        objects = self.packer.objects.copy()
+        latest = objects.pop(item.token, [])
+        # What earlier items have too, such as an environment, is no part of this one's weight.
+        kept = weights.added(latest, [*objects.values()][-2:])
+        if 2 * self._with_objects > made and sum(kept) > self.packer.forms[item.form].size:
             self._next_judgement = -1
             warn(
                 "most of this container's content is being kept by reference, so no memory is "
-                f"saved. The latest item has a {type(max(objects, key=_weight)).__name__}. Only "
-                "arrays, tensors without grad and numbers are copied, alone or inside tuples, "
-                "named tuples and dicts: make each item one of those."
+                f"saved. The latest item has a {_advice(latest[kept.index(max(kept))])}."
             )
 
     def stats(self) -> dict[str, float]:
-        state = self.state()
+        state, objects = self.state(), self.packer.objects
+        size = state.bytes + _INDEX_BYTES * state.frames + weights.total(objects)
         return {
             "frames": state.frames,
-            "bytes": state.bytes,
-            "bytes_per_step": state.bytes / state.size if state.size else 0.0,
-            "kept_by_reference": len(self.packer.objects),
+            "bytes": size,
+            "bytes_per_step": size / state.size if state.size else 0.0,
+            "kept_by_reference": len(objects),
         }
 
     def describe(self) -> tuple[dict[str, Any], list[transfer.Column]]:
         self.packer.sweep()
-        description = {
+        description: dict[str, Any] = {
             "options": self.layout,
             "capacity": self.capacity,
             "forms": self.packer.description(),
             "objects": self.packer.objects.copy(),
         }
+        if self.packer.by_value or any(x.has_own_types for x in self.packer.forms.copy().values()):
+            description |= {"format": 5, "by_value": self.packer.by_value}
         return description, []
 
     def restore(self, description: dict[str, Any], content: transfer.Source) -> None:
         """Fill a new table. It is the reverse of `describe`."""
         self.capacity = description["capacity"]
+        self.packer.by_value = classes.checked("by_value", description.get("by_value", ()))
         self.load(
             description["options"],
             content,
@@ -126,22 +130,10 @@ class ItemTable(Table[dict[str, Any]]):
             self.restore(state, transfer.of_pieces(state["content"]))
 
 
-def _weight(value: Any, depth: int = 0) -> int:
-    """About how many bytes a value would free if it went. Names and flags count as none."""
-    if isinstance(value, enum.Enum) or callable(value) or value is None:
-        return 0
-    if isinstance(value, str | bytes):
-        return len(value) if len(value) > _SHORT_TEXT else 0
-    if isinstance(size := getattr(type(value), "nbytes", None) and _nbytes(value), int):
-        return size
-    members = value if isinstance(value, list | tuple) else ()
-    if isinstance(attributes := getattr(value, "__dict__", value), dict):
-        members = list(attributes.values())
-    return sys.getsizeof(value) + sum(_weight(x, depth + 1) for x in members[:64] if depth < 2)
-
-
-def _nbytes(value: Any) -> int | None:
-    try:
-        return int(value.nbytes)
-    except RuntimeError:  # a sparse or nested tensor
-        return None
+def _advice(kept: Any) -> str:
+    name = type(kept).__name__
+    if isinstance(kept, type):
+        return f"class of its own, {kept.__name__}. Define that once, and not for each item"
+    if classes.can_be_named(type(kept)):
+        return f"{name}. To have those copied, pass `by_value=[{name}]`"
+    return f"{name}. Arrays are copied only if they are numeric, and tensors if they have no grad"

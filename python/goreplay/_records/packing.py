@@ -1,6 +1,7 @@
 """Takes items apart into records, and keeps by reference whatever cannot be copied."""
 
 import itertools
+import pickle
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from .._native import records
 from .._native.handle import Engine
 from .._native.records import Packed, Pattern, Plan, Program, RecordList
-from . import cuts, forms, plans
+from . import classes, comparing, cuts, forms, plans
 from .columns import (
     ArrayColumn,
     Column,
@@ -19,23 +20,19 @@ from .columns import (
     column_of_description,
     outside_modes,
 )
-from .forms import Form, Group, Kept, Parts, ReadOnlyDict, Transposed
+from .forms import UNWRAP, Form, Group, Kept, Parts, Reduced, Transposed
+from .probes import Probe
+from .read_only import ReadOnlyDict, ReadOnlyList
+from .recipes import MEMBER, TooComplexError
 from .watching import Watch
 
 # An item that exceeds one of these is kept by reference as a whole.
 MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, records.MAX_VALUES, 32, 2**30
-# Some programs define their named tuple anew for every item. After this many classes, a class is
-# kept by reference with its item, so that each does not make a new form.
-_MAX_NAMED_TUPLES = 64
 
 _NONE = Packed(0, 0, [], ())
 _NONE_PROGRAM: Program = ((records.CONSTANT, None, None),)
 _NO_COLUMN = Column()
 _WITH_AXES = (ArrayColumn, TensorColumn)
-
-
-class _TooComplexError(Exception):
-    pass
 
 
 class Packer:
@@ -51,7 +48,10 @@ class Packer:
         self.patterns: dict[int, Pattern | None] = {}  # by form
         self._last_form: tuple[int, Pattern | None] = 0, None
         self._pools: set[tuple[int, int]] = set()
-        self._named_tuples: set[type] = set()
+        self.by_value: tuple[type, ...] = ()
+        self._classes: set[type] = set()  # the named tuples and dataclasses that have forms
+        self._look_alikes: dict[Any, type] = {}  # by signature
+        self._needs_probe: dict[type, bool] = {}  # by class
         # Equal columns are one object, so that comparing parts is quick.
         self._by_description: dict[Any, Column] = {}
         self._by_signature: dict[Any, Column] = {}
@@ -76,7 +76,7 @@ class Packer:
         try:
             self._take_apart(item, parts, values, objects, dicts, 0)
             form = self._by_parts.get(key := tuple(parts)) or self._new_form(key)
-        except _TooComplexError:
+        except TooComplexError:
             form, values, objects, dicts = self.form_of((Kept,)), [], [item], []
         token, self._last_form = 0, (form.number, self.patterns[form.number])
         if objects:
@@ -97,7 +97,7 @@ class Packer:
         try:
             key = (*parts, Group(tuple, length))
             form = cells and (self._by_parts.get(key) or self._new_form(key))
-        except _TooComplexError:
+        except TooComplexError:
             return None
         for place in cells:
             del values[place]
@@ -109,11 +109,10 @@ class Packer:
         kind = type(value)
         if kind is tuple:
             group, members = Group(tuple, len(value)), value
-        elif isinstance(value, tuple) and forms.is_named_tuple(value):
-            if len(self._named_tuples) < _MAX_NAMED_TUPLES:
-                self._named_tuples.add(kind)
-            group, members = Group(kind, len(value)), value
-            if kind not in self._named_tuples:
+        elif isinstance(value, tuple) and classes.is_named_tuple(value):
+            if stand_in := kind if kind in self._classes else self._named_tuple_for(kind):
+                group, members = Group(stand_in, len(value)), value
+            else:
                 group, members = Group(Kept, 1 + len(value)), (kind, *value)
             if kind.__dictoffset__:
                 dicts.append(vars(value))
@@ -134,15 +133,75 @@ class Packer:
                     parts.append(Group(Transposed, 1, tuple(map(order.index, sorted(order)))))
             elif value is None:
                 parts.append(None)
+            elif opened := self._open(value, dicts):
+                groups, members = opened
+                self._take_members(groups[0], members, parts, values, objects, dicts, depth)
+                parts += groups[1:]
             else:
                 parts.append(Kept)
                 objects.append(value)
             return
+        self._take_members(group, members, parts, values, objects, dicts, depth)
+
+    def _take_members(
+        self,
+        group: Group,
+        members: Any,
+        parts: Any,
+        values: Any,
+        objects: Any,
+        dicts: Any,
+        depth: int,
+    ) -> None:
         if depth == MAX_DEPTH or len(parts) + group.count > records.MAX_STEPS:
-            raise _TooComplexError
+            raise TooComplexError
         for member in members:
             self._take_apart(member, parts, values, objects, dicts, depth + 1)
         parts.append(group)
+
+    def _has_room_for(self, kind: type) -> bool:
+        if len(self._classes) < classes.MAX_CLASSES:
+            self._classes.add(kind)
+        return kind in self._classes
+
+    def _named_tuple_for(self, kind: type) -> type | None:
+        """The class itself or, once there have been many, the first with its name and fields."""
+        signature = classes.signature_of(kind)
+        if self._has_room_for(kind):
+            self._look_alikes.setdefault(signature, kind)
+            return kind
+        if signature and len(self._look_alikes) < 2 * classes.MAX_CLASSES:
+            self._look_alikes.setdefault(signature, kind)
+        return self._look_alikes.get(signature) if signature else None
+
+    def _open(self, value: Any, watched: list[Any]) -> tuple[Sequence[Group], Any] | None:
+        """The groups and members of a list or an object of the program's, if it is to be copied."""
+        kind = type(value)
+        if kind is ReadOnlyList or (kind is list and issubclass(list, self.by_value)):
+            if kind is list:
+                watched.append(value)
+            return [Group(list, len(value))], value
+        is_named = classes.is_named(kind, self.by_value)
+        if not (is_named or (classes.is_frozen(kind) and self._has_room_for(kind))):
+            return None
+        try:
+            found = comparing.split(value)
+        except (TypeError, pickle.PicklingError) as error:
+            raise TypeError(f"by_value: pickle cannot copy a {kind.__name__}: {error}") from error
+        if found.recipe == MEMBER:
+            return None
+        if found.recipe[0] == "dataclass":
+            group = Group(kind, len(found.members), found.recipe[2:])
+        else:
+            group = Group(Reduced, len(found.members), found.recipe)
+        if kind not in self._needs_probe:
+            classes.copied.add(kind)
+            self._needs_probe[kind] = group.needs_probe
+        if self._needs_probe[kind]:
+            watched.append(Probe(value, found))
+            return [group, UNWRAP], found.members
+        watched.append(vars(value))
+        return [group], found.members
 
     def _column(self, value: Any) -> Column:
         """The column for values like this one, which may still refuse the value itself."""
@@ -176,7 +235,7 @@ class Packer:
         sizes = [cuts.size_of(part) for part in parts if isinstance(part, Column)]
         too_many = len(self.forms) >= MAX_FORMS or len(parts) > records.MAX_STEPS
         if too_many or len(sizes) > MAX_VALUES or sum(sizes) > MAX_BYTES:
-            raise _TooComplexError
+            raise TooComplexError
         return self.form_of(parts)
 
     def _define(self, form: Form) -> None:
@@ -208,6 +267,7 @@ class Packer:
         for number, described, chosen in description:
             parts = forms.parts_of_description(described, lambda x: self._canonical(column_of(x)))
             self._define(Form(number, parts, chosen))
+            classes.copied.update(forms.classes_in(parts))
             self._pools.update(cuts.pool_of(cut) for cut in chosen if cut["frame_size"])
         self.objects.update(objects)
         self._form_numbers = itertools.count(max(self.forms, default=0) + 1)

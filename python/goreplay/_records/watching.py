@@ -15,6 +15,7 @@ from .._native import memory
 from .._native.memory import Watched
 from .columns import outside_modes
 from .comparing import difference, is_tensor
+from .probes import Probe
 
 _ASSIGN = (
     "To change the stored item, assign a new one, as in `m[i] = m[i]._replace(reward=new_reward)`."
@@ -39,32 +40,52 @@ class Watch(memory.Watch):
         item that is to be `stored`.
         """
         replaced, problem = {*replaced}, None
-        places = {(id(each), place) for dicts in stored for place, each in enumerate(dicts)}
-        again = [x for x in changed if (id(x.object), x.place) in places and x.key not in replaced]
-        refilled = {id(x.object): [*x.object] for x in again}
+        places = {(_id(each), place) for dicts in stored for place, each in enumerate(dicts)}
+        again = [x for x in changed if (_id(x.object), x.place) in places and x.key not in replaced]
+        refilled = {_id(x.object): _structure(x.object) for x in again}
         for value in changed:
-            if id(value.object) in refilled:
+            if _id(value.object) in refilled:
+                if isinstance(value.object, Probe):
+                    value.object.let_go()  # the new item brings a probe of its own
                 self.renew(value)
                 continue
+            if isinstance(value.object, Probe) and self._has_only_cached(value):
+                continue
             # A loop may refill a dict for each of its environments, and then append them in turn.
-            is_next = isinstance(value.object, dict) and [*value.object] in refilled.values()
+            is_next = isinstance(value.object, dict | list | Probe)
+            is_next = is_next and _structure(value.object) in refilled.values()
             if not (value.key in replaced or is_next or _is_another_threads(value)):
                 problem = problem or self._problem(value)
+                if isinstance(value.object, Probe):
+                    value.object.renew()
                 self.renew(value)  # so that one change raises once
         if problem:
             raise RuntimeError(problem)
 
+    def _has_only_cached(self, value: Watched) -> bool:
+        if (cached := value.object.accept_caches()) is None:
+            return False
+        for array in cached:  # the built-in would store a write into one of these
+            self.add(value.key, None, array, array.nbytes)
+        return True
+
     def _problem(self, value: Watched) -> str | None:
         now, was, stays = value.object, value.was, "The stored item is a copy, and stays as it was."
+        if isinstance(now, Probe):
+            return (
+                f"a {now.name} was changed after goreplay had copied it. {stays} If the change is "
+                "meant for it, assign it again at once, as in `m[-1] = step`. If it is a cache, "
+                "leave it out of `__getstate__`."
+            )
         if isinstance(now, dict | list):
-            if difference(_members(now), _members(was)) is None:
+            if difference(_members(now), _members(was), strict=True) is None:
                 return None
             if isinstance(now, list):
-                return f"a step that goreplay handed out has been changed. {stays} {self._advice}"
+                return f"a step that goreplay has copied has been changed. {stays} {self._advice}"
             key = next((x for x in [*now, *was] if _differs_at(x, now, was)), [*now, *was][0])
             return (
                 f"the key or attribute {key!r} was changed after goreplay had copied its dict or "
-                f"named tuple. {stays} If the change is meant for it, assign it again at once, as "
+                f"object. {stays} If the change is meant for it, assign it again at once, as "
                 "in `m[-1] = step`. If you are filling the dict for the next step, store "
                 "`dict(step)` each time."
             )
@@ -127,7 +148,17 @@ def _members(values: Any) -> Any:
 
 
 def _differs_at(key: Any, now: dict[Any, Any], was: dict[Any, Any]) -> bool:
-    return key not in now or key not in was or difference(now[key], was[key]) is not None
+    return key not in now or key not in was or bool(difference(now[key], was[key], strict=True))
+
+
+def _id(watched: Any) -> int:
+    return watched.subject_id if isinstance(watched, Probe) else id(watched)
+
+
+def _structure(watched: Any) -> Any:
+    if isinstance(watched, Probe):
+        return watched.name
+    return [*watched] if isinstance(watched, dict) else len(watched)
 
 
 def _is_another_threads(value: Watched) -> bool:

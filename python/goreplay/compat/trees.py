@@ -6,6 +6,7 @@ call. docs/containers.md lists how they differ from the trees that they replace.
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,7 @@ class SumTree(_Nodes):
     Args:
         capacity: the most items to keep. A new one then replaces the oldest.
         compress: keep the items' frames compressed, without loss.
+        by_value: further types to take apart and copy, such as `list` or a class of your own.
 
     Attributes:
         data: the items by slot, in a `goreplay.List`. A slot that has none holds None.
@@ -171,9 +173,11 @@ class SumTree(_Nodes):
 
     _propagate, _retrieve = Uncalled("update"), Uncalled("get")
 
-    def __init__(self, capacity: int, *, compress: bool = False) -> None:
+    def __init__(
+        self, capacity: int, *, compress: bool = False, by_value: Iterable[type] = ()
+    ) -> None:
         self.capacity = checks.count("capacity", capacity, checks.MAX_CAPACITY)
-        self.data: List[Any] = List([None] * self.capacity, compress=compress)
+        self.data: List[Any] = List([None] * self.capacity, compress=compress, by_value=by_value)
         self.write = self.n_entries = 0
         self._make(self.capacity)
 
