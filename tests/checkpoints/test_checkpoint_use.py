@@ -307,6 +307,13 @@ def test_the_manual_rebuilds_observations_without_goreplay(history_length, manua
     assert manual["read"](path, "flags").tolist() == [0, 0, 0, 1, 4, 0, 0, 0, 0]
 
 
+def test_the_manual_rebuilds_palettes_and_groups(manual):
+    stored = DOCS.parents[1] / "tests/stored/format5/plain.safetensors"
+    buffer = ReplayBuffer.load(stored)
+    for key, value in buffer.get(buffer.ids()).obs.items():
+        assert fingerprint(manual["read"](stored, f"obs.{key}")) == fingerprint(value), key
+
+
 def test_the_manual_reads_a_replacement(manual, path):
     memory_of(5).save(path)
     assert manual["read"](path, "next_state_input").tolist() == [[n + 1] * 64 for n in range(5)]

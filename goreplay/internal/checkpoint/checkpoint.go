@@ -46,6 +46,7 @@ type Column struct {
 	// Save sets these for a framed field, so that a reader needs nothing else to rebuild its values.
 	Group       string `json:"frames,omitempty"`
 	Interleaved bool   `json:"interleaved,omitempty"`
+	Groups      int    `json:"groups,omitempty"`
 }
 
 type content struct {
@@ -53,14 +54,6 @@ type content struct {
 	Columns []Column      `json:"columns"`
 	Replay  *replay.State `json:"replay,omitempty"`
 	Lists   []listContent `json:"lists,omitempty"`
-}
-
-// version is the oldest format that can hold the content, so that earlier releases read what they can.
-func (c *content) version() int {
-	if len(c.Lists) > 0 {
-		return 2
-	}
-	return 1
 }
 
 // Subject is what to save, or to load into. Whatever a buffer does not have is nil.

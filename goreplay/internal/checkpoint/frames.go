@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"encoding/binary"
 	"errors"
+	"io"
 
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/safetensors"
 )
 
@@ -16,12 +18,20 @@ const (
 )
 
 var (
-	encodingNames = [frames.Encodings]string{"raw", "whole", "divided", "multiplied"}
-	formSuffixes  = [frames.Forms]string{"", ".lz4", ".patch", ".pieces"}
+	encodingNames = [frames.Encodings]string{
+		"raw", "whole", "divided", "multiplied",
+		"table0", "table1", "table2", "table3", "table4", "table5", "table6", "table7",
+		"own32", "own128", "own256",
+	}
+	formSuffixes = [frames.Forms]string{"", ".lz4", ".patch", ".pieces"}
 )
 
 func framesName(group string, kind frames.Kind) string {
 	return group + "." + encodingNames[kind.Encoding] + formSuffixes[kind.Form]
+}
+
+func valuesName(group string, table int) string {
+	return framesName(group, frames.Kind{Encoding: frames.FirstTable + frames.Encoding(table)}) + ".values"
 }
 
 // kinds yields every kind, in the order in which frames are numbered. Keys come before patches.
@@ -54,9 +64,28 @@ type pendingFrame struct {
 	references int // still to come
 }
 
+func (g *frameWriter) hasPalettes() bool {
+	for table := range frames.Tables {
+		if len(g.pool.Table(table)) > 0 {
+			return true
+		}
+	}
+	for kind := range kinds {
+		if kind.Encoding.Paletted() && g.pool.Tally(kind).Frames > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (g *frameWriter) tensors() (tensors []safetensors.Tensor) {
 	add := func(name, dtype string, shape ...int64) {
 		tensors = append(tensors, safetensors.Tensor{Name: name, DType: dtype, Shape: shape})
+	}
+	for table := range frames.Tables {
+		if values, size := g.pool.Table(table), g.pool.ItemSize(); len(values) > 0 {
+			add(valuesName(g.name, table), "U8", int64(len(values)/size), int64(size))
+		}
 	}
 	for kind := range kinds {
 		switch name, tally := framesName(g.name, kind), g.pool.Tally(kind); {
@@ -74,7 +103,15 @@ func (g *frameWriter) tensors() (tensors []safetensors.Tensor) {
 	return tensors
 }
 
-func (g *frameWriter) open(w *safetensors.Writer) {
+func (g *frameWriter) open(job *Job, w *safetensors.Writer) {
+	job.thenOnce(func() error {
+		for table := range frames.Tables {
+			if values := g.pool.Table(table); len(values) > 0 {
+				write(w.Tensor(valuesName(g.name, table)), values)
+			}
+		}
+		return w.Err()
+	})
 	g.pending = map[frames.Ref]pendingFrame{}
 	first := int64(1)
 	for kind := range kinds {
@@ -126,6 +163,11 @@ func (g *frameReader) plan(l *loader, group string) error {
 		g.pool.Expect(g.unused)
 		return nil
 	})
+	for table := range frames.Tables {
+		if err := g.planTable(l, valuesName(group, table), table); err != nil {
+			return err
+		}
+	}
 	for kind := range kinds {
 		name, open := framesName(group, kind), g.openUnpacked
 		run := &frames.Run{Pool: g.pool, Kind: kind, Count: l.reader.Rows(name)}
@@ -152,9 +194,29 @@ func (g *frameReader) plan(l *loader, group string) error {
 	return nil
 }
 
+func (g *frameReader) planTable(l *loader, name string, table int) error {
+	count := l.reader.Rows(name)
+	if count == 0 {
+		return nil
+	}
+	if count > kernel.PaletteSize || !g.pool.Allows(frames.Kind{Encoding: frames.FirstTable}) {
+		return safetensors.Damaged("its settings do not allow the table %.80q", name)
+	}
+	tensor, err := l.reader.Open(name, count, g.pool.ItemSize())
+	l.thenOnce(func() error {
+		values := make([]byte, int(count)*g.pool.ItemSize())
+		if _, err := io.ReadFull(tensor, values); err != nil {
+			return err
+		}
+		defer l.Region.Commit()
+		return asDamage(g.pool.LoadTable(table, values))
+	})
+	return err
+}
+
 func (g *frameReader) openUnpacked(l *loader, name string, run *frames.Run) (func() error, error) {
 	payloads, err := l.reader.Open(name, run.Count, g.pool.PayloadSize(run.Kind.Encoding))
-	return func() error { return run.LoadUnpacked(payloads) }, err
+	return func() error { return asDamage(run.LoadUnpacked(payloads)) }, err
 }
 
 func (g *frameReader) openPacked(l *loader, name string, run *frames.Run) (func() error, error) {

@@ -71,7 +71,7 @@ func (l *loader) loadFrames() error {
 				return err
 			}
 		}
-		if l.groups[p.Group].pool != p.pool || p.Interleaved != l.Store.Field(p.Field).Interleaved {
+		if field := l.Store.Field(p.Field); l.groups[p.Group].pool != p.pool || p.Interleaved != field.Interleaved || p.Groups != field.Groups {
 			return safetensors.Damaged("the frames of %.80q have another shape", p.Name)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/records"
@@ -49,10 +50,11 @@ func eachRef(f *records.Form, body []byte, change func(*frames.Pool, frames.Ref)
 }
 
 type recordSaver struct {
-	table  *records.Table
-	lists  []listContent
-	bytes  int64
-	groups map[*frames.Pool]*frameWriter
+	table   *records.Table
+	lists   []listContent
+	bytes   int64
+	groups  map[*frames.Pool]*frameWriter
+	grouped bool // whether a value is interleaved in groups
 }
 
 func newRecordSaver(table *records.Table) *recordSaver {
@@ -61,7 +63,11 @@ func newRecordSaver(table *records.Table) *recordSaver {
 		described := listContent{Length: list.Len()}
 		for _, record := range list.Records(0, list.Len()) {
 			described.Records++
-			v.bytes += int64(table.FormOf(record).BodySize())
+			f := table.FormOf(record)
+			v.bytes += int64(f.BodySize())
+			for i := range f.Fields {
+				v.grouped = v.grouped || f.Fields[i].Groups > 1
+			}
 		}
 		v.lists = append(v.lists, described)
 	}
@@ -69,6 +75,17 @@ func newRecordSaver(table *records.Table) *recordSaver {
 		v.groups[pool] = &frameWriter{pool: pool, name: recordsGroup(pool)}
 	}
 	return v
+}
+
+// version is the oldest format that can hold the records, of which there are none if v is nil.
+func (v *recordSaver) version() int {
+	if v == nil {
+		return 1
+	}
+	if v.grouped || slices.ContainsFunc(v.table.Pools(), func(pool *frames.Pool) bool { return v.groups[pool].hasPalettes() }) {
+		return 5
+	}
+	return 2
 }
 
 func (v *recordSaver) tensors() []safetensors.Tensor {
@@ -84,8 +101,8 @@ func (v *recordSaver) tensors() []safetensors.Tensor {
 }
 
 func (v *recordSaver) plan(job *Job, w *safetensors.Writer) {
-	for _, group := range v.groups {
-		group.open(w)
+	for _, pool := range v.table.Pools() {
+		v.groups[pool].open(job, w)
 	}
 	indices, forms, bodies := w.Tensor(indicesName), w.Tensor(formsName), w.Tensor(bodiesName)
 	var body []byte

@@ -62,12 +62,12 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 		return nil, err
 	}
 	metadata := map[string]string{DescriptionKey: plan.Description, contentKey: string(text)}
-	if v.writer, err = safetensors.NewWriter(to, max(described.version(), plan.Version), metadata, tensors); err != nil {
+	if v.writer, err = safetensors.NewWriter(to, max(v.version(), lists.version(), plan.Version), metadata, tensors); err != nil {
 		return nil, err
 	}
 	job.file = v.writer
 	for _, group := range v.groups {
-		group.open(v.writer)
+		group.open(job, v.writer)
 	}
 	if s != nil {
 		v.saveRows(job)
@@ -80,6 +80,17 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 	}
 	job.thenOnce(v.writer.Finish)
 	return job, nil
+}
+
+// version is the oldest format that can hold the store, so that earlier releases read what they can.
+func (v *saver) version() int {
+	const oldMaxFrames = 1024
+	for i, p := range v.parts {
+		if p.pool != nil && (p.Groups > 1 || v.store.Field(p.Field).Frames > oldMaxFrames || v.groupOf[i].hasPalettes()) {
+			return 5
+		}
+	}
+	return 1
 }
 
 func (v *saver) assignGroups() {
@@ -95,7 +106,7 @@ func (v *saver) assignGroups() {
 			v.groups = append(v.groups, &frameWriter{pool: p.pool, name: fmt.Sprintf("frames.%d", at)})
 		}
 		v.groupOf[i], p.Group = v.groups[at], v.groups[at].name
-		p.Interleaved = v.store.Field(p.Field).Interleaved
+		p.Interleaved, p.Groups = v.store.Field(p.Field).Interleaved, v.store.Field(p.Field).Groups
 	}
 }
 

@@ -91,10 +91,10 @@ func (p *Pool) noteInStep(ref Ref) {
 // A CRC needs no per-process seed, so every runtime that attaches computes the same hashes.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func hashOf(payload []byte) uint32 {
-	// The multiplication spreads a CRC's linear patterns over the low bits, which pick the bucket.
-	return uint32(uint64(crc32.Checksum(payload, castagnoli)) * 0x9E3779B97F4A7C15 >> 32)
-}
+func hashOf(payload []byte) uint32 { return spread(crc32.Checksum(payload, castagnoli)) }
+
+// The multiplication spreads a CRC's linear patterns over the low bits, which pick the bucket.
+func spread(crc uint32) uint32 { return uint32(uint64(crc) * 0x9E3779B97F4A7C15 >> 32) }
 
 func (p *Pool) entry(ref Ref) *bucketEntry { return region.At[bucketEntry](p.region, ref.place()+8) }
 

@@ -12,7 +12,7 @@ import (
 const MinIndexedSize = 256
 
 // Shift relies on it that such a frame is never narrowed or packed. If it could be, this fails to compile.
-const _ uint = min(4*minNarrowedItems, minPackedSize) - MinIndexedSize
+const _ uint = min(4*minNarrowedItems, 2*minPalettedItems, minPackedSize) - MinIndexedSize
 
 // These loops add steps by column. A small frame takes so little time that a bounds check or a call
 // for each row would show, so they work on addresses, once their callers' lengths have been checked.

@@ -155,8 +155,8 @@ func (p *Pool) lineage(ref Ref) patchHead {
 	return patchHead{key: ref, spent: uint32(len(p.Stored(ref))), count: 1}
 }
 
-// pack stores a payload in the cheapest form, or returns Zeros if that is Unpacked.
-func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
+// asPatch stores a payload as a patch on a neighbour's key, or returns Zeros if none is cheap enough.
+func (p *Pool) asPatch(encoding Encoding, payload []byte) Ref {
 	k, limit := p.packer, p.maxPacked(encoding)
 	var chosen patchHead
 	for _, neighbour := range slices.Backward(k.neighbours) {
@@ -169,10 +169,16 @@ func (p *Pool) pack(encoding Encoding, payload []byte) Ref {
 			chosen, limit, k.best, k.trial = line, len(k.trial)-1, k.trial, k.best
 		}
 	}
-	if chosen.key != Zeros {
-		p.Retain(chosen.key)
-		return p.storePatch(chosen, k.best)
+	if chosen.key == Zeros {
+		return Zeros
 	}
+	p.Retain(chosen.key)
+	return p.storePatch(chosen, k.best)
+}
+
+// asLZ4 stores a payload as a block, or returns Zeros if that would exceed limit bytes.
+func (p *Pool) asLZ4(encoding Encoding, payload []byte, limit int) Ref {
+	k := p.packer
 	k.best = slices.Grow(k.best[:0], limit)[:limit]
 	if length, err := k.compressor.CompressBlock(payload, k.best); err == nil && length > 0 {
 		return p.storeBlock(encoding, LZ4, k.best[:length])

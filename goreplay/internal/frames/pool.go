@@ -7,7 +7,7 @@
 //
 // A frame's value is narrowed to its payload (see Encoding), and that is kept as data (see Form).
 // A free or retired frame keeps the next one in place of its count. Two frames are taken for the same
-// only after their payloads have been compared: a hash or a hint merely says where to look.
+// only after their bytes have been compared: a hash or a hint merely says where to look.
 package frames
 
 import (
@@ -52,7 +52,7 @@ func (r Ref) place() region.Ref { return region.Ref(r & (1<<encodingShift - 1)) 
 type Tally struct{ Frames, Bytes int64 }
 
 type poolState struct {
-	free    [2]region.Ref // of Unpacked frames, by size: raw, narrowed
+	free    [Encodings]region.Ref // of Unpacked frames, by the first encoding of each size
 	live    int
 	buckets int
 	annexes [maxAnnexes]region.Ref // where the index goes on past Pool.buckets
@@ -73,8 +73,11 @@ type Pool struct {
 	retryAt    int            // the number of frames from which to ask again for an annex that was refused
 	headerSize int
 	narrowed   []byte
-	readers    *Readers // nil unless the pool is Protected
-	packer     *packer  // nil unless the pool compresses or is varying
+	widened    []byte
+	tables     *[Tables]kernel.Palette // nil unless the format allows them
+	found      *kernel.Palette         // of the frame being stored, and nil unless the pool looks for palettes
+	readers    *Readers                // nil unless the pool is Protected
+	packer     *packer                 // nil unless the pool compresses or is varying
 }
 
 // NewPool takes its sections from r. The index is sized for about expected frames; it grows for more.
@@ -84,10 +87,15 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 	if p.state, err = region.Struct[poolState](r); err != nil {
 		return nil, err
 	}
-	if format.narrowable() {
-		if p.narrowed, err = r.Section(format.PayloadSize(Whole)); err != nil {
-			return nil, err
+	if format.Allows(FirstTable) {
+		if p.tables, err = region.Struct[[Tables]kernel.Palette](r); err == nil {
+			err = p.Serve(format.FloatSize)
 		}
+	} else if format.narrowable() {
+		p.narrowed, err = r.Workspace(format.items())
+	}
+	if err != nil {
+		return nil, err
 	}
 	if format.Varying {
 		p.packer, err = newPacker(r, pieceSize+pieceOverhead)
@@ -103,7 +111,7 @@ func NewPool(r *region.Region, format Format, expected int) (*Pool, error) {
 // Reader returns a view, through another view of the region, that can read frames while this one
 // is in use. It must do nothing else, and needs ForgetKeys whenever frames may have been freed.
 func (p *Pool) Reader(r *region.Region) (*Pool, error) {
-	view := &Pool{Format: p.Format, region: r, headerSize: p.headerSize}
+	view := &Pool{Format: p.Format, region: r, headerSize: p.headerSize, tables: p.tables}
 	if p.packer == nil {
 		return view, nil
 	}
@@ -144,7 +152,7 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	if p.Varying {
 		return p.putVarying(value, hint)
 	}
-	encoding, payload := p.encode(value[:p.Size], p.narrowed)
+	encoding, payload := p.scale(value[:p.Size], p.narrowed)
 	ref := hint
 	if hint != Zeros && p.holds(hint, encoding, payload) {
 		p.Retain(hint)
@@ -182,17 +190,36 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 			return p.Retain(found)
 		}
 	}
-	ref := Zeros
-	if p.packs(encoding) {
-		ref = p.pack(encoding, payload)
-	}
-	if ref == Zeros {
-		ref = p.allocateUnpacked(encoding)
-		kernel.Copy(p.Stored(ref), payload)
+	var ref Ref
+	if encoding == Raw && p.found != nil {
+		ref = p.storeByPalette(payload)
+	} else {
+		ref = p.store(encoding, payload)
 	}
 	if p.Indexed {
 		p.insert(ref, hash)
 	}
+	return ref
+}
+
+// store keeps a payload in the cheapest form.
+func (p *Pool) store(encoding Encoding, payload []byte) Ref {
+	if p.packs(encoding) {
+		if ref := p.asPatch(encoding, payload); ref != Zeros {
+			return ref
+		}
+	}
+	return p.storeKey(encoding, payload)
+}
+
+func (p *Pool) storeKey(encoding Encoding, payload []byte) Ref {
+	if p.packs(encoding) {
+		if ref := p.asLZ4(encoding, payload, p.maxPacked(encoding)); ref != Zeros {
+			return ref
+		}
+	}
+	ref := p.allocateUnpacked(encoding)
+	kernel.Copy(p.Stored(ref), payload)
 	return ref
 }
 
@@ -303,9 +330,13 @@ func (p *Pool) View(ref Ref, scratch []byte) []byte {
 	return scratch[:p.Size]
 }
 
+// holds takes what scale has made of a value.
 func (p *Pool) holds(ref Ref, encoding Encoding, payload []byte) bool {
 	if ref.verbatim() {
 		return encoding == Raw && bytes.Equal(p.verbatimData(ref), payload)
+	}
+	if ref.Encoding().Paletted() {
+		return encoding == Raw && p.widensTo(ref, payload)
 	}
 	return ref.Encoding() == encoding && bytes.Equal(p.payload(ref), payload)
 }
@@ -317,7 +348,10 @@ func (p *Pool) verbatimData(ref Ref) []byte {
 }
 
 func (p *Pool) unpackedFreeList(encoding Encoding) *region.Ref {
-	return &p.state.free[min(encoding, 1)]
+	if encoding < FirstOwn {
+		encoding = min(encoding, Whole)
+	}
+	return &p.state.free[encoding]
 }
 
 func (p *Pool) allocateUnpacked(encoding Encoding) Ref {

@@ -107,9 +107,17 @@ func (r *Run) enter(ref Ref) error {
 	if len(payload) == 0 {
 		return fault.Value("a compressed frame cannot be unpacked")
 	}
-	if *p.count(ref) = 0; p.Varying {
+	paletted := ref.Encoding().Paletted()
+	if paletted && !p.inPalette(payload, ref.Encoding()) {
+		return fault.Value("a frame has a value that its palette lacks")
+	}
+	switch *p.count(ref) = 0; {
+	case !p.Indexed:
+	case p.Varying:
 		p.insert(ref, p.pieceHash(p.Key(ref), payload))
-	} else if p.Indexed {
+	case paletted:
+		p.insert(ref, p.hashOfWidened(payload, ref.Encoding()))
+	default:
 		p.insert(ref, hashOf(payload))
 	}
 	return nil

@@ -42,6 +42,22 @@ func narrowBulk(dst []byte, src []float32, scale Scale) (int, bool) {
 		narrowAVX2(&dst[0], &src[0], n, float32(scale.Factor), float32(scale.inverse()), scale.Divide)
 }
 
+func lookup16Bulk(dst []uint16, src []byte, table *[256]uint16) int {
+	n := bulk(len(src), 16)
+	if n > 0 {
+		lookup16AVX2(&dst[0], &src[0], n, table)
+	}
+	return n
+}
+
+func lookup32Bulk(dst []uint32, src []byte, table *[256]uint32) int {
+	n := bulk(len(src), 16)
+	if n > 0 {
+		lookup32AVX2(&dst[0], &src[0], n, table)
+	}
+	return n
+}
+
 func interleave4Bulk(dst []byte, planes [][]byte) int {
 	n := bulk(len(planes[0]), 32)
 	if n > 0 {
@@ -77,6 +93,12 @@ func widenPastCacheAVX2(dst *float32, src *byte, n int, divisor float32)
 
 //go:noescape
 func narrowAVX2(dst *byte, src *float32, n int, factor, inverse float32, divide bool) bool
+
+//go:noescape
+func lookup16AVX2(dst *uint16, src *byte, n int, table *[256]uint16)
+
+//go:noescape
+func lookup32AVX2(dst *uint32, src *byte, n int, table *[256]uint32)
 
 //go:noescape
 func interleave4AVX2(merged, a, b, c, d *byte, n int)

@@ -155,6 +155,99 @@ differs:
 	MOVB $0, ret+40(FP)
 	RET
 
+// IF_MIXED jumps unless the next 16 bytes are equal. A screen is mostly runs of one colour.
+#define IF_MIXED(LABEL) \
+	PREFETCHT0   1024(SI)     \
+	VPBROADCASTB (SI), X0     \
+	VPXOR        (SI), X0, X0 \
+	VPTEST       X0, X0       \
+	JNZ          LABEL
+
+// PAIR16 looks up one lane of X0, and the same of X1 for the byte 8 further on.
+#define PAIR16(AT) \
+	MOVBLZX AT(SI), AX             \
+	MOVBLZX (AT+8)(SI), DX         \
+	VPINSRW $AT, (BX)(AX*2), X0, X0 \
+	VPINSRW $AT, (BX)(DX*2), X1, X1
+
+// func lookup16AVX2(dst *uint16, src *byte, n int, table *[256]uint16)
+TEXT ·lookup16AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	MOVQ table+24(FP), BX
+
+block:
+	IF_MIXED(mixed)
+	MOVBLZX      (SI), AX
+	VPBROADCASTW (BX)(AX*2), Y0
+	JMP          store
+
+mixed:
+	VPXOR X1, X1, X1
+	PAIR16(0)
+	PAIR16(1)
+	PAIR16(2)
+	PAIR16(3)
+	PAIR16(4)
+	PAIR16(5)
+	PAIR16(6)
+	PAIR16(7)
+	VINSERTI128 $1, X1, Y0, Y0
+
+store:
+	VMOVDQU Y0, (DI)
+	ADDQ    $16, SI
+	ADDQ    $32, DI
+	SUBQ    $16, CX
+	JNZ     block
+	VZEROUPPER
+	RET
+
+// PAIR32 is PAIR16 for Y0 and Y1. It does without VPGATHERDD, which many processors are slow at.
+#define PAIR32(AT) \
+	MOVBLZX      AT(SI), AX           \
+	MOVBLZX      (AT+8)(SI), DX       \
+	VPBROADCASTD (BX)(AX*4), Y2       \
+	VPBROADCASTD (BX)(DX*4), Y3       \
+	VPBLENDD     $(1<<AT), Y2, Y0, Y0 \
+	VPBLENDD     $(1<<AT), Y3, Y1, Y1
+
+// func lookup32AVX2(dst *uint32, src *byte, n int, table *[256]uint32)
+TEXT ·lookup32AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	MOVQ table+24(FP), BX
+
+block:
+	IF_MIXED(mixed)
+	MOVBLZX      (SI), AX
+	VPBROADCASTD (BX)(AX*4), Y0
+	VMOVDQA      Y0, Y1
+	JMP          store
+
+mixed:
+	VPXOR Y1, Y1, Y1
+	PAIR32(0)
+	PAIR32(1)
+	PAIR32(2)
+	PAIR32(3)
+	PAIR32(4)
+	PAIR32(5)
+	PAIR32(6)
+	PAIR32(7)
+
+store:
+	VMOVDQU Y0, (DI)
+	VMOVDQU Y1, 32(DI)
+	ADDQ    $16, SI
+	ADDQ    $64, DI
+	SUBQ    $16, CX
+	JNZ     block
+	VZEROUPPER
+	RET
+
 // func interleave4AVX2(merged, a, b, c, d *byte, n int)
 TEXT ·interleave4AVX2(SB), NOSPLIT, $0-48
 	MOVQ merged+0(FP), DI

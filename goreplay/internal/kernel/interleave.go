@@ -1,9 +1,34 @@
 package kernel
 
-import "goreplay/goreplay/internal/region"
+import (
+	"slices"
 
-// Interleave merges equal planes into dst, taking one item of itemSize bytes from each in turn.
-func Interleave(dst []byte, planes [][]byte, itemSize int) {
+	"goreplay/goreplay/internal/region"
+)
+
+// Interleave merges equal planes into dst, taking one item of itemSize bytes from each in turn. If
+// there are several groups, each has its share of the planes and of dst.
+func Interleave(dst []byte, planes [][]byte, itemSize, groups int) {
+	for count := len(planes) / max(groups, 1); len(planes) > 0; planes = planes[count:] {
+		interleave(dst, planes[:count], itemSize)
+		dst = dst[count*len(planes[0]):]
+	}
+}
+
+// Deinterleave is the inverse of Interleave.
+func Deinterleave(planes [][]byte, src []byte, itemSize, groups int) {
+	for count := len(planes) / max(groups, 1); len(planes) > 0; planes = planes[count:] {
+		deinterleave(planes[:count], src, itemSize)
+		src = src[count*len(planes[0]):]
+	}
+}
+
+// CanInterleave reports whether so many planes can be merged in so many groups, where 0 means 1.
+func CanInterleave(planes, itemSize, groups int) bool {
+	return groups >= 0 && planes > max(groups, 1) && planes%max(groups, 1) == 0 && slices.Contains([]int{1, 2, 4, 8}, itemSize)
+}
+
+func interleave(dst []byte, planes [][]byte, itemSize int) {
 	dst = dst[:len(planes)*len(planes[0])]
 	done := 0
 	if itemSize == 1 && len(planes) == 4 {
@@ -14,8 +39,7 @@ func Interleave(dst []byte, planes [][]byte, itemSize int) {
 	}
 }
 
-// Deinterleave is the inverse of Interleave.
-func Deinterleave(planes [][]byte, src []byte, itemSize int) {
+func deinterleave(planes [][]byte, src []byte, itemSize int) {
 	src = src[:len(planes)*len(planes[0])]
 	done := 0
 	if itemSize == 1 && len(planes) == 4 {

@@ -136,8 +136,8 @@ func TestInterleave(t *testing.T) {
 					}
 				}
 				merged := guarded(t, offset, len(want))
-				Interleave(merged, planes, itemSize)
-				Deinterleave(back, want, itemSize)
+				Interleave(merged, planes, itemSize, 1)
+				Deinterleave(back, want, itemSize, 1)
 				if !bytes.Equal(merged, want) || !slices.EqualFunc(back, planes, bytes.Equal) {
 					t.Fatalf("%d planes of %d items of %d bytes differ", count, items, itemSize)
 				}

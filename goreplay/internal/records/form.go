@@ -7,6 +7,7 @@ import (
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
 
@@ -19,6 +20,8 @@ type Field struct {
 	FrameSize int  `json:"frame_size"`
 	// Interleaved frames take turns, item by item, and must make up the whole value.
 	Interleaved bool `json:"interleaved"`
+	// Groups, if above 1, cuts the value into so many parts first. Frames take turns within each.
+	Groups int `json:"groups"`
 
 	pool        *frames.Pool
 	firstInPool bool   // whether no earlier field of the form has this pool
@@ -45,7 +48,7 @@ func (f *Field) fits() bool {
 	const limit = 1 << 31
 	sizes := f.Size >= 0 && f.ItemSize > 0
 	cut := f.Frames == 0 || f.Frames > 0 && f.FrameSize > 0 && f.Frames <= f.Size/f.FrameSize && f.ItemSize > 0 && f.FrameSize%f.ItemSize == 0
-	planes := f.Frames > 1 && f.framed() == f.Size && slices.Contains([]int{1, 2, 4, 8}, f.ItemSize)
+	planes := f.framed() == f.Size && kernel.CanInterleave(f.Frames, f.ItemSize, f.Groups)
 	return sizes && f.Size < limit && cut && (planes || !f.Interleaved)
 }
 
@@ -146,6 +149,9 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 			continue
 		}
 		if field.pool, err = t.poolFor(field); err != nil {
+			return nil, err
+		}
+		if err = field.pool.Serve(field.ItemSize); err != nil {
 			return nil, err
 		}
 		if field.Interleaved && len(t.scratch) < field.Size {

@@ -230,7 +230,7 @@ func (t *Table) make(v Values, row int) Record {
 		value := v.Columns[i][row*field.Size:][:field.Size]
 		copy(body[field.rest:], value[field.framed():])
 		if field.Interleaved {
-			kernel.Deinterleave(t.cut(field), value, field.ItemSize)
+			kernel.Deinterleave(t.cut(field), value, field.ItemSize, field.Groups)
 			value = t.scratch
 		}
 		for frame := range field.Frames {
@@ -291,7 +291,7 @@ func (t *Table) readField(body []byte, field *Field, into []byte) {
 		for frame := range planes {
 			planes[frame] = field.pool.View(field.Ref(body, frame), planes[frame])
 		}
-		kernel.Interleave(into[:field.Size], planes, field.ItemSize)
+		kernel.Interleave(into[:field.Size], planes, field.ItemSize, field.Groups)
 		return
 	}
 	for frame := range field.Frames {

@@ -20,7 +20,7 @@ import (
 )
 
 // Version is the newest format that this release reads.
-const Version = 4
+const Version = 5
 
 const (
 	signature     = `{"__metadata__":{"format":"goreplay",`

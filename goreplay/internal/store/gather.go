@@ -205,10 +205,10 @@ func (s *Store) readInterleaved(c *column, refs []frames.Ref, into []byte, conve
 		planes[i] = c.pool.View(ref, planes[i])
 	}
 	if convert == nil {
-		kernel.Interleave(into, planes, c.ItemSize)
+		kernel.Interleave(into, planes, c.ItemSize, c.Groups)
 		return
 	}
 	merged := s.scratch[len(s.scratch)/2:][:c.Size]
-	kernel.Interleave(merged, planes, c.ItemSize)
+	kernel.Interleave(merged, planes, c.ItemSize, c.Groups)
 	convert.apply(into, merged)
 }

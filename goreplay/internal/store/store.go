@@ -13,6 +13,7 @@ import (
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
@@ -27,6 +28,8 @@ type Field struct {
 	Frames   int  `json:"frames"` // how many frames it is cut into; 0 keeps it in the row
 	// Interleaved frames take turns, item by item, as channels do on an image's last axis.
 	Interleaved bool `json:"interleaved"`
+	// Groups, if above 1, cuts the value into so many parts first. Frames take turns within each.
+	Groups int `json:"groups"`
 	// Each frame of a varying field is a value of any length. Size is then that of their lengths,
 	// which take 8 bytes each.
 	Varying bool `json:"varying"`
@@ -125,7 +128,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 
 func (f Field) check() error {
 	framesFit := f.Frames == 0 || f.Frames > 0 && f.Size > 0 && f.Size%(f.Frames*max(f.ItemSize, 1)) == 0
-	canInterleave := f.Frames > 1 && slices.Contains([]int{1, 2, 4, 8}, f.ItemSize)
+	canInterleave := kernel.CanInterleave(f.Frames, f.ItemSize, f.Groups)
 	canVary := f.Frames > 0 && f.Size == lengthSize*f.Frames && !f.Interleaved
 	if f.Size >= maxValueSize {
 		return fault.Value("an array or stack must be under 2 GB, and one has %d bytes", f.Size)
@@ -167,6 +170,9 @@ func (s *Store) assignPools(spec Spec) error {
 		}
 		if c.pool = s.pools[at]; !c.Varying {
 			s.rowRoom += c.Frames / max(spec.History, 1) * c.pool.WorstCase()
+		}
+		if err := c.pool.Serve(c.ItemSize); err != nil {
+			return err
 		}
 	}
 	for _, pair := range spec.Pairs {

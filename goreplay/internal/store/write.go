@@ -38,7 +38,7 @@ func (s *Store) Put(row Row, field int, value []byte, hints []frames.Ref) {
 		return
 	}
 	if c.Interleaved {
-		kernel.Deinterleave(s.cut(s.scratch, c), value, c.ItemSize)
+		kernel.Deinterleave(s.cut(s.scratch, c), value, c.ItemSize, c.Groups)
 		value = s.scratch
 	}
 	refs := s.Refs(row, field)

@@ -12,7 +12,7 @@ from .._base import checks
 from .._base.types import Shape
 from .._schema.arrays import FLOAT32, NUMERIC_KINDS
 from .._schema.dtype_names import stored_dtype
-from .._schema.fields import inline_field, varying_field
+from .._schema.fields import MAX_FRAMES, inline_field, varying_field
 from .._schema.skeletons import GRAPH, MAX_DEPTH, STORED_GRAPH
 
 _Leaf = tuple[Shape, np.dtype[Any], bool]  # the last is whether it varies
@@ -81,8 +81,10 @@ def check_variants(forms: Any, columns: int) -> None:
 
 def check_field(field: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> None:
     """Any cut into frames will do, so that later releases may choose other ones."""
-    checks.integer("frames", field["frames"], 0, checks.MAX_HISTORY)
-    if field | {"frames": 0, "interleaved": False} != inline_field(shape, dtype):
+    checks.integer("frames", field["frames"], 0, MAX_FRAMES)
+    checks.integer("groups", field.get("groups", 1), 1, MAX_FRAMES)
+    uncut = {"frames": 0, "interleaved": False, "groups": 1}
+    if field | uncut != {**inline_field(shape, dtype), **uncut}:
         raise ValueError(f"a field does not hold {dtype} of shape {shape}")
 
 

@@ -24,6 +24,8 @@ def cut_for(column: Column, pools: set[tuple[int, int]]) -> dict[str, Any]:
     if size < _MIN_FRAME_BYTES:
         return _cut(0, 0)
     cut = _cut(frames, size // frames, field["item_size"], field["float"], field["interleaved"])
+    if "groups" in field:
+        cut["groups"] = field["groups"]
     if pool_of(cut) not in pools and len(pools) >= _MAX_POOLS:
         cut = _cut(size // _CHUNK_BYTES, _CHUNK_BYTES)
     pools.add(pool_of(cut))

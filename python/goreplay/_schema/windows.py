@@ -24,20 +24,42 @@ def sliding_field(usual: Field, obs: Array, next_obs: Array) -> Field:
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     if not usual["frames"] or not axes:
         return usual
-    usual_axis = None if usual["frames"] == 1 else axes[-1 if usual["interleaved"] else 0]
+    # The axes along which the usual cut already finds a window's frames again.
+    leading = [x for x in axes if usual["frames"] % math.prod(shape[: x + 1]) == 0]
+    usual_axes = axes[-1:] if usual["interleaved"] else leading
     for before, after in zip(obs[:_STEPS_TO_TRY], next_obs, strict=False):
         shifts = {axis: by for axis in axes if (by := _shift(before, after, axis))}
         # A step in which nothing moves still shows a window that was padded by repeating its first
         # frame. But any blank or plain picture repeats too.
         if before.tobytes() == after.tobytes() and not _is_padding(before, shifts):
             continue
-        if usual_axis in shifts:
+        if (
+            len(axes) > 3
+            and shifts.get(axes[0]) == 1
+            and _cuts_planes_in_vain(usual, shape[axes[0]])
+        ):
+            return _recut(usual, shape[axes[0]], False)
+        if any(axis in shifts for axis in usual_axes):
             break
         cuts = [cut for axis, by in shifts.items() for cut in _cuts(usual, shape, axis, by)]
         cost, frames, interleaved = min(cuts, default=(math.inf, 0, False))
         if cost <= _WORTHWHILE * usual["size"]:
-            return usual | {"frames": frames, "interleaved": interleaved}
+            return _recut(usual, frames, interleaved)
     return usual
+
+
+def _recut(usual: Field, frames: int, interleaved: bool) -> Field:
+    field = usual | {"frames": frames, "interleaved": interleaved}
+    field.pop("groups", None)
+    return field
+
+
+def _cuts_planes_in_vain(usual: Field, depth: int) -> bool:
+    """Whether a stack of pictures is faster with each kept whole, and as small.
+
+    Planes of floats stay apart, since each may have a scaling of its own.
+    """
+    return depth < usual["frames"] and (usual["interleaved"] or not usual["float"])
 
 
 def _is_padding(value: Array, shifts: dict[int, int]) -> bool:
