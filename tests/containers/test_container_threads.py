@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import goreplay
+from support.zeros_kit import dense, packed
 
 every_sequence = pytest.mark.parametrize("kind", [goreplay.deque, goreplay.List])
 
@@ -72,8 +73,9 @@ def test_clear_works_beside_a_writer(kind):
 
 
 @pytest.mark.parametrize("code", ["rows[:, 0] = 7", "rows[:][:, 0] = 7"])
-def test_a_write_to_part_of_each_row_undoes_no_other_write(code):
-    rows = goreplay.zeros((300, 3))
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_write_to_part_of_each_row_undoes_no_other_write(make, code):
+    rows = make((300, 3))
     with beside(lambda _: exec(code, {"rows": rows})):
         for row in range(len(rows)):
             rows[row] = 1

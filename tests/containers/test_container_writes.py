@@ -10,6 +10,7 @@ import goreplay
 from goreplay.testing import verified
 from support.container_kit import Step, exact, frame, stack, step
 from support.safety_kit import run_python
+from support.zeros_kit import dense, packed
 
 every_sequence = pytest.mark.parametrize("kind", [goreplay.deque, goreplay.List])
 WRITES = [
@@ -67,18 +68,21 @@ def written(make, library, code):
 
 
 @pytest.mark.parametrize("code", WRITES + NUMPY_WRITES)
-def test_a_write_into_rows_does_what_it_does_to_an_array(code):
-    assert written(goreplay.zeros, np, code) == written(np.zeros, np, code)
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_write_into_rows_does_what_it_does_to_an_array(make, code):
+    assert written(make, np, code) == written(np.zeros, np, code)
 
 
 @pytest.mark.parametrize("code", [x for x in WRITES if "copyto" not in x] + TORCH_WRITES)
-def test_a_write_into_rows_does_what_it_does_to_a_tensor(code):
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_write_into_rows_does_what_it_does_to_a_tensor(make, code):
     torch = pytest.importorskip("torch")
-    assert written(goreplay.zeros, torch, code) == written(torch.zeros, torch, code)
+    assert written(make, torch, code) == written(torch.zeros, torch, code)
 
 
-def test_what_is_computed_from_rows_is_a_plain_array():
-    rows = goreplay.zeros((3, 40))
+@pytest.mark.parametrize("make", [packed, dense])
+def test_what_is_computed_from_rows_is_a_plain_array(make):
+    rows = make((3, 40))
     results = [rows[[0]], rows[0] + 1, rows[0].copy(), np.stack([rows[0]]), rows[:][[0]]]
     results += [pickle.loads(pickle.dumps(rows[0])), copy.deepcopy(rows[0])]
     assert {(type(x), x.flags.writeable) for x in results} == {(np.ndarray, True)}
@@ -169,10 +173,10 @@ def test_verifying_catches_one_dict_that_is_appended_again_and_again():
 
 def test_verifying_compares_an_array_with_the_real_one():
     with verified():
-        rows = goreplay.zeros((3, 2))
+        rows = goreplay.zeros((3, 64))
         rows[1][0] = 5
-        assert rows[[1]].tolist() == [[5, 0]]
-        rows._real[2] = 1
+        assert rows[[1]].tolist() == [[5] + [0] * 63]
+        rows._packed.real[2] = 1
         with pytest.raises(AssertionError, match=r"\[2\] differs"):
             rows[2]
 

@@ -7,8 +7,8 @@ import pickle
 import numpy as np
 import pytest
 
-import goreplay
 from support.container_kit import exact, outcome, torch
+from support.zeros_kit import dense, is_dense, packed
 
 pytest.importorskip("hypothesis")
 
@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 ROWS = 6
+GRIDS = [(3, 2, 2, 2, 2), (3, 2, 2, 5), (1, 3, 2, 2, 5)]  # with further axes that count steps
 numbers = st.integers(-7, 7)
 bounds = st.none() | numbers
 slices = st.builds(slice, bounds, bounds, st.none() | st.integers(-2, 3))
@@ -30,9 +31,10 @@ firsts = st.one_of(
     masks,
     st.builds(np.array, numbers | masks),
     st.builds(lambda x: np.array([x, x[::-1]], int), lists),
-    st.sampled_from([..., None]),
+    st.sampled_from([..., None, np.arange(ROWS * 3).reshape(ROWS, 3) % 4 == 1]),
 )
 further = st.integers(-2, 2) | slices | st.sampled_from([..., None, [0, 1], [1, 1]])
+further |= st.sampled_from([slice(None), np.array([[2], [-1]]), [True, False, True]])
 keys = firsts | st.builds(lambda first, rest: (first, *rest), firsts, st.lists(further, max_size=2))
 views = st.integers(-ROWS, ROWS - 1) | st.builds(slice, bounds, bounds)
 
@@ -42,15 +44,16 @@ class Machine(RuleBasedStateMachine):
     DTYPES = ("uint8", "float32", "float64", "bool", "int64")
 
     @initialize(
-        row=st.sampled_from([(), (3,), (2, 70), (4, 16, 16), (9, 9, 2)]),
+        row=st.sampled_from([(), (3,), (2, 70), (4, 16, 16), (9, 9, 2), *GRIDS]),
+        make=st.sampled_from([packed] * 5 + [dense]),
         data=st.data(),
         compress=st.booleans(),
     )
-    def start(self, row, data, compress):
+    def start(self, row, make, data, compress):
         name = data.draw(st.sampled_from(self.DTYPES))
         dtype = np.dtype(name).type if self.LIBRARY is np else getattr(self.LIBRARY, name)
-        self.sibling = goreplay.zeros((ROWS, *row), dtype, compress=compress)
-        self.ours = goreplay.zeros((ROWS, *row), dtype, share=self.sibling)
+        self.sibling = make((ROWS, *row), dtype, compress=compress)
+        self.ours = make((ROWS, *row), dtype, share=self.sibling)
         self.theirs = self.LIBRARY.zeros((ROWS, *row), dtype=dtype)
 
     def both(self, action):
@@ -58,12 +61,15 @@ class Machine(RuleBasedStateMachine):
 
     def write(self, key, value):
         def all_or_nothing(real):
-            # torch writes the rows that come before a bad index, and we write none.
+            # torch writes the rows that come before a bad index, and a packed array writes none.
             operator.setitem(copy.deepcopy(real), key, value)
             real[key] = value
 
-        ours = outcome(lambda each: operator.setitem(each, key, value), self.ours)
-        assert ours == outcome(all_or_nothing, self.theirs)
+        def assign(each):
+            each[key] = value
+
+        ours = outcome(assign, self.ours)
+        assert ours == outcome(assign if is_dense(self.ours) else all_or_nothing, self.theirs)
 
     def values(self, shape, seed, dtype="float64"):
         return np.random.default_rng(seed).integers(0, 3, shape).astype(dtype) * 1
@@ -128,7 +134,8 @@ class Machine(RuleBasedStateMachine):
             return view if view.ndim else None
 
         # Which error torch gives for a list into an empty view depends on the storage behind it.
-        if self.LIBRARY is np or type(inner) is not list or self.theirs[key].numel():
+        is_list = isinstance(inner, list | np.ndarray)
+        if self.LIBRARY is np or not is_list or self.theirs[key].numel():
             self.both(action)
 
     @rule(row=st.integers(0, ROWS - 1))
@@ -141,6 +148,11 @@ class Machine(RuleBasedStateMachine):
         self.both(lambda each: (each == 1, each * 2, 2 + each, each.sum(), list(each)))
         self.both(lambda each: np.asarray(each[:].tolist()))
         self.both(bool)
+
+    @rule(chance=st.integers(0, 7))
+    def turn_dense(self, chance):
+        if chance == 7:
+            self.ours._turn_dense()
 
     @rule(deep=st.booleans())
     def go_on_with_a_copy(self, deep):

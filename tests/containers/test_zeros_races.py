@@ -8,7 +8,7 @@ from goreplay.containers import _checkout
 
 def test_a_write_to_part_of_a_row_keeps_what_a_view_wrote_before_it_ended(monkeypatch):
     monkeypatch.setattr(_checkout, "IDLE_BYTES", 1)
-    a = goreplay.zeros((3, 2, 10))
+    a = goreplay.zeros((3, 2, 40))
     views = [a[1]]
 
     class Ones:
@@ -17,7 +17,7 @@ def test_a_write_to_part_of_a_row_keeps_what_a_view_wrote_before_it_ended(monkey
         def __array__(self, dtype=None, copy=None):
             if views:
                 views.pop()[0] = 2
-            return np.ones(10)
+            return np.ones(40)
 
     a[1, 1] = Ones()
     assert a[[1]][0, :, 0].tolist() == [2, 1]

@@ -14,6 +14,7 @@ from support.container_kit import exact, stack
 from support.platforms import ADDRESS_LIMIT, LINUX, OWN_MEMORY, PROC
 from support.process import memory
 from support.safety_kit import MB, interrupted_at, isolated, run_python
+from support.zeros_kit import dense, packed
 
 PROGRAMS = [
     "row = a[1]; a[1] = 7; found = row[0]",
@@ -44,6 +45,7 @@ WITH_TORCH = [
     "torch.as_tensor(a[:])[1] = 9",
     "def put(i): a[i][0] = 3; a[[0]] = a[[i]]\ntorch.compile(put, backend='eager')(1)",
     "torch.from_dlpack(a)[1] = 9",
+    "found = a[torch.tensor([1])]; a[torch.tensor([[2]])] = 3; a[1] = 2",
 ]
 TENSOR_PROGRAMS = [
     *PROGRAMS[:3],
@@ -79,27 +81,30 @@ def run(make, library, code):
 
 @pytest.mark.filterwarnings("ignore:you are shuffling", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("code", PROGRAMS + WITH_TORCH)
-def test_a_program_gives_what_it_does_with_an_array(code):
-    assert run(goreplay.zeros, np, code) == run(np.zeros, np, code)
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_program_gives_what_it_does_with_an_array(make, code):
+    assert run(make, np, code) == run(np.zeros, np, code)
 
 
 @pytest.mark.filterwarnings("ignore:Using a non-tuple", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("code", TENSOR_PROGRAMS)
-def test_a_program_gives_what_it_does_with_a_tensor(code):
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_program_gives_what_it_does_with_a_tensor(make, code):
     torch = pytest.importorskip("torch")
-    assert run(goreplay.zeros, torch, code) == run(torch.zeros, torch, code)
+    assert run(make, torch, code) == run(torch.zeros, torch, code)
 
 
 def test_as_tensor_gives_a_view_of_the_whole_array():
     pytest.importorskip("torch", minversion="2.16")  # 2.0 reads all but arrays number by number
     code = "torch.as_tensor(a)[1] = 9"
-    assert run(goreplay.zeros, np, code) == run(np.zeros, np, code)
+    assert run(packed, np, code) == run(dense, np, code) == run(np.zeros, np, code)
 
 
 @pytest.mark.parametrize("write", ["a[0] = 5", "a[0].add_(1)"])
-def test_autograd_notices_a_row_that_has_changed_since_the_forward_pass(write):
+@pytest.mark.parametrize("make", [packed, dense])
+def test_autograd_notices_a_row_that_has_changed_since_the_forward_pass(make, write):
     torch = pytest.importorskip("torch")
-    a = goreplay.zeros((2, 20), torch.float32)
+    a = make((2, 20), torch.float32)
     loss = (a[0] * torch.ones(20, requires_grad=True)).sum()
     exec(write)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -161,10 +166,11 @@ def test_rows_that_are_sliced_for_each_sample_stay_out_until_that_stops(rows_mov
     assert not a._checkout.windows
 
 
-def test_a_view_cannot_move_to_shared_memory():
+@pytest.mark.parametrize("make", [packed, dense])
+def test_a_view_cannot_move_to_shared_memory(make):
     torch = pytest.importorskip("torch")
     with pytest.raises(RuntimeError, match=r"share a `clone\(\)`"):
-        goreplay.zeros((2, 20), torch.float32)[1][3:].share_memory_()
+        make((2, 20), torch.float32)[1][3:].share_memory_()
 
 
 @pytest.mark.parametrize("strategy", ["file_system"] + ["file_descriptor"] * LINUX)
@@ -174,11 +180,12 @@ def test_a_view_that_is_sent_to_another_process_stays_a_view(strategy):
 import goreplay, torch
 from multiprocessing.reduction import ForkingPickler
 torch.multiprocessing.set_sharing_strategy({strategy!r})
-a = goreplay.zeros((2, 20), torch.float32)
-(row := a[1])[:] = 2
-assert ForkingPickler.loads(ForkingPickler.dumps(row)).tolist() == [2] * 20
-row += 1
-assert a[[1]].tolist() == [[3] * 20]
+for width in 20, 200:  # dense, and packed
+    a = goreplay.zeros((2, width), torch.float32)
+    (row := a[1])[:] = 2
+    assert ForkingPickler.loads(ForkingPickler.dumps(row)).tolist() == [2] * width
+    row += 1
+    assert a[[1]].tolist() == [[3] * width]
 """)
     assert done.returncode == 0, done.stderr
 

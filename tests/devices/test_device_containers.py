@@ -10,6 +10,7 @@ import pytest
 
 import goreplay
 from support.device_kit import CPU, assert_as_on_the_cpu, frames, plain, torch
+from support.zeros_kit import dense, packed
 
 Step = collections.namedtuple("Step", "state action more")
 KINDS = {"deque": lambda items: goreplay.deque(items, maxlen=5), "List": goreplay.List}
@@ -73,9 +74,10 @@ def test_tensors_that_were_read_and_dropped_are_let_go(second_device, mode):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, np.uint8], ids=["torch", "numpy"])
-def test_zeros_takes_rows_by_an_index_on_the_device(second_device, dtype):
+@pytest.mark.parametrize("make", [packed, dense])
+def test_zeros_takes_rows_by_an_index_on_the_device(make, second_device, dtype):
     def program(at):
-        array, index = goreplay.zeros((6, 4, 16), dtype), torch.tensor([4, 1], device=at)
+        array, index = make((6, 4, 16), dtype), torch.tensor([4, 1], device=at)
         array[index] = frames(2, 4, 16)
         array[index[1] + 1] = 7
         return array[index], array[index[0]], array[torch.arange(6, device=at) > 1]
@@ -83,9 +85,10 @@ def test_zeros_takes_rows_by_an_index_on_the_device(second_device, dtype):
     assert_as_on_the_cpu(program, second_device, results_on=CPU)
 
 
-def test_zeros_takes_what_a_real_tensor_takes_from_the_device(second_device):
+@pytest.mark.parametrize("make", [packed, dense])
+def test_zeros_takes_what_a_real_tensor_takes_from_the_device(make, second_device):
     values, index = frames(4, 4, 16).to(second_device), torch.tensor([3, 0], device=second_device)
-    ours, real = goreplay.zeros((6, 4, 16), torch.uint8), torch.zeros(6, 4, 16, dtype=torch.uint8)
+    ours, real = make((6, 4, 16), torch.uint8), torch.zeros(6, 4, 16, dtype=torch.uint8)
     for array in ours, real:
         array[0], array[1:3], array[3, 1] = values[0], values[1:3], values[3, 0]
         array[4:] = values[3]
@@ -103,7 +106,7 @@ SENDS = {
 
 @pytest.mark.parametrize("send", SENDS)
 def test_all_of_zeros_arrives_though_its_view_is_dropped(second_device, send):
-    array, values = goreplay.zeros((6, 4, 16), torch.uint8), frames(6, 4, 16)
+    array, values = packed((6, 4, 16), torch.uint8), frames(6, 4, 16)
     array[:] = values
     assert torch.equal(SENDS[send](array, second_device).cpu(), values)
 
@@ -112,7 +115,7 @@ def test_all_of_zeros_arrives_though_its_view_is_dropped(second_device, send):
 def test_a_stored_tensor_arrives_though_its_view_is_dropped(second_device, send):
     from goreplay.containers._stored_tensors import StoredTensor
 
-    array, values = goreplay.zeros((6, 4, 16), torch.uint8), frames(6, 4, 16)
+    array, values = packed((6, 4, 16), torch.uint8), frames(6, 4, 16)
     array[:] = values
     stored = StoredTensor(array, torch.arange(6))
     assert torch.equal(SENDS[send](stored, second_device).cpu(), values)

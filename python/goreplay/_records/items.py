@@ -32,7 +32,7 @@ class ItemTable(Table[dict[str, Any]]):
         self.capacity: int | None = None  # of all its lists together, if they have one
         self.growth = GrowthWatch("container", "Lower its size, or pass `compress=True`.")
         self.writes: dict[int, int] = collections.defaultdict(int)  # how many, by thread
-        # The arrays whose rows it holds, by the number of their list.
+        # The arrays that share it, by their ids.
         self.arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._with_objects, self._next_judgement = 0, _FIRST_JUDGEMENT
 

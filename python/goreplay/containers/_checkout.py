@@ -184,6 +184,13 @@ class Checkout:
                 window.array[some] = block
             window.is_out[some] = True
 
+    def unpack_all(self, backing: Backing, zeros: Array) -> None:
+        """Write every row that is not all zeros into an array of zeros, which is the caller's."""
+        for start in range(0, self._length, self._at_once):
+            block = backing._load(np.arange(start, min(start + self._at_once, self._length)))
+            if _has_bits(block):
+                zeros[start : start + len(block)] = block
+
     def _pieces(self, rows: Array) -> Iterator[Array]:
         return (rows[at : at + self._at_once] for at in range(0, len(rows), self._at_once))
 
@@ -234,6 +241,15 @@ class Checkout:
 
     def _leased(self) -> Array:
         return _all_rows(list(self._leases.values()))
+
+    def bytes_out(self) -> int:
+        """The size of the checked-out rows, but for those of zeros, which mostly take no memory."""
+        count = 0
+        for window, _, places in self._find(self._leased()):
+            for some in self._pieces(places):
+                highest = _bytes(window.array[some]).reshape(len(some), -1).max(1)
+                count += int(np.count_nonzero(highest))
+        return count * self._row_bytes
 
     def sync(self, backing: Backing, rows: Array | None = None) -> bool:
         """Store what has been written through views, to these rows or to any. True if there was."""

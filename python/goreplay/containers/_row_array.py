@@ -1,6 +1,7 @@
 """All that makes rows which are stored elsewhere behave as one array or tensor."""
 
 import functools
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,12 +11,13 @@ import numpy as np
 
 from .._base.compiling import untraced
 from .._base.devices import call_and_wait
-from .._base.types import Array, Self
+from .._base.types import Array, Self, Shape
 from .._base.warnings import callers_frame
 from .._records.columns import Column, TensorColumn
 from .._records.comparing import is_tensor
 from ._checkout import IDLE_BYTES, Checkout
-from ._indexing import picks_a_copy, row_numbers, split
+from ._grids import split_grid
+from ._indexing import Split, picks_a_copy, row_numbers, split
 from ._lock import LOCK
 
 if TYPE_CHECKING:
@@ -40,9 +42,10 @@ class RowArray(ABC):
     _name = "goreplay.zeros"  # for messages
     _length: int
     _column: Column  # one row
+    _leading: Shape = ()  # the axes along which the rows lie, if there are several
     _checkout: Checkout
     _aliases: "Aliases | None" = None  # if it stands for a tensor
-    _last_read: "_LastRead | None" = None
+    _last_read: "LastRead | None" = None
 
     @abstractmethod
     def _empty(self, count: int) -> Array:
@@ -93,6 +96,20 @@ class RowArray(ABC):
                 _large_lender[None] = self
             return self._checkout.lend(self, span, rows)
 
+    def _lend_grid(self, numbers: Array) -> Array:
+        """A view of the rows with these numbers, which are evenly spaced along each axis."""
+        shape, rows = (*numbers.shape, *self._column.shape), numbers.reshape(-1)
+        if not rows.size:
+            return self._empty(0).reshape(shape)
+        first, low, high = rows.item(0), int(rows.min()), int(rows.max())
+        lent = self._lend(range(low, high + 1), None if high - low < len(rows) else rows)
+        size, strides = lent[:1].nbytes, []
+        for axis in range(numbers.ndim):
+            next_on_axis = rows.item(math.prod(numbers.shape[axis + 1 :]) % len(rows))
+            strides.append((next_on_axis - first) * size)
+        strides += lent.strides[1:]
+        return np.ndarray(shape, lent.dtype, lent, (first - low) * size, strides)
+
     def _sync(self) -> None:
         """Store all that has been written through views."""
         with LOCK:
@@ -101,12 +118,15 @@ class RowArray(ABC):
                 self._checkout.sync(self)
 
     def __len__(self) -> int:
-        return self._length
+        return self._leading[0] if self._leading else self._length
+
+    def _shape(self) -> Shape:
+        return *(self._leading or (self._length,)), *self._column.shape
 
     @untraced
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int and not self._aliases:
-            vars(self)["_last_read"] = _LastRead(_caller())  # `__setattr__` is slow
+            vars(self)["_last_read"] = LastRead(_caller())  # `__setattr__` is slow
         return self._get(key)
 
     @untraced
@@ -118,7 +138,7 @@ class RowArray(ABC):
             vars(self)["_last_read"] = None
         self._set(key, value)
 
-    def _swap(self, key: Any, value: Array, read: "_LastRead") -> None:
+    def _swap(self, key: Any, value: Array, read: "LastRead") -> None:
         """Assign for native code that has just read from us too, as NumPy's `shuffle` does.
 
         That swaps the rows of a real array through a copy. It takes this one for a list, whose swap
@@ -134,20 +154,28 @@ class RowArray(ABC):
     def _typed(self, array: Array) -> Any:
         return self._column.tensor(array) if isinstance(self._column, TensorColumn) else array
 
+    def _split(self, key: Any) -> Split:
+        if self._leading:
+            return split_grid(key, self._leading, bool(self._aliases))
+        return split(key, self._length, bool(self._aliases))
+
     def _get(self, key: Any) -> Any:
-        rows, local, whole_rows = split(key, self._length, bool(self._aliases))
-        if isinstance(rows, range) and not self._is_copied(local):
-            view = self._lend(rows)
+        rows, local, _, grid, is_view, shape = self._split(key)
+        if is_view and not self._is_copied(local, len(grid)):
+            if isinstance(rows, range):
+                view = self._lend(rows)
+                view = view.reshape(*grid, *self._column.shape) if self._leading else view
+            else:
+                view = self._lend_grid(rows.reshape(grid))
             return (self._aliases.view(view) if self._aliases else view)[local]
         block = self._read(row_numbers(rows))
-        if whole_rows and np.ndim(local[0]):
-            # The block already has these rows in this order, so spare a second copy.
-            return self._typed(block.reshape(*local[0].shape, *self._column.shape))
-        return self._typed(block)[local]
+        if shape:  # the block already has these rows in this order, so spare a second copy
+            return self._typed(block.reshape(*shape, *self._column.shape))
+        return self._typed(block.reshape(*grid, *self._column.shape))[local]
 
-    def _is_copied(self, local: tuple[Any, ...]) -> bool:
+    def _is_copied(self, local: tuple[Any, ...], leading_axes: int) -> bool:
         """Whether the real array is sure to give a copy or a number, which needs no view."""
-        has_every_axis = self._aliases is None and len(local) > len(self._column.shape)
+        has_every_axis = not self._aliases and len(local) >= leading_axes + len(self._column.shape)
         if has_every_axis and all(isinstance(part, int | np.integer) for part in local):
             return True
         return len(local) > 1 and any(map(picks_a_copy, local))
@@ -157,20 +185,24 @@ class RowArray(ABC):
             value = value[:]
         if self._aliases and is_tensor(value):
             value = value.detach()
-        found = split(key, self._length, bool(self._aliases))
-        rows, column, before = row_numbers(found.rows), self._column, None
-        if type(key) is int and not self._aliases and (row := column.bytes_of(value)) is not None:
-            self._write(rows, row[None])
-            return
+        found, column = self._split(key), self._column
+        rows, grid, before = row_numbers(found.rows), found.grid, None
+        if found.shape is not None:  # a value that needs no cast and no broadcast is the block
+            given: Any = self._aliases.numbers(value) if self._aliases else value
+            is_plain = type(given) is np.ndarray and given.dtype == column.dtype
+            if is_plain and given.shape == found.shape + column.shape:
+                self._write(rows, np.ascontiguousarray(given).reshape(len(rows), *column.shape))
+                return
         with LOCK:
             if isinstance(key, slice) and np.ndim(value) <= len(column.shape):
-                block = self._empty(1)  # every row gets the same value, so one will do for all
+                # Every row gets the same value, so one will do for all.
+                block, grid = self._empty(1), (1,) * len(grid)
             elif found.whole_rows:
                 block = self._empty(len(rows))
             else:
                 block = self._read(rows)
                 before = block.copy() if self._checkout.windows else None
-            self._typed(block)[found.local] = value
+            self._typed(block.reshape(*grid, *column.shape))[found.local] = value
             self._write(rows, block, before)
 
     def _fill(self, value: Any = 0) -> Self | None:
@@ -178,7 +210,7 @@ class RowArray(ABC):
         return self if self._aliases else None
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(self._length))
+        return (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(np.asarray(self[:]), dtype) if copy else np.asarray(self[:], dtype)
@@ -218,12 +250,12 @@ class RowArray(ABC):
         if name in CHANGES_THE_OBJECT:
             raise _cannot_change(name, self._name)
         one = self._typed(np.zeros((), self._column.dtype))
-        shape = (self._length, *self._column.shape)
+        shape = self._shape()
         stand_in = one.expand(shape) if self._aliases else np.broadcast_to(one, shape)
         if name in ("strides", "stride", "is_contiguous") and hasattr(stand_in, name):
             if self._aliases:
                 return getattr(one.new_empty(shape, device="meta"), name)
-            return (row := self._empty(1)).nbytes, *row.strides[1:]
+            return tuple(math.prod(shape[at + 1 :]) * one.itemsize for at in range(len(shape)))
         if name in _METADATA or not hasattr(type(stand_in), name):
             return getattr(stand_in, name)
         if name in ("fill", "fill_", "zero_"):  # these need not read what they are to replace
@@ -233,7 +265,7 @@ class RowArray(ABC):
         return getattr(self[:], name)
 
 
-class _LastRead:
+class LastRead:
     # Where the row lay that `_swap` has overwritten since, and what it held.
     overwritten: Any = None
     saved: Array

@@ -16,7 +16,7 @@ from .._base.devices import call_and_wait
 from .._base.types import Array
 from .._records.columns import outside_modes
 from .._schema.arrays import to_array
-from ._indexing import as_tuple
+from ._indexing import as_tuple, on_host
 from ._row_array import CHANGES_THE_OBJECT
 from .arrays import zeros
 
@@ -157,13 +157,6 @@ class StoredTensor(torch.Tensor):
         if self.nbytes > _BYTES_AT_ONCE:
             return f"<a tensor in goreplay: shape {tuple(self.shape)}, {self.dtype}>"
         return repr(_read(self.rows, self.places))
-
-
-def on_host(key: Any) -> Any:
-    """A key whose tensors are on the CPU."""
-    if type(key) is tuple:
-        return tuple(map(on_host, key))
-    return key.cpu() if isinstance(key, torch.Tensor) and not key.is_cpu else key
 
 
 def _is_array(part: Any) -> bool:

@@ -5,10 +5,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from .._base.types import Array
 from .._records.columns import TensorColumn, outside_modes
+from .._schema.arrays import fits_storage
+
+# torch 2.0 has no call that only counts a write.
+_count_write: Any = getattr(torch.autograd.graph, "increment_version", torch.Tensor.zero_)
 
 
 def _refuse_to_share(storage: Any) -> NoReturn:
@@ -77,6 +82,7 @@ class Aliases:
 
     def __init__(self, column: TensorColumn) -> None:
         self._column, self._anchor = column, outside_modes(torch.zeros, 0, device="cpu")
+        self._dtype = getattr(torch, column.description()[2])
 
     def view(self, array: Array) -> torch.Tensor:
         view: torch.Tensor = outside_modes(self._view, array)
@@ -89,4 +95,17 @@ class Aliases:
         return view
 
     def count_write(self) -> None:
-        self._anchor.zero_()
+        _count_write(self._anchor)
+
+    def numbers(self, value: Any) -> Array | None:
+        """An array on the memory of a plain tensor of our dtype, which is not changed by that.
+
+        `Tensor.numpy` would forbid the caller to resize the tensor afterwards.
+        """
+        is_plain = type(value) is torch.Tensor and value.layout is torch.strided and value.is_cpu
+        if not is_plain or value.dtype is not self._dtype or value.is_neg() or value.is_nested:
+            return None
+        try:
+            return np.from_dlpack(value) if fits_storage(value) else None
+        except (BufferError, RuntimeError, TypeError):  # not every dtype can go this way
+            return None

@@ -1,12 +1,16 @@
 """goreplay.zeros."""
 
+import contextlib
 import copy
+import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
 
-from .._base import checks
+from .._base import checks, free_memory
+from .._base.compiling import tracing, untraced
 from .._base.types import Array, Self, Shape
 from .._native.constants import MAX_LIST_LENGTH
 from .._records import cuts
@@ -14,11 +18,13 @@ from .._records.columns import ArrayColumn, Column, TensorColumn, column_of_desc
 from .._records.items import ItemTable
 from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
-from . import _verifying
+from . import _dense, _layouts, _verifying
 from ._checkout import Checkout
 from ._checkpoints import Checkpointed
+from ._indexing import on_host
 from ._lock import LOCK
-from ._row_array import RowArray
+from ._packed import PackedRows
+from ._row_array import LastRead, RowArray
 
 __all__ = ["zeros"]
 
@@ -31,6 +37,8 @@ class zeros(Checkpointed, RowArray):
     view, whose rows take their full size while it lives. Any other attribute or operator works on a
     view of all the rows. Threads may share it, and it can be pickled.
 
+    Where storing frames once would save nothing, as with small rows, it keeps a real array instead.
+
     Args:
         shape: the number of rows, and then the shape of one.
         dtype: one of NumPy's, or one of torch's for tensors on the CPU.
@@ -42,6 +50,13 @@ class zeros(Checkpointed, RowArray):
         ValueError: the shape has no axis or a negative one, or a row would be over 1 GiB.
     """
 
+    # Once it is dense: the real array or tensor, and the same memory as an array of rows.
+    _direct: Any = None
+    _memory: Array | None = None
+    _packed: PackedRows  # until then
+    _table: ItemTable
+    _mark: list[Any]  # one empty list for all that share, by which their pickles find each other
+
     def __init__(
         self,
         shape: Any,
@@ -50,12 +65,32 @@ class zeros(Checkpointed, RowArray):
         share: "zeros | None" = None,
         compress: bool = False,
     ) -> None:
-        length, *row = _checked_shape(shape)
-        column, compress = _column(tuple(row), dtype), checks.flag("compress", compress)
-        if cuts.size_of(column) > MAX_BYTES:
-            raise ValueError(f"a row can have {MAX_BYTES} bytes, not {cuts.size_of(column)}")
+        shape, item_size = _checked_shape(shape), _column((), dtype).dtype.itemsize
+        axes = _layouts.leading_axes(shape, item_size)
+        self._start(shape[:axes], _column(shape[axes:], dtype), share, compress)
+        if _layouts.starts_dense(shape[axes:], item_size, self._table.compress):
+            with contextlib.suppress(MemoryError):  # packed rows cost nothing until written
+                self._use(self._new_memory())
+        if self._memory is None:
+            self._open()
+
+    @classmethod
+    def _of_rows(
+        cls, shape: Shape, dtype: Any, share: "zeros | None" = None, compress: bool = False
+    ) -> Self:
+        """A packed array with a row for each place on the first axis, for `_load` and the like."""
+        array = cls.__new__(cls)
+        array._start(shape[:1], _column(shape[1:], dtype), share, compress)
+        array._open()
+        return array
+
+    def _start(self, leading: Shape, column: Column, share: "zeros | None", compress: bool) -> None:
+        length, compress = math.prod(leading), checks.flag("compress", compress)
+        if len(column.shape) < 2:
+            _check_row(column)
         if share is None:
             table = ItemTable.new(length, compress)
+            table.capacity = 0
         elif not isinstance(share, zeros):
             raise TypeError(f"share must be another goreplay.zeros, not {type(share).__name__}")
         elif compress and not share._table.compress:
@@ -64,49 +99,142 @@ class zeros(Checkpointed, RowArray):
             )
         else:
             table = share._table
-            table.capacity = (table.capacity or 0) + length
-        rows = table.new_list()
-        rows.splice(0, 0, length)
-        self._adopt(table, rows.number, column)
+        self._describe(leading, column)
+        self._table, self._mark = table, [] if share is None else share._mark
 
-    def _adopt(self, table: ItemTable, number: int, column: Column) -> None:
-        self._table, self._rows, self._column = table, table.packer.record_list(number), column
-        self._form, self._length = table.packer.form_of([column]).number, self._rows.length()
-        self._checkout, table.arrays[number] = Checkout(self._length, column), self
+    def _describe(self, leading: Shape, column: Column) -> None:
+        self._length, self._leading = math.prod(leading), leading if len(leading) > 1 else ()
+        self._column, self._checkout = column, Checkout(self._length, column)
         if isinstance(column, TensorColumn):
             from ._tensors import Aliases
 
             self._aliases = Aliases(column)
-        self._real: Array | None = None  # what the stored rows must be, while verifying
+
+    def _open(self) -> None:
+        """Start out packed, with every row blank."""
+        _check_row(self._column)
+        rows = self._table.new_list()
+        rows.splice(0, 0, self._length)
+        self._table.capacity = (self._table.capacity or 0) + self._length
+        self._adopt(self._table, rows.number)
         _verifying.watch(self)
 
+    def _adopt(self, table: ItemTable, number: int) -> None:
+        parts = self._shape(), self._column, self._checkout, self._aliases
+        self._packed = PackedRows(table, number, *parts)
+        self._join(table)
+
+    def _join(self, table: ItemTable) -> None:
+        self._table, table.arrays[id(self)] = table, self
+
+    def _sharers(self) -> "list[zeros]":
+        return [x for x in list(self._table.arrays.values()) if x._table is self._table]
+
     def _take_content(self, other: "zeros") -> None:
-        """Take the rows of an array of the same shape and dtype, and keep the views of this one."""
+        """Take the packed rows of an array of this shape and dtype, and keep this one's views."""
         with LOCK:
-            self._table, self._rows, self._form = other._table, other._rows, other._form
-            self._table.arrays[self._rows.number], self._real = self, other._real
+            other._table.arrays.pop(id(other), None)
+            self._adopt(other._table, other._packed.list.number)
+            self._packed.real, self._packed.is_blank = other._packed.real, other._packed.is_blank
+            self._mark = other._mark
             self._checkout.refresh(self)
 
-    def _verify(self, on: bool) -> None:
-        if not on:
-            self._real = None
-        elif self._real is None:
-            real = np.zeros((self._length, *self._column.shape), self._column.dtype)
-            if self._table.state().size:
-                self._load(np.arange(self._length), real)
-            self._real = real
+    def _turn_dense(self) -> None:
+        """Move packed rows to a real array. Without the memory for one, they stay as they are."""
+        with LOCK, contextlib.suppress(MemoryError):
+            if self._memory is not None:
+                return
+            self._sync()
+            if self._checkout.windows:  # views must stay views, so their memory becomes the array
+                memory = self._lend(range(self._length))
+            else:
+                memory = self._new_memory()
+                if not self._packed.is_blank:
+                    self._checkout.unpack_all(self, memory)
+            # This sends the quick ways, which look at no more than `_packed`, round the long way.
+            self._packed.is_closed = True
+            self._use(memory)
+            self._packed.close()
 
-    def _sync_table(self) -> None:
-        for array in list(self._table.arrays.values()):
-            array._sync()
+    def _new_memory(self) -> Array:
+        if self._full_size() > sys.maxsize:
+            raise MemoryError
+        return np.zeros((self._length, *self._column.shape), self._column.dtype)
+
+    def _use(self, memory: Array) -> None:
+        whole = memory.reshape(self._shape())
+        direct = self._aliases.view(whole) if self._aliases else whole
+        checkout = Checkout(self._length, self._column)
+        # In one step, so that neither another thread nor Ctrl-C finds it half done.
+        vars(self).update(_memory=memory, _direct=direct, _checkout=checkout)
+        self._join(self._table)
+
+    def _full_size(self) -> int:
+        return self._length * cuts.size_of(self._column)
+
+    @untraced
+    def _judge(self) -> None:
+        """Turn the arrays that share dense, if their packed rows take more than real ones would."""
+        with LOCK:
+            self._packed.is_due = False
+            packed = [x for x in self._sharers() if x._memory is None]
+            if not packed or any(x._packed.is_blank for x in packed):  # it may yet share it all
+                return
+            state, capacity = self._table.state(), sum(x._length for x in packed)
+            size = sum(x._full_size() for x in packed)
+            is_wasteful = _layouts.is_wasteful(state.bytes, state.size, capacity, size)
+            # The rows are in memory twice while they move.
+            if is_wasteful and state.bytes < free_memory.available()[0]:
+                for array in packed:
+                    array._turn_dense()
+
+    def _verify(self, on: bool) -> None:
+        if self._memory is None:
+            self._packed.verify(on)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._sync_table()  # a pickle holds the table once, for all the arrays that share it
-        column = self._column.description()
-        return {"table": self._table, "list": self._rows.number, "column": column}
+        state: dict[str, Any] = {"column": self._column.description(), "sharers": self._mark}
+        with LOCK:
+            if self._memory is not None:
+                table, number, size = _dense.to_table(self._memory, self._table.compress)
+                leading = self._leading or (self._length,)
+                return {**state, "table": table, "chunks": (number, size), "leading": leading}
+            for array in self._sharers():  # a pickle holds the table once, for all of them
+                array._sync()
+            # A release that knows no grids must fail on one, and so finds no "list".
+            if self._leading:
+                state |= {"grid": self._packed.list.number, "leading": self._leading}
+            else:
+                state |= {"list": self._packed.list.number}
+            return {**state, "table": self._table}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._adopt(state["table"], state["list"], column_of_description(state["column"]))
+        table, column = state["table"], column_of_description(state["column"])
+        sharers = state.get("sharers", [])
+        if "chunks" in state:
+            self._describe(tuple(state["leading"]), column)
+            (number, size), memory = state["chunks"], self._new_memory()
+            _dense.from_table(table, number, size, memory)
+            if sharers:
+                self._table = sharers[0]._table
+            else:
+                self._table = ItemTable.new(self._length, table.compress)
+                self._table.capacity = 0
+            self._use(memory)
+        else:
+            number = state["grid" if "leading" in state else "list"]
+            length = table.packer.record_list(number).length()
+            self._describe(tuple(state.get("leading", [length])), column)
+            if length != self._length:
+                raise ValueError("the stored rows do not add up to the array")
+            for array in sharers:
+                if array._memory is not None:
+                    array._join(table)
+            self._adopt(table, number)
+            self._packed.is_blank = not table.state().size
+            _verifying.watch(self)
+        self._mark = sharers[0]._mark if sharers else []
+        sharers.append(self)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
@@ -118,32 +246,127 @@ class zeros(Checkpointed, RowArray):
         """Numbers for a logger, which cover all the arrays that share this one's frames.
 
         Returns:
-            The `size` in rows that have been written, the `frames` and `bytes` that are stored, and
-            `bytes_per_step`, which is for each of those rows.
+            The `size` in rows that have been written, the `frames` that are stored, the `bytes` of
+            all those and of rows that are being viewed, and `bytes_per_step`, where a step is a row
+            of each array. A real array counts as written up to its last row that is not zeros.
         """
-        self._sync_table()
-        figures = self._table.stats()
-        del figures["kept_by_reference"]
-        return {"size": self._table.state().size, **figures}
+        with LOCK:
+            arrays = self._sharers()
+            for array in arrays:
+                array._sync()
+            state, packed = self._table.state(), [x for x in arrays if x._memory is None]
+            size, viewed = state.size, sum(x._checkout.bytes_out() for x in packed)
+            total = self._table.stats()["bytes"] + viewed if packed or size else 0
+            written = max(sum(not x._packed.is_blank for x in packed), 1)
+            per_step = total * written / size if size else 0.0
+            for memory in (x._memory for x in arrays if x._memory is not None):
+                if rows := _dense.rows_in_use(memory):
+                    size, total = size + rows, total + memory[:rows].nbytes
+                    per_step += memory[:1].nbytes
+        return {"size": size, "frames": state.frames, "bytes": total, "bytes_per_step": per_step}
+
+    # These two are all that a dense array adds to the time of a real one, so they do very little.
+    def __getitem__(self, key: Any) -> Any:
+        direct = self._direct
+        if direct is None:
+            return self._get_packed(key)
+        if type(key) is int and not self._aliases and not tracing():  # see `_swap`
+            frame = sys._getframe(1)
+            vars(self)["_last_read"] = LastRead((frame.f_code, frame.f_lasti))
+        try:
+            return direct[key]
+        except (RuntimeError, TypeError):  # a packed array takes indices from any device
+            if on_host(key) is key:
+                raise
+        return direct[on_host(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._last_read and not tracing():
+            if self._last_read.by[1] == sys._getframe(1).f_lasti:
+                super().__setitem__(key, value)  # it may be half of a swap
+                return
+            vars(self)["_last_read"] = None
+        direct = self._direct
+        if direct is None:
+            self._set_packed(key, value)
+        elif self._aliases and getattr(value, "requires_grad", False):
+            direct[key] = value.detach()
+        else:
+            try:
+                direct[key] = value
+            except (RuntimeError, TypeError):
+                if on_host(key) is key:
+                    raise
+                direct[on_host(key)] = value
+
+    @untraced
+    def _get_packed(self, key: Any) -> Any:
+        packed = self._packed
+        if packed.is_due:
+            self._judge()
+        if type(key) is int:
+            return super().__getitem__(key)
+        if (block := packed.get(key)) is not None:
+            return self._typed(block)
+        is_small = _layouts.picks_small_steps(key, self._shape(), self._column.dtype.itemsize)
+        if is_small and not self._table.compress:
+            self._turn_dense()
+        return self._get(key)
+
+    @untraced
+    def _set_packed(self, key: Any, value: Any) -> None:
+        packed = self._packed
+        if not packed.put(key, value):
+            self._set(key, value)
+        if packed.is_due:
+            self._judge()
+
+    def _get(self, key: Any) -> Any:
+        return super()._get(key) if self._direct is None else self._direct[on_host(key)]
+
+    def _set(self, key: Any, value: Any) -> None:
+        with LOCK:  # so that it cannot turn dense between the read and the write of a row
+            if self._direct is None and not self._leading:
+                is_blank, for_torch = self._packed.is_blank, bool(self._aliases)
+                if _layouts.has_steps_in_rows(key, self._shape(), is_blank, for_torch):
+                    self._turn_dense()
+            if self._direct is None:
+                super()._set(key, value)
+            else:
+                has_graph = self._aliases and getattr(value, "requires_grad", False)
+                self._direct[on_host(key)] = value.detach() if has_graph else value
 
     def _empty(self, count: int) -> Array:
         return self._table.engine.empty((count, *self._column.shape), self._column.dtype)
 
+    def _lend(self, span: range, rows: Array | None = None) -> Array:
+        with LOCK:
+            if self._memory is None or not span:
+                return super()._lend(span, rows)
+            return self._memory[span.start : span.stop if span.stop >= 0 else None : span.step]
+
     def _load(self, rows: Array, into: Array | None = None) -> Array:
         block = self._empty(len(rows)) if into is None else into
-        if self._real is None:
-            self._rows.gather(rows, self._form, [block], blanks=True)
+        if self._memory is None and self._packed.load(rows, block):
             return block
         with LOCK:
-            self._rows.gather(rows, self._form, [block], blanks=True)
-            _verifying.check_rows(rows, block, self._real)
+            if self._memory is not None:
+                return self._memory.take(rows, 0, block)
+            self._packed.is_closed = False  # Ctrl-C may have cut a turn short
+            if not self._packed.load(rows, block):
+                raise IndexError(f"a row is out of bounds for a length of {self._length}")
             return block
 
     def _save(self, rows: Array, block: Array) -> None:
-        made = self._rows.set_rows(rows, self._form, block)
-        if self._real is not None:
-            self._real[rows] = block
-        self._table.after_write(self._rows, made)
+        if self._memory is None:
+            self._packed.save(rows, block)
+        else:
+            self._memory[rows] = block
+
+
+def _check_row(column: Column) -> None:
+    if cuts.size_of(column) > MAX_BYTES:
+        raise ValueError(f"a row can have {MAX_BYTES} bytes, not {cuts.size_of(column)}")
 
 
 def _checked_shape(shape: Any) -> Shape:

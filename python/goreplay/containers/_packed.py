@@ -1,0 +1,114 @@
+"""The rows of a `zeros` while they are in the engine, and the quick ways to and from them.
+
+It is a class of its own because `__getattr__` makes every attribute of a `zeros` slow to read.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.types import Array, Shape
+from .._native.records import Packed
+from .._records.columns import Column
+from .._records.items import ItemTable
+from . import _layouts, _verifying
+from ._checkout import Checkout
+from ._indexing import plain_rows
+from ._lock import LOCK
+
+if TYPE_CHECKING:
+    from ._tensors import Aliases
+
+
+class PackedRows:
+    """One list of a table. Whoever changes it holds `LOCK`."""
+
+    def __init__(
+        self,
+        table: ItemTable,
+        number: int,
+        shape: Shape,
+        column: Column,
+        checkout: Checkout,
+        aliases: "Aliases | None",
+    ) -> None:
+        self.table, self.list = table, table.packer.record_list(number)
+        self._shape, self._column, self._checkout, self._aliases = shape, column, checkout, aliases
+        self._form, self._length = table.packer.form_of([column]).number, self.list.length()
+        self._has_one_axis = len(shape) == 1 + len(column.shape)
+        self.real: Array | None = None  # what the rows must be, while verifying
+        self.is_blank = True  # until a row is stored
+        self.is_closed = False  # once the rows have moved to a real array
+        self.is_due = False  # to be judged
+        self._next_judgement = 0  # as a number of records that the table has ever stored
+
+    def verify(self, on: bool) -> None:
+        if not on:
+            self.real = None
+        elif self.real is None:
+            real = np.zeros((self._length, *self._column.shape), self._column.dtype)
+            if self.table.state().size:
+                self.load(np.arange(self._length), real)
+            self.real = real
+
+    def close(self) -> None:
+        self.is_closed, self.real = True, None
+        self.list.splice(0, self._length, 0)
+        self.table.capacity = (self.table.capacity or 0) - self._length
+        self.table.shrink()
+
+    def load(self, rows: Array, block: Array) -> bool:
+        """False if an index is bad, or if another thread has just closed the rows."""
+        try:
+            if self.real is None:
+                self.list.gather(rows, self._form, [block], blanks=True)
+                return not self.is_closed
+            with LOCK:
+                self.list.gather(rows, self._form, [block], blanks=True)
+                if self.real is not None:
+                    _verifying.check_rows(rows, block, self.real)
+        except IndexError:
+            return False
+        return not self.is_closed
+
+    def save(self, rows: Array, block: Array) -> None:
+        self.is_blank = False
+        made = self.list.set_rows(rows, self._form, block)
+        if self.real is not None:
+            self.real[rows] = block
+        self._count(made)
+
+    def _count(self, made: int) -> None:
+        # The judgement waits, since the caller may be in the middle of a check-in.
+        if made >= self._next_judgement:
+            self.is_due, self._next_judgement = True, _layouts.next_judgement(made, self._length)
+        if made > self.table.growth.next_check:
+            self.table.after_write(self.list, made)
+
+    def get(self, key: Any) -> Array | None:
+        """`a[indices]`, or None if that takes more than a read of the engine."""
+        if self._checkout.windows or self.real is not None:
+            return None
+        if (found := plain_rows(key, self._shape, self._length, self._aliases is not None)) is None:
+            return None
+        block = self.table.engine.empty(found[1], self._column.dtype)
+        return block if self.load(found[0], block) else None
+
+    def put(self, key: Any, value: Any) -> bool:
+        """Do `a[i] = x` and return True, unless that takes more than a write to the engine."""
+        if type(key) is not int:
+            if not isinstance(key, np.signedinteger):
+                return False
+            key = int(key)
+        if not (self._has_one_axis and 0 <= key < self._length):
+            return False
+        if (cell := self._column.bytes_of(value)) is None:
+            return False
+        with LOCK:
+            if self._checkout.windows or self.real is not None or self.is_closed:
+                return False
+            self.is_blank = False
+            self._count(self.list.set(key, tuple.__new__(Packed, (self._form, 0, [cell], ()))))
+        if self._aliases:
+            self._aliases.count_write()
+        return True
