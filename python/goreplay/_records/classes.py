@@ -43,7 +43,8 @@ def can_be_named(kind: type) -> bool:
 
 def is_dataclass(kind: type) -> bool:
     """Whether it is one, and its attributes are all that there is to an object of it."""
-    is_plain = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    make: Any = kind.__new__
+    is_plain = make is object.__new__ and not hasattr(kind, "__del__")
     return is_plain and hasattr(kind, "__dataclass_params__")
 
 

@@ -45,7 +45,8 @@ def rebuilt(like: Any, values: Sequence[Any]) -> Any:
 
 
 def kind_of(item: Any) -> type:
-    return {ReadOnlyDict: dict, ReadOnlyList: list}.get(type(item), type(item))
+    stands_for: dict[type, type] = {ReadOnlyDict: dict, ReadOnlyList: list}
+    return stands_for.get(type(item), type(item))
 
 
 def is_tensor(value: Any) -> bool:

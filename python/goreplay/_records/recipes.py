@@ -92,10 +92,10 @@ class _Splitter:
             return self._member(value)  # such as a lock or a file
         if isinstance(reduced, str):  # the name of a global
             return self._member(value)
-        function, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
+        function, _, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
         if setter is not None:
             return self._member(value)
-        arguments = self.node(tuple(arguments), depth + 1)
+        arguments = self.node(tuple(reduced[1]), depth + 1)
         self._number(value)
         state = NOTHING if state is None else self.node(state, depth + 1)
         items = tuple(self.node(each, depth + 1) for each in items or ())
