@@ -15,13 +15,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import goreplay
 from goreplay import Prioritized, ReplayBuffer
 from goreplay._base import free_memory
 from goreplay._cli import main
 from goreplay._cli.inspect.contents import MEMORIES
 from goreplay._native import shared
-from goreplay.compat import mxnet_memory, td_memory
+from goreplay.compat import mxnet_memory, td_memory, trees
 from support.checkpoint_kit import SYNC
+from support.container_kit import Step
+from support.own_types import Plain
 from support.platforms import POSIX_FILES, SHARING, case
 
 RAW = Prioritized(alpha=1, eps=0)
@@ -391,3 +394,54 @@ assert "torch" not in sys.modules
         page = Page(tmp_path / f"{name}.html")
         np.testing.assert_array_equal(page.images[0], noise(13, 84, 84)[8])
         assert ("\nNone\n" in page.text) == ("replay_memory" in name)
+
+
+def test_a_container_of_the_programs_own_types(inspect):
+    frames, text = noise(3, 9, 9), "<script>\x1b"
+    memory = goreplay.deque(maxlen=9, by_value=[list, Plain])
+    memory.extend(Step(x, {text: [n]}, Plain(x.T, 0.5), text) for n, x in enumerate(frames))
+    found = inspect(memory)
+    assert [found.facts[x] for x in ("Class", "Settings", "Items")] == [
+        "goreplay.deque",
+        "maxlen=9",
+        "3",
+    ]
+    assert found.facts["item.next_state.state"].split() == ["uint8", "(9,", "9)"]
+    assert r"item.action['<script>\x1b'][0]" in found.facts
+    assert r"'<script>\x1b'" in found.page.text.split("\n")
+    assert np.array_equal(found.page.images[:2], [frames[2], frames[2].T])
+
+
+def test_a_container_of_tensors_needs_no_torch(inspect, monkeypatch):
+    torch = pytest.importorskip("torch")
+    memory = goreplay.List([None, torch.full((2,), 1.5, dtype=torch.bfloat16)])
+    monkeypatch.setitem(sys.modules, "torch", None)
+    found = inspect(memory)
+    assert (found.facts["Items"], found.facts["item"]) == ("1, and 1 None", "torch.bfloat16  (2,)")
+    assert "[1.5, 1.5]" in found.page.text
+
+
+def test_arrays_and_trees(inspect):
+    rows = goreplay.zeros((10**9, 9, 9), np.uint8)
+    rows[1] = noise(9, 9)
+    found = inspect(rows)
+    assert found.facts["array 0"] == "uint8  (1000000000, 9, 9)"
+    assert np.array_equal(found.page.images, [rows[1]])
+    grid, small = goreplay.zeros((3, 40, 4, 32, 32), np.uint8), goreplay.zeros((70, 9))
+    for array in (grid, small):
+        array[1] = 1
+        assert inspect(array).facts["array 0"] == f"{array.dtype}  {array.shape}"
+    tree, minima = trees.SumTree(4), trees.MinSegmentTree(4)
+    assert inspect(tree).facts["Items"] == "0, and 4 None"
+    tree.add([1.0, 5.0, 3.0], ["a", "b", "c"])
+    found = inspect(tree)
+    assert found.facts["Priority"] == "min 1, median 3, mean 3, max 5"
+    assert re.findall(r"Item (\d), priority", found.page.text) == ["1", "2", "0"]
+    minima[2] = -1.0
+    assert inspect(minima).facts["Leaves"] == "1 of 4 are set"
+
+
+def test_a_tree_that_is_larger_than_a_header(inspect):
+    tree = trees.SumTree(2**17)
+    tree.add([1.0, 5.0], [np.zeros(4096, np.uint8), "b"])
+    assert inspect(tree).facts["Items"] == "2, and 131,070 None"

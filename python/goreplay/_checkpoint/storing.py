@@ -26,6 +26,15 @@ PICKLE_FORMAT = 1  # unless the description needs a newer one
 _FORMATS = (1, 3, 4, 5)
 # What reading a description that makes no sense can raise.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+# The classes whose checkpoints hold a table of items, by their stored names, with their modules.
+CONTAINERS = {
+    "goreplay.deque": "goreplay.containers.deques",
+    "goreplay.List": "goreplay.containers.lists",
+    "goreplay.zeros": "goreplay.containers.arrays",
+    "goreplay.compat.trees.SumTree": "goreplay.compat.trees",
+    "goreplay.compat.trees.SumSegmentTree": "goreplay.compat.trees",
+    "goreplay.compat.trees.MinSegmentTree": "goreplay.compat.trees",
+}
 
 
 class _AsSaved:
@@ -147,7 +156,9 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
             if in_memory:
                 growth.check_load(source.size)
             with as_damage():
-                if kind.startswith("goreplay.compat."):
+                if kind in CONTAINERS:
+                    pass  # its table is a text, which is checked as it is decoded
+                elif kind.startswith("goreplay.compat."):
                     descriptions.check_memory(description)
                 elif kind.startswith("goreplay.integrations."):
                     descriptions.check_tensors(description)

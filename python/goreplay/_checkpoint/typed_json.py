@@ -6,13 +6,18 @@ A value that JSON lacks becomes `{"$": its kind, "of": its parts}`.
 import base64
 import json
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._schema.arrays import NUMERIC_KINDS
 from .._schema.dtype_names import stored_name
 from .descriptions import numeric_dtype
+
+# A caller can add kinds. One gives a value's kind and parts, or None. The other is its reverse.
+Encode: TypeAlias = Callable[[Any], tuple[str, Any] | None]
+Decode: TypeAlias = Callable[[str, Any], Any]
 
 _MAX_DEPTH = 100
 _MERSENNE_WORDS = 624
@@ -22,16 +27,16 @@ class NeedsPickleError(TypeError):
     """A value that only pickle could store."""
 
 
-def dumps(value: Any, name: str) -> str:
+def dumps(value: Any, name: str, other: Encode | None = None) -> str:
     """Encode a value, or raise NeedsPickleError. `name` is what that error calls the value."""
-    return json.dumps(_encode(value, name, 0), separators=(",", ":"))
+    return json.dumps(_encode(value, name, 0, other), separators=(",", ":"))
 
 
-def loads(text: str) -> Any:
-    return json.loads(text, object_hook=_decode)
+def loads(text: str, other: Decode | None = None) -> Any:
+    return json.loads(text, object_hook=lambda found: _decode(found, other))
 
 
-def _encode(value: Any, name: str, depth: int) -> Any:
+def _encode(value: Any, name: str, depth: int, other: Encode | None) -> Any:
     kind = type(value)
     if depth > _MAX_DEPTH:
         raise NeedsPickleError(f"{name:.80} is nested more than {_MAX_DEPTH} deep")
@@ -40,16 +45,18 @@ def _encode(value: Any, name: str, depth: int) -> Any:
     if kind is float:
         return value if math.isfinite(value) else _tagged("float", repr(value))
     if kind in (list, tuple):
-        items = [_encode(item, f"{name}[{at}]", depth + 1) for at, item in enumerate(value)]
+        items = [_encode(item, f"{name}[{at}]", depth + 1, other) for at, item in enumerate(value)]
         return items if kind is list else _tagged("tuple", items)
     if kind is dict:
-        return _encode_dict(value, name, depth + 1)
+        return _encode_dict(value, name, depth + 1, other)
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in NUMERIC_KINDS:
         data = base64.b64encode(value.tobytes()).decode()
         parts = [stored_name(value.dtype.str), list(value.shape), data]
         return _tagged("array" if kind is np.ndarray else "scalar", parts)
     if kind is np.random.RandomState and _is_mersenne(value):
-        return _tagged("RandomState", _encode(value.get_state(), name, depth))
+        return _tagged("RandomState", _encode(value.get_state(), name, depth, other))
+    if other and (found := other(value)):
+        return _tagged(found[0], _encode(found[1], name, depth + 1, other))
     raise NeedsPickleError(f"{name} is a {kind.__name__}")
 
 
@@ -57,11 +64,11 @@ def _is_mersenne(generator: "np.random.RandomState") -> bool:
     return bool(generator.get_state(legacy=False)["bit_generator"] == "MT19937")
 
 
-def _encode_dict(value: dict[Any, Any], name: str, depth: int) -> Any:
+def _encode_dict(value: dict[Any, Any], name: str, depth: int, other: Encode | None) -> Any:
     pairs = [
         [
-            _encode(_without_enum(key), f"the key {key!r}", depth),
-            _encode(item, f"{name}[{key!r}]", depth),
+            _encode(_without_enum(key), f"the key {key!r}", depth, other),
+            _encode(item, f"{name}[{key!r}]", depth, other),
         ]
         for key, item in value.items()
     ]
@@ -81,7 +88,7 @@ def _tagged(kind: str, parts: Any) -> dict[str, Any]:
     return {"$": kind, "of": parts}
 
 
-def _decode(found: dict[str, Any]) -> Any:
+def _decode(found: dict[str, Any], other: Decode | None) -> Any:
     if "$" not in found:
         return found
     kind, parts = found["$"], found["of"]
@@ -103,4 +110,6 @@ def _decode(found: dict[str, Any]) -> Any:
     if kind == "dict":
         # Not `dict(parts)`: if a pair were such a forged array, that would list all of its items.
         return {pair[0]: pair[1] for pair in parts}
+    if other and kind not in ("float", "tuple"):
+        return other(kind, parts)
     return {"float": float, "tuple": tuple}[kind](parts)

@@ -34,6 +34,7 @@ class ItemTable(Table[dict[str, Any]]):
         self.writes: dict[int, int] = collections.defaultdict(int)  # how many, by thread
         # The arrays that share it, by their ids.
         self.arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.spare_lists: list[RecordList] = []  # they have rows only during a save or a load
         self._with_objects, self._next_judgement = 0, _FIRST_JUDGEMENT
 
     @classmethod

@@ -269,6 +269,10 @@ class Packer:
             self._define(Form(number, parts, chosen))
             classes.copied.update(forms.classes_in(parts))
             self._pools.update(cuts.pool_of(cut) for cut in chosen if cut["frame_size"])
-        self.objects.update(objects)
         self._form_numbers = itertools.count(max(self.forms, default=0) + 1)
+        self.adopt(objects)
+
+    def adopt(self, objects: dict[int, Any]) -> None:
+        """Take the objects of stored records."""
+        self.objects.update(objects)
         self._tokens = itertools.count(max(objects, default=0) + 1)

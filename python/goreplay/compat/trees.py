@@ -16,6 +16,7 @@ from .._base.hooks import StandIn, Uncalled
 from .._base.types import Array
 from .._native.trees import Tree
 from .._schema.arrays import FLOAT64, cast, to_array, to_indices
+from ..containers._checkpoints import Checkpointed
 from ..containers.lists import List
 from ._updates import BadIndexError, BadValueError
 
@@ -40,7 +41,7 @@ def _pairs(indices: Any, values: Any) -> tuple[Array, Array]:
     return places, numbers
 
 
-class _Nodes(StandIn):
+class _Nodes(Checkpointed, StandIn):
     """The tree's array, which is all that a pickle has to hold."""
 
     _MINIMUM = False
@@ -54,7 +55,10 @@ class _Nodes(StandIn):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy, since `copy.copy` passes the source's own array, and a pickle's may be read-only.
-        vars(self).update(state, _tree=Tree(np.array(state["_tree"], FLOAT64), self._MINIMUM))
+        nodes = np.array(state["_tree"], FLOAT64)
+        if nodes.ndim != 1 or len(nodes) % 2 or not len(nodes):
+            raise ValueError(f"a tree cannot have nodes of shape {nodes.shape}")
+        vars(self).update(state, _tree=Tree(nodes, self._MINIMUM))
 
 
 class _SegmentTree(_Nodes):

@@ -19,8 +19,8 @@ from .._records.items import ItemTable
 from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
 from . import _dense, _layouts, _verifying
+from ._array_checkpoints import CheckpointedArray
 from ._checkout import Checkout
-from ._checkpoints import Checkpointed
 from ._indexing import on_host
 from ._lock import LOCK
 from ._packed import PackedRows
@@ -29,7 +29,7 @@ from ._row_array import LastRead, RowArray
 __all__ = ["zeros"]
 
 
-class zeros(Checkpointed, RowArray):
+class zeros(CheckpointedArray, RowArray):
     """An array of zeros whose rows are stored as they are written, with each frame stored once.
 
     It stands in for `np.zeros`, `np.empty` or `torch.zeros`. Reading and assigning take the indices

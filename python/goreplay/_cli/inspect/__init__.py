@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from ..._checkpoint import atomic
-from . import page, report
+from ..._checkpoint import atomic, storing
+from . import containers, page, report
 from .contents import opened, saver_of
 from .summary import summarize
 from .text import printable
@@ -16,9 +16,13 @@ def run(checkpoint: Path, html: Path | None, directory: Path | None) -> int:
     try:
         if html is not None:
             _check_page(html, checkpoint)
-        with opened(checkpoint, directory) as contents:
-            summary = summarize(checkpoint, contents)
-            document = page.render(summary, contents) if html else ""
+        if (saver := saver_of(checkpoint) or "") in storing.CONTAINERS:
+            summary, steps = containers.read(checkpoint, saver)
+            document = page.render_container(summary, steps) if html else ""
+        else:
+            with opened(checkpoint, directory) as contents:
+                summary = summarize(checkpoint, contents)
+                document = page.render(summary, contents) if html else ""
         if html is not None:
             _write(html, document)
     except (ValueError, OSError, MemoryError) as error:

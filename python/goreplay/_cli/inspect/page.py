@@ -3,11 +3,13 @@
 import base64
 from collections.abc import Iterator, Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array
 from . import charts, pictures
+from .containers import Step
 from .contents import Contents, Field
 from .summary import Summary
 from .text import printable
@@ -33,6 +35,25 @@ article th, article td { padding-right: .5rem } article th { min-width: 5rem }
 
 
 def render(summary: Summary, contents: Contents) -> str:
+    if not contents.size:
+        return _document(summary, [], [])
+    return _document(summary, [*_figures(summary, contents)], _steps(summary.priorities, contents))
+
+
+def render_container(summary: Summary, steps: list[Step]) -> str:
+    articles = [
+        _article(
+            step.heading,
+            [(name, _any_value(x)) for name, x in step.values[:_MOST_FIELDS]],
+            len(step.values),
+        )
+        for step in steps
+    ]
+    figures = [] if summary.priorities is None else [_priority_figure(summary.priorities)]
+    return _document(summary, figures, _section("Some of what it holds", articles))
+
+
+def _document(summary: Summary, figures: list[str], steps: list[str]) -> str:
     title = escape(summary.title)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -44,10 +65,9 @@ def render(summary: Summary, contents: Contents) -> str:
     if summary.schema:
         schema = [[escape(cell) for cell in row] for row in summary.schema]
         parts += ["<h2>Fields</h2>", _table(schema)]
-    if contents.size:
-        parts += ['<h2>Histograms</h2><div class="grid">', *_figures(summary, contents), "</div>"]
-        parts += _steps(summary.priorities, contents)
-    return "\n".join([*parts, "</html>\n"])
+    if figures:
+        parts += ['<h2>Histograms</h2><div class="grid">', *figures, "</div>"]
+    return "\n".join([*parts, *steps, "</html>\n"])
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
@@ -60,16 +80,18 @@ def _figure(title: str, chart: str, caption: str) -> str:
     return f"<figure><h3>{title}</h3>{chart}<p>{caption}</p></figure>"
 
 
-def _figures(summary: Summary, contents: Contents) -> Iterator[str]:
-    priorities = summary.priorities
+def _priority_figure(priorities: Array | None) -> str:
     if priorities is None:
-        yield _figure("Priority", "", "None: steps are drawn uniformly.")
-    elif not len(positive := priorities[priorities > 0]):
-        yield _figure("Priority", "", "Every priority is 0.")
-    else:
-        wide = bool(positive.max() / 100 > positive.min())
-        caption = f"Steps by positive priority{', on a logarithmic axis' if wide else ''}."
-        yield _figure("Priority", charts.of_values(positive, wide), caption)
+        return _figure("Priority", "", "None: steps are drawn uniformly.")
+    if not len(positive := priorities[(priorities > 0) & np.isfinite(priorities)]):
+        return _figure("Priority", "", "Every priority is 0.")
+    wide = bool(positive.max() / 100 > positive.min())
+    caption = f"Steps by positive priority{', on a logarithmic axis' if wide else ''}."
+    return _figure("Priority", charts.of_values(positive, wide), caption)
+
+
+def _figures(summary: Summary, contents: Contents) -> Iterator[str]:
+    yield _priority_figure(priorities := summary.priorities)
 
     for label, returns in (summary.returns or {"Return": np.empty(0)}).items():
         if len(finite := returns[np.isfinite(returns)]):
@@ -84,23 +106,47 @@ def _figures(summary: Summary, contents: Contents) -> Iterator[str]:
         yield _figure("Age", charts.of_ages(weights), caption)
 
 
-def _steps(priorities: Array | None, contents: Contents) -> Iterator[str]:
-    size = contents.size
+def _steps(priorities: Array | None, contents: Contents) -> list[str]:
+    size, articles = contents.size, []
     order = np.arange(size) if priorities is None else np.argsort(priorities, kind="stable")
-    yield f"<h2>{'Newest' if priorities is None else 'Highest-priority'} steps</h2>"
-    yield '<div class="grid steps">'
     for row in order[::-1][:_STEPS].tolist():
         heading = f"Step {contents.added - size + row:,}: age {size - 1 - row:,}"
         if priorities is not None:
             heading += f", priority {priorities[row]:.4g}"
         cells = [
-            [escape(printable(field.name)), _value(contents, field, slice(row, row + 1))]
+            (field.name, _value(contents, field, slice(row, row + 1)))
             for field in contents.fields[:_MOST_FIELDS]
         ]
-        hidden = len(contents.fields) - len(cells)
-        rest = f"<p>and {hidden} more fields</p>" if hidden else ""
-        yield f"<article><h3>{heading}</h3>{_table(cells)}{rest}</article>"
-    yield "</div>"
+        articles.append(_article(heading, cells, len(contents.fields)))
+    return _section(f"{'Newest' if priorities is None else 'Highest-priority'} steps", articles)
+
+
+def _section(title: str, articles: list[str]) -> list[str]:
+    return (
+        [f"<h2>{title}</h2>", '<div class="grid steps">', *articles, "</div>"] if articles else []
+    )
+
+
+def _article(heading: str, cells: list[tuple[str, str]], fields: int) -> str:
+    """Each cell has a name, and a value that is already HTML."""
+    rest = f"<p>and {fields - len(cells)} more fields</p>" if fields > len(cells) else ""
+    table = _table([(escape(printable(name)), value) for name, value in cells])
+    return f"<article><h3>{heading}</h3>{table}{rest}</article>"
+
+
+def _any_value(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic | float):
+        array = np.asarray(value)
+        is_real = array.dtype.kind in "biuf" and array.size > 0
+        return (_images(array, False) if is_real else "") or escape(_numbers(array))
+    text = repr(value)
+    return escape(printable(text[:_MOST_CHARACTERS]) + "…" * (len(text) > _MOST_CHARACTERS))
+
+
+def _images(value: Array, history: bool) -> str:
+    count = len(frames := pictures.frames(value, history))
+    rest = f"<p>the last {_MOST_FRAMES} of {count} frames</p>" if count > _MOST_FRAMES else ""
+    return "".join(map(_image, frames[-_MOST_FRAMES:])) + rest
 
 
 def _value(contents: Contents, field: Field, row: slice) -> str:
@@ -110,10 +156,8 @@ def _value(contents: Contents, field: Field, row: slice) -> str:
         value = contents.read_varying(field, row)[0]
         return "<br>".join(map(_varying, value[-_MOST_FRAMES:] if field.history else [value]))
     value = contents.read(field, row)[0, ...]
-    if field.real and (frames := pictures.frames(value, field.history)):
-        count = len(frames)
-        rest = f"<p>the last {_MOST_FRAMES} of {count} frames</p>" if count > _MOST_FRAMES else ""
-        return "".join(map(_image, frames[-_MOST_FRAMES:])) + rest
+    if field.real and (images := _images(value, field.history)):
+        return images
     return escape(f"{_numbers(value)} as bits" if field.opaque else _numbers(value))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,26 +29,29 @@ class Summary:
     def note(self, label: str, text: str) -> None:
         self.facts.append((label, printable(text)))
 
+    def note_settings(self, settings: dict[str, Any]) -> None:
+        shown = [
+            f"{name!s:.40}={value!s:.120}"
+            for name, value in settings.items()
+            if value is not None and value is not False
+        ]
+        if shown:
+            self.note("Settings", ", ".join(shown))
+
 
 def summarize(path: Path, contents: Contents) -> Summary:
     schema = [(printable(x.name), printable(x.type_name), x.shape_text) for x in contents.fields]
     summary = Summary(printable(str(path)), schema, contents.priorities())
     summary.note("File", f"{size_text(contents.file_bytes)}, every checksum verified")
     summary.note("Class", contents.saver)
-    settings = [
-        f"{name!s:.40}={value!s:.120}"
-        for name, value in contents.settings.items()
-        if value is not None and value is not False
-    ]
-    if settings:
-        summary.note("Settings", ", ".join(settings))
+    summary.note_settings(contents.settings)
     size = contents.size
     summary.note("Steps", f"{size:,} of {contents.capacity:,}, and {contents.added:,} ever added")
     if size:
         _note_bytes(summary, contents)
-        with np.errstate(all="ignore"):  # rewards and priorities can be any float
+        with np.errstate(all="ignore"):  # rewards can be any float
             _note_episodes(summary, contents)
-            _note_priorities(summary)
+        note_priorities(summary)
     return summary
 
 
@@ -96,12 +100,15 @@ def _note_episodes(summary: Summary, contents: Contents) -> None:
         summary.note("Warning", f"{state.final_starts:,} {what}")
 
 
-def _note_priorities(summary: Summary) -> None:
+@np.errstate(all="ignore")
+def note_priorities(summary: Summary, are_drawn: bool = True) -> None:
     priorities = summary.priorities
     if priorities is None:
         summary.note("Priority", "none: steps are drawn uniformly")
         return
     summary.note("Priority", _spread(priorities))
+    if not are_drawn:
+        return
     if priorities.any():
         shares = np.sort(priorities / priorities.max())
         shares /= shares.sum()
