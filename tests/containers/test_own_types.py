@@ -248,14 +248,17 @@ def test_what_pickle_cannot_copy():
     assert (len(memory), memory.stats()["kept_by_reference"]) == (0, 0)
 
 
-def test_a_class_that_is_made_for_each_item_and_cannot_be_replaced_gives_a_warning():
+@pytest.mark.parametrize("is_dataclass", [False, True])
+def test_a_class_that_is_made_for_each_item_and_cannot_be_replaced_gives_a_warning(is_dataclass):
     def item(n):
+        if is_dataclass:
+            return dataclasses.make_dataclass("Step", ["state"], frozen=True)(frame(n))
         kind = collections.namedtuple("Step", "state")
         kind.state = frame(n)
         return kind
 
     with pytest.warns(RuntimeWarning, match="class of its own, Step. Define that once"):
-        goreplay.List(map(item, range(100)))
+        goreplay.List(map(item, range(170)))
 
 
 @pytest.mark.filterwarnings("ignore:.*by reference")

@@ -132,9 +132,11 @@ class ItemTable(Table[dict[str, Any]]):
 
 
 def _advice(kept: Any) -> str:
-    name = type(kept).__name__
-    if isinstance(kept, type):
-        return f"class of its own, {kept.__name__}. Define that once, and not for each item"
-    if classes.can_be_named(type(kept)):
+    kind = kept if isinstance(kept, type) else type(kept)
+    name = kind.__name__
+    # A frozen dataclass is copied unasked, until there have been too many classes.
+    if kind is kept or (classes.is_frozen(kind) and kind not in classes.copied):
+        return f"class of its own, {name}. Define that once, and not for each item"
+    if classes.can_be_named(kind):
         return f"{name}. To have those copied, pass `by_value=[{name}]`"
     return f"{name}. Arrays are copied only if they are numeric, and tensors if they have no grad"
