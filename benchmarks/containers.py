@@ -1,10 +1,8 @@
 """goreplay's containers and trees beside the built-ins that they stand in for, in one run."""
 
 import argparse
-import collections
 import itertools
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -12,57 +10,16 @@ import numpy as np
 
 import goreplay
 from support import callers, play, report
-from support.harness import Contender, Fed, contest, isolated, ratio, resident_bytes
+from support.harness import Contender, Fed, Result, contest, isolated, ratio, resident_bytes
+from support.loops import BUILT_IN, STEPS, Item, training_loop, whole_passes
 
-Item = tuple[Any, ...]
-BUILT_IN = {"deque": collections.deque, "List": list}
-TREE_LEAVES, TREE_CALLS, APPENDS = 2**20, 1000, 4
-ARRAY_ROWS, ARRAY_BATCH = 20_000, 32
-# The container, the data, how many items it holds, and the batch size.
-LOOPS = [
-    ("deque", "small", 1_000_000, 128),
-    ("deque", "small", 10_000, 128),
-    ("List", "small", 1_000_000, 128),
-    ("List", "small", 10_000, 128),
-    ("deque", "tensors", 50_000, 128),
-    ("deque", "Atari", 20_000, 32),
-    ("List", "Atari", 20_000, 32),
-]
-
-
-def small_steps() -> Iterator[Item]:
-    """Eight floats that never repeat, with Python's numbers for the rest."""
-    rng = np.random.default_rng(0)
-    state = rng.random(8, np.float32)
-    for number in itertools.count():
-        after = rng.random(8, np.float32)
-        yield state, number % 4, float(after[0]), after, number % 200 == 199
-        state = after
-
-
-def tensor_steps() -> Iterator[Item]:
-    """As the PyTorch tutorial stores them: four tensors, with one state shared by two steps."""
-    import torch
-
-    state = torch.rand(1, 8)
-    for number in itertools.count():
-        after = torch.rand(1, 8)
-        yield state, torch.tensor([[number % 4]]), after, torch.rand(1)
-        state = after
-
-
-def atari_steps(dtype: str = "uint8") -> Iterator[Item]:
-    """Real play. As in a training loop, a step's next state is the next step's state."""
-    for game in play.endless_games():
-        copies = (x.copy() if dtype == "uint8" else x / np.float32(255) for x in play.stacks(game))
-        for state, after in itertools.pairwise(copies):
-            yield state, 1, 0.0, after, False
-
-
-def steps_of(data: str) -> Iterator[Item]:
-    if data.startswith("Atari"):
-        return atari_steps("float32" if data.endswith("float32") else "uint8")
-    return tensor_steps() if data == "tensors" else small_steps()
+TREE_LEAVES, TREE_CALLS = 2**20, 1000
+# For each kind of data, how many items the container holds, and the batch size. The built-in deque
+# is slow to index when it is long, so long ones are lists.
+_SMALL = [(100, 32), (1000, 32), (1000, 128), (1000, 250), (4000, 512), (10_000, 256)]
+_SMALL += [(10_000, 2500), (1_000_000, 32), (1_000_000, 256), (1_000_000, 250_000)]
+_ATARI = [(100, 32), (1000, 32), (1000, 250), (20_000, 32), (20_000, 256)]
+LOOPS = {"arrays": _SMALL, "tensors": _SMALL, "Atari": _ATARI, "Atari tensors": _ATARI}
 
 
 def adder(side: str, kind: str, first: Item, count: int) -> Callable[[Item], None]:
@@ -89,7 +46,7 @@ def step_bytes(side: str, kind: str, data: str, count: int) -> float:
     """How much the process grows for each step, after a first tenth has paid the fixed costs."""
     # goreplay grows by huge pages of 2 MB, so its share of one needs many steps to even out.
     count = count // 10 if side == "built-in" else count
-    steps, start = steps_of(data), count // 10
+    steps, start = STEPS[data](), count // 10
     add = adder(side, kind, next(steps), start + count)
     for step in itertools.islice(steps, start):
         add(step)
@@ -103,7 +60,7 @@ def memory() -> None:
     report.table("Resident bytes a step", "container", "data", "built-in", "goreplay", "compressed")
     cases = [
         (kind, data, 60_000)
-        for data in ("Atari, uint8", "Atari, float32")
+        for data in ("Atari", "Atari, float32")
         for kind in (*BUILT_IN, "zeros")
     ]
     for kind, data, count in [*cases, *((kind, "tensors", 500_000) for kind in BUILT_IN)]:
@@ -113,83 +70,41 @@ def memory() -> None:
         )
 
 
-def training_loop(side: str, kind: str, data: str, size: int, batch: int) -> Contender:
-    steps, make = steps_of(data), BUILT_IN[kind] if side == "built-in" else getattr(goreplay, kind)
-    first = itertools.islice(steps, size)
-    container = make(first, size) if kind == "deque" else make(first)
-    oldest = itertools.cycle(range(size))
-    random.seed(0)
-
-    def loop(new: list[Item]) -> object:
-        for step in new:
-            if kind == "deque":
-                container.append(step)
-            else:  # a full list is overwritten in a circle
-                container[next(oldest)] = step
-        return [np.stack(values) for values in zip(*random.sample(container, batch), strict=True)]
-
-    timed = {"loop": Fed(lambda: list(itertools.islice(steps, APPENDS)), loop)}
-    if side == "built-in":
-        timed["stack"] = Fed(
-            lambda: random.sample(container, batch),
-            lambda items: [np.stack(values) for values in zip(*items, strict=True)],
-        )
-    else:
-        timed["stack"] = Fed(lambda: random.sample(range(size), batch), container.stack)
-    return Contender(timed)
-
-
 def _cells(theirs: list[float], ours: list[float], digits: int = 0) -> list[str]:
     times = [f"{median(rounds):,.{digits}f}" for rounds in (theirs, ours)]
     return [*times, f"{ratio(theirs, ours):.2f}x"]
 
 
-def loops() -> None:
-    title = "A training step's replay calls, in µs, with malloc's defaults (and pinned)"
-    report.table(title, "container", "data", "items", "timed", "built-in", "goreplay", "speed-up")
-    for case in LOOPS:
-        theirs, ours = contest(
-            training_loop, [(x, *case) for x in ("built-in", "goreplay")], 21, 11
-        )
-        for name in ("loop", "stack"):
-            cells = _cells(theirs.default[name], ours.default[name])
-            cells[-1] += f" ({ratio(theirs.pinned[name], ours.pinned[name]):.2f}x)"
-            report.row([case[0], case[1], f"{case[2]:,}", name, *cells])
+def _over(ours: Result, name: str, theirs: Result, their_name: str = "import") -> str:
+    default = ratio(ours.default[name], theirs.default[their_name])
+    return f"{default:.2f} ({ratio(ours.pinned[name], theirs.pinned[their_name]):.2f})"
 
 
-def array_calls(side: str) -> Contender:
-    steps, rng = atari_steps(), np.random.default_rng(0)
-    make: Any = np.zeros if side == "built-in" else goreplay.zeros
-    states = make((ARRAY_ROWS, *next(steps)[0].shape), np.uint8)
-    for row, step in zip(range(ARRAY_ROWS), steps, strict=False):
-        states[row] = step[0]
-    oldest = itertools.cycle(range(ARRAY_ROWS))
-
-    def writes() -> list[tuple[int, Any]]:
-        return [(next(oldest), next(steps)[0]) for _ in range(ARRAY_BATCH)]
-
-    def copy_into_views(pairs: list[tuple[int, Any]]) -> None:
-        for row, state in pairs:
-            np.copyto(states[row], state)
-
-    def draws() -> list[int]:
-        return list(rng.integers(ARRAY_ROWS - ARRAY_BATCH, size=ARRAY_BATCH).tolist())
-
-    timed: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
-        "a[i] = x": (writes, lambda pairs: [states.__setitem__(*pair) for pair in pairs]),
-        "np.copyto(a[i], x)": (writes, copy_into_views),
-        "a[indices]": (draws, lambda rows: states[rows]),
-        "np.stack of each a[i]": (draws, lambda rows: np.stack([states[row] for row in rows])),
-        "a[i:j].copy()": (draws, lambda rows: states[rows[0] : rows[0] + ARRAY_BATCH].copy()),
-    }
-    return Contender({name: Fed(*pair, ARRAY_BATCH) for name, pair in timed.items()})
+def loops(only: list[str]) -> None:
+    ways = "`sample(k, join)`", "`random.sample`", "`sample(k)`", "bare loop", "each `m[i]`"
+    report.table(
+        "A training step's replay calls: time over the built-in's, with malloc's defaults (pinned)",
+        *("data", "items", "batch", "built-in, µs", *ways, "`append`, µs"),
+    )
+    for data in only:
+        for size, batch in LOOPS[data]:
+            kind = "deque" if size <= 10_000 else "List"
+            sides = [(x, kind, data, size, batch) for x in ("built-in", "goreplay", "bare")]
+            rounds = (3, 3) if batch > 10_000 else (11, 7)
+            theirs, ours, bare = contest(training_loop, sides, *rounds, seconds=0.02)
+            cells = [_over(ours, name, theirs) for name in ("batch", "import", "list")]
+            cells += [_over(bare, "list", theirs), _over(ours, "index", theirs, "index")]
+            sizes = f"{size:,}", f"{batch:,}", f"{median(theirs.default['import']):,.0f}"
+            report.row([data, *sizes, *cells, f"{median(ours.default['append']):.1f}"])
 
 
-def arrays() -> None:
-    report.table("One Atari row of an array, in µs", "call", "NumPy", "goreplay", "speed-up")
-    theirs, ours = contest(array_calls, [("built-in",), ("goreplay",)], 21)
-    for name, rounds in theirs.default.items():
-        report.row([name, *_cells(rounds, ours.default[name], 1)])
+def passes() -> None:
+    title = "A pass over 10,000 items, in µs for each"
+    report.table(title, "data", "pass", "built-in", "goreplay", "speed-up")
+    for data in ("arrays", "tensors"):
+        theirs, ours = contest(whole_passes, [(x, data, 10_000) for x in ("built-in", "ours")], 11)
+        for name, rounds in theirs.default.items():
+            report.row([data, name, *_cells(rounds, ours.default[name], 2)])
 
 
 def tree_calls(side: str, kind: str) -> Contender:
@@ -235,12 +150,14 @@ def trees() -> None:
 
 
 def main() -> None:
-    parts = {"memory": memory, "loops": loops, "arrays": arrays, "trees": trees}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    names = parser.parse_args().only
+    names = ["memory", "loops", "passes", "trees"]
+    parser.add_argument("--only", choices=names, nargs="+", default=names)
+    parser.add_argument("--data", choices=LOOPS, nargs="+", default=list(LOOPS), help="for loops")
+    options = parser.parse_args()
     isolated(play.record_game, play.GAME)
-    for name in names:
+    parts = dict(zip(names, [memory, lambda: loops(options.data), passes, trees], strict=True))
+    for name in options.only:
         parts[name]()
 
 

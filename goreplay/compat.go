@@ -2,7 +2,6 @@ package goreplay
 
 import (
 	"goreplay/goreplay/internal/compat"
-	"goreplay/goreplay/internal/region"
 )
 
 // DrawInSegments is compat.DrawInSegments, and then Masses. Spans: fractions, slots, priorities, figures.
@@ -12,13 +11,6 @@ func DrawInSegments(args, root int64, how int) (int64, error) {
 		writeMasses(e.store, floats(in[3]))
 		return 0, compat.DrawInSegments(e.store, compat.Segmenting(how), floats(in[0]), ints(in[1]), floats(in[2]))
 	})
-}
-
-// PickDistinct is compat.PickDistinct. Spans: words, picks, seen.
-func PickDistinct(args int64, population uint32, have int) (_ int, err error) {
-	defer recoverInto(&err)
-	in := spans(args)
-	return compat.PickDistinct(region.SliceOf[uint32](in[0]), population, ints(in[1]), have, region.SliceOf[uint32](in[2])), nil
 }
 
 // Stackable is compat.Stackable.

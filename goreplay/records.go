@@ -2,6 +2,7 @@ package goreplay
 
 import (
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/records"
 	"goreplay/goreplay/internal/region"
 )
@@ -152,12 +153,33 @@ func ListKeys(args, root, list int64) (int64, error) {
 	return onList(root, list, 0, func(_ *engine, l records.List, _ *records.Form) (int64, error) {
 		numbers := ints(spans(args)[0])
 		for i, index := range numbers {
-			if numbers[i] = 0; index >= -l.Len() && index < l.Len() {
-				numbers[i] = int64(l.At(index))
-			}
+			numbers[i] = keyAt(l, index)
 		}
 		return 0, nil
 	})
+}
+
+// ListGoing returns the key, as ListKeys gives it, of the entry that a write at an index would remove.
+// The write is a ListSet if it replaces, and otherwise a ListInsert with this limit.
+func ListGoing(root, list, index, limit int64, replaces bool) (int64, error) {
+	return onList(root, list, 0, func(_ *engine, l records.List, _ *records.Form) (int64, error) {
+		switch {
+		case replaces:
+			return keyAt(l, index), nil
+		case l.Len() < limit:
+			return 0, nil
+		case index == 0:
+			return keyAt(l, -1), nil
+		}
+		return keyAt(l, 0), nil
+	})
+}
+
+func keyAt(l records.List, index int64) int64 {
+	if index < -l.Len() || index >= l.Len() {
+		return 0
+	}
+	return int64(l.At(index))
 }
 
 // Emptied returns the root of a new table that has the forms of this one and as many lists, if this
@@ -183,21 +205,38 @@ func Emptied(root int64) (int64, error) {
 // Checksums writes to its first span the records.Checksum of each of the others.
 func Checksums(args int64) (int64, error) {
 	in := spans(args)
-	for i, value := range in[1:] {
-		region.SliceOf[uint64](in[0])[i] = records.Checksum(value)
+	sums, values, bytes := region.SliceOf[uint64](in[0]), in[1:], 0
+	for _, value := range values {
+		bytes += len(value)
+	}
+	if workers := parallel.Workers(bytes); workers > 1 {
+		parallel.Run(workers, len(values), func(_, i int) { sums[i] = records.Checksum(values[i]) })
+		return 0, nil
+	}
+	for i, value := range values {
+		sums[i] = records.Checksum(value)
 	}
 	return 0, nil
 }
 
-// ListForm returns the number of the form at an index.
-func ListForm(root, list, index int64) (int64, error) {
-	return onList(root, list, 0, func(e *engine, l records.List, _ *records.Form) (int64, error) {
-		if _, err := l.Index(index); err != nil || l.At(index) == records.Blank {
-			return 0, err
-		}
-		return e.records.FormOf(l.At(index)).Number, nil
+// ListSurvey is records.List.Survey. Its one span has the entries.
+func ListSurvey(args, root, list int64) (int64, error) {
+	return onList(root, list, 0, func(_ *engine, l records.List, _ *records.Form) (int64, error) {
+		return 0, l.Survey(region.SliceOf[records.Entry](spans(args)[0]))
 	})
 }
+
+// ListDeal is records.List.Deal. Spans: entries, routes, each lane, then each lane's checksums.
+func ListDeal(args, root, list int64) (int64, error) {
+	return onList(root, list, 0, func(_ *engine, l records.List, _ *records.Form) (int64, error) {
+		in := spans(args)
+		middle := 1 + len(in)/2
+		return 0, l.Deal(region.SliceOf[records.Entry](in[0]), ints(in[1]), in[2:middle], in[middle:])
+	})
+}
+
+// ListDealLong is ListDeal without the GIL.
+func ListDealLong(args, root, list int64) (int64, error) { return ListDeal(args, root, list) }
 
 // ListGather is records.List.Gather. Spans: indices, then a column for each field.
 func ListGather(args, root, list, form int64, blanksAsZeros bool) (bool, error) {

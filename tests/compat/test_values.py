@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from goreplay import PrioritizedReplayBuffer_slow, ReplayMemory, Transition
+from goreplay._native import draws
 from goreplay.compat import _draws, mxnet_memory
 
 torch = pytest.importorskip("torch")
@@ -128,7 +129,7 @@ def test_sample_batch_joins_values_that_are_not_tensors():
 
 
 @pytest.mark.parametrize("population", [213, 214, 256, 257, 1045, 1558, 4096, 100_003, 2**31 - 1])
-@pytest.mark.parametrize("count", [16, 21, 22, 85, 86, 128])
+@pytest.mark.parametrize("count", [0, 1, 5, 6, 21, 22, 85, 86, 128, 213])
 def test_draws_are_those_of_random_sample(population, count):
     for seed in range(20):
         random.seed(seed)
@@ -136,7 +137,7 @@ def test_draws_are_those_of_random_sample(population, count):
         picks = _draws.distinct(population, count).tolist()
         assert picks == theirs.sample(range(population), count)
         assert random.random() == theirs.random()
-    assert _draws._go_agrees()  # or Go's way was never taken
+    assert draws._agrees()  # or the bridge's way was never taken
 
 
 def test_attributes_read_as_the_originals():

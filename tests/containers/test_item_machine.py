@@ -6,6 +6,7 @@ it changes something that came from, or went into, an item that is still stored,
 
 import copy
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -91,10 +92,14 @@ class Machine(RuleBasedStateMachine):
         self.memory.reverse()
         self.model.reverse()
 
-    @rule(at=which, side=st.integers(0, 1), by_loop=st.booleans())
-    def read(self, at, side, by_loop):
+    @rule(at=which, side=st.integers(0, 1), way=st.sampled_from(["index", "loop", "sample"]))
+    def read(self, at, side, way):
         serial, expected = self.model[at := at % len(self.model)]
-        item = list(self.memory)[at] if by_loop else self.memory[at]
+        if way == "sample":
+            rows = random.Random(0).sample(range(count := len(self.model)), count)
+            item = random.Random(0).sample(self.memory, count)[rows.index(at)]
+        else:
+            item = list(self.memory)[at] if way == "loop" else self.memory[at]
         assert exact(item) == exact(expected)
         self.hold(serial, values_of(item)[side])
 

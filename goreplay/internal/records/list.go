@@ -242,11 +242,10 @@ func (l List) Gather(indices []int64, f *Form, columns [][]byte, blanksAsZeros b
 	if err := l.checkIndices(indices); err != nil {
 		return false, err
 	}
-	const block = 32 // cache misses in flight
 	t := l.table
-	var found [block]Record
-	for start := 0; start < len(indices); start += block {
-		some := found[:min(block, len(indices)-start)]
+	var found [fetchAhead]Record
+	for start := 0; start < len(indices); start += fetchAhead {
+		some := found[:min(fetchAhead, len(indices)-start)]
 		for i := range some {
 			if some[i] = l.At(indices[start+i]); some[i] != Blank {
 				kernel.Prefetch(t.region.UpTo(region.Ref(some[i]), min(f.width, 256)))

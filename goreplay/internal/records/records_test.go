@@ -2,6 +2,7 @@ package records_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -229,6 +230,37 @@ func (m *model) gather(list records.List, items []item) []item {
 	return items
 }
 
+// deal reads records of any forms, with a lane for each field of each form.
+func (m *model) deal(list records.List, items []item) []item {
+	const fieldsAtMost = 3
+	var want, wantSums [formCount * fieldsAtMost][]byte
+	var routes []int64
+	for lane := range want {
+		routes = append(routes, int64(lane))
+	}
+	entries := make([]records.Entry, min(len(items), 70))
+	for i := range entries {
+		at := m.random.IntN(len(items))
+		entries[i] = records.Entry{Index: m.eitherWay(at, len(items)), Route: items[at].form * fieldsAtMost}
+		for field, column := range m.values(items[at]).Columns {
+			lane := int(entries[i].Route) + field
+			if want[lane] = append(want[lane], column...); len(column) > records.LargestUnsummed {
+				wantSums[lane] = binary.LittleEndian.AppendUint64(wantSums[lane], records.Checksum(column))
+			}
+		}
+	}
+	var lanes, sums [][]byte
+	for lane := range want {
+		lanes, sums = append(lanes, make([]byte, len(want[lane]))), append(sums, make([]byte, len(wantSums[lane])))
+	}
+	regiontest.Check(m.t, list.Survey(entries))
+	regiontest.Check(m.t, list.Deal(entries, routes, slices.Clone(lanes), slices.Clone(sums)))
+	if !slices.EqualFunc(lanes, want[:], bytes.Equal) || !slices.EqualFunc(sums, wantSums[:], bytes.Equal) {
+		m.t.Fatalf("dealing %v gave other bytes or checksums", entries)
+	}
+	return items
+}
+
 func (m *model) checkRecord(record records.Record, it item) {
 	want := m.values(it)
 	if f := m.table.FormOf(record); f != want.Form {
@@ -297,7 +329,7 @@ func TestListsActAsSlicesAndReleaseEverything(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := newModel(t, seed, seed%2 == 1)
-			operations := []func(records.List, []item) []item{m.insert, m.insert, m.set, m.set, m.splice, m.take, m.rotate, m.choose, m.gather}
+			operations := []func(records.List, []item) []item{m.insert, m.insert, m.set, m.set, m.splice, m.take, m.rotate, m.choose, m.gather, m.deal}
 			for range 500 {
 				i := m.random.IntN(len(m.lists))
 				if m.items[i] = operations[m.random.IntN(len(operations))](m.lists[i], m.items[i]); m.random.IntN(4) == 0 {

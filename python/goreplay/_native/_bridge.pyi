@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
+from .._base.types import Self
+
 _T = TypeVar("_T")
 
 def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float | str) -> int:
@@ -20,8 +22,8 @@ def has_room_for_threads(count: int, /) -> bool: ...
 def keeping_process_state(function: Callable[[], _T], /) -> _T:
     """Call `function`, then put back the settings of the process that loading Go changes."""
 
-def match(pattern: Any, item: Any, /) -> list[Any] | None:
-    """A buffer for each of the item's fields, or None unless it fits the pattern."""
+def distinct(getrandbits: Callable[[int], int], population: int, count: int, /) -> bytearray:
+    """Different int64 below `population`, picked from random bits as `random.sample` picks."""
 
 def memory_file() -> int:
     """Linux only: the descriptor of a new file in memory. Some Pythons lack os.memfd_create."""
@@ -81,12 +83,38 @@ TUPLE: int
 TUPLE_WITH_ATTRIBUTES: int
 MAX_STEPS: int
 MAX_VALUES: int
+SCALAR: int
 
-class ItemReader:
-    """Builds the items of one list of records, by the plan of each form."""
+# What the items of a Gathered are for.
+OWNED: int  # they are the caller's own, and are not watched
+STACKED: int  # they are watched, but it is likely that only the arrays are used
+LENT: int  # they are watched
+SAMPLED: int  # they are watched, and small tensors share a storage with their neighbours
+LOOPED: int  # they are watched, and each counts as a read in a loop when it is built
 
-    def __init__(
-        self,
+class Gathered:
+    """Some records as they were at one moment. Iterating builds their items, once."""
+
+    count: int
+    forms: tuple[int, ...]  # each once, in order
+    arrays: dict[Any, Any]  # by lane, with a row for each record that has that lane
+
+    def has(self, forms: tuple[int, ...], /) -> Any:
+        """An array of bools: for each record, whether it has one of these forms."""
+
+    def __iter__(self) -> Gathered: ...
+    def __next__(self) -> Any: ...
+
+class ItemList:
+    """Reads and stores the items of one list of records. All but `take` check the watch."""
+
+    revision: int  # counts the writes, for the loops that read ahead
+    # While this thread's `put` has made no more records than this, it returns 0 for their number.
+    quiet_thread: int
+    quiet_until: int
+
+    def __new__(
+        cls,
         handle: Handle,
         list: int,
         plans: Any,
@@ -94,18 +122,26 @@ class ItemReader:
         watch: Watch,
         outside_modes: Callable[..., Any],
         /,
-    ) -> None: ...
+    ) -> Self: ...
     def read(self, index: int, site: int = ..., /) -> Any:
-        """Check the watch too. `site` tells places in the caller's code apart: a read without one,
+        """`site` tells places in the caller's code apart: a read without one,
         or with that of the last read, is taken for part of a loop."""
 
     def take(self, index: int, /) -> Any:
         """Remove the item too, and build it as the caller's own."""
 
-    def fetch(self, index: int, /) -> tuple[Any, Any, Any, int]:
-        """A copy of the record, for `build`. It ends with the record's key."""
+    def gather_items(self, indices: Any, purpose: int, /) -> Gathered:
+        """`indices` is a buffer of int64."""
 
-    def build(self, fetched: object, owned: bool, /) -> Any: ...
+    def put(
+        self, forms: list[tuple[int, Any]], index: int, item: Any, limit: int | None, /
+    ) -> int | None:
+        """Insert an item or, with no limit, replace one, if it fits one of these (form, pattern).
+
+        It returns None if not, and otherwise the number of records that have ever been stored.
+        """
+
+    def checked_length(self) -> int: ...
 
 class Watched:
     key: int
@@ -120,7 +156,7 @@ class Watch:
     """A subclass supplies `judge(changed)`."""
 
     def __len__(self) -> int:
-        """The number of keys."""
+        """The number of values."""
 
     def add(
         self, key: int, object: Any, array: Any = None, size: int = 0, place: int = 0, /
@@ -132,7 +168,7 @@ class Watch:
         """Take its present state for the right one."""
 
     def forget(self, key: int, /) -> None: ...
-    def keys(self) -> list[int]: ...
+    def keys(self) -> set[int]: ...
 
 class Packer:
     """An entry is (place in the table, buffer format, shape, bytes, the value that is an empty span

@@ -2,7 +2,7 @@
 
 import array
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,17 +16,22 @@ from ._bridge import (
     DEVICE_TENSOR,
     FLOAT,
     INT,
+    LENT,
+    LOOPED,
     MAX_STEPS,
     MAX_VALUES,
     OBJECT,
+    OWNED,
+    SAMPLED,
+    SCALAR,
+    STACKED,
     TENSOR,
     TUPLE,
     TUPLE_WITH_ATTRIBUTES,
     VALUE,
-    match,
+    Gathered,
 )
 from .handle import LONG_CALL_BYTES, Engine
-from .memory import Watch
 
 __all__ = [
     "ARRAY",
@@ -35,23 +40,30 @@ __all__ = [
     "DEVICE_TENSOR",
     "FLOAT",
     "INT",
+    "LENT",
+    "LOOPED",
     "MAX_STEPS",
     "MAX_VALUES",
     "OBJECT",
+    "OWNED",
+    "SAMPLED",
+    "SCALAR",
+    "STACKED",
     "TENSOR",
     "TUPLE",
     "TUPLE_WITH_ATTRIBUTES",
     "VALUE",
+    "Gathered",
     "Packed",
     "Pattern",
     "Plan",
     "Program",
     "RecordList",
-    "match",
 ]
 
 # How to build an item, as steps of a stack machine. Each step pushes one value, and passes it
-# through its finisher unless that is None. A step is (operation, argument, finisher):
+# through its finisher unless that is None. A finisher that is a subclass of tuple is filled without
+# its own `__new__`. A step is (operation, argument, finisher):
 #   CONSTANT                 the argument itself
 #   OBJECT                   the item's object with this index, from those kept by reference
 #   VALUE                    the field with this index
@@ -59,12 +71,14 @@ __all__ = [
 # The others do as those two do and, unless the item is the caller's own, watch the result:
 #   ARRAY                    a field, which is made read-only
 #   TENSOR, DEVICE_TENSOR    a field, whose finisher makes a tensor on the same memory or on other
-#   TUPLE_WITH_ATTRIBUTES    a tuple, whose finisher makes an instance of a subclass
+#   TUPLE_WITH_ATTRIBUTES    a tuple, whose finisher makes a list or something with attributes
 Program: TypeAlias = tuple[tuple[int, Any, Callable[[Any], Any] | None], ...]
 
-# What `match` compares an item with. It is one of:
+# What `RecordList.put` compares an item with. It is one of:
 #   (CONSTANT, the value, None)         (TUPLE, the class, a pattern for each member)
 #   (INT, FLOAT or BOOL, None, None)    (ARRAY, the dtype, the field)
+#   (SCALAR, NumPy's type, None)
+#   (TENSOR, the class, (bytes, bytes of a number, and tests of (name, is a method, its value)))
 #   (VALUE, a function that returns the value's buffer or else None, None)
 Pattern: TypeAlias = tuple[int, Any, Any]
 
@@ -76,6 +90,10 @@ class Plan(NamedTuple):
     dtypes: tuple[np.dtype[Any], ...]
     program: Program
     owned_program: Program  # for an item that is the caller's own
+    # For each field, the name of its array in a Gathered. Fields of several forms may have one.
+    lanes: tuple[Hashable, ...] = ()
+    # For each field, None or a function that cuts an array into so many tensors.
+    splitters: tuple[Callable[[Array, int], Sequence[Any]] | None, ...] = ()
 
 
 ANY_LENGTH = -1
@@ -127,26 +145,14 @@ def dead_tokens(engine: Engine) -> list[int]:
             return found
 
 
-class RecordList:
+class RecordList(_bridge.ItemList):
     """One list of an engine. A negative index counts from the end, and a bad one is an IndexError.
 
     Each method that changes it returns the number of records that the engine has ever stored.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        number: int,
-        plans: dict[int, Plan],
-        objects: dict[int, list[Any]],
-        watch: Watch,
-        outside_modes: Callable[..., Any],
-    ) -> None:
-        self._engine, self._call, self.number, self._watch = engine, engine.call, number, watch
-        reader = _bridge.ItemReader(engine, number, plans, objects, watch, outside_modes)
-        self.read, self.take = reader.read, reader.take
-        # The two halves of `read`. Only the first needs the lock, and it runs no bytecode.
-        self.fetch, self.build = reader.fetch, reader.build
+    def __init__(self, engine: Engine, number: int, *_: Any) -> None:
+        self._engine, self._call, self.number = engine, engine.call, number
 
     def length(self) -> int:
         length: int = self._call("ListLen", None, self.number)
@@ -154,19 +160,13 @@ class RecordList:
 
     def read_many(self, indices: Iterable[int]) -> list[Any]:
         """The items at some indices, as they all were at one moment."""
-        fetched = self._engine.call_all([], map(self.fetch, indices))
-        self._watch.check([record[-1] for record in fetched])
-        return [self.build(record, False) for record in fetched]
+        return list(self.gather_items(array.array("q", indices), LENT))
 
     def keys(self, indices: Iterable[int]) -> list[int]:
         """For each index, a number that no other stored record has, or 0 if it has no record."""
         numbers = array.array("q", indices)
         self._call("ListKeys", [numbers], self.number)
         return numbers.tolist()
-
-    def form_at(self, index: int) -> int:
-        form: int = self._call("ListForm", None, self.number, index)
-        return form
 
     def gather(self, indices: Array, form: int, outputs: list[Array], blanks: bool = False) -> bool:
         """Fill an array for each field, unless a record has another form.

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.types import Array, Shape
-from . import _bridge, constants, loader
+from . import _bridge, constants
 from .handle import LONG_CALL_BYTES, POOLED_BYTES, Call, Engine
-from .records import Packed, RecordList
+from .records import OWNED, Packed, RecordList
 
 _INT64 = np.dtype("int64")
 
@@ -178,10 +178,9 @@ def gather_with_more(
     ids = np.empty(len(sources), _INT64)
     calls = [*selection._calls, _gathering(slots, outputs, slots.size * row_bytes)]
     calls.append(("IDs", [sources, ids]))
-    fetching = map(beside.fetch, sources.data) if beside else ()
-    found = engine.call_all(calls, itertools.chain(map(kept.get, ids.data), fetching))[len(calls) :]
-    objects, fetched = found[: len(ids)], found[len(ids) :]
-    return [beside.build(x, True) for x in fetched] if beside else [None] * len(ids), objects
+    copying = map(beside.gather_items, [sources], [OWNED]) if beside else ()
+    found = engine.call_all(calls, itertools.chain(map(kept.get, ids.data), copying))[len(calls) :]
+    return list(found[-1]) if beside else [None] * len(ids), found[: len(ids)]
 
 
 def find_windows(engine: Engine, offsets: Array, history: int, flags: int, search: int) -> Array:
@@ -287,14 +286,3 @@ def rewind(engine: Engine) -> None:
 def trim(engine: Engine) -> None:
     """Zero the rows that `rewind` has left behind."""
     engine.call("TrimLong", None)
-
-
-def pick_distinct(getrandbits: Callable[[int], int], population: int, count: int) -> Array:
-    """Different numbers below `population`, picked from random words as `random.sample` does."""
-    picks, have, pick = np.empty(count, _INT64), 0, loader.bindings().PickDistinct
-    seen = bytearray(16 << count.bit_length())
-    while have < count:
-        # Each pick takes at least one word, so asking for one a pick never draws too many.
-        words = getrandbits(32 * (count - have)).to_bytes(4 * (count - have), "little")
-        have = _bridge.call(pick, [words, picks, seen], population, have)
-    return picks

@@ -75,6 +75,17 @@ class TensorColumn(Column):
             return None
         return store.memory_at(address, self._bytes, value)
 
+    def tests(self) -> list[tuple[str, bool, Any]]:
+        """What a tensor on the CPU must pass for its memory to be copied as it lies.
+
+        Each is a name, whether that is a method, and its value.
+        """
+        values = {"requires_grad": False, "is_cpu": True, "dtype": self._dtype, "shape": self.shape}
+        results = {"is_neg": False} | ({"is_conj": False} if self._complex else {})
+        if math.prod(self.shape) > 1:
+            results["is_contiguous"] = True
+        return [(sys.intern(name), name in results, x) for name, x in (values | results).items()]
+
     def tensor(self, array: Array) -> Any:
         tensor = self._torch.from_numpy(array)
         if self.disguised:
@@ -89,10 +100,13 @@ class TensorColumn(Column):
     def values(self, array: Array) -> Sequence[Any]:
         if array.ndim == 1 or self._bytes >= _OWN_STORAGE_BYTES:
             return self.values_apart(array)
+        return self.split(concatenated(array), len(array))
+
+    def split(self, array: Array, count: int) -> Sequence[Any]:
+        """So many tensors, from an array in which they are joined along their first axis."""
         # Views would share autograd's version counter, so changing one in place would invalidate
         # the graphs of the others. These pieces have a counter each.
-        sizes = [array.shape[1]] * len(array)
-        tensors: Sequence[Any] = self.tensor(concatenated(array)).unsafe_split_with_sizes(sizes)
+        tensors: Sequence[Any] = self.tensor(array).unsafe_split_with_sizes(self.shape[:1] * count)
         return tensors
 
     def values_apart(self, array: Array) -> Sequence[Any]:

@@ -10,6 +10,7 @@ from .._base.growth import GrowthWatch
 from .._base.warnings import warn
 from .._checkpoint import storing
 from .._native import records, transfer
+from .._native.constants import NO_LIMIT
 from .._native.records import Packed, RecordList
 from .._native.table import Table
 from . import classes, weights
@@ -58,7 +59,7 @@ class ItemTable(Table[dict[str, Any]]):
 
     def after_write(self, written: RecordList, made: int, items: Sequence[Packed] = ()) -> None:
         """Free what a change has dropped, and give the warnings that are due."""
-        self.writes[threading.get_ident()] += 1
+        self.writes[thread := threading.get_ident()] += 1
         if self.packer.objects:
             for item in items:
                 if item.token:
@@ -67,6 +68,10 @@ class ItemTable(Table[dict[str, Any]]):
         if made > self.growth.next_check:
             limited = self.capacity is not None
             self.growth.check(self.engine, self.capacity or written.length(), limited)
+        # As long as all of the above has nothing to do, the writes of one thread skip it.
+        is_quiet = len(self.writes) == 1 and not self.packer.objects
+        written.quiet_thread = thread if is_quiet else 0
+        written.quiet_until = int(min(self.growth.next_check, NO_LIMIT))
 
     def shrink(self) -> None:
         """Give back the memory of a table that has been emptied."""

@@ -46,7 +46,6 @@ class Packer:
         self._plans = {0: Plan((), (), _NONE_PROGRAM, _NONE_PROGRAM)}
         self._by_parts: dict[Parts, Form] = {}
         self.patterns: dict[int, Pattern | None] = {}  # by form
-        self._last_form: tuple[int, Pattern | None] = 0, None
         self._pools: set[tuple[int, int]] = set()
         self.by_value: tuple[type, ...] = ()
         self._classes: set[type] = set()  # the named tuples and dataclasses that have forms
@@ -66,9 +65,6 @@ class Packer:
         """If the result has a token, its objects are now kept: store it, or call `forget`."""
         if item is None:
             return _NONE
-        number, pattern = self._last_form
-        if pattern and (cells := records.match(pattern, item)) is not None:
-            return tuple.__new__(Packed, (number, 0, cells, ()))
         parts: list[Any] = []
         values: list[Any] = []
         objects: list[Any] = []
@@ -78,7 +74,7 @@ class Packer:
             form = self._by_parts.get(key := tuple(parts)) or self._new_form(key)
         except TooComplexError:
             form, values, objects, dicts = self.form_of((Kept,)), [], [item], []
-        token, self._last_form = 0, (form.number, self.patterns[form.number])
+        token = 0
         if objects:
             self.objects[token := next(self._tokens)] = objects
         return tuple.__new__(Packed, (form.number, token, values, dicts))

@@ -1,12 +1,21 @@
 """A Form as the bridge's C code takes it: a pattern to match items, and a plan to build them."""
 
+import functools
 import itertools
 import operator
+import sys
 from typing import Any
 
 from .._native import records
 from .._native.records import Pattern, Plan, Program
-from .columns import ArrayColumn, Column, NumpyScalarColumn, PythonScalarColumn, TensorColumn
+from .columns import (
+    ArrayColumn,
+    Column,
+    NumpyScalarColumn,
+    PythonScalarColumn,
+    TensorColumn,
+    outside_modes,
+)
 from .cuts import size_of
 from .forms import Form, Group, maker
 
@@ -31,7 +40,20 @@ def pattern(form: Form) -> Pattern | None:
 
 def plan(form: Form) -> Plan:
     fields, dtypes = tuple(map(_field, form.columns)), tuple(x.dtype for x in form.columns)
-    return Plan(fields, dtypes, _program(form, False), _program(form, True))
+    programs = _program(form, False), _program(form, True)
+    return Plan(fields, dtypes, *programs, lanes(form), tuple(map(_splitter, form.columns)))
+
+
+def lanes(form: Form) -> tuple[tuple[int, Column], ...]:
+    """A None counts as a place too, so that the values after it keep their lanes."""
+    leaves = (part for part in form.parts if not isinstance(part, Group))
+    return tuple((place, part) for place, part in enumerate(leaves) if isinstance(part, Column))
+
+
+def _splitter(column: Column) -> Any:
+    if isinstance(column, TensorColumn) and column.shape:
+        return functools.partial(outside_modes, column.split)
+    return None
 
 
 def _program(form: Form, owned: bool) -> Program:
@@ -43,7 +65,10 @@ def _program(form: Form, owned: bool) -> Program:
             steps.append(_value_step(part, next(values)))
         elif isinstance(part, Group):
             operation = records.TUPLE_WITH_ATTRIBUTES if part.takes_attributes else records.TUPLE
-            steps.append((operation, part.count, maker(part, owned)))
+            is_named_tuple = issubclass(part.kind, tuple) and part.kind is not tuple
+            steps.append(
+                (operation, part.count, part.kind if is_named_tuple else maker(part, owned))
+            )
         elif part is None:
             steps.append((records.CONSTANT, None, None))
         else:
@@ -71,7 +96,12 @@ def _value_pattern(column: Column) -> Pattern:
         return records.ARRAY, column.dtype, _field(column)
     if isinstance(column, PythonScalarColumn):
         return _NUMBERS[column.dtype.name], None, None
-    return records.VALUE, if_in_order if isinstance(column, TensorColumn) else column.bytes_of, None
+    if not isinstance(column, TensorColumn):
+        return records.SCALAR, column.dtype.type, None
+    if not column.on_cpu:
+        return records.VALUE, if_in_order, None
+    sizes = size_of(column), column.dtype.itemsize
+    return records.TENSOR, sys.modules["torch"].Tensor, (*sizes, *column.tests())
 
 
 def _value_step(column: Column, index: int) -> tuple[Any, ...]:

@@ -1,71 +1,144 @@
-"""Joins items into one whose values are stacked along a new first axis."""
+"""Joins items into a batch: one item, with the values of all in each of its places."""
 
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._base.types import Array
-from .._native.records import RecordList
 from . import forms
-from .columns import Column, TensorColumn
-from .comparing import is_tensor, kind_of, members
-from .items import ItemTable
+from .comparing import is_tensor, kind_of, members, rebuilt
+
+# Makes a batch, or a part of one, from what has been read.
+Maker: TypeAlias = Callable[[Any], Any]
 
 _NUMERIC = (np.ndarray, np.number, np.bool_, int, float, complex)
 
 
-def stack(table: ItemTable, source: RecordList, indices: Array) -> Any:
-    """Go fills the arrays if all the items have one form. Otherwise they are read one by one."""
-    form = table.packer.forms.get(source.form_at(indices.item(0)))
-    if form and not form.keeps_objects:
-        count, empty = len(indices), table.engine.empty
-        arrays = [empty((count, *column.shape), column.dtype) for column in form.columns]
-        if source.gather(indices, form.number, arrays):
-            return _build(form, arrays, count)
-    return joined(source.read_many(indices.tolist()))
+class Joiner:
+    """Walks through items that are alike, and returns a Maker of their batch.
+
+    This class joins the values that it meets. `batches.py` walks through stand-ins instead.
+    """
+
+    def whole(self, items: Sequence[Any], join: Any, optional: Sequence[Any]) -> Maker:
+        if (parts := members(items[0])) is None:
+            if optional:
+                raise ValueError(f"optional: {_described(items[0])} has no members to name")
+            return self._member(items, join, "item")
+        joins = dict.fromkeys(parts, join) if callable(join) else _by_member(items[0], join)
+        names = {_member_named(items[0], name, "optional") for name in optional}
+        return self._group(items, joins, "item", names)
+
+    def _group(
+        self, items: Sequence[Any], joins: dict[str, Any], path: str, optional: Any
+    ) -> Maker:
+        like, parts = items[0], [members(item) or {} for item in items]
+        if any(
+            members(x) is None or y.keys() != parts[0].keys()
+            for x, y in zip(items, parts, strict=True)
+        ):
+            raise cannot_stack(items, path)
+        makers = [
+            (self._optional if name in optional else self._member)(
+                [part[name] for part in parts], joins.get(name), path + name
+            )
+            for name in parts[0]
+        ]
+        masked = [at for at, name in enumerate(parts[0]) if name in optional]
+
+        def make_group(read: Any) -> Any:
+            made = [make(read) for make in makers]
+            for at in masked:
+                made[at] = _with_fitting_mask(made[at], made)
+            return rebuilt(like, made)
+
+        return make_group
+
+    def _member(self, values: Sequence[Any], join: Any, path: str) -> Maker:
+        if not callable(join) and members(values[0]) is not None:
+            return self._group(values, _by_member(values[0], join), path, ())
+        if not (join is None or callable(join)):
+            raise ValueError(f"join: {path} has no members, so it takes one function")
+        return self.leaf(values, join, path)
+
+    def _optional(self, values: Sequence[Any], join: Any, path: str) -> Maker:
+        present = [value for value in values if not self.is_none(value)]
+        make = self._member(present, join, path) if present else lambda _: None
+        make_mask = self.mask(values)
+        return lambda read: (make(read), make_mask(read))
+
+    def is_none(self, value: Any) -> bool:
+        return value is None
+
+    def mask(self, values: Sequence[Any]) -> Callable[[Any], Array]:
+        return lambda _: np.array([value is not None for value in values])
+
+    def leaf(self, values: Sequence[Any], join: Any, path: str) -> Maker:
+        return lambda _: join_values(values, join, path)
 
 
-def _build(form: forms.Form, arrays: list[Array], count: int) -> Any:
-    built: list[Any] = []
-    values = iter(arrays)
-    for part in form.parts:
-        if isinstance(part, forms.Group) and part.kind is forms.Transposed:
-            built[-1] = forms.transposed(built[-1], [0, *(int(axis) + 1 for axis in part.keys)])
-        elif isinstance(part, forms.Group):
-            start, make = len(built) - part.count, forms.maker(part, owned=True)
-            built[start:] = [(make or tuple)(tuple(built[start:]))]
-        elif isinstance(part, TensorColumn):
-            built.append(part.tensor(next(values)))
-        else:
-            built.append(next(values) if isinstance(part, Column) else np.full(count, None))
-    return built[0]
+def _with_fitting_mask(pair: tuple[Any, Array], neighbours: list[Any]) -> tuple[Any, Any]:
+    """Tensors get a tensor. Where all the values are None, the other members decide."""
+    values, mask = pair
+    is_plain = is_tensor(values) or isinstance(values, np.ndarray)
+    like: Any = values if is_plain else next(filter(is_tensor, neighbours), None)
+    if not is_tensor(like):
+        return pair
+    tensor = sys.modules["torch"].from_numpy(mask)
+    return values, tensor if like.is_cpu else tensor.to(like.device)
 
 
-def joined(items: list[Any], path: str = "item") -> Any:
-    first = items[0]
-    parts = [members(item) for item in items]
-    if parts[0] is not None:
-        names = parts[0].keys()
-        if all(x is not None and x.keys() == names for x in parts):
-            values = [joined([x[name] for x in parts if x], path + name) for name in names]
-            if kind_of(first) is dict:
-                return dict(zip(first, values, strict=True))
-            return tuple.__new__(type(first), values)
-    elif all(isinstance(item, _NUMERIC) for item in items):
-        if len({np.shape(item) for item in items}) == 1:
-            return np.stack(items)
-    elif all(map(is_tensor, items)):
-        if len({(item.shape, item.device) for item in items}) == 1:
-            return sys.modules["torch"].stack(items)
-    elif not any(isinstance(item, _NUMERIC) or is_tensor(item) for item in items) and not any(
-        parts
-    ):
-        return forms.object_array(items)
-    kinds = sorted(set(map(_described, items)))
-    raise ValueError(
-        f"cannot stack {path}, which is {' in some and '.join(kinds[:3])} in others. Read these "
-        "items one by one, or store values of one shape, such as zeros in place of None"
+def joined(items: Sequence[Any], join: Any = None, optional: Sequence[Any] = ()) -> Any:
+    return Joiner().whole(items, join, optional)(None)
+
+
+def join_values(values: Sequence[Any], join: Any, path: str) -> Any:
+    if join is not None:
+        return join(tuple(values))
+    if all(isinstance(value, _NUMERIC) for value in values):
+        if len({np.shape(value) for value in values}) == 1:
+            return np.stack(values)
+    elif all(map(is_tensor, values)):
+        if len({(value.shape, value.device) for value in values}) == 1:
+            return sys.modules["torch"].stack(list(values))
+    elif not any(isinstance(x, _NUMERIC) or is_tensor(x) or members(x) for x in values):
+        return forms.object_array(list(values))
+    raise cannot_stack(values, path)
+
+
+def _by_member(item: Any, join: Any) -> dict[str, Any]:
+    """The join of each member that has one, by its name in `members`."""
+    if join is None:
+        return {}
+    if isinstance(join, dict):
+        return {_member_named(item, name, "join"): each for name, each in join.items()}
+    if not isinstance(join, tuple | list):
+        raise TypeError(f"join must be a function, or a tuple or dict of them, not {join!r:.80}")
+    if len(join) != len(names := members(item) or {}):
+        raise ValueError(f"join has {len(join)} functions for {_described(item)}")
+    return dict(zip(names, join, strict=True))
+
+
+def _member_named(item: Any, name: Any, option: str) -> str:
+    """A member goes by its key, its attribute or, unless it is in a dict, its position."""
+    names = list(members(item) or ())
+    if type(name) is int and kind_of(item) is not dict and -len(names) <= name < len(names):
+        return names[name]
+    for spelling in (f".{name}", f"[{name!r}]"):
+        if spelling in names:
+            return spelling
+    raise ValueError(f"{option}: there is no {name!r:.80} in {_described(item)}")
+
+
+def cannot_stack(values: Sequence[Any], path: str) -> ValueError:
+    kinds = sorted(set(map(_described, values)))
+    advice = "Pass a `join` that takes them, or read these items one by one"
+    if "None" in kinds:
+        advice = "Name it in `optional`, to get the other values and a mask"
+    return ValueError(
+        f"cannot stack {path}, which is {' in some and '.join(kinds[:3])} in others. {advice}"
     )
 
 

@@ -107,7 +107,7 @@ class Watch(memory.Watch):
         return value
 
     def add_on_device(self, key: int, tensor: Any) -> None:
-        """Watch a tensor that is not on the CPU. `csrc/items.c` calls this too."""
+        """Watch a tensor that is not on the CPU. `csrc/building.c` calls this too."""
         self.add(key, outside_modes(_OnDevice, tensor))
 
     def _lend_tensor(self, key: int, tensor: Any) -> Any:

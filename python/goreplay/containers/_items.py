@@ -1,13 +1,18 @@
 """The few operations that deque and List are made of, on one list of an ItemTable."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from .._base.types import Array
 from .._native.constants import NO_LIMIT
-from .._native.records import ANY_LENGTH, Packed, RecordList
-from .._records import stacking
+from .._native.records import ANY_LENGTH, LOOPED, SAMPLED, STACKED, Packed, Pattern, RecordList
+from .._records.batches import Batches
 from .._records.items import ItemTable
+
+# Steps often take turns between a few forms, as when a reward is an int or a float.
+_RECENT_FORMS = 4
+# A loop reads ahead once it has done a few items, and as far as stays in the cache.
+_FEWEST_AHEAD, _MOST_AHEAD, _BYTES_AHEAD = 8, 256, 48 << 10
 
 
 class Items:
@@ -18,15 +23,52 @@ class Items:
 
     def __init__(self, table: ItemTable, records: RecordList) -> None:
         self.table, self.records, self._packer = table, records, table.packer
-        self.length, self._watch = records.length, table.packer.watch
+        self.length, self.checked_length = records.length, records.checked_length
+        self._watch, self._batches = table.packer.watch, Batches(table.packer.forms)
+        self._recent: list[tuple[int, Pattern]] = []
         self.check = self._watch.check
         self.read: Callable[..., Any] = records.read
         self.read_many: Callable[[Iterable[int]], list[Any]] = records.read_many
 
-    def stack(self, indices: Array) -> Any:
-        if self._watch:
-            self.check(self.records.keys(indices.tolist()))
-        return stacking.stack(self.table, self.records, indices)
+    def sample(self, indices: Any) -> list[Any]:
+        """As `read_many`, for a buffer of int64, and small tensors may share a storage."""
+        return list(self.records.gather_items(indices, SAMPLED))
+
+    def stack(self, indices: Any, join: Any, optional: tuple[Any, ...]) -> Any:
+        return self._batches.make(self.records.gather_items(indices, STACKED), join, optional)
+
+    def each(self, indices: range) -> Iterator[Any]:
+        """Read each item as it is when its turn comes, up to an index that is out of range."""
+        records, done, in_a_row, most = self.records, 0, 0, 0
+        while done < len(indices):
+            revision = records.revision
+            if in_a_row == _FEWEST_AHEAD and not most:
+                most = self._most_ahead()
+            try:
+                if in_a_row < _FEWEST_AHEAD or most < _FEWEST_AHEAD:
+                    items: Iterable[Any] = [self.read(indices[done])]
+                else:
+                    items = self._read_ahead(indices[done : done + min(in_a_row, most)])
+            except IndexError:
+                return
+            for item in items:
+                yield item
+                done, in_a_row = done + 1, in_a_row + 1
+                if records.revision != revision:
+                    in_a_row = 0
+                    break
+
+    def _most_ahead(self) -> int:
+        largest = max((form.size for form in self._packer.forms.copy().values()), default=0)
+        return min(max(_BYTES_AHEAD // (largest + 1), 1), _MOST_AHEAD)
+
+    def _read_ahead(self, indices: range) -> Iterable[Any]:
+        if indices.step > 0:  # the first stays, so that it raises if it is out of range
+            indices = indices[: max(self.length() - indices.start, 1)]
+        try:
+            return self.records.gather_items(array.array("q", indices), LOOPED)
+        except IndexError:  # another thread has just removed some
+            return [self.read(indices[0])]
 
     def _check_write(self, items: Sequence[Packed], going: Collection[int], replaced: bool) -> Any:
         """Return the keys of the watched items that a write is to remove.
@@ -57,9 +99,19 @@ class Items:
                 for item in items:
                     self._packer.forget(item)
             raise
+        finally:
+            self.records.revision += 1
         for key in gone:
             self._watch.forget(key)
         self.table.after_write(self.records, made, items)
+
+    def _pack(self, item: Any) -> Packed:
+        """Take apart an item that has no recent form. The next with this form is stored sooner."""
+        packed = self._packer.pack(item)
+        if pattern := self._packer.patterns.get(packed.form):
+            others = [each for each in self._recent if each[0] != packed.form]
+            self._recent = [(packed.form, pattern), *others[: _RECENT_FORMS - 1]]
+        return packed
 
     def _watch_dicts(self, placed: Iterable[tuple[int, Packed]]) -> None:
         placed = [pair for pair in placed if pair[1].dicts]
@@ -70,7 +122,11 @@ class Items:
 
     def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
         """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
-        packed = self._packer.pack(item)
+        if (made := self.records.put(self._recent, index, item, limit)) is not None:
+            if made:
+                self.table.after_write(self.records, made)
+            return
+        packed = self._pack(item)
         is_full = self._watch and limit != NO_LIMIT and self.length() == limit
         going = [-1 if index == 0 else 0] if is_full else ()
         self._write([packed], going, False, self.records.insert, index, packed, limit)
@@ -79,7 +135,11 @@ class Items:
             self._watch_dicts([(min(index, last) if index >= 0 else max(last + index, 0), packed)])
 
     def replace(self, index: int, item: Any) -> None:
-        packed = self._packer.pack(item)
+        if (made := self.records.put(self._recent, index, item, None)) is not None:
+            if made:
+                self.table.after_write(self.records, made)
+            return
+        packed = self._pack(item)
         self._write([packed], [index], True, self.records.set, index, packed)
         if packed.dicts:
             self._watch_dicts([(index, packed)])

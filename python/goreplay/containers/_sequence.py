@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import operator
+import random
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, MutableSequence
@@ -11,16 +12,17 @@ from typing import Any, ClassVar, TypeVar
 
 from .._base import checks
 from .._base.types import Self
+from .._native import draws
 from .._native.constants import MAX_LIST_LENGTH
 from .._records.comparing import difference
 from .._records.items import ItemTable
 from .._schema.arrays import to_array, to_indices
-from . import _verifying
+from . import _sampling, _verifying
 from ._checkpoints import Checkpointed
 from ._items import Items
 
 _T = TypeVar("_T")
-# `random.sample` calls `list` on a container of up to 16,405 items, for a batch of up to 5,461.
+# Copying more items at once would take memory that a program may not have.
 _LONGEST_SNAPSHOT = 20_000
 
 
@@ -32,6 +34,10 @@ def clamped(index: Any) -> int:
 def matches(stored: Any, value: Any) -> bool:
     """The built-ins take an object to equal itself. Here its exact copy stands for it."""
     return difference(stored, value) is None or bool(stored == value)
+
+
+def _names(optional: Any) -> tuple[Any, ...]:
+    return tuple(optional) if isinstance(optional, tuple | list | set) else (optional,)
 
 
 class Sequence(Checkpointed, MutableSequence[_T]):
@@ -73,8 +79,7 @@ class Sequence(Checkpointed, MutableSequence[_T]):
         return copy.copy(self)
 
     def __len__(self) -> int:
-        self._items.check()
-        return self._items.length()
+        return self._items.checked_length()
 
     def _from_snapshot(self) -> Generator[_T, None, int | None]:
         """Start a loop over the items of one moment, if other threads write to this container.
@@ -87,6 +92,7 @@ class Sequence(Checkpointed, MutableSequence[_T]):
         own_writes, items = writes.get(me), None
         if len(writes) == (me in writes) or len(self) > _LONGEST_SNAPSHOT:
             return 0
+        self._items.records.quiet_thread = 0  # so that each write of this thread is counted
         while items is None:
             with contextlib.suppress(IndexError):  # an item has gone since `len`
                 items = self._items.read_many(range(len(self)))
@@ -105,25 +111,60 @@ class Sequence(Checkpointed, MutableSequence[_T]):
         """
         return {"size": len(self), **self._items.table.stats()}
 
-    def stack(self, indices: Any) -> Any:
+    def sample(self, k: int, join: Any = None, *, optional: Any = ()) -> Any:
+        """Draw `k` items as `random.sample(self, k)` does, and read them in one call.
+
+        Args:
+            k: how many.
+            join: as for `stack`.
+            optional: as for `stack`.
+
+        Returns:
+            The list of items. With `join` or `optional`, the batch that `stack` makes of them.
+
+        Raises:
+            ValueError: there are fewer than `k` items, or `stack` would raise it.
+        """
+        indices = draws.distinct_from_global(self._items.length(), k)
+        if join is None and optional == ():
+            return self._items.sample(indices)
+        if not indices:
+            raise ValueError("a batch needs one item or more")
+        return self._items.stack(indices, join, _names(optional))
+
+    def _sample_with(self, generator: random.Random, k: int) -> list[_T]:
+        return self._items.sample(draws.distinct(generator, self._items.length(), k))
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A subclass that changes what a read gives must be sampled through its own methods.
+        reads = [getattr(cls, name) for name in ("__len__", "__getitem__", "__iter__")]
+        is_plain = all(getattr(x, "__module__", "").startswith(f"{__package__}.") for x in reads)
+        setattr(cls, _sampling.HOOK, Sequence._sample_with if is_plain else None)
+
+    def stack(self, indices: Any, join: Any = None, *, optional: Any = ()) -> Any:
         """Read many items in one call, as a batch.
 
         Args:
             indices: a list, array or tensor of integers.
+            join: the function that joins the values of each member, as in
+                `map(join, zip(*items))`, or a tuple or dict with one for each member. Without one,
+                values are stacked along a new first axis: tensors give a tensor, arrays and
+                numbers an array, and all else an object array.
+            optional: the name or position of a member that is None in some items, or several.
 
         Returns:
-            One item, in which each value is that of the chosen items, stacked along a new first
-            axis. Tensors give a tensor, arrays and numbers an array, and all else an object array.
+            One item, in which each member has the values of all the chosen items. An optional
+            member is a pair: the values that are not None, and the mask of the items that have one.
 
         Raises:
             IndexError: an index is out of range.
-            ValueError: there is no index, or the items differ in structure or shape. A value that
-                is None in only some of them is such a difference.
+            ValueError: there is no index, or the items differ in structure or shape.
         """
         wanted = to_indices("indices", to_array("indices", indices))
         if wanted.ndim != 1 or not len(wanted):
             raise ValueError(f"indices: expected a vector of one or more, got shape {wanted.shape}")
-        return self._items.stack(wanted)
+        return self._items.stack(wanted, join, _names(optional))
 
     def clear(self) -> None:
         """Remove every item, and give back the memory."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base.types import Array
 from .._native.constants import NO_LIMIT
+from .._native.records import OWNED
 from .._records import stacking
 from .._records.comparing import difference, is_tensor
 from ._items import Items
@@ -103,12 +104,15 @@ def _cause(real: Any, path: str) -> str:
     return "a fault in goreplay. Please report it."
 
 
+def _numbers(indices: Any) -> list[int]:
+    numbers: list[int] = np.frombuffer(indices, np.int64).tolist()
+    return numbers
+
+
 class VerifiedItems(Items):
     def __init__(self, plain: Items) -> None:
         super().__init__(plain.table, plain.records)
-        self._real = [
-            self.records.build(self.records.fetch(at), True) for at in range(self.length())
-        ]
+        self._real = list(self.records.gather_items(np.arange(self.length()), OWNED))
         self.read, self.read_many = self._read, self._read_many
 
     def _read(self, index: int, *site: int) -> Any:
@@ -122,11 +126,25 @@ class VerifiedItems(Items):
             self.check()
             return [self._read(index) for index in indices]
 
-    def stack(self, indices: Array) -> Any:
+    def sample(self, indices: Any) -> list[Any]:
         with LOCK:
-            items, stacked = self._read_many(indices.tolist()), super().stack(indices)
-            check(stacked, stacking.joined(items), "the stacked item")
+            items = super().sample(indices)
+            for index, item in zip(_numbers(indices), items, strict=True):
+                check(item, self._real[index], f"item {index}")
+            return items
+
+    def stack(self, indices: Any, join: Any, optional: tuple[Any, ...]) -> Any:
+        with LOCK:
+            items, stacked = (
+                self._read_many(_numbers(indices)),
+                super().stack(indices, join, optional),
+            )
+            if join is None:  # the program's own function might not give the same twice
+                check(stacked, stacking.joined(items, None, optional), "the stacked item")
             return stacked
+
+    def _most_ahead(self) -> int:
+        return 1
 
     def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
         with LOCK:

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 class deque(Sequence[_T]):
     """A `collections.deque` that copies its arrays and numbers, and stores each frame once.
 
-    It has the built-in's methods and errors, and `stack` and `stats`. Indexing takes constant time.
+    It has the built-in's methods and errors, and a few more. Indexing takes constant time.
     What you read is a copy, so changing it raises, at once or at the next call. So does changing a
     dict that you have stored. Assign a new item instead.
     Threads may share it, and it can be pickled.
@@ -81,18 +81,13 @@ class deque(Sequence[_T]):
         return self._each(range(len(self) - 1, -1, -1), self._changes)
 
     def _each(self, indices: range, changes: int) -> Iterator[_T]:
-        for index in indices:
-            self._check_unchanged(changes)
-            try:
-                item = self._items.read(index)
-            except IndexError:  # another thread has just removed an item
-                raise RuntimeError(_MUTATED) from None
+        items: Any = self._items.each(indices)
+        for _ in indices:
+            if self._changes != changes or (item := next(items, items)) is items:
+                raise RuntimeError(_MUTATED)
             yield item
-        if indices.step > 0:  # only the built-in's forward iterator looks once more, at its end
-            self._check_unchanged(changes)
-
-    def _check_unchanged(self, changes: int) -> None:
-        if self._changes != changes:
+        # Only the built-in's forward iterator looks once more, at its end.
+        if indices.step > 0 and self._changes != changes:
             raise RuntimeError(_MUTATED)
 
     def append(self, item: _T) -> None:

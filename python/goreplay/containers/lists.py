@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 class List(Sequence[_T]):
     """A `list` that copies its arrays and numbers, and stores each frame once.
 
-    It has the built-in's methods and errors, and `stack` and `stats`. Removing from either end
+    It has the built-in's methods and errors, and a few more. Removing from either end
     takes constant time, and None takes no memory. A slice is a plain list. To stand in for an
     object array, it also takes a list, array or tensor of indices or a mask, and returns one.
 
@@ -58,7 +58,9 @@ class List(Sequence[_T]):
         return self._items.read(_at(index), sys._getframe(1).f_lasti)
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        if isinstance(index, slice):
+        if type(index) is int and index >> 62 == 0:
+            self._items.replace(index, item)
+        elif isinstance(index, slice):
             chosen, items = range(self._items.length())[index], list(item)
             if chosen.step == 1:
                 self._items.splice(chosen.start, max(chosen.start, chosen.stop), items)
@@ -89,19 +91,10 @@ class List(Sequence[_T]):
 
     def __iter__(self) -> Iterator[_T]:
         if (start := (yield from self._from_snapshot())) is not None:
-            yield from self._each(itertools.count(start))
+            yield from self._items.each(range(start, sys.maxsize))
 
     def __reversed__(self) -> Iterator[_T]:
-        return self._each(range(len(self) - 1, -1, -1))
-
-    def _each(self, indices: Iterable[int]) -> Iterator[_T]:
-        """As the built-in does, it goes by index, and stops at the first that is out of range."""
-        for index in indices:
-            try:
-                item = self._items.read(index)
-            except IndexError:
-                return
-            yield item
+        return self._items.each(range(len(self) - 1, -1, -1))
 
     def append(self, item: _T) -> None:
         """Add an item at the end."""

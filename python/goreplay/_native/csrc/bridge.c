@@ -15,9 +15,21 @@ typedef PyObject *NewArray(PyTypeObject *, PyObject *, int, const Py_ssize_t *, 
 #define NEW_ARRAY_ENTRY 94
 static NewArray *numpy_new_array;
 
-Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape) {
+static Array *make_array(PyObject *dtype, int axes, const Py_ssize_t *shape, void *data) {
+    const int writeable = 0x400;
     if (!numpy_new_array) return (Array *)PyErr_Format(PyExc_RuntimeError, "this NumPy lays out its arrays in a new way: upgrade goreplay");
-    return (Array *)numpy_new_array(array_type, Py_NewRef(dtype), axes, shape, NULL, NULL, 0, NULL);
+    return (Array *)numpy_new_array(array_type, Py_NewRef(dtype), axes, shape, NULL, data, data ? writeable : 0, NULL);
+}
+
+Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape) { return make_array(dtype, axes, shape, NULL); }
+
+Array *new_array_on(PyObject *buffer, PyObject *dtype, int axes, const Py_ssize_t *shape) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(buffer, &view, PyBUF_WRITABLE) < 0) return NULL;
+    Array *array = make_array(dtype, axes, shape, view.buf);
+    if (array) array->base = Py_NewRef(buffer);
+    PyBuffer_Release(&view);
+    return array;
 }
 
 static void find_new_array(PyObject *numpy) {
@@ -49,8 +61,7 @@ static int find_array_type(PyObject *module) {
     return dtype ? 0 : -1;
 }
 
-/* Describes one item. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
-static int describe(PyObject *item, Span *span, Py_buffer *view) {
+int describe_span(PyObject *item, Span *span, Py_buffer *view) {
     int took_view = 0;
     if (item == Py_None) {
         span->data = NULL;
@@ -81,7 +92,7 @@ PyObject *open_table(Table *table, PyObject *items) {
     if (!table->views) return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < table->count; i++) {
         PyObject *item = is_list ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
-        int took_view = describe(item, &table->spans[i], &table->views[table->view_count]);
+        int took_view = describe_span(item, &table->spans[i], &table->views[table->view_count]);
         if (took_view < 0) return NULL;
         table->view_count += took_view;
     }
@@ -164,7 +175,7 @@ static PyMethodDef functions[] = {
     {"has_room_for_threads", has_room_for_threads, METH_O, NULL},
     {"release_locks", release_locks, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
-    {"match", (PyCFunction)(void (*)(void))match, METH_FASTCALL, NULL},
+    {"distinct", (PyCFunction)(void (*)(void))distinct, METH_FASTCALL, NULL},
     {"keeping_process_state", keeping_process_state, METH_O, NULL},
     {NULL},
 };
@@ -175,7 +186,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
         find_array_type, add_descriptor_type,
-        add_handle_type, add_item_reader_type, add_lock_type, add_packer_type, add_picker_type, add_pool_type,
+        add_handle_type, add_item_types, add_lock_type, add_packer_type, add_picker_type, add_pool_type,
         add_reservation_type, add_watch_types,
 #ifdef __linux__
         add_sharing,

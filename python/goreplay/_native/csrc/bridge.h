@@ -23,6 +23,8 @@ typedef struct {
 /* Fills a table from a list or tuple, and returns its address as an int. Call close_table afterwards, even if it fails. */
 PyObject *open_table(Table *table, PyObject *items);
 void close_table(Table *table);
+/* Describes one item of such a list. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
+int describe_span(PyObject *item, Span *span, Py_buffer *view);
 
 /* The start of a NumPy array, which every compiled user of NumPy 1 and 2 relies on too. The buffer
  * protocol would take longer than the copy of a small value does. */
@@ -57,8 +59,8 @@ PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py
 PyObject *hidden_tuple(Py_ssize_t count); /* which the collector does not know of */
 PyObject *list_of_nones(Py_ssize_t count);
 
-/* In matcher.c. */
-PyObject *match(PyObject *module, PyObject *const *args, Py_ssize_t count);
+/* In draws.c. */
+PyObject *distinct(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* Each ends the deallocation of an object, which the collector must no longer track. */
 void free_object(PyObject *self);
@@ -66,8 +68,10 @@ void free_with_fields(PyObject *self, PyObject *const *fields, size_t count);
 
 /* A new array, or NULL on an error. Its bytes are not set. */
 Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape);
+/* The same on the memory of a buffer that is large enough and never moves. */
+Array *new_array_on(PyObject *buffer, PyObject *dtype, int axes, const Py_ssize_t *shape);
 
-int add_item_reader_type(PyObject *module);
+int add_item_types(PyObject *module);
 int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_lock_type(PyObject *module);

@@ -1,33 +1,15 @@
-/* ItemReader: reads a record from Go, and builds the Python item that it was made from.
+/* ItemList: the calls on a list of records that a container makes at every step.
  *
- * A container hands out items one at a time, to code such as random.sample. Building each in Python
- * would take several times as long as the rest of a training loop's work on it.
- * _native/records.py describes the plans that it follows.
+ * This file reads one item at a time. gathered.c reads many at once, and writing.c stores one.
  */
 #include "items.h"
 
+#include <string.h>
+#include <structmember.h>
+
 static const char *const operation_names[] = {
-    "INT", "FLOAT", "BOOL", "CONSTANT", "OBJECT", "VALUE", "ARRAY", "TENSOR", "DEVICE_TENSOR", "TUPLE", "TUPLE_WITH_ATTRIBUTES",
+    "INT", "FLOAT", "BOOL", "CONSTANT", "OBJECT", "VALUE", "SCALAR", "ARRAY", "TENSOR", "DEVICE_TENSOR", "TUPLE", "TUPLE_WITH_ATTRIBUTES",
 };
-enum { FIELDS, DTYPES, PROGRAM, OWNED_PROGRAM };
-
-#define MAX_STEPS 1024
-#define MAX_VALUES 256
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *handle, *plans, *objects, *watch, *outside_modes;
-    int64_t list;
-    int64_t last_form; /* most lists have one form, so the next record is likely to have it too */
-    PyObject *last_plan;
-    Py_ssize_t last_site;
-} Reader;
-
-/* A record as it was under the lock. `values` has an array or a number for each field. */
-typedef struct {
-    PyObject *plan, *values, *objects, *key;
-    const uint64_t *checksums; /* of its large values, or NULL */
-} Fetched;
 
 /* Where Go writes a record: the table of spans first, and then what some of them point to. */
 typedef struct {
@@ -38,275 +20,195 @@ typedef struct {
     Number numbers[MAX_VALUES];
 } Outputs;
 
-static PyObject *list_read_name, *dict_name, *version_name;
+static PyObject *list_read_name, *list_len_name;
 
-static void drop(Fetched *fetched) {
-    Py_CLEAR(fetched->plan);
-    Py_CLEAR(fetched->values);
-    Py_CLEAR(fetched->objects);
-    Py_CLEAR(fetched->key);
-}
-
-static PyObject *look_up(PyObject *mapping, int64_t number) {
+PyObject *look_up(PyObject *mapping, int64_t number) {
     PyObject *key = PyLong_FromLongLong(number);
     PyObject *value = key ? PyObject_GetItem(mapping, key) : NULL;
     Py_XDECREF(key);
     return value;
 }
 
-static Field *field_of(PyObject *plan, Py_ssize_t index) {
+Field *field_of(PyObject *plan, Py_ssize_t index) {
     return (Field *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(plan, FIELDS), index));
 }
 
+PyObject *make_number(int64_t kind, const void *bytes) {
+    if (kind == PYTHON_BOOL) return PyBool_FromLong(*(const char *)bytes);
+    Number number;
+    memcpy(&number, bytes, sizeof number);
+    return kind == PYTHON_INT ? PyLong_FromLongLong(number.whole) : PyFloat_FromDouble(number.real);
+}
+
+PyObject *call_with_table(ItemList *list, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count) {
+    Py_ssize_t root_at = table != NULL;
+    PyObject *arguments = hidden_tuple(root_at + 1 + count), *address = arguments && table ? PyLong_FromVoidPtr(table) : NULL, *result = NULL;
+    if (address) PyTuple_SetItem(arguments, 0, address);
+    if (arguments && (address || !table)) {
+        for (Py_ssize_t at = 0; at < count; at++) PyTuple_SetItem(arguments, root_at + 1 + at, Py_NewRef(more[at]));
+        result = call_binding(list->handle, name, arguments, root_at);
+    }
+    Py_XDECREF(arguments);
+    return result;
+}
+
 /* Each value gets memory of its own, so that keeping one does not keep the others. */
-static PyObject *make_room(PyObject *plan, Outputs *outputs) {
-    PyObject *dtypes = PyTuple_GetItem(plan, DTYPES);
+static int make_room(Record *record, Outputs *outputs) {
+    PyObject *dtypes = PyTuple_GetItem(record->plan, DTYPES);
     Py_ssize_t count = PyTuple_Size(dtypes);
-    if (count < 0 || count > MAX_VALUES) return PyErr_Format(PyExc_ValueError, "a record has too many values");
-    PyObject *values = list_of_nones(count);
+    if (count < 0 || count > MAX_VALUES) return PyErr_Format(PyExc_ValueError, "a record has too many values"), -1;
     outputs->count = 2 + count;
     outputs->spans[0] = (Span){&outputs->call, sizeof outputs->call, sizeof outputs->call};
     outputs->spans[1] = (Span){outputs->checksums, sizeof outputs->checksums, sizeof outputs->checksums};
-    for (Py_ssize_t at = 0; values && at < count; at++) {
-        Field *field = field_of(plan, at);
-        PyObject *value = field->kind == ARRAY ? (PyObject *)new_array(PyTuple_GetItem(dtypes, at), field->axes, field->shape) : Py_NewRef(Py_None);
-        void *bytes = value && field->kind == ARRAY ? ((Array *)value)->data : &outputs->numbers[at];
-        outputs->spans[2 + at] = (Span){bytes, field->size, field->size};
-        if (!value || PyList_SetItem(values, at, value) < 0) Py_CLEAR(values);
-    }
-    return values;
-}
-
-static int make_numbers(PyObject *plan, Outputs *outputs, PyObject *values) {
-    for (Py_ssize_t at = 0; at < outputs->count - 2; at++) {
-        if (outputs->spans[2 + at].data != &outputs->numbers[at]) continue;
-        int64_t kind = field_of(plan, at)->kind;
-        Number number = outputs->numbers[at];
-        PyObject *made = kind == PYTHON_BOOL ? PyBool_FromLong(number.flag) : kind == PYTHON_INT ? PyLong_FromLongLong(number.whole) : PyFloat_FromDouble(number.real);
-        if (!made || PyList_SetItem(values, at, made) < 0) return -1;
+    for (Py_ssize_t at = 0; at < count; at++) {
+        Field *field = field_of(record->plan, at);
+        Array *array = field->kind == ARRAY ? new_array(PyTuple_GetItem(dtypes, at), field->axes, field->shape) : NULL;
+        if (field->kind == ARRAY && !array) return -1;
+        record->values[record->count++] = (Value){(PyObject *)array, 0, {.size = field->size, .checksum = &outputs->checksums[at]}};
+        outputs->spans[2 + at] = (Span){array ? array->data : &outputs->numbers[at], field->size, field->size};
     }
     return 0;
 }
 
 /* Returns 1 once it has read the record, -1 on an error, and 0 if its form is not the last one. */
-static int try_fetch(Reader *reader, Outputs *outputs, Fetched *fetched) {
-    int64_t form = outputs->call.form = reader->last_form;
-    fetched->plan = Py_NewRef(reader->last_plan);
-    if (!(fetched->values = make_room(fetched->plan, outputs))) return -1;
-    PyObject *address = PyLong_FromVoidPtr(outputs), *arguments = address ? hidden_tuple(2) : NULL;
-    if (arguments) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
-    PyObject *release = arguments ? lock_attached(reader->handle) : NULL;
-    int status = -1;
-    if (release) {
-        PyObject *result = call_binding(reader->handle, list_read_name, arguments, 1);
-        if (result) status = PyObject_IsTrue(result);
-        Py_XDECREF(result);
-        /* Once the lock is dropped, another thread may overwrite the record and forget its objects. */
-        if (status > 0) fetched->objects = outputs->call.token ? look_up(reader->objects, outputs->call.token) : Py_NewRef(Py_None);
-        if (status > 0 && !fetched->objects) status = -1;
-        unlock(release);
-    }
-    Py_XDECREF(address);
-    Py_XDECREF(arguments);
+static int try_fetch(ItemList *list, Outputs *outputs, Record *record) {
+    int64_t form = outputs->call.form = list->last_form;
+    record->plan = Py_NewRef(list->last_plan);
+    PyObject *release = make_room(record, outputs) == 0 ? lock_attached(list->handle) : NULL;
+    if (!release) return -1;
+    PyObject *result = call_with_table(list, list_read_name, outputs, NULL, 0);
+    int status = result ? PyObject_IsTrue(result) : -1;
+    Py_XDECREF(result);
+    /* Once the lock is dropped, another thread may overwrite the record and forget its objects. */
+    if (status > 0 && !(record->objects = outputs->call.token ? look_up(list->objects, outputs->call.token) : Py_NewRef(Py_None))) status = -1;
+    unlock(release);
     if (status <= 0) return status;
-    if (!(fetched->key = PyLong_FromLongLong(outputs->call.key))) return -1;
-    if (outputs->call.form == form) return make_numbers(fetched->plan, outputs, fetched->values) < 0 ? -1 : 1;
-    Py_CLEAR(fetched->plan); /* it is a blank, which Go reads whatever was expected */
-    return (fetched->plan = look_up(reader->plans, 0)) ? 1 : -1;
+    record->key = outputs->call.key;
+    if (outputs->call.form != form) { /* it is a blank, which Go reads whatever was expected */
+        drop_record(record);
+        record->objects = Py_NewRef(Py_None);
+        return (record->plan = look_up(list->plans, 0)) ? 1 : -1;
+    }
+    for (Py_ssize_t at = 0; at < record->count; at++) {
+        PyObject **object = &record->values[at].object;
+        if (!*object && !(*object = make_number(field_of(record->plan, at)->kind, &outputs->numbers[at]))) return -1;
+    }
+    return 1;
 }
 
-static int fetch(Reader *reader, PyObject *index, int remove, Outputs *outputs, Fetched *fetched) {
-    *fetched = (Fetched){.checksums = outputs->checksums};
-    outputs->call.list = reader->list;
+static int fetch(ItemList *list, PyObject *index, int remove, Outputs *outputs, Record *record) {
+    record->plan = record->objects = NULL;
+    record->count = 0;
+    outputs->call.list = PyLong_AsLongLong(list->number);
     outputs->call.remove = remove;
     if ((outputs->call.index = PyLong_AsLongLong(index)) == -1 && PyErr_Occurred()) return -1;
     for (;;) {
-        int status = try_fetch(reader, outputs, fetched);
+        int status = try_fetch(list, outputs, record);
         if (status > 0) return 0;
-        drop(fetched);
-        PyObject *old = reader->last_plan, *plan = status == 0 ? look_up(reader->plans, outputs->call.form) : NULL;
+        drop_record(record);
+        PyObject *old = list->last_plan, *plan = status == 0 ? look_up(list->plans, outputs->call.form) : NULL;
         if (!plan) return -1;
-        reader->last_form = outputs->call.form;
-        reader->last_plan = plan;
+        list->last_form = outputs->call.form;
+        list->last_plan = plan;
         Py_DECREF(old);
     }
 }
 
-/* Moves the top of the stack into a tuple. */
-static PyObject *gather(PyObject **stack, Py_ssize_t *depth, Py_ssize_t count) {
-    if (count < 0 || count > *depth) return PyErr_Format(PyExc_ValueError, "a tuple has more parts than its record");
-    PyObject *made = PyTuple_New(count);
-    while (made && count > 0) PyTuple_SetItem(made, --count, stack[--*depth]);
-    return made;
-}
-
-/* A tensor that is made under inference_mode has no version, and is refused by autograd later. */
-static PyObject *make_tensor(Reader *reader, PyObject *finisher, PyObject *array, PyObject **version) {
-    PyObject *tensor = PyObject_CallFunctionObjArgs(finisher, array, NULL);
-    if (!tensor || (*version = PyObject_GetAttr(tensor, version_name))) return tensor;
-    Py_CLEAR(tensor);
-    if (!PyErr_ExceptionMatches(PyExc_RuntimeError)) return NULL;
-    PyErr_Clear();
-    return PyObject_CallFunctionObjArgs(reader->outside_modes, finisher, array, NULL);
-}
-
-static int watch_attributes(Reader *reader, Fetched *fetched, PyObject *tuple) {
-    Subject subject = {.object = PyObject_GetAttr(tuple, dict_name)};
-    if (!subject.object && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
-    int status = subject.object ? watch_value(reader->watch, fetched->key, &subject) : PyErr_Occurred() ? -1 : 0;
-    Py_XDECREF(subject.object);
-    return status;
-}
-
-/* Watches the array of a field, the tensor that has been made from it, or both. */
-static int watch_field(Reader *reader, Fetched *fetched, long operation, Py_ssize_t at, PyObject *made, PyObject *version) {
-    const int writeable = 0x400;
-    Subject subject = {.object = operation == ARRAY ? NULL : made, .version = version};
-    if (operation == DEVICE_TENSOR) {
-        PyObject *done = PyObject_CallMethod(reader->watch, "add_on_device", "OO", fetched->key, made);
-        Py_XDECREF(done);
-        return done ? 0 : -1;
-    }
-    subject.array = PyList_GetItem(fetched->values, at);
-    subject.size = field_of(fetched->plan, at)->size;
-    subject.checksum = fetched->checksums ? &fetched->checksums[at] : NULL;
-    if (operation == ARRAY) ((Array *)subject.array)->flags &= ~writeable;
-    return watch_value(reader->watch, fetched->key, &subject);
-}
-
-static PyObject *run_step(Reader *reader, PyObject *step, Fetched *fetched, int owned, PyObject **stack, Py_ssize_t *depth) {
-    PyObject *finisher = PyTuple_GetItem(step, 2), *source, *made, *version = NULL;
-    if (!finisher) return NULL;
-    PyObject *argument = PyTuple_GetItem(step, 1);
-    long operation = PyLong_AsLong(PyTuple_GetItem(step, 0));
-    switch (operation) {
-    case CONSTANT: source = Py_NewRef(argument); break;
-    case OBJECT: source = PyObject_GetItem(fetched->objects, argument); break;
-    case TUPLE:
-    case TUPLE_WITH_ATTRIBUTES: source = gather(stack, depth, PyLong_AsSsize_t(argument)); break;
-    default: source = Py_XNewRef(PyList_GetItem(fetched->values, PyLong_AsSsize_t(argument)));
-    }
-    if (!source) return NULL;
-    int is_tensor = operation == TENSOR || operation == DEVICE_TENSOR, status = 0;
-    if (is_tensor) {
-        made = make_tensor(reader, finisher, source, &version);
-    } else {
-        made = finisher == Py_None ? Py_NewRef(source) : PyObject_CallFunctionObjArgs(finisher, source, NULL);
-    }
-    if (made && !owned && operation == TUPLE_WITH_ATTRIBUTES) status = watch_attributes(reader, fetched, made);
-    if (made && !owned && (is_tensor || operation == ARRAY)) status = watch_field(reader, fetched, operation, PyLong_AsSsize_t(argument), made, version);
-    if (status < 0) Py_CLEAR(made);
-    Py_XDECREF(version);
-    Py_DECREF(source);
-    return made;
-}
-
-static PyObject *build(Reader *reader, Fetched *fetched, int owned) {
-    PyObject *program = PyTuple_GetItem(fetched->plan, owned ? OWNED_PROGRAM : PROGRAM), *stack[MAX_STEPS];
-    Py_ssize_t steps = program ? PyTuple_Size(program) : -1, depth = 0, done = 0;
-    while (done < steps && steps <= MAX_STEPS) {
-        PyObject *made = run_step(reader, PyTuple_GetItem(program, done), fetched, owned, stack, &depth);
-        if (!made) break;
-        stack[depth++] = made;
-        done++;
-    }
-    if (done == steps && depth == 1) return stack[0];
-    while (depth > 0) Py_DECREF(stack[--depth]);
-    return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "a record's program makes no sense");
-}
-
-static PyObject *reader_read(Reader *reader, PyObject *const *args, Py_ssize_t count) {
+static PyObject *list_read(ItemList *list, PyObject *const *args, Py_ssize_t count) {
     if (count < 1 || count > 2) return PyErr_Format(PyExc_TypeError, "read takes an index and a site");
-    Py_ssize_t site = count == 2 ? PyLong_AsSsize_t(args[1]) : reader->last_site;
-    int in_a_loop = site == reader->last_site;
+    Py_ssize_t site = count == 2 ? PyLong_AsSsize_t(args[1]) : list->last_site;
+    int in_a_loop = site == list->last_site;
     Outputs outputs;
-    Fetched fetched;
-    if (PyErr_Occurred() || fetch(reader, args[0], 0, &outputs, &fetched) < 0) return NULL;
-    reader->last_site = site;
-    PyObject *item = check_before_reading(reader->watch, fetched.key, in_a_loop) < 0 ? NULL : build(reader, &fetched, 0);
-    drop(&fetched);
+    Record record;
+    if (PyErr_Occurred() || fetch(list, args[0], 0, &outputs, &record) < 0) return NULL;
+    list->last_site = site;
+    PyObject *item = check_before_reading(list->watch, record.key, in_a_loop) < 0 ? NULL : build(list, &record, 0);
+    drop_record(&record);
     return item;
 }
 
-static PyObject *reader_take(Reader *reader, PyObject *index) {
+static PyObject *list_take(ItemList *list, PyObject *index) {
     Outputs outputs;
-    Fetched fetched;
-    if (fetch(reader, index, 1, &outputs, &fetched) < 0) return NULL;
-    PyObject *item = build(reader, &fetched, 1);
-    drop(&fetched);
+    Record record;
+    int status = fetch(list, index, 1, &outputs, &record);
+    list->revision++;
+    if (status < 0) return NULL;
+    PyObject *item = build(list, &record, 1);
+    drop_record(&record);
     return item;
 }
 
-static PyObject *reader_fetch(Reader *reader, PyObject *index) {
-    Outputs outputs;
-    Fetched fetched;
-    if (fetch(reader, index, 0, &outputs, &fetched) < 0) return NULL;
-    return Py_BuildValue("NNNN", fetched.plan, fetched.values, fetched.objects, fetched.key);
+static PyObject *list_checked_length(ItemList *list, PyObject *unused) {
+    PyObject *changed = NULL;
+    int status = look_around(list->watch, 0, &changed);
+    PyObject *release = judge(list->watch, status, changed, NULL) < 0 ? NULL : lock_attached(list->handle);
+    if (!release) return NULL;
+    PyObject *length = call_with_table(list, list_len_name, NULL, &list->number, 1);
+    unlock(release);
+    return length;
 }
 
-static PyObject *reader_build(Reader *reader, PyObject *args) {
-    Fetched fetched = {NULL};
-    int owned;
-    if (!PyArg_ParseTuple(args, "(OOOO)p", &fetched.plan, &fetched.values, &fetched.objects, &fetched.key, &owned)) return NULL;
-    return build(reader, &fetched, owned);
-}
-
-static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    PyObject *given[5];
-    long long list;
-    if (!PyArg_ParseTuple(args, "O!LOOO!O", handle_type, &given[0], &list, &given[1], &given[2], watch_type, &given[3], &given[4])) return NULL;
-    Reader *reader = (Reader *)PyType_GenericAlloc(type, 0);
-    if (!reader) return NULL;
-    PyObject **fields[] = {&reader->handle, &reader->plans, &reader->objects, &reader->watch, &reader->outside_modes};
+static PyObject *list_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    PyObject *given[6];
+    if (!PyArg_ParseTuple(args, "O!O!OOO!O", handle_type, &given[0], &PyLong_Type, &given[1], &given[2], &given[3], watch_type, &given[4], &given[5])) return NULL;
+    ItemList *list = (ItemList *)PyType_GenericAlloc(type, 0);
+    if (!list) return NULL;
+    PyObject **fields[] = {&list->handle, &list->number, &list->plans, &list->objects, &list->watch, &list->outside_modes};
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) *fields[i] = Py_NewRef(given[i]);
-    reader->list = list;
-    if (!(reader->last_plan = look_up(reader->plans, 0))) Py_CLEAR(reader);
-    return (PyObject *)reader;
+    if (!(list->last_plan = look_up(list->plans, 0))) Py_CLEAR(list);
+    return (PyObject *)list;
 }
 
 /* An object that is kept by reference may refer back to its container, so the collector must see these. */
-static int reader_traverse(Reader *reader, visitproc visit, void *arg) {
-    Py_VISIT(reader->handle);
-    Py_VISIT(reader->plans);
-    Py_VISIT(reader->last_plan);
-    Py_VISIT(reader->objects);
-    Py_VISIT(reader->watch);
-    Py_VISIT(Py_TYPE((PyObject *)reader));
+static int list_traverse(ItemList *list, visitproc visit, void *arg) {
+    Py_VISIT(list->handle);
+    Py_VISIT(list->plans);
+    Py_VISIT(list->last_plan);
+    Py_VISIT(list->objects);
+    Py_VISIT(list->watch);
+    Py_VISIT(Py_TYPE((PyObject *)list));
     return 0;
 }
 
-static void reader_dealloc(Reader *reader) {
-    PyObject_GC_UnTrack(reader);
-    PyObject *fields[] = {reader->handle, reader->last_plan, reader->plans, reader->objects, reader->watch, reader->outside_modes};
-    free_with_fields((PyObject *)reader, fields, 6);
+static void list_dealloc(ItemList *list) {
+    PyObject_GC_UnTrack(list);
+    PyObject *fields[] = {list->handle, list->number, list->last_plan, list->plans, list->objects, list->watch, list->outside_modes};
+    free_with_fields((PyObject *)list, fields, sizeof fields / sizeof *fields);
 }
 
-static PyMethodDef reader_methods[] = {
-    {"read", (PyCFunction)(void (*)(void))reader_read, METH_FASTCALL, NULL},
-    {"take", (PyCFunction)reader_take, METH_O, NULL},
-    {"fetch", (PyCFunction)reader_fetch, METH_O, NULL},
-    {"build", (PyCFunction)reader_build, METH_VARARGS, NULL},
+static PyMethodDef list_methods[] = {
+    {"read", (PyCFunction)(void (*)(void))list_read, METH_FASTCALL, NULL},
+    {"gather_items", (PyCFunction)(void (*)(void))list_gather, METH_FASTCALL, NULL},
+    {"put", (PyCFunction)(void (*)(void))list_put, METH_FASTCALL, NULL},
+    {"take", (PyCFunction)list_take, METH_O, NULL},
+    {"checked_length", (PyCFunction)list_checked_length, METH_NOARGS, NULL},
     {NULL},
 };
-static PyType_Slot reader_slots[] = {
-    {Py_tp_new, reader_new},
-    {Py_tp_traverse, reader_traverse},
-    {Py_tp_dealloc, reader_dealloc},
-    {Py_tp_methods, reader_methods},
+static PyMemberDef list_members[] = {
+    {"revision", T_LONGLONG, offsetof(ItemList, revision), 0, NULL},
+    {"quiet_until", T_LONGLONG, offsetof(ItemList, quiet_until), 0, NULL},
+    {"quiet_thread", T_ULONG, offsetof(ItemList, quiet_thread), 0, NULL},
+    {NULL},
+};
+static PyType_Slot list_slots[] = {
+    {Py_tp_members, list_members},
+    {Py_tp_new, list_new},
+    {Py_tp_traverse, list_traverse},
+    {Py_tp_dealloc, list_dealloc},
+    {Py_tp_methods, list_methods},
     {0},
 };
-static PyType_Spec reader_spec = {
-    "goreplay._native._bridge.ItemReader", sizeof(Reader), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, reader_slots,
+static PyType_Spec list_spec = {
+    "goreplay._native._bridge.ItemList", sizeof(ItemList), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE, list_slots,
 };
 
-int add_item_reader_type(PyObject *module) {
+int add_item_types(PyObject *module) {
     list_read_name = PyUnicode_InternFromString("ListRead");
-    dict_name = PyUnicode_InternFromString("__dict__");
-    version_name = PyUnicode_InternFromString("_version");
-    if (!list_read_name || !dict_name || !version_name) return -1;
+    list_len_name = PyUnicode_InternFromString("ListLen");
+    if (!list_read_name || !list_len_name || prepare_building() < 0 || prepare_writing() < 0) return -1;
     for (long operation = 0; operation < OPERATIONS; operation++) {
         if (PyModule_AddIntConstant(module, operation_names[operation], operation) < 0) return -1;
     }
     if (PyModule_AddIntMacro(module, MAX_STEPS) < 0 || PyModule_AddIntMacro(module, MAX_VALUES) < 0) return -1;
-    return add_type(module, &reader_spec);
+    return add_gathered_type(module) < 0 ? -1 : add_type(module, &list_spec);
 }

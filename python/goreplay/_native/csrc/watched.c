@@ -8,7 +8,7 @@
 /* Only a dict or a list can lead back to its container. The others have a type that the cycle collector
  * does not know, since it would run more often for them. */
 static PyTypeObject *members_type, *numbers_type;
-static PyObject *version_name, *checksums_name;
+static PyObject *version_name, *checksums_name, *data_ptr_name;
 /* By id, how many watches have a dict or list. One that two containers have would never be let go. */
 static PyObject *watchers;
 
@@ -32,7 +32,14 @@ static uint64_t layout_of(Array *array) {
 
 /* Whether the array has another layout, or the tensor has been given other memory than the array's. */
 static int has_moved(Watched *value) {
-    return layout_of((Array *)value->array) != value->layout || (value->object && Py_REFCNT(value->array) == 1);
+    if (value->array) return layout_of((Array *)value->array) != value->layout || (value->object && Py_REFCNT(value->array) == 1);
+    if (!value->object) return 0;
+    PyObject *tensor = Py_NewRef(value->object), *address = PyObject_CallMethodObjArgs(tensor, data_ptr_name, NULL);
+    int moved = !address || PyLong_AsVoidPtr(address) != value->data;
+    if (!address) PyErr_Clear(); /* it has no memory at all */
+    Py_XDECREF(address);
+    Py_DECREF(tensor);
+    return moved;
 }
 
 static PyObject *get_bindings(void) {
@@ -80,9 +87,9 @@ static int remember(Watched *value, const uint64_t *checksum, PyObject *version)
         value->was = was;
         Py_XDECREF(old);
     }
-    if (!value->array) return 0;
+    if (!value->data) return 0;
     if (value->size <= COPIED_BYTES) {
-        memcpy(value->bytes, ((Array *)value->array)->data, value->size);
+        memcpy(value->bytes, value->data, value->size);
         return 0;
     }
     if (!checksum && take_checksums(&value, 1) < 0) return -1;
@@ -109,6 +116,7 @@ int is_held(Watched *value) {
     if (value->id) return Py_REFCNT(value->object) > count_watchers(value->id, 0);
     if (value->object && Py_REFCNT(value->object) > 1) return 1;
     /* A tensor on the CPU has a reference to the array, through its storage. */
+    if (value->block) return !value->object && Py_REFCNT(PyTuple_GetItem(value->block, 0)) > 1;
     if (value->array) return Py_REFCNT(value->array) > 1 + (value->object != NULL);
     PyObject *users = PyObject_CallMethod(value->object, "_use_count", NULL); /* which counts its views */
     int held = users && PyLong_AsLong(users) > 1;
@@ -117,19 +125,20 @@ int is_held(Watched *value) {
     return held;
 }
 
-int has_changed(Watched *value, int fully, size_t round) {
+int has_changed(Watched *value, int fully) {
     if (value->id) return has_other_members(value->object, value->was);
-    if (value->object && (fully || !value->array || value->size > COPIED_BYTES)) {
-        PyObject *version = PyObject_GetAttr(value->object, version_name);
+    if (value->object && (fully || !value->data || value->size > COPIED_BYTES)) {
+        PyObject *tensor = Py_NewRef(value->object), *version = PyObject_GetAttr(tensor, version_name);
         int differs = version ? PyObject_RichCompareBool(version, value->was, Py_NE) : -1;
         Py_XDECREF(version);
+        Py_DECREF(tensor);
         if (differs) return differs;
     }
-    if (!value->array) return 0;
-    if (has_moved(value)) return 1;
-    if (value->size <= COPIED_BYTES) return memcmp(value->bytes, ((Array *)value->array)->data, value->size) != 0;
+    if (value->data && has_moved(value)) return 1;
+    if (!value->data) return 0;
+    if (value->size <= COPIED_BYTES) return memcmp(value->bytes, value->data, value->size) != 0;
     if (!fully) return 0;
-    if (value->summed_in != round && take_checksums(&value, 1) < 0) return -1;
+    if (!value->is_summed && take_checksums(&value, 1) < 0) return -1;
     return value->checksum_now != value->checksum;
 }
 
@@ -139,19 +148,23 @@ int renew(PyObject *argument) {
         return -1;
     }
     Watched *value = (Watched *)argument;
-    if (value->array && has_moved(value)) {
+    if (value->data && has_moved(value)) {
         if (!value->object) return 0; /* its size may have changed too */
+        value->data = NULL;
         Py_CLEAR(value->array);
+        Py_CLEAR(value->block);
     }
     return remember(value, NULL, NULL) < 0 ? -1 : 1;
 }
 
-Watched *new_watched(PyObject *key, const Subject *subject) {
+Watched *new_watched(int64_t key, const Subject *subject) {
     PyObject *object = subject->object;
     int has_members = object && (PyDict_Check(object) || PyList_Check(object));
     Watched *value = (Watched *)PyType_GenericAlloc(has_members ? members_type : numbers_type, subject->size <= COPIED_BYTES ? subject->size : 0);
     if (!value) return NULL;
-    value->key = Py_NewRef(key);
+    value->key = key;
+    value->block = Py_XNewRef(subject->block);
+    value->data = subject->array ? ((Array *)subject->array)->data : subject->data;
     value->array = Py_XNewRef(subject->array);
     value->object = Py_XNewRef(object);
     value->layout = value->array ? layout_of((Array *)value->array) : 0;
@@ -178,13 +191,13 @@ static void watched_dealloc(Watched *value) {
         count_watchers(value->id, -1);
         PyErr_Restore(type, error, traceback);
     }
-    free_with_fields((PyObject *)value, (PyObject *[]){value->key, value->object, value->array, value->was, value->id}, 5);
+    free_with_fields((PyObject *)value, (PyObject *[]){value->block, value->object, value->array, value->was, value->id}, 5);
 }
 
 static PyObject *watched_is_held(Watched *value, void *unused) { return PyBool_FromLong(is_held(value)); }
 
 static PyMemberDef watched_members[] = {
-    {"key", T_OBJECT, offsetof(Watched, key), READONLY, NULL},
+    {"key", T_LONGLONG, offsetof(Watched, key), READONLY, NULL},
     {"array", T_OBJECT, offsetof(Watched, array), READONLY, NULL},
     {"object", T_OBJECT, offsetof(Watched, object), READONLY, NULL},
     {"was", T_OBJECT, offsetof(Watched, was), READONLY, NULL},
@@ -211,7 +224,8 @@ static PyType_Spec numbers_spec = {
 int add_watched_types(PyObject *module) {
     version_name = PyUnicode_InternFromString("_version");
     checksums_name = PyUnicode_InternFromString("Checksums");
-    if (!version_name || !checksums_name || !(watchers = PyDict_New())) return -1;
+    data_ptr_name = PyUnicode_InternFromString("data_ptr");
+    if (!version_name || !checksums_name || !data_ptr_name || !(watchers = PyDict_New())) return -1;
     members_type = (PyTypeObject *)PyType_FromSpec(&members_spec);
     numbers_type = members_type ? (PyTypeObject *)PyType_FromSpec(&numbers_spec) : NULL;
     return numbers_type ? PyModule_AddType(module, numbers_type) : -1;
