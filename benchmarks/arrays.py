@@ -39,7 +39,7 @@ def states(data: str, stream: int = 0) -> Iterator[Any]:
 
 def steps_of(leading: tuple[int, ...], data: str) -> Iterator[tuple[Any, Any]]:
     """The key and the value of each write, round and round the array."""
-    times = itertools.cycle(range(max(leading)))
+    times = itertools.chain.from_iterable(itertools.repeat(range(max(leading))))  # `cycle` copies
     if len(leading) == 1:
         return zip(times, states(data), strict=False)
     keys = times if leading[0] > leading[1] else ((slice(None), time) for time in times)

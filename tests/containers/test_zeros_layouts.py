@@ -10,7 +10,7 @@ import pytest
 import goreplay
 from goreplay._base import free_memory
 from goreplay.containers import _layouts
-from support.container_kit import exact, stack
+from support.container_kit import exact, outcome, stack
 from support.safety_kit import interrupted_at
 from support.zeros_kit import is_dense
 
@@ -93,6 +93,22 @@ def test_frames_are_shared_and_only_the_rows_in_use_move(time_first, typed, monk
     assert exact(a[key(5, slice(None))]) == exact(typed(steps[5]))
     assert exact(a[key([1, 7], [2, 0])]) == exact(typed(np.stack([steps[1][2], steps[7][0]])))
     assert sum(moved) <= 3 + 3 + 2  # the view, its check-in, and the batch
+
+
+@pytest.mark.parametrize("leading", [(3, 5), (1, 5), (5, 1), (2, 3, 5)])
+def test_an_integer_on_a_leading_axis_writes_its_own_rows(leading, typed):
+    real = typed(np.zeros((*leading, 4, 16, 16), np.uint8))
+    a, values = goreplay.zeros(real.shape, real.dtype), typed(noise(*real.shape))
+    every = slice(None)
+    for key in 0, 1, 4, -1, 5, *[(every, at) for at in (0, np.int32(2), 4, -2, 5)], (slice(1), 0):
+        values += 1
+
+        def write(array, key=key, values=values):
+            array[key] = values[key]
+
+        assert outcome(write, a) == outcome(write, real)
+        assert exact(a[list(range(len(a)))]) == exact(real)
+    assert not is_dense(a)
 
 
 @pytest.mark.parametrize(

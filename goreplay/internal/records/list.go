@@ -115,9 +115,19 @@ func (l List) Set(indices []int64, v Values) error {
 	if err != nil {
 		return err
 	}
+	// A row's last step lies just before it, unless each call brings a row for each environment.
+	back, other := int64(1), int64(len(indices))
 	for i, index := range indices {
 		index, _ = l.Index(index)
-		l.Adopt(index, l.table.make(v, i%rows))
+		before := Blank
+		if index >= back && v.Form.isOneStack() && l.table.FormOf(l.At(index-back)) == v.Form {
+			before = l.At(index - back)
+		}
+		record := l.table.make(v, i%rows, before)
+		if before == Blank || !l.table.follows(record, before, v.Form) {
+			back, other = other, back
+		}
+		l.Adopt(index, record)
 	}
 	return nil
 }
@@ -138,7 +148,7 @@ func (l List) Insert(index int64, v Values, limit int64) error {
 	}
 	// The new record comes first, so that it can share the frames of the one that goes.
 	l.splice(index, index, 1)
-	l.Adopt(index, l.table.make(v, 0))
+	l.Adopt(index, l.table.make(v, 0, Blank))
 	if l.Len() > limit && atStart {
 		l.splice(l.Len()-1, l.Len(), 0)
 	} else if l.Len() > limit {

@@ -210,8 +210,9 @@ func (v Values) rows() (int, error) {
 	return rows, nil
 }
 
-// make stores one row of the values. The region must have Room for it.
-func (t *Table) make(v Values, row int) Record {
+// make stores one row of the values. The region must have Room for it. If the form is one stack,
+// before may be a record of it that the row is likely to have slid on from.
+func (t *Table) make(v Values, row int, before Record) Record {
 	f := v.Form
 	if f == nil {
 		return Blank
@@ -235,7 +236,9 @@ func (t *Table) make(v Values, row int) Record {
 		}
 		for frame := range field.Frames {
 			hint := frames.Zeros
-			if !t.spec.Compress {
+			if before != Blank && !t.spec.Compress && frame+1 < field.Frames {
+				hint = field.Ref(t.Body(before, f), frame+1)
+			} else if !t.spec.Compress {
 				hint = t.slidFrame(body, f, field, frame)
 			} else if frame == 0 && field.firstInPool {
 				hint = t.latestFrame(field.pool)
@@ -247,6 +250,16 @@ func (t *Table) make(v Values, row int) Record {
 		t.state.newest = record
 	}
 	return record
+}
+
+// isOneStack reports whether a form, which may be nil, is a single value of several frames.
+func (f *Form) isOneStack() bool {
+	return f != nil && len(f.Fields) == 1 && f.Fields[0].Frames > 1
+}
+
+// follows reports whether one stack begins with the second frame of another.
+func (t *Table) follows(record, before Record, f *Form) bool {
+	return f.Fields[0].Ref(t.Body(record, f), 0) == f.Fields[0].Ref(t.Body(before, f), 1)
 }
 
 // slidFrame guesses a frame of a record that is being made, which spares hashing it. In a step, the

@@ -173,7 +173,7 @@ class RecordList(_bridge.ItemList):
 
         With `blanks`, a None reads as zeros.
         """
-        long = sum(output.nbytes for output in outputs) > LONG_CALL_BYTES
+        long = sum([output.nbytes for output in outputs]) > LONG_CALL_BYTES
         function = "ListGatherLong" if long else "ListGather"
         return bool(self._call(function, [indices, *outputs], self.number, form, blanks))
 
@@ -183,9 +183,12 @@ class RecordList(_bridge.ItemList):
         made: int = self._call("ListInsert", values, self.number, form, token, index, limit)
         return made
 
-    def set_rows(self, indices: Array, form: int, rows: Array) -> int:
-        """Store a row at each index, or a single row at all of them. The form has one field."""
-        function = "ListSetLong" if rows.nbytes > LONG_CALL_BYTES else "ListSet"
+    def set_rows(self, indices: Array | bytes, form: int, rows: Any, size: int = 0) -> int:
+        """Store a row at each index, or a single row at all of them. The form has one field.
+
+        Rows that are no array, such as those from `store.memory_at`, come with their `size`.
+        """
+        function = "ListSetLong" if (size or rows.nbytes) > LONG_CALL_BYTES else "ListSet"
         made: int = self._call(function, [indices, rows], self.number, form, 0)
         return made
 

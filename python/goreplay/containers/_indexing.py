@@ -10,6 +10,8 @@ import numpy as np
 from .._base.types import Array, Shape
 from .._records.comparing import is_tensor
 
+_INT64 = np.dtype(np.int64)
+
 
 def as_index_array(index: Any) -> Array:
     array: Array = index.numpy(force=True) if is_tensor(index) else np.asarray(index)
@@ -77,6 +79,8 @@ def plain_rows(key: Any, shape: Shape, length: int, for_torch: bool) -> tuple[Ar
 
     The array has `length` rows. A lone index's bounds are left to the engine.
     """
+    if type(key) is np.ndarray and key.dtype is _INT64 and key.ndim and shape[0] == length:
+        return np.ascontiguousarray(key), key.shape + shape[1:]
     parts = as_tuple(key, for_torch)
     if len(parts) > len(shape):
         return None

@@ -3,13 +3,14 @@
 It is a class of its own because `__getattr__` makes every attribute of a `zeros` slow to read.
 """
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._base.types import Array, Shape
-from .._native.records import Packed
-from .._records.columns import Column
+from .._records import cuts
+from .._records.columns import Column, column_of_description
 from .._records.items import ItemTable
 from . import _layouts, _verifying
 from ._checkout import Checkout
@@ -18,6 +19,8 @@ from ._lock import LOCK
 
 if TYPE_CHECKING:
     from ._tensors import Aliases
+
+_ALL = slice(None)
 
 
 class PackedRows:
@@ -35,7 +38,7 @@ class PackedRows:
         self.table, self.list = table, table.packer.record_list(number)
         self._shape, self._column, self._checkout, self._aliases = shape, column, checkout, aliases
         self._form, self._length = table.packer.form_of([column]).number, self.list.length()
-        self._has_one_axis = len(shape) == 1 + len(column.shape)
+        self._lines = _lines_of(shape, column)
         self.real: Array | None = None  # what the rows must be, while verifying
         self.is_blank = True  # until a row is stored
         self.is_closed = False  # once the rows have moved to a real array
@@ -95,20 +98,52 @@ class PackedRows:
         return block if self.load(found[0], block) else None
 
     def put(self, key: Any, value: Any) -> bool:
-        """Do `a[i] = x` and return True, unless that takes more than a write to the engine."""
+        """Do `a[i] = x` or `a[:, i] = x`, or return False if that takes more than one write."""
+        axis = 0
         if type(key) is not int:
-            if not isinstance(key, np.signedinteger):
+            if type(key) is tuple and len(key) == 2 and type(key[0]) is slice and key[0] == _ALL:
+                axis, key = 1, key[1]
+            if not (type(key) is int or isinstance(key, np.signedinteger)):
                 return False
             key = int(key)
-        if not (self._has_one_axis and 0 <= key < self._length):
+        if (line := self._lines[axis]) is None or not 0 <= key < self._shape[axis]:
             return False
-        if (cell := self._column.bytes_of(value)) is None:
+        column, size, gap, step, count = line
+        if (cells := column.bytes_of(value)) is None:
             return False
+        if count == 1:
+            rows: Array | bytes = (key * gap).to_bytes(8, "little")
+        else:
+            rows = np.arange(key * gap, key * gap + count * step, step, dtype=np.int64)
         with LOCK:
             if self._checkout.windows or self.real is not None or self.is_closed:
                 return False
             self.is_blank = False
-            self._count(self.list.set(key, tuple.__new__(Packed, (self._form, 0, [cell], ()))))
+            self._count(self.list.set_rows(rows, self._form, cells, size))
         if self._aliases:
             self._aliases.count_write()
         return True
+
+
+class _Line(NamedTuple):
+    """The rows that an integer on one axis picks."""
+
+    column: Column  # all of them as one value
+    size: int
+    gap: int  # between the first rows of two lines
+    step: int  # between two rows of one line
+    rows: int
+
+
+def _lines_of(shape: Shape, row: Column) -> tuple[_Line | None, _Line | None]:
+    """The lines of the first two axes, where their rows are evenly spaced."""
+    leading = shape[: len(shape) - len(row.shape)]
+
+    def line(others: Shape, gap: int, step: int) -> _Line | None:
+        kind, _, *details = row.description()
+        column = column_of_description((kind, others + row.shape, *details))
+        size = cuts.size_of(column)
+        return _Line(column, size, gap, step, math.prod(others)) if size else None
+
+    first = line(leading[1:], math.prod(leading[1:]), 1)
+    return first, line(leading[:1], 1, leading[1]) if len(leading) == 2 else None
