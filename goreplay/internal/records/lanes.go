@@ -119,7 +119,13 @@ func (t *Table) readInParallel(reads []largeRead, bytes int) {
 	if len(reads) == 0 {
 		return
 	}
-	parallel.Run(parallel.Workers(bytes), len(reads), func(_, at int) { t.readLarge(reads[at]) })
+	// A state and the next share most of their frames, so one core reads both while those are in its cache.
+	const together = 4
+	parallel.Run(parallel.Workers(bytes), (len(reads)+together-1)/together, func(_, at int) {
+		for _, read := range reads[at*together : min((at+1)*together, len(reads))] {
+			t.readLarge(read)
+		}
+	})
 	for _, read := range reads {
 		t.keepChecksum(read)
 	}
