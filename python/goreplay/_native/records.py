@@ -168,6 +168,14 @@ class RecordList(_bridge.ItemList):
         self._call("ListKeys", [numbers], self.number)
         return numbers.tolist()
 
+    def first_forms(self, count: int) -> list[int]:
+        """For each of the first indices, the number of its form, or 0 if it has no record."""
+        entries = np.zeros((count, 5), np.int64)  # records.Entry, in Go
+        entries[:, 0] = np.arange(count)
+        self._call("ListSurvey", [entries], self.number)
+        forms: list[int] = entries[:, 2].tolist()
+        return forms
+
     def gather(self, indices: Array, form: int, outputs: list[Array], blanks: bool = False) -> bool:
         """Fill an array for each field, unless a record has another form.
 

@@ -11,7 +11,7 @@ from .._base.sizes import size_text
 from .._checkpoint import item_descriptions, names, storing, typed_json
 from .._native.records import ANY_LENGTH, RecordList
 from .._native.transfer import Source
-from . import cuts, weights
+from . import weights
 from .columns import ArrayColumn
 from .items import ItemTable
 
@@ -126,9 +126,8 @@ def _take_text(table: ItemTable, number: int) -> str:
     table.spare_lists.append(spare := table.packer.record_list(number))
     count = checks.integer("rows", spare.length(), 1, table.state().size)
     rows = np.empty((count, _ROW), np.uint8)
-    form = table.packer.forms[spare.form_at(0)]  # not `_row_form`: `inspect` changes the parts
-    is_row = [*map(cuts.size_of, form.columns)] == [_ROW]
-    if not (is_row and spare.gather(np.arange(count, dtype=np.int64), form.number, [rows])):
+    (form,) = spare.first_forms(1)  # not `_row_form`, since `inspect` changes the parts
+    if not spare.gather(np.arange(count, dtype=np.int64), form, [rows]):
         raise ValueError("its texts are not rows of bytes")
     tidy(table)
     return str(rows.data, "ascii")

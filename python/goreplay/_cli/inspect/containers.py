@@ -172,7 +172,7 @@ def _of_items(
 ) -> list[Step]:
     items = table.packer.record_list(0)
     length = items.length()
-    forms = [*map(items.form_at, range(min(length, _MOST_PLACES)))]
+    forms = items.first_forms(min(length, _MOST_PLACES))
     counts = collections.Counter(filter(None, forms))
     stored = table.state().size
     summary.note("Items", f"{stored:,}" + f", and {length - stored:,} None" * (length > stored))
