@@ -90,8 +90,10 @@ def loops(only: list[str]) -> None:
         for size, batch in LOOPS[data]:
             kind = "deque" if size <= 10_000 else "List"
             sides = [(x, kind, data, size, batch) for x in ("built-in", "goreplay", "bare")]
-            rounds = (3, 3) if batch > 10_000 else (11, 7)
-            theirs, ours, bare = contest(training_loop, sides, *rounds, seconds=0.02)
+            rounds = (3, 3) if batch > 10_000 else (7, 5)
+            # A round must be long enough to have its share of the collector's full passes.
+            seconds = 0.3 if data == "tensors" and size <= 10_000 and batch > 32 else 0.02
+            theirs, ours, bare = contest(training_loop, sides, *rounds, seconds=seconds)
             cells = [_over(ours, name, theirs) for name in ("batch", "import", "list")]
             cells += [_over(bare, "list", theirs), _over(ours, "index", theirs, "index")]
             sizes = f"{size:,}", f"{batch:,}", f"{median(theirs.default['import']):,.0f}"

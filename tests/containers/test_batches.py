@@ -1,9 +1,11 @@
 """`sample` and `stack` give what the user's own code makes of the built-in's items."""
 
 import collections
+import gc
 import inspect
 import itertools
 import random
+import weakref
 from random import sample as imported_early
 
 import numpy as np
@@ -214,6 +216,18 @@ def test_a_view_that_outlives_its_sampled_tensor_is_still_watched():
     view += 1
     with pytest.raises(RuntimeError, match="changed in place"):
         len(memory)
+
+
+@needs_torch
+def test_the_collector_passes_over_a_sampled_tensor_only_while_it_is_watched():
+    memory = goreplay.deque([(torch.ones(2),)])
+    [(tensor,)] = memory.sample(1)
+    assert not gc.is_tracked(tensor)
+    tensor.cycle, alive = tensor, weakref.ref(tensor)
+    del tensor
+    memory.clear()
+    gc.collect()
+    assert alive() is None
 
 
 @needs_torch

@@ -80,7 +80,7 @@ static int look_at(Watch *watch, Watched *value, int closeness, PyObject **chang
     if (differs) return differs > 0 && (*changed || (*changed = PyList_New(0))) ? PyList_Append(*changed, (PyObject *)value) : -1;
     if (!held && value->object && value->data) {
         /* Only once the tensor has gone does the array's count tell whether its storage has other users. */
-        Py_CLEAR(value->object);
+        drop_object(value);
         held = is_held(value);
     }
     if (!held) take_out(watch, value);

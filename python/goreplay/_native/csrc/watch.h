@@ -37,11 +37,13 @@ typedef struct Watched {
     Py_ssize_t place; /* of a dict, among those of its item */
     char has_older;   /* whether an older item has this dict too */
     char is_summed;   /* whether `checksum_now` has just been taken, ahead of need */
+    char is_hidden;   /* whether the cycle collector has been told to pass over the tensor */
     char bytes[];
 } Watched;
 
 /* In watched.c. */
 Watched *new_watched(int64_t key, const Subject *subject);
+void drop_object(Watched *value);
 /* Whether the program still has the value or a view of it. It may err towards yes. */
 int is_held(Watched *value);
 /* Unless it looks `fully`, it makes only the quickest comparison. */

@@ -172,8 +172,17 @@ Watched *new_watched(int64_t key, const Subject *subject) {
     value->place = subject->place;
     value->thread = PyThread_get_thread_ident();
     int is_counted = !has_members || ((value->id = PyLong_FromVoidPtr(object)) && count_watchers(value->id, 1) == 0);
+    /* The collector cannot free a tensor while the watch has it. Seeing thousands in each sample would
+     * only bring on full collections, which take tens of milliseconds once torch is loaded. */
+    value->is_hidden = object && value->data && PyObject_GC_IsTracked(object);
+    if (value->is_hidden) PyObject_GC_UnTrack(object);
     if (!is_counted || remember(value, subject->checksum, subject->version) < 0) Py_CLEAR(value);
     return value;
+}
+
+void drop_object(Watched *value) {
+    if (value->is_hidden && value->object && !PyObject_GC_IsTracked(value->object)) PyObject_GC_Track(value->object);
+    Py_CLEAR(value->object);
 }
 
 static int watched_traverse(Watched *value, visitproc visit, void *arg) {
@@ -191,7 +200,8 @@ static void watched_dealloc(Watched *value) {
         count_watchers(value->id, -1);
         PyErr_Restore(type, error, traceback);
     }
-    free_with_fields((PyObject *)value, (PyObject *[]){value->block, value->object, value->array, value->was, value->id}, 5);
+    drop_object(value);
+    free_with_fields((PyObject *)value, (PyObject *[]){value->block, value->array, value->was, value->id}, 4);
 }
 
 static PyObject *watched_is_held(Watched *value, void *unused) { return PyBool_FromLong(is_held(value)); }
