@@ -20,7 +20,7 @@ def split_grid(key: Any, leading: Shape, for_torch: bool) -> Split:
     parts = list(as_tuple(key, for_torch))
     if parts and parts[-1] is ... and sum(part is ... for part in parts) == 1:
         parts.pop()
-    spans = [range(length) for length in leading]
+    ranges = [range(length) for length in leading]
     local: list[Any] = []
     arrays: dict[int, Array] = {}  # by axis
     mask_axes = 0
@@ -29,12 +29,12 @@ def split_grid(key: Any, leading: Shape, for_torch: bool) -> Split:
         if type(part) is int or is_integer(part, for_torch):
             if not -length <= (at := operator.index(part)) < length:
                 raise IndexError(f"index {at} is out of bounds for axis {axis} with size {length}")
-            spans[axis] = range(at % length, at % length + 1)
+            ranges[axis] = range(at % length, at % length + 1)
             local.append(0)
         elif isinstance(part, slice):
             if for_torch and part.step is not None and part.step <= 0:
                 raise ValueError("step must be greater than zero")
-            spans[axis] = range(*part.indices(length))
+            ranges[axis] = range(*part.indices(length))
             local.append(_ALL)
         elif part is None or part is ...:
             break
@@ -51,15 +51,15 @@ def split_grid(key: Any, leading: Shape, for_torch: bool) -> Split:
         del parts[0]
 
     kinds = [*local, *[_ALL] * (len(leading) - len(local))]
-    sliced = tuple([len(span) for span, kind in zip(spans, kinds, strict=True) if kind is _ALL])
+    sliced = tuple([len(span) for span, kind in zip(ranges, kinds, strict=True) if kind is _ALL])
     if not arrays and len(sliced) < 2:
-        line, grid = _line(spans, leading), tuple(map(len, spans))
+        line, grid = _line(ranges, leading), tuple(map(len, ranges))
         return Split(line, (*local, *parts), not parts, grid, True, None if parts else sliced)
 
     steps = [math.prod(leading[axis + 1 :]) for axis in range(len(leading))]
     offsets = [
         np.arange(span.start * step, span.stop * step, span.step * step)
-        for axis, (span, step) in enumerate(zip(spans, steps, strict=True))
+        for axis, (span, step) in enumerate(zip(ranges, steps, strict=True))
         if axis not in arrays
     ]
     shape: Shape | None = sliced
@@ -84,10 +84,10 @@ def split_grid(key: Any, leading: Shape, for_torch: bool) -> Split:
     return Split(numbers.reshape(-1), (*local, *parts), not parts, numbers.shape, not arrays, shape)
 
 
-def _line(spans: list[range], leading: Shape) -> range:
-    """The rows of a grid in which all spans but one have a single place."""
+def _line(ranges: list[range], leading: Shape) -> range:
+    """The rows of a grid in which all ranges but one have a single place."""
     first, step, count = 0, 1, 1
-    for span, length in zip(spans, leading, strict=True):
+    for span, length in zip(ranges, leading, strict=True):
         first, step = first * length + span.start, step * length
         if len(span) != 1:
             step, count = span.step, len(span)

@@ -74,16 +74,6 @@ class zeros(CheckpointedArray, RowArray):
         if self._memory is None:
             self._open()
 
-    @classmethod
-    def _of_rows(
-        cls, shape: Shape, dtype: Any, share: "zeros | None" = None, compress: bool = False
-    ) -> Self:
-        """A packed array with a row for each place on the first axis, for `_load` and the like."""
-        array = cls.__new__(cls)
-        array._start(shape[:1], _column(shape[1:], dtype), share, compress)
-        array._open()
-        return array
-
     def _start(self, leading: Shape, column: Column, share: "zeros | None", compress: bool) -> None:
         length, compress = math.prod(leading), checks.flag("compress", compress)
         if len(column.shape) < 2:
@@ -362,6 +352,16 @@ class zeros(CheckpointedArray, RowArray):
             self._packed.save(rows, block)
         else:
             self._memory[rows] = block
+
+
+def packed_zeros(
+    shape: Shape, dtype: Any, share: zeros | None = None, compress: bool = False
+) -> zeros:
+    """An array that starts out packed whatever its shape, with one leading axis."""
+    array = zeros.__new__(zeros)
+    array._start(shape[:1], _column(shape[1:], dtype), share, compress)
+    array._open()
+    return array
 
 
 def _check_row(column: Column) -> None:

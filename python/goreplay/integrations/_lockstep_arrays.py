@@ -11,7 +11,7 @@ from .._records.columns import ArrayColumn
 from ..containers._checkout import Checkout
 from ..containers._lock import LOCK
 from ..containers._row_array import RowArray
-from ..containers.arrays import zeros
+from ..containers.arrays import packed_zeros, zeros
 
 if TYPE_CHECKING:
     from ._lockstep import Lockstep
@@ -156,7 +156,7 @@ class StepArray(RowArray):
                         f"{self._name}: these {given.dtype} values are not all {self.dtype}"
                     )
         if old is not None:
-            kept = zeros._of_rows(self.shape, self.dtype)
+            kept = packed_zeros(self.shape, self.dtype)
             for rows in map(np.array, pieces):
                 if (block := self._load(rows)).view(np.uint8).any():
                     kept._save(rows, block)
@@ -237,7 +237,7 @@ class StepArray(RowArray):
         if len(rows) and (name in waiting or block.any() or np.signbit(block).any()):
             if name not in waiting:
                 first = next(iter(waiting.values()), None)
-                waiting[name] = zeros._of_rows(self.shape, self.dtype, first)
+                waiting[name] = packed_zeros(self.shape, self.dtype, first)
             waiting[name][rows], buffer._waiting = block, waiting
 
     def _save_from_views(self, rows: Array, block: Array) -> None:

@@ -20,7 +20,7 @@ from .._base.compiling import untraced
 from .._checkpoint import folders, storing
 from ..containers._indexing import on_host
 from ..containers._stored_tensors import SHARING, StoredTensor
-from ..containers.arrays import zeros
+from ..containers.arrays import packed_zeros, zeros
 from . import _state_dicts
 from . import _storage_saves as saves
 from ._storage_tensors import (
@@ -128,7 +128,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             for name, tensor in large.items():
                 shape = (math.prod(leading), *tensor.shape[self.ndim - 1 :])
                 first = next(iter(rows.values()), None)
-                rows[name] = zeros._of_rows(shape, tensor.dtype, first, self._compress)
+                rows[name] = packed_zeros(shape, tensor.dtype, first, self._compress)
             self._storage, self._process = with_frames(self._storage, rows, leading), os.getpid()
 
     def _check_options(self, source: torch.device) -> None:
