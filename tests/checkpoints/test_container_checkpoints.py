@@ -303,3 +303,13 @@ def test_a_class_that_is_a_value_needs_leave_too(path, place):
         goreplay.List.load(path)
     loaded = goreplay.List.load(path, classes=[Plain])
     assert (loaded, loaded.kind) == (memory, memory.kind)
+
+
+def test_the_forms_of_items_of_many_shapes_take_little_of_the_header(tmp_path):
+    def item(n):
+        return np.ones(n // 50), np.ones(n % 50), [0.5] * 100
+
+    memory = goreplay.deque(map(item, range(250)), 3, by_value=[list])
+    memory.save(path := tmp_path / "memory")
+    assert path.stat().st_size < 2**20
+    assert exact(list(goreplay.deque.load(path))) == exact(list(memory))

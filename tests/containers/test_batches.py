@@ -67,7 +67,10 @@ def test_a_join_gives_what_it_gives_for_the_items_or_fails_too(make):
         chosen = [items[row] for row in rows]
         want = outcome(lambda j, x: described(map(j, zip(*x, strict=True))), join, chosen)
         for _ in range(2):  # the second batch is made by what the first has found out
-            assert outcome(lambda j, x: described(memory.stack(x, j)), join, rows) == want, join
+            got = outcome(lambda j, x: described(memory.stack(x, j)), join, rows)
+            has_none = any(value is None for item in chosen for value in item)
+            advice = want[0] == "raises" and has_none and got == ("raises", ValueError)
+            assert got == want or advice, join
 
 
 def test_each_member_may_have_a_join_of_its_own():
@@ -102,6 +105,7 @@ def test_an_optional_member_gives_its_values_and_their_mask(name):
     ("options", "message"),
     [
         ({}, r"item\.next_state, which is None in some.*Name it in `optional`"),
+        ({"join": np.stack}, "Name it in `optional`"),
         ({"optional": "nxet_state"}, r"no 'nxet_state' in a Step of \.state"),
         ({"join": (np.stack,) * 3}, "join has 3 functions for a Step"),
         ({"join": {"done": np.stack}}, "join: there is no 'done'"),
@@ -267,3 +271,51 @@ def test_a_long_loop_over_a_list_ends_where_its_body_has_cut_it():
         return [(item, memory.pop()) if item % 20 == 19 else item for item in memory]
 
     assert run(goreplay.List(range(300))) == run(list(range(300)))
+
+
+@pytest.mark.parametrize("by_value", [(), list])
+def test_a_join_takes_apart_items_that_are_lists(by_value):
+    memory = goreplay.deque(([n, 10 + n, 20.0] for n in range(3)), by_value=by_value)
+    assert [x.tolist() for x in memory.stack([0, 1, 2], np.array)] == [
+        [0, 1, 2],
+        [10, 11, 12],
+        [20] * 3,
+    ]
+
+
+def test_a_batch_is_the_callers_own_even_beside_an_object():
+    memory = goreplay.List((np.zeros(3), "text") for _ in range(2))
+    memory.stack([0, 1], list)[0][0][:] = 1
+    assert memory[0][0].tolist() == [0] * 3
+
+
+def test_what_one_container_takes_apart_does_not_change_the_batches_of_another():
+    goreplay.List([Opaque(0)], by_value=[Opaque])
+    items = [Opaque(1), Opaque(2)]
+    assert goreplay.List(items).stack([0, 1]).tolist() == items
+
+
+def test_sample_reads_as_a_subclass_does():
+    class Doubled(goreplay.List):
+        def __getitem__(self, index):
+            return (2 * super().__getitem__(index),)
+
+    memory = Doubled(range(1, 900, 2))
+    assert all(n % 2 == 0 for (n,) in memory.sample(5, optional=[]))
+    assert not (memory.sample(5, np.array)[0] % 2).any()
+
+
+@needs_torch
+def test_an_optional_dict_of_tensors_gets_a_tensor_for_its_mask():
+    memory = goreplay.List([({"x": torch.ones(1)}, 0), (None, 1)])
+    assert exact(memory.stack([0, 1], optional=0)[0][1]) == exact(torch.tensor([True, False]))
+
+
+def test_an_error_of_an_items_class_does_not_end_a_loop():
+    class Fussy:
+        def __setstate__(self, state):
+            raise IndexError("its own")
+
+    (item := Fussy()).n = 0
+    with pytest.raises(IndexError, match="its own"):
+        list(goreplay.List([1, item], by_value=[Fussy]))

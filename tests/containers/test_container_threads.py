@@ -80,3 +80,9 @@ def test_a_write_to_part_of_each_row_undoes_no_other_write(make, code):
         for row in range(len(rows)):
             rows[row] = 1
     assert np.all(rows[:, 1:] == 1)
+
+
+def test_a_dense_array_is_never_read_in_the_middle_of_a_large_write():
+    a, rows = dense((256, 100), np.float32), np.arange(256)
+    with beside(lambda n: a.__setitem__(rows, np.full((256, 100), n, np.float32))):
+        assert not any(np.ptp(a[rows]) for _ in range(2000))

@@ -277,3 +277,25 @@ def test_stats_counts_what_is_kept_by_reference_once(count, shared):
     finally:
         tracemalloc.stop()
     assert memory.stats()["bytes"] == pytest.approx(held, rel=0.1)
+
+
+def test_a_write_through_a_tuple_that_outlives_its_object_raises():
+    memory = goreplay.List([Plain(([1],), 0)], by_value=[Plain])
+    held = memory[0].state
+    len(memory), len(memory)
+    held[0].append(2)
+    with pytest.raises(RuntimeError, match="was changed"):
+        len(memory)
+
+
+@pytest.mark.parametrize("kind", [Loose, Plain])
+def test_changing_what_was_read_and_appending_it_raises(kind):
+    memory = goreplay.deque([kind(0.0, 0)], by_value=[kind])
+    (step := memory[0]).state = 7.0
+    with pytest.raises(RuntimeError, match="was changed"):
+        memory.append(step)
+
+
+def test_an_item_with_too_many_values_is_not_blamed_on_its_type():
+    with pytest.warns(RuntimeWarning, match="past a limit, such as 256 values"):
+        goreplay.deque((([n / 2] * 300, 1) for n in range(100)), by_value=[list])

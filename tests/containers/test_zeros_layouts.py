@@ -1,6 +1,7 @@
 """A zeros keeps its rows in the way that suits them, and says truly what they take."""
 
 import copy
+import io
 import pickle
 import threading
 
@@ -218,3 +219,43 @@ def test_a_tensor_that_is_written_is_read_as_torch_reads_it_and_left_as_it_was()
     value.resize_(4, 200)
     a[:] = torch.full((2, 200), 3j).conj().imag  # its memory holds 3, and a flag negates that
     assert a[[0, 1]].unique().tolist() == [-3]
+
+
+@pytest.mark.parametrize("shape", [(8, 5000), (300, 200), (8, 500, 3, 16)])
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_a_write_to_every_environment_turns_it_dense(shape, is_filled):
+    a = goreplay.zeros(shape, np.float32)
+    if is_filled:
+        a[:] = 0
+    a[:, 3] = 1
+    assert is_dense(a)
+    assert a[[0]].sum() == a[0, 3].size
+
+
+def test_an_odd_index_does_not_undo_a_saving():
+    a = goreplay.zeros((200, 84, 84), np.float32)
+    a[:] = noise(200, 84, 84)
+    a[[0, 1], [2, 3]]
+    a[:, 0] = 1
+    assert not is_dense(a)
+
+
+def test_stats_counts_the_steps_of_environments_over_time():
+    a = goreplay.zeros((8, 100_000, 9), np.float32)
+    a[:, :5] = 1
+    assert a.stats() == {"size": 40, "frames": 0, "bytes": 40 * 36, "bytes_per_step": 36}
+
+
+def test_a_pickle_that_another_thread_overtakes_with_the_turn_is_whole():
+    a = goreplay.zeros((3, 600), np.uint8)
+    a[:] = 5
+
+    class Overtaken(pickle.Pickler):
+        def reducer_override(self, value):
+            if value is a._table:
+                a._turn_dense()
+            return NotImplemented
+
+    Overtaken(file := io.BytesIO()).dump(a)
+    assert is_dense(a)
+    assert pickle.loads(file.getvalue())[:].tolist() == [[5] * 600] * 3

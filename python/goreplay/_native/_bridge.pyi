@@ -87,7 +87,7 @@ SCALAR: int
 
 # What the items of a Gathered are for.
 OWNED: int  # they are the caller's own, and are not watched
-STACKED: int  # they are watched, but it is likely that only the arrays are used
+STACKED: int  # they are not watched, and it is likely that only the arrays are used
 LENT: int  # they are watched
 SAMPLED: int  # they are watched, and small tensors share a storage with their neighbours
 LOOPED: int  # they are watched, and each counts as a read in a loop when it is built
@@ -150,7 +150,7 @@ class Watched:
     was: Any  # the tensor's version, or a shallow copy of the dict or list
     thread: int  # the one that got or gave it
     is_held: bool  # by the program
-    place: int  # of a dict, among those of its item
+    place: int  # of a dict, among those of the item that was stored, or -1 if it was read
 
 class Watch:
     """A subclass supplies `judge(changed)`."""

@@ -1,12 +1,12 @@
 """Makes a batch from the lanes that Go has filled, without building its items.
 
-The result is the one that `stacking.joined` gives for those items. To find out how to make it, the
-same walk goes through one stand-in for each form of item, and its Maker is kept for later batches.
+The result is the one that a `stacking.Joiner` gives for those items. To find out how to make it,
+the same walk goes through one stand-in for each form of item. Its Maker is kept for later batches.
 """
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +39,8 @@ class _Source(NamedTuple):
 
 
 class Batches:
-    def __init__(self, known: dict[int, Form]) -> None:
-        self._forms = known
+    def __init__(self, known: dict[int, Form], classes: Collection[type]) -> None:
+        self._forms, self._classes = known, classes
         self._makers: dict[Any, Maker] = {}
 
     def make(self, gathered: Gathered, join: Any, optional: tuple[Any, ...]) -> Any:
@@ -61,8 +61,12 @@ class Batches:
             chosen = [form for form in found if form]
             # The real items say best what is wrong.
             with contextlib.suppress(ValueError):
-                return _LaneJoiner(chosen).whole([*map(_stand_in, chosen)], join, optional)
-        return lambda gathered: stacking.joined(list(gathered), join, optional)
+                joiner = _LaneJoiner(chosen, self._classes)
+                return joiner.whole([*map(_stand_in, chosen)], join, optional)
+        return lambda gathered: self.of_items(list(gathered), join, optional)
+
+    def of_items(self, items: Sequence[Any], join: Any, optional: Any) -> Any:
+        return stacking.Joiner(self._classes).whole(items, join, optional)(None)
 
 
 def _frozen(join: Any) -> Any:
@@ -89,7 +93,8 @@ def _stand_in(form: Form) -> Any:
 class _LaneJoiner(stacking.Joiner):
     """Raises ValueError if the batch cannot be made from lanes."""
 
-    def __init__(self, chosen: Sequence[Form]) -> None:
+    def __init__(self, chosen: Sequence[Form], classes: Collection[type]) -> None:
+        super().__init__(classes)
         self._numbers = [form.number for form in chosen]
         self._users: dict[Any, tuple[int, ...]] = {}  # the forms that have each lane
         for form in chosen:

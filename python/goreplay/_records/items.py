@@ -14,7 +14,7 @@ from .._native.constants import NO_LIMIT
 from .._native.records import Packed, RecordList
 from .._native.table import Table
 from . import classes, weights
-from .packing import Packer
+from .packing import MAX_VALUES, Packer
 
 # The index of frames is sized in advance, as address space. More frames than this still work. A
 # larger one would be aligned for huge pages, and so be a mapping of its own. Linux allows 65,530.
@@ -87,10 +87,10 @@ class ItemTable(Table[dict[str, Any]]):
         # What earlier items have too, such as an environment, is no part of this one's weight.
         kept = weights.added(latest, [*objects.values()][-2:])
         if 2 * self._with_objects > made and sum(kept) > self.packer.forms[item.form].size:
-            self._next_judgement = -1
+            self._next_judgement, heaviest = -1, latest[kept.index(max(kept))]
             warn(
                 "most of this container's content is being kept by reference, so no memory is "
-                f"saved. The latest item has a {_advice(latest[kept.index(max(kept))])}."
+                f"saved. The latest item has a {_advice(heaviest, self.packer.by_value)}."
             )
 
     def stats(self) -> dict[str, float]:
@@ -136,12 +136,14 @@ class ItemTable(Table[dict[str, Any]]):
             self.restore(state, transfer.of_pieces(state["content"]))
 
 
-def _advice(kept: Any) -> str:
+def _advice(kept: Any, by_value: tuple[type, ...]) -> str:
     kind = kept if isinstance(kept, type) else type(kept)
     name = kind.__name__
     # A frozen dataclass is copied unasked, until there have been too many classes.
     if kind is kept or (classes.is_frozen(kind) and kind not in classes.copied):
         return f"class of its own, {name}. Define that once, and not for each item"
+    if kind is tuple or classes.is_named_tuple(kept) or classes.is_named(kind, by_value):
+        return f"{name}, which is past a limit, such as {MAX_VALUES} values. Join numbers in arrays"
     if classes.can_be_named(kind):
         return f"{name}. To have those copied, pass `by_value=[{name}]`"
     return f"{name}. Arrays are copied only if they are numeric, and tensors if they have no grad"

@@ -49,6 +49,7 @@ class Packer:
         self._pools: set[tuple[int, int]] = set()
         self.by_value: tuple[type, ...] = ()
         self._classes: set[type] = set()  # the named tuples and dataclasses that have forms
+        self.copied: set[type] = set()  # the program's classes that it has taken apart
         self._look_alikes: dict[Any, type] = {}  # by signature
         self._needs_probe: dict[type, bool] = {}  # by class
         # Equal columns are one object, so that comparing parts is quick.
@@ -239,6 +240,7 @@ class Packer:
         self._plans[form.number] = plans.plan(form)
         self.patterns[form.number] = plans.pattern(form)
         self.forms[form.number] = form
+        self.copied.update(forms.classes_in(form.parts))
         self._by_parts[form.parts] = form  # last, since another thread may use it from here on
 
     def forget(self, item: Packed) -> None:

@@ -65,12 +65,11 @@ class _Subject:
         if now is None or len(now.inner) < 2:
             return []
         parts, counts = _inside(self.holder.value, now)
-        return [
-            _Subject(part.value)
-            for key, part in parts.items()
-            if key in now.inner and key not in _holders
-            if part.references() > _UNHELD + counts[key]
-        ]
+        held = [key for key, part in parts.items() if part.references() > _UNHELD + counts[key]]
+        for key in held:  # a tuple cannot change, but it gives the program all that is in it
+            if type(parts[key].value) is tuple:
+                held += [x for x in map(id, parts[key].value) if x in parts and x not in held]
+        return [_Subject(parts[x].value) for x in held if x in now.inner and x not in _holders]
 
 
 def _inside(whole: Any, split: Split) -> tuple[dict[int, _Holder], "collections.Counter[int]"]:

@@ -1,6 +1,8 @@
 """An ItemTable as a checkpoint, with the state of the containers that use it."""
 
+import base64
 import contextlib
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,12 +16,14 @@ from .._native.transfer import Source
 from . import weights
 from .columns import ArrayColumn
 from .items import ItemTable
+from .packing import MAX_VALUES
 
 # The header is limited, so a longer text goes into a list of the table, in rows of this size.
 _MOST_IN_HEADER, _ROW = 2**20, 4096
 _ROWS_AT_ONCE = 64
 # Values that are kept by reference become text, which takes several times their memory.
 _MOST_KEPT_BYTES = 2**29
+_MOST_TABLE_BYTES = 2**31 - 1
 
 
 def describe(table: ItemTable, kind: str, state: str) -> dict[str, Any]:
@@ -32,7 +36,16 @@ def describe(table: ItemTable, kind: str, state: str) -> dict[str, Any]:
         texts = {"state": (0, len(state)), "objects": (len(state), length)}
         texts["texts"] = _put_text(table, state + objects)
         described["forms"] = table.packer.description()  # that of the rows may be new
-    text = typed_json.dumps(described, "the table", names.encode_in_forms)
+    try:
+        text = typed_json.dumps(described, "the table", names.encode_in_forms)
+    except typed_json.NeedsPickleError as error:
+        named = ", ".join(each.__name__ for each in table.packer.by_value)
+        raise TypeError(
+            f"cannot save: rebuilding one of the types in `by_value` ({named}) takes something "
+            "that only pickle can store, such as a method. Use pickle"
+        ) from error
+    if len(text) > _MOST_IN_HEADER:  # items of many shapes have thousands of forms, much alike
+        texts["zipped_table"], text = base64.b64encode(zlib.compress(text.encode())).decode(), ""
     return {"class": kind, "format": 5, "attributes": {}, "table": text, **texts}
 
 
@@ -51,12 +64,13 @@ def _objects_text(objects: dict[int, list[Any]]) -> str:
     except typed_json.NeedsPickleError as error:
         raise TypeError(
             f"cannot save: an item has a value that is kept by reference ({error}), which only "
-            "pickle can store. To have a type copied, name it in `by_value`"
+            "pickle can store. To have a type of your own copied, name it in `by_value`. A tensor "
+            f"must be detached, an array numeric, and an item within {MAX_VALUES} values"
         ) from None
     return f'{{"values":{values},"items":{str(items).replace(" ", "")}}}'
 
 
-def _row_form(table: ItemTable, size: int = _ROW) -> int:
+def row_form(table: ItemTable, size: int = _ROW) -> int:
     return table.packer.form_of([ArrayColumn((size,), np.uint8)]).number
 
 
@@ -73,7 +87,7 @@ def _put_text(table: ItemTable, text: str) -> int:
     count = -(-len(text) // _ROW)
     rows = np.frombuffer(text.encode().ljust(count * _ROW), np.uint8).reshape(count, _ROW)
     spare = _spare_list(table, count)
-    spare.set_rows(np.arange(count, dtype=np.int64), _row_form(table), rows)
+    spare.set_rows(np.arange(count, dtype=np.int64), row_form(table), rows)
     return spare.number
 
 
@@ -87,8 +101,8 @@ def copy_list(source: ItemTable, number: int, size: int, table: ItemTable) -> in
         used = first + np.flatnonzero(rows.keys(range(first, min(first + _ROWS_AT_ONCE, length))))
         if len(used):
             block = np.empty((len(used), size), np.uint8)
-            rows.gather(used, _row_form(source, size), [block])
-            spare.set_rows(used, _row_form(table, size), block)
+            rows.gather(used, row_form(source, size), [block])
+            spare.set_rows(used, row_form(table, size), block)
     return spare.number
 
 
@@ -114,7 +128,7 @@ def loading(
     `table_of` decodes the table's description. Any error inside is blamed on the file.
     """
     with storing.loading(path, kind) as (saved, source), storing.as_damage():
-        (table := ItemTable()).restore({**table_of(saved["table"]), "objects": {}}, source)
+        (table := ItemTable()).restore({**table_of(_table_text(saved)), "objects": {}}, source)
         texts = [saved["state"], saved["objects"]]
         if "texts" in saved:
             whole = _take_text(table, saved["texts"])
@@ -122,11 +136,21 @@ def loading(
         yield table, texts[0], texts[1], source
 
 
+def _table_text(saved: dict[str, Any]) -> str:
+    if "zipped_table" not in saved:
+        return str(saved["table"])
+    try:
+        zipped = base64.b64decode(saved["zipped_table"])
+        return zlib.decompressobj().decompress(zipped, _MOST_TABLE_BYTES).decode()
+    except zlib.error as error:
+        raise ValueError(f"its table cannot be unpacked: {error}") from None
+
+
 def _take_text(table: ItemTable, number: int) -> str:
     table.spare_lists.append(spare := table.packer.record_list(number))
     count = checks.integer("rows", spare.length(), 1, table.state().size)
     rows = np.empty((count, _ROW), np.uint8)
-    (form,) = spare.first_forms(1)  # not `_row_form`, since `inspect` changes the parts
+    (form,) = spare.first_forms(1)  # not `row_form`, since `inspect` changes the parts
     if not spare.gather(np.arange(count, dtype=np.int64), form, [rows]):
         raise ValueError("its texts are not rows of bytes")
     tidy(table)

@@ -1,13 +1,13 @@
 """Joins items into a batch: one item, with the values of all in each of its places."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._base.types import Array
-from . import forms
+from . import classes, forms
 from .comparing import is_tensor, kind_of, members, rebuilt
 
 # Makes a batch, or a part of one, from what has been read.
@@ -22,10 +22,27 @@ class Joiner:
     This class joins the values that it meets. `batches.py` walks through stand-ins instead.
     """
 
+    def __init__(self, copied: Collection[type]) -> None:
+        self._copied = copied
+
+    def members(self, value: Any) -> dict[str, Any] | None:
+        """A dataclass that this container keeps by reference has none."""
+        is_kept = type(value) not in self._copied and classes.is_dataclass(type(value))
+        return None if is_kept else members(value)
+
     def whole(self, items: Sequence[Any], join: Any, optional: Sequence[Any]) -> Maker:
-        if (parts := members(items[0])) is None:
-            if optional:
-                raise ValueError(f"optional: {_described(items[0])} has no members to name")
+        is_zipped = join is not None or bool(optional)
+        if is_zipped and all(isinstance(item, list | tuple) for item in items):
+            # `zip(*items)` takes apart lists too, even those that are kept by reference.
+            items = [item if members(item) is not None else tuple(item) for item in items]
+        if any(map(self.is_none, items)) and any(map(self.members, items)):
+            raise ValueError("cannot stack item, which is None in some, as an unfilled slot is")
+        if (parts := self.members(items[0])) is None:
+            if optional or not (join is None or callable(join)):
+                raise ValueError(
+                    f"{_described(items[0])} has no members to name. If it is a dataclass, name it "
+                    "in `by_value`"
+                )
             return self._member(items, join, "item")
         joins = dict.fromkeys(parts, join) if callable(join) else _by_member(items[0], join)
         names = {_member_named(items[0], name, "optional") for name in optional}
@@ -57,7 +74,7 @@ class Joiner:
         return make_group
 
     def _member(self, values: Sequence[Any], join: Any, path: str) -> Maker:
-        if not callable(join) and members(values[0]) is not None:
+        if not callable(join) and self.members(values[0]) is not None:
             return self._group(values, _by_member(values[0], join), path, ())
         if not (join is None or callable(join)):
             raise ValueError(f"join: {path} has no members, so it takes one function")
@@ -76,34 +93,48 @@ class Joiner:
         return lambda _: np.array([value is not None for value in values])
 
     def leaf(self, values: Sequence[Any], join: Any, path: str) -> Maker:
+        if join is None and not any(_is_numeric(x) or self.members(x) for x in values):
+            return lambda _: forms.object_array(list(values))
         return lambda _: join_values(values, join, path)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, _NUMERIC) or is_tensor(value)
+
+
+def _first_array(values: Any) -> Any:
+    for value in values:
+        found = _first_array(parts.values()) if (parts := members(value)) else value
+        if is_tensor(found) or isinstance(found, np.ndarray):
+            return found
+    return None
 
 
 def _with_fitting_mask(pair: tuple[Any, Array], neighbours: list[Any]) -> tuple[Any, Any]:
     """Tensors get a tensor. Where all the values are None, the other members decide."""
     values, mask = pair
-    is_plain = is_tensor(values) or isinstance(values, np.ndarray)
-    like: Any = values if is_plain else next(filter(is_tensor, neighbours), None)
+    like = _first_array([values, *filter(is_tensor, neighbours)])
     if not is_tensor(like):
         return pair
     tensor = sys.modules["torch"].from_numpy(mask)
     return values, tensor if like.is_cpu else tensor.to(like.device)
 
 
-def joined(items: Sequence[Any], join: Any = None, optional: Sequence[Any] = ()) -> Any:
-    return Joiner().whole(items, join, optional)(None)
-
-
 def join_values(values: Sequence[Any], join: Any, path: str) -> Any:
     if join is not None:
-        return join(tuple(values))
+        try:
+            return join(tuple(values))
+        except (TypeError, ValueError) as error:
+            if any(value is None for value in values):
+                raise cannot_stack(values, path) from error
+            raise
     if all(isinstance(value, _NUMERIC) for value in values):
         if len({np.shape(value) for value in values}) == 1:
             return np.stack(values)
     elif all(map(is_tensor, values)):
         if len({(value.shape, value.device) for value in values}) == 1:
             return sys.modules["torch"].stack(list(values))
-    elif not any(isinstance(x, _NUMERIC) or is_tensor(x) or members(x) for x in values):
+    elif all(value is None for value in values):
         return forms.object_array(list(values))
     raise cannot_stack(values, path)
 

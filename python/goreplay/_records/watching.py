@@ -44,7 +44,8 @@ class Watch(memory.Watch):
         again = [x for x in changed if (_id(x.object), x.place) in places and x.key not in replaced]
         refilled = {_id(x.object): _structure(x.object) for x in again}
         for value in changed:
-            if _id(value.object) in refilled:
+            was_read = value.place < 0  # the built-in's item would have changed with it
+            if _id(value.object) in refilled and not was_read:
                 if isinstance(value.object, Probe):
                     value.object.let_go()  # the new item brings a probe of its own
                 self.renew(value)
@@ -52,7 +53,7 @@ class Watch(memory.Watch):
             if isinstance(value.object, Probe) and self._has_only_cached(value):
                 continue
             # A loop may refill a dict for each of its environments, and then append them in turn.
-            is_next = isinstance(value.object, dict | list | Probe)
+            is_next = isinstance(value.object, dict | list | Probe) and not was_read
             is_next = is_next and _structure(value.object) in refilled.values()
             if not (value.key in replaced or is_next or _is_another_threads(value)):
                 problem = problem or self._problem(value)

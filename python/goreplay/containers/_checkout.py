@@ -247,7 +247,7 @@ class Checkout:
         count = 0
         for window, _, places in self._find(self._leased()):
             for some in self._pieces(places):
-                highest = _bytes(window.array[some]).reshape(len(some), -1).max(1)
+                highest = flat_bytes(window.array[some]).reshape(len(some), -1).max(1)
                 count += int(np.count_nonzero(highest))
         return count * self._row_bytes
 
@@ -258,7 +258,7 @@ class Checkout:
             for some in self._pieces(places):
                 stored = backing._load(numbers := some + window.rows.start)
                 present = np.ascontiguousarray(window.array[some], stored.dtype)
-                if (differs := _bytes(present) != _bytes(stored)).any():
+                if (differs := flat_bytes(present) != flat_bytes(stored)).any():
                     differs, changed = differs.reshape(len(some), -1).any(1), True
                     backing._save_from_views(numbers[differs], present[differs])
         return changed
@@ -334,7 +334,7 @@ def _runs(rows: Array) -> Iterator[tuple[int, int]]:
     return zip(rows[firsts].tolist(), rows[lasts].tolist(), strict=True)
 
 
-def _bytes(block: Array) -> Array:
+def flat_bytes(block: Array) -> Array:
     flat = np.ascontiguousarray(block).reshape(-1)
     return flat.view(np.uint8)
 
@@ -346,4 +346,4 @@ def _bits(block: Array) -> Array:
 
 
 def _has_bits(block: Array) -> bool:
-    return bool(_bytes(block).max())
+    return bool(flat_bytes(block).max())

@@ -6,28 +6,21 @@ Its bytes go in as chunks, since small rows would each take a record. A chunk of
 import numpy as np
 
 from .._base.types import Array
-from .._records.columns import ArrayColumn
 from .._records.items import ItemTable
+from .._records.saving import row_form
+from ._checkout import flat_bytes
 
 _CHUNK_BYTES = 1 << 14
 _CHUNKS_AT_ONCE = 64
 _STRETCH = _CHUNK_BYTES * _CHUNKS_AT_ONCE
 
 
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _form(table: ItemTable, size: int) -> int:
-    return table.packer.form_of([ArrayColumn((size,), np.uint8)]).number
-
-
 def to_table(array: Array, compress: bool) -> tuple[ItemTable, int, int]:
     """A new table with a copy of the array, the number of its list, and the size of a chunk."""
-    flat = _bytes(array)
+    flat = flat_bytes(array)
     size = max(min(_CHUNK_BYTES, len(flat)), 1)
     table = ItemTable.new(count := -(-len(flat) // size), compress)
-    chunks, form = table.new_list(), _form(table, size)
+    chunks, form = table.new_list(), row_form(table, size)
     chunks.splice(0, 0, count)
     for first in range(0, count, _CHUNKS_AT_ONCE):
         some = flat[first * size : (first + _CHUNKS_AT_ONCE) * size]
@@ -39,7 +32,7 @@ def to_table(array: Array, compress: bool) -> tuple[ItemTable, int, int]:
 
 def from_table(table: ItemTable, number: int, size: int, array: Array) -> None:
     """Fill an array of zeros from what `to_table` made. Pages that stay zero are not touched."""
-    flat, chunks, form = _bytes(array), table.packer.record_list(number), _form(table, size)
+    flat, chunks, form = flat_bytes(array), table.packer.record_list(number), row_form(table, size)
     if (count := chunks.length()) != -(-len(flat) // size):
         raise ValueError("the stored chunks do not add up to the array")
     for first in range(0, count, _CHUNKS_AT_ONCE):
@@ -54,7 +47,7 @@ def from_table(table: ItemTable, number: int, size: int, array: Array) -> None:
 
 def rows_in_use(array: Array) -> int:
     """The number of rows up to the last that is not all zeros."""
-    flat = _bytes(array)
+    flat = flat_bytes(array)
     for start in reversed(range(0, len(flat), _STRETCH)):
         if (some := flat[start : start + _STRETCH]).max():
             last = start + len(some.tobytes().rstrip(b"\0")) - 1

@@ -24,7 +24,8 @@ class Items:
     def __init__(self, table: ItemTable, records: RecordList) -> None:
         self.table, self.records, self._packer = table, records, table.packer
         self.length, self.checked_length = records.length, records.checked_length
-        self._watch, self._batches = table.packer.watch, Batches(table.packer.forms)
+        self._watch = table.packer.watch
+        self.batches = Batches(table.packer.forms, table.packer.copied)
         self._recent: list[tuple[int, Pattern]] = []
         self.check = self._watch.check
         self.read: Callable[..., Any] = records.read
@@ -35,7 +36,7 @@ class Items:
         return list(self.records.gather_items(indices, SAMPLED))
 
     def stack(self, indices: Any, join: Any, optional: tuple[Any, ...]) -> Any:
-        return self._batches.make(self.records.gather_items(indices, STACKED), join, optional)
+        return self.batches.make(self.records.gather_items(indices, STACKED), join, optional)
 
     def each(self, indices: range) -> Iterator[Any]:
         """Read each item as it is when its turn comes, up to an index that is out of range."""
@@ -50,7 +51,9 @@ class Items:
                 else:
                     items = self._read_ahead(indices[done : done + min(in_a_row, most)])
             except IndexError:
-                return
+                if indices[done] >= self.length():
+                    return
+                items = [self.read(indices[done])]  # it came from the item's class, and comes again
             for item in items:
                 yield item
                 done, in_a_row = done + 1, in_a_row + 1

@@ -45,8 +45,12 @@ def starts_dense(row: Shape, item_size: int, compress: bool) -> bool:
     size = math.prod(row) * item_size
     if size < (min(_SMALL_COMPRESSED_ROW_BYTES, SMALL_ROW_BYTES) if compress else SMALL_ROW_BYTES):
         return True
-    is_series = len(row) == 2 and row[0] > _MOST_LINES and not compress
-    return is_series or (len(row) > 1 and size > MAX_BYTES)
+    return (is_series(row) and not compress) or (len(row) > 1 and size > MAX_BYTES)
+
+
+def is_series(row: Shape) -> bool:
+    """Whether a row is the vectors of one environment over time, being too long for a picture."""
+    return len(row) == 2 and row[0] > _MOST_LINES
 
 
 def has_steps_in_rows(key: Any, shape: Shape, is_blank: bool, for_torch: bool) -> bool:
@@ -54,26 +58,31 @@ def has_steps_in_rows(key: Any, shape: Shape, is_blank: bool, for_torch: bool) -
 
     Each such write would unpack whole rows, and store them again, for a sliver of each.
     """
-    if type(key) is not tuple or len(key) < 2 or len(shape) < 3:
+    if type(key) is not tuple or len(key) < 2 or len(shape) < 2:
         return False
     first, second = key[:2]
     if first is ... or not (is_integer(second, for_torch) or picks_a_copy(second)):
         return False
     if len(shape) == 3 and isinstance(first, slice) and first == slice(None):
         return True
-    return shape[1] > _FEW and (is_blank or (len(shape) == 3 and shape[1] > shape[0]))
+    return shape[1] > _FEW and (is_blank or (len(shape) <= 3 and shape[1] > shape[0]))
 
 
 def picks_small_steps(key: Any, shape: Shape, item_size: int) -> bool:
     """Whether a read takes small vectors out of rows of many, as `a[times, environments]` does."""
     if len(shape) != 3 or shape[1] == 1 or shape[2] * item_size >= SMALL_ROW_BYTES:
         return False
-    return type(key) is tuple and len(key) > 1 and all(map(picks_a_copy, key[:2]))
+    return type(key) is tuple and [*map(picks_a_copy, key)] in ([True, True], [True, True, False])
 
 
 def next_judgement(writes: int, capacity: int) -> int:
     """Judging takes as long as several writes, so it gets rarer as the rows are written again."""
     return writes + max(int(max(capacity, writes) * _JUDGED_SHARE) // 2, _FEWEST_JUDGED // 4)
+
+
+def is_thrifty(packed_bytes: int, frames: int, dense_bytes: int) -> bool:
+    """Whether packing has saved more than it does by keeping each state of two arrays once."""
+    return frames >= _FEWEST_JUDGED and 2.5 * packed_bytes < dense_bytes
 
 
 def is_wasteful(packed_bytes: int, written: int, capacity: int, dense_bytes: int) -> bool:

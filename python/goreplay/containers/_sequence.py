@@ -136,12 +136,15 @@ class Sequence(Checkpointed, MutableSequence[_T]):
         Raises:
             ValueError: there are fewer than `k` items, or `stack` would raise it.
         """
-        indices = draws.distinct_from_global(self._items.length(), k)
-        if join is None and optional == ():
-            return self._items.sample(indices)
-        if not indices:
+        names = () if optional == () else _names(optional)
+        is_batch = join is not None or bool(names)
+        if is_batch and k == 0:
             raise ValueError("a batch needs one item or more")
-        return self._items.stack(indices, join, _names(optional))
+        if not getattr(self, _sampling.HOOK):
+            items = random.sample(self, k)
+            return self._items.batches.of_items(items, join, names) if is_batch else items
+        indices = draws.distinct_from_global(self._items.length(), k)
+        return self._items.stack(indices, join, names) if is_batch else self._items.sample(indices)
 
     def _sample_with(self, generator: random.Random, k: int) -> list[_T]:
         return self._items.sample(draws.distinct(generator, self._items.length(), k))

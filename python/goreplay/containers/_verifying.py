@@ -11,7 +11,6 @@ import numpy as np
 from .._base.types import Array
 from .._native.constants import NO_LIMIT
 from .._native.records import OWNED
-from .._records import stacking
 from .._records.comparing import difference, is_tensor
 from ._items import Items
 from ._lock import LOCK
@@ -140,7 +139,7 @@ class VerifiedItems(Items):
                 super().stack(indices, join, optional),
             )
             if join is None:  # the program's own function might not give the same twice
-                check(stacked, stacking.joined(items, None, optional), "the stacked item")
+                check(stacked, self.batches.of_items(items, None, optional), "the stacked item")
             return stacked
 
     def _most_ahead(self) -> int:

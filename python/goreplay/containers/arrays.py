@@ -5,7 +5,8 @@ import copy
 import math
 import operator
 import sys
-from typing import Any
+from _thread import _count as _other_threads
+from typing import Any, cast
 
 import numpy as np
 
@@ -146,6 +147,15 @@ class zeros(CheckpointedArray, RowArray):
             self._use(memory)
             self._packed.close()
 
+    def _turn_dense_for_speed(self) -> None:
+        """A program may rely on the memory that it has been saving, so then it stays packed."""
+        state = self._table.state()
+        unpacked = state.size * cuts.size_of(self._column)
+        if not _layouts.is_thrifty(state.bytes, state.frames, unpacked) and (
+            not unpacked or unpacked < free_memory.available()[0]
+        ):
+            self._turn_dense()
+
     def _new_memory(self) -> Array:
         if self._full_size() > sys.maxsize:
             raise MemoryError
@@ -198,7 +208,14 @@ class zeros(CheckpointedArray, RowArray):
                 state |= {"list": self._packed.list.number}
             return {**state, "table": self._table}
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        make, arguments, state, *rest = cast(Any, super().__reduce_ex__(max(protocol, 2)))
+        if isinstance(state, dict) and ("list" in state or "grid" in state):
+            state = {**state, "later": _LaterState(self)}
+        return make, arguments, state, *rest
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = state.get("later") or state
         table, column = state["table"], column_of_description(state["column"])
         sharers = state.get("sharers", [])
         if "chunks" in state:
@@ -250,9 +267,10 @@ class zeros(CheckpointedArray, RowArray):
             written = max(sum(not x._packed.is_blank for x in packed), 1)
             per_step = total * written / size if size else 0.0
             for memory in (x._memory for x in arrays if x._memory is not None):
-                if rows := _dense.rows_in_use(memory):
-                    size, total = size + rows, total + memory[:rows].nbytes
-                    per_step += memory[:1].nbytes
+                parts = memory if _layouts.is_series(memory.shape[1:]) else memory[None]
+                if rows := sum(map(_dense.rows_in_use, parts)):
+                    size, total = size + rows, total + rows * parts[0, :1].nbytes
+                    per_step += parts[0, :1].nbytes
         return {"size": size, "frames": state.frames, "bytes": total, "bytes_per_step": per_step}
 
     # These two are all that a dense array adds to the time of a real one, so they do very little.
@@ -260,9 +278,14 @@ class zeros(CheckpointedArray, RowArray):
         direct = self._direct
         if direct is None:
             return self._get_packed(key)
-        if type(key) is int and not self._aliases and not tracing():  # see `_swap`
-            frame = sys._getframe(1)
-            vars(self)["_last_read"] = LastRead((frame.f_code, frame.f_lasti))
+        if tracing():
+            return direct[on_host(key)]
+        if type(key) is int:
+            if not self._aliases:  # see `_swap`
+                frame = sys._getframe(1)
+                vars(self)["_last_read"] = LastRead((frame.f_code, frame.f_lasti))
+        elif _other_threads():  # NumPy and torch let them run in the middle of a copy
+            return self._get(key)
         try:
             return direct[key]
         except (RuntimeError, TypeError):  # a packed array takes indices from any device
@@ -271,7 +294,8 @@ class zeros(CheckpointedArray, RowArray):
         return direct[on_host(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._last_read and not tracing():
+        is_running = not tracing()
+        if is_running and self._last_read:
             if self._last_read.by[1] == sys._getframe(1).f_lasti:
                 super().__setitem__(key, value)  # it may be half of a swap
                 return
@@ -279,6 +303,8 @@ class zeros(CheckpointedArray, RowArray):
         direct = self._direct
         if direct is None:
             self._set_packed(key, value)
+        elif is_running and _other_threads():
+            self._set(key, value)
         elif self._aliases and getattr(value, "requires_grad", False):
             direct[key] = value.detach()
         else:
@@ -300,7 +326,7 @@ class zeros(CheckpointedArray, RowArray):
             return self._typed(block)
         is_small = _layouts.picks_small_steps(key, self._shape(), self._column.dtype.itemsize)
         if is_small and not self._table.compress:
-            self._turn_dense()
+            self._turn_dense_for_speed()
         return self._get(key)
 
     @untraced
@@ -312,14 +338,19 @@ class zeros(CheckpointedArray, RowArray):
             self._judge()
 
     def _get(self, key: Any) -> Any:
-        return super()._get(key) if self._direct is None else self._direct[on_host(key)]
+        if self._direct is None:
+            return super()._get(key)
+        with LOCK:
+            return self._direct[on_host(key)]
 
     def _set(self, key: Any, value: Any) -> None:
         with LOCK:  # so that it cannot turn dense between the read and the write of a row
             if self._direct is None and not self._leading:
-                is_blank, for_torch = self._packed.is_blank, bool(self._aliases)
-                if _layouts.has_steps_in_rows(key, self._shape(), is_blank, for_torch):
-                    self._turn_dense()
+                # To a write across its rows, one that has only been filled is as good as blank.
+                is_across = type(key) is tuple and bool(key) and type(key[0]) is slice
+                is_blank = self._packed.is_blank or (is_across and self._table.state().frames <= 1)
+                if _layouts.has_steps_in_rows(key, self._shape(), is_blank, bool(self._aliases)):
+                    self._turn_dense_for_speed()
             if self._direct is None:
                 super()._set(key, value)
             else:
@@ -352,6 +383,17 @@ class zeros(CheckpointedArray, RowArray):
             self._packed.save(rows, block)
         else:
             self._memory[rows] = block
+
+
+class _LaterState:
+    """Is pickled after a packed array's table, which another thread may have emptied by then."""
+
+    def __init__(self, array: zeros) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with LOCK:
+            return dict, () if self._array._memory is None else (zeros.__getstate__(self._array),)
 
 
 def packed_zeros(

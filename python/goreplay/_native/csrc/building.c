@@ -68,7 +68,7 @@ static PyObject *lend_array(ItemList *list, Record *record, Value *value) {
 
 /* Watches what the program can assign to: a list, or the attributes of anything else. */
 static int watch_members(ItemList *list, Record *record, PyObject *made) {
-    Subject subject = {.object = PyList_Check(made) ? Py_NewRef(made) : PyObject_GetAttr(made, dict_name)};
+    Subject subject = {.place = -1, .object = PyList_Check(made) ? Py_NewRef(made) : PyObject_GetAttr(made, dict_name)};
     if (!subject.object && PyErr_ExceptionMatches(PyExc_AttributeError)) {
         PyErr_Clear();
         if (PyDict_Check(made)) subject.object = Py_NewRef(made);
@@ -97,8 +97,9 @@ static PyObject *run_step(ItemList *list, PyObject *step, Record *record, int ow
     return operation == ARRAY && !owned ? lend_array(list, record, value) : finish(finisher, Py_NewRef(value->object));
 }
 
-PyObject *build(ItemList *list, Record *record, int owned) {
-    PyObject *program = PyTuple_GetItem(record->plan, owned ? OWNED_PROGRAM : PROGRAM), *stack[MAX_STEPS];
+PyObject *build(ItemList *list, Record *record, long purpose) {
+    PyObject *program = PyTuple_GetItem(record->plan, purpose == OWNED ? OWNED_PROGRAM : PROGRAM), *stack[MAX_STEPS];
+    int owned = purpose < LENT;
     Py_ssize_t steps = program ? PyTuple_Size(program) : -1, depth = 0, done = 0;
     while (done < steps && steps <= MAX_STEPS) {
         PyObject *made = run_step(list, PyTuple_GetItem(program, done), record, owned, stack, &depth);

@@ -8,9 +8,6 @@
 #include <string.h>
 #include <structmember.h>
 
-/* What the items are for. _native/_bridge.pyi explains each. */
-enum { OWNED, STACKED, LENT, SAMPLED, LOOPED };
-
 /* As in _native/handle.py. */
 #define LONG_CALL_BYTES (16 << 20)
 #define POOLED_BYTES (64 << 10)
@@ -282,7 +279,7 @@ static PyObject *gathered_next(Gathered *self) {
     for (Py_ssize_t fields = status == 0 ? fields_in(record.plan) : 0; status == 0 && record.count < fields; record.count++) {
         status = take_row(self, &self->lanes[self->routes[entry->route + record.count]], &record.values[record.count]);
     }
-    PyObject *item = status == 0 ? build(self->list, &record, self->purpose == OWNED) : NULL;
+    PyObject *item = status == 0 ? build(self->list, &record, self->purpose) : NULL;
     drop_record(&record);
     if (!item) self->done = self->count; /* the lanes are out of step */
     return item;

@@ -122,7 +122,7 @@ static PyObject *list_read(ItemList *list, PyObject *const *args, Py_ssize_t cou
     Record record;
     if (PyErr_Occurred() || fetch(list, args[0], 0, &outputs, &record) < 0) return NULL;
     list->last_site = site;
-    PyObject *item = check_before_reading(list->watch, record.key, in_a_loop) < 0 ? NULL : build(list, &record, 0);
+    PyObject *item = check_before_reading(list->watch, record.key, in_a_loop) < 0 ? NULL : build(list, &record, LENT);
     drop_record(&record);
     return item;
 }
@@ -133,7 +133,7 @@ static PyObject *list_take(ItemList *list, PyObject *index) {
     int status = fetch(list, index, 1, &outputs, &record);
     list->revision++;
     if (status < 0) return NULL;
-    PyObject *item = build(list, &record, 1);
+    PyObject *item = build(list, &record, OWNED);
     drop_record(&record);
     return item;
 }

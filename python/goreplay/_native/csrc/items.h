@@ -2,6 +2,8 @@
 #include "watch.h"
 
 enum { PYTHON_INT, PYTHON_FLOAT, PYTHON_BOOL, CONSTANT, OBJECT, VALUE, SCALAR, ARRAY, TENSOR, DEVICE_TENSOR, TUPLE, TUPLE_WITH_ATTRIBUTES, OPERATIONS };
+/* What items are read for. _native/_bridge.pyi explains each. */
+enum { OWNED, STACKED, LENT, SAMPLED, LOOPED };
 /* The members of a Plan. */
 enum { FIELDS, DTYPES, PROGRAM, OWNED_PROGRAM, LANES, SPLITTERS };
 
@@ -48,8 +50,8 @@ PyObject *make_number(int64_t kind, const void *bytes);
 /* Calls a binding with a table of spans, the root and so many more arguments. The caller holds the lock. */
 PyObject *call_with_table(ItemList *list, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count);
 
-/* In building.c. `build` watches the item, unless it is `owned` by the caller. */
-PyObject *build(ItemList *list, Record *record, int owned);
+/* In building.c. `build` watches the item, unless it is OWNED or STACKED. */
+PyObject *build(ItemList *list, Record *record, long purpose);
 void drop_record(Record *record);
 int prepare_building(void);
 
