@@ -236,11 +236,12 @@ func (t *Table) make(v Values, row int, before Record) Record {
 		}
 		for frame := range field.Frames {
 			hint := frames.Zeros
-			if before != Blank && !t.spec.Compress && frame+1 < field.Frames {
+			switch {
+			case !t.spec.Compress && before != Blank && frame+1 < field.Frames:
 				hint = field.Ref(t.Body(before, f), frame+1)
-			} else if !t.spec.Compress {
+			case !t.spec.Compress:
 				hint = t.slidFrame(body, f, field, frame)
-			} else if frame == 0 && field.firstInPool {
+			case frame == 0 && field.firstInPool:
 				hint = t.latestFrame(field.pool)
 			}
 			field.SetRef(body, frame, field.pool.Put(value[frame*field.FrameSize:], hint))
