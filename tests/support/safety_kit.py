@@ -17,6 +17,7 @@ import numpy as np
 
 from goreplay import Prioritized, ReplayBuffer
 from goreplay._native import loader
+from goreplay.containers._lock import LOCK
 
 MB, WINDOWS = 1 << 20, sys.platform == "win32"
 
@@ -78,6 +79,7 @@ def interrupted_at(line, action):
     try:
         action()
     except KeyboardInterrupt:
+        assert not LOCK._is_owned(), "other threads would wait for ever"
         return True
     finally:
         sys.settrace(before)

@@ -121,6 +121,10 @@ class zeros(CheckpointedArray, RowArray):
     def _sharers(self) -> "list[zeros]":
         return [x for x in list(self._table.arrays.values()) if x._table is self._table]
 
+    def _packed_sharers(self) -> "list[zeros]":
+        # On Python 3.13.0, a Ctrl-C in such a comprehension skips the exit of a `with` around it.
+        return [x for x in self._sharers() if x._memory is None]
+
     def _take_content(self, other: "zeros") -> None:
         """Take the packed rows of an array of this shape and dtype, and keep this one's views."""
         with LOCK:
@@ -177,7 +181,7 @@ class zeros(CheckpointedArray, RowArray):
         """Turn the arrays that share dense, if their packed rows take more than real ones would."""
         with LOCK:
             self._packed.is_due = False
-            packed = [x for x in self._sharers() if x._memory is None]
+            packed = self._packed_sharers()
             if not packed or any(x._packed.is_blank for x in packed):  # it may yet share it all
                 return
             state, capacity = self._table.state(), sum(x._length for x in packed)
@@ -261,7 +265,7 @@ class zeros(CheckpointedArray, RowArray):
             arrays = self._sharers()
             for array in arrays:
                 array._sync()
-            state, packed = self._table.state(), [x for x in arrays if x._memory is None]
+            state, packed = self._table.state(), self._packed_sharers()
             size, viewed = state.size, sum(x._checkout.bytes_out() for x in packed)
             total = self._table.stats()["bytes"] + viewed if packed or size else 0
             written = max(sum(not x._packed.is_blank for x in packed), 1)
