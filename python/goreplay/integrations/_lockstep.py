@@ -137,6 +137,10 @@ class Lockstep(StandIn):
     def _has_views(self) -> bool:
         return bool(self._checkouts) and any(x.windows for x in list(self._checkouts.values()))
 
+    def _viewed(self) -> dict[Any, Any]:
+        # On Python 3.13.0, a Ctrl-C in such a comprehension skips the exit of a `with` around it.
+        return {name: x for name, x in self._checkouts.items() if x.windows}
+
     def _sync_views(self, rows: Array | None = None, only: Collection[Any] | None = None) -> bool:
         """Store what has been written through views, and say if there was any.
 
@@ -154,7 +158,7 @@ class Lockstep(StandIn):
         """Call a function that changes these rows in the engine, and let views show the result."""
         with LOCK:
             self._sync_views(rows)
-            checkouts = {name: x for name, x in self._checkouts.items() if x.windows}
+            checkouts = self._viewed()
             for checkout in checkouts.values():
                 checkout.stale = rows
             change()
