@@ -66,8 +66,8 @@ def _change(source: Source, code: Code, only_in: str | None = None) -> Change:
         change.edits += [edit for made in each.allocations for edit in made.edits] + review.edits
         arrays += [(each, made) for made in each.allocations if made.kind is Kind.ARRAY]
     if change.edits:
-        change.edits = list(dict.fromkeys(change.edits + _sharing(source, code, arrays)))
-        change.edits = _import(source, min(change.edits).start) + change.edits
+        change.edits = list(dict.fromkeys(change.edits + sharing(source, code, arrays)))
+        change.edits = import_edit(source, min(change.edits).start) + change.edits
     change.notes = sorted(set(change.notes))
     return change
 
@@ -76,7 +76,7 @@ def _owner(each: Storage) -> str:
     return each.owner.name if each.owner else ""
 
 
-def _sharing(source: Source, code: Code, arrays: list[tuple[Storage, Allocation]]) -> list[Edit]:
+def sharing(source: Source, code: Code, arrays: list[tuple[Storage, Allocation]]) -> list[Edit]:
     """Let each array share its frames with an earlier one of the same shape and dtype."""
     edits, firsts = [], list[tuple[Storage, Allocation]]()
     names = dict[ast.expr, str]()
@@ -122,7 +122,7 @@ def _unused_name(code: Code, taken: list[str]) -> str:
     return next(name for name in names if name not in used)
 
 
-def _import(source: Source, first_edit: int) -> list[Edit]:
+def import_edit(source: Source, first_edit: int) -> list[Edit]:
     """`import goreplay`, after the file's opening imports or else before the first edit."""
     body = source.tree.body
     before = [statement for statement in body if source.end(statement) <= first_edit]

@@ -3,18 +3,20 @@
 import difflib
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..._native import system
 from . import patch
-from .plan import Change, Plan
+from .plan import Plan
+from .source import Edit, Source
 
 
 def paragraphs(plan: Plan) -> Iterator[str]:
     if plan.edited:
         heading = "Keep your code, and change only what it stores its steps in:"
-        yield "\n".join([heading, *(line for change in plan.edited for line in _edit(change))])
+        lines = (line for x in plan.edited for line in edit_lines(x.source, x.edits))
+        yield "\n".join([heading, *lines])
     yield from remarks(plan)
     if plan.edited:
         yield _next_steps(plan)
@@ -28,11 +30,10 @@ def remarks(plan: Plan) -> Iterator[str]:
             yield _filled(f"{_shown(change.source.path)}, line {line}: {text}.")
 
 
-def _edit(change: Change) -> Iterator[str]:
-    source = change.source
+def edit_lines(source: Source, edits: Iterable[Edit]) -> Iterator[str]:
     before, after = (
         [line.decode(source.encoding) for line in data.splitlines()]
-        for data in (source.data, source.edited(change.edits))
+        for data in (source.data, source.edited(edits))
     )
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
         None, before, after, autojunk=False

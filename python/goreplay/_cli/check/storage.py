@@ -48,7 +48,7 @@ def find(source: Source, code: Code) -> Iterator[Storage]:
         for key, value in _assignments(code, target):
             if value in taken or not allocation(source, code, value):
                 continue
-            storage = _gather(source, code, target, key)
+            storage = gather(source, code, target, key)
             taken.update(each.node for each in storage.allocations)
             if storage.allocations and _holds_steps(code, storage) and _is_drawn(code, storage):
                 yield storage
@@ -73,7 +73,7 @@ def _assignments(code: Code, target: ast.expr) -> Iterator[tuple[str | None, ast
             yield index.value, entry_value
 
 
-def _gather(
+def gather(
     source: Source, code: Code, target: ast.Name | ast.Attribute, key: str | None
 ) -> Storage:
     storage = Storage(target, key, code.owner(target), [], [], [], [])
