@@ -17,10 +17,9 @@ import pytest
 
 import goreplay
 from goreplay import Prioritized, ReplayBuffer
-from goreplay._base import free_memory
 from goreplay._cli import main
 from goreplay._cli.inspect.contents import MEMORIES
-from goreplay._native import shared
+from goreplay._native import free_memory, shared
 from goreplay.compat import mxnet_memory, td_memory, trees
 from support.checkpoint_kit import SYNC
 from support.container_kit import Step

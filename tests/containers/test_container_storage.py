@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import goreplay
-from goreplay._base import free_memory
+from goreplay._native import free_memory
 from goreplay._records import packing
 from support.container_kit import Opaque, Step, exact, frame, makers, stack, step
 from support.platforms import FORK

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import goreplay
-from goreplay._base import free_memory
+from goreplay._native import free_memory
 from goreplay.containers import _layouts
 from support.container_kit import exact, outcome, stack
 from support.safety_kit import interrupted_at

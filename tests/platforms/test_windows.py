@@ -10,8 +10,7 @@ import pytest
 
 import goreplay
 from goreplay import ReplayBuffer, ReplayMemory
-from goreplay._base import free_memory
-from goreplay._native import system
+from goreplay._native import free_memory, system
 from support.checkpoint_kit import buffer_of, names_in, newest
 from support.platforms import ON_WINDOWS
 from support.process import memory

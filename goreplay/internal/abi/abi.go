@@ -1,9 +1,8 @@
 // Package abi is all that Python must know of the engine before it calls it: limits, the order of
 // a row's parts and of each call's spans, and the numbers of options.
 //
-// Python checks arguments against these before the Go runtime is loaded, so they reach it as a
-// generated module, python/goreplay/_native/constants.py. A test fails when that is out of date,
-// and `go generate ./...` writes it again.
+// Python checks arguments against these before the Go runtime is loaded, so they reach it as generated
+// modules. A test fails when one is out of date, and `go generate ./...` writes them again.
 package abi
 
 //go:generate go test . -update
@@ -88,12 +87,13 @@ func (m *module) names(name string, values ...[]string) {
 	m.text.WriteString(")\n")
 }
 
-// Python returns the text of the generated module.
-func Python() string {
-	var m module
-	m.text.WriteString(`"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n")
-	m.number("MAX_CAPACITY", ring.MaxCapacity)
-	m.number("MAX_STREAMS", replay.MaxStreams)
+// Python returns the text of each generated module, by its path in the package. The checks of
+// arguments lie below _native, so their limits have a module apart.
+func Python() map[string]string {
+	const heading = `"""Generated from goreplay/internal/abi, which explains each, by ` + "`go generate ./...`" + `."""` + "\n\n"
+	var m, limits module
+	limits.number("MAX_CAPACITY", ring.MaxCapacity)
+	limits.number("MAX_STREAMS", replay.MaxStreams)
 	m.number("MAX_LIST_LENGTH", records.MaxLength)
 	m.number("MAX_POOLS", records.MaxPools)
 	m.number("NO_LIMIT", records.NoLimit)
@@ -146,5 +146,5 @@ func Python() string {
 		fmt.Fprintf(&m.text, "    (%q, %q),\n", column.Name, column.DType)
 	}
 	m.text.WriteString(")\n")
-	return m.text.String()
+	return map[string]string{"_native/constants.py": heading + m.text.String(), "_base/limits.py": heading + limits.text.String()}
 }

@@ -8,17 +8,16 @@ import (
 	"goreplay/goreplay/internal/region/regiontest"
 )
 
-const generated = "../../../python/goreplay/_native/constants.py"
-
-var update = flag.Bool("update", false, "write "+generated)
+var update = flag.Bool("update", false, "write the generated modules")
 
 func TestPythonHasTheEnginesConstants(t *testing.T) {
-	if *update {
-		regiontest.Check(t, os.WriteFile(generated, []byte(Python()), 0o644))
-	}
-	text, err := os.ReadFile(generated)
-	regiontest.Check(t, err)
-	if string(text) != Python() {
-		t.Errorf("%s is out of date: run `go generate ./...`", generated)
+	for name, want := range Python() {
+		path := "../../../python/goreplay/" + name
+		if *update {
+			regiontest.Check(t, os.WriteFile(path, []byte(want), 0o644))
+		}
+		if text, err := os.ReadFile(path); err != nil || string(text) != want {
+			t.Errorf("%s is out of date: run `go generate ./...`", path)
+		}
 	}
 }

@@ -4,8 +4,8 @@ import math
 import operator
 from typing import Any
 
-from .._native.constants import MAX_CAPACITY as MAX_CAPACITY
-from .._native.constants import MAX_STREAMS as MAX_STREAMS
+from .limits import MAX_CAPACITY as MAX_CAPACITY
+from .limits import MAX_STREAMS as MAX_STREAMS
 
 MAX_BATCH = 2**24
 MAX_ARRAYS = 256

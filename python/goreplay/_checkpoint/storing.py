@@ -7,9 +7,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from .._base import growth
 from .._base.sizes import size_text
-from .._native import system, transfer
+from .._native import growth, system, transfer
 from .._native.errors import CheckpointError
 from .._native.handle import Engine
 from .._native.locks import new_lock

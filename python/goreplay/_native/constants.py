@@ -1,7 +1,5 @@
 """Generated from goreplay/internal/abi, which explains each, by `go generate ./...`."""
 
-MAX_CAPACITY = 2147483647
-MAX_STREAMS = 1048576
 MAX_LIST_LENGTH = 68719476736
 MAX_POOLS = 64
 NO_LIMIT = 9223372036854775807

@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from .._base.growth import GrowthWatch
 from .._base.warnings import warn
 from .._checkpoint import storing
 from .._native import records, transfer
 from .._native.constants import NO_LIMIT
+from .._native.growth import GrowthWatch
 from .._native.records import Packed, RecordList
 from .._native.table import Table
 from . import classes, weights

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base import checks
-from .._base.growth import GrowthWatch
 from .._base.types import Array, Shape
 from .._base.warnings import warn
 from .._checkpoint import descriptions, storing
 from .._native import records, store, transfer
+from .._native.growth import GrowthWatch
 from .._native.records import RecordList
 from .._native.store import Masses, Selection
 from .._native.table import Table

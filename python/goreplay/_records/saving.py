@@ -10,10 +10,10 @@ import numpy as np
 
 from .._base import checks
 from .._base.sizes import size_text
-from .._checkpoint import item_descriptions, names, storing, typed_json
+from .._checkpoint import storing, typed_json
 from .._native.records import ANY_LENGTH, RecordList
 from .._native.transfer import Source
-from . import weights
+from . import item_descriptions, names, weights
 from .columns import ArrayColumn
 from .items import ItemTable
 from .packing import MAX_VALUES

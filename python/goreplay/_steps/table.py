@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
-from .._base.growth import GrowthWatch
 from .._base.types import Array, Self
 from .._checkpoint import typed_json
 from .._native.constants import LONG_RUN, NO_STREAM
 from .._native.copies import ADDS, Copies
+from .._native.growth import GrowthWatch
 from .._native.handle import MAX_STREAM_BLOCK, Engine
 from .._native.replay import Query, Replay
 from .._native.store import Masses

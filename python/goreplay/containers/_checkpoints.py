@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from .._base.types import Self
-from .._checkpoint import names, storing, typed_json
+from .._checkpoint import storing, typed_json
 from .._native.transfer import Column
-from .._records import saving
+from .._records import names, saving
 from .._records.items import ItemTable
 from ._lock import LOCK
 

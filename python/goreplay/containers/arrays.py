@@ -10,9 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._base import checks, free_memory
+from .._base import checks
 from .._base.compiling import tracing, untraced
 from .._base.types import Array, Self, Shape
+from .._native import free_memory
 from .._native.constants import MAX_LIST_LENGTH
 from .._records import cuts
 from .._records.columns import ArrayColumn, Column, TensorColumn, column_of_description

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..._base.sizes import size_text
 from ..._base.types import Array
-from ..._checkpoint import descriptions, item_descriptions, names, typed_json
-from ..._records import recipes, saving
+from ..._checkpoint import descriptions, typed_json
+from ..._records import item_descriptions, names, recipes, saving
 from ..._records.columns import NUMPY_DTYPES
 from ..._records.items import ItemTable
 from ...containers._array_checkpoints import list_of

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._base import free_memory
 from ..._base.sizes import size_text
 from ..._base.types import Array, Shape
 from ..._checkpoint import storing, typed_json
-from ..._native import store, system
+from ..._native import free_memory, store, system
 from ..._native.handle import Engine
 from ..._native.shared import SharedEngine
 from ..._native.table import Table

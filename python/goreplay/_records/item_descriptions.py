@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._base import checks
+from .._checkpoint import descriptions
 from .._native import records
 from .._native.constants import MAX_LIST_LENGTH
-from .._records import classes, recipes
-from . import descriptions
+from . import classes, recipes
 
 _MOST_FRAMES = 2**26
 

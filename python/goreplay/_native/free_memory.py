@@ -2,7 +2,7 @@
 
 import math
 
-from .._native import system
+from . import system
 
 
 def available() -> tuple[float, str]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from .._base.devices import import_torch
 from .._native.errors import CheckpointError
-from .._records import classes, recipes
-from .._records.columns import NUMPY_DTYPES
+from . import classes, recipes
+from .columns import NUMPY_DTYPES
 
 # What a recipe may call or hold without the caller's leave.
 _HARMLESS = {recipes.NEW, set, frozenset, list, dict, tuple, int, float, bool, str}

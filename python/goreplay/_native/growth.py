@@ -3,11 +3,10 @@
 import math
 import os
 
-from .._native import system
-from .._native.handle import Engine
-from . import free_memory
-from .sizes import size_text
-from .warnings import warn
+from .._base.sizes import size_text
+from .._base.warnings import warn
+from . import free_memory, system
+from .handle import Engine
 
 _FEWEST_STEPS, _CHECKS_PER_LAP = 64, 32
 _NEGLIGIBLE_BYTES = 16 << 20
