@@ -89,6 +89,7 @@ def test_no_client_uses_another_packages_private_attributes(folder):
     inside = modules(PACKAGE / folder)
     outside = [tree for path, tree in modules(PACKAGE).items() if path not in inside]
     foreign = set(filter(private, defined_in(outside))) - set(defined_in(inside.values()))
+    foreign -= {path.stem for path in inside}
     assert "_core" in foreign
     found = {str(path): foreign & set(used_in(tree)) for path, tree in inside.items()}
     assert {path: names for path, names in found.items() if names} == {}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from . import _pickles
+from . import _stored
 from ._base import checks
 from ._base.devices import device_name, usable_device
 from ._base.types import Array, Self
@@ -115,7 +115,7 @@ class ReplayBuffer(Writing, Reading):
         if seed is None:
             seed = int.from_bytes(os.urandom(16), "big")
         halves = _halves(seed)
-        _pickles.register()
+        _stored.register()
         # Stored pickles hold this attribute, so its name must stay.
         self._core = StepTable(settings, _new_engine(shared, directory))
         for half in halves:
@@ -248,7 +248,7 @@ class ReplayBuffer(Writing, Reading):
             ValueError: it is damaged, from a newer goreplay or of another class, or an argument
                 does not fit it.
         """
-        _pickles.register()
+        _stored.register()
         flags = {"compress": compress, "check_wiring": check_wiring}
         changes = {"capacity": capacity, "n_step": n_step, "gamma": gamma}
         changes |= {name: checks.flag(name, x) for name, x in flags.items() if x is not None}

@@ -18,7 +18,7 @@ from torchrl.trainers import ReplayBufferTrainer
 
 from goreplay import Prioritized
 from goreplay._cli import main
-from goreplay.integrations import _trajectories
+from goreplay.integrations.torchrl import _trajectories
 from goreplay.integrations.torchrl import ReplayBuffer
 from support.platforms import SHARING
 
@@ -282,7 +282,7 @@ def test_a_missing_library_says_what_to_install():
 
 
 def test_an_import_error_of_our_own_is_not_blamed_on_torchrl():
-    code = "import sys; sys.modules['goreplay.integrations._tensordicts'] = None; "
+    code = "import sys; sys.modules['goreplay.integrations.torchrl._tensordicts'] = None; "
     code += "import goreplay.integrations.torchrl"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "_tensordicts" in result.stderr.splitlines()[-1]

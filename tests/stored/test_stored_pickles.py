@@ -39,11 +39,11 @@ def test_a_new_pickle_names_only_frozen_globals():
     operations = pickletools.genops(pickle.dumps(values, 2))
     names = {name.replace(" ", ".") for code, name, _ in operations if code.name == "GLOBAL"}
     assert {name.removeprefix("goreplay.") for name in names if name.startswith("goreplay")} == {
-        "_pickles.new_item_table",
-        "_pickles.restore_core",
+        "_stored.ItemTable",
+        "_stored.restore_core",
         "batch.Batch",
         "buffer.ReplayBuffer",
-        "compat._rows.Rows",
+        "_stored.Rows",
         "compat.mxnet_memory.ReplayMemory",
         "compat.prioritized_memory.PrioritizedReplayMemory",
         "compat.replay_memory.PrioritizedReplayBuffer",

@@ -126,10 +126,8 @@ class ItemTable(Table[dict[str, Any]]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .._pickles import new_item_table
-
         self.packer.watch.check(None)
-        return new_item_table, (), storing.pickled(self.engine, self.describe)
+        return ItemTable, (), storing.pickled(self.engine, self.describe)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         with storing.unpickling(state):

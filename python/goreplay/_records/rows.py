@@ -347,7 +347,3 @@ def _described(value: Any) -> str:
     names = ("shape", "dtype", "device", "requires_grad")
     details = [f"{name}={getattr(value, name)}" for name in names if hasattr(value, name)]
     return f"{type(value).__name__}({', '.join(details)})"
-
-
-# New pickles use the name that stored ones have, so that this module is free to move.
-Rows.__module__ = "goreplay.compat._rows"

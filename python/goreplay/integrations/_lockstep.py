@@ -10,19 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base import checks
-from .._base.hooks import StandIn, Uncalled
-from .._base.types import Array, Self, Shape
-from .._schema.arrays import BOOL, alike, cast, to_array
-from .._schema.messages import described, listed
-from .._schema.skeletons import map_leaves
-from .._schema.spaces import part_of_space
-from .._steps import mistakes
-from .._steps.table import StepTable, table_of
 from ..buffer import ReplayBuffer
-from ..containers._checkout import Checkout
-from ..containers._lock import LOCK
 from ..samplers import Prioritized, Uniform
+from . import _api as api
+from ._api import LOCK, Array, Self, Shape, checks, described, mistakes, table_of, to_array
 from ._lockstep_arrays import ArrayAttribute, array_of
 
 # The options of ReplayBuffer that these classes pass on. The others would change the samples that
@@ -30,6 +21,7 @@ from ._lockstep_arrays import ArrayAttribute, array_of
 _OPTIONS = ("check_wiring", "compress", "directory")
 _FIXED = {"buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"}
 _STEPS_AT_ONCE = 256
+_BOOL = np.dtype(bool)
 _TIMEOUT = "TimeLimit.truncated"
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
@@ -51,7 +43,7 @@ _ONE_PROCESS = (
 )
 
 
-class Lockstep(StandIn):
+class Lockstep(api.StandIn):
     """A ring of `buffer_size` rows of `n_envs` steps each, which a ReplayBuffer stores.
 
     Both libraries name a step by its row and its environment. The steps of a row are added
@@ -61,7 +53,7 @@ class Lockstep(StandIn):
     """
 
     optimize_memory_usage: bool
-    _maybe_cast_dtype: Any = Uncalled("__init__")
+    _maybe_cast_dtype: Any = api.Uncalled("__init__")
     # Whether a step whose flags are assigned 0 runs on into the next, as in n-step windows.
     _JOINS_EPISODES = True
     # What has been assigned to rows that hold no steps yet, by the array's name and key.
@@ -89,8 +81,8 @@ class Lockstep(StandIn):
         steps = checks.count("buffer_size", buffer_size, checks.MAX_CAPACITY)
         self.buffer_size = max(steps // self.n_envs, 1)
 
-        obs = part_of_space("observation_space", observation_space)
-        action = part_of_space("action_space", action_space)
+        obs = api.part_of_space("observation_space", observation_space)
+        action = api.part_of_space("action_space", action_space)
         if obs.varies or action.varies:
             raise TypeError(
                 "this buffer's samples cannot hold text or arrays of varying size: leave them out "
@@ -125,7 +117,7 @@ class Lockstep(StandIn):
     dones, timeouts = ArrayAttribute(), ArrayAttribute()
 
     @functools.cached_property
-    def _checkouts(self) -> dict[tuple[str, Any], Checkout]:
+    def _checkouts(self) -> dict[tuple[str, Any], api.Checkout]:
         """By an array's name and key: the rows that it has lent out as views."""
         return {}
 
@@ -215,11 +207,10 @@ class Lockstep(StandIn):
         most = max(_STEPS_AT_ONCE // self.n_envs, 1)
         for start in range(0, count, most):
             rows = (self.pos + np.arange(min(most, count - start))) % self.buffer_size
-            *steps, done, timeout = map_leaves(operator.itemgetter(rows), self._arrays())
+            *steps, done, timeout = api.map_leaves(operator.itemgetter(rows), self._arrays())
             steps += [done != 0, timeout != 0]
             for at in range(len(rows)):
-                obs, next_obs, action, reward, *flags = map_leaves(operator.itemgetter(at), steps)
-                self._add_row(obs, next_obs, action, reward, flags[0], flags[1])
+                self._add_row(*api.map_leaves(operator.itemgetter(at), steps))
 
     def _arrays(self) -> tuple[Any, ...]:
         first = self.observations, self.next_observations, self.actions
@@ -250,11 +241,9 @@ class Lockstep(StandIn):
         """
         return self._table().stats()
 
-    def _table(self) -> StepTable:
-        table = table_of(self._steps)
-        # Each time, since a pickle does not hold them.
-        table.advisor.advice, table.copies.remedy = _ADVICE, _ONE_PROCESS
-        return table
+    def _table(self) -> api.StepTable:
+        # Each time, since a pickle does not hold the advice.
+        return api.advised(table_of(self._steps), _ADVICE, _ONE_PROCESS)
 
     def _next_id(self) -> int:
         # The table is asked each time, because a counter kept here would fall behind if Ctrl-C came
@@ -262,9 +251,7 @@ class Lockstep(StandIn):
         return self._table().added
 
     def _check_filled(self) -> None:
-        """This comes before each draw, which the table would take for a `get`."""
-        if (table := self._table()).copies.involved:
-            table.copies.before_read(drawing=True)
+        api.before_own_draw(table := self._table())
         if not table.size():
             raise ValueError("cannot sample from an empty buffer")
 
@@ -297,7 +284,7 @@ class Lockstep(StandIn):
 
     def _spread(self, name: str, array: Array, wanted: Shape) -> Array:
         """Broadcast as both libraries' assignments do. Axes of length 1 may also come and go."""
-        if alike(array.shape, wanted):
+        if api.alike(array.shape, wanted):
             return array.reshape(wanted)
         with contextlib.suppress(ValueError):
             (spread := np.empty(wanted, array.dtype))[...] = array
@@ -313,7 +300,7 @@ class Lockstep(StandIn):
         return ValueError(f"{message}{array.shape}{advice * (array.shape[1:] == wanted[1:])}")
 
     def _flags(self, name: str, value: Any) -> Array:
-        return cast(name, self._column(name, value), BOOL)
+        return api.cast(name, self._column(name, value), _BOOL)
 
     def _timeouts(self, infos: Any) -> Array:
         if not isinstance(infos, Iterable):
@@ -330,7 +317,7 @@ class Lockstep(StandIn):
             return self._column(name, value, shapes)
         if not isinstance(value, Mapping) or not shapes.keys() <= value.keys():
             raise ValueError(
-                f"{name}: expected a mapping of {listed(shapes)}, got {described(value)}"
+                f"{name}: expected a mapping of {api.listed(shapes)}, got {described(value)}"
             )
         return {key: self._column(f"{name}[{key!r}]", value[key], x) for key, x in shapes.items()}
 
@@ -365,7 +352,7 @@ class Lockstep(StandIn):
                 self._waiting = None
             if len(ids := self._to_join):
                 no, streams = np.zeros(len(ids), bool), (ids - self._first_id) % self.n_envs
-                table.calls.set_ends(ids, streams, no, no, ~no)
+                table.updating().set_ends(ids, streams, no, no, ~no)
                 self._to_join = ids[:0]
 
         # Or else another thread could unpack the old row, and later store it over the step.

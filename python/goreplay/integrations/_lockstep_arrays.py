@@ -5,13 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.types import Array, Self
-from .._base.warnings import callers_frame
-from .._records.columns import ArrayColumn
-from ..containers._checkout import Checkout
-from ..containers._lock import LOCK
-from ..containers._row_array import RowArray
-from ..containers.arrays import packed_zeros, zeros
+from ..containers.arrays import zeros
+from . import _api as api
+from ._api import LOCK, Array, Checkout, Self
 
 if TYPE_CHECKING:
     from ._lockstep import Lockstep
@@ -27,13 +23,13 @@ _held: "weakref.WeakValueDictionary[tuple[int, str, Any], StepArray]"
 _held = weakref.WeakValueDictionary()
 
 
-def _leaves(buffer: "Lockstep", name: str) -> dict[Any, ArrayColumn]:
+def _leaves(buffer: "Lockstep", name: str) -> dict[Any, api.ArrayColumn]:
     """A row of each array that has this name, by its key in a Dict, or else by None."""
     if name not in _FIELDS:
-        return {None: ArrayColumn((buffer.n_envs,), "float32")}
+        return {None: api.ArrayColumn((buffer.n_envs,), "float32")}
     part = buffer._table().settings.spaces["action" if name == "actions" else "obs"]
     found = zip(part.skeleton or [None], part.leaves, strict=True)
-    return {key: ArrayColumn((buffer.n_envs, *x.shape), x.dtype.str) for key, x in found}
+    return {key: api.ArrayColumn((buffer.n_envs, *x.shape), x.dtype.str) for key, x in found}
 
 
 def array_of(buffer: "Lockstep", name: str, key: Any = None) -> "StepArray":
@@ -102,7 +98,7 @@ class _StepArrays(dict[Any, Any]):
         return dict, ({**self},)
 
 
-class StepArray(RowArray):
+class StepArray(api.RowArray):
     """It has a row for each row of the buffer, and in that a value for each environment.
 
     Rows that hold no steps keep what is assigned to them, until `pos` or `full` takes them in.
@@ -129,7 +125,7 @@ class StepArray(RowArray):
         # Under this option, a new learn() makes the last steps terminal, since SB3's own buffer is
         # about to lose their next observations. This one keeps them, and can bootstrap.
         ends_rows = self._name == "dones" and value is True and buffer.optimize_memory_usage
-        frame = callers_frame()[0] if ends_rows else None
+        frame = api.callers_frame()[0] if ends_rows else None
         if frame and frame.f_globals.get("__name__") == _SB3_ALGORITHMS:
             streams = range(buffer.n_envs)
             buffer._changing(np.array([key]), lambda: [*map(buffer._steps.end_episode, streams)])
@@ -156,7 +152,7 @@ class StepArray(RowArray):
                         f"{self._name}: these {given.dtype} values are not all {self.dtype}"
                     )
         if old is not None:
-            kept = packed_zeros(self.shape, self.dtype)
+            kept = api.packed_zeros(self.shape, self.dtype)
             for rows in map(np.array, pieces):
                 if (block := self._load(rows)).view(np.uint8).any():
                     kept._save(rows, block)
@@ -237,7 +233,7 @@ class StepArray(RowArray):
         if len(rows) and (name in waiting or block.any() or np.signbit(block).any()):
             if name not in waiting:
                 first = next(iter(waiting.values()), None)
-                waiting[name] = packed_zeros(self.shape, self.dtype, first)
+                waiting[name] = api.packed_zeros(self.shape, self.dtype, first)
             waiting[name][rows], buffer._waiting = block, waiting
 
     def _save_from_views(self, rows: Array, block: Array) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import _pickles
+from ... import _stored
 from ..._base import waits
 from ..._schema.layout import Layout
 from ..._steps.table import StepTable
@@ -30,7 +30,7 @@ class Outbox:
     """Steps wait in a buffer of their own, which checks them and keeps each frame once."""
 
     def __init__(self, connection: Connection, shard: int, writer: str, layout: Layout) -> None:
-        _pickles.register()
+        _stored.register()
         self._connection, self._shard, self._writer = connection, shard, writer
         self.table = StepTable(connection.plan.staging(2 * MAX_WRITE_BATCH))
         self.table.open(layout)

@@ -5,7 +5,7 @@ from types import FrameType
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from ..._base import checks
+from .._api import checks
 
 
 def agreed_gamma(n_steps: int, gamma: float | None) -> float | None:

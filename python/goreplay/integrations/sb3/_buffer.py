@@ -8,10 +8,9 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from ..._base import checks
-from ..._base.types import Array
 from ...batch import Batch
 from ...samplers import Uniform
+from .._api import Array, checks
 from .._lockstep import Lockstep
 from ._algorithms import agreed_gamma
 from ._saved_models import Portable

@@ -9,11 +9,8 @@ from stable_baselines3 import her
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her.goal_selection_strategy import GoalSelectionStrategy
 
-from ..._base import checks
-from ..._base.hooks import Uncalled
-from ..._base.types import Array
-from ..._native.constants import STRATEGIES
 from ...hindsight import Hindsight
+from .._api import STRATEGIES, Array, Uncalled, checks
 from ._algorithms import building_algorithm
 from ._buffer import ReplayBuffer
 

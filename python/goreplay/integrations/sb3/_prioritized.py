@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from stable_baselines3 import DQN
 
-from ..._base import checks
-from ..._steps.table import table_of
 from ...samplers import Prioritized
+from .._api import checks, table_of
 from ._buffer import ReplayBuffer
 
 _PRIORITIZED = Prioritized()

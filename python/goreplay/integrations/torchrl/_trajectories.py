@@ -6,17 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.types import Array
-from .._native import system
-from .._native.locks import Lock, new_lock
-from .._schema.layout import Layout
-from .._schema.leaves import Leaf
-from .._schema.parts import Part
-from .._steps import copying, mistakes
-from .._steps.streams import Stream
-from .._steps.table import StepTable, replace_table, table_of
-from .._steps.writes import Steps, add_runs
-from ..buffer import ReplayBuffer
+from ...buffer import ReplayBuffer
+from .. import _api as api
+from .._api import Array, StepTable, Stream, mistakes, stored, table_of
 from ._tensordicts import (
     COUNT,
     DONE,
@@ -43,10 +35,11 @@ _ADVICE = mistakes.ADVICE | {
 
 # The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
 # A forked child makes new ones, since it lacks the threads that would release its parent's.
-_locks: "weakref.WeakKeyDictionary[Trajectories, Lock]" = weakref.WeakKeyDictionary()
-system.at_fork(after_in_child=_locks.clear)
+_locks: "weakref.WeakKeyDictionary[Trajectories, api.Lock]" = weakref.WeakKeyDictionary()
+api.at_fork(after_in_child=_locks.clear)
 
 
+@stored
 @dataclass
 class _Open:
     """A trajectory that may go on."""
@@ -56,11 +49,9 @@ class _Open:
     last: Columns  # its last step's values for the keys that are only under "next"
 
 
+@stored
 class Trajectories:
-    """Which stream each open trajectory has.
-
-    Stored pickles name this class and `_Open`, so both must stay in this module.
-    """
+    """Which stream each open trajectory has."""
 
     def __init__(self) -> None:
         self._open: dict[int, _Open] = {}  # by trajectory id, least recently used first
@@ -70,7 +61,7 @@ class Trajectories:
         self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
     ) -> Array:
         """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
-        with _locks.setdefault(self, new_lock()):
+        with _locks.setdefault(self, api.new_lock()):
             # Work on a copy, so that a write that fails, or a fork during one, finds no trajectory
             # ahead of its stored steps.
             draft, table = Trajectories(), table_of(buffer)
@@ -78,16 +69,16 @@ class Trajectories:
                 if new := check_like_stored(columns, layout):
                     table = _widened(table, layout, new)
                 draft._open, draft._free = self._open.copy(), self._free.copy()
-            table.advisor.advice = _ADVICE
-            ids = add_runs(table, draft._advance(table, columns, length, errors))
+            runs = draft._advance(table, columns, length, errors)
+            ids = api.add_runs(api.advised(table, _ADVICE), runs)
             vars(self).update(vars(draft))
-            replace_table(buffer, table)
+            api.replace_table(buffer, table)
         table.after_adding(ids.item(-1))
         return ids
 
     def _advance(
         self, table: StepTable, columns: Columns, length: int, errors: Array | None
-    ) -> list[tuple[int, Steps]]:
+    ) -> list[tuple[int, api.Steps]]:
         """Move the trajectories past these steps, and return each run of them with its stream."""
         obs, next_obs, extras = split(columns)
         terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
@@ -114,15 +105,7 @@ class Trajectories:
             after[COUNT] = before[COUNT] + 1
             flags = terminated[run], done[run] & ~terminated[run]
             error = None if errors is None else errors[run]
-            steps: Steps = (
-                before,
-                {},
-                reward[run],
-                after,
-                *flags,
-                error,
-                _rows(extras, run),
-            )
+            steps: api.Steps = (before, {}, reward[run], after, *flags, error, _rows(extras, run))
             runs.append((Stream.of_row(table, state.row).number, steps))
             if done[stop - 1]:
                 self._free.append(self._open.pop(name).row)
@@ -145,23 +128,19 @@ class Trajectories:
         return state
 
 
-def _widened(table: StepTable, layout: Layout, new: Columns) -> StepTable:
+def _widened(table: StepTable, layout: api.Layout, new: Columns) -> StepTable:
     """A copy of the table that has room for more keys, which are NaN in the steps so far."""
-    if table.engine.shared:
+    if api.is_shared(table):
         raise ValueError(
             f"expected the keys of the first steps, and got the new {[*new]}. With `shared` or "
             "`directory` they are fixed: give the first steps these too, as NaN"
         )
-    leaves = [Leaf(column.shape[1:], column.dtype) for column in new.values()]
-    extras = Part(layout.extras.skeleton | dict.fromkeys(new), layout.extras.leaves + leaves)
-    wider = StepTable(table.settings)
-    copying.succeed(
-        wider, table, Layout(layout.parts | {"extras": extras}, None, (), layout.obs_fields)
-    )
-    stored = wider.ids()
-    for start in stored[::_FILLED_AT_ONCE]:
-        ids = np.arange(start, min(start + _FILLED_AT_ONCE, stored.stop))
-        marks = [blanks(key, len(ids), leaf) for key, leaf in zip(new, leaves, strict=True)]
+    leaves = {key: api.Leaf(column.shape[1:], column.dtype) for key, column in new.items()}
+    wider = api.with_extras(table, layout, leaves)
+    held = wider.ids()
+    for start in held[::_FILLED_AT_ONCE]:
+        ids = np.arange(start, min(start + _FILLED_AT_ONCE, held.stop))
+        marks = [blanks(key, len(ids), leaf) for key, leaf in leaves.items()]
         wider.update_extras(ids, [*[None] * len(layout.extras.leaves), *marks])
     return wider
 

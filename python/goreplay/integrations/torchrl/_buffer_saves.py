@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import buffer
-from .._base import checks
-from .._checkpoint import storing
-from .._native.copies import ADDS
-from .._steps.lookahead import checked_depth
-from .._steps.table import table_of
+from ... import buffer
+from .._api import checked_depth, checks, is_shared, retire, storing, table_of
 from . import _state_dicts
 from ._trajectories import Trajectories
 
@@ -23,7 +19,7 @@ def new_sign(steps: buffer.ReplayBuffer) -> buffer.ReplayBuffer | None:
 
     It reaches other processes by every way that the first does.
     """
-    return buffer.ReplayBuffer(1, shared=True, seed=0) if table_of(steps).engine.shared else None
+    return buffer.ReplayBuffer(1, shared=True, seed=0) if is_shared(table_of(steps)) else None
 
 
 def _checked(value_of: Callable[[str], Any]) -> dict[str, Any]:
@@ -96,7 +92,7 @@ class Saving:
         loaded = buffer.ReplayBuffer.load(
             path,
             device=table.settings.device,
-            shared=table.engine.shared,
+            shared=is_shared(table),
             directory=self._directory,
             check_wiring=table.settings.check_wiring,
         )
@@ -110,7 +106,7 @@ class Saving:
                 _checked(ours.__getitem__) if (ours := vars(loaded).pop(_OURS, None)) else {}
             )
         retired, self._retired = self._retired, new_sign(loaded)
-        table.copies.outdate_children(ADDS)
+        retire(self._buffer)
         self._buffer, self._trajectories = loaded, Trajectories()
         vars(self).pop("_watch", None)
         for name, value in attributes.items():

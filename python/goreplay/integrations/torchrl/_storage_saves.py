@@ -1,10 +1,9 @@
-"""The file that holds a `Storage`'s frames, and the saves and loads of the buffer around it."""
+"""Keeps the saves and loads of the buffer around a `Storage` whole."""
 
 import contextlib
 import copy
 import errno
 import functools
-import math
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,42 +12,12 @@ from typing import Any
 import torch
 from torchrl.data import ReplayBuffer
 
-from .._base.sizes import size_text
-from .._checkpoint import folders, storing
-from .._records.items import ItemTable
-from ..containers.arrays import zeros
-from ._storage_tensors import Frames, by_name
+from .._api import folders, size_text, storing
+from ._storage_tensors import by_name
 
-_KIND = "goreplay.integrations.torchrl.Storage"
 _BLOCK = 4096
 # Only some buffers write these, and a load takes them wherever it finds them.
 _OPTIONAL = ("sampler", "writer", "rng_state", "transform.t")
-
-
-def save_frames(frames: Frames, path: Path) -> None:
-    rows, leading = frames
-    states = {name: x.__getstate__() for name, x in rows.items()}
-    table: ItemTable = next(iter(states.values()))["table"]
-    ours = {
-        "class": _KIND,
-        "attributes": {},
-        "leading": leading,
-        "tensors": [(name, state["list"], state["column"]) for name, state in states.items()],
-    }
-    storing.save(path, table.engine, lambda: (table.describe()[0] | ours, []))
-
-
-def load_frames(path: Path) -> Frames:
-    with storing.loading(path, _KIND) as (saved, content), storing.as_damage():
-        (table := ItemTable()).restore(saved, content)
-        states = {
-            name: {"table": table, "list": number, "column": column}
-            for name, number, column in saved["tensors"]
-        }
-        rows = {name: storing.instance(zeros, state) for name, state in states.items()}
-        if any(len(x) != math.prod(saved["leading"]) for x in rows.values()):
-            raise ValueError("the tensors differ in length")
-        return rows, saved["leading"]
 
 
 def check_room(folder: Path, storage: Any, has_buffer: bool) -> None:

@@ -20,7 +20,7 @@ from tensordict import (
 from torch.utils import _pytree
 from torchrl.data import RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
-from ..containers._indexing import on_host
+from .._api import on_host
 from ._storage_tensors import each, moved
 from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 

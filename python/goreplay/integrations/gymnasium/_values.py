@@ -9,13 +9,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from .._base.types import Array, Shape
-from .._schema import Nested
-from .._schema.arrays import NUMERIC_KINDS, UnevenError, cast, conform, to_array
-from .._schema.leaves import objects
-from .._schema.parts import Part
-from .._schema.skeletons import children
-from .._schema.spaces import part_of_space
+from .. import _api as api
+from .._api import Array, Shape, to_array
 
 _Space: TypeAlias = "Space[Any]"
 
@@ -23,7 +18,7 @@ _Space: TypeAlias = "Space[Any]"
 def _walk(name: str, space: _Space, value: Any) -> Iterator[tuple[str, _Space, Any]]:
     """The path, the space and the value of each leaf. Keys that the space lacks are skipped."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in children(space.spaces):
+        for key, part in api.children(space.spaces):
             try:
                 item = value[key]
             except (LookupError, TypeError):
@@ -37,7 +32,7 @@ def _build(space: _Space, leaves: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _build(part, leaves) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return Nested(_build(part, leaves) for part in space.spaces)
+        return api.Nested(_build(part, leaves) for part in space.spaces)
     return next(leaves)
 
 
@@ -53,10 +48,10 @@ def copy(name: str, space: _Space, value: Any, batched: bool = False) -> Any:
         if not _varies(part):
             try:
                 return to_array(path, leaf).copy()
-            except UnevenError:
-                part_of_space(path, part)  # if the space is at fault, as a OneOf is, this says so
+            except api.UnevenError:
+                api.part_of_space(path, part)  # if the space is at fault, this says so
                 raise
-        return objects(deepcopy([*leaf]), (len(leaf),)) if batched else deepcopy(leaf)
+        return api.objects(deepcopy([*leaf]), (len(leaf),)) if batched else deepcopy(leaf)
 
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return _build(space, (copied(*found) for found in _walk(name, space, value)))
@@ -69,7 +64,7 @@ def put_row(name: str, space: _Space, batch: Any, row: int, value: Any) -> None:
     for (path, part, column), (*_, leaf) in pairs:
         fixed = not _varies(part)
         column[row] = (
-            conform(path, leaf, column.shape[1:], column.dtype) if fixed else deepcopy(leaf)
+            api.conform(path, leaf, column.shape[1:], column.dtype) if fixed else deepcopy(leaf)
         )
 
 
@@ -94,7 +89,7 @@ def have_dtypes(name: str, space: _Space, value: Any) -> list[bool]:
 
 def part_to_store(
     name: str, space: _Space, copies: list[Any], typed: list[list[bool]], leading: Shape
-) -> Part:
+) -> api.Part:
     """How to store a part, given the first step's copies of it and `have_dtypes` of each.
 
     A leaf keeps the dtype that it came in. The space decides only if it had none, or several.
@@ -111,16 +106,16 @@ def part_to_store(
         if not consistent and _can_hold(part.dtype, arrays):
             dtype = np.dtype(part.dtype)
         declared.append(SimpleNamespace(shape=arrays[0].shape[len(leading) :], dtype=dtype))
-    return part_of_space(name, _build(space, iter(declared)))
+    return api.part_of_space(name, _build(space, iter(declared)))
 
 
 def _can_hold(dtype: Any, arrays: list[Array]) -> bool:
     """False for a space that is wrong about its own values."""
-    if dtype is None or dtype.kind not in NUMERIC_KINDS:
+    if dtype is None or dtype.kind not in api.NUMERIC_KINDS:
         return False
     try:
         for array in arrays:
-            cast("", array, dtype)
+            api.cast("", array, dtype)
     except ValueError:
         return False
     return True

@@ -8,14 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._base import checks
-from .._base.types import Shape
-from .._native import system
-from .._native.locks import new_lock
-from .._schema.arrays import to_array
-from .._steps.streams import Stream
-from .._steps.table import table_of
-from ..buffer import ReplayBuffer
+from ...buffer import ReplayBuffer
+from .._api import Shape, Stream, at_fork, checks, new_lock, stored, table_of, to_array
 
 try:
     import gymnasium as gym
@@ -26,7 +20,7 @@ except ImportError as error:
         "goreplay.integrations.gymnasium needs Gymnasium: run `pip install 'gymnasium>=1.1'`"
     ) from error
 
-from . import _gym_values as values  # after Gymnasium, so that the message above is the one seen
+from . import _values as values  # after Gymnasium, so that the message above is the one seen
 
 __all__ = ["RecordTransitions"]
 
@@ -119,9 +113,10 @@ class _Claims:
 
 
 _CLAIMS = _Claims()
-system.at_fork(after_in_child=_CLAIMS.start_over)
+at_fork(after_in_child=_CLAIMS.start_over)
 
 
+@stored
 class _FirstStep:
     """Lets the environment's spaces settle what the first step of an empty buffer leaves open."""
 
@@ -144,6 +139,7 @@ class _FirstStep:
             self._table.suggested = {"obs": obs, "action": taken}
 
 
+@stored
 class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: _Env, buffer: ReplayBuffer, stream: int | None) -> None:
         super().__init__(env)
@@ -185,6 +181,7 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
+@stored
 class _RecordVector(gym.vector.VectorWrapper):
     def __init__(self, env: _VectorEnv, buffer: ReplayBuffer, stream: int | None) -> None:
         super().__init__(env)

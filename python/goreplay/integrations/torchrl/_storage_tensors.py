@@ -8,10 +8,8 @@ import torch
 from tensordict import TensorDict, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
 
-from .._native.constants import MIN_INDEXED_SIZE
-from .._records.columns import outside_modes
-from ..containers._stored_tensors import StoredTensor
-from ..containers.arrays import zeros
+from ...containers.arrays import zeros
+from .._api import MIN_INDEXED_SIZE, StoredTensor, outside_modes
 
 # The rows of each large tensor, and the shape of the storage.
 Frames: TypeAlias = tuple[dict[Any, zeros], Any]

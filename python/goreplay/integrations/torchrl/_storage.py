@@ -15,12 +15,9 @@ from tensordict import LazyStackedTensorDict, MemoryMappedTensor, TensorDict
 from torch.utils import _pytree
 from torchrl.data import H5StorageCheckpointer, LazyTensorStorage, TensorStorageCheckpointer
 
-from .._base import checks
-from .._base.compiling import untraced
-from .._checkpoint import folders, storing
-from ..containers._indexing import on_host
-from ..containers._stored_tensors import SHARING, StoredTensor
-from ..containers.arrays import packed_zeros, zeros
+from ...containers.arrays import zeros
+from .. import _api as api
+from .._api import SHARING, StoredTensor, checks, folders, stored, storing
 from . import _state_dicts
 from . import _storage_saves as saves
 from ._storage_tensors import (
@@ -37,6 +34,7 @@ from ._storage_tensors import (
 from ._storage_writes import Write
 
 _FILE, _REST, _METADATA = "frames.goreplay", "rest", "storage_metadata.json"
+_KIND = "goreplay.integrations.torchrl.Storage"
 _SMALL = 1 << 24
 # TorchRL's storages raise TypeError for a string, where they would take placeholders for steps.
 _NOT_THEIRS = "only goreplay.integrations.torchrl.Storage can load this state"
@@ -52,15 +50,16 @@ def _is_shared(tensor: Any) -> bool:
     return isinstance(tensor, MemoryMappedTensor) or tensor.is_shared()
 
 
+@stored
 class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
-    """Writes the frames to a file, and the rest as TorchRL does. Stored pickles name this class."""
+    """Writes the frames to a file, and the rest as TorchRL does."""
 
     def dumps(self, storage: "Storage", path: Any) -> None:
         (folder := Path(path)).mkdir(exist_ok=True)
         has_buffer = bool(storage._attached_entities)
         if not self._save_hooks:
             if frames := storage._frames():
-                saves.save_frames(frames, folder / _FILE)
+                api.save_arrays(_KIND, *frames, folder / _FILE)
                 storage, path = storage._without_frames(), folder / _REST
             saves.check_room(folder, storage, has_buffer)
         super().dumps(storage, path)
@@ -70,7 +69,7 @@ class _Checkpointer(TensorStorageCheckpointer):  # type: ignore[misc]
         if (folder / _METADATA).exists() or not (folder / _REST).exists():
             super().loads(storage, folder)
             return
-        frames, rest = saves.load_frames(folder / _FILE), storage._without_frames(copied=True)
+        frames, rest = api.load_arrays(_KIND, folder / _FILE), storage._without_frames(copied=True)
         super().loads(rest, folder / _REST)
         storage._take_over(rest, frames)
 
@@ -80,7 +79,6 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     Tensors of 256 bytes or more a step lie in goreplay's engine, and the others are TorchRL's own.
     A key that only some steps have is NaN in the others, and raises ValueError if it is no float.
-    Stored pickles name this class, so it must stay in this module.
 
     Args:
         max_size: the most steps to keep.
@@ -128,7 +126,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             for name, tensor in large.items():
                 shape = (math.prod(leading), *tensor.shape[self.ndim - 1 :])
                 first = next(iter(rows.values()), None)
-                rows[name] = packed_zeros(shape, tensor.dtype, first, self._compress)
+                rows[name] = api.packed_zeros(shape, tensor.dtype, first, self._compress)
             self._storage, self._process = with_frames(self._storage, rows, leading), os.getpid()
 
     def _check_options(self, source: torch.device) -> None:
@@ -143,7 +141,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
                 "with `buffer.append_transform(lambda data: data.to(device))`"
             )
 
-    @untraced
+    @api.untraced
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """As in TorchRL, but a write that raises has changed nothing, nor moved the writer on."""
         cursor = self._usable(cursor)
@@ -165,7 +163,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def _usable(self, index: Any) -> Any:
         """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""
         is_here = self._process is not None or getattr(self.device, "type", None) == "cpu"
-        return on_host(index) if is_here else index
+        return api.on_host(index) if is_here else index
 
     def _check_process(self) -> None:
         """A forked child shares the storage's length, and has only a copy of its frames."""
@@ -266,7 +264,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         self._check_whole()
         if not (frames := self._frames()):
             return dict(super().state_dict())
-        content = _state_dicts.file_as_tensor(functools.partial(saves.save_frames, frames))
+        content = _state_dicts.file_as_tensor(functools.partial(api.save_arrays, _KIND, *frames))
         # TorchRL's own tensors would show later steps, beside frames that do not.
         state = self._without_frames(copied=True).state_dict()
         return {**state, "_storage": _NOT_THEIRS, "rest": state["_storage"], "frames": content}
@@ -277,7 +275,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         with self._loading():
             self._start_afresh(alike=False)
             if "frames" in state_dict:
-                frames = _state_dicts.read_as_file(state_dict["frames"], saves.load_frames)
+                read = functools.partial(api.load_arrays, _KIND)
+                frames = _state_dicts.read_as_file(state_dict["frames"], read)
                 rest = self._without_frames(copied=True)
                 rest.load_state_dict(state_dict | {"_storage": saved})
                 self._take_over(rest, frames)

@@ -16,11 +16,8 @@ import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
-from .._base.types import Array
-from .._schema.arrays import alike, numpy_dtype, to_array
-from .._schema.layout import Layout
-from .._schema.leaves import Leaf
-from ..batch import Batch
+from ...batch import Batch
+from .._api import Array, Layout, Leaf, alike, numpy_dtype, to_array
 
 # A key as TensorDict spells it: a string, or a tuple of two or more. A tuple that ends in None
 # names a nested TensorDict, and holds an array of no bytes whose shape gives its batch size.

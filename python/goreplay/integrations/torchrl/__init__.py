@@ -7,16 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import buffer
-from .._base import checks
-from .._base.types import Array, Self, Shape
-from .._records.watching import Watch
-from .._schema.arrays import to_array
-from .._steps import queries
-from .._steps.lookahead import Lookahead, checked_depth
-from .._steps.table import StepTable, table_of
-from ..batch import Batch
-from ..samplers import Prioritized, Uniform
+from ... import buffer
+from ...batch import Batch
+from ...samplers import Prioritized, Uniform
+from .. import _api as api
+from .._api import Array, Self, Shape, StepTable, checks, table_of, to_array
 
 _NEEDS = (
     "goreplay.integrations.torchrl needs TorchRL 0.15 or later: run `pip install 'torchrl>=0.15'`"
@@ -33,11 +28,14 @@ if not hasattr(DQNLoss.default_keys, "priority_weight"):
 
 # These import TorchRL too, so they come after the advice. An error in them is ours.
 from . import _tensordicts  # noqa: E402
+from ._buffer_saves import Saving, new_sign  # noqa: E402
 from ._storage import Storage  # noqa: E402
-from ._torchrl_saves import Saving, new_sign  # noqa: E402
 from ._trajectories import Trajectories  # noqa: E402
 
 __all__ = ["ReplayBuffer", "Storage"]
+
+# Pickles name a class by its module, and only this one's name is public.
+Storage.__module__ = __name__
 
 _OPTIONS = ("check_wiring", "compress", "directory", "shared")
 _UNIFORM = Uniform()
@@ -113,9 +111,9 @@ class ReplayBuffer(Saving):
         return table_of(self._buffer)
 
     @functools.cached_property
-    def _watch(self) -> Watch:
+    def _watch(self) -> api.Watch:
         """It has what integers and slices have read, by the id of the newest step among those."""
-        return Watch("This class cannot change stored steps, as a buffer on a `Storage` can.")
+        return api.Watch("This class cannot change stored steps, as a buffer on a `Storage` can.")
 
     def _check_use(self, everything: bool = False) -> None:
         """Raise if a write is lost: into what TorchRL would give as a view, or to old content."""
@@ -127,8 +125,8 @@ class ReplayBuffer(Saving):
             self._watch.judge(changed, overwritten)
 
     @functools.cached_property
-    def _ahead(self) -> Lookahead:
-        return Lookahead(self._prefetch)
+    def _ahead(self) -> api.Lookahead:
+        return api.Lookahead(self._prefetch)
 
     @property
     def prefetch(self) -> int:
@@ -137,7 +135,7 @@ class ReplayBuffer(Saving):
 
     @prefetch.setter
     def prefetch(self, count: int | None) -> None:
-        self._prefetch = self._ahead.depth = checked_depth(
+        self._prefetch = self._ahead.depth = api.checked_depth(
             "prefetch", 0 if count is None else count
         )
 
@@ -261,7 +259,7 @@ class ReplayBuffer(Saving):
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-        query = queries.transitions(
+        query = api.queries.transitions(
             table.settings, None, None, None, checks.real("beta", self.beta, 0)
         )
         try:
@@ -360,7 +358,7 @@ class ReplayBuffer(Saving):
     @property
     def shared(self) -> bool:
         """Whether `share` has been called, and other processes can add to this buffer."""
-        return self._has_workers and self._table.engine.shared
+        return self._has_workers and api.is_shared(self._table)
 
     def share(self) -> Self:
         """Note that worker processes are about to get the buffer. Collectors call this.
@@ -371,7 +369,7 @@ class ReplayBuffer(Saving):
         Raises:
             RuntimeError: it was not made with `shared=True`.
         """
-        if not self._table.engine.shared:
+        if not api.is_shared(self._table):
             raise RuntimeError("other processes would write to copies: pass shared=True")
         self._has_workers = True
         return self

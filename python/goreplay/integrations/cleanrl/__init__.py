@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import checks
-from .._base.devices import device_name
-from .._base.hooks import Uncalled
-from ..samplers import Uniform
-from ._lockstep import Lockstep
+from ...samplers import Uniform
+from .._api import Uncalled, checks, device_name, stored
+from .._lockstep import Lockstep
 
 try:
     import torch
@@ -21,6 +19,7 @@ except ImportError as error:
 __all__ = ["ReplayBuffer"]
 
 
+@stored
 class _Samples(NamedTuple):
     observations: Any
     actions: torch.Tensor

@@ -1,19 +1,57 @@
-"""Pickles a ReplayBuffer's table, and hands it over to another process.
+"""The only private module that pickles name, and the readers of the names in older pickles.
 
-Stored pickles name this module, `restore_core` and `new_item_table`, so those names must stay.
+Whatever a pickle can find here must stay, under its name. The code behind it is free to move.
 """
 
 import functools
-from typing import Any
+import importlib
+import sys
+from typing import Any, TypeVar
 
+from . import _schema
 from ._base.devices import usable_device
 from ._checkpoint import storing
 from ._native import transfer
 from ._native.copies import Ticket
 from ._native.shared import SharedEngine
 from ._records.items import ItemTable
+from ._records.rows import Rows
+from ._schema.skeletons import Nested
 from ._steps.settings import Settings
 from ._steps.table import StepTable
+
+_T = TypeVar("_T", bound=type)
+
+# By integration, its classes that a pickle may seek here before anything has imported it.
+_INTEGRATIONS = {
+    "cleanrl": ("_Samples",),
+    "gymnasium": ("_FirstStep", "_RecordSingle", "_RecordVector"),
+    "torchrl": ("Storage", "Trajectories", "_Checkpointer", "_Open"),
+}
+
+
+def stored(cls: _T) -> _T:
+    """Have pickles name a private class as a member of this module."""
+    cls.__module__, globals()[cls.__name__] = __name__, cls
+    return cls
+
+
+def __getattr__(name: str) -> Any:
+    for integration, names in _INTEGRATIONS.items():
+        if name in names:
+            module = importlib.import_module(f".integrations.{integration}", __package__)
+            return globals().get(name) or getattr(module, name)
+    raise AttributeError(f"goreplay has no {name!r}: if a newer goreplay wrote this, upgrade")
+
+
+for _class in (ItemTable, Nested, Rows):
+    stored(_class)
+
+# Older pickles name modules that are gone. This one answers in their place.
+for _old in ("_pickles", "compat._rows", "integrations._storage", "integrations._trajectories"):
+    sys.modules[f"goreplay.{_old}"] = sys.modules[__name__]
+new_item_table = ItemTable
+vars(_schema)["Nested"] = Nested
 
 
 def _reduce(table: StepTable) -> tuple[Any, ...]:
@@ -32,11 +70,6 @@ def restore_core(state: dict[str, Any]) -> StepTable:
         settings = Settings.of_description(state["settings"])
         settings.device = usable_device(settings.device)
         return StepTable.restored(settings, state, transfer.of_pieces(state["content"]), None)
-
-
-def new_item_table() -> ItemTable:
-    """The table under a container, which pickle then gives its state."""
-    return ItemTable()
 
 
 def _reduce_for_child(table: StepTable, reseed: bool = True) -> tuple[Any, ...]:
