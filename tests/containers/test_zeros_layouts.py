@@ -259,3 +259,15 @@ def test_a_pickle_that_another_thread_overtakes_with_the_turn_is_whole():
     Overtaken(file := io.BytesIO()).dump(a)
     assert is_dense(a)
     assert pickle.loads(file.getvalue())[:].tolist() == [[5] * 600] * 3
+
+
+def test_the_device_can_only_be_the_cpu():
+    torch = pytest.importorskip("torch")
+    for device in None, "cpu", "cpu:0", torch.device("cpu"), torch.device("cpu", 0):
+        a = goreplay.zeros((3, 600), dtype=torch.float32, device=device)
+        assert exact(a[:]) == exact(torch.zeros((3, 600), device=device))
+    for device in "cuda", "cpus", 0, torch.device("cuda", 1), torch.device("meta"):
+        with pytest.raises(ValueError, match="on the CPU, not on"):
+            goreplay.zeros((3, 600), dtype=torch.float32, device=device)
+    with pytest.raises(TypeError, match="one of its dtypes"):
+        goreplay.zeros((3, 600), device=torch.device("cpu"))

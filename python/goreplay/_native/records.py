@@ -200,6 +200,13 @@ class RecordList(_bridge.ItemList):
         made: int = self._call(function, [indices, rows], self.number, form, 0)
         return made
 
+    def set_fields(self, indices: Array, form: int, fields: list[Array]) -> int:
+        """As `set_rows`, with an array for each field of the form."""
+        long = sum([field.nbytes for field in fields]) > LONG_CALL_BYTES
+        function = "ListSetLong" if long else "ListSet"
+        made: int = self._call(function, [indices, *fields], self.number, form, 0)
+        return made
+
     def _setting(self, index: int, item: Packed) -> tuple[Any, ...]:
         place = index.to_bytes(8, "little", signed=True)
         return "ListSet", [place, *item.values], self.number, item.form, item.token

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._base.types import Self
-from .._checkpoint import descriptions, storing
+from .._checkpoint import storing
 from .._records import saving
 from .._records.items import ItemTable
 from . import _checkpoints
 from ._checkpoints import ARRAY, Checkpointed, State
+from ._structured import check_row_column
 
 
 class CheckpointedArray(Checkpointed):
@@ -83,7 +84,7 @@ def _build(table: ItemTable, found: list[tuple[Any, State]]) -> list[Any]:
     sharers: list[Any] = []  # by which the arrays find each other
     made = []
     for kind, state in found:
-        descriptions.check_column(state["column"])
+        check_row_column(state["column"])
         made.append(array := storing.instance(kind, state | {"sharers": sharers}))
         vars(array).update(state.get("attributes", {}))
     saving.keep_only(table, {list_of(state) for _, state in found if "chunks" not in state})

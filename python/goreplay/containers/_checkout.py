@@ -122,8 +122,13 @@ class Checkout:
         place = slice(start, start + (len(span) - 1) * span.step + 1, span.step)
         window.back(place.start, place.stop)
         # With a base that is no array, NumPy makes this one the base of all that derive from it.
-        view = np.asarray(window.array[place].data)
-        lease = _Lease(view, self._ended.append)
+        view = window.array[place]
+        if view.dtype.names:  # a memoryview cannot describe every structured dtype
+            base = np.asarray(view.view(f"S{view.itemsize}").data)
+            view = base.view(view.dtype)
+        else:
+            view = base = np.asarray(view.data)
+        lease = _Lease(base, self._ended.append)
         count = len(span if rows is None else rows)
         lease.window, lease.rows = window, span if rows is None else rows
         lease.bytes = max(count * self._row_bytes, _PAGE)
@@ -342,7 +347,7 @@ def flat_bytes(block: Array) -> Array:
 def _bits(block: Array) -> Array:
     """The same numbers, in a type by which a NaN equals itself and 0.0 differs from -0.0."""
     size = block.dtype.itemsize
-    return block.view(f"u{size}" if size <= 8 else f"V{size}")
+    return block.view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
 def _has_bits(block: Array) -> bool:

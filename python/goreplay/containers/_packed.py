@@ -11,11 +11,13 @@ import numpy as np
 from .._base.types import Array, Shape
 from .._records import cuts
 from .._records.columns import Column, column_of_description
+from .._records.forms import Group
 from .._records.items import ItemTable
 from . import _layouts, _verifying
-from ._checkout import Checkout
+from ._checkout import Checkout, flat_bytes
 from ._indexing import plain_rows
 from ._lock import LOCK
+from ._structured import StructuredColumn, leaves
 
 if TYPE_CHECKING:
     from ._tensors import Aliases
@@ -37,8 +39,12 @@ class PackedRows:
     ) -> None:
         self.table, self.list = table, table.packer.record_list(number)
         self._shape, self._column, self._checkout, self._aliases = shape, column, checkout, aliases
-        self._form, self._length = table.packer.form_of([column]).number, self.list.length()
-        self._lines = _lines_of(shape, column)
+        self._is_structured = isinstance(column, StructuredColumn)
+        parts: list[Any] = [column]
+        if isinstance(column, StructuredColumn):
+            parts = [*column.leaves, Group(tuple, len(column.leaves))]
+        self._form, self._length = table.packer.form_of(parts).number, self.list.length()
+        self._lines = (None, None) if self._is_structured else _lines_of(shape, column)
         self.real: Array | None = None  # what the rows must be, while verifying
         self.is_blank = True  # until a row is stored
         self.is_closed = False  # once the rows have moved to a real array
@@ -63,20 +69,36 @@ class PackedRows:
     def load(self, rows: Array, block: Array) -> bool:
         """False if an index is bad, or if another thread has just closed the rows."""
         try:
-            if self.real is None:
+            if self.real is None and not self._is_structured:
                 self.list.gather(rows, self._form, [block], blanks=True)
                 return not self.is_closed
             with LOCK:
-                self.list.gather(rows, self._form, [block], blanks=True)
+                self._gather(rows, block)
                 if self.real is not None:
-                    _verifying.check_rows(rows, block, self.real)
+                    for ours, real in zip(leaves(block), leaves(self.real), strict=True):
+                        _verifying.check_rows(rows, ours, real)
         except IndexError:
             return False
         return not self.is_closed
 
+    def _gather(self, rows: Array, block: Array) -> None:
+        if not self._is_structured:
+            self.list.gather(rows, self._form, [block], blanks=True)
+            return
+        places = [*leaves(block)]
+        fields = [self.table.engine.empty(x.shape, x.dtype) for x in places]
+        self.list.gather(rows, self._form, fields, blanks=True)
+        if sum(x.nbytes for x in fields) < block.nbytes:  # or else stray padding looks like a write
+            flat_bytes(block)[:] = 0
+        for place, field in zip(places, fields, strict=True):
+            place[...] = field
+
     def save(self, rows: Array, block: Array) -> None:
         self.is_blank = False
-        made = self.list.set_rows(rows, self._form, block)
+        if self._is_structured:
+            made = self.list.set_fields(rows, self._form, [x.copy() for x in leaves(block)])
+        else:
+            made = self.list.set_rows(rows, self._form, block)
         if self.real is not None:
             self.real[rows] = block
         self._count(made)

@@ -131,9 +131,9 @@ class RowArray(ABC):
 
     @untraced
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (read := self._last_read) and isinstance(value, np.ndarray):
+        if (read := self._last_read) and isinstance(value, np.ndarray | np.void):
             if read.by == _caller():
-                self._swap(key, value, read)
+                self._swap(key, np.asarray(value), read)
                 return
             vars(self)["_last_read"] = None
         self._set(key, value)
@@ -147,7 +147,7 @@ class RowArray(ABC):
         if read.overwritten == value.__array_interface__:
             value = read.saved
         else:
-            view = self._get(key)
+            view = np.asarray(self._get(key))
             read.overwritten, read.saved = view.__array_interface__, view.copy()
         self._set(key, value)
 
@@ -177,7 +177,7 @@ class RowArray(ABC):
         """Whether the real array is sure to give a copy or a number, which needs no view."""
         has_every_axis = not self._aliases and len(local) >= leading_axes + len(self._column.shape)
         if has_every_axis and all(isinstance(part, int | np.integer) for part in local):
-            return True
+            return not self._column.dtype.names  # a structured element is a view
         return len(local) > 1 and any(map(picks_a_copy, local))
 
     def _set(self, key: Any, value: Any) -> None:
@@ -194,7 +194,7 @@ class RowArray(ABC):
                 self._write(rows, np.ascontiguousarray(given).reshape(len(rows), *column.shape))
                 return
         with LOCK:
-            if isinstance(key, slice) and np.ndim(value) <= len(column.shape):
+            if isinstance(key, slice) and _axes_of(value, column) <= len(column.shape):
                 # Every row gets the same value, so one will do for all.
                 block, grid = self._empty(1), (1,) * len(grid)
             elif found.whole_rows:
@@ -272,6 +272,13 @@ class LastRead:
 
     def __init__(self, by: tuple[Any, int]) -> None:
         self.by = by
+
+
+def _axes_of(value: Any, column: Column) -> int:
+    """To a structured dtype, a tuple is one element, and a list is at least one axis of them."""
+    if column.dtype.names and isinstance(value, tuple | list):
+        return int(isinstance(value, list))
+    return int(np.ndim(value))
 
 
 def _caller() -> tuple[Any, int]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 import operator
+import re
 import sys
 from _thread import _count as _other_threads
 from typing import Any, cast
@@ -16,7 +17,7 @@ from .._base.types import Array, Self, Shape
 from .._native import free_memory
 from .._native.constants import MAX_LIST_LENGTH
 from .._records import cuts
-from .._records.columns import ArrayColumn, Column, TensorColumn, column_of_description
+from .._records.columns import ArrayColumn, Column, TensorColumn
 from .._records.items import ItemTable
 from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
@@ -27,6 +28,7 @@ from ._indexing import on_host
 from ._lock import LOCK
 from ._packed import PackedRows
 from ._row_array import LastRead, RowArray
+from ._structured import StructuredColumn, names_fields, row_column
 
 __all__ = ["zeros"]
 
@@ -43,13 +45,15 @@ class zeros(CheckpointedArray, RowArray):
 
     Args:
         shape: the number of rows, and then the shape of one.
-        dtype: one of NumPy's, or one of torch's for tensors on the CPU.
+        dtype: one of NumPy's, which may be structured, or one of torch's for tensors on the CPU.
+        device: the CPU, or None. It is here so that a call of `torch.zeros` can keep its arguments.
         share: another such array, whose frames this one shares. The two are freed together.
         compress: keep frames compressed, without loss. With `share`, the other array decides.
 
     Raises:
-        TypeError: the dtype is not numeric, or `share` is something else.
-        ValueError: the shape has no axis or a negative one, or a row would be over 1 GiB.
+        TypeError: the dtype or a field of it is not numeric, or `share` is something else.
+        ValueError: the shape has no axis or a negative one, a row would be over 1 GiB, or the
+            device is not the CPU.
     """
 
     # Once it is dense: the real array or tensor, and the same memory as an array of rows.
@@ -64,11 +68,14 @@ class zeros(CheckpointedArray, RowArray):
         shape: Any,
         dtype: Any = np.float64,
         *,
+        device: Any = None,
         share: "zeros | None" = None,
         compress: bool = False,
     ) -> None:
-        shape, item_size = _checked_shape(shape), _column((), dtype).dtype.itemsize
-        axes = _layouts.leading_axes(shape, item_size)
+        _check_device(device, dtype)
+        shape, element = _checked_shape(shape), _column((), dtype).dtype
+        item_size = element.itemsize
+        axes = len(shape) if element.names else _layouts.leading_axes(shape, item_size)
         self._start(shape[:axes], _column(shape[axes:], dtype), share, compress)
         if _layouts.starts_dense(shape[axes:], item_size, self._table.compress):
             with contextlib.suppress(MemoryError):  # packed rows cost nothing until written
@@ -221,7 +228,7 @@ class zeros(CheckpointedArray, RowArray):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = state.get("later") or state
-        table, column = state["table"], column_of_description(state["column"])
+        table, column = state["table"], row_column(state["column"])
         sharers = state.get("sharers", [])
         if "chunks" in state:
             self._describe(tuple(state["leading"]), column)
@@ -343,12 +350,17 @@ class zeros(CheckpointedArray, RowArray):
             self._judge()
 
     def _get(self, key: Any) -> Any:
+        if self._column.dtype.names and names_fields(key):
+            return self[:][key]
         if self._direct is None:
             return super()._get(key)
         with LOCK:
             return self._direct[on_host(key)]
 
     def _set(self, key: Any, value: Any) -> None:
+        if self._column.dtype.names and names_fields(key):
+            self[:][key] = value
+            return
         with LOCK:  # so that it cannot turn dense between the read and the write of a row
             if self._direct is None and not self._leading:
                 # To a write across its rows, one that has only been filled is as good as blank.
@@ -416,6 +428,18 @@ def _check_row(column: Column) -> None:
         raise ValueError(f"a row can have {MAX_BYTES} bytes, not {cuts.size_of(column)}")
 
 
+def _check_device(device: Any, dtype: Any) -> None:
+    if device is not None and not re.fullmatch(r"cpu(:\d+)?", str(device)):
+        raise ValueError(
+            f"goreplay.zeros keeps its rows on the CPU, not on {device!r:.80}. Leave `device` out, "
+            "and move each batch with `.to(device)`"
+        )
+    if type(device).__module__ == "torch" and type(dtype).__module__ != "torch":
+        raise TypeError(
+            "with one of torch's devices, pass one of its dtypes, such as torch.float32"
+        )
+
+
 def _checked_shape(shape: Any) -> Shape:
     lengths = [shape] if hasattr(shape, "__index__") and not np.ndim(shape) else shape
     try:
@@ -430,6 +454,8 @@ def _checked_shape(shape: Any) -> Shape:
 def _column(shape: Shape, dtype: Any) -> Column:
     if type(dtype).__module__ == "torch":
         return TensorColumn(shape, str(dtype).removeprefix("torch."), "cpu")
+    if np.dtype(dtype).names is not None:
+        return StructuredColumn(dtype)
     if np.dtype(dtype).kind not in NUMERIC_KINDS:
         raise TypeError(
             f"dtype must be numeric, not {np.dtype(dtype)}. For an array of objects, use "

@@ -16,6 +16,7 @@ from ..._records import item_descriptions, names, recipes, saving
 from ..._records.columns import NUMPY_DTYPES
 from ..._records.items import ItemTable
 from ...containers._array_checkpoints import list_of
+from ...containers._structured import check_row_column, row_column
 from .summary import Summary, note_priorities
 from .text import printable
 
@@ -118,6 +119,8 @@ def _type_and_shape(column: Any) -> tuple[str, tuple[int, ...]]:
     kind, *details = column
     if kind == "tensor":
         return f"torch.{details[1]:.40}", tuple(details[0])
+    if kind == "structured":
+        return f"{row_column(column).dtype!s:.400}", ()
     if kind == "python scalar":
         return f"{details[0]:.40}", ()
     dtype = descriptions.numeric_dtype(details[-1])
@@ -205,12 +208,14 @@ def _as_numbers(type_name: str, value: Any) -> Any:
 def _of_arrays(summary: Summary, table: ItemTable, states: list[dict[str, Any]]) -> list[Step]:
     steps = [Step(f"Row {at}", []) for at in range(_STEPS)]
     for number, state in enumerate(states):
-        descriptions.check_column(state["column"])
+        check_row_column(state["column"])
         name, shape = _type_and_shape(state["column"])
         rows = table.packer.record_list(list_of(state))
         shape = (*state.get("leading", [rows.length()]), *shape)
         summary.schema.append((f"array {number}", printable(name), f"{shape!s:.200}"))
         for at, step in enumerate([] if "chunks" in state else steps[: rows.length()]):
             if row := rows.read(at):
-                step.values.append((f"array {number}", _as_numbers(name, row[0])))
+                for field, value in enumerate(row):
+                    label = f"array {number}" + (f", field {field}" if len(row) > 1 else "")
+                    step.values.append((label, _as_numbers(name, value)))
     return [step for step in steps if step.values]
