@@ -46,6 +46,19 @@ func State(root int64) (string, error) {
 	})
 }
 
+// CheckLong is region.Region.Check, for all that the buffer has.
+func CheckLong(root int64) (int64, error) {
+	return with(root, anything, func(e *engine) (int64, error) {
+		switch {
+		case e.buffer != nil:
+			return 0, e.buffer.Check()
+		case e.store != nil:
+			return 0, e.region.Check(e.store, e.records)
+		}
+		return 0, e.region.Check(e.records)
+	})
+}
+
 // Len returns the number of stored steps.
 func Len(root int64) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Size, nil })

@@ -8,7 +8,7 @@ import pytest
 from support.platforms import INTEL_MAC, QEMU
 
 pytest.register_assert_rewrite("support.device_kit")
-pytest_plugins = ["support.device_process"]
+pytest_plugins = ["support.audits", "support.device_process"]
 
 ANYWHERE = ["needs a GPU", "needs the originals"]
 OPTIONAL = (

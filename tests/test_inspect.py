@@ -283,6 +283,21 @@ def test_damage_anywhere_is_named_and_writes_no_page(path, capsys):
         assert not html.exists()
 
 
+@pytest.mark.unaudited
+def test_wrong_links_under_right_checksums_are_named(path, capsys):
+    filled(noise(9, 2, 8, 8)).save(path)
+    data = bytearray(path.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    tensors = json.loads(data[8:start])
+    links = memoryview(data)[start:][slice(*tensors["next"]["data_offsets"])]
+    at = data.rindex(zlib.crc32(links).to_bytes(4, "little"))
+    links[0] = 2
+    data[at : at + 4] = zlib.crc32(links).to_bytes(4, "little")
+    path.write_bytes(data)
+    assert main(["inspect", str(path)]) == 1
+    assert "inconsistent: step 0 links on to step 2, which does not" in capsys.readouterr().err
+
+
 def test_an_unknown_class_is_named_safely(path, capsys):
     type("Later", (td_memory.ReplayMemory,), {"_KIND": "\x1b[2JLater"})().save(path)
     assert main(["inspect", str(path)]) == 1

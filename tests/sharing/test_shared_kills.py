@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from goreplay import Prioritized, ReplayBuffer
+from support.audits import audit
 from support.platforms import FORK, SHARING
 from support.safety_kit import check, fill, isolated
 from support.sharing_kit import SEEDS, STRESS, Peer, counters, until
@@ -120,10 +121,7 @@ def test_four_actors_and_a_learner_are_killed_again_and_again(wraps, on_disk, se
         <= stats["priority_max"]
         <= 5
     )
-    buffer.update_priorities(ids, np.ones(len(ids)))
-    assert buffer.stats()["priority_total"] == len(ids)
-    buffer.clear()
-    assert buffer.stats()["frames"] == 0
+    audit()
 
 
 def add_first_and_die(buffer, lines):
@@ -174,6 +172,7 @@ def test_a_killed_clear_is_all_or_nothing():
             assert (stats["frames"], stats["streams"], stats["priority_total"]) == (0, 0, 0)
         else:
             assert whole_steps(buffer.get(buffer.ids())).tolist() == list(range(size))
+        audit()
         return stage[0] == 1 and len(buffer) == 0
 
     for _ in range(3):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from goreplay import Hindsight, Prioritized, Ragged, RaggedArray, ReplayBuffer, Uniform
+from support.audits import audit
 from support.buffer_model import Entries, Model, as_array, assert_same, bits, boxed, stack, tree_map
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 8, 8), dtype=np.uint8)
@@ -461,5 +462,6 @@ class Simulation:
                     raise
         self.check_totals()
         self.check_steps()
+        audit()
         self.buffer.clear()
-        assert self.buffer.stats()["frames"] == 0, "a frame has leaked"
+        audit()

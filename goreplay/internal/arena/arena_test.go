@@ -50,15 +50,12 @@ func TestBlocksKeepTheirBytesThroughUndos(t *testing.T) {
 		}
 		regiontest.Check(t, r.Begin(func() {}))
 	}
+	regiontest.Check(t, check(a, all))
 	for _, h := range all {
 		free(t, a, h)
 	}
-	whole := 0
-	for block := *a.listOf(a.piece - headSize); block != 0; block = a.links(block).next {
-		whole += int(a.head(block).size&^isFree) + headSize
-	}
-	if whole != r.HeapUsed() || whole > 120*1000 {
-		t.Errorf("%d of %d bytes merged back into whole pieces", whole, r.HeapUsed())
+	if err := check(a, nil); err != nil || r.HeapUsed() > 120*1000 {
+		t.Errorf("the heap has %d bytes; %v", r.HeapUsed(), err)
 	}
 }
 

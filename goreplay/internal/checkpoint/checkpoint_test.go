@@ -35,6 +35,13 @@ func (s *subject) clear() {
 	}
 }
 
+func (s *subject) check() error {
+	if s.buffer != nil {
+		return s.buffer.Check()
+	}
+	return s.region.Check(s.store)
+}
+
 // checkRoundTrip loads what a subject saves at some time, and plays on with both.
 func checkRoundTrip(t *testing.T, original *subject, r *region.Region, time int) {
 	t.Helper()
@@ -43,6 +50,7 @@ func checkRoundTrip(t *testing.T, original *subject, r *region.Region, time int)
 		regiontest.Check(t, loaded.buffer.Begin())
 	}
 	regiontest.Check(t, loaded.load(saved))
+	regiontest.Check(t, loaded.check())
 	if !bytes.Equal(loaded.save(t), saved) {
 		t.Error("what was loaded saves other bytes")
 	}
@@ -52,9 +60,7 @@ func checkRoundTrip(t *testing.T, original *subject, r *region.Region, time int)
 	if !bytes.Equal(loaded.save(t), original.save(t)) {
 		t.Error("the two save other bytes in the end")
 	}
-	if loaded.clear(); loaded.store.Usage().Frames != 0 {
-		t.Errorf("%d frames leaked", loaded.store.Usage().Frames)
-	}
+	regiontest.Check(t, loaded.check())
 }
 
 func TestRoundTrip(t *testing.T) {
@@ -219,8 +225,7 @@ func FuzzLoad(f *testing.F) {
 		}
 		s.play(t, 36, 36+capacity+1)
 		s.save(t)
-		if s.clear(); s.store.Usage().Frames != 0 {
-			t.Fatalf("%d frames leaked", s.store.Usage().Frames)
-		}
+		s.clear() // forged links may load, and would fail the check
+		regiontest.Check(t, s.check())
 	})
 }

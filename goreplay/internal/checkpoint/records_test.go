@@ -94,19 +94,6 @@ func (l lists) read() (seen []string) {
 	return seen
 }
 
-// clear returns how many frames are left.
-func (l lists) clear(t *testing.T) (leaked int) {
-	t.Helper()
-	for number := range l.Records.Lists() {
-		list, _ := l.Records.List(number)
-		regiontest.Check(t, list.Splice(0, list.Len(), 0, 0))
-	}
-	for _, pool := range l.Records.Pools() {
-		leaked += pool.Live()
-	}
-	return leaked
-}
-
 func (l lists) save(t *testing.T) []byte {
 	t.Helper()
 	var saved file
@@ -143,9 +130,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 				if loaded.play(t, items, items+30); !slices.Equal(loaded.read(), original.read()) {
 					t.Error("what was loaded goes on differently")
 				}
-				if leaked := loaded.clear(t); leaked != 0 {
-					t.Errorf("%d frames leaked", leaked)
-				}
+				regiontest.Check(t, loaded.Region.Check(loaded.Records))
 			})
 		}
 	}
@@ -212,9 +197,10 @@ func TestAnyChangedByteOfTheRecordsIsRefusedOrKept(t *testing.T) {
 				}
 				saved, again := l.save(t), newLists(t, true)
 				regiontest.Check(t, again.load(saved))
-				if len(saved) != len(forged) || !slices.Equal(again.read(), l.read()) || l.clear(t) != 0 {
-					t.Error("what was loaded lacks a part of the file, or leaks frames")
+				if len(saved) != len(forged) || !slices.Equal(again.read(), l.read()) {
+					t.Error("what was loaded lacks a part of the file")
 				}
+				regiontest.Check(t, l.Region.Check(l.Records))
 			})
 		}
 	}

@@ -94,11 +94,8 @@ func TestCompressedFramesAgainstAModel(t *testing.T) {
 		}
 		p := views[0]
 		regiontest.Check(t, p.region.Begin(func() {}))
-		for _, ref := range refs {
-			p.Release(ref)
-		}
-		if p.Live() != 0 || p.state.tallies != [Forms][Encodings]Tally{} || p.region.HeapUsed() > 40*2048 {
-			t.Errorf("%d frames leaked, in a heap of %d", p.Live(), p.region.HeapUsed())
+		if err := check(p, refs); err != nil || p.region.HeapUsed() > 40*2048 {
+			t.Errorf("the heap has %d bytes; %v", p.region.HeapUsed(), err)
 		}
 		if seen[Unpacked] < 20 || seen[LZ4] < 20 || seen[Patch] < 3000 {
 			t.Errorf("the forms were used %v times", seen)

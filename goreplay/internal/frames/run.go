@@ -107,20 +107,24 @@ func (r *Run) enter(ref Ref) error {
 	if len(payload) == 0 {
 		return fault.Value("a compressed frame cannot be unpacked")
 	}
-	paletted := ref.Encoding().Paletted()
-	if paletted && !p.inPalette(payload, ref.Encoding()) {
+	if ref.Encoding().Paletted() && !p.inPalette(payload, ref.Encoding()) {
 		return fault.Value("a frame has a value that its palette lacks")
 	}
-	switch *p.count(ref) = 0; {
-	case !p.Indexed:
-	case p.Varying:
-		p.insert(ref, p.pieceHash(p.Key(ref), payload))
-	case paletted:
-		p.insert(ref, p.hashOfWidened(payload, ref.Encoding()))
-	default:
-		p.insert(ref, hashOf(payload))
+	if *p.count(ref) = 0; p.Indexed {
+		p.insert(ref, p.hashOfStored(ref, payload))
 	}
 	return nil
+}
+
+// hashOfStored is the hash that Put gave a frame with this payload.
+func (p *Pool) hashOfStored(ref Ref, payload []byte) uint32 {
+	switch {
+	case p.Varying:
+		return p.pieceHash(p.Key(ref), payload)
+	case ref.Encoding().Paletted():
+		return p.hashOfWidened(payload, ref.Encoding())
+	}
+	return hashOf(payload)
 }
 
 // At returns a frame, or Zeros if it is packed and has yet to be loaded.

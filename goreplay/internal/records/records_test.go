@@ -66,6 +66,7 @@ func value(field records.Field, seed int) []byte {
 type model struct {
 	t      *testing.T
 	random *rand.Rand
+	region *region.Region
 	table  *records.Table
 	lists  [2]records.List
 	items  [2][]item
@@ -74,9 +75,11 @@ type model struct {
 
 func newModel(t *testing.T, seed uint64, compress bool) *model {
 	t.Helper()
-	table, err := records.New(regiontest.New(t), records.Spec{Compress: compress, Frames: 8})
+	r := regiontest.New(t)
+	table, err := records.New(r, records.Spec{Compress: compress, Frames: 8})
 	regiontest.Check(t, err)
-	m := &model{t: t, random: rand.New(rand.NewPCG(seed, 1)), table: table, tokens: map[int64]bool{}}
+	m := &model{t: t, random: rand.New(rand.NewPCG(seed, 1)), region: r, table: table, tokens: map[int64]bool{}}
+	t.Cleanup(func() { regiontest.Check(t, r.Check(table)) })
 	for number := int64(formCount - 1); number > 0; number-- {
 		text, err := json.Marshal(forms[number])
 		regiontest.Check(t, errors.Join(err, table.Define(number, string(text))))
@@ -279,7 +282,8 @@ func (m *model) checkRecord(record records.Record, it item) {
 
 // check compares the lists with their slices, and the tokens that are still out with those in them.
 func (m *model) check() {
-	live, held := int64(0), map[int64]bool{}
+	regiontest.Check(m.t, m.region.Check(m.table))
+	held := map[int64]bool{}
 	for i, list := range m.lists {
 		if list.Len() != int64(len(m.items[i])) {
 			m.t.Fatalf("a list of %d has %d entries", len(m.items[i]), list.Len())
@@ -293,12 +297,9 @@ func (m *model) check() {
 		for index := range list.Records(0, list.Len()) {
 			got = append(got, index)
 		}
-		if live += int64(len(want)); !slices.Equal(got, want) {
+		if !slices.Equal(got, want) {
 			m.t.Fatalf("the records are at %v, not %v", got, want)
 		}
-	}
-	if m.table.Live() != live {
-		m.t.Fatalf("%d records count as %d", live, m.table.Live())
 	}
 	var gone [3]int64
 	for count := len(gone); count == len(gone); {
@@ -341,9 +342,7 @@ func TestListsActAsSlicesAndReleaseEverything(t *testing.T) {
 				regiontest.Check(t, list.Splice(0, list.Len(), 0, 0))
 				m.items[i] = nil
 			}
-			if m.check(); m.frames() != 0 {
-				t.Errorf("%d frames leaked", m.frames())
-			}
+			m.check()
 		})
 	}
 }

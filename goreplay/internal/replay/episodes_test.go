@@ -21,6 +21,7 @@ func listedBuffer(t *testing.T, capacity int64) *Buffer {
 	})
 	regiontest.Check(t, err)
 	t.Cleanup(b.Close)
+	t.Cleanup(func() { regiontest.Check(t, b.Check()) })
 	return b
 }
 

@@ -71,7 +71,9 @@ func TestAJobReadsStepsThatWereOverwrittenByWritersThatWereKilled(t *testing.T) 
 				readings[at].check(t)
 				readings = slices.Delete(readings, at, at+1)
 			}
-			regiontest.Check(t, u.view.Begin())
+			if regiontest.Check(t, u.view.Begin()); turn%10 == 0 {
+				regiontest.Check(t, u.view.Check())
+			}
 		}
 		// Without reuse, the frames of 3,000 steps would take 1.6 MB.
 		if heap := u.view.Store.Usage().Heap; heap > 300<<10 {

@@ -20,6 +20,7 @@ func byteBuffer(t *testing.T, limit *replay.RateLimit) *replay.Buffer {
 		Obs: []store.Field{{Size: 1, ItemSize: 1}}, Conversions: []*store.Conversion{nil},
 	})
 	regiontest.Check(t, err)
+	t.Cleanup(func() { regiontest.Check(t, b.Check()) })
 	return b
 }
 

@@ -79,8 +79,16 @@ func (o *operations) next() operation {
 		})
 	case pick < 21:
 		ids, ends := o.ids(), []bool{true, false, o.random.IntN(2) == 0}
+		streams := make([]int64, len(ids)) // it matters only for a stream's last step
+		for s := range o.twin.Streams() {
+			for i, id := range ids {
+				if id == s.Last {
+					streams[i] = s.Number
+				}
+			}
+		}
 		return whole("change of flags", func(b *replay.Buffer) []any {
-			return []any{b.SetEnds(ids, []int64{0, 1, 2}, ends, make([]bool, len(ids)), []bool{true, true, false})}
+			return []any{b.SetEnds(ids, streams, ends, make([]bool, len(ids)), []bool{true, true, false})}
 		})
 	}
 	return whole("draw", func(b *replay.Buffer) []any {

@@ -26,6 +26,7 @@ func stackingBuffer(t *testing.T, capacity int64, how selector.Spec) *replay.Buf
 		Conversions: []*store.Conversion{nil},
 	})
 	regiontest.Check(t, err)
+	t.Cleanup(func() { regiontest.Check(t, b.Check()) })
 	return b
 }
 
@@ -90,9 +91,8 @@ func TestSimulation(t *testing.T) {
 		if state, err := b.State(); err != nil || state.Streams > 128 {
 			t.Errorf("%d streams are kept; %v", state.Streams, err)
 		}
-		if b.Clear(); b.Store.Usage().Frames != 0 {
-			t.Errorf("capacity %d: %d frames leaked", capacity, b.Store.Usage().Frames)
-		}
+		regiontest.Check(t, b.Check())
+		b.Clear()
 	}
 }
 

@@ -71,7 +71,7 @@ func (s *soak) open() {
 }
 
 func (s *soak) run() {
-	for range *operations {
+	for turn := range *operations {
 		switch pick := s.random.IntN(10_000); {
 		case pick < 3000:
 			s.addSteps(1, s.stream(), 0)
@@ -98,7 +98,9 @@ func (s *soak) run() {
 		default:
 			s.saveAndLoad()
 		}
-		s.region.Commit()
+		if s.region.Commit(); turn%50 == 49 {
+			regiontest.Check(s, s.buffer.Check())
+		}
 		if len(s.later) > s.random.IntN(40) {
 			s.later[0]()
 			s.later = s.later[1:]
@@ -398,9 +400,7 @@ func (s *soak) compare(got, want *replay.Batch, q *replay.Query) {
 func (s *soak) clear() {
 	s.buffer.Clear()
 	s.stored, s.lasts = nil, map[int64]*step{}
-	if frames := s.buffer.Store.Usage().Frames; frames != 0 {
-		s.Fatalf("%d frames have leaked", frames)
-	}
+	regiontest.Check(s, s.buffer.Check())
 	s.checkTotals()
 }
 
@@ -426,6 +426,7 @@ func (s *soak) saveAndLoad() {
 	regiontest.Check(s, err)
 	s.open()
 	s.complete(checkpoint.Load(reader, subject()))
+	regiontest.Check(s, s.buffer.Check())
 	s.checkTotals()
 }
 

@@ -30,6 +30,11 @@ func newStore(t *testing.T, spec Spec) *Store {
 	t.Helper()
 	s, err := New(regiontest.New(t), spec)
 	regiontest.Check(t, err)
+	t.Cleanup(func() {
+		last, err := New(region.Attach(s.region.Root()), spec) // another view may have grown the region
+		regiontest.Check(t, err)
+		regiontest.Check(t, last.region.Check(last))
+	})
 	return s
 }
 
@@ -99,9 +104,7 @@ func TestRowsAgainstAModel(t *testing.T) {
 		for step := range int64(400) {
 			switch random.IntN(40) {
 			case 0:
-				if s.Clear(); s.Usage().Frames != 0 {
-					t.Fatalf("step %d: %d frames outlived their rows", step, s.Usage().Frames)
-				}
+				s.Clear()
 				model, head = map[int64][][]byte{}, 0
 			case 1:
 				s.Rewind()
@@ -120,6 +123,7 @@ func TestRowsAgainstAModel(t *testing.T) {
 			}
 			model[head], head = row, (head+1)%capacity
 
+			regiontest.Check(t, s.region.Check(s))
 			slots := make([]int64, random.IntN(9))
 			for i := range slots {
 				slots[i] = random.Int64N(capacity+1) + ring.None

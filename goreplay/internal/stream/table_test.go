@@ -36,6 +36,7 @@ func TestSweepsAgainstAModel(t *testing.T) {
 		sweeps++
 		table.Sweep(func(s *Stream) bool { return s.Last%3 != 0 || s.Last < step-100 })
 		maps.DeleteFunc(model, func(_, last int64) bool { return last%3 != 0 || last < step-100 })
+		regiontest.Check(t, r.Check(table))
 		left := map[int64]int64{}
 		for s := range table.All() {
 			left[s.Number] = s.Last

@@ -73,6 +73,7 @@ func TestEqualsABinaryTreeBitForBit(t *testing.T) {
 }
 
 func compare(t *testing.T, tree *Tree, model []float64, random *rand.Rand) {
+	regiontest.Check(t, tree.region.Check(tree))
 	t.Helper()
 	plain := binaryOf(model)
 	positive := slices.DeleteFunc(slices.Clone(model), func(p float64) bool { return p == 0 })

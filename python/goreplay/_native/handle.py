@@ -168,6 +168,11 @@ class Engine(_bridge.Handle):
     def clear(self) -> None:
         self.call("ClearLong", None)
 
+    def check(self) -> None:
+        """Raise ValueError if the buffer's counts, links, streams, trees or free lists disagree."""
+        if self.has_buffer:
+            self.call("CheckLong", None)
+
     def state(self) -> State:
         return state_of(self.call("State", None))
 

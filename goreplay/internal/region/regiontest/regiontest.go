@@ -4,6 +4,7 @@ package regiontest
 import (
 	"os"
 	"runtime"
+	"strings"
 	"testing"
 
 	"goreplay/goreplay/internal/region"
@@ -63,5 +64,29 @@ func Long(tb testing.TB) {
 	tb.Helper()
 	if testing.Short() {
 		tb.Skip("too long for -short")
+	}
+}
+
+// Audit is a function that passes for a structure.
+type Audit func(*region.Audit)
+
+// Audit calls the function.
+func (f Audit) Audit(a *region.Audit) { f(a) }
+
+// Flaws has ways to damage a structure, by "a name: some words of what its check must then say".
+type Flaws[T any] map[string]func(T)
+
+// CheckFlaws applies each flaw to a new structure, which must pass its check before and fail it after.
+func CheckFlaws[T any](t *testing.T, build func(*testing.T) T, check func(T) error, flaws Flaws[T]) {
+	for key, damage := range flaws {
+		name, words, _ := strings.Cut(key, ": ")
+		t.Run(name, func(t *testing.T) {
+			structure := build(t)
+			Check(t, check(structure))
+			damage(structure)
+			if err := check(structure); err == nil || !strings.Contains(err.Error(), words) {
+				t.Errorf("the check gave %v, not %q", err, words)
+			}
+		})
 	}
 }

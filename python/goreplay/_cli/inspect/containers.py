@@ -42,6 +42,7 @@ def read(path: Path, kind: str) -> tuple[Summary, list[Step]]:
         return {**table, "forms": forms, "by_value": ()}
 
     with saving.loading(path, kind, table_of) as (table, text, objects, source):
+        table.engine.check()
         table.packer.adopt(saving.objects_of(objects, _decode))
         states = typed_json.loads(text, _decode)
         state = states[0][1]

@@ -194,6 +194,7 @@ def opened(path: Path, directory: Path | None) -> Iterator[Contents]:
                 if engine is not None
                 else _of_memory(saver, saved, source)
             )
+        contents.engine.check()
     contents.file_bytes = source.size
     try:
         yield contents
