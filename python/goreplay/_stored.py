@@ -3,6 +3,7 @@
 Whatever a pickle can find here must stay, under its name. The code behind it is free to move.
 """
 
+import abc
 import functools
 import importlib
 import sys
@@ -41,16 +42,19 @@ def __getattr__(name: str) -> Any:
         if name in names:
             module = importlib.import_module(f".integrations.{integration}", __package__)
             return globals().get(name) or getattr(module, name)
-    raise AttributeError(f"goreplay has no {name!r}: if a newer goreplay wrote this, upgrade")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-for _class in (ItemTable, Nested, Rows):
-    stored(_class)
+stored(ItemTable)
+stored(Nested)
+stored(Rows)
 
 # Older pickles name modules that are gone. This one answers in their place.
-for _old in ("_pickles", "compat._rows", "integrations._storage", "integrations._trajectories"):
-    sys.modules[f"goreplay.{_old}"] = sys.modules[__name__]
+_GONE = ["_pickles", "compat._rows"]
+_GONE += [f"integrations.{x}" for x in ("_storage", "_trajectories", "sb3._saved_models")]
+sys.modules.update({f"goreplay.{x}": sys.modules[__name__] for x in _GONE})
 new_item_table = ItemTable
+Portable = abc.ABCMeta  # a saved SB3 model names it as the metaclass of a script's own buffer
 vars(_schema)["Nested"] = Nested
 
 

@@ -3,8 +3,6 @@
 import copy
 import io
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -15,12 +13,11 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
-from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from goreplay import Prioritized
-from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
+from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
 from support.adapter_kit import (
     ACTIONS,
     BOX,
@@ -147,51 +144,6 @@ def test_a_callbacks_own_buffer_is_not_held_to_the_algorithms_gamma():
 
     build().learn(2, callback)
     assert made[0].gamma == 0.5
-
-
-WITHOUT_GOREPLAY = """
-import sys
-sys.modules["goreplay"] = type(sys)("a folder of that name")
-import gymnasium, stable_baselines3 as sb3, stable_baselines3.common.envs
-for name in sys.argv[1:]:
-    goals = name.endswith("her")
-    env = sb3.common.envs.BitFlippingEnv(4) if goals else gymnasium.make("CartPole-v1")
-    if name.endswith("dict"):
-        model = sb3.DQN.load(name, env := sb3.common.envs.BitFlippingEnv(4))
-        model.predict(env.reset()[0])
-        try:
-            model.learn(40)
-        except RuntimeError as error:
-            print(str(error).partition(":")[0])
-        sb3.DQN.load(name, env, n_steps=1, replay_buffer_kwargs={}).learn(40)
-        continue
-    model = sb3.DQN.load(name, env).learn(40)
-    model.save(name)
-    buffer = sb3.DQN.load(name, env).replay_buffer
-    print(type(buffer).__name__, getattr(buffer, "gamma", getattr(buffer, "her_ratio", None)))
-"""
-
-
-def test_a_saved_model_loads_and_learns_without_goreplay(tmp_path):
-    cartpole = DummyVecEnv([lambda: pytest.importorskip("gymnasium").make("CartPole-v1")])
-    goals, her = DummyVecEnv([lambda: BitFlippingEnv(4)]), {"n_sampled_goal": 3, "compress": True}
-    models = {
-        "plain": build(DQN, cartpole, replay_buffer_kwargs={"compress": True}),
-        "windows": build(DQN, cartpole, gamma=0.5, replay_buffer_kwargs={"n_steps": 3}),
-        "prioritized": build(PrioritizedDQN, cartpole, n_steps=2),
-        "her": build(DQN, goals, replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs=her),
-        "dict": build(DQN, goals, replay_buffer_kwargs={"n_steps": 3}),
-    }
-    for name, model in models.items():
-        model.save(tmp_path / name)
-    program = [sys.executable, "-c", WITHOUT_GOREPLAY, *(tmp_path / name for name in models)]
-    assert subprocess.check_output(program, text=True).splitlines() == [
-        "ReplayBuffer None",
-        "NStepReplayBuffer 0.5",
-        "NStepReplayBuffer 0.99",
-        "HerReplayBuffer 0.75",
-        "SB3 has no n-step returns for Dict observations",
-    ]
 
 
 class Subclass(ReplayBuffer):

@@ -18,8 +18,7 @@ from torchrl.trainers import ReplayBufferTrainer
 
 from goreplay import Prioritized
 from goreplay._cli import main
-from goreplay.integrations.torchrl import _trajectories
-from goreplay.integrations.torchrl import ReplayBuffer
+from goreplay.integrations.torchrl import ReplayBuffer, _trajectories
 from support.platforms import SHARING
 
 

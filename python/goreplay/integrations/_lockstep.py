@@ -18,7 +18,7 @@ from ._lockstep_arrays import ArrayAttribute, array_of
 
 # The options of ReplayBuffer that these classes pass on. The others would change the samples that
 # the libraries expect, or the generator that draws them.
-_OPTIONS = ("check_wiring", "compress", "directory")
+OPTIONS = ("check_wiring", "compress", "directory")
 _FIXED = {"buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"}
 _STEPS_AT_ONCE = 256
 _BOOL = np.dtype(bool)
@@ -72,10 +72,10 @@ class Lockstep(api.StandIn):
         sampler: Uniform | Prioritized,
         options: dict[str, Any],
     ) -> None:
-        if unknown := sorted(options.keys() - _OPTIONS):
+        if unknown := sorted(options.keys() - OPTIONS):
             raise TypeError(
                 f"this buffer has no option {unknown[0]!r}: of goreplay.ReplayBuffer's options it "
-                f"takes {', '.join(_OPTIONS)}"
+                f"takes {', '.join(OPTIONS)}"
             )
         self.n_envs = checks.count("n_envs", n_envs, checks.MAX_STREAMS)
         steps = checks.count("buffer_size", buffer_size, checks.MAX_CAPACITY)

@@ -15,9 +15,11 @@ if "discounts" not in ReplayBufferSamples._fields:
 # These import Stable-Baselines3 too, so they come after the advice. An error in them is ours.
 from ._buffer import ReplayBuffer  # noqa: E402
 from ._hindsight import HerReplayBuffer  # noqa: E402
+from ._models import make_models_portable  # noqa: E402
 from ._prioritized import PrioritizedDQN  # noqa: E402
 
 __all__ = ["HerReplayBuffer", "PrioritizedDQN", "ReplayBuffer"]
 
 # Pickles and saved models name a class by its module, and only this one's name is public.
 HerReplayBuffer.__module__ = PrioritizedDQN.__module__ = ReplayBuffer.__module__ = __name__
+make_models_portable()

@@ -13,13 +13,12 @@ from ...samplers import Uniform
 from .._api import Array, checks
 from .._lockstep import Lockstep
 from ._algorithms import agreed_gamma
-from ._saved_models import Portable
 
 _UNIFORM = Uniform()
 _OF_HINDSIGHT = {("dones", None), ("timeouts", None), ("next_observations", "achieved_goal")}
 
 
-class ReplayBuffer(Lockstep, buffers.ReplayBuffer, metaclass=Portable):
+class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
     """Pass as `replay_buffer_class`. It draws what SB3's own would, and stores each frame once.
 
     Args:
