@@ -1,6 +1,7 @@
 """The package's layout keeps its promises: one boundary with Go, and few loose modules."""
 
 import ast
+import importlib.util
 import inspect
 import re
 from importlib import metadata
@@ -93,6 +94,84 @@ def test_no_client_uses_another_packages_private_attributes(folder):
     assert "_core" in foreign
     found = {str(path): foreign & set(used_in(tree)) for path, tree in inside.items()}
     assert {path: names for path, names in found.items() if names} == {}
+
+
+API = "goreplay.integrations._api"
+# Ray's folder implements a table, and so belongs to the core.
+ADAPTERS = {
+    path: tree
+    for path, tree in modules(PACKAGE / "integrations").items()
+    if path.parts[1] not in ("_api.py", "ray")
+}
+BEHIND_A_TABLE = {"advisor", "calls", "copies", "engine", "packer", "reader"}
+
+
+def imported(path, tree):
+    """The full name of all that a module imports from goreplay."""
+    package = ".".join(["goreplay", *path.parent.parts])
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            source = "." * getattr(node, "level", 0) + (getattr(node, "module", None) or "")
+            start = f"{importlib.util.resolve_name(source, package)}." if source else ""
+            names = (start + alias.name for alias in node.names)
+            yield from (name for name in names if name.startswith("goreplay."))
+
+
+def trespasses(path, tree):
+    """What an adapter uses beyond public modules, the interface, `Lockstep` and its own folder."""
+    own = [f"goreplay.integrations.{path.parts[1]}."] * (len(path.parts) > 2)
+    allowed = (f"{API}.", "goreplay.integrations._lockstep", *own)
+    for name in imported(path, tree):
+        if "._" in name and not f"{name}.".startswith(allowed):
+            yield name
+    yield from BEHIND_A_TABLE & {x.attr for x in ast.walk(tree) if isinstance(x, ast.Attribute)}
+
+
+def test_integrations_use_the_package_through_one_interface():
+    folders = {path.parts[1] for path in ADAPTERS if len(path.parts) > 2}
+    assert folders == {"cleanrl", "gymnasium", "sb3", "torchrl"}
+    found = {str(path): [*trespasses(path, tree)] for path, tree in ADAPTERS.items()}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from ..._steps.table import table_of",
+        "from ... import _stored",
+        "from ...containers._lock import LOCK",
+        "import goreplay._base.checks",
+        "from goreplay._base import checks",
+        "from ..torchrl._tensordicts import split",
+        "table_of(buffer).engine.shared",
+    ],
+)
+def test_each_kind_of_trespass_is_seen(line):
+    assert [*trespasses(Path("integrations/sb3/_buffer.py"), ast.parse(line))]
+
+
+def test_the_interface_offers_only_what_is_used_and_does_not_grow():
+    used = set()
+    for path, tree in ADAPTERS.items():
+        used |= {x.removeprefix(f"{API}.") for x in imported(path, tree) if f"{API}." in x}
+        attributes = (x for x in ast.walk(tree) if isinstance(x, ast.Attribute))
+        used |= {x.attr for x in attributes if getattr(x.value, "id", None) == "api"}
+    tree = ast.parse((PACKAGE / (path := Path("integrations/_api.py"))).read_bytes())
+    offered = {x.rpartition(".")[2] for x in imported(path, tree)}
+    offered |= {x.name for x in tree.body if isinstance(x, ast.FunctionDef)}
+    assert offered - used - {x.id for x in ast.walk(tree) if isinstance(x, ast.Name)} == set()
+    assert 0 < len(used) <= 60
+
+
+def test_pickling_is_above_the_tables():
+    """`_stored` imports every table, so one that imported it would close a circle."""
+    importers = {
+        path.parts[0]
+        for path, tree in modules(PACKAGE).items()
+        if any(f"{name}.".startswith("goreplay._stored.") for name in imported(path, tree))
+    }
+    assert "integrations" in importers
+    assert not importers & {"_base", "_checkpoint", "_native", "_records", "_schema", "_steps"}
 
 
 def test_there_are_at_most_ten_loose_modules():

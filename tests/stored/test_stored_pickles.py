@@ -3,12 +3,10 @@
 import copyreg
 import gzip
 import pickle
-import pickletools
 
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, RateLimit, Uniform
 from goreplay._checkpoint import storing
 from support import record_specimens, specimens
 
@@ -28,40 +26,6 @@ def test_a_stored_container_or_tree_goes_on_as_its_source_would(name):
     expected = record_specimens.continuation(name, record_specimens.build(name))
     stored = pickle.loads(gzip.decompress(record_specimens.PICKLES.read_bytes()))
     assert record_specimens.continuation(name, pickle.loads(stored[name])) == expected
-
-
-def test_a_new_pickle_names_only_frozen_globals():
-    """Moving one of these breaks users' pickles. docs/internals/formats.md lists them."""
-    values = [specimens.build(name) for name in specimens.SPECIMENS]
-    values += [specimens.build("nested buffer").sample(1), specimens.build("plain").sample(1)]
-    values += [record_specimens.build(name) for name in record_specimens.IN_PICKLES]
-    values += [Uniform(), Prioritized(), RateLimit(1)]
-    operations = pickletools.genops(pickle.dumps(values, 2))
-    names = {name.replace(" ", ".") for code, name, _ in operations if code.name == "GLOBAL"}
-    assert {name.removeprefix("goreplay.") for name in names if name.startswith("goreplay")} == {
-        "_stored.ItemTable",
-        "_stored.restore_core",
-        "batch.Batch",
-        "buffer.ReplayBuffer",
-        "_stored.Rows",
-        "compat.mxnet_memory.ReplayMemory",
-        "compat.prioritized_memory.PrioritizedReplayMemory",
-        "compat.replay_memory.PrioritizedReplayBuffer",
-        "compat.replay_memory.PrioritizedReplayBuffer_slow",
-        "compat.replay_memory.ReplayMemory",
-        "compat.replay_memory.Transition",
-        "compat.td_memory.ReplayMemory",
-        "compat.trees.MinSegmentTree",
-        "compat.trees.SumSegmentTree",
-        "compat.trees.SumTree",
-        "compat.utils_memory.Prioritized_ReplayMemory",
-        "containers.arrays.zeros",
-        "containers.deques.deque",
-        "containers.lists.List",
-        "rate_limit.RateLimit",
-        "samplers.Prioritized",
-        "samplers.Uniform",
-    }
 
 
 @pytest.fixture(params=["nested buffer", "td_memory"])

@@ -35,7 +35,7 @@ _ADVICE = mistakes.ADVICE | {
 
 # The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
 # A forked child makes new ones, since it lacks the threads that would release its parent's.
-_locks: "weakref.WeakKeyDictionary[Trajectories, api.Lock]" = weakref.WeakKeyDictionary()
+_locks: weakref.WeakKeyDictionary["Trajectories", api.Lock] = weakref.WeakKeyDictionary()
 api.at_fork(after_in_child=_locks.clear)
 
 
