@@ -8,7 +8,7 @@ PARALLEL := --numprocesses 2 --dist loadfile
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 .PHONY: demo test test-go test-python test-numpy test-oldest stress soak lint lint-go lint-python cross
-.PHONY: wheel bench bench-compare toolchain test-windows test-arm64
+.PHONY: wheel bench bench-compare toolchain test-windows test-arm64 test-cluster
 
 demo: install-examples
 	$(BIN)/python examples/cartpole_dqn.py
@@ -46,6 +46,10 @@ test-oldest:
 # The same tests on another platform's wheel, under Wine or qemu. ARGS="-k name" goes to pytest.
 test-windows test-arm64: test-%: $(BIN)/pip
 	$(BIN)/python -m pybuild.emulated $* --expect-skips numpy $(ARGS)
+
+# Ray on three hosts that are cut off and killed. It needs root. ARGS="-k name" goes to pytest.
+test-cluster: install-dev
+	$(BIN)/python benchmarks/support/network.py $(BIN)/python -m pytest tests/cluster $(ARGS)
 
 # The tests that kill processes, at full length, and the fuzzing of the checkpoint reader.
 stress: install-dev
