@@ -42,9 +42,9 @@ func everyList(table *records.Table) iter.Seq[records.List] {
 // eachRef replaces every frame in a record's body by what change makes of it.
 func eachRef(f *records.Form, body []byte, change func(*frames.Pool, frames.Ref) frames.Ref) {
 	for i := range f.Fields {
-		field := &f.Fields[i]
-		for frame := range field.Frames {
-			field.SetRef(body, frame, change(field.Pool(), field.Ref(body, frame)))
+		refs := f.Fields[i].Refs(body)
+		for frame, ref := range refs {
+			refs[frame] = change(f.Fields[i].Pool(), ref)
 		}
 	}
 }

@@ -94,8 +94,8 @@ func (v *tableAudit) admit(record Record) *Form {
 func (v *tableAudit) countFrames(record Record, f *Form) {
 	for i := range f.Fields {
 		field := &f.Fields[i]
-		for frame := range field.Frames {
-			v.censuses[field.pool].Count(field.Ref(v.Body(record, f), frame))
+		for _, ref := range field.Refs(v.Body(record, f)) {
+			v.censuses[field.pool].Count(ref)
 		}
 	}
 }

@@ -30,7 +30,7 @@ func TestFlawsAreFound(t *testing.T) {
 		"too long: has 2 pages":                 func(l List) { l.entries.length = 2 * pageEntries },
 		"an unknown form: unknown form 7":       func(l List) { l.table.region.Bytes(region.Ref(l.At(0)), 1)[0] = 7 },
 		"a lost token: neither in use nor":      func(l List) { l.table.state.dead = Blank },
-		"a frame's count: above its references": func(l List) { f := l.table.form(1); f.pools[0].Retain(f.Fields[0].Ref(l.table.Body(l.At(0), f), 0)) },
+		"a frame's count: above its references": func(l List) { f := l.table.form(1); f.pools[0].Retain(f.Fields[0].Refs(l.table.Body(l.At(0), f))[0]) },
 		"the count of bytes: unused bytes":      func(l List) { l.table.state.unused -= 8 },
 	})
 }

@@ -1,7 +1,6 @@
 package records
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"slices"
 
@@ -34,14 +33,13 @@ func (f *Field) framed() int { return f.Frames * f.FrameSize }
 // Pool holds the field's frames. It is nil if there are none.
 func (f *Field) Pool() *frames.Pool { return f.pool }
 
-// Ref returns one of the field's frames in a record's body.
-func (f *Field) Ref(body []byte, frame int) frames.Ref {
-	return frames.Ref(binary.LittleEndian.Uint64(body[f.refs+frame*refSize:]))
+// Refs returns the field's frames in a record's body.
+func (f *Field) Refs(body []byte) []frames.Ref {
+	return region.SliceOf[frames.Ref](body[f.refs:][:f.Frames*refSize])
 }
 
-// SetRef is the reverse of Ref.
-func (f *Field) SetRef(body []byte, frame int, ref frames.Ref) {
-	binary.LittleEndian.PutUint64(body[f.refs+frame*refSize:], uint64(ref))
+func (f *Field) order() frames.Order {
+	return frames.Order{Interleaved: f.Interleaved, ItemSize: f.ItemSize, Groups: f.Groups}
 }
 
 func (f *Field) fits() bool {
@@ -154,12 +152,12 @@ func (t *Table) parse(number int64, text []byte) (f *Form, err error) {
 		if err = field.pool.Serve(field.ItemSize); err != nil {
 			return nil, err
 		}
-		if field.Interleaved && len(t.scratch) < field.Size {
-			scratch, err := t.region.Workspace(max(field.Size, 2*len(t.scratch)))
+		if field.Interleaved && len(t.cutter.Scratch) < field.Size {
+			scratch, err := t.region.Workspace(max(field.Size, 2*len(t.cutter.Scratch)))
 			if err != nil {
 				return nil, err
 			}
-			t.scratch = scratch
+			t.cutter.Scratch = scratch
 		}
 		if field.firstInPool = !slices.Contains(f.pools, field.pool); field.firstInPool {
 			f.pools, f.slack = append(f.pools, field.pool), f.slack+field.pool.Slack()

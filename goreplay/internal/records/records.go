@@ -23,7 +23,6 @@ import (
 	"goreplay/goreplay/internal/arena"
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
-	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
 
@@ -72,8 +71,7 @@ type Table struct {
 	small, large *arena.Arena
 	pools        []*frames.Pool
 	forms        []*Form // by number, and nil until this view has needed it
-	scratch      []byte
-	planes       [][]byte
+	cutter       frames.Cutter
 }
 
 // New takes the sections of a table from r. It must be the last to do so, since the table takes
@@ -230,21 +228,8 @@ func (t *Table) make(v Values, row int, before Record) Record {
 		field := &f.Fields[i]
 		value := v.Columns[i][row*field.Size:][:field.Size]
 		copy(body[field.rest:], value[field.framed():])
-		if field.Interleaved {
-			kernel.Deinterleave(t.cut(field), value, field.ItemSize, field.Groups)
-			value = t.scratch
-		}
-		for frame := range field.Frames {
-			hint := frames.Zeros
-			switch {
-			case !t.spec.Compress && before != Blank && frame+1 < field.Frames:
-				hint = field.Ref(t.Body(before, f), frame+1)
-			case !t.spec.Compress:
-				hint = t.slidFrame(body, f, field, frame)
-			case frame == 0 && field.firstInPool:
-				hint = t.latestFrame(field.pool)
-			}
-			field.SetRef(body, frame, field.pool.Put(value[frame*field.FrameSize:], hint))
+		if field.Frames > 0 {
+			t.cutter.Put(field.pool, field.order(), field.Refs(body), value, t.hints(body, f, field, before))
 		}
 	}
 	if len(f.pools) > 0 {
@@ -260,56 +245,36 @@ func (f *Form) isOneStack() bool {
 
 // follows reports whether one stack begins with the second frame of another.
 func (t *Table) follows(record, before Record, f *Form) bool {
-	return f.Fields[0].Ref(t.Body(record, f), 0) == f.Fields[0].Ref(t.Body(before, f), 1)
+	return f.Fields[0].Refs(t.Body(record, f))[0] == f.Fields[0].Refs(t.Body(before, f))[1]
 }
 
-// slidFrame guesses a frame of a record that is being made, which spares hashing it. In a step, the
+// hints guesses the frames of a record that is being made, which spares hashing them. In a step, the
 // state is the last step's next state, and the next state is the state slid on by one frame.
-func (t *Table) slidFrame(body []byte, f *Form, field *Field, frame int) frames.Ref {
-	switch twin := field.twin; {
-	case twin == nil:
-	case field.firstInPool && t.FormOf(t.state.newest) == f:
-		return twin.Ref(t.Body(t.state.newest, f), frame)
-	case !field.firstInPool && frame+1 < field.Frames:
-		return twin.Ref(body, frame+1)
-	}
-	return frames.Zeros
-}
-
-// latestFrame is the last that the newest record has in a pool. The next frame is likely to
-// resemble it, which is what compression needs to know.
-func (t *Table) latestFrame(pool *frames.Pool) (ref frames.Ref) {
-	if f := t.FormOf(t.state.newest); f != nil {
-		for i := range f.Fields {
-			if field := &f.Fields[i]; field.pool == pool {
-				ref = field.Ref(t.Body(t.state.newest, f), field.Frames-1)
+func (t *Table) hints(body []byte, f *Form, field *Field, before Record) (refs []frames.Ref) {
+	switch twin, newest := field.twin, t.state.newest; {
+	case t.spec.Compress:
+		// Compression needs a frame that resembles the first: the last that the newest record has in this pool.
+		if f = t.FormOf(newest); f != nil && field.firstInPool {
+			for i := range f.Fields {
+				if other := &f.Fields[i]; other.pool == field.pool {
+					refs = other.Refs(t.Body(newest, f))[other.Frames-1:]
+				}
 			}
 		}
+	case before != Blank:
+		return field.Refs(t.Body(before, f))[1:]
+	case twin != nil && !field.firstInPool:
+		return twin.Refs(body)[1:]
+	case twin != nil && t.FormOf(newest) == f:
+		return twin.Refs(t.Body(newest, f))
 	}
-	return ref
-}
-
-// cut divides the scratch into one plane for each of a field's frames.
-func (t *Table) cut(field *Field) [][]byte {
-	t.planes = t.planes[:0]
-	for frame := range field.Frames {
-		t.planes = append(t.planes, t.scratch[frame*field.FrameSize:][:field.FrameSize])
-	}
-	return t.planes
+	return refs
 }
 
 // readField writes one value of a record to the start of into.
 func (t *Table) readField(body []byte, field *Field, into []byte) {
-	if field.Interleaved {
-		planes := t.cut(field)
-		for frame := range planes {
-			planes[frame] = field.pool.View(field.Ref(body, frame), planes[frame])
-		}
-		kernel.Interleave(into[:field.Size], planes, field.ItemSize, field.Groups)
-		return
-	}
-	for frame := range field.Frames {
-		field.pool.Read(field.Ref(body, frame), into[frame*field.FrameSize:])
+	if field.Frames > 0 {
+		t.cutter.Read(field.pool, field.order(), field.Refs(body), into)
 	}
 	copy(into[field.framed():field.Size], body[field.rest:])
 }
@@ -322,8 +287,8 @@ func (t *Table) Read(record Record, f *Form, columns [][]byte) {
 
 func (t *Table) prefetch(body []byte, f *Form) {
 	for i := range f.Fields {
-		for frame := range f.Fields[i].Frames {
-			f.Fields[i].pool.Prefetch(f.Fields[i].Ref(body, frame))
+		for _, ref := range f.Fields[i].Refs(body) {
+			f.Fields[i].pool.Prefetch(ref)
 		}
 	}
 }
@@ -335,8 +300,8 @@ func (t *Table) release(record Record) {
 	}
 	body := t.Body(record, f)
 	for i := range f.Fields {
-		for frame := range f.Fields[i].Frames {
-			f.Fields[i].pool.Release(f.Fields[i].Ref(body, frame))
+		for _, ref := range f.Fields[i].Refs(body) {
+			f.Fields[i].pool.Release(ref)
 		}
 	}
 	if t.state.live--; record == t.state.newest {

@@ -185,30 +185,16 @@ func (s *Store) Read(row Row, field int, into []byte, convert *Conversion) {
 }
 
 func (s *Store) readFrames(c *column, refs []frames.Ref, into []byte, convert *Conversion) {
-	switch {
-	case c.Interleaved:
-		s.readInterleaved(c, refs, into, convert)
+	switch scratch := s.cutter.Scratch; {
 	case convert == nil:
-		for i, ref := range refs {
-			c.pool.Read(ref, into[i*c.pool.Size:])
-		}
+		s.cutter.Read(c.pool, c.order(), refs, into)
+	case c.Interleaved:
+		merged := scratch[len(scratch)/2:][:c.Size]
+		s.cutter.Read(c.pool, c.order(), refs, merged)
+		convert.apply(into, merged)
 	default:
 		for i, ref := range refs {
-			convert.apply(into[i*c.pool.Size*convert.ItemSize:], c.pool.View(ref, s.scratch))
+			convert.apply(into[i*c.pool.Size*convert.ItemSize:], c.pool.View(ref, scratch))
 		}
 	}
-}
-
-func (s *Store) readInterleaved(c *column, refs []frames.Ref, into []byte, convert *Conversion) {
-	planes := s.cut(s.scratch, c)
-	for i, ref := range refs {
-		planes[i] = c.pool.View(ref, planes[i])
-	}
-	if convert == nil {
-		kernel.Interleave(into, planes, c.ItemSize, c.Groups)
-		return
-	}
-	merged := s.scratch[len(s.scratch)/2:][:c.Size]
-	kernel.Interleave(merged, planes, c.ItemSize, c.Groups)
-	convert.apply(into, merged)
 }

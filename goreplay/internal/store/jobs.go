@@ -214,8 +214,8 @@ func (j *Job) useViews(s *Store, outputs []Output, from, to int) bool {
 			}
 		}
 		view := j.views[worker]
-		if needsScratch && view.scratch == nil {
-			if view.scratch, err = s.region.Workspace(len(s.scratch)); err != nil {
+		if needsScratch && view.cutter.Scratch == nil {
+			if view.cutter.Scratch, err = s.region.Workspace(len(s.cutter.Scratch)); err != nil {
 				return false
 			}
 		}

@@ -76,8 +76,7 @@ type Store struct {
 	rowRoom    int // the most heap that one row can take
 	slack      int
 	draft      Row
-	scratch    []byte // twice the largest framed value. A Job's view has none until it needs some.
-	planes     [][]byte
+	cutter     frames.Cutter // its scratch is twice the largest framed value. A Job's view gets one when needed.
 
 	readers   *frames.Readers
 	large     []Output // of a Pick, those that a Job could fill
@@ -112,7 +111,7 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 	if s.draft, err = r.Section(width); err != nil {
 		return nil, err
 	}
-	if s.scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
+	if s.cutter.Scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
 		return nil, err
 	}
 	if s.readers, err = frames.NewReaders(r); err != nil {
@@ -137,6 +136,10 @@ func (f Field) check() error {
 		return fault.Value("cannot store %d bytes as %d frames with items of %d bytes", f.Size, f.Frames, f.ItemSize)
 	}
 	return nil
+}
+
+func (f *Field) order() frames.Order {
+	return frames.Order{Interleaved: f.Interleaved, ItemSize: f.ItemSize, Groups: f.Groups}
 }
 
 func (f Field) format(compress bool) frames.Format {

@@ -3,7 +3,6 @@ package store
 import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
-	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/selector"
@@ -32,22 +31,10 @@ func (s *Store) Draft() Row {
 
 // Put fills an empty cell. Frame i of the value is compared first with hints[i], if there is one.
 func (s *Store) Put(row Row, field int, value []byte, hints []frames.Ref) {
-	c := &s.columns[field]
-	if c.pool == nil {
+	if c := &s.columns[field]; c.pool == nil {
 		copy(s.Cell(row, field), value)
-		return
-	}
-	if c.Interleaved {
-		kernel.Deinterleave(s.cut(s.scratch, c), value, c.ItemSize, c.Groups)
-		value = s.scratch
-	}
-	refs := s.Refs(row, field)
-	for i := range refs {
-		hint := frames.Zeros
-		if i < len(hints) {
-			hint = hints[i]
-		}
-		refs[i] = c.pool.Put(value[i*c.pool.Size:], hint)
+	} else {
+		s.cutter.Put(c.pool, c.order(), s.Refs(row, field), value, hints)
 	}
 }
 
@@ -72,15 +59,6 @@ func (s *Store) Replace(slot int64, field int, value []byte) {
 	}
 	s.region.NoteBytes(s.Cell(row, field))
 	copy(s.Cell(row, field), s.Cell(draft, field))
-}
-
-// cut divides the start of bytes into one plane for each of a column's frames.
-func (s *Store) cut(bytes []byte, c *column) [][]byte {
-	s.planes = s.planes[:0]
-	for i := range c.Frames {
-		s.planes = append(s.planes, bytes[i*c.pool.Size:][:c.pool.Size])
-	}
-	return s.planes
 }
 
 // Retain counts the frames of a row's first fields once more, for a copy of those cells.
