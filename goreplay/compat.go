@@ -35,11 +35,6 @@ func Stack(args, root int64, depth, state, next, flags, endMask int) (int64, err
 	})
 }
 
-// StackLong is Stack without the GIL.
-func StackLong(args, root int64, depth, state, next, flags, endMask int) (int64, error) {
-	return Stack(args, root, depth, state, next, flags, endMask)
-}
-
 // FindWindows is compat.Windows.Find. Spans: offsets, found.
 func FindWindows(args, root, history int64, flags, search int) (int, error) {
 	return with(root, anyStore, func(e *engine) (int, error) {
@@ -56,9 +51,4 @@ func ReadWindows(args, root, history int64, flags, search int) (int, error) {
 		into := compat.WindowOutputs{States: in[2], Later: in[3], Last: in[4:]}
 		return windows.Read(compat.Search(search), ints(in[0]), ints(in[1]), into)
 	})
-}
-
-// ReadWindowsLong is ReadWindows without the GIL.
-func ReadWindowsLong(args, root, history int64, flags, search int) (int, error) {
-	return ReadWindows(args, root, history, flags, search)
 }

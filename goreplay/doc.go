@@ -13,7 +13,7 @@
 // lock for them all, which Python's bridge provides.
 //
 // Every function returns a value with its error, since gopy's wrapper for a lone error leaks, and
-// turns a panic into an error, since one would end the interpreter. A function whose name ends in
-// Long releases the GIL. The rest keep it: beside a busy thread, getting it back costs far more
-// than they do.
+// turns a panic into an error, since one would end the interpreter. A function keeps the GIL: beside
+// a busy thread, getting it back costs far more than a short call does. The build binds each once
+// more, with Long after its name, to release the GIL. One that is so named here always releases it.
 package goreplay

@@ -56,6 +56,3 @@ func Wait(job int64) (_ bool, err error) {
 	}
 	return found.Wait() == nil, nil
 }
-
-// WaitLong is Wait without the GIL.
-func WaitLong(job int64) (bool, error) { return Wait(job) }

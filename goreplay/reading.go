@@ -36,11 +36,6 @@ func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, len
 	})
 }
 
-// ReadLong is Read without the GIL.
-func ReadLong(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool) (int64, error) {
-	return Read(args, root, when, draw, beta, gamma, nStep, length, burnIn, cross, skip, batches, full, mask)
-}
-
 // Relabel is Read for a draw of transitions with replay.Hindsight, whose goals have so many leaves.
 // After Read's spans come the ledger, and the columns AchievedGoals, NewGoals, Extras and any Inner.
 func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
@@ -56,11 +51,6 @@ func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batch
 			},
 		}, &batch, store.When(when)))
 	})
-}
-
-// RelabelLong is Relabel without the GIL.
-func RelabelLong(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
-	return Relabel(args, root, when, beta, gamma, nStep, skip, batches, strategy, ratio, achieved, desired, leaves)
 }
 
 // Rescore is replay.Rescore. Spans: the ledger, the entries' rewards and flags, and then the

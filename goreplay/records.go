@@ -66,11 +66,6 @@ func ListSet(args, root, list, form, token int64) (int64, error) {
 	})
 }
 
-// ListSetLong is ListSet without the GIL.
-func ListSetLong(args, root, list, form, token int64) (int64, error) {
-	return ListSet(args, root, list, form, token)
-}
-
 // ListSplice is records.List.Splice. Its one span has the form of each record that is to be Set
 // next, and it reserves the room for those.
 func ListSplice(args, root, list, start, stop, blanks int64) (int64, error) {
@@ -235,20 +230,12 @@ func ListDeal(args, root, list int64) (int64, error) {
 	})
 }
 
-// ListDealLong is ListDeal without the GIL.
-func ListDealLong(args, root, list int64) (int64, error) { return ListDeal(args, root, list) }
-
 // ListGather is records.List.Gather. Spans: indices, then a column for each field.
 func ListGather(args, root, list, form int64, blanksAsZeros bool) (bool, error) {
 	return onList(root, list, form, func(_ *engine, l records.List, f *records.Form) (bool, error) {
 		in := spans(args)
 		return l.Gather(ints(in[0]), f, in[1:], blanksAsZeros)
 	})
-}
-
-// ListGatherLong is ListGather without the GIL.
-func ListGatherLong(args, root, list, form int64, blanksAsZeros bool) (bool, error) {
-	return ListGather(args, root, list, form, blanksAsZeros)
 }
 
 // AppendWithRecord is Append, and puts a record at the row's slot in list 0, which it makes if need be.

@@ -43,11 +43,6 @@ func AddMany(args, root, stream, streamStride int64, hearing int) (int64, error)
 	})
 }
 
-// AddManyLong is AddMany without the GIL.
-func AddManyLong(args, root, stream, streamStride int64, hearing int) (int64, error) {
-	return AddMany(args, root, stream, streamStride, hearing)
-}
-
 // EndEpisode is replay.Buffer.EndEpisode.
 func EndEpisode(root, stream int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {

@@ -123,11 +123,6 @@ func Gather(args, root int64, when, widened int) (int64, error) {
 	})
 }
 
-// GatherLong is Gather without the GIL.
-func GatherLong(args, root int64, when, widened int) (int64, error) {
-	return Gather(args, root, when, widened)
-}
-
 // Newest fills its one span with the slots of the newest rows, oldest first.
 func Newest(args, root int64) (int64, error) {
 	return with(root, anyStore, func(e *engine) (int64, error) {

@@ -132,11 +132,6 @@ func Advance(args int64, file int, number, bytes int64) (_ int64, err error) {
 	return with(j.root, anything, func(*engine) (int64, error) { return j.Advance(bytes) })
 }
 
-// AdvanceLong is Advance without the GIL.
-func AdvanceLong(args int64, file int, number, bytes int64) (int64, error) {
-	return Advance(args, file, number, bytes)
-}
-
 // EndJob forgets a job, complete or not.
 func EndJob(number int64) (int64, error) {
 	jobsLock.Lock()

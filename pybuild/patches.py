@@ -64,6 +64,8 @@ func ownException(name string) *C.PyObject {
 }
 """
 
+_WRAPPER = r"(?ms)^//export goreplay_(\w+)\n.*?^}\n"
+
 
 def patch_wrappers(source: str) -> str:
     """Patch the Go file that wraps each function of the facade."""
@@ -88,19 +90,22 @@ def patch_wrappers(source: str) -> str:
     source = _replace(
         "type the errors", r"C\.PyErr_SetString\(C\.PyExc_RuntimeError", "raise(__err", source
     )
-    source = _replace("find the wrappers", r"(?ms)^func goreplay_(\w+)\(.*?^}\n", _keep_gil, source)
+    source = _replace("find the wrappers", _WRAPPER, _with_and_without_gil, source)
     return source + _RAISE
 
 
-def _keep_gil(wrapper: re.Match[str]) -> str:
-    """Stop a wrapper from releasing the GIL, unless its function's name ends in Long."""
+def _with_and_without_gil(wrapper: re.Match[str]) -> str:
+    """gopy's wrapper releases the GIL. Its name gains Long, and a copy keeps the GIL."""
     name, source = wrapper[1], wrapper[0]
     kept = _replace(f"keep the GIL in {name}", r"(?m)^.*\b_saved_thread\b.*\n", "", source)
-    return source if name.endswith("Long") else kept
+    twin = source.replace(f"goreplay_{name}", f"goreplay_{name}Long")
+    return source if name.endswith("Long") else kept + twin
 
 
 def patch_function_list(source: str) -> str:
     """Patch the pybindgen script."""
+    listed = r"(?m)^(.*'goreplay_\w+)(?<!Long)('.*\n)"
+    source = _replace("list the Long functions", listed, r"\g<0>\1Long\2", source)
     return _replace("drop slice functions", r"(?m)^mod\.add_function\('Slice_.*\n", "", source)
 
 

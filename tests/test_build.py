@@ -17,7 +17,8 @@ ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT))
 from pybuild import BuildError, notices, patches  # noqa: E402
 
-WRAPPER = """func goreplay_{}(root C.longlong) C.longlong {{
+WRAPPER = """//export goreplay_{0}
+func goreplay_{0}(root C.longlong) C.longlong {{
 	_saved_thread := C.PyEval_SaveThread()
 	cret, __err := goreplay.Len(int64(root))
 	C.PyEval_RestoreThread(_saved_thread)
@@ -33,7 +34,10 @@ OUTPUT = {
         + WRAPPER.format("Len")
         + WRAPPER.format("ReadLong")
     ),
-    patches.patch_function_list: "mod.add_function('Slice_bool_CTor', retval('int64_t'), [])\n",
+    patches.patch_function_list: (
+        "mod.add_function('Slice_bool_CTor', retval('int64_t'), [])\n"
+        "add(mod, 'goreplay_Len', [])\nadd(mod, 'goreplay_ReadLong', [])\n"
+    ),
     patches.patch_module: (
         '#include "go_go.h"\ntypedef PyAsyncMethods* cmpfunc;\nPyObject* PyInit__go(void)\n'
     ),
@@ -47,8 +51,9 @@ ANCHORS = {
     "drop slice types": "Package: go ---",
     "import the error kinds": '"goreplay/goreplay"',
     "type the errors": "PyExc_RuntimeError",
-    "find the wrappers": "func goreplay_",
+    "find the wrappers": "//export goreplay_",
     "keep the GIL in Len": "_saved_thread",
+    "list the Long functions": "'goreplay_",
     "drop slice functions": "'Slice_",
     "use cgo's header": "go_go.h",
     "export PyInit": "PyInit_",
@@ -70,10 +75,13 @@ def test_every_edit_has_its_anchor():
     ) == len(ANCHORS)
 
 
-def test_only_long_calls_go_on_releasing_the_gil():
-    patched = patches.patch_wrappers(OUTPUT[patches.patch_wrappers])
-    short, long = patched.split("func goreplay_ReadLong")
-    assert (short.count("PyEval_"), long.count("PyEval_")) == (0, 2)
+def test_each_function_has_a_long_name_under_which_it_releases_the_gil():
+    wrappers = patches.patch_wrappers(OUTPUT[patches.patch_wrappers])
+    found = re.findall(r"(?ms)^//export (\w+)\nfunc \1\((.*?)^}", wrappers)
+    releases = {name: body.count("PyEval_") for name, body in found}
+    assert releases == {"goreplay_Len": 0, "goreplay_LenLong": 2, "goreplay_ReadLong": 2}
+    listed = patches.patch_function_list(OUTPUT[patches.patch_function_list])
+    assert re.findall(r"'(\w+)'", listed) == [*releases]
 
 
 @pytest.fixture
