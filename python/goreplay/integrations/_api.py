@@ -16,9 +16,9 @@ from .._base.sizes import size_text
 from .._base.types import Array, Self, Shape
 from .._base.warnings import callers_frame
 from .._checkpoint import folders, storing
-from .._native.constants import MIN_INDEXED_SIZE, STRATEGIES
+from .._native.constants import MIN_INDEXED_SIZE
 from .._native.copies import ADDS
-from .._native.locks import Lock, new_lock
+from .._native.locks import new_lock
 from .._native.system import at_fork
 from .._records.columns import ArrayColumn, outside_modes
 from .._records.items import ItemTable
@@ -28,7 +28,7 @@ from .._schema.layout import Layout
 from .._schema.leaves import Leaf, objects
 from .._schema.messages import described, listed
 from .._schema.parts import Part
-from .._schema.skeletons import Nested, children, map_leaves
+from .._schema.skeletons import Nested, map_leaves
 from .._schema.spaces import part_of_space
 from .._steps import copying, mistakes, queries
 from .._steps.lookahead import Lookahead, checked_depth

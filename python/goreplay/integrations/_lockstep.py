@@ -52,7 +52,6 @@ class Lockstep(api.StandIn):
     Pickles hold the instance attributes of this class and its subclasses: their names must stay.
     """
 
-    optimize_memory_usage: bool
     _maybe_cast_dtype: Any = api.Uncalled("__init__")
     # Whether a step whose flags are assigned 0 runs on into the next, as in n-step windows.
     _JOINS_EPISODES = True
@@ -111,6 +110,10 @@ class Lockstep(api.StandIn):
             **options,
         )
         self._first_id = 0  # the id of the first step since the last `reset`
+
+    def _set_modes(self, optimize: bool, timeouts: bool) -> None:
+        self.optimize_memory_usage = checks.flag("optimize_memory_usage", optimize)
+        self.handle_timeout_termination = checks.flag("handle_timeout_termination", timeouts)
 
     observations, next_observations = ArrayAttribute(), ArrayAttribute()
     actions, rewards = ArrayAttribute(), ArrayAttribute()
@@ -303,6 +306,8 @@ class Lockstep(api.StandIn):
         return api.cast(name, self._column(name, value), _BOOL)
 
     def _timeouts(self, infos: Any) -> Array:
+        if not self.handle_timeout_termination:
+            return np.zeros(self.n_envs, bool)
         if not isinstance(infos, Iterable):
             raise TypeError(f"infos: expected a dict for each environment, got {described(infos)}")
         if not isinstance(infos, Mapping):

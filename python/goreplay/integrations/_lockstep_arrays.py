@@ -145,12 +145,9 @@ class StepArray(api.RowArray):
         for piece in pieces if self.dtype.kind != "f" else ():
             given = np.asarray(value[piece.start : piece.stop])
             with np.errstate(invalid="ignore"):
-                if given.dtype != self.dtype and not np.array_equal(
-                    given.astype(self.dtype), given
-                ):
-                    raise TypeError(
-                        f"{self._name}: these {given.dtype} values are not all {self.dtype}"
-                    )
+                fits = given.dtype == self.dtype or np.array_equal(given.astype(self.dtype), given)
+            if not fits:
+                raise TypeError(f"{name[0]}: these {given.dtype} values are not all {self.dtype}")
         if old is not None:
             kept = api.packed_zeros(self.shape, self.dtype)
             for rows in map(np.array, pieces):
@@ -237,11 +234,8 @@ class StepArray(api.RowArray):
             waiting[name][rows], buffer._waiting = block, waiting
 
     def _save_from_views(self, rows: Array, block: Array) -> None:
-        if (
-            self._own is not None
-            or self._name not in FLAGS
-            or (valid := np.isin(block, (0, 1))).all()
-        ):
+        are_flags = self._own is None and self._name in FLAGS
+        if not are_flags or (valid := np.isin(block, (0, 1))).all():
             self._save(rows, block)
             return
         self._save(rows, np.where(valid, block, self._load(rows)))

@@ -64,10 +64,7 @@ class ReplayBuffer(Lockstep):
         self.device = torch.device(str(device_name(device or "cpu")))
         self._open(buffer_size, observation_space, action_space, n_envs, Uniform(), options)
         self.observation_space, self.action_space = observation_space, action_space
-        self.optimize_memory_usage = checks.flag("optimize_memory_usage", optimize_memory_usage)
-        self.handle_timeout_termination = checks.flag(
-            "handle_timeout_termination", handle_timeout_termination
-        )
+        self._set_modes(optimize_memory_usage, handle_timeout_termination)
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         """Add a copy of one step from each environment.
@@ -82,8 +79,7 @@ class ReplayBuffer(Lockstep):
             TypeError, ValueError: a value does not fit its space, or the number of environments.
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
-        done = self._flags("done", done)
-        timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
+        done, timeout = self._flags("done", done), self._timeouts(infos)
         ended = done | timeout
         if isinstance(infos, Mapping):
             # CleanRL's scripts do not pass truncations, so the only sign of one is the masks that

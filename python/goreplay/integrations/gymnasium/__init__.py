@@ -264,13 +264,8 @@ class _RecordVector(gym.vector.VectorWrapper):
 class _CopyFinalObs(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            deepcopy(obs) if terminated or truncated else obs,
-            reward,
-            terminated,
-            truncated,
-            info,
-        )
+        obs = deepcopy(obs) if terminated or truncated else obs
+        return obs, reward, terminated, truncated, info
 
 
 def _layers(env: _Env) -> Iterator[_Env]:

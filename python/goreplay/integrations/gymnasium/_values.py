@@ -18,7 +18,8 @@ _Space: TypeAlias = "Space[Any]"
 def _walk(name: str, space: _Space, value: Any) -> Iterator[tuple[str, _Space, Any]]:
     """The path, the space and the value of each leaf. Keys that the space lacks are skipped."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in api.children(space.spaces):
+        parts = space.spaces
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
             try:
                 item = value[key]
             except (LookupError, TypeError):
@@ -62,17 +63,14 @@ def put_row(name: str, space: _Space, batch: Any, row: int, value: Any) -> None:
     """Write one value into a copied batch."""
     pairs = zip(_walk(name, space, batch), _walk(name, space, value), strict=True)
     for (path, part, column), (*_, leaf) in pairs:
-        fixed = not _varies(part)
-        column[row] = (
-            api.conform(path, leaf, column.shape[1:], column.dtype) if fixed else deepcopy(leaf)
-        )
+        wanted = column.shape[1:], column.dtype
+        column[row] = deepcopy(leaf) if _varies(part) else api.conform(path, leaf, *wanted)
 
 
 def rows_that_differ(space: _Space, before: Any, after: Any) -> Array:
     differ = []
-    for (_, part, old), (*_, new) in zip(
-        _walk("", space, before), _walk("", space, after), strict=True
-    ):
+    pairs = zip(_walk("", space, before), _walk("", space, after), strict=True)
+    for (_, part, old), (*_, new) in pairs:
         rows = zip(old, new, strict=True)
         if _varies(part):
             differ.append([not data_equivalence(a, b, exact=True) for a, b in rows])

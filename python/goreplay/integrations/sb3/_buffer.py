@@ -59,10 +59,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
         buffers.BaseBuffer.__init__(
             self, self.buffer_size, observation_space, action_space, device, self.n_envs
         )
-        self.optimize_memory_usage = checks.flag("optimize_memory_usage", optimize_memory_usage)
-        self.handle_timeout_termination = checks.flag(
-            "handle_timeout_termination", handle_timeout_termination
-        )
+        self._set_modes(optimize_memory_usage, handle_timeout_termination)
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         """Add a copy of one step from each environment.
@@ -78,8 +75,7 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
         done = self._flags("done", done)
-        timeout = self._timeouts(infos) if self.handle_timeout_termination else np.zeros_like(done)
-        self._add_row(obs, next_obs, action, reward, done, timeout)
+        self._add_row(obs, next_obs, action, reward, done, self._timeouts(infos))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draw steps uniformly, with `numpy.random`.

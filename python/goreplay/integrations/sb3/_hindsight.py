@@ -10,9 +10,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her.goal_selection_strategy import GoalSelectionStrategy
 
 from ...hindsight import Hindsight
-from .._api import STRATEGIES, Array, Uncalled, checks
+from .._api import Array, Uncalled, checks
 from ._algorithms import building_algorithm
 from ._buffer import ReplayBuffer
+
+_STRATEGIES = [x.name.lower() for x in GoalSelectionStrategy]
 
 
 class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
@@ -58,7 +60,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         if not {"achieved_goal", "desired_goal"} <= {*getattr(observation_space, "keys", tuple)()}:
             raise ValueError("HerReplayBuffer needs a Dict with 'achieved_goal' and 'desired_goal'")
         strategy = getattr(goal_selection_strategy, "name", goal_selection_strategy)
-        strategy = checks.choice("goal_selection_strategy", str(strategy).lower(), *STRATEGIES)
+        strategy = checks.choice("goal_selection_strategy", str(strategy).lower(), *_STRATEGIES)
         self.goal_selection_strategy = GoalSelectionStrategy[strategy.upper()]
         self.n_sampled_goal = n_sampled_goal
         self.env, self.copy_info_dict = env, checks.flag("copy_info_dict", copy_info_dict)

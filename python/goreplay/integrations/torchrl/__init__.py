@@ -28,7 +28,7 @@ if not hasattr(DQNLoss.default_keys, "priority_weight"):
 
 # These import TorchRL too, so they come after the advice. An error in them is ours.
 from . import _tensordicts  # noqa: E402
-from ._buffer_saves import Saving, new_sign  # noqa: E402
+from ._buffer_saves import Saving, checked_batch_size, new_sign  # noqa: E402
 from ._storage import Storage  # noqa: E402
 from ._trajectories import Trajectories  # noqa: E402
 
@@ -89,9 +89,7 @@ class ReplayBuffer(Saving):
             raise TypeError(f"goreplay's buffer for TorchRL has no option {unknown[0]!r}")
         if gamma is None and n_step != 1:
             raise ValueError("n_step needs gamma: pass the one that the loss uses")
-        if batch_size is not None:
-            batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-        self.batch_size, self.beta = batch_size, checks.real("beta", beta, 0)
+        self.batch_size, self.beta = checked_batch_size(batch_size), checks.real("beta", beta, 0)
         self.prefetch = prefetch
         self._priority_key, self._directory = priority_key, options.get("directory")
         self._buffer = buffer.ReplayBuffer(
@@ -135,9 +133,8 @@ class ReplayBuffer(Saving):
 
     @prefetch.setter
     def prefetch(self, count: int | None) -> None:
-        self._prefetch = self._ahead.depth = api.checked_depth(
-            "prefetch", 0 if count is None else count
-        )
+        depth = api.checked_depth("prefetch", 0 if count is None else count)
+        self._prefetch = self._ahead.depth = depth
 
     @property
     def priority_key(self) -> str | tuple[str, ...]:
@@ -259,9 +256,8 @@ class ReplayBuffer(Saving):
         if batch_size is None and (batch_size := self.batch_size) is None:
             raise ValueError("give a batch_size, to the buffer or to sample")
         table, count = self._table, checks.integer("batch_size", batch_size, 1, checks.MAX_BATCH)
-        query = api.queries.transitions(
-            table.settings, None, None, None, checks.real("beta", self.beta, 0)
-        )
+        beta = checks.real("beta", self.beta, 0)
+        query = api.queries.transitions(table.settings, None, None, None, beta)
         try:
             batch = table.draw_ahead(self._ahead, count, query)
         except ValueError as error:
@@ -300,9 +296,8 @@ class ReplayBuffer(Saving):
         self._check_use()
         data = self._tensordict(self._buffer.get(ids.reshape(-1))).reshape(ids.shape)
         if ids.size and (isinstance(index, slice) or not ids.ndim):
-            return data.apply(
-                functools.partial(self._watch.lend, int(ids.max())), filter_empty=False
-            )
+            lend = functools.partial(self._watch.lend, int(ids.max()))
+            return data.apply(lend, filter_empty=False)
         return data
 
     def _tensordict(self, batch: Batch) -> TensorDict:

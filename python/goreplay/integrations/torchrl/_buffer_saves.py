@@ -22,13 +22,14 @@ def new_sign(steps: buffer.ReplayBuffer) -> buffer.ReplayBuffer | None:
     return buffer.ReplayBuffer(1, shared=True, seed=0) if is_shared(table_of(steps)) else None
 
 
+def checked_batch_size(size: Any) -> int | None:
+    return None if size is None else checks.integer("batch_size", size, 1, checks.MAX_BATCH)
+
+
 def _checked(value_of: Callable[[str], Any]) -> dict[str, Any]:
     """The attributes that a program can assign, as plain values."""
-    size = value_of("batch_size")
     return {
-        "batch_size": size
-        if size is None
-        else checks.integer("batch_size", size, 1, checks.MAX_BATCH),
+        "batch_size": checked_batch_size(value_of("batch_size")),
         "beta": checks.real("beta", value_of("beta"), 0),
         "prefetch": checked_depth("prefetch", value_of("prefetch")),
         "priority_key": value_of("priority_key"),
@@ -102,9 +103,8 @@ class Saving:
                 loaded.close()
                 raise ValueError(f"the saved buffer has {name}={saved}, and this one {own}")
         with storing.as_damage():
-            attributes = (
-                _checked(ours.__getitem__) if (ours := vars(loaded).pop(_OURS, None)) else {}
-            )
+            ours = vars(loaded).pop(_OURS, None)
+            attributes = _checked(ours.__getitem__) if ours else {}
         retired, self._retired = self._retired, new_sign(loaded)
         retire(self._buffer)
         self._buffer, self._trajectories = loaded, Trajectories()

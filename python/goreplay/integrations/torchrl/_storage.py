@@ -337,10 +337,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     def _take_over(self, plain: Any, frames: Frames) -> None:
         """The reverse of `_without_frames`."""
         rows, leading = frames
-        if (
-            leading[0] != math.ceil(self.max_size / math.prod(leading[1:]))
-            or len(leading) != self.ndim
-        ):
+        length = math.ceil(self.max_size / math.prod(leading[1:]))
+        if (leading[0], len(leading)) != (length, self.ndim):
             raise ValueError(f"the saved storage has the shape {leading}, which is not this one's")
         self._check_options(torch.device("cpu"))
         self._forget_tensors()

@@ -89,9 +89,7 @@ def loaded_into(old: Any, new: Any) -> Any:
 
     def taken(name: Any, tensor: Any, batch_axes: int) -> Any:
         target: Any = olds.get(name)
-        if not (torch.is_tensor(target) and torch.is_tensor(tensor)) or kind(target) != kind(
-            tensor
-        ):
+        if not all(map(torch.is_tensor, (target, tensor))) or kind(target) != kind(tensor):
             return tensor
         load: Any = target.take_content if type(target) is StoredTensor else target.copy_
         load(tensor)

@@ -11,12 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tensordict import (
-    TensorDict,
-    is_leaf_nontensor,
-    is_tensor_collection,
-    is_tensorclass,
-)
+from tensordict import TensorDict, is_leaf_nontensor, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
 from torchrl.data import RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
@@ -93,9 +88,8 @@ class Write:
         if is_tensor_collection(before) and is_tensor_collection(data):
             ours, theirs = _keys(before), _keys(data)
             # `buffer[i] = data` may change just some keys. A writer brings whole steps.
-            if (missing := ours - theirs - _SET_BY_SAMPLING) and (
-                self._set_cursor or self._writer()
-            ):
+            missing = ours - theirs - _SET_BY_SAMPLING
+            if missing and (self._set_cursor or self._writer()):
                 check_stack(data)
                 data = data.clone(False).update(_blanks(before.select(*missing)[cursor], True))
             # TorchRL leaves a new key out of a locked storage, so reading it raises.
@@ -138,10 +132,8 @@ class Write:
             places = torch.as_tensor(self._cursor).reshape(-1)
             writer._write_count -= len(places)
             if isinstance(writer, TensorDictMaxValueWriter):
-                writer._cursor, ranks = (
-                    self._length % self._storage.max_size,
-                    writer._current_top_values,
-                )
+                writer._cursor = self._length % self._storage.max_size
+                ranks = writer._current_top_values
                 ranks[:] = [(rank, place) for rank, place in ranks if place < self._length]
                 heapq.heapify(ranks)
             elif self._set_cursor:

@@ -3,23 +3,15 @@
 import itertools
 import weakref
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...buffer import ReplayBuffer
 from .. import _api as api
 from .._api import Array, StepTable, Stream, mistakes, stored, table_of
-from ._tensordicts import (
-    COUNT,
-    DONE,
-    REWARD,
-    TERMINATED,
-    Columns,
-    blanks,
-    check_like_stored,
-    is_next,
-    split,
-)
+from . import _tensordicts
+from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, blanks, is_next
 
 # An abandoned trajectory never ends, and would keep its stream for ever. So once this many are
 # open, the one that has been idle longest gives up its stream.
@@ -35,7 +27,7 @@ _ADVICE = mistakes.ADVICE | {
 
 # The lock that a buffer's writing threads take turns with. It is kept here to stay out of pickles.
 # A forked child makes new ones, since it lacks the threads that would release its parent's.
-_locks: weakref.WeakKeyDictionary["Trajectories", api.Lock] = weakref.WeakKeyDictionary()
+_locks: weakref.WeakKeyDictionary["Trajectories", Any] = weakref.WeakKeyDictionary()
 api.at_fork(after_in_child=_locks.clear)
 
 
@@ -66,7 +58,7 @@ class Trajectories:
             # ahead of its stored steps.
             draft, table = Trajectories(), table_of(buffer)
             if layout := table.find_layout():
-                if new := check_like_stored(columns, layout):
+                if new := _tensordicts.check_like_stored(columns, layout):
                     table = _widened(table, layout, new)
                 draft._open, draft._free = self._open.copy(), self._free.copy()
             runs = draft._advance(table, columns, length, errors)
@@ -80,7 +72,7 @@ class Trajectories:
         self, table: StepTable, columns: Columns, length: int, errors: Array | None
     ) -> list[tuple[int, api.Steps]]:
         """Move the trajectories past these steps, and return each run of them with its stream."""
-        obs, next_obs, extras = split(columns)
+        obs, next_obs, extras = _tensordicts.split(columns)
         terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
         # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
         done = columns[DONE].reshape(-1) | terminated
