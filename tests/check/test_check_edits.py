@@ -184,6 +184,36 @@ REFUSED = {
         tensors("torch.zeros(n, *shape)", rest="torch.set_default_device('cuda')"),
         "may be on a GPU",
     ),
+    **{
+        f"a device for the block: {init}": (
+            memory(
+                f"{init}\n    self.make(n, shape)",
+                "self.obs[slot] = state",
+                "return self.obs[ids]",
+                "    def make(self, n, shape):\n        self.obs = torch.zeros(n, *shape)",
+                TORCH,
+            ),
+            "may be on a GPU",
+        )
+        for init in ("with torch.device(n):", "d = torch.device('cuda')\nwith d:", "with n.device:")
+    },
+    "a list that is changed": (
+        memory(DEQUE, "self.m.append([state, 0])\nself.m[-1].append(1)", DRAW),
+        IN_PLACE,
+    ),
+    "a dataclass that is changed": (
+        memory(
+            DEQUE,
+            "step = Step(state)\nself.m.append(step)\nstep.reward = 1",
+            DRAW,
+            "@dataclass\nclass Step: pass",
+        ),
+        AFTERWARDS,
+    ),
+    "an object array assigned at many indices": (
+        memory("self.m = np.empty(n, object)", f"self.m[[0, 1]] = None\n{ASSIGN}", EACH),
+        "how NumPy indexes",
+    ),
     "a moved tensor": (tensors("torch.zeros(n, *shape).share_memory_()"), "converted or moved"),
     "pinned memory": (tensors("torch.zeros(n, *shape, pin_memory=True)"), "`pin_memory`"),
     "another fill": (arrays("np.ones((n, *shape))"), "made by ones()"),
@@ -210,13 +240,12 @@ def test_what_a_container_would_get_wrong_is_named_and_not_patched(case, tmp_pat
 @pytest.mark.parametrize(
     ("text", "note"),
     [
-        (memory(DEQUE, "self.m.append([state, 0])\nself.m[-1][1] = 1", DRAW), "saves nothing"),
-        (memory(DEQUE, "self.m.append(Step(state))", DRAW, "class Step: pass"), "a Step is kept"),
         (
             memory(DEQUE, "T = collections.namedtuple('T', 's')\nself.m.append(T(state))", DRAW),
             "A new named tuple class",
         ),
-        (using(sample="np.array(self.m)"), "copies every step"),
+        (using(rest="    def export(self):\n        np.array(self.m)"), "copies every step"),
+        (using("if self.count % 1000 == 0:\n    print(list(self.m))"), "copies every step"),
         (using(sample="pickle.dump(self.m, k)"), "loading it will need goreplay"),
         (using(sample="self.m = pickle.load(k)"), "replaces the container"),
     ],
@@ -227,9 +256,106 @@ def test_what_is_right_but_costly_is_patched_with_a_note(text, note, tmp_path):
     assert note in remarks
 
 
+def script(state, capacity=1000):
+    return f"""{TORCH}
+memory = collections.deque(maxlen={capacity})
+while True:
+    state, next_state = {state}, {state}
+    memory.append((state, policy(state).item(), 1.0, next_state))
+    random.sample(memory, 32)
+"""
+
+
+def built(make, shape, guard=""):
+    return arrays(make, rest=f"{guard}Memory(1000, {shape})")
+
+
+ALL = "as often as steps are stored or drawn"
+LOSSES = {
+    "narrow rows": (arrays("np.zeros((n, 17), np.float32)"), "rows have 68 bytes"),
+    "narrow tensors": (tensors("torch.zeros(n, 2, 8)"), "rows have 64 bytes"),
+    "a width that the file passes": (built("np.zeros((n, shape))", 63), "rows have 504 bytes"),
+    "a shape that the file passes": (built("np.zeros((n,) + shape, 'uint8')", (7, 7)), "49 bytes"),
+    "a width in the class": (arrays("np.zeros((n, self.W))", rest="    W = 8"), "64 bytes"),
+    "small arrays": (script("np.random.rand(4).astype(np.float32)"), "about 10 numbers"),
+    "small tensors": (script("torch.tensor([0.5, 1.5]).unsqueeze(0)"), "about 6 numbers"),
+    "reshaped states": (script("np.reshape(env.step(), [1, 8])"), "about 18 numbers"),
+    "max on every add": (using("max(self.m)"), ALL),
+    "list on every sample": (using(sample="steps = list(self.m)[-9:]"), ALL),
+    "a loop in a helper": (
+        using("self.best()", rest="    def best(self):\n        return [x[2] for x in self.m]"),
+        ALL,
+    ),
+    "a slice on every sample": (
+        arrays(ZEROS, read="return self.obs[: self.count][ids], self.next_obs[:k][ids]"),
+        ALL,
+    ),
+    "steps of one's own class": (
+        memory(DEQUE, "self.m.append(Step(state))", DRAW, "class Step: pass"),
+        "`by_value=[Step]`",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LOSSES)
+def test_an_edit_that_is_seen_to_hurt_is_not_offered(case, tmp_path):
+    text, reason = LOSSES[case]
+    after, remarks = patched(tmp_path, text)
+    assert after == text
+    assert reason in remarks
+    assert "goreplay check --run" in remarks
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        arrays("np.zeros((n, 64))"),
+        arrays("np.zeros((n, shape))"),
+        built("np.zeros((n, shape))", 4) + "Memory(1000, width)",
+        built("np.zeros((n, shape))", 4, guard="if __name__ == '__main__':\n    "),
+        memory("w = 4\nw *= 99\nself.obs = np.zeros((n, w))", WRITE, READ),
+        script("np.zeros((4, 84, 84), np.uint8)"),
+        script("np.zeros(4) + env.step()"),
+        script("np.zeros(4)", capacity=1_000_000),
+        tensors("torch.zeros(n, *shape)", rest="with torch.device('cpu'):\n    Memory(*a)"),
+        tensors("torch.zeros(n, *shape)", rest="with torch.device('cuda'):\n    Network()"),
+    ],
+)
+def test_an_edit_that_may_pay_is_offered(text, tmp_path):
+    assert "= goreplay." in patched(tmp_path, text)[0]
+
+
+@pytest.mark.parametrize(
+    ("init", "push", "read", "containers"),
+    [
+        ("self.d = collections.deque()", "self.d.append((s, a, r, n, d))", "self.d[i]", 1),
+        ("self.q = []", "self.q.append((x, a, r, n, d))", "self.q[i]", 1),
+        (
+            "self.s, self.n, self.r = np.zeros((c, w)), np.zeros((c, w)), np.zeros((c, 1))",
+            "self.s[0], self.n[0], self.r[0] = s, n, r",
+            "self.s[i], self.n[i], self.r[i]",
+            2,
+        ),
+        ("self.x = np.zeros((c, *w))", "self.x[0] = x", "self.x[i]", 1),
+    ],
+)
+def test_storage_with_no_telling_name(init, push, read, containers, tmp_path):
+    text = f"""{IMPORTS}
+class Ring:
+    def __init__(self, c, w):
+        {init}
+    def put(self, s, a, r, n, d, x):
+        {push}
+    def get(self):
+        i = random.randrange(9)
+        return {read}
+"""
+    assert patched(tmp_path, text)[0].count("goreplay.") == containers
+
+
 def test_a_range_of_rows_that_is_kept_is_patched_with_a_note(tmp_path):
     after, remarks = patched(
-        tmp_path, arrays(ZEROS, f"{WRITE}\nself.part = self.obs[:slot]\nprint(self.part)")
+        tmp_path, arrays(ZEROS, f"{WRITE}\nself.part = self.obs[slot : slot + 9]\nprint(self.part)")
     )
     assert "self.obs = goreplay.zeros" in after
     assert "is kept as a view" in remarks
@@ -238,7 +364,7 @@ def test_a_range_of_rows_that_is_kept_is_patched_with_a_note(tmp_path):
 def test_an_array_shares_only_with_a_container_that_exists_and_has_its_shape(tmp_path):
     for init, read in [
         (f"self.obs = {ZEROS}\nself.next_obs = {ZEROS}", f"self.obs.sum()\n{READ}"),
-        (f"self.obs = {ZEROS}\nself.next_obs = np.zeros((n, 2))", READ),
+        (f"self.obs = {ZEROS}\nself.next_obs = np.zeros((n, 200))", READ),
         (f"if n:\n    self.obs = {ZEROS}\nself.next_obs = {ZEROS}", READ),
     ]:
         after, _ = patched(tmp_path, memory(init, WRITE, read))

@@ -51,7 +51,9 @@ def test_every_other_byte_stays(encode, tool, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "memory.py").write_bytes(encode(TEXT))
     result = check("--diff", "memory.py")
-    assert (result.status, result.err) == (0, "")
+    assert result.status == 0
+    assert result.err.startswith("This edit comes from reading the code")
+    assert result.err.endswith("goreplay check --run your_program.py [its arguments]")
     apply(tool, tmp_path, result.out)
     assert (tmp_path / "memory.py").read_bytes() == encode(AFTER)
     assert [path.name for path in tmp_path.iterdir()] == ["memory.py"]
@@ -83,7 +85,7 @@ def test_a_link_to_a_file_elsewhere(tool, tmp_path, monkeypatch):
     (tmp_path / "here/link.py").symlink_to("../there/memory.py")
     monkeypatch.chdir(tmp_path / "here")
     result = check("--diff", "link.py")
-    assert result.err.endswith(f"apply this patch in {tmp_path / 'there'}")
+    assert f"apply this patch in {tmp_path / 'there'} " in result.err
     apply(tool, tmp_path / "there", result.out)
     assert (tmp_path / "there/memory.py").read_text("utf-8") == AFTER
 

@@ -17,7 +17,9 @@ def comparable(value):
         return ["dict", *map(comparable, value.items())]
     if isinstance(value, np.ndarray) and value.dtype == object:
         return ["objects", value.shape, *map(comparable, value)]
-    return type(value)(map(comparable, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list):  # a step that is a list, like a dict, comes back read-only
+        return list(map(comparable, value))
+    return type(value)(map(comparable, value)) if isinstance(value, tuple) else value
 
 
 def samples(text):

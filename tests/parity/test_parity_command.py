@@ -1,13 +1,14 @@
 """`goreplay check`."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
-from goreplay import _cli
+from goreplay import ReplayMemory, _cli
 from goreplay._cli.check import importing
-from goreplay.testing import _families, _play, _verdict
+from goreplay.testing import _families, _play, _verdict, assert_parity
 from support.parity_originals import needs_originals, users_copy
 
 pytest.importorskip("torch")
@@ -85,7 +86,7 @@ def test_every_original_passes_with_its_faults_named(name, faults, check, tmp_pa
 def test_a_drifted_copy_fails_and_its_neighbours_pass(edit, drifted, check, tmp_path):
     status, out, _ = check(users_copy(tmp_path, "replay_memory", [edit]))
     assert status == 1
-    assert [line.split()[0] for line in out.splitlines() if "differs from" in line] == [drifted]
+    assert re.findall(r"(\w+) differs from", out) == [drifted]
     assert out.count("matches in") == 2
     assert f"import {drifted}\n" not in out
 
@@ -100,7 +101,7 @@ def test_renamed_classes_are_found_by_their_methods(check, write):
         )
     )
     assert status == 0
-    assert [line.strip() for line in out.splitlines() if "import" in line] == [
+    assert [line.strip() for line in out.splitlines() if " import " in line] == [
         "from goreplay.compat.td_memory import ReplayMemory as A",
         "from goreplay.compat.replay_memory import PrioritizedReplayBuffer_slow as B",
     ]
@@ -129,8 +130,6 @@ def test_relative_imports_work_in_a_folder_that_is_no_package(check, write, tmp_
         (f"from os.no_such_module import Base{COPY}", "No module named 'os.no_such_module'"),
         ("class (:", "SyntaxError"),
         (f"import sys\nBase = sys.exit(0){COPY}", "SystemExit"),
-        ("class Agent:\n    def push(self): pass", "defines no class that goreplay knows"),
-        ("from goreplay import ReplayMemory", "defines no class that goreplay knows"),
     ],
 )
 def test_a_file_that_cannot_be_checked(text, message, check, write):
@@ -139,6 +138,25 @@ def test_a_file_that_cannot_be_checked(text, message, check, write):
     assert (status, out) == (2, "")
     assert message in err
     assert str(path) in err
+    assert "goreplay check --run" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "answer"),
+    [
+        ("class Agent:\n    def push(self): pass", 2, "has no replay storage that can be found"),
+        (TUTORIAL.replace("push", "add"), 2, "Keep your code, and move self.steps into goreplay:"),
+        (TUTORIAL, 1, "Keep your code, and move self.steps into goreplay:"),
+        (TUTORIAL + "    def n(self): self.steps.index(0)", 1, "can replace safely"),
+        (BASE + COPY, 0, "Change the import: goreplay has a class that matches A."),
+    ],
+)
+def test_the_answer_comes_first_and_the_next_step_last(text, status, answer, check, write):
+    result, out, err = check(write(text))
+    assert (result, err) == (status, "")
+    assert answer in out.splitlines()[0]
+    assert out.endswith("    goreplay check --run your_program.py [its arguments]\n")
+    assert ("may cost time" in out) == ("Keep" in answer)
 
 
 def test_an_import_that_never_ends(check, write, monkeypatch):
@@ -170,14 +188,17 @@ def test_the_exit_status_reaches_the_shell(write):
         ("*step):", "step):", "yours:    push(step)"),
         ("self, count):", "self, *, count: int):", "yours:    sample(*, count)"),
         ("reward", "reward done", "Operation 1 raised TypeError"),
-        ("return random", "a, b, c, d, e = zip(*self.steps); random", "Operation 2 raised Value"),
+        ("return random", "a, b, c, d, e = self.steps[0]; random", "Operation 2 raised Value"),
     ],
 )
 def test_another_interface_is_no_difference_and_gets_an_edit(old, new, shown, check, write):
-    status, out, _ = check(write(TUTORIAL.replace(old, new)))
+    status, out, _ = check(write(text := TUTORIAL.replace(old, new)))
     assert status == 2
-    assert shown in out
     assert "differs" not in out
+    assert "goreplay.compat" not in out
+    exec(text, namespace := {})
+    with pytest.raises(AssertionError, match=re.escape(shown)):
+        assert_parity(namespace["Memory"], ReplayMemory)
     assert "+ self.steps = goreplay.deque(maxlen=capacity)" in out
 
 
@@ -335,4 +356,4 @@ class {name}(Base):
 
 def test_a_file_that_has_had_its_edit_is_told_so(check, write):
     edited = "import goreplay" + TUTORIAL.replace("collections.deque", "goreplay.deque")
-    assert "it already imports goreplay" in check(write(edited))[1]
+    assert "already imports goreplay" in check(write(edited))[1]

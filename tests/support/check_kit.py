@@ -112,6 +112,20 @@ IDIOMS = {
         ),
         "goreplay.deque(",
     ),
+    "deque of lists": (
+        memory("self.m = collections.deque()", "self.m.append([state, action, next_state])", DRAW),
+        "goreplay.deque(by_value=[list])",
+    ),
+    "list of dataclasses": (
+        memory(
+            "self.m = []",
+            "self.m.append(Step(state, reward))",
+            "return [(x.state, x.reward) for x in random.sample(self.m, k)]",
+            "import dataclasses\n@dataclasses.dataclass\nclass Step:\n"
+            "    state: object\n    reward: float",
+        ),
+        "goreplay.List(by_value=[Step])",
+    ),
     "list as a ring": (
         memory("self.m = []", f"if len(self.m) < self.n:\n    self.m.append(None)\n{ASSIGN}", DRAW),
         "self.m = goreplay.List()",
@@ -160,6 +174,13 @@ IDIOMS = {
         ),
         "(n,) + shape, share=self.obs,  # a comment",
     ),
+    "arrays written through views": (
+        arrays(
+            "np.zeros((n, *shape), np.uint8)",
+            "np.copyto(self.obs[slot], (state\n    > 9))\nself.next_obs[slot][:] = next_state",
+        ),
+        "self.obs[slot] = (state\n            > 9)\n        self.next_obs[slot] = next_state\n",
+    ),
     "array like another": (
         memory(
             "self.obs = np.zeros((n, *shape))\nself.next_obs = np.zeros_like(self.obs)", WRITE, READ
@@ -179,6 +200,10 @@ IDIOMS = {
     "tensors": (
         tensors("torch.zeros(n, *shape)"),
         "goreplay.zeros((n, *shape), dtype=torch.get_default_dtype(), share=self.obs)",
+    ),
+    "tensors written by copy_": (
+        tensors("torch.zeros(n, *shape, dtype=torch.uint8)"),
+        "self.obs[slot] = torch.tensor(state)\n",
     ),
     "tensors on the CPU": (
         tensors("torch.empty((n, *shape), device='cpu', dtype=torch.float16)"),
@@ -232,7 +257,7 @@ def _apply_in_python(folder, patch):
 
 
 def patched(folder, text):
-    """The text after `check --diff | patch -p1`, and what the command said besides."""
+    """The text after `check --diff | patch -p1`, and what the command said about this file."""
     path = folder / "memory.py"
     path.write_text(text, "utf-8")
     with pytest.MonkeyPatch.context() as patch:
@@ -241,4 +266,4 @@ def patched(folder, text):
     assert result.status == (0 if result.out else 2)
     if result.out:
         apply(ANY_TOOL, folder, result.out)
-    return path.read_text("utf-8"), result.err
+    return path.read_text("utf-8"), result.err.partition("This edit comes from")[0]

@@ -22,7 +22,7 @@ def run(path: Path, diff: bool) -> int:
         found = plan.make(source, code)
         return _print_patch(path, code, found) if diff else _print_report(path, code, found)
     except CannotCheckError as error:
-        print(f"goreplay check: {error}", file=sys.stderr)
+        print(f"goreplay check: {error}\n{report.next_step(path)}", file=sys.stderr)
         return 2
 
 
@@ -30,7 +30,7 @@ def _print_patch(path: Path, code: Code, found: plan.Plan) -> int:
     for remark in report.remarks(found):
         print(remark, file=sys.stderr)
     if not found.edited:
-        raise CannotCheckError(f"{path} has {_no_edit(code, found)}")
+        raise CannotCheckError(f"{path} has {report.no_edit(found, code)}")
     folder = patch.folder_to_apply_in([change.source.path for change in found.edited])
     if folder != Path.cwd():
         print(f"goreplay check: apply this patch in {folder}", file=sys.stderr)
@@ -38,6 +38,7 @@ def _print_patch(path: Path, code: Code, found: plan.Plan) -> int:
         patch.unified(x.source.path, folder, x.source.data, x.source.edited(x.edits))
         for x in found.edited
     ]
+    print(report.cost(found), report.next_step(path), sep="\n", file=sys.stderr)
     # As bytes, since the patch must have the file's own encoding and line endings.
     sys.stdout.flush()
     sys.stdout.buffer.write(b"".join(patches))
@@ -46,43 +47,21 @@ def _print_patch(path: Path, code: Code, found: plan.Plan) -> int:
 
 
 def _print_report(path: Path, code: Code, found: plan.Plan) -> int:
-    verdicts, failure, printed = list[Verdict](), None, False
-
-    def show(paragraph: str) -> None:
-        nonlocal printed
-        encoding = sys.stdout.encoding or "utf-8"
-        text = paragraph.encode(encoding, "backslashreplace").decode(encoding)
-        print("\n" * printed + text, flush=True)
-        printed = True
-
+    verdicts, failure = list[Verdict](), None
     try:
         for verdict in compare.verdicts(path, code):
             verdicts.append(verdict)
-            show(verdict.report())
     except CannotCheckError as error:  # the edit does not depend on this, so print it first
         failure = error
-    matched = {verdict.name for verdict in verdicts if not verdict.difference}
-    owners = {owner for change in found.changes for owner in change.owners}
-    if not matched or len(matched) < len(verdicts) or owners - matched:
-        for paragraph in report.paragraphs(found):
-            show(paragraph)
-        if verdicts and not found.edited:
-            show(f"There is no edit to offer: {path} has {_no_edit(code, found)}.")
-    differs = any(verdict.difference and verdict.comparable for verdict in verdicts)
-    if failure is not None:
+    if failure and not (verdicts or any(x.owners for x in found.changes)):
         raise failure
-    if not verdicts:
-        rest = ", so nothing was compared" if found.edited else f", and {_no_edit(code, found)}"
-        raise CannotCheckError(f"{path} defines no class that goreplay knows{rest}")
-    return 1 if differs else 0 if len(matched) == len(verdicts) else 2
-
-
-def _no_edit(code: Code, found: plan.Plan) -> str:
-    if any(change.left_alone for change in found.changes):
-        return "no storage that a container can safely replace"
-    if any(name.partition(".")[0] == "goreplay" for name in code.imports.values()):
-        return "no storage left to replace: it already imports goreplay"
-    return (
-        "no replay storage that goreplay recognises: a deque, list or array that steps or "
-        "observations are put into, and that is read at random"
+    text, encoding = "\n\n".join(report.paragraphs(found, code, verdicts)), sys.stdout.encoding
+    print(
+        text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8"), flush=True
     )
+    if failure:
+        print(f"goreplay check: {failure}", file=sys.stderr)
+        return 2
+    if any(verdict.difference and verdict.comparable for verdict in verdicts):
+        return 1
+    return 0 if verdicts and not any(verdict.difference for verdict in verdicts) else 2

@@ -10,7 +10,7 @@ from ...testing import _families
 from ...testing._verdict import Verdict, judge
 from . import importing, needed, words
 from .absent import AbsentBase
-from .code import Code, Function, last_name
+from .code import Code, Function, last_name, position
 from .source import CannotCheckError
 
 _PLAIN_BASES = {"ABC", "Enum", "Exception", "Generic", "NamedTuple", "Protocol", "object"}
@@ -19,7 +19,7 @@ _LIBRARIES = {"gym", "gymnasium", "torch", "typing"}
 
 def verdicts(path: Path, code: Code) -> Iterator[Verdict]:
     """Nothing is imported unless the syntax tree shows a class that may have the right methods."""
-    definitions = [cls for cls in code.classes if _may_be_a_copy(code, cls)]
+    definitions = list(_possible_copies(code))
     if not definitions:
         return
     try:
@@ -47,41 +47,34 @@ def verdicts(path: Path, code: Code) -> Iterator[Verdict]:
             yield verdict
 
 
-def _may_be_a_copy(code: Code, cls: ast.ClassDef) -> bool:
-    if code.function(cls) or code.owner(cls):
-        return False
-    methods, bases = _members(code, cls), _bases_elsewhere(code, cls)
-    if any(methods.issuperset(family.methods) for family in _families.FAMILIES):
-        return True
-    # It may inherit the rest. Do not import an agent or a network just to find that it does not.
-    return bool(bases) and (
-        any(map(words.is_memory, [cls.name, *bases]))
-        or any(methods.intersection(family.methods) for family in _families.FAMILIES)
-        or all(name.startswith("_") for name in _members(code, cls, functions_only=True))
-    )
+def _possible_copies(code: Code) -> Iterator[ast.ClassDef]:
+    wanted = [set(family.methods) for family in _families.FAMILIES]
+    known, traits = set[str]().union(*wanted), dict[ast.ClassDef, set[str]]()
+    for cls in sorted(code.classes, key=position):
+        has = traits[cls] = _traits(code, cls, known).union(*(traits[x] for x in code.bases(cls)))
+        # It may inherit the rest. Do not import an agent or a network just to find out.
+        may_inherit = "foreign base" in has and (
+            words.is_memory(cls.name) or has & {"memory base", *known} or "public" not in has
+        )
+        if not (code.function(cls) or code.owner(cls)) and (
+            may_inherit or any(map(has.issuperset, wanted))
+        ):
+            yield cls
 
 
-def _members(code: Code, cls: ast.ClassDef, functions_only: bool = False) -> set[str]:
-    statements = [statement for each in code.lineage(cls) for statement in each.body]
-    names = {statement.name for statement in statements if isinstance(statement, Function)}
-    if functions_only:
-        return names
+def _traits(code: Code, cls: ast.ClassDef, methods: set[str]) -> set[str]:
+    """Which of these methods the class itself has, and what else its subclasses inherit."""
+    functions = {x.name for x in cls.body if isinstance(x, Function)}
     # A method may also be assigned, as in `push = append` or `Memory.sample = sample`.
-    names.update(last_name(x) for y in statements if isinstance(y, ast.Assign) for x in y.targets)
-    attributes = (node for node in code.nodes if isinstance(node, ast.Attribute))
-    return names | {node.attr for node in attributes if last_name(node.value) == cls.name}
-
-
-def _bases_elsewhere(code: Code, cls: ast.ClassDef) -> list[str]:
-    """The names of the base classes whose methods this file does not show."""
-    lineage, found = code.lineage(cls), []
-    for each in lineage:
-        own = {other.name for other in lineage - {each}} | _PLAIN_BASES
-        for base in each.bases:
-            base = base.value if isinstance(base, ast.Subscript) else base
-            library = code.qualified(base).partition(".")[0] in _LIBRARIES
-            if not (library or isinstance(base, ast.Call) or last_name(base) in own):
-                found.append(last_name(base))
+    assigned = {last_name(x) for y in cls.body if isinstance(y, ast.Assign) for x in y.targets}
+    assigned |= {x for x in methods if code.attribute_of(x, frozenset([cls.name]))}
+    found = methods & (functions | assigned) | {"public" for x in functions if x[0] != "_"}
+    own = {x.name for x in code.bases(cls)} | _PLAIN_BASES
+    for base in cls.bases:
+        base = base.value if isinstance(base, ast.Subscript) else base
+        library = code.qualified(base).partition(".")[0] in _LIBRARIES
+        if not (library or isinstance(base, ast.Call) or last_name(base) in own):
+            found |= {"foreign base", *["memory base"] * words.is_memory(last_name(base))}
     return found
 
 

@@ -1,13 +1,15 @@
 """Follows a value through a file: where it came from, and where it goes."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from typing import Any
 
-from .code import Code, Comprehension, last_name
+from .code import FEW, Code, Comprehension, Group, last_name, remembered
 
 # The new tuples and lists around a value, the outermost first. Each is the value's position in it,
 # or None if that is not known. With no layers, an expression is the value itself or a part of it.
 Layers = tuple[int | None, ...]
+_Place = tuple[ast.expr | Group[Any], Layers]
 
 # These may return their argument's own memory, so a write into the result changes the argument.
 _VIEW_FUNCTIONS = {"as_tensor", "asarray", "ascontiguousarray", "expand_dims", "from_numpy"}
@@ -20,37 +22,42 @@ _IN_PLACE = {"clear", "fill", "pop", "put", "resize", "setdefault", "sort", "upd
 _REORDERING = {"choices", "islice", "list", "reversed", "sample", "sorted", "tuple"}
 
 
-def origins(code: Code, start: ast.expr) -> Iterator[ast.AST]:
-    """Every node that the value may have been computed from."""
-    seen, pending = set[ast.AST](), list[ast.AST]([start])
-    while pending:
-        node = pending.pop()
-        if node in seen or (isinstance(node, ast.Call) and last_name(node.func) == "len"):
-            continue
-        seen.add(node)
-        yield node
+def origins(
+    code: Code, starts: Iterable[ast.expr], opaque: Container[str] = ("len",)
+) -> list[ast.AST]:
+    """Every node that the values may have been computed from, but not through `opaque` calls."""
+
+    def following(node: ast.AST) -> Iterable[Any]:
         if isinstance(node, ast.arg):
-            pending += code.arguments(node)
-        elif isinstance(node, ast.Name):
-            pending += _inputs(code, node)
-        else:
-            pending += ast.iter_child_nodes(node)
-        for function in code.callees(node) if isinstance(node, ast.Call) else ():
-            pending += (x for x in ast.walk(function) if isinstance(x, ast.Return))
+            return [code.arguments(node)]
+        if isinstance(node, ast.Name):
+            return _inputs(code, node) if code.is_assignment(node) else [code.assignments(node)]
+        if not isinstance(node, ast.Call):
+            return ast.iter_child_nodes(node)
+        if last_name(node.func) in opaque:
+            return []
+        return [*ast.iter_child_nodes(node), *(_returns(code, x) for x in code.callees(node))]
+
+    return code.search(starts, following)
 
 
-def _inputs(code: Code, name: ast.Name) -> Iterator[ast.AST]:
-    for binding in code.assignments(name):
-        if isinstance(binding, ast.arg):
-            yield binding
-            continue
-        holder = next(x for x in code.ancestors(binding) if not isinstance(x, ast.Tuple | ast.List))
-        if isinstance(holder, ast.For | ast.comprehension):
-            yield holder.iter
-        elif isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr) and holder.value:
-            yield code.assigned(binding) or holder.value
-        for reader in code.readers(binding):
-            yield from written(code, reader)
+def _inputs(code: Code, binding: ast.Name) -> Iterator[Any]:
+    holder = next(x for x in code.ancestors(binding) if not isinstance(x, ast.Tuple | ast.List))
+    if isinstance(holder, ast.For | ast.comprehension):
+        yield holder.iter
+    elif isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+        yield code.assigned(binding) or holder.value
+    yield _written_through(code, code.readers(binding))
+
+
+@remembered
+def _written_through(code: Code, mentions: Group[ast.Name]) -> Group[ast.expr]:
+    return Group(item for mention in mentions for item in written(code, mention))
+
+
+@remembered
+def _returns(code: Code, function: ast.AST) -> Group[ast.Return]:
+    return Group(x for x in ast.walk(function) if isinstance(x, ast.Return))
 
 
 def written(code: Code, container: ast.expr, rows: bool = True) -> list[ast.expr]:
@@ -65,15 +72,15 @@ def written(code: Code, container: ast.expr, rows: bool = True) -> list[ast.expr
         many = parent.value
     if many is not None:
         return many.elts if isinstance(many, ast.Tuple | ast.List) else [many]
-    if not (isinstance(parent, ast.Subscript) and parent.value is container):
-        return []
-    if value := code.assigned(parent):
-        return [value]
-    if not rows:
-        return []
-    if (call := code.call_of(parent) or code.method_call(parent)) and changes(code, parent):
-        return call.args[-1:]  # np.copyto(a[i], x) or a[i].copy_(x)
-    return written(code, parent) if isinstance(code.parent[parent], ast.Subscript) else []
+    while isinstance(parent, ast.Subscript) and parent.value is container:
+        if value := code.assigned(parent):
+            return [value]
+        if not rows:
+            break
+        if (call := code.call_of(parent) or code.method_call(parent)) and changes(code, parent):
+            return call.args[-1:]  # np.copyto(a[i], x) or a[i].copy_(x)
+        container, parent = parent, code.parent[parent]
+    return []
 
 
 def changes(code: Code, node: ast.expr) -> bool:
@@ -108,7 +115,8 @@ def _marked_in_place(name: str) -> bool:
 
 def _may_pass(call: ast.Call, keyword: str, flag: bool) -> bool:
     """Whether the call has this keyword, with anything but the opposite flag."""
-    return any(x.arg == keyword and ast.unparse(x.value) != str(not flag) for x in call.keywords)
+    values = (x.value for x in call.keywords if x.arg == keyword)
+    return any(not (isinstance(x, ast.Constant) and x.value is (not flag)) for x in values)
 
 
 def viewed(code: Code, node: ast.AST) -> ast.expr | None:
@@ -123,8 +131,7 @@ def viewed(code: Code, node: ast.AST) -> ast.expr | None:
 
 
 def is_named_tuple(code: Code, function: ast.expr) -> bool:
-    name = last_name(function)
-    if any(x.name == name and _has_tuple_base(x) for x in code.classes):
+    if any(map(_has_tuple_base, code.classes_named.get(last_name(function), Group())[-FEW:])):
         return True
     return any(tuple_factories(code, function))
 
@@ -136,63 +143,58 @@ def _has_tuple_base(cls: ast.ClassDef) -> bool:
 
 def tuple_factories(code: Code, function: ast.expr) -> Iterator[ast.Call]:
     """The `namedtuple(...)` calls that made this class."""
-    if isinstance(function, ast.Attribute):
-        values = [code.assigned(x) for x in code.same_attribute(function)]
-    else:
-        values = [*code.values(function)]
-    for value in values:
+    for value in code.values(function, far=True):
         if isinstance(value, ast.Call) and last_name(value.func).lower() == "namedtuple":
             yield value
 
 
 def makes_record(code: Code, call: ast.Call) -> bool:
-    """Whether the call puts its arguments, as they are, into a tuple or dict."""
+    """Whether the call puts its arguments, as they are, into a tuple, a dict or an object."""
     name = last_name(call.func)
     library = code.qualified(call.func).partition(".")[0] in ("numpy", "torch")
     imported_class = name[:1].isupper() and bool(code.qualified(call.func)) and not library
-    return name in ("dict", "tuple") or imported_class or is_named_tuple(code, call.func)
+    own = imported_class or name in code.classes_named
+    return name in ("dict", "tuple") or own or is_named_tuple(code, call.func)
 
 
-def parts(code: Code, start: ast.expr) -> Iterator[ast.Name | ast.Attribute]:
-    """The variables and attributes whose own objects, not copies, are in this value."""
-    seen, pending = set[ast.AST](), list[ast.AST | None]([start])
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
+def parts(code: Code, starts: Iterable[ast.expr]) -> list[ast.Name | ast.Attribute]:
+    """The variables and attributes whose own objects, not copies, are in these values."""
+
+    def following(node: ast.AST) -> Iterable[Any]:
         match node:
+            case ast.arg():
+                return [code.arguments(node)]
             case ast.Name():
-                yield node
-                for x in code.assignments(node):
-                    pending += code.arguments(x) if isinstance(x, ast.arg) else [code.assigned(x)]
-            case ast.Attribute():
-                yield node
-            case ast.Tuple(elts=items) | ast.Dict(values=items):
-                pending += items
+                return [code.assigned(node) if code.is_assignment(node) else code.assignments(node)]
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Dict(values=items):
+                return items
             case ast.Starred() | ast.Subscript():
-                pending.append(node.value)
+                return [node.value]
             case ast.IfExp():
-                pending += [node.body, node.orelse]
+                return [node.body, node.orelse]
             case ast.Call() if makes_record(code, node):
-                pending += [*node.args, *(each.value for each in node.keywords)]
-            case _:
-                pending.append(viewed(code, node))
+                return [*node.args, *(each.value for each in node.keywords)]
+        return [viewed(code, node)]
+
+    found = (x for x in code.search(starts, following) if isinstance(x, ast.Name | ast.Attribute))
+    return [x for x in found if isinstance(x.ctx, ast.Load)]
 
 
-def reached(code: Code, starts: Iterable[ast.expr], layers: Layers = ()) -> list[ast.expr]:
+def reached(
+    code: Code, starts: Iterable[ast.expr | Group[Any]], layers: Layers = ()
+) -> list[ast.expr]:
     """Every expression that may be one of these values, a part of one, or a view of one."""
-    seen, pending = set[tuple[ast.expr, Layers]](), [(start, layers) for start in starts]
-    while pending:
-        state = pending.pop()
-        if state not in seen and len(state[1]) <= 4:  # a loop could add layers for ever
-            seen.add(state)
-            pending += _next(code, *state)
-    found = (node for node, layers in seen if not layers)
+    places = code.search(((start, layers) for start in starts), lambda x: _next(code, *x))
+    found = (node for node, layers in places if not layers and isinstance(node, ast.expr))
     return sorted(found, key=lambda node: (node.lineno, node.col_offset, node.end_col_offset))
 
 
-def _next(code: Code, node: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr, Layers]]:
+def _next(code: Code, node: ast.expr | Group[Any], layers: Layers) -> Iterator[_Place]:
+    if len(layers) > 4:  # a loop could add layers for ever
+        return
+    if isinstance(node, Group):
+        yield from ((each, layers) for each in node)
+        return
     parent = code.parent[node]
     if call := code.method_call(node):
         if viewed(code, call) is node or (layers and last_name(call.func) == "copy"):
@@ -214,8 +216,7 @@ def _next(code: Code, node: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr
         case ast.Starred():
             yield parent, layers[1:]
         case ast.Tuple(elts=items) | ast.List(elts=items):
-            starred = any(isinstance(item, ast.Starred) for item in items)
-            yield parent, (None if starred else items.index(node), *layers)
+            yield parent, (_index(node, items), *layers)
         case ast.IfExp() if parent.test is not node:
             yield parent, layers
         case ast.Assign():
@@ -226,27 +227,31 @@ def _next(code: Code, node: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr
         case ast.For() | ast.comprehension() if parent.iter is node:
             yield from _into(code, parent.target, layers[1:])
         case ast.Return():
-            yield from ((call, layers) for call in code.callers(code.function(parent)))
+            yield code.callers(code.function(parent)), layers
         case _ if isinstance(parent, Comprehension | ast.Dict):
             yield parent, (None, *layers)
 
 
+def _index(node: ast.expr, items: list[ast.expr]) -> int | None:
+    known = len(items) <= FEW and not any(isinstance(x, ast.Starred) for x in items)
+    return items.index(node) if known and node in items else None
+
+
 def _through_call(
     code: Code, call: ast.Call, argument: ast.expr, layers: Layers
-) -> Iterator[tuple[ast.expr, Layers]]:
+) -> Iterator[_Place]:
     name = last_name(call.func)
     for parameter in code.parameters(argument):
         packed = getattr(code.parent[parameter], "vararg", None) is parameter
-        yield from ((x, (None, *layers) if packed else layers) for x in code.readers(parameter))
-    if code.callees(call):
+        yield code.readers(parameter), (None, *layers) if packed else layers
+    if code.callees(call) and not makes_record(code, call):
         return
     if viewed(code, call) is argument and not layers:
         yield call, ()
     elif name == "enumerate":
         yield call, (None, 1, *layers[1:])
     elif name == "zip":
-        known = argument in call.args and not any(isinstance(x, ast.Starred) for x in call.args)
-        yield call, (None, call.args.index(argument) if known else None, *layers[1:])
+        yield call, (None, _index(argument, call.args), *layers[1:])
     elif name == "map" and call.args and last_name(call.args[0]) in ("list", "tuple"):
         yield call, (None, None, *layers[2:])
     elif name in _REORDERING:
@@ -257,16 +262,17 @@ def _through_call(
         yield call, (None, *layers)
     elif name == "append" and isinstance(call.func, ast.Attribute):
         target = call.func.value
-        for binding in code.assignments(target) if isinstance(target, ast.Name) else ():
-            yield from ((reader, (None, *layers)) for reader in code.readers(binding))
+        # More than a few assignments all have the same readers.
+        for binding in code.assignments(target)[:FEW] if isinstance(target, ast.Name) else ():
+            yield code.readers(binding), (None, *layers)
 
 
-def _into(code: Code, target: ast.expr, layers: Layers) -> Iterator[tuple[ast.expr, Layers]]:
+def _into(code: Code, target: ast.expr, layers: Layers) -> Iterator[_Place]:
     """Where a value is read again after it is assigned to this target."""
     if isinstance(target, ast.Name):
-        yield from ((reader, layers) for reader in code.readers(target))
+        yield code.readers(target), layers
     elif isinstance(target, ast.Attribute):
-        yield from ((x, layers) for x in code.same_attribute(target) if not code.assigned(x))
+        yield code.loads(code.same_attribute(target)), layers
     elif isinstance(target, ast.Tuple | ast.List):
         starred = any(isinstance(item, ast.Starred) for item in target.elts)
         for at, item in enumerate(target.elts):

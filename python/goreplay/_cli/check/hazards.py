@@ -2,21 +2,27 @@
 
 A container copies values in and out, where a list hands out the very objects that it was given.
 It is also no subclass of what it replaces. An *obstacle* is a use that depends on either, and keeps
-the storage out of the patch. A *note* is about a use that still gives the same samples.
+the storage out of the patch. A *loss* gives the same samples, but is seen to cost more than the
+container saves, so only a measurement could justify the edit. A *note* is about a smaller cost.
 """
 
 import ast
+import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from . import flow, words
+from . import flow, sizes, words
 from .allocations import Kind
-from .code import Code, last_name, position
+from .code import FEW, Code, Function, Group, last_name, position, remembered
 from .source import Edit, Source
 from .storage import Storage, drawing_call
 
 _SAVERS = {"dump", "dumps", "save", "savez", "savez_compressed"}
 _COPIERS = {"array", "asarray", "concatenate", "list", "sorted", "stack", "tuple", "vstack"}
+_COPIERS |= {"enumerate", "filter", "map", "max", "mean", "min", "shuffle", "sum", "zip"}
+_LIST_CHANGES = {"append", "extend", "insert", "remove", "reverse"}
 _COPIES_ALL = "copies every step out of the container, which is slow if it happens often"
 
 _BY_IDENTITY = "finds a step by its identity, and a container hands out copies"
@@ -25,6 +31,8 @@ _BY_IDENTITY = "finds a step by its identity, and a container hands out copies"
 @dataclass
 class Review:
     obstacles: list[tuple[int, str]] = field(default_factory=list)  # by line
+    losses: list[tuple[int, str]] = field(default_factory=list)
+    by_value: list[str] = field(default_factory=list)  # the types of steps to name to the container
     notes: list[tuple[int, str]] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)  # to uses, which need other words now
     # Calls such as `torch.zeros_like(storage)`. They need a real array unless they are edited too.
@@ -41,12 +49,15 @@ def review(source: Source, code: Code, storage: Storage) -> Review:
         for use in storage.uses:
             reviewer.sequence_use(use)
         reviewer.items()
+    if reason := sizes.too_small(code, storage):
+        reviewer.review.losses.append((storage.allocations[0].node.lineno, reason))
     return reviewer.review
 
 
 class _Reviewer:
     def __init__(self, source: Source, code: Code, storage: Storage) -> None:
         self.source, self.code, self.storage, self.review = source, code, storage, Review()
+        self.uses = set(storage.uses)
 
     def _refuse(self, node: ast.expr, reason: str) -> None:
         self.review.obstacles.append((node.lineno, f"{self._quoted(node)} {reason}"))
@@ -58,8 +69,39 @@ class _Reviewer:
         """The node with the code just around it, which shows how it is used."""
         around = self.code.method_call(node) or self.code.call_of(node) or self.code.parent[node]
         simple = isinstance(around, ast.expr | ast.Assign | ast.AugAssign | ast.Return)
-        text = ast.unparse(around if simple else node)
-        return f"`{text if len(text) <= 70 else text[:67] + '...'}`"
+        text, *more = self.source.segment(around if simple else node).splitlines()  # type: ignore[arg-type]
+        return f"`{text if len(text) <= 70 and not more else text[:67] + '...'}`"
+
+    def _copies_all(self, use: ast.expr) -> None:
+        self._note(use, _COPIES_ALL)
+        self._lose_if_frequent(use, "would copy every step out of the container")
+
+    def _lose_if_frequent(self, node: ast.expr, cost: str) -> None:
+        """Frequent is what shares a loop or function with a write or a draw, or is called there."""
+
+        def callers(each: ast.AST) -> list[Group[ast.Call]]:
+            holder = _runs_with(self.code, each)
+            return [self.code.callers(holder)] if isinstance(holder, Function) else []
+
+        if not self.review.losses and any(
+            _runs_with(self.code, x) in self._busy for x in self.code.search([node], callers)
+        ):
+            reason = f"{self._quoted(node)} {cost}, as often as steps are stored or drawn"
+            self.review.losses.append((node.lineno, reason))
+
+    @cached_property
+    def _busy(self) -> set[ast.AST]:
+        code, found = self.code, set[ast.AST]()
+        for use in self.uses:
+            parent = code.parent[use]
+            indexed = any(
+                isinstance(x, ast.Subscript) and not isinstance(x.slice, ast.Slice)
+                for x in (parent, code.parent[parent])  # `a[i]`, or `a[:size][i]`
+            ) and isinstance(parent, ast.Subscript)
+            drawn = any(drawing_call(code, x) for x in (use, code.call_of(use) or use))
+            if indexed or drawn or flow.written(code, use):
+                found.update(filter(None, [code.function(use), *code.loops(use)]))
+        return found
 
     def assignments(self) -> None:
         storage = self.storage
@@ -73,7 +115,7 @@ class _Reviewer:
                 if reason := self._why_not_in_place(value):
                     self._refuse(value, f"{reason}. Trim it in place, with `del`, if you can")
                 self.review.edits.append(deletion)
-            elif set(storage.uses).intersection(ast.walk(value)):
+            elif self.uses.intersection(ast.walk(value)):
                 self._refuse(value, "would replace the container with a plain copy")
             elif storage.kind is Kind.OBJECTS:
                 self._refuse(value, "may make it a NumPy array again")
@@ -88,37 +130,31 @@ class _Reviewer:
         match statement:
             case ast.Assign([target], ast.Subscript(whole, ast.Slice(lower, upper, None))):
                 bound = lower or upper
-                if bound and not (lower and upper) and ast.unparse(target) == ast.unparse(whole):
+                same = self.code.spelling[target] == self.code.spelling[whole]
+                if bound and not (lower and upper) and same:
                     rest = f":{source.segment(bound)}" if lower else f"{source.segment(bound)}:"
                     return source.replace(statement, f"del {source.segment(target)}[{rest}]")
         return None
 
     def _why_not_in_place(self, part: ast.expr) -> str:
         """Why `m = m[a:b]` may not mean the same as deleting the rest of `m`."""
-        for use in self.storage.uses:
+        if self._has_another_name:
+            return "makes a new list, while the old one may be in use under another name"
+        match part:
+            case ast.Subscript(slice=ast.Slice(lower, upper)) if bound := lower or upper:
+                if any(map(_is_none, self.code.values(bound, far=True))):
+                    return "has a bound that may be None"
+        return ""
+
+    @cached_property
+    def _has_another_name(self) -> bool:
+        for use in self.uses:
             holder = self.code.parent[use]
             holder = self.code.parent[holder] if isinstance(holder, ast.Tuple) else holder
             renamed = isinstance(use, ast.Name) and use.id != self.storage.name
             if renamed or isinstance(holder, ast.Assign | ast.AnnAssign | ast.Return):
-                return "makes a new list, while the old one may be in use under another name"
-        match part:
-            case ast.Subscript(slice=ast.Slice(lower, upper)) if self._may_be_none(lower or upper):
-                return "has a bound that may be None"
-        return ""
-
-    def _may_be_none(self, node: ast.expr | None, seen: frozenset[ast.AST] = frozenset()) -> bool:
-        if node is None or node in seen:
-            return False
-        code, sources = self.code, list[ast.expr | None]()
-        if isinstance(node, ast.Attribute):
-            sources += map(code.assigned, code.same_attribute(node))
-        elif isinstance(node, ast.IfExp):
-            sources += [node.body, node.orelse]
-        for x in code.assignments(node) if isinstance(node, ast.Name) else ():
-            given = isinstance(x, ast.arg) and [*code.arguments(x), code.default(x)]
-            sources += given or [code.assigned(x)]
-        is_none = isinstance(node, ast.Constant) and node.value is None
-        return is_none or any(self._may_be_none(x, seen | {node}) for x in sources)
+                return True
+        return False
 
     def _is_same_attribute(self, node: ast.AST) -> bool:
         return isinstance(node, ast.Attribute) and node.attr == self.storage.name
@@ -153,50 +189,48 @@ class _Reviewer:
         elif call and last_name(call.func) in ("zeros_like", "empty_like"):
             self.review.copies.append(call)
         elif call and self.code.qualified(call.func) == "numpy.array":
-            self._note(use, _COPIES_ALL)
+            self._copies_all(use)
         elif not self._harmless(use):
             self._refuse(use, "needs a whole array, for which a container would unpack every row")
 
     def _rows(self, rows: ast.Subscript) -> None:
-        """A view of a range of rows takes their full size for as long as it is kept."""
+        """An integer or a slice gives a view, whose rows are unpacked for as long as it lives."""
+        if edits := self._direct_write(rows):
+            self.review.edits += edits
+        elif flow.changes(self.code, rows):
+            self._note(rows, "writes through a view, which is slower than `a[index] = value`")
         first = rows.slice.elts[0] if isinstance(rows.slice, ast.Tuple) else rows.slice
         if not isinstance(first, ast.Slice):
             return
+        if first is rows.slice and not first.lower and not isinstance(first.upper, ast.Constant):
+            self._lose_if_frequent(rows, "would unpack all those rows to their full size")
         for node in flow.reached(self.code, [rows]):
             if isinstance(node, ast.Attribute) and self.code.is_self(node.value):
                 self._note(rows, "is kept as a view, and its rows save no memory while it is")
                 return
 
-    def _is_many(self, index: ast.expr, seen: frozenset[ast.expr] = frozenset()) -> bool:
-        """Whether the index is seen to be a list or array of indices."""
-        return any(
-            self._makes_many(x, seen | {x}) for x in self.code.values(index) if x not in seen
-        )
-
-    def _makes_many(self, value: ast.expr, seen: frozenset[ast.expr]) -> bool:
-        match value:
-            case ast.List() | ast.ListComp() | ast.Compare():
-                return True
-            case ast.BinOp():
-                return self._is_many(value.left, seen) or self._is_many(value.right, seen)
-            case ast.Subscript(slice=ast.Slice()):
-                return True
-            case ast.Call():
-                name, library = last_name(value.func), self.code.qualified(value.func)
-                sized = {"choice": 2, "randint": 3, "integers": 3}.get(name, 99) <= len(value.args)
-                return (
-                    (sized and not library.startswith("random."))
-                    or "size" in (each.arg for each in value.keywords)
-                    or library in ("torch.randint", "torch.randperm")
-                    or name in ("arange", "array", "choices", "list", "permutation", "sample")
-                )
-        if isinstance(value, ast.Name):  # a parameter, so look at what this file passes for it
-            parameters = [x for x in self.code.assignments(value) if isinstance(x, ast.arg)]
-            if any(
-                self._is_many(x, seen) for each in parameters for x in self.code.arguments(each)
-            ):
-                return True
-        return words.is_indices(last_name(value))
+    def _direct_write(self, rows: ast.Subscript) -> list[Edit]:
+        """Rewrite `np.copyto(a[i], x)`, `a[i].copy_(x)` and `a[i][:] = x` as `a[i] = x`."""
+        source, statement = self.source, self.code.statement(rows)
+        match statement:
+            case ast.Expr(ast.Call(function, [target, value], [])):
+                fits = self.code.qualified(function) == "numpy.copyto"
+            case ast.Expr(ast.Call(ast.Attribute(target, "copy_"), [value], [])):
+                fits = True
+            case ast.Assign([ast.Subscript(target, ast.Slice(None, None, None))], value):
+                fits = True
+            case _:
+                return []
+        if not fits or target is not rows or isinstance(value, ast.Starred | ast.NamedExpr):
+            return []
+        if "#" in source.segment(statement):  # the comment would be lost
+            return []
+        opening, closing = ("(", ")") if value.lineno != value.end_lineno else ("", "")
+        return [
+            Edit(source.start(statement), source.start(rows), ""),
+            Edit(source.end(rows), source.start(value), f" = {opening}"),
+            Edit(source.end(value), source.end(statement), closing),
+        ]
 
     # Deques, lists and arrays of objects
 
@@ -219,11 +253,12 @@ class _Reviewer:
             # `random.sample` makes the same draws from the container, without copying it first.
             self.review.edits.append(self.source.replace(call, self.source.segment(use)))
         elif (
-            name in (*_COPIERS, "shuffle")
+            name in _COPIERS
+            or (method and last_name(method.func) in ("copy", "sort"))
             or (drawing_call(code, use) and not self._only_sampled(use))
             or isinstance(parent, ast.Starred | ast.comprehension | ast.For)
         ):
-            self._note(use, _COPIES_ALL)
+            self._copies_all(use)
 
     def _only_sampled(self, population: ast.expr) -> bool:
         """Whether it is given to a draw of Python's `random`, which only indexes it."""
@@ -237,7 +272,7 @@ class _Reviewer:
     def _object_array_use(self, use: ast.expr) -> None:
         parent = self.code.parent[use]
         if isinstance(parent, ast.For | ast.comprehension):
-            self._note(use, _COPIES_ALL)
+            self._copies_all(use)
         elif not (isinstance(parent, ast.Subscript) and parent.value is use):
             self._refuse(use, "needs a NumPy array, and its container is a list")
         elif shift := self._shift(parent):
@@ -250,23 +285,30 @@ class _Reviewer:
             elif isinstance(parent.slice, ast.Slice):  # it gives a list, where an array is expected
                 self.review.edits += self.source.wrap(parent, f"{numpy}.fromiter(", ", object)")
 
+    def _is_many(self, index: ast.expr) -> bool:
+        """Whether it is computed from a list or a range of indices."""
+        nodes = [y for x in self.code.values(index, far=True) for y in (x, getattr(x, "left", x))]
+        return any(
+            isinstance(x, ast.List | ast.ListComp | ast.Compare)
+            or (isinstance(x, ast.Call) and last_name(x.func) in ("arange", "array", "list"))
+            or (isinstance(x, ast.Call) and any(each.arg == "size" for each in x.keywords))
+            for x in nodes
+        )
+
     def _shift(self, part: ast.Subscript) -> Edit | None:
         """Rewrite `m[:-1] = m[1:]`, which would copy every step out and in again on each call."""
-        statement, name = self.code.statement(part), ast.unparse(part.value)
-        if ast.unparse(statement) not in (f"{name}[{x}:-1] = {name}[1:]" for x in ("", "0")):
+        source, statement = self.source, self.code.statement(part)
+        name, text = source.segment(part.value), source.segment(statement).replace(" ", "")
+        if text not in (f"{name}[{x}:-1]={name}[1:]" for x in ("", "0")):
             return None
-        source = self.source
         indent = source.text[source.line_start(statement.lineno) : source.start(statement)]
         between = "; " if indent.strip() else source.newline(statement.lineno) + indent
         return source.replace(statement, f"{name}.append({name}[-1]){between}del {name}[0]")
 
     def items(self) -> None:
         code, storage = self.code, self.storage
-        values = [value for item in storage.items for value in code.values(item)]
-        values = [x for x in values if not (isinstance(x, ast.Constant) and x.value is None)]
-        kept = [(value, why) for value in values if (why := self._kept_by_reference(value))]
-        for value, why in kept:
-            self.review.notes.append((value.lineno, why))
+        values = list(dict.fromkeys(value for item in storage.items for value in code.values(item)))
+        self.review.by_value = sorted({name for x in values if (name := self._type_to_name(x))})
         for value in values:
             made = flow.tuple_factories(code, value.func) if isinstance(value, ast.Call) else ()
             for call in (x for x in made if code.function(value) is code.function(x) is not None):
@@ -274,10 +316,8 @@ class _Reviewer:
                     "A new named tuple class is made for each step, which takes room. Make it once"
                 )
                 self.review.notes.append((call.lineno, remark))
-        if len(kept) == len(values):
-            return  # the container hands out the very objects, as the built-in does
         for node in flow.reached(code, storage.uses, (None,)):
-            if flow.changes(code, node) and node not in storage.uses and self._matters(node):
+            if self._changes(node) and node not in self.uses and self._matters(node):
                 self._refuse(
                     node,
                     "changes a stored step in place, and a container hands out copies. "
@@ -285,13 +325,22 @@ class _Reviewer:
                 )
             elif self._identified(node):
                 self._refuse(node, _BY_IDENTITY)
-        for item in storage.items:
-            for node in self._changed_afterwards(item):
+        for node in flow.reached(code, self._later_mentions()):
+            augmented = isinstance(code.parent[node], ast.AugAssign)
+            counter = augmented and not words.is_observation(last_name(node))
+            if self._changes(node) and not counter:
                 self._refuse(
                     node,
                     "changes a value after it was stored, and a container has copied it by then. "
                     "Store a copy of it, or store it once it is complete",
                 )
+
+    def _changes(self, node: ast.expr) -> bool:
+        match self.code.parent[node]:
+            case ast.Attribute(_, name, context) if self.review.by_value:
+                if name in _LIST_CHANGES or not isinstance(context, ast.Load):
+                    return True
+        return flow.changes(self.code, node)
 
     def _identified(self, node: ast.expr) -> bool:
         """`id(step)`, or `step is other`. A copy of None or of a flag is still that object."""
@@ -307,42 +356,72 @@ class _Reviewer:
             return True
         return any(name.startswith("torch") for name in self.code.imports.values())
 
-    def _kept_by_reference(self, value: ast.expr) -> str:
-        saves = "is kept by reference, which is right but saves nothing"
-        if isinstance(value, ast.List | ast.ListComp):
-            return f"A step that is a list {saves}. Store a tuple instead"
-        if not isinstance(value, ast.Call) or flow.is_named_tuple(self.code, value.func):
+    def _type_to_name(self, step: ast.expr) -> str:
+        """A container takes a list or an object apart only if `by_value` names its type."""
+        code, name = self.code, last_name(step.func) if isinstance(step, ast.Call) else ""
+        if isinstance(step, ast.List | ast.ListComp) or name == "list":
+            return "list"
+        if not isinstance(step, ast.Call) or name not in code.classes_named:
             return ""
-        name = last_name(value.func)
-        own = [cls for cls in self.code.classes if cls.name == name]
-        if name == "list" or (own and not any(last_name(x) == "TypedDict" for x in own[0].bases)):
-            return f"A step that is a {name} {saves}. Store a tuple or a NamedTuple instead"
-        return ""
+        cls = code.classes_named[name][-1]
+        if flow.is_named_tuple(code, step.func) or "TypedDict" in map(last_name, cls.bases):
+            return ""
+        made = self.storage.allocations[0].node
+        defined = code.parent[cls] is code.tree and (
+            code.function(made) or position(cls) < position(made)
+        )
+        decorators = [x.func if isinstance(x, ast.Call) else x for x in cls.decorator_list]
+        if not defined or "dataclass" not in map(last_name, decorators):
+            reason = (
+                f"a container would keep each {name} by reference, which saves nothing, or with "
+                f"`by_value=[{name}]` copy it, which can be slow. Store a tuple or a NamedTuple"
+            )
+            self.review.losses.append((step.lineno, reason))
+        return name
 
-    def _changed_afterwards(self, item: ast.expr) -> Iterator[ast.expr]:
-        for part in set(flow.parts(self.code, item)).difference(self.storage.uses):
-            for node in flow.reached(self.code, self._later_mentions(part)):
-                augmented = isinstance(self.code.parent[node], ast.AugAssign)
-                counter = augmented and not words.is_observation(last_name(node))
-                if flow.changes(self.code, node) and not counter:
-                    yield node
-
-    def _later_mentions(self, part: ast.Name | ast.Attribute) -> list[ast.expr]:
+    def _later_mentions(self) -> Iterator[ast.expr | Group[Any]]:
         """The mentions of a stored variable or attribute that may run once it has been stored."""
-        code = self.code
-        if isinstance(part, ast.Attribute):
-            same = code.same_attribute(part)
-            renewed = any(code.assigned(x) and code.always_before(part, x) for x in same)
-            return [] if renewed else [x for x in same if not code.assigned(x)]
-        if code.is_self(part):
-            return []
-        found: list[ast.expr] = []
-        for binding in code.assignments(part):
-            repeats = set(code.loops(part)) - set(code.loops(binding))
-            for other in code.readers(binding):
-                kept_too = isinstance(code.parent[other], ast.Assign) and other is not part
-                later = position(code.statement(other)) > position(part)
-                elsewhere = code.function(other) is not code.function(part)
-                if later or kept_too or elsewhere or repeats.intersection(code.loops(other)):
-                    found.append(other)
-        return found
+        code, done = self.code, set[object]()
+        for part in sorted(set(flow.parts(code, self.storage.items)) - self.uses, key=position):
+            if isinstance(part, ast.Attribute):
+                same, (start, end) = code.same_attribute(part), code.after(part)
+                stores = code.stores(same)
+                at = bisect.bisect_left(stores, start, key=position)
+                if not any(code.assigned(x) and position(x) < end for x in stores[at : at + FEW]):
+                    yield code.loads(same)  # it is not given a new value straight away
+            elif len(bindings := code.assignments(part)) > FEW:
+                yield code.readers(bindings[0])  # which they all share
+            elif not code.is_self(part):
+                # What is later than one store is also later than the first in the same loop.
+                place = (bindings, code.function(part), *code.loops(part))
+                if place not in done:
+                    done.add(place)
+                    yield from (x for each in bindings for x in _later(code, part, each))
+
+
+def _later(code: Code, part: ast.Name, binding: ast.Name | ast.arg) -> Iterator[ast.Name]:
+    repeats = set(code.loops(part)) - set(code.loops(binding))
+    code.spend(len(code.readers(binding)))
+    for other in code.readers(binding):
+        kept_too = isinstance(code.parent[other], ast.Assign) and other is not part
+        later = position(code.statement(other)) > position(part)
+        elsewhere = code.function(other) is not code.function(part)
+        if later or kept_too or elsewhere or repeats.intersection(code.loops(other)):
+            yield other
+
+
+@remembered
+def _runs_with(code: Code, node: ast.AST) -> ast.AST | None:
+    """The loop or function that runs this, or an `if step % 1000 == 0` that makes it rare."""
+    statement = code.statement(node)
+    condition = code.around(statement, ast.If | ast.For | ast.While | Function)
+    if isinstance(condition, ast.If) and any(
+        isinstance(x, ast.Mod) for x in ast.walk(condition.test)
+    ):
+        return condition
+    holder: ast.AST | None = code.around(statement, ast.For | ast.While | Function)
+    return holder
+
+
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None

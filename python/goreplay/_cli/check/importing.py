@@ -16,7 +16,7 @@ import numpy as np
 from ..._base.warnings import warnings_ignored
 from ...testing import _play, _watchdog
 from .absent import AbsentLibraries
-from .source import CannotCheckError
+from .source import CannotCheckError, deep_trees
 
 TIMEOUT = 120.0
 # NumPy 1.24 removed these names for Python's own types, and many older files use them.
@@ -88,7 +88,8 @@ class _Importer:
         sys.modules[module.__name__] = module
         # The report goes to stdout, and old code warns a lot on new libraries.
         with warnings_ignored(), contextlib.redirect_stdout(sys.stderr):
-            program = compile(self.tree, module.__file__, "exec", dont_inherit=True)
+            with deep_trees():
+                program = compile(self.tree, module.__file__, "exec", dont_inherit=True)
             finished = _watchdog.finishes(lambda allow: exec(program, vars(module)), TIMEOUT)
         return module if finished else None
 

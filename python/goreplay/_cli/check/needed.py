@@ -3,55 +3,68 @@
 import ast
 import builtins
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any
 
-from .code import Code, Function, last_name
+from .code import Code, Function, Group, is_main_block, last_name
 
 _BLOCKS = ast.If | ast.Try | ast.With
-_Block = TypeVar("_Block", bound=ast.AST)
+_PARTS = ("body", "orelse", "finalbody")
 # Calls that change how later imports or the classes themselves behave.
 _SETTINGS = ("sys.path.", "site.addsitedir", "sys.setrecursionlimit", "torch.set_default_")
 
 
 def module(code: Code, classes: list[ast.ClassDef]) -> ast.Module:
     """The classes, the settings, and whatever defines or changes a global name that they read."""
+    # Under each name are the statements that it needs. Under "" are those that are always needed.
+    providers, imports = defaultdict[object, Group[Any]](Group), dict[ast.AST, Group[ast.stmt]]()
     statements = list(_flattened(code.tree.body))
-    names, kept = {cls.name for cls in classes}, set[ast.stmt]()
     defined = {name for statement in statements for name in _defined(statement)}
-    while True:
-        undefined = names - defined - set(dir(builtins)) - {"__file__"}
-        wanted = names | ({"*"} if undefined else set())
-        new = [x for x in statements if x not in kept and _is_needed(code, x, wanted)]
-        if not new:
-            return ast.Module(_pruned(code.tree.body, kept, wanted), [])
-        kept.update(new)
-        for statement in new:
-            for node in [statement, *_conditions(code, statement)]:
-                names.update(_globals_read(code, node))
+    known = defined | {"", "*", "__file__", *dir(builtins)}
+    for statement in statements:
+        for name in _defined(statement) | _changed(code, statement):
+            providers[name].append(statement)
+        block = code.parent[statement]
+        if isinstance(block, ast.Try) and isinstance(statement, ast.Import | ast.ImportFrom):
+            imports.setdefault(block, Group()).append(statement)
+
+    def needs(each: Any) -> Iterator[Any]:
+        if isinstance(each, str):
+            yield from (providers[each], None if each in known else "*")
+            return
+        # Whether `try: import x` succeeds often sets a flag, so keep such imports together with it.
+        yield from (code.parent.get(each), imports.get(each))
+        for node in _own_code(each):
+            names = (x for x in ast.walk(node) if isinstance(x, ast.Name))
+            yield from (name.id for name in names if code.is_global(name))
+
+    return _pruned(code, set(code.search(["", *(cls.name for cls in classes)], needs)))
 
 
 def _flattened(block: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements that run once on import. Loops and `if __name__ == "__main__"` are not."""
-    for statement in block:
-        if isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test):
-            yield from _flattened(statement.orelse)
+    pending = list(block)
+    for statement in pending:
+        if isinstance(statement, ast.If) and is_main_block(statement):
+            pending += statement.orelse
         elif isinstance(statement, _BLOCKS):
             for part in [statement, *getattr(statement, "handlers", [])]:
-                for name in ("body", "orelse", "finalbody"):
-                    yield from _flattened(getattr(part, name, []))
+                pending += [x for name in _PARTS for x in getattr(part, name, [])]
         elif not isinstance(statement, ast.For | ast.While):
             yield statement
 
 
-def _conditions(code: Code, statement: ast.stmt) -> Iterator[ast.AST]:
-    for block in code.ancestors(statement):
-        if isinstance(block, ast.If):
-            yield block.test
-        elif isinstance(block, ast.With):
-            yield from block.items
-        elif isinstance(block, ast.Try):
-            yield from (handler.type for handler in block.handlers if handler.type)
+def _own_code(node: ast.AST) -> list[Any]:
+    """A statement, or the part of a block that decides whether its statements run."""
+    match node:
+        case ast.If():
+            return [node.test]
+        case ast.With():
+            return node.items
+        case ast.Try():
+            return [handler.type for handler in node.handlers if handler.type]
+    return [] if isinstance(node, ast.Module | ast.ExceptHandler) else [node]
 
 
 def _bound(alias: ast.alias) -> str:
@@ -64,21 +77,17 @@ def _defined(statement: ast.stmt) -> set[str]:
     if isinstance(statement, Function | ast.ClassDef):
         return {statement.name}
     names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    inner = {
-        x for y in ast.walk(statement) if isinstance(y, ast.comprehension) for x in ast.walk(y)
-    }
+    loops = (x.target for x in ast.walk(statement) if isinstance(x, ast.comprehension))
+    inner = {x for target in loops for x in ast.walk(target)}
     return {name.id for name in names if isinstance(name.ctx, ast.Store) and name not in inner}
 
 
-def _is_needed(code: Code, statement: ast.stmt, names: set[str]) -> bool:
-    if _is_future(statement) or names & _defined(statement):
-        return True
-    # Whether `try: import x` succeeds often sets a flag, so keep such imports together with it.
-    block = code.parent[statement]
-    if isinstance(block, ast.Try) and isinstance(statement, ast.Import | ast.ImportFrom):
-        return any(names & _defined(other) for other in _flattened([block]))
+def _changed(code: Code, statement: ast.stmt) -> set[str]:
+    """The names whose values it changes, and "" if it changes a setting."""
     changed: list[ast.expr] = []
     match statement:
+        case ast.ImportFrom(module="__future__"):
+            return {""}
         case ast.Assign():
             changed = statement.targets
         case ast.AugAssign():
@@ -89,12 +98,9 @@ def _is_needed(code: Code, statement: ast.stmt, names: set[str]) -> bool:
             elif isinstance(function, ast.Attribute) and not code.qualified(function):
                 changed = [function]  # such as parser.add_argument(...)
             elif code.qualified(function).startswith(_SETTINGS):
-                return True
-    return any(_root(x) in names or code.qualified(x) == "sys.path" for x in changed)
-
-
-def _is_future(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
+                return {""}
+    setting = {"" for x in changed if code.qualified(x) == "sys.path"}
+    return set(filter(None, map(_root, changed))) | setting
 
 
 def _root(node: ast.expr) -> str:
@@ -103,32 +109,17 @@ def _root(node: ast.expr) -> str:
     return last_name(node)
 
 
-def _globals_read(code: Code, top: ast.AST) -> Iterator[str]:
-    for node in ast.walk(top):
-        if isinstance(node, ast.Name) and code.is_global(node):
-            yield node.id
-
-
-def _pruned(block: list[ast.stmt], kept: set[ast.stmt], names: set[str]) -> list[ast.stmt]:
-    result: list[ast.stmt] = []
-    for statement in block:
-        if isinstance(statement, _BLOCKS) and kept.intersection(_flattened([statement])):
-            result.append(_pruned_block(statement, kept, names))
-        elif statement in kept:
-            statement = copy.copy(statement)
-            if isinstance(statement, ast.Import):  # `import gym, random` need not import gym
-                wanted = [alias for alias in statement.names if _bound(alias) in names]
-                statement.names = wanted or statement.names
-            result.append(statement)
-    return result
-
-
-def _pruned_block(statement: _Block, kept: set[ast.stmt], names: set[str]) -> _Block:
-    result = copy.copy(statement)
-    for name in ("body", "orelse", "finalbody"):
-        if block := getattr(statement, name, []):
-            nothing = [ast.copy_location(ast.Pass(), block[0])]
-            setattr(result, name, _pruned(block, kept, names) or nothing)
-    if isinstance(result, ast.Try):
-        result.handlers = [_pruned_block(handler, kept, names) for handler in result.handlers]
-    return result
+def _pruned(code: Code, kept: set[Any]) -> ast.Module:
+    """A copy of the tree with only the statements and imported names that are kept."""
+    module = copy.copy(code.tree)
+    pending: list[Any] = [module]
+    for node in pending:
+        if isinstance(node, ast.Import):  # `import gym, random` need not import gym
+            node.names = [alias for alias in node.names if _bound(alias) in kept] or node.names
+        elif isinstance(node, _BLOCKS | ast.Module | ast.ExceptHandler):
+            for name in (x for x in (*_PARTS, "handlers") if getattr(node, x, [])):
+                block = getattr(node, name)
+                copies = [copy.copy(x) for x in block if x in kept or name == "handlers"]
+                setattr(node, name, copies or [ast.copy_location(ast.Pass(), block[0])])
+                pending += copies
+    return module

@@ -5,6 +5,36 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+
+class Matcher(difflib.SequenceMatcher[Any]):
+    """Goes on from the nearest lines that agree. difflib's own search is cubic if lines repeat."""
+
+    a: Sequence[Any]
+    b: Sequence[Any]
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        old, new, blocks, i, j = self.a, self.b, [], 0, 0
+        while found := self._next_agreement(i, j):
+            (i, j), size = found, 0
+            while i + size < len(old) and j + size < len(new) and old[i + size] == new[j + size]:
+                size += 1
+            blocks.append(difflib.Match(i, j, size))
+            i, j = i + size, j + size
+        return [*blocks, difflib.Match(len(old), len(new), 0)]
+
+    def _next_agreement(self, i: int, j: int) -> tuple[int, int] | None:
+        in_old, in_new = dict[Any, int](), dict[Any, int]()
+        for ahead in range(max(len(self.a) - i, len(self.b) - j)):
+            old, new = self.a[i + ahead : i + ahead + 1], self.b[j + ahead : j + ahead + 1]
+            for seen, lines, at in ((in_old, old, i), (in_new, new, j)):
+                seen.update({x: at + ahead for x in lines if x not in seen})
+            if pairs := [
+                (in_old[x], in_new[x]) for x in (*old, *new) if x in in_old and x in in_new
+            ]:
+                return min(pairs, key=sum)
+        return None
 
 
 def folder_to_apply_in(paths: Sequence[Path]) -> Path:
@@ -16,15 +46,19 @@ def folder_to_apply_in(paths: Sequence[Path]) -> Path:
 
 
 def unified(path: Path, folder: Path, before: bytes, after: bytes) -> bytes:
+    if before == after:
+        return b""
     # Both tools refuse to patch through a symbolic link, so name the file that it points to.
     name = os.fsencode(path.resolve().relative_to(folder).as_posix())
-    lines = difflib.diff_bytes(
-        difflib.unified_diff,
-        io.BytesIO(before).readlines(),
-        io.BytesIO(after).readlines(),
-        _quoted(b"a/" + name),
-        _quoted(b"b/" + name),
-    )
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    lines = [b"--- %s\n" % _quoted(b"a/" + name), b"+++ %s\n" % _quoted(b"b/" + name)]
+    for hunk in Matcher(None, old, new).get_grouped_opcodes():
+        (_, start, _, new_start, _), (_, _, end, _, new_end) = hunk[0], hunk[-1]
+        ranges = start + 1, end - start, new_start + 1, new_end - new_start
+        lines.append(b"@@ -%d,%d +%d,%d @@\n" % ranges)
+        for kind, start, end, new_start, new_end in hunk:
+            lines += [(b" " if kind == "equal" else b"-") + line for line in old[start:end]]
+            lines += [b"+" + line for line in new[new_start:new_end] if kind != "equal"]
     no_newline = b"\n\\ No newline at end of file\n"
     return b"".join(line if line.endswith(b"\n") else line + no_newline for line in lines)
 

@@ -2,11 +2,13 @@
 
 import ast
 import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from . import hazards, storage, trees
-from .allocations import Allocation, Kind, extra_argument
-from .code import Code, last_name, position
+from .allocations import Allocation, Kind, extra_argument, with_argument
+from .code import FEW, Code, last_name, position
 from .source import CannotCheckError, Edit, Source
 from .storage import Storage
 
@@ -19,6 +21,7 @@ class Change:
     edits: list[Edit] = field(default_factory=list)
     notes: list[tuple[int, str]] = field(default_factory=list)  # by line
     left_alone: list[tuple[int, str]] = field(default_factory=list)
+    moved: list[Storage] = field(default_factory=list)
     owners: set[str] = field(default_factory=set)  # the classes with storage; "" outside any
 
 
@@ -52,22 +55,30 @@ def _change(source: Source, code: Code, only_in: str | None = None) -> Change:
     change, arrays = Change(source), list[tuple[Storage, Allocation]]()
     found = [x for x in storage.find(source, code) if only_in in (None, _owner(x))]
     reviews = [(each, hazards.review(source, code, each)) for each in found]
-    for _, review in reversed(reviews):  # an array made by zeros_like comes after its model
-        edited = {x.node for other, its in reviews if not its.obstacles for x in other.allocations}
+    edited = set[ast.expr]()
+    for each, review in reversed(reviews):  # an array made by zeros_like comes after its model
         reason = "another array is made from it, and that one needs a real array"
-        review.obstacles += [(call.lineno, reason) for call in review.copies if call not in edited]
+        needed = [(call.lineno, reason) for call in review.copies if call not in edited]
+        review.obstacles = review.obstacles or review.losses or needed
+        edited.update(() if review.obstacles else (x.node for x in each.allocations))
     for each, review in reviews:
         change.owners.add(_owner(each))
         if review.obstacles:
             line, reason = min(review.obstacles)
             change.left_alone.append((line, f"{each} is left as it is: {reason}"))
             continue
+        change.moved.append(each)
         change.notes += review.notes
-        change.edits += [edit for made in each.allocations for edit in made.edits] + review.edits
+        change.edits += review.edits
+        by_value = f"by_value=[{', '.join(review.by_value)}]"
+        for made in each.allocations:
+            change.edits += with_argument(source, made, by_value) if review.by_value else made.edits
         arrays += [(each, made) for made in each.allocations if made.kind is Kind.ARRAY]
     if change.edits:
         change.edits = list(dict.fromkeys(change.edits + sharing(source, code, arrays)))
-        change.edits = import_edit(source, min(change.edits).start) + change.edits
+        # A notebook's cells can be run in any order, so each imports goreplay for itself.
+        firsts = {source.cell(x.start): x.start for x in sorted(change.edits, reverse=True)}
+        change.edits[:0] = [x for first in firsts.values() for x in import_edit(source, first)]
     change.notes = sorted(set(change.notes))
     return change
 
@@ -78,20 +89,17 @@ def _owner(each: Storage) -> str:
 
 def sharing(source: Source, code: Code, arrays: list[tuple[Storage, Allocation]]) -> list[Edit]:
     """Let each array share its frames with an earlier one of the same shape and dtype."""
-    edits, firsts = [], list[tuple[Storage, Allocation]]()
-    names = dict[ast.expr, str]()
+    edits, names, unused = [], dict[ast.expr, str](), _unused_names(code)
+    alike = defaultdict[object, deque[tuple[Storage, Allocation]]](lambda: deque(maxlen=FEW))
     for each, made in sorted(arrays, key=lambda pair: position(pair[1].node)):
+        firsts = alike[made.layout, code.function(made.node)]
         for other, first in firsts:
-            if first.layout != made.layout or code.function(first.node) is not code.function(
-                made.node
-            ):
-                continue
             if code.always_before(first.node, made.node):
                 name = _written_name(source, code, other, first.node)
             elif _in_one_dict(code, first.node, made.node):
                 # The dict does not exist yet, so the first array needs a name of its own.
                 if first.node not in names:
-                    names[first.node] = _unused_name(code, list(names.values()))
+                    names[first.node] = next(unused)
                     edits += source.wrap(first.node, f"({names[first.node]} := ", ")")
                 name = names[first.node]
             else:
@@ -116,15 +124,15 @@ def _in_one_dict(code: Code, one: ast.expr, other: ast.expr) -> bool:
     return holders[0] is holders[1] and isinstance(holders[0], ast.Dict | ast.Call)
 
 
-def _unused_name(code: Code, taken: list[str]) -> str:
-    used = {*map(last_name, code.nodes), *code.imports, *taken}
+def _unused_names(code: Code) -> Iterator[str]:
+    used = {*map(last_name, code.nodes), *code.imports}
     names = (f"shared_frames{number or ''}" for number in itertools.count())
-    return next(name for name in names if name not in used)
+    yield from (name for name in names if name not in used)
 
 
 def import_edit(source: Source, first_edit: int) -> list[Edit]:
-    """`import goreplay`, after the file's opening imports or else before the first edit."""
-    body = source.tree.body
+    """`import goreplay`, after the file's or cell's opening imports, or before the first edit."""
+    body = source.statements(source.cell(first_edit))
     before = [statement for statement in body if source.end(statement) <= first_edit]
     for statement in before:
         aliases = statement.names if isinstance(statement, ast.Import) else []

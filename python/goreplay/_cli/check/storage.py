@@ -5,12 +5,14 @@ actions and rewards are, but they are single numbers, which a container cannot m
 """
 
 import ast
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from . import flow, words
 from .allocations import Allocation, Kind, allocation
-from .code import Code, last_name, position
+from .code import Code, Group, last_name, position, remembered
 from .source import Source
 
 _NUMBER_FUNCTIONS = {"abs", "bool", "float", "int", "item", "len", "max", "mean", "min", "pow"}
@@ -38,11 +40,16 @@ class Storage:
         return last_name(self.target) if self.key is None else self.key
 
     def __str__(self) -> str:
-        return ast.unparse(self.target) + ("" if self.key is None else f"[{self.key!r}]")
+        names, node = [], self.target
+        while isinstance(node, ast.Attribute):
+            names.append(node.attr)
+            node = node.value  # type: ignore[assignment]
+        written = ".".join([last_name(node) or "(...)", *reversed(names)])
+        return written + ("" if self.key is None else f"[{self.key!r}]")
 
 
-def find(source: Source, code: Code) -> Iterator[Storage]:
-    taken = set[ast.AST]()
+def find(source: Source, code: Code) -> list[Storage]:
+    taken, candidates = set[ast.AST](), list[Storage]()
     targets = [node for node in code.nodes if isinstance(node, ast.Name | ast.Attribute)]
     for target in sorted(targets, key=position):
         for key, value in _assignments(code, target):
@@ -50,8 +57,15 @@ def find(source: Source, code: Code) -> Iterator[Storage]:
                 continue
             storage = gather(source, code, target, key)
             taken.update(each.node for each in storage.allocations)
-            if storage.allocations and _holds_steps(code, storage) and _is_drawn(code, storage):
-                yield storage
+            if storage.allocations and _may_hold_steps(code, storage) and _is_drawn(code, storage):
+                candidates.append(storage)
+    # An array of vectors that is made like one of observations holds the next ones, by any name.
+    layouts = {_layout(x) for x in candidates if x.kind is Kind.ARRAY and _has_observations(x)}
+    return [x for x in candidates if x.kind is not Kind.ARRAY or _layout(x) in layouts]
+
+
+def _layout(storage: Storage) -> object:
+    return storage.owner, storage.allocations[0].layout
 
 
 def _assignments(code: Code, target: ast.expr) -> Iterator[tuple[str | None, ast.expr]]:
@@ -77,106 +91,137 @@ def gather(
     source: Source, code: Code, target: ast.Name | ast.Attribute, key: str | None
 ) -> Storage:
     storage = Storage(target, key, code.owner(target), [], [], [], [])
-    for mention in _mentions(code, target):
-        assignments = list(_assignments(code, mention))
-        for value in (value for each, value in assignments if each == key):
-            if found := allocation(source, code, value):
-                storage.allocations.append(found)
-            elif not (isinstance(value, ast.Constant) and value.value is None):
-                storage.other_values.append(value)
-        if not assignments:
-            for use in _aliases(code, [mention]):
-                storage.uses += [use] if key is None else _aliases(code, _entries(code, use, key))
+    values, uses = _sorted_out(code, _mentions(code, target))
+    for value in values[key]:
+        if found := allocation(source, code, value):
+            storage.allocations.append(found)
+        elif not (isinstance(value, ast.Constant) and value.value is None):
+            storage.other_values.append(value)
+    if key is None:
+        storage.uses = list(uses)
+    else:
+        entries = _entries(code, uses)
+        storage.uses = _aliases(code, entries[key] + entries[None])
     rows = any(each.kind is Kind.ARRAY for each in storage.allocations)
     storage.items = [item for use in storage.uses for item in flow.written(code, use, rows)]
     return storage
 
 
-def _mentions(code: Code, target: ast.Name | ast.Attribute) -> list[ast.expr]:
+def _mentions(code: Code, target: ast.Name | ast.Attribute) -> tuple[Group[Any], ...]:
     if isinstance(target, ast.Attribute):
-        return sorted(code.same_attribute(target), key=position)
-    found: list[ast.expr] = [x for x in code.mentions(target) if isinstance(x, ast.Name)]
+        return (code.same_attribute(target),)
     if isinstance(scope := next(code.scopes(target)), ast.ClassDef):  # a class attribute
-        found += [
-            node
-            for node in code.attributes[target.id]
-            if scope in code.classes_of(node.value) or last_name(node.value) == scope.name
-        ]
-    return found
+        holders = frozenset([code.relatives(scope), scope.name])
+        return code.mentions(target), code.attribute_of(target.id, holders)
+    return (code.mentions(target),)
 
 
-def _aliases(code: Code, uses: list[ast.expr]) -> list[ast.expr]:
+@remembered
+def _sorted_out(
+    code: Code, mentions: tuple[Group[Any], ...]
+) -> tuple[dict[str | None, list[ast.expr]], Group[ast.expr]]:
+    """The values that these mentions assign, by key, and the uses among them."""
+    values, uses = defaultdict[str | None, list[ast.expr]](list), []
+    for mention in code.search(mentions, lambda _: ()):
+        if isinstance(mention, ast.expr):
+            assignments = list(_assignments(code, mention))
+            uses += [] if assignments else [mention]
+            for key, value in assignments:
+                values[key].append(value)
+    return values, Group(_aliases(code, uses))
+
+
+def _aliases(code: Code, uses: Iterable[ast.expr]) -> list[ast.expr]:
     """Follow `other = storage` and `function(storage)` to where the other name is used."""
-    found, seen, pending = [], set[ast.expr](), list(uses)
-    while pending:
-        use = pending.pop(0)
-        if use in seen:
-            continue
-        seen.add(use)
+
+    def renamed(use: ast.expr) -> list[Group[ast.Name]]:
         parent = code.parent[use]
-        names: list[ast.Name | ast.arg] = [*code.parameters(use)]
         if isinstance(parent, ast.Assign) and parent.value is use:
-            names = [target for target in parent.targets if isinstance(target, ast.Name)]
-        pending += [reader for name in names for reader in code.readers(name)]
-        found += [] if names else [use]
+            return [code.readers(x) for x in parent.targets if isinstance(x, ast.Name)]
+        return [code.readers(x) for x in code.parameters(use)]
+
+    return [use for use in code.search(uses, renamed) if not renamed(use)]
+
+
+@remembered
+def _entries(code: Code, uses: Group[ast.expr]) -> dict[object, list[ast.expr]]:
+    """Where these uses of a dict reach each entry. Under None are those that may reach any."""
+    found = defaultdict[object, list[ast.expr]](list)
+    for use in uses:
+        parent, call = code.parent[use], code.method_call(use)
+        method, loop = (last_name(call.func), code.parent[call]) if call else ("", None)
+        if isinstance(parent, ast.Subscript) and parent.value is use:
+            index = parent.slice
+            found[index.value if isinstance(index, ast.Constant) else None].append(parent)
+        elif method != "keys" and not isinstance(parent, ast.For | ast.comprehension | ast.Compare):
+            match method, loop.target if isinstance(loop, ast.For | ast.comprehension) else None:
+                case ("values", ast.Name() as x) | ("items", ast.Tuple([_, ast.Name() as x])):
+                    found[None] += code.readers(x)
+                case _:
+                    found[None].append(use)
     return found
 
 
-def _entries(code: Code, use: ast.expr, key: str) -> list[ast.expr]:
-    """Where this use of a dict may reach the entry. A use of the whole dict counts as one too."""
-    parent, call = code.parent[use], code.method_call(use)
-    if isinstance(parent, ast.Subscript) and parent.value is use:
-        other = isinstance(parent.slice, ast.Constant) and parent.slice.value != key
-        return [] if other else [parent]
-    method = last_name(call.func) if call else ""
-    if method == "keys" or isinstance(parent, ast.For | ast.comprehension | ast.Compare):
-        return []
-    if call and isinstance(loop := code.parent[call], ast.For | ast.comprehension):
-        match method, loop.target:
-            case ("values", ast.Name() as name) | ("items", ast.Tuple([_, ast.Name() as name])):
-                return [*code.readers(name)]
-    return [use]
-
-
-def _holds_steps(code: Code, storage: Storage) -> bool:
-    name, items = storage.name, storage.items
-    if not items or words.is_small(name) or words.is_short_lived(name):
+def _may_hold_steps(code: Code, storage: Storage) -> bool:
+    name, is_attribute = storage.name, isinstance(storage.target, ast.Attribute)
+    values = [value for item in storage.items for value in code.values(item)]
+    if not values or words.is_short_lived(name):
         return False
-    in_memory = _in_memory_class(code, storage) or words.is_memory(last_name(storage.target))
-    observations = words.is_observation(name) or all(
-        words.is_observation(last_name(item)) for item in items
-    )
     if storage.kind is Kind.ARRAY:
-        axes = storage.allocations[0].axes
-        lasts = storage.owner is None or isinstance(storage.target, ast.Attribute)
-        if axes == 1 or not lasts:
-            return False
-        if in_memory:
-            return observations or (axes or 0) > 2
-        return observations and words.is_memory(name)
-    values = [value for item in items for value in code.values(item)]
-    if all(map(_is_small, values)):
+        lasts = is_attribute or (
+            storage.owner is None and words.is_memory(last_name(storage.target))
+        )
+        numbers = words.is_small(name) or (all(map(is_small, values)) and not _is_named(storage))
+        return lasts and storage.allocations[0].axes != 1 and not numbers
+    if not is_attribute and code.function(storage.target) and storage.kind is not Kind.DEQUE:
+        named = words.is_memory(name) and not words.is_batch(name)  # most are a batch in the making
+        return named and not words.is_small(name) and not all(map(is_small, values))
+    records = [members(code, value) for value in values]
+    if any(len(x) >= 4 and not all(map(is_small, x)) for x in records):
+        return True  # a state, an action, a reward and more, whatever they are called
+    if words.is_small(name) or all(map(is_small, values)):
         return False
-    names = [last_name(node) for value in values for node in ast.walk(value)]
-    like_a_step = any(map(words.is_observation, names)) and any(map(words.is_small, names))
-    local = isinstance(storage.target, ast.Name) and code.function(storage.target)
-    if local and storage.kind is not Kind.DEQUE:  # most are a batch that is being put together
-        return words.is_memory(name) and not words.is_batch(name)
-    return in_memory or like_a_step
+    has_state = any(words.is_observation(last_name(x)) for record in records for x in record)
+    return (
+        has_state or _in_memory_class(code, storage) or words.is_memory(last_name(storage.target))
+    )
+
+
+def _is_named(storage: Storage) -> bool:
+    return words.is_observation(storage.name) or all(
+        words.is_observation(last_name(item)) for item in storage.items
+    )
+
+
+def _has_observations(storage: Storage) -> bool:
+    return _is_named(storage) or storage.allocations[0].deep
+
+
+def members(code: Code, step: ast.expr) -> list[ast.expr]:
+    """What a tuple, list, dict or object is made of. Nothing for any other expression."""
+    match step:
+        case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Dict(values=items):
+            return items
+        case ast.Call() if flow.makes_record(code, step):
+            return [*step.args, *(each.value for each in step.keywords)]
+    return []
 
 
 def _in_memory_class(code: Code, storage: Storage) -> bool:
-    return storage.owner is not None and any(
-        words.is_memory(cls.name) or any(words.is_memory(last_name(base)) for base in cls.bases)
-        for cls in code.relatives(storage.owner)
-    )
+    return storage.owner is not None and _is_memory(code, code.relatives(storage.owner))
 
 
-def _is_small(value: ast.expr) -> bool:
+@remembered
+def _is_memory(code: Code, family: Group[ast.ClassDef]) -> bool:
+    return any(words.is_memory(x) for cls in family for x in (cls.name, *map(last_name, cls.bases)))
+
+
+def is_small(value: ast.expr) -> bool:
+    """Whether it looks like a number, or a tuple of them."""
     if isinstance(value, ast.Call):
         return last_name(value.func) in _NUMBER_FUNCTIONS
     if isinstance(value, ast.Tuple):
-        return all(map(_is_small, value.elts))
+        return all(map(is_small, value.elts))
     if isinstance(value, ast.BinOp):
         return not any(isinstance(x, ast.Tuple) for x in (value.left, value.right))
     # `value` is also a common name for a whole item, as in `def append(self, value)`.
@@ -191,33 +236,29 @@ def drawing_call(code: Code, use: ast.expr) -> ast.Call | None:
 
 
 def _is_drawn(code: Code, storage: Storage) -> bool:
-    # The draw may be in another file: a memory is given its indices, or finds them in a tree.
-    serves_indices = _in_memory_class(code, storage) and isinstance(storage.target, ast.Attribute)
+    indices = []
     for use in storage.uses:
         parent = code.parent[use]
         if any(drawing_call(code, each) for each in (use, *_copies(code, use))):
             return True
-        if (call := code.method_call(use)) and last_name(call.func) == "take" and call.args:
-            index = call.args[0]
+        if (call := code.method_call(use)) and last_name(call.func) == "take":
+            indices += call.args[:1]
         elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load):
-            index = parent.slice
-        else:
-            continue
-        origins = list(flow.origins(code, index))
-        calls = [last_name(node.func) for node in origins if isinstance(node, ast.Call)]
-        if any(map(words.is_random, calls)):
-            return True
-        given = any(isinstance(x, ast.arg) and x.arg != "self" for x in origins)
-        searched = any(isinstance(x, ast.Name) and _set_in_while(code, x) for x in origins)
-        asked = any(isinstance(x, ast.Call) and "tree" in ast.unparse(x.func) for x in origins)
-        if serves_indices and "range" not in calls and (given or searched or asked):
-            return True
-    return False
-
-
-def _set_in_while(code: Code, name: ast.Name) -> bool:
+            if isinstance(parent.slice, ast.Slice):  # `a[:size][indices]`
+                outer = code.parent[parent]
+                parent = outer if isinstance(outer, ast.Subscript) else parent
+            indices += [] if flow.changes(code, parent) else [parent.slice]
+    calls = (x for x in flow.origins(code, indices) if isinstance(x, ast.Call))
+    if any(words.is_random(last_name(call.func)) for call in calls):
+        return True
+    if not (_in_memory_class(code, storage) and isinstance(storage.target, ast.Attribute)):
+        return False
+    # The draw may be in another file: a memory is given its indices, or finds them in a tree.
     return any(
-        isinstance(loop, ast.While) for x in code.assignments(name) for loop in code.loops(x)
+        (isinstance(x, ast.arg) and x.arg != "self")
+        or (isinstance(x, ast.Name) and code.is_assignment(x) and code.around(x, ast.While))
+        or "tree" in last_name(x)
+        for x in flow.origins(code, indices, opaque=("len", "range"))
     )
 
 

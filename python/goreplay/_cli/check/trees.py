@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import flow
-from .code import Code, last_name
+from .code import Code, Group, last_name, remembered
 
 # Each method with the numbers of arguments that it takes. None marks an attribute.
 _Interface = dict[str, tuple[int, ...] | None]
@@ -57,15 +57,20 @@ def find(code: Code) -> Iterator[Tree]:
         if not re.search(r"(sum|min|seg|segment|priority)_?tree", name, re.I):
             continue
         if not imported.startswith("goreplay."):
-            uses = [x for x in code.same_attribute(node) if not code.assigned(x)]
-            fits = [x for x in _INTERFACES if _fits(code, value, uses, x[2])]
+            single = len(value.args) + len(value.keywords) == 1
+            fits = _fitting(code, code.loads(code.same_attribute(node))) if single else []
             replacement, model, _ = fits[0] if fits else ("", "", None)
             owner = code.owner(node)
             module = imported.rpartition(".")[0]
             yield Tree(name, owner.name if owner else "", module, replacement, model)
 
 
-def _fits(code: Code, made: ast.Call, uses: list[ast.Attribute], interface: _Interface) -> bool:
+@remembered
+def _fitting(code: Code, uses: Group[ast.Attribute]) -> list[tuple[str, str, _Interface]]:
+    return [x for x in _INTERFACES if _fits(code, uses, x[2])]
+
+
+def _fits(code: Code, uses: list[ast.Attribute], interface: _Interface) -> bool:
     used = set()
     for use in uses:
         parent, call = code.parent[use], code.method_call(use)
@@ -82,7 +87,7 @@ def _fits(code: Code, made: ast.Call, uses: list[ast.Attribute], interface: _Int
             call or not isinstance(parent.ctx, ast.Load) or flow.changes(code, parent)
         ):
             return False
-    return len(made.args) + len(made.keywords) == 1 and bool(used & _DRAWS)
+    return bool(used & _DRAWS)
 
 
 def _gives_three(code: Code, call: ast.Call) -> bool:

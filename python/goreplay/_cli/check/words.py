@@ -53,9 +53,3 @@ def is_batch(name: str) -> bool:
 
 def is_random(function: str) -> bool:
     return bool(_RANDOM.search(function))
-
-
-def is_indices(name: str) -> bool:
-    return bool(
-        set(name.lower().split("_")) & {"ids", "idxes", "idxs", "indexes", "indices", "inds"}
-    )
