@@ -198,6 +198,9 @@ def test_mxnet_views_compute_and_refuse_writes():
     for target in (memory.rewards, memory.states[0]):
         with pytest.raises(ValueError, match="read-only"):
             target[0] = 1
+    with pytest.raises(ValueError, match="read-only"):
+        np.add(memory.rewards, 1, out=memory.rewards)
+    assert (7 in memory.states, (memory.states >> 1).max()) == (True, 3)
     memory.clear()
     assert not np.any(memory.terminate_flags)
 

@@ -1,15 +1,14 @@
 """One column of the ring, to be read like a NumPy array with a row for each slot."""
 
-import math
 import operator
-from typing import Any, SupportsIndex
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._base.types import Array
 from .._native.store import Selection
 from .._records.rows import Rows
+from ..containers._row_array import RowArray
 
 
 def read_column(rows: Rows, number: int, selection: Selection) -> Array:
@@ -19,60 +18,48 @@ def read_column(rows: Rows, number: int, selection: Selection) -> Array:
     return array
 
 
-class RingArray(NDArrayOperatorsMixin):
+class RingArray(RowArray):
     """A read-only view of a column.
 
     Indexing reads only the rows that it names. Any other use reads the whole column.
     """
 
-    def __init__(self, rows: Rows, number: int) -> None:
-        self._rows, self._number = rows, number
-        self.shape = (rows.capacity, *rows.columns[number].shape)
-        self.dtype = rows.columns[number].dtype
-        self.ndim, self.size = len(self.shape), math.prod(self.shape)
-        self.itemsize, self.nbytes = self.dtype.itemsize, self.size * self.dtype.itemsize
+    _name = "this view of the replay memory"
+    _rows: Rows
+    _number: int
 
-    def __len__(self) -> int:
-        return self.shape[0]
+    def __init__(self, rows: Rows, number: int) -> None:
+        # `__setattr__` is slow, and a loop may make a view for each read.
+        vars(self).update(_rows=rows, _number=number)
+        vars(self).update(_length=rows.capacity, _column=rows.columns[number])
 
     def __repr__(self) -> str:
         return f"<read-only view of a replay memory: shape {self.shape}, {self.dtype}>"
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> Any:
         """A pickle or a copy is an ordinary NumPy array."""
-        array: Array = self[:].copy()
-        return array.__reduce_ex__(protocol)
+        return np.asarray, (self[:].copy(),)
 
-    def _read(self, slots: Array) -> Array:
-        # The result is a copy, so a write to it would never reach the memory. Making it read-only
-        # turns such a write into an error.
-        array = read_column(
-            self._rows, self._number, Selection(np.ascontiguousarray(slots, np.int64))
-        )
-        array.flags.writeable = False
-        return array
+    def _empty(self, count: int) -> Array:
+        return np.empty((count, *self._column.shape), self._column.dtype)
 
-    def __getitem__(self, key: Any) -> Any:
-        first, *rest = key if isinstance(key, tuple) and key else (key,)
-        if isinstance(first, slice):
-            return self._read(np.arange(*first.indices(len(self))))[(slice(None), *rest)]
-        index = np.asarray(first)
-        if index.dtype.kind == "b" and index.shape == self.shape[:1]:
-            index = index.nonzero()[0]
-        if index.dtype.kind not in "iu":
-            return self._read(np.arange(len(self)))[key]
-        if index.size and not -len(self) <= index.min() <= index.max() < len(self):
-            raise IndexError(f"index {first} is out of bounds for axis 0 with size {len(self)}")
-        rows = self._read(index.astype(np.int64).ravel() % len(self))
-        if index.ndim == 0:
-            return rows[(0, *rest)]
-        return rows[(np.arange(index.size).reshape(index.shape), *rest)]
+    def _load(self, rows: Array, into: Array | None = None) -> Array:
+        return read_column(self._rows, self._number, Selection(rows))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        raise ValueError("this view of the replay memory is read-only: write with `append`")
+    def _lend(self, span: range, rows: Array | None = None) -> Array:
+        # This is a copy, so a write to it would never reach the memory. It must raise instead.
+        (copied := self._load(np.arange(span.start, span.stop, span.step))).flags.writeable = False
+        return copied
+
+    def _save(self, *_: Any) -> NoReturn:
+        raise ValueError(f"{self._name} is read-only: write with `append`")
+
+    _read, _set = _load, _save  # no row is ever checked out
+    __getitem__ = RowArray._get
 
     def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
-        by_row = self.ndim == 1 if axis is None else operator.index(axis) in (0, -self.ndim)
+        axes = 1 + len(self._column.shape)
+        by_row = axes == 1 if axis is None else operator.index(axis) in (0, -axes)
         if out is not None or not by_row:
             return np.asarray(self).take(indices, axis, out, mode)
         slots = np.asarray(indices, np.int64)
@@ -83,15 +70,4 @@ class RingArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("the rows of a replay memory cannot be viewed without a copy")
-        return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(output, RingArray) for output in options.get("out", ())):
-            self[:] = None  # raises the error for a write
-        arrays = [value[:] if isinstance(value, RingArray) else value for value in inputs]
-        return getattr(ufunc, method)(*arrays, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self[:], name)
+        return super().__array__(dtype, copy)

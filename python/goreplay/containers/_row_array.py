@@ -313,8 +313,8 @@ def _forward(name: str, in_place: bool = False) -> None:
 
 
 # Without these, `a == 0` and `if a:` would answer for the object and not for its numbers.
-_PLAIN = "eq ne lt le gt ge neg pos abs invert bool contains"
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
+_PLAIN = "eq ne lt le gt ge neg pos abs invert bool contains divmod rdivmod"
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 for _name in _PLAIN.split():
     _forward(f"__{_name}__")
 for _name in _ARITHMETIC.split():
