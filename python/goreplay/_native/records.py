@@ -1,6 +1,7 @@
 """Typed calls on an engine's lists of records: Go's package records."""
 
 import array
+import functools
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -9,57 +10,27 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from . import _bridge
-from ._bridge import (
-    ARRAY,
-    BOOL,
-    CONSTANT,
-    DEVICE_TENSOR,
-    FLOAT,
-    INT,
-    LENT,
-    LOOPED,
-    MAX_STEPS,
-    MAX_VALUES,
-    OBJECT,
-    OWNED,
-    SAMPLED,
-    SCALAR,
-    STACKED,
-    TENSOR,
-    TUPLE,
-    TUPLE_WITH_ATTRIBUTES,
-    VALUE,
-    Gathered,
-)
+from ._bridge import ARRAY as ARRAY
+from ._bridge import BOOL as BOOL
+from ._bridge import CONSTANT as CONSTANT
+from ._bridge import DEVICE_TENSOR as DEVICE_TENSOR
+from ._bridge import FLOAT as FLOAT
+from ._bridge import INT as INT
+from ._bridge import LENT as LENT
+from ._bridge import LOOPED as LOOPED
+from ._bridge import MAX_STEPS as MAX_STEPS
+from ._bridge import MAX_VALUES as MAX_VALUES
+from ._bridge import OBJECT as OBJECT
+from ._bridge import OWNED as OWNED
+from ._bridge import SAMPLED as SAMPLED
+from ._bridge import SCALAR as SCALAR
+from ._bridge import STACKED as STACKED
+from ._bridge import TENSOR as TENSOR
+from ._bridge import TUPLE as TUPLE
+from ._bridge import TUPLE_WITH_ATTRIBUTES as TUPLE_WITH_ATTRIBUTES
+from ._bridge import VALUE as VALUE
+from ._bridge import Gathered as Gathered
 from .handle import LONG_CALL_BYTES, Engine
-
-__all__ = [
-    "ARRAY",
-    "BOOL",
-    "CONSTANT",
-    "DEVICE_TENSOR",
-    "FLOAT",
-    "INT",
-    "LENT",
-    "LOOPED",
-    "MAX_STEPS",
-    "MAX_VALUES",
-    "OBJECT",
-    "OWNED",
-    "SAMPLED",
-    "SCALAR",
-    "STACKED",
-    "TENSOR",
-    "TUPLE",
-    "TUPLE_WITH_ATTRIBUTES",
-    "VALUE",
-    "Gathered",
-    "Packed",
-    "Pattern",
-    "Plan",
-    "Program",
-    "RecordList",
-]
 
 # How to build an item, as steps of a stack machine. Each step pushes one value, and passes it
 # through its finisher unless that is None. A finisher that is a subclass of tuple is filled without
@@ -129,11 +100,6 @@ def list_beside_store(engine: Engine) -> int:
     return number
 
 
-def shrink(engine: Engine) -> None:
-    """If no list has an entry left, give back the memory that the engine has grown to."""
-    engine.move("Emptied")
-
-
 def dead_tokens(engine: Engine) -> list[int]:
     """The tokens of the records that have gone since the last call."""
     some = memoryview(bytearray(8 * 32)).cast("q")
@@ -153,10 +119,12 @@ class RecordList(_bridge.ItemList):
 
     def __init__(self, engine: Engine, number: int, *_: Any) -> None:
         self._engine, self._call, self.number = engine, engine.call, number
+        self.length: Callable[[], int] = functools.partial(self._call, "ListLen", None, number)
+        self.rotate = functools.partial(self._call, "ListRotate", None, number)
 
-    def length(self) -> int:
-        length: int = self._call("ListLen", None, self.number)
-        return length
+    def shrink(self) -> None:
+        """If no list of the engine has an entry left, give back the memory that it has grown to."""
+        self._engine.move("Emptied")
 
     def read_many(self, indices: Iterable[int]) -> list[Any]:
         """The items at some indices, as they all were at one moment."""
@@ -185,10 +153,11 @@ class RecordList(_bridge.ItemList):
         function = "ListGatherLong" if long else "ListGather"
         return bool(self._call(function, [indices, *outputs], self.number, form, blanks))
 
-    def insert(self, index: int, item: Packed, limit: int) -> int:
-        """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
+    def put_packed(self, index: int, item: Packed, limit: int | None) -> int:
+        """As `put`, for an item of any form."""
         form, token, values, _ = item
-        made: int = self._call("ListInsert", values, self.number, form, token, index, limit)
+        inserting = "ListInsert", values, self.number, form, token, index, limit
+        made: int = self._call(*(self._setting(index, item) if limit is None else inserting))
         return made
 
     def set_rows(self, indices: Array | bytes, form: int, rows: Any, size: int = 0) -> int:
@@ -211,10 +180,6 @@ class RecordList(_bridge.ItemList):
         place = index.to_bytes(8, "little", signed=True)
         return "ListSet", [place, *item.values], self.number, item.form, item.token
 
-    def set(self, index: int, item: Packed) -> int:
-        made: int = self._call(*self._setting(index, item))
-        return made
-
     def splice(
         self, start: int, stop: int, length: int, items: Sequence[tuple[int, Packed]] = ()
     ) -> int:
@@ -222,10 +187,6 @@ class RecordList(_bridge.ItemList):
         forms = np.array([item.form for _, item in items], np.int64)
         splice = "ListSplice", [forms], self.number, start, stop, length
         made: int = self._engine.call_all([splice, *(self._setting(*pair) for pair in items)])[-1]
-        return made
-
-    def rotate(self, count: int) -> int:
-        made: int = self._call("ListRotate", None, self.number, count)
         return made
 
     def select(self, indices: Sequence[int], length: int) -> int:

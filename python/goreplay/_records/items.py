@@ -73,10 +73,6 @@ class ItemTable(Table[dict[str, Any]]):
         written.quiet_thread = thread if is_quiet else 0
         written.quiet_until = int(min(self.growth.next_check, NO_LIMIT))
 
-    def shrink(self) -> None:
-        """Give back the memory of a table that has been emptied."""
-        records.shrink(self.engine)
-
     def _judge_objects(self, item: Packed, made: int) -> None:
         self._with_objects += 1
         if self._with_objects != self._next_judgement:

@@ -63,7 +63,7 @@ class Packer:
         )
 
     def pack(self, item: Any) -> Packed:
-        """If the result has a token, its objects are now kept: store it, or call `forget`."""
+        """If the result has a token, that is now in `objects`. Drop it unless it gets stored."""
         if item is None:
             return _NONE
         parts: list[Any] = []
@@ -242,10 +242,6 @@ class Packer:
         self.forms[form.number] = form
         self.copied.update(forms.classes_in(form.parts))
         self._by_parts[form.parts] = form  # last, since another thread may use it from here on
-
-    def forget(self, item: Packed) -> None:
-        """Let go of the objects of an item that could not be stored."""
-        self.objects.pop(item.token, None)
 
     def sweep(self) -> None:
         """Let go of the objects of the records that are gone."""

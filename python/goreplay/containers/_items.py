@@ -85,11 +85,11 @@ class Items:
 
     def _write(
         self,
-        items: Sequence[Packed],
-        going: Collection[int],
-        replaced: bool,
         write: Callable[..., int],
         *args: Any,
+        items: Sequence[Packed] = (),
+        going: Collection[int] = (),
+        replaced: bool = False,
     ) -> None:
         """`going` has the indices of the items that the write removes."""
         gone = None
@@ -100,7 +100,7 @@ class Items:
             # Only these are sure to come from the write. After a Ctrl-C the items may be stored.
             if gone is None or isinstance(error, IndexError | OverflowError | MemoryError):
                 for item in items:
-                    self._packer.forget(item)
+                    self._packer.objects.pop(item.token, None)
             raise
         finally:
             self.records.revision += 1
@@ -108,44 +108,34 @@ class Items:
             self._watch.forget(key)
         self.table.after_write(self.records, made, items)
 
-    def _pack(self, item: Any) -> Packed:
-        """Take apart an item that has no recent form. The next with this form is stored sooner."""
-        packed = self._packer.pack(item)
-        if pattern := self._packer.patterns.get(packed.form):
-            others = [each for each in self._recent if each[0] != packed.form]
-            self._recent = [(packed.form, pattern), *others[: _RECENT_FORMS - 1]]
-        return packed
-
-    def _watch_dicts(self, placed: Iterable[tuple[int, Packed]]) -> None:
-        placed = [pair for pair in placed if pair[1].dicts]
-        keys = self.records.keys([index for index, _ in placed]) if placed else ()
-        for key, (_, item) in zip(keys, placed, strict=True):
+    def _watch_dicts(self, indices: list[int], items: Sequence[Packed]) -> None:
+        for key, item in zip(self.records.keys(indices), items, strict=True):
             for place, each in enumerate(item.dicts if key else ()):
                 self._watch.add(key, each, None, 0, place)
 
-    def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
-        """As `list.insert`. If that makes more than `limit` items, the one at the far end goes."""
+    def put(self, index: int, item: Any, limit: int | None = NO_LIMIT) -> None:
+        """Insert as `list.insert` does or, if `limit` is None, replace an item.
+
+        If that makes more than `limit` items, the one at the far end goes.
+        """
         if (made := self.records.put(self._recent, index, item, limit)) is not None:
             if made:
                 self.table.after_write(self.records, made)
             return
-        packed = self._pack(item)
-        is_full = self._watch and limit != NO_LIMIT and self.length() == limit
-        going = [-1 if index == 0 else 0] if is_full else ()
-        self._write([packed], going, False, self.records.insert, index, packed, limit)
+        packed = self._packer.pack(item)
+        if pattern := self._packer.patterns.get(packed.form):  # so that C stores the next like it
+            others = [each for each in self._recent if each[0] != packed.form]
+            self._recent = [(packed.form, pattern), *others[: _RECENT_FORMS - 1]]
+        going = [index] if (replaced := limit is None) else []
+        if self._watch and limit not in (None, NO_LIMIT) and self.length() == limit:
+            going = [-1 if index == 0 else 0]
+        store = self.records.put_packed
+        self._write(store, index, packed, limit, items=[packed], going=going, replaced=replaced)
         if packed.dicts:
-            last = self.length() - 1
-            self._watch_dicts([(min(index, last) if index >= 0 else max(last + index, 0), packed)])
-
-    def replace(self, index: int, item: Any) -> None:
-        if (made := self.records.put(self._recent, index, item, None)) is not None:
-            if made:
-                self.table.after_write(self.records, made)
-            return
-        packed = self._pack(item)
-        self._write([packed], [index], True, self.records.set, index, packed)
-        if packed.dicts:
-            self._watch_dicts([(index, packed)])
+            if not replaced:
+                last = self.length() - 1
+                index = min(index, last) if index >= 0 else max(last + index, 0)
+            self._watch_dicts([index], [packed])
 
     def replace_many(self, indices: Sequence[int], items: Sequence[Any]) -> None:
         """The indices must be valid."""
@@ -156,24 +146,19 @@ class Items:
         found = [(at, item) for at, item in enumerate(items, start) if item is not None]
         self._splice(start, stop, len(items), range(start, stop), found)
         if not items:
-            self.table.shrink()
+            self.records.shrink()
 
     def _splice(
         self, start: int, stop: int, length: int, going: Collection[int], items: Iterable[Any]
     ) -> None:
         placed = [(index, self._packer.pack(item)) for index, item in items]
         packed = [item for _, item in placed]
+        splice, replaced = self.records.splice, length > 0 or bool(packed)
         self._write(
-            packed,
-            going,
-            length > 0 or bool(packed),
-            self.records.splice,
-            start,
-            stop,
-            length,
-            placed,
+            splice, start, stop, length, placed, items=packed, going=going, replaced=replaced
         )
-        self._watch_dicts(placed)
+        if any(item.dicts for item in packed):
+            self._watch_dicts([index for index, _ in placed], packed)
 
     def take(self, index: int) -> Any:
         """Remove an item and return it. It is the caller's own, so nothing in it is read-only."""
@@ -185,16 +170,16 @@ class Items:
         return item
 
     def rotate(self, count: int) -> None:
-        self._write([], (), False, self.records.rotate, count)
+        self._write(self.records.rotate, count)
 
     def select(self, indices: Sequence[int], length: int) -> None:
         """Keep only the items at these indices, in this order, if the length is still `length`."""
         going = {*range(length)} - {*indices} if self._watch and len(indices) < length else ()
-        self._write([], going, False, self.records.select, indices, length)
+        self._write(self.records.select, indices, length, going=going)
 
     def clear(self) -> None:
         self.check(None)
-        self._write([], (), False, self.records.select, [], ANY_LENGTH)
+        self._write(self.records.select, [], ANY_LENGTH)
         for key in self._watch.keys():  # noqa: SIM118 (it cannot be iterated)
             self._watch.forget(key)
-        self.table.shrink()
+        self.records.shrink()

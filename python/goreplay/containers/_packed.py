@@ -64,7 +64,7 @@ class PackedRows:
         self.is_closed, self.real = True, None
         self.list.splice(0, self._length, 0)
         self.table.capacity = (self.table.capacity or 0) - self._length
-        self.table.shrink()
+        self.list.shrink()
 
     def load(self, rows: Array, block: Array) -> bool:
         """False if an index is bad, or if another thread has just closed the rows."""

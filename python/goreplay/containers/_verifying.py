@@ -145,17 +145,15 @@ class VerifiedItems(Items):
     def _most_ahead(self) -> int:
         return 1
 
-    def insert(self, index: int, item: Any, limit: int = NO_LIMIT) -> None:
+    def put(self, index: int, item: Any, limit: int | None = NO_LIMIT) -> None:
         with LOCK:
-            super().insert(index, item, limit)
+            super().put(index, item, limit)
+            if limit is None:
+                self._real[index] = item
+                return
             self._real.insert(index, item)
             if len(self._real) > limit:
                 del self._real[-1 if index == 0 else 0]
-
-    def replace(self, index: int, item: Any) -> None:
-        with LOCK:
-            super().replace(index, item)
-            self._real[index] = item
 
     def replace_many(self, indices: Sequence[int], items: Sequence[Any]) -> None:
         with LOCK:

@@ -65,7 +65,7 @@ class deque(Sequence[_T]):
         return self._items.read(at, sys._getframe(1).f_lasti)
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        self._items.replace(_at(index), item)
+        self._items.put(_at(index), item, None)
 
     def __delitem__(self, index: Any) -> None:
         self._take(_at(index))
@@ -93,12 +93,12 @@ class deque(Sequence[_T]):
     def append(self, item: _T) -> None:
         """Add an item on the right. If the deque is full, it drops the one on the left."""
         self._changes += 1
-        self._items.insert(sys.maxsize, item, self._limit)
+        self._items.put(sys.maxsize, item, self._limit)
 
     def appendleft(self, item: _T) -> None:
         """Add an item on the left. If the deque is full, it drops the one on the right."""
         self._changes += 1
-        self._items.insert(0, item, self._limit)
+        self._items.put(0, item, self._limit)
 
     def extend(self, iterable: Iterable[_T]) -> None:
         """`append` each item."""
@@ -116,7 +116,7 @@ class deque(Sequence[_T]):
         if self._items.length() == self._limit:
             raise IndexError("deque already at its maximum size")
         self._changes += 1
-        self._items.insert(index, item, self._limit)
+        self._items.put(index, item, self._limit)
 
     def pop(self) -> _T:  # type: ignore[override]
         """Remove and return the item on the right. Raises IndexError if there is none."""

@@ -59,7 +59,7 @@ class List(Sequence[_T]):
 
     def __setitem__(self, index: Any, item: Any) -> None:
         if type(index) is int and index >> 62 == 0:
-            self._items.replace(index, item)
+            self._items.put(index, item, None)
         elif isinstance(index, slice):
             chosen, items = range(self._items.length())[index], list(item)
             if chosen.step == 1:
@@ -70,7 +70,7 @@ class List(Sequence[_T]):
             rows = rows_of(index, self._items.length())
             self._replace_each(rows.ravel().tolist(), list(item), "an index")
         else:
-            self._items.replace(_at(index), item)
+            self._items.put(_at(index), item, None)
 
     def _replace_each(self, indices: Any, items: list[Any], what: str) -> None:
         if len(items) != len(indices):
@@ -98,7 +98,7 @@ class List(Sequence[_T]):
 
     def append(self, item: _T) -> None:
         """Add an item at the end."""
-        self._items.insert(sys.maxsize, item)
+        self._items.put(sys.maxsize, item)
 
     def extend(self, iterable: Iterable[_T]) -> None:
         """`append` each item."""
@@ -109,11 +109,11 @@ class List(Sequence[_T]):
                 self._items.splice(end, end, blanks)
                 continue
             for item in run:
-                self._items.insert(sys.maxsize, item)
+                self._items.put(sys.maxsize, item)
 
     def insert(self, index: int, item: _T) -> None:
         """Add an item before an index."""
-        self._items.insert(clamped(index), item)
+        self._items.put(clamped(index), item)
 
     def pop(self, index: int = -1) -> _T:
         """Remove and return an item. Raises IndexError if there is none at that index."""
