@@ -1,6 +1,8 @@
 """The package's layout keeps its promises: one boundary with Go, and few loose modules."""
 
 import ast
+import collections
+import graphlib
 import importlib.util
 import inspect
 import re
@@ -103,7 +105,7 @@ ADAPTERS = {
     for path, tree in modules(PACKAGE / "integrations").items()
     if path.parts[1] not in ("_api.py", "ray")
 }
-BEHIND_A_TABLE = {"advisor", "calls", "copies", "engine", "packer", "reader"}
+BEHIND_A_TABLE = {"advisor", "calls", "copies", "engine", "flattener", "reader"}
 
 
 def imported(path, tree):
@@ -115,6 +117,16 @@ def imported(path, tree):
             start = f"{importlib.util.resolve_name(source, package)}." if source else ""
             names = (start + alias.name for alias in node.names)
             yield from (name for name in names if name.startswith("goreplay."))
+
+
+def test_no_packages_import_each_other():
+    """An import counts wherever it stands: in a function too, or only for type checkers."""
+    needs = collections.defaultdict(set)
+    for path, tree in modules(PACKAGE).items():
+        own = path.with_suffix("").parts[0]
+        needs[own] |= {name.split(".")[1] for name in imported(path, tree)} - {own}
+    assert "_base" in needs["_native"]
+    graphlib.TopologicalSorter(needs).prepare()  # its error names a circle
 
 
 def trespasses(path, tree):

@@ -15,7 +15,7 @@ import pytest
 
 import goreplay
 from goreplay._native import free_memory
-from goreplay._records import packing
+from goreplay._records import flattening
 from support.container_kit import Opaque, Step, exact, frame, makers, stack, step
 from support.platforms import FORK
 from support.safety_kit import alongside, in_child, isolated, make_go_collect
@@ -77,7 +77,7 @@ def test_arrays_of_many_lengths_are_all_copied():
 
 
 def test_an_item_past_a_limit_is_kept_by_reference(monkeypatch):
-    monkeypatch.setattr(packing, "MAX_FORMS", 3)
+    monkeypatch.setattr(flattening, "MAX_FORMS", 3)
     loop = {}
     loop["a"] = loop["b"] = loop
     items = [tuple(range(257)), tuple([None] * 2000), loop, *((0,) * n for n in range(5))]
@@ -88,7 +88,7 @@ def test_an_item_past_a_limit_is_kept_by_reference(monkeypatch):
 
 
 def test_a_named_tuple_that_is_defined_anew_for_each_item(monkeypatch):
-    monkeypatch.setattr(packing, "MAX_FORMS", 100)
+    monkeypatch.setattr(flattening, "MAX_FORMS", 100)
     items = [collections.namedtuple("Step", "state")(frame(n)) for n in range(200)]
     memory = goreplay.List(items)
     assert exact(memory[:64]) == exact(items[:64])

@@ -95,7 +95,7 @@ def test_what_was_stored_or_read_is_let_go(named, make, state):
     del item
     for _ in range(4):
         len(memory)
-    assert not memory._items.table.packer.watch
+    assert not memory._items.table.flattener.watch
 
 
 def test_an_object_in_a_cycle_is_let_go():

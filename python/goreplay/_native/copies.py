@@ -21,7 +21,8 @@ from .constants import LONG_RUN
 ADDS, UPDATES, _MARKED, _LOST, _ADDER, _FIRST_SLOT = range(6)
 _SLOTS = 250
 _BOARD_BYTES = 8 * (_FIRST_SLOT + _SLOTS)
-# `add` has one byte to tell it that more is to do. This bit of it says to call `note_add`.
+# After each step, `add` tests one byte for rare work that is due. Setting this bit of that byte,
+# which is `Copies.alert`, makes it call `note_add`.
 ALERT = 0x80
 
 _Board: TypeAlias = memoryview

@@ -70,8 +70,8 @@ class Plan(NamedTuple):
 ANY_LENGTH = -1
 
 
-class Packed(NamedTuple):
-    """An item that is ready to be stored."""
+class FlatItem(NamedTuple):
+    """An item that has been taken apart, and is ready to be stored."""
 
     form: int  # 0 for None, which takes no record
     token: int  # under which its objects are kept, or 0 if it has none
@@ -153,7 +153,7 @@ class RecordList(_bridge.ItemList):
         function = "ListGatherLong" if long else "ListGather"
         return bool(self._call(function, [indices, *outputs], self.number, form, blanks))
 
-    def put_packed(self, index: int, item: Packed, limit: int | None) -> int:
+    def put_flat(self, index: int, item: FlatItem, limit: int | None) -> int:
         """As `put`, for an item of any form."""
         form, token, values, _ = item
         inserting = "ListInsert", values, self.number, form, token, index, limit
@@ -176,12 +176,12 @@ class RecordList(_bridge.ItemList):
         made: int = self._call(function, [indices, *fields], self.number, form, 0)
         return made
 
-    def _setting(self, index: int, item: Packed) -> tuple[Any, ...]:
+    def _setting(self, index: int, item: FlatItem) -> tuple[Any, ...]:
         place = index.to_bytes(8, "little", signed=True)
         return "ListSet", [place, *item.values], self.number, item.form, item.token
 
     def splice(
-        self, start: int, stop: int, length: int, items: Sequence[tuple[int, Packed]] = ()
+        self, start: int, stop: int, length: int, items: Sequence[tuple[int, FlatItem]] = ()
     ) -> int:
         """Replace a range by `length` Nones, then store items at their indices: all, or nothing."""
         forms = np.array([item.form for _, item in items], np.int64)

@@ -15,7 +15,7 @@ import numpy as np
 from .._base.types import Array, Shape
 from . import _bridge, constants
 from .handle import LONG_CALL_BYTES, POOLED_BYTES, Call, Engine
-from .records import OWNED, Packed, RecordList
+from .records import OWNED, FlatItem, RecordList
 
 _INT64 = np.dtype("int64")
 
@@ -227,7 +227,7 @@ def append_with_more(
     values: list[Any],
     priority: float,
     highest: bool,
-    record: Packed | None,
+    record: FlatItem | None,
     kept: dict[int, Any],
     objects: Any,
 ) -> int:

@@ -11,10 +11,10 @@ from .._checkpoint import storing
 from .._native import records, transfer
 from .._native.constants import NO_LIMIT
 from .._native.growth import GrowthWatch
-from .._native.records import Packed, RecordList
+from .._native.records import FlatItem, RecordList
 from .._native.table import Table
 from . import classes, weights
-from .packing import MAX_VALUES, Packer
+from .flattening import MAX_VALUES, Flattener
 
 # The index of frames is sized in advance, as address space. More frames than this still work. A
 # larger one would be aligned for huge pages, and so be a mapping of its own. Linux allows 65,530.
@@ -29,7 +29,7 @@ class ItemTable(Table[dict[str, Any]]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.packer = Packer(self.engine)
+        self.flattener = Flattener(self.engine)
         self.capacity: int | None = None  # of all its lists together, if they have one
         self.growth = GrowthWatch("container", "Lower its size, or pass `compress=True`.")
         self.writes: dict[int, int] = collections.defaultdict(int)  # how many, by thread
@@ -41,7 +41,7 @@ class ItemTable(Table[dict[str, Any]]):
     @classmethod
     def new(cls, capacity: int | None, compress: bool, by_value: Any = ()) -> "ItemTable":
         table = cls()
-        table.packer.by_value = classes.checked("by_value", by_value)
+        table.flattener.by_value = classes.checked("by_value", by_value)
         frames = _FRAMES_WITHOUT_A_LIMIT if capacity is None else 2 * capacity + 64
         table.open({"compress": compress, "frames": min(frames, _MOST_FRAMES)})
         table.capacity = capacity
@@ -55,42 +55,42 @@ class ItemTable(Table[dict[str, Any]]):
         return bool(self.layout and self.layout["compress"])
 
     def new_list(self) -> RecordList:
-        return self.packer.record_list(records.new_list(self.engine))
+        return self.flattener.record_list(records.new_list(self.engine))
 
-    def after_write(self, written: RecordList, made: int, items: Sequence[Packed] = ()) -> None:
+    def after_write(self, written: RecordList, made: int, items: Sequence[FlatItem] = ()) -> None:
         """Free what a change has dropped, and give the warnings that are due."""
         self.writes[thread := threading.get_ident()] += 1
-        if self.packer.objects:
+        if self.flattener.objects:
             for item in items:
                 if item.token:
                     self._judge_objects(item, made)
-            self.packer.sweep()
+            self.flattener.sweep()
         if made > self.growth.next_check:
             limited = self.capacity is not None
             self.growth.check(self.engine, self.capacity or written.length(), limited)
         # As long as all of the above has nothing to do, the writes of one thread skip it.
-        is_quiet = len(self.writes) == 1 and not self.packer.objects
+        is_quiet = len(self.writes) == 1 and not self.flattener.objects
         written.quiet_thread = thread if is_quiet else 0
         written.quiet_until = int(min(self.growth.next_check, NO_LIMIT))
 
-    def _judge_objects(self, item: Packed, made: int) -> None:
+    def _judge_objects(self, item: FlatItem, made: int) -> None:
         self._with_objects += 1
         if self._with_objects != self._next_judgement:
             return
         self._next_judgement *= 10
-        objects = self.packer.objects.copy()
+        objects = self.flattener.objects.copy()
         latest = objects.pop(item.token, [])
         # What earlier items have too, such as an environment, is no part of this one's weight.
         kept = weights.added(latest, [*objects.values()][-2:])
-        if 2 * self._with_objects > made and sum(kept) > self.packer.forms[item.form].size:
+        if 2 * self._with_objects > made and sum(kept) > self.flattener.forms[item.form].size:
             self._next_judgement, heaviest = -1, latest[kept.index(max(kept))]
             warn(
                 "most of this container's content is being kept by reference, so no memory is "
-                f"saved. The latest item has a {_advice(heaviest, self.packer.by_value)}."
+                f"saved. The latest item has a {_advice(heaviest, self.flattener.by_value)}."
             )
 
     def stats(self) -> dict[str, float]:
-        state, objects = self.state(), self.packer.objects
+        state, objects = self.state(), self.flattener.objects
         size = state.bytes + _INDEX_BYTES * state.frames + weights.total(objects)
         return {
             "frames": state.frames,
@@ -100,29 +100,31 @@ class ItemTable(Table[dict[str, Any]]):
         }
 
     def describe(self) -> tuple[dict[str, Any], list[transfer.Column]]:
-        self.packer.sweep()
+        self.flattener.sweep()
         description: dict[str, Any] = {
             "options": self.layout,
             "capacity": self.capacity,
-            "forms": self.packer.description(),
-            "objects": self.packer.objects.copy(),
+            "forms": self.flattener.description(),
+            "objects": self.flattener.objects.copy(),
         }
-        if self.packer.by_value or any(x.has_own_types for x in self.packer.forms.copy().values()):
-            description |= {"format": 5, "by_value": self.packer.by_value}
+        if self.flattener.by_value or any(
+            x.has_own_types for x in self.flattener.forms.copy().values()
+        ):
+            description |= {"format": 5, "by_value": self.flattener.by_value}
         return description, []
 
     def restore(self, description: dict[str, Any], content: transfer.Source) -> None:
         """Fill a new table. It is the reverse of `describe`."""
         self.capacity = description["capacity"]
-        self.packer.by_value = classes.checked("by_value", description.get("by_value", ()))
+        self.flattener.by_value = classes.checked("by_value", description.get("by_value", ()))
         self.load(
             description["options"],
             content,
-            lambda: self.packer.restore(description["forms"], description["objects"]),
+            lambda: self.flattener.restore(description["forms"], description["objects"]),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.packer.watch.check(None)
+        self.flattener.watch.check(None)
         return ItemTable, (), storing.pickled(self.engine, self.describe)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

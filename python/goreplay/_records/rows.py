@@ -17,7 +17,7 @@ from .._native.store import Masses, Selection
 from .._native.table import Table
 from .._schema.fields import Field, inline_field, observation_field
 from .columns import Column, column_for, column_of_description
-from .packing import Packer
+from .flattening import Flattener
 from .watching import Watch
 
 _UINT8 = np.dtype("uint8")
@@ -82,7 +82,7 @@ class Rows(Table[RowLayout]):
 
     def _start_empty(self) -> None:
         self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
-        self._packer = Packer(self.engine)
+        self._flattener = Flattener(self.engine)
         self._last_gatherer: tuple[Any, Callable[[Selection], list[Array]]] | None = None
         self.variants: RecordList | None = None  # by slot, the values of other types than the first
         self._ever_odd = False  # while it is False, reads skip `_kept` and `variants`
@@ -173,7 +173,7 @@ class Rows(Table[RowLayout]):
         self, cells: list[Any], odd: dict[int, Any], priority: float, highest: bool
     ) -> int:
         """Add a step that has values which do not fit their columns."""
-        record = self._packer.pack_copyable(odd, len(cells) - 1)
+        record = self._flattener.flatten_copyable(odd, len(cells) - 1)
         if odd and not self._warned:
             self._count_odd_states(self.added, odd)
         if record and self.variants is None:
@@ -184,7 +184,7 @@ class Rows(Table[RowLayout]):
         )
 
     def _open_variants(self) -> None:
-        self.variants = self._packer.record_list(records.list_beside_store(self.engine))
+        self.variants = self._flattener.record_list(records.list_beside_store(self.engine))
 
     def _count_odd_states(self, step: int, kept: dict[int, Any]) -> None:
         number = next((x for x in map(self._options.get, _STATES) if x in kept), None)
@@ -303,7 +303,7 @@ class Rows(Table[RowLayout]):
             "fields": self.layout.fields if self.layout else [],
         }
         if self.variants:
-            description["variants"] = self._packer.description()
+            description["variants"] = self._flattener.description()
         found = enumerate(self.columns)
         columns = [transfer.column(names[at], at, x.shape, x.dtype) for at, x in found]
         if columns:
@@ -323,7 +323,9 @@ class Rows(Table[RowLayout]):
             raise ValueError("a memory lacks its states, or the bits of its absent values")
         variants = description.get("variants", [])
         descriptions.check_variants(variants, len(columns))
-        self.load(RowLayout(columns, fields), content, lambda: self._packer.restore(variants, {}))
+        self.load(
+            RowLayout(columns, fields), content, lambda: self._flattener.restore(variants, {})
+        )
         if variants:
             self._open_variants()
             self._ever_odd = True

@@ -15,8 +15,8 @@ from .._native.records import ANY_LENGTH, RecordList
 from .._native.transfer import Source
 from . import item_descriptions, names, weights
 from .columns import ArrayColumn
+from .flattening import MAX_VALUES
 from .items import ItemTable
-from .packing import MAX_VALUES
 
 # The header is limited, so a longer text goes into a list of the table, in rows of this size.
 _MOST_IN_HEADER, _ROW = 2**20, 4096
@@ -35,11 +35,11 @@ def describe(table: ItemTable, kind: str, state: str) -> dict[str, Any]:
     if (length := len(state) + len(objects)) > _MOST_IN_HEADER:
         texts = {"state": (0, len(state)), "objects": (len(state), length)}
         texts["texts"] = _put_text(table, state + objects)
-        described["forms"] = table.packer.description()  # that of the rows may be new
+        described["forms"] = table.flattener.description()  # that of the rows may be new
     try:
         text = typed_json.dumps(described, "the table", names.encode_in_forms)
     except typed_json.NeedsPickleError as error:
-        named = ", ".join(each.__name__ for each in table.packer.by_value)
+        named = ", ".join(each.__name__ for each in table.flattener.by_value)
         raise TypeError(
             f"cannot save: rebuilding one of the types in `by_value` ({named}) takes something "
             "that only pickle can store, such as a method. Use pickle"
@@ -71,7 +71,7 @@ def _objects_text(objects: dict[int, list[Any]]) -> str:
 
 
 def row_form(table: ItemTable, size: int = _ROW) -> int:
-    return table.packer.form_of([ArrayColumn((size,), np.uint8)]).number
+    return table.flattener.form_of([ArrayColumn((size,), np.uint8)]).number
 
 
 def _spare_list(table: ItemTable, length: int) -> RecordList:
@@ -93,7 +93,7 @@ def _put_text(table: ItemTable, text: str) -> int:
 
 def copy_list(source: ItemTable, number: int, size: int, table: ItemTable) -> int:
     """Copy rows of `size` bytes from another table into a spare list, and return its number."""
-    rows = source.packer.record_list(number)
+    rows = source.flattener.record_list(number)
     if not (length := rows.length()):
         return table.new_list().number
     spare = _spare_list(table, length)
@@ -109,7 +109,7 @@ def copy_list(source: ItemTable, number: int, size: int, table: ItemTable) -> in
 def keep_only(table: ItemTable, numbers: set[int]) -> None:
     """Empty the other lists of a loaded table, since nothing will read them."""
     others = {*range(table.new_list().number + 1)} - numbers
-    table.spare_lists = [table.packer.record_list(number) for number in sorted(others)]
+    table.spare_lists = [table.flattener.record_list(number) for number in sorted(others)]
     tidy(table)
 
 
@@ -147,7 +147,7 @@ def _table_text(saved: dict[str, Any]) -> str:
 
 
 def _take_text(table: ItemTable, number: int) -> str:
-    table.spare_lists.append(spare := table.packer.record_list(number))
+    table.spare_lists.append(spare := table.flattener.record_list(number))
     count = checks.integer("rows", spare.length(), 1, table.state().size)
     rows = np.empty((count, _ROW), np.uint8)
     (form,) = spare.first_forms(1)  # not `row_form`, since `inspect` changes the parts

@@ -21,7 +21,7 @@ _NOT_THE_ITEMS = (types.ModuleType, types.CodeType, types.FrameType, enum.Enum, 
 
 
 def total(objects: dict[int, list[Any]]) -> int:
-    """The bytes of a packer's objects, each counted once. Beyond 384 items it is an estimate."""
+    """The bytes of a flattener's objects, each counted once. Beyond 384 items it is an estimate."""
     if not (items := [*objects.copy().values()]):
         return 0
     scale, length = _Scale(), _LEAD_IN + _RUN

@@ -93,7 +93,7 @@ def save(
     with contextlib.ExitStack() as until_described:
         # A `zeros` takes this lock to write, and it must come before the engine's.
         until_described.enter_context(LOCK)
-        (table := find_table()).packer.watch.check(None)
+        (table := find_table()).flattener.watch.check(None)
 
         def describe() -> tuple[dict[str, Any], list[Column]]:
             with until_described:
@@ -153,7 +153,7 @@ def load(
 
     table_of = functools.partial(saving.table_of, finder=finder)
     with saving.loading(path, _kind_of(cls), table_of) as (table, text, objects, _):
-        table.packer.adopt(saving.objects_of(objects, finder.decode))
+        table.flattener.adopt(saving.objects_of(objects, finder.decode))
         states = typed_json.loads(text, decode)
         if type(states) is not list or states[0][0] is not None:
             raise ValueError("it starts with the container that saved it")

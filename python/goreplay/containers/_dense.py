@@ -32,7 +32,11 @@ def to_table(array: Array, compress: bool) -> tuple[ItemTable, int, int]:
 
 def from_table(table: ItemTable, number: int, size: int, array: Array) -> None:
     """Fill an array of zeros from what `to_table` made. Pages that stay zero are not touched."""
-    flat, chunks, form = flat_bytes(array), table.packer.record_list(number), row_form(table, size)
+    flat, chunks, form = (
+        flat_bytes(array),
+        table.flattener.record_list(number),
+        row_form(table, size),
+    )
     if (count := chunks.length()) != -(-len(flat) // size):
         raise ValueError("the stored chunks do not add up to the array")
     for first in range(0, count, _CHUNKS_AT_ONCE):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from .._native.constants import NO_LIMIT
-from .._native.records import ANY_LENGTH, LOOPED, SAMPLED, STACKED, Packed, Pattern, RecordList
+from .._native.records import ANY_LENGTH, LOOPED, SAMPLED, STACKED, FlatItem, Pattern, RecordList
 from .._records.batches import Batches
 from .._records.items import ItemTable
 
@@ -22,10 +22,10 @@ class Items:
     """
 
     def __init__(self, table: ItemTable, records: RecordList) -> None:
-        self.table, self.records, self._packer = table, records, table.packer
+        self.table, self.records, self._flattener = table, records, table.flattener
         self.length, self.checked_length = records.length, records.checked_length
-        self._watch = table.packer.watch
-        self.batches = Batches(table.packer.forms, table.packer.copied)
+        self._watch = table.flattener.watch
+        self.batches = Batches(table.flattener.forms, table.flattener.copied)
         self._recent: list[tuple[int, Pattern]] = []
         self.check = self._watch.check
         self.read: Callable[..., Any] = records.read
@@ -62,7 +62,7 @@ class Items:
                     break
 
     def _most_ahead(self) -> int:
-        largest = max((form.size for form in self._packer.forms.copy().values()), default=0)
+        largest = max((form.size for form in self._flattener.forms.copy().values()), default=0)
         return min(max(_BYTES_AHEAD // (largest + 1), 1), _MOST_AHEAD)
 
     def _read_ahead(self, indices: range) -> Iterable[Any]:
@@ -73,7 +73,9 @@ class Items:
         except IndexError:  # another thread has just removed some
             return [self.read(indices[0])]
 
-    def _check_write(self, items: Sequence[Packed], going: Collection[int], replaced: bool) -> Any:
+    def _check_write(
+        self, items: Sequence[FlatItem], going: Collection[int], replaced: bool
+    ) -> Any:
         """Return the keys of the watched items that a write is to remove.
 
         A change to an item that is being `replaced` is harmless, and is the way to store one.
@@ -87,7 +89,7 @@ class Items:
         self,
         write: Callable[..., int],
         *args: Any,
-        items: Sequence[Packed] = (),
+        items: Sequence[FlatItem] = (),
         going: Collection[int] = (),
         replaced: bool = False,
     ) -> None:
@@ -100,7 +102,7 @@ class Items:
             # Only these are sure to come from the write. After a Ctrl-C the items may be stored.
             if gone is None or isinstance(error, IndexError | OverflowError | MemoryError):
                 for item in items:
-                    self._packer.objects.pop(item.token, None)
+                    self._flattener.objects.pop(item.token, None)
             raise
         finally:
             self.records.revision += 1
@@ -108,7 +110,7 @@ class Items:
             self._watch.forget(key)
         self.table.after_write(self.records, made, items)
 
-    def _watch_dicts(self, indices: list[int], items: Sequence[Packed]) -> None:
+    def _watch_dicts(self, indices: list[int], items: Sequence[FlatItem]) -> None:
         for key, item in zip(self.records.keys(indices), items, strict=True):
             for place, each in enumerate(item.dicts if key else ()):
                 self._watch.add(key, each, None, 0, place)
@@ -122,20 +124,20 @@ class Items:
             if made:
                 self.table.after_write(self.records, made)
             return
-        packed = self._packer.pack(item)
-        if pattern := self._packer.patterns.get(packed.form):  # so that C stores the next like it
-            others = [each for each in self._recent if each[0] != packed.form]
-            self._recent = [(packed.form, pattern), *others[: _RECENT_FORMS - 1]]
+        flat = self._flattener.flatten(item)
+        if pattern := self._flattener.patterns.get(flat.form):  # so that C stores the next like it
+            others = [each for each in self._recent if each[0] != flat.form]
+            self._recent = [(flat.form, pattern), *others[: _RECENT_FORMS - 1]]
         going = [index] if (replaced := limit is None) else []
         if self._watch and limit not in (None, NO_LIMIT) and self.length() == limit:
             going = [-1 if index == 0 else 0]
-        store = self.records.put_packed
-        self._write(store, index, packed, limit, items=[packed], going=going, replaced=replaced)
-        if packed.dicts:
+        store = self.records.put_flat
+        self._write(store, index, flat, limit, items=[flat], going=going, replaced=replaced)
+        if flat.dicts:
             if not replaced:
                 last = self.length() - 1
                 index = min(index, last) if index >= 0 else max(last + index, 0)
-            self._watch_dicts([index], [packed])
+            self._watch_dicts([index], [flat])
 
     def replace_many(self, indices: Sequence[int], items: Sequence[Any]) -> None:
         """The indices must be valid."""
@@ -151,14 +153,12 @@ class Items:
     def _splice(
         self, start: int, stop: int, length: int, going: Collection[int], items: Iterable[Any]
     ) -> None:
-        placed = [(index, self._packer.pack(item)) for index, item in items]
-        packed = [item for _, item in placed]
-        splice, replaced = self.records.splice, length > 0 or bool(packed)
-        self._write(
-            splice, start, stop, length, placed, items=packed, going=going, replaced=replaced
-        )
-        if any(item.dicts for item in packed):
-            self._watch_dicts([index for index, _ in placed], packed)
+        placed = [(index, self._flattener.flatten(item)) for index, item in items]
+        flat = [item for _, item in placed]
+        splice, replaced = self.records.splice, length > 0 or bool(flat)
+        self._write(splice, start, stop, length, placed, items=flat, going=going, replaced=replaced)
+        if any(item.dicts for item in flat):
+            self._watch_dicts([index for index, _ in placed], flat)
 
     def take(self, index: int) -> Any:
         """Remove an item and return it. It is the caller's own, so nothing in it is read-only."""

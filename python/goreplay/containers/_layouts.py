@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from .._base.types import Shape
-from .._records.packing import MAX_BYTES
+from .._records.flattening import MAX_BYTES
 from ._indexing import is_integer, picks_a_copy
 
 # Sharing a smaller row saves little beside its bookkeeping, and takes many times as long as a copy.

@@ -37,13 +37,13 @@ class PackedRows:
         checkout: Checkout,
         aliases: "Aliases | None",
     ) -> None:
-        self.table, self.list = table, table.packer.record_list(number)
+        self.table, self.list = table, table.flattener.record_list(number)
         self._shape, self._column, self._checkout, self._aliases = shape, column, checkout, aliases
         self._is_structured = isinstance(column, StructuredColumn)
         parts: list[Any] = [column]
         if isinstance(column, StructuredColumn):
             parts = [*column.leaves, Group(tuple, len(column.leaves))]
-        self._form, self._length = table.packer.form_of(parts).number, self.list.length()
+        self._form, self._length = table.flattener.form_of(parts).number, self.list.length()
         self._lines = (None, None) if self._is_structured else _lines_of(shape, column)
         self.real: Array | None = None  # what the rows must be, while verifying
         self.is_blank = True  # until a row is stored

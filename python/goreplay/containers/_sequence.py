@@ -76,7 +76,7 @@ class Sequence(Checkpointed, MutableSequence[_T]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         table = state["_items"]
-        vars(self).update(state, _items=Items(table, table.packer.record_list(0)))
+        vars(self).update(state, _items=Items(table, table.flattener.record_list(0)))
         _verifying.watch(self)
 
     def __copy__(self) -> Self:

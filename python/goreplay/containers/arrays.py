@@ -18,8 +18,8 @@ from .._native import free_memory
 from .._native.constants import MAX_LIST_LENGTH
 from .._records import cuts
 from .._records.columns import ArrayColumn, Column, TensorColumn
+from .._records.flattening import MAX_BYTES
 from .._records.items import ItemTable
-from .._records.packing import MAX_BYTES
 from .._schema.arrays import NUMERIC_KINDS
 from . import _dense, _layouts, _verifying
 from ._array_checkpoints import CheckpointedArray
@@ -242,7 +242,7 @@ class zeros(CheckpointedArray, RowArray):
             self._use(memory)
         else:
             number = state["grid" if "leading" in state else "list"]
-            length = table.packer.record_list(number).length()
+            length = table.flattener.record_list(number).length()
             self._describe(tuple(state.get("leading", [length])), column)
             if length != self._length:
                 raise ValueError("the stored rows do not add up to the array")

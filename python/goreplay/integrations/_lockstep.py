@@ -181,7 +181,7 @@ class Lockstep(api.StandIn):
 
     @property
     def pos(self) -> int:
-        """The row that the next `add` writes. Assigning it takes in the rows on the way."""
+        """The row that the next `add` writes. Raising it stores the rows it passes as steps."""
         return (self._next_id() - self._first_id) // self.n_envs % self.buffer_size
 
     @pos.setter
@@ -189,11 +189,11 @@ class Lockstep(api.StandIn):
         rows = checks.integer("pos", value, 0, self.buffer_size) - self.pos
         if rows < 0:
             raise _cannot_go_back("pos")
-        self._take_in(rows)
+        self._store_as_steps(rows)
 
     @property
     def full(self) -> bool:
-        """Whether every row holds steps. Setting it takes in the rows that do not."""
+        """Whether every row holds steps. Setting it stores the other rows as steps."""
         return self._held_rows() == self.buffer_size
 
     @full.setter
@@ -202,9 +202,9 @@ class Lockstep(api.StandIn):
             raise _cannot_go_back("full")
         if value and not self.full:
             # The ring turns all the way round, so that the next `add` still writes the same row.
-            self._take_in(self.buffer_size)
+            self._store_as_steps(self.buffer_size)
 
-    def _take_in(self, count: int) -> None:
+    def _store_as_steps(self, count: int) -> None:
         """Add the next rows again, with what the arrays now show in them."""
         self._sync_views()
         most = max(_STEPS_AT_ONCE // self.n_envs, 1)

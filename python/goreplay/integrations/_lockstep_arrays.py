@@ -101,7 +101,7 @@ class _StepArrays(dict[Any, Any]):
 class StepArray(api.RowArray):
     """It has a row for each row of the buffer, and in that a value for each environment.
 
-    Rows that hold no steps keep what is assigned to them, until `pos` or `full` takes them in.
+    A row that holds no steps keeps what is assigned to it. Setting `pos` or `full` stores that.
     """
 
     _own: zeros | None = None  # its rows, once the buffer has been given another array

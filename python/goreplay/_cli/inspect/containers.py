@@ -43,7 +43,7 @@ def read(path: Path, kind: str) -> tuple[Summary, list[Step]]:
 
     with saving.loading(path, kind, table_of) as (table, text, objects, source):
         table.engine.check()
-        table.packer.adopt(saving.objects_of(objects, _decode))
+        table.flattener.adopt(saving.objects_of(objects, _decode))
         states = typed_json.loads(text, _decode)
         state = states[0][1]
         summary = Summary(printable(str(path)), [], None)
@@ -63,7 +63,7 @@ def read(path: Path, kind: str) -> tuple[Summary, list[Step]]:
                 f"{source.size / stored:,.0f} in the file, {figures['bytes_per_step']:,.0f} loaded",
             )
             summary.note("Frames", f"{figures['frames']:,}")
-        if kept := len(table.packer.objects):
+        if kept := len(table.flattener.objects):
             summary.note("By reference", f"{kept:,} items have a value that was not copied")
         return summary, steps
 
@@ -174,7 +174,7 @@ def _note_leaves(summary: Summary, leaves: Array, kind: str) -> None:
 def _of_items(
     summary: Summary, table: ItemTable, fields: Any, state: dict[str, Any], is_tree: bool
 ) -> list[Step]:
-    items = table.packer.record_list(0)
+    items = table.flattener.record_list(0)
     length = items.length()
     forms = items.first_forms(min(length, _MOST_PLACES))
     counts = collections.Counter(filter(None, forms))
@@ -211,7 +211,7 @@ def _of_arrays(summary: Summary, table: ItemTable, states: list[dict[str, Any]])
     for number, state in enumerate(states):
         check_row_column(state["column"])
         name, shape = _type_and_shape(state["column"])
-        rows = table.packer.record_list(list_of(state))
+        rows = table.flattener.record_list(list_of(state))
         shape = (*state.get("leading", [rows.length()]), *shape)
         summary.schema.append((f"array {number}", printable(name), f"{shape!s:.200}"))
         for at, step in enumerate([] if "chunks" in state else steps[: rows.length()]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._native import records
 from .._native.handle import Engine
-from .._native.records import Packed, Pattern, Plan, Program, RecordList
+from .._native.records import FlatItem, Pattern, Plan, Program, RecordList
 from . import classes, comparing, cuts, forms, plans
 from .columns import (
     ArrayColumn,
@@ -29,13 +29,13 @@ from .watching import Watch
 # An item that exceeds one of these is kept by reference as a whole.
 MAX_FORMS, MAX_VALUES, MAX_DEPTH, MAX_BYTES = 2**14, records.MAX_VALUES, 32, 2**30
 
-_NONE = Packed(0, 0, [], ())
+_NONE = FlatItem(0, 0, [], ())
 _NONE_PROGRAM: Program = ((records.CONSTANT, None, None),)
 _NO_COLUMN = Column()
 _WITH_AXES = (ArrayColumn, TensorColumn)
 
 
-class Packer:
+class Flattener:
     """The forms of one engine's records, and the objects that those records stand for."""
 
     def __init__(self, engine: Engine) -> None:
@@ -62,7 +62,7 @@ class Packer:
             self._engine, number, self._plans, self.objects, self.watch, outside_modes
         )
 
-    def pack(self, item: Any) -> Packed:
+    def flatten(self, item: Any) -> FlatItem:
         """If the result has a token, that is now in `objects`. Drop it unless it gets stored."""
         if item is None:
             return _NONE
@@ -78,9 +78,9 @@ class Packer:
         token = 0
         if objects:
             self.objects[token := next(self._tokens)] = objects
-        return tuple.__new__(Packed, (form.number, token, values, dicts))
+        return tuple.__new__(FlatItem, (form.number, token, values, dicts))
 
-    def pack_copyable(self, values: dict[int, Any], length: int) -> Packed | None:
+    def flatten_copyable(self, values: dict[int, Any], length: int) -> FlatItem | None:
         """A tuple of `length` with those values that can be copied, and None in its other places.
 
         The values that it has are removed from the dict. If there are none, it returns None.
@@ -98,7 +98,7 @@ class Packer:
             return None
         for place in cells:
             del values[place]
-        return Packed(form.number, 0, [cells[at] for at in sorted(cells)], ()) if form else None
+        return FlatItem(form.number, 0, [cells[at] for at in sorted(cells)], ()) if form else None
 
     def _take_apart(
         self, value: Any, parts: Any, values: Any, objects: Any, dicts: Any, depth: int
