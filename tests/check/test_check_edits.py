@@ -329,6 +329,8 @@ def test_an_edit_that_may_pay_is_offered(text, tmp_path):
     ("init", "push", "read", "containers"),
     [
         ("self.d = collections.deque()", "self.d.append((s, a, r, n, d))", "self.d[i]", 1),
+        ("self.q = collections.deque()", "self.q.append(x)", "self.q[i]", 1),
+        ("self.q = []", "self.q.append(dict(*x))", "self.q[i]", 1),
         ("self.q = []", "self.q.append((x, a, r, n, d))", "self.q[i]", 1),
         (
             "self.s, self.n, self.r = np.zeros((c, w)), np.zeros((c, w)), np.zeros((c, 1))",

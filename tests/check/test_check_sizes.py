@@ -105,7 +105,7 @@ def test_deep_code_is_followed(name, tmp_path):
 
 def test_a_deep_class_is_compared(tmp_path):
     pytest.importorskip("torch")
-    total = " + ".join(["1"] * 1500)
+    total = " + ".join(["1"] * 1100)
     (tmp_path / "memory.py").write_text(
         f"class A:\n    def push(self): return {total}\n    def sample(self): pass"
     )

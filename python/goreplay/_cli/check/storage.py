@@ -177,14 +177,14 @@ def _may_hold_steps(code: Code, storage: Storage) -> bool:
         named = words.is_memory(name) and not words.is_batch(name)  # most are a batch in the making
         return named and not words.is_small(name) and not all(map(is_small, values))
     records = [members(code, value) for value in values]
-    if any(len(x) >= 4 and not all(map(is_small, x)) for x in records):
+    wide = (x for x in records if len(x) >= 4 or any(isinstance(y, ast.Starred) for y in x))
+    if not all(is_small(member) for record in wide for member in record):
         return True  # a state, an action, a reward and more, whatever they are called
     if words.is_small(name) or all(map(is_small, values)):
         return False
-    has_state = any(words.is_observation(last_name(x)) for record in records for x in record)
-    return (
-        has_state or _in_memory_class(code, storage) or words.is_memory(last_name(storage.target))
-    )
+    names = (last_name(x) for record in records for member in record for x in ast.walk(member))
+    named = words.is_memory(last_name(storage.target)) or any(map(words.is_observation, names))
+    return storage.kind is Kind.DEQUE or named or _in_memory_class(code, storage)
 
 
 def _is_named(storage: Storage) -> bool:
