@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import device_process, platforms
+from support import audits, device_process, platforms
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from support import device_process, platforms
 def test_only_listed_reasons_pass(skip, environment, status, tmp_path):
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
     (tmp_path / "support").mkdir()
-    for module in platforms, device_process:
+    for module in platforms, audits, device_process:
         shutil.copy(module.__file__, tmp_path / "support")
     (tmp_path / "test_passing.py").write_text("def test(): pass")
     (tmp_path / "test_skipping.py").write_text(f"import sys, pytest\n{skip}\ndef test(): pass")
