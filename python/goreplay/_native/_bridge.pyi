@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 from .._base.types import Self
+from .marshalling import Parameter
 
 _T = TypeVar("_T")
 
@@ -170,14 +171,9 @@ class Watch:
     def forget(self, key: int, /) -> None: ...
     def keys(self) -> set[int]: ...
 
-class Packer:
-    """An entry is (place in the table, buffer format, shape, bytes, the value that is an empty span
-    or else `...`, dtype, NumPy's scalar type, converter). A converter takes a value and `rows`,
-    and returns a buffer.
-    """
-
-    def __init__(self, array_type: type, entries: tuple[tuple[Any, ...], ...], /) -> None: ...
-    def pack(self, rows: int | None, /, *values: Any) -> SupportsIndex:
+class Marshaller:
+    def __init__(self, array_type: type, parameters: tuple[Parameter, ...], /) -> None: ...
+    def marshal(self, rows: int | None, /, *values: Any) -> SupportsIndex:
         """The address of a table of spans, valid while it lives. `rows` asks for columns."""
 
 class Pending:

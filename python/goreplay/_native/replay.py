@@ -11,6 +11,7 @@ from .._base.types import Array, Shape
 from . import _bridge, constants, loader
 from .constants import HEAR_AND_ADD
 from .handle import LONG_CALL_BYTES, Engine, State, state_of
+from .marshalling import Parameter
 from .store import Masses, masses_of, room_for_masses
 
 # The arguments of `add`: obs, action, reward, next_obs, terminated, truncated, error and extras.
@@ -92,11 +93,11 @@ class Replay:
         self._flat, self._leaves = inputs.flat, inputs.leaves
         # `add` sets the bit of a mistake here if it has begun too late in the run to be refused.
         self.new_mistakes = bytearray(1)
-        entries = {name: [*map(_entry, group)] for name, group in inputs.by_argument.items()}
-        mistakes = {"mistakes": [("B", (1,), 1, ..., None, bytearray, None)]}
-        self._pack_one = _packer(entries | mistakes, constants.ADD_SPANS).pack
-        rows = {name: [_entry(getattr(inputs, name))] for name in ("ids", "where", "streams")}
-        self._pack_many = _packer(entries | rows, constants.ADD_MANY_SPANS).pack
+        entries = {name: [*map(_parameter, group)] for name, group in inputs.by_argument.items()}
+        mistakes = {"mistakes": [Parameter("B", shape=(1,), size=1, other_type=bytearray)]}
+        self._pack_one = _marshal(entries | mistakes, constants.ADD_SPANS)
+        rows = {name: [_parameter(getattr(inputs, name))] for name in ("ids", "where", "streams")}
+        self._pack_many = _marshal(entries | rows, constants.ADD_MANY_SPANS)
         self._read_places: dict[str, range] = {}
         place = 0
         for name in constants.READ_SPANS:
@@ -280,22 +281,20 @@ def held_back(limit: dict[str, Any], adding: bool, size: int, added: int, sample
     return bool(loader.bindings().HeldBack(json.dumps(limit), adding, size, added, sampled))
 
 
-def _entry(of: Input) -> tuple[Any, ...]:
+def _parameter(of: Input) -> Parameter:
     if of.shape is None:  # no array has this format, so every value goes to the converter
-        return "varying", (0,), 0, ..., None, None, of.convert
+        return Parameter("varying", shape=(0,), size=0, convert=of.convert)
     code, size = np.empty(1, of.dtype).data.format, math.prod(of.shape) * of.dtype.itemsize
-    return code, of.shape, size, of.absent, of.dtype, of.dtype.type, of.convert
+    return Parameter(code, of.shape, size, of.absent, of.dtype, of.dtype.type, of.convert)
 
 
-def _packer(entries: dict[str, list[tuple[Any, ...]]], spans: Sequence[str]) -> _bridge.Packer:
+def _marshal(entries: dict[str, list[Parameter]], spans: Sequence[str]) -> Callable[..., Any]:
     """It takes values in the order of `entries`, and lists them for Go in the order of `spans`."""
     order = [(name, at) for name in spans for at in range(len(entries[name]))]
     places = {leaf: place for place, leaf in enumerate(order)}
-    return _bridge.Packer(
-        np.ndarray,
-        tuple(
-            (places[name, at], *entry)
-            for name, group in entries.items()
-            for at, entry in enumerate(group)
-        ),
+    placed = (
+        parameter._replace(place=places[name, at])
+        for name, group in entries.items()
+        for at, parameter in enumerate(group)
     )
+    return _bridge.Marshaller(np.ndarray, tuple(placed)).marshal

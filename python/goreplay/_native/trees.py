@@ -6,8 +6,9 @@ import numpy as np
 
 from .._base.types import Array
 from . import _bridge, loader
+from .marshalling import Parameter
 
-_NODES = _bridge.Packer(np.ndarray, ((0, "d", (), 8, ..., None, np.float64, None),))
+_NODES = _bridge.Marshaller(np.ndarray, (Parameter("d", shape=(), size=8),))
 
 
 class Tree:
@@ -17,7 +18,7 @@ class Tree:
         """`nodes` is a C-contiguous float64 vector. An inner one is a sum, or else a minimum."""
         self.nodes, self._minimum = nodes, minimum
         self.floats: Any = nodes.data  # the same nodes, faster to read one at a time
-        self._spans = _NODES.pack(len(nodes), nodes)
+        self._spans = _NODES.marshal(len(nodes), nodes)
 
     def set(self, leaf: int, value: float) -> None:
         loader.bindings().TreeSet(self._spans, self._minimum, leaf, value)

@@ -54,7 +54,8 @@ class RingArray(RowArray):
     def _save(self, *_: Any) -> NoReturn:
         raise ValueError(f"{self._name} is read-only: write with `append`")
 
-    _read, _set = _load, _save  # no row is ever checked out
+    _read = _load  # no row is ever checked out
+    _set: Any = _save
     __getitem__ = RowArray._get
 
     def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:

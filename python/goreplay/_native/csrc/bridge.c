@@ -186,7 +186,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
         find_array_type, add_descriptor_type,
-        add_handle_type, add_item_types, add_lock_type, add_packer_type, add_picker_type, add_pool_type,
+        add_handle_type, add_item_types, add_lock_type, add_marshaller_type, add_picker_type, add_pool_type,
         add_reservation_type, add_watch_types,
 #ifdef __linux__
         add_sharing,

@@ -75,7 +75,7 @@ int add_item_types(PyObject *module);
 int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_lock_type(PyObject *module);
-int add_packer_type(PyObject *module);
+int add_marshaller_type(PyObject *module);
 int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
 int add_reservation_type(PyObject *module);

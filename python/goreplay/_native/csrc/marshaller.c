@@ -1,0 +1,190 @@
+/* Marshaller: checks the values of a step against their dtypes and shapes, and lists their bytes for Go.
+ *
+ * It takes only what is already exactly right. Anything else goes to a converter in Python, which
+ * makes it right or says why it cannot be.
+ */
+#include "bridge.h"
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define MAX_AXES 64
+#define EXACT_IN_FLOAT32 (1 << 24)
+
+typedef struct {
+    Py_ssize_t place, bytes, axes, shape[MAX_AXES];
+    const char *format;
+    PyObject *absent; /* the value that stands for an empty span, or Ellipsis if none does */
+    PyObject *dtype, *scalar_type, *convert;
+} Parameter;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *source; /* which owns all that the parameters refer to */
+    PyObject *array_type;
+    Py_ssize_t count;
+    Parameter *parameters;
+} Marshaller;
+
+typedef struct {
+    Py_buffer view; /* its obj is NULL if the value is in `array` or `number`, or absent */
+    PyObject *array;
+    union { float single; double wide; int64_t whole; char flag; } number;
+} Held;
+
+/* One block: the Helds, then the table of spans. It passes for the table's address. */
+typedef struct {
+    PyObject_VAR_HEAD
+    Held held[];
+} Spans;
+
+static PyTypeObject *spans_type;
+
+static Py_ssize_t *table_of(Spans *made) { return (Py_ssize_t *)(made->held + Py_SIZE((PyObject *)made)); }
+
+static PyObject *spans_address(Spans *made) { return PyLong_FromVoidPtr(table_of(made)); }
+
+static void spans_dealloc(Spans *made) {
+    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) {
+        PyBuffer_Release(&made->held[i].view);
+        Py_XDECREF(made->held[i].array);
+    }
+    PyObject_Free(made);
+    Py_DECREF(spans_type);
+}
+
+static int take_real(char code, double value, Held *held) {
+    if (code == 'd') held->number.wide = value;
+    if (code == 'f') held->number.single = (float)value;
+    return code == 'd' || (code == 'f' && !isinf(held->number.single) == !isinf(value));
+}
+
+static int take_number(const Parameter *parameter, PyObject *value, Held *held) {
+    char code = parameter->format[0];
+    if (PyBool_Check(value)) {
+        held->number.flag = value == Py_True;
+        return code == '?';
+    }
+    if (PyFloat_CheckExact(value)) return take_real(code, PyFloat_AsDouble(value), held);
+    if (!PyLong_CheckExact(value)) return 0;
+    int overflow;
+    int64_t whole = held->number.whole = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow) return 0;
+    if (code == 'l' || code == 'q') return parameter->bytes == sizeof whole;
+    return -EXACT_IN_FLOAT32 <= whole && whole <= EXACT_IN_FLOAT32 && take_real(code, whole, held);
+}
+
+static int has_shape(const Parameter *parameter, Py_ssize_t rows, int axes, const Py_ssize_t *shape) {
+    int leading = rows >= 0;
+    int fits = axes == leading + parameter->axes && (!leading || shape[0] == rows);
+    for (Py_ssize_t axis = 0; fits && axis < parameter->axes; axis++) fits = shape[leading + axis] == parameter->shape[axis];
+    return fits;
+}
+
+static int take_array(const Parameter *parameter, PyObject *value, Py_ssize_t rows, Py_buffer *view) {
+    if (PyObject_GetBuffer(value, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
+        PyErr_Clear();
+        view->obj = NULL;
+        return 0;
+    }
+    int fits = strcmp(view->format, parameter->format) == 0 && has_shape(parameter, rows, view->ndim, view->shape);
+    if (!fits) PyBuffer_Release(view);
+    return fits;
+}
+
+static int take(Marshaller *marshaller, const Parameter *parameter, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {
+    PyObject *type = (PyObject *)Py_TYPE(value);
+    if (value == parameter->absent && value != Py_Ellipsis) return 0;
+    if (rows < 0 && parameter->axes == 0 && take_number(parameter, value, held)) {
+        *span = (Span){&held->number, parameter->bytes, parameter->bytes};
+        return 0;
+    }
+    Array *array = as_array(value);
+    if (array && array->dtype == parameter->dtype && has_shape(parameter, rows, array->axes, array->shape)) {
+        Py_ssize_t size = parameter->bytes * (rows < 0 ? 1 : rows);
+        held->array = Py_NewRef(value);
+        *span = (Span){array->data, size, size};
+        return 0;
+    }
+    if ((type != marshaller->array_type && type != parameter->scalar_type) || !take_array(parameter, value, rows, &held->view)) {
+        PyObject *converted = PyObject_CallFunctionObjArgs(parameter->convert, value, rows_object, NULL);
+        int status = converted ? PyObject_GetBuffer(converted, &held->view, PyBUF_SIMPLE) : -1;
+        Py_XDECREF(converted);
+        if (status < 0) {
+            held->view.obj = NULL;
+            return -1;
+        }
+    }
+    *span = (Span){held->view.buf, held->view.len, held->view.len};
+    return 0;
+}
+
+static PyObject *marshal(Marshaller *marshaller, PyObject *const *args, Py_ssize_t count) {
+    if (count != marshaller->count + 1) return PyErr_Format(PyExc_TypeError, "expected %zd values", marshaller->count);
+    Py_ssize_t rows = args[0] == Py_None ? -1 : PyLong_AsSsize_t(args[0]);
+    if (rows == -1 && PyErr_Occurred()) return NULL;
+    Spans *made = (Spans *)PyType_GenericAlloc(spans_type, marshaller->count);
+    if (!made) return NULL;
+    *table_of(made) = marshaller->count;
+    Span *spans = (Span *)(table_of(made) + 1);
+    for (Py_ssize_t i = 0; i < marshaller->count; i++) {
+        const Parameter *parameter = &marshaller->parameters[i];
+        if (take(marshaller, parameter, args[i + 1], args[0], rows, &made->held[i], &spans[parameter->place]) < 0) {
+            Py_DECREF(made);
+            return NULL;
+        }
+    }
+    return (PyObject *)made;
+}
+
+static int read_parameter(PyObject *described, Parameter *parameter, Py_ssize_t count) {
+    PyObject *shape;
+    if (!PyArg_ParseTuple(described, "sO!nOOOOn", &parameter->format, &PyTuple_Type, &shape, &parameter->bytes, &parameter->absent,
+                          &parameter->dtype, &parameter->scalar_type, &parameter->convert, &parameter->place)) {
+        return -1;
+    }
+    parameter->axes = PyTuple_Size(shape);
+    if (parameter->axes > MAX_AXES || parameter->place < 0 || parameter->place >= count) {
+        PyErr_Format(PyExc_ValueError, "an array can have %d axes, and needs a place among the spans", MAX_AXES);
+        return -1;
+    }
+    for (Py_ssize_t axis = 0; axis < parameter->axes; axis++) parameter->shape[axis] = PyLong_AsSsize_t(PyTuple_GetItem(shape, axis));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static PyObject *marshaller_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    PyObject *array_type, *parameters;
+    if (!PyArg_ParseTuple(args, "OO!", &array_type, &PyTuple_Type, &parameters)) return NULL;
+    Marshaller *marshaller = (Marshaller *)PyType_GenericAlloc(type, 0);
+    if (!marshaller) return NULL;
+    marshaller->source = Py_NewRef(args);
+    marshaller->array_type = array_type;
+    marshaller->count = PyTuple_Size(parameters);
+    marshaller->parameters = PyMem_Calloc(marshaller->count + 1, sizeof(Parameter));
+    if (!marshaller->parameters) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < marshaller->count && !PyErr_Occurred(); i++) {
+        read_parameter(PyTuple_GetItem(parameters, i), &marshaller->parameters[i], marshaller->count);
+    }
+    if (PyErr_Occurred()) Py_CLEAR(marshaller);
+    return (PyObject *)marshaller;
+}
+
+static void marshaller_dealloc(Marshaller *marshaller) {
+    Py_DECREF(marshaller->source);
+    PyMem_Free(marshaller->parameters);
+    free_object((PyObject *)marshaller);
+}
+
+static PyMethodDef marshaller_methods[] = {{"marshal", (PyCFunction)(void (*)(void))marshal, METH_FASTCALL, NULL}, {NULL}};
+static PyType_Slot marshaller_slots[] = {{Py_tp_new, marshaller_new}, {Py_tp_dealloc, marshaller_dealloc}, {Py_tp_methods, marshaller_methods}, {0}};
+static PyType_Spec marshaller_spec = {"goreplay._native._bridge.Marshaller", sizeof(Marshaller), 0, Py_TPFLAGS_DEFAULT, marshaller_slots};
+
+static PyType_Slot spans_slots[] = {{Py_nb_index, spans_address}, {Py_tp_dealloc, spans_dealloc}, {0}};
+static PyType_Spec spans_spec = {"goreplay._native._bridge.Spans", sizeof(Spans) + sizeof(Py_ssize_t), sizeof(Held) + sizeof(Span),
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, spans_slots};
+
+int add_marshaller_type(PyObject *module) {
+    spans_type = (PyTypeObject *)PyType_FromSpec(&spans_spec);
+    return spans_type ? add_type(module, &marshaller_spec) : -1;
+}

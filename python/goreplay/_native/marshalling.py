@@ -1,0 +1,19 @@
+"""Turns the values of a frequent call into spans, in C: `csrc/marshaller.c`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._base.types import Shape
+
+
+class Parameter(NamedTuple):
+    """What a Marshaller takes as it is. C reads these fields in this order."""
+
+    format: str  # of the value's buffer, as in the module `struct`
+    shape: Shape
+    size: int  # in bytes
+    absent: Any = ...  # a value that stands for an empty span
+    dtype: Any = None
+    other_type: type | None = None  # one beside ndarray whose buffer may fit
+    convert: Callable[[Any, int | None], Any] | None = None  # makes a buffer of any other value
+    place: int = 0  # among the spans
