@@ -40,7 +40,7 @@ func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, len
 // After Read's spans come the ledger, and the columns AchievedGoals, NewGoals, Extras and any Inner.
 func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in, end, extras := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward), e.buffer.First(replay.Agents)-e.buffer.First(replay.Extras)
+		in, end, extras := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward), e.buffer.First(replay.Extras+1)-e.buffer.First(replay.Extras)
 		batch, columns := batchOf(in[:end]), in[end+1:]
 		return picked(e.buffer.Pick(&replay.Query{
 			Draw: true, Beta: beta, Gamma: gamma, NStep: nStep, Skip: uint(skip), Batches: batches,

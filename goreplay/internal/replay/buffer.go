@@ -21,27 +21,6 @@ import (
 	"goreplay/goreplay/internal/wiring"
 )
 
-// Spec describes a buffer.
-type Spec struct {
-	Capacity int64 `json:"capacity"`
-	// Obs has the leaves of an observation as they are sampled: under History, whole stacks.
-	Obs     []store.Field `json:"obs"`
-	Action  []store.Field `json:"action"`
-	Extras  []store.Field `json:"extras"`
-	Rewards int           `json:"rewards"` // float32s in one reward
-	Agents  int           `json:"agents"`  // how many have flags of their own, or 0
-	// ObsByAgent says, if there are Agents, whether each leaf of Obs belongs to one of them.
-	ObsByAgent []bool `json:"obs_by_agent"`
-	// History is how many of the observations that Add gets make one stack, or 0 for no stacking.
-	History       int                 `json:"history"`
-	RepeatPadding bool                `json:"repeat_padding"`
-	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
-	Sampler       selector.Spec       `json:"sampler"`
-	Compress      bool                `json:"compress"`
-	RateLimit     *RateLimit          `json:"rate_limit"` // nil for no limit
-	Wiring        *Wiring             `json:"wiring"`     // nil for no checks
-}
-
 // MaxStreams bounds the streams that have a stored step or an unfinished episode.
 const MaxStreams = 1 << 20
 

@@ -1,6 +1,9 @@
 package replay
 
-import "goreplay/goreplay/internal/store"
+import (
+	"goreplay/goreplay/internal/selector"
+	"goreplay/goreplay/internal/store"
+)
 
 // Part is a run of fields in a row: one for each array, or leaf, of that part of a step.
 type Part int
@@ -29,6 +32,27 @@ var partNames = [Parts]string{
 }
 
 func (p Part) String() string { return partNames[p] }
+
+// Spec describes a buffer.
+type Spec struct {
+	Capacity int64 `json:"capacity"`
+	// Obs has the leaves of an observation as they are sampled: under History, whole stacks.
+	Obs     []store.Field `json:"obs"`
+	Action  []store.Field `json:"action"`
+	Extras  []store.Field `json:"extras"`
+	Rewards int           `json:"rewards"` // float32s in one reward
+	Agents  int           `json:"agents"`  // how many have flags of their own, or 0
+	// ObsByAgent says, if there are Agents, whether each leaf of Obs belongs to one of them.
+	ObsByAgent []bool `json:"obs_by_agent"`
+	// History is how many of the observations that Add gets make one stack, or 0 for no stacking.
+	History       int                 `json:"history"`
+	RepeatPadding bool                `json:"repeat_padding"`
+	Conversions   []*store.Conversion `json:"conversions"` // one for each leaf of Obs
+	Sampler       selector.Spec       `json:"sampler"`
+	Compress      bool                `json:"compress"`
+	RateLimit     *RateLimit          `json:"rate_limit"` // nil for no limit
+	Wiring        *Wiring             `json:"wiring"`     // nil for no checks
+}
 
 // fields returns the fields of a row, and the number of each part's first one.
 func (s Spec) fields() (fields []store.Field, first [Parts + 1]int) {

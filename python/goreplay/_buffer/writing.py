@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._base.types import Array
+from .._native.replay import as_steps
 from .._schema.arrays import to_array, to_indices, to_update
 from .._steps import copying, writes
 from .._steps.table import StepTable
@@ -53,8 +54,8 @@ class Writing:
         else:
             number = table.stream_number(stream, independent)
         step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        if extras is not None or not table.direct:
-            return writes.add(table, step, number)
+        if not table.direct:
+            return writes.add(table, as_steps(step), number)
         # The usual case is spelt out here, since one more Python call is a twentieth of its time.
         calls = table.calls
         added = calls.add(step, number)
@@ -95,7 +96,7 @@ class Writing:
         """
         table = self._core
         first, stride = table.row_streams(stream, independent)
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        steps = as_steps((obs, action, reward, next_obs, terminated, truncated, error, extras))
         return writes.add_many(table, steps, first, stride, where)
 
     def extend(
@@ -125,7 +126,7 @@ class Writing:
         Raises:
             As `add`. No step is added then.
         """
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        steps = as_steps((obs, action, reward, next_obs, terminated, truncated, error, extras))
         return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
 
     def extend_from(self, other: "Writing") -> Array:

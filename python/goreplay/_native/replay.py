@@ -1,5 +1,6 @@
 """Typed calls on an engine that holds steps in streams: Go's replay.Buffer."""
 
+import functools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -9,14 +10,30 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from . import _bridge, constants, loader
-from .constants import HEAR_AND_ADD
+from .constants import HEAR_AND_ADD, ROW_PARTS
 from .handle import LONG_CALL_BYTES, Engine, State, state_of
 from .marshalling import Parameter
 from .store import Masses, masses_of, room_for_masses
 
-# The arguments of `add`: obs, action, reward, next_obs, terminated, truncated, error and extras.
-# A named tuple would make `add` measurably slower.
-Steps: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any, Any]
+# The parts that a buffer has only if its first step had them. Go stores them as they are.
+OPTIONAL_PARTS = ROW_PARTS[ROW_PARTS.index("action") + 1 : ROW_PARTS.index("agents")]
+
+
+class Steps(NamedTuple):
+    """The arguments of `add`, for one step or for many."""
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any = False
+    error: Any = None
+    extras: Any = None
+
+
+# Names the values of a tuple, in a third of the time that Steps(...) takes.
+as_steps: Callable[[tuple[Any, ...]], Steps] = functools.partial(tuple.__new__, Steps)
 
 
 class Input(NamedTuple):
@@ -36,7 +53,7 @@ class Inputs(Protocol):
     """How to take the arguments of `add` apart."""
 
     by_argument: dict[str, list[Input]]  # in the order of Steps
-    flat: bool  # whether each argument is one array, and there are no extras
+    flat: bool  # whether each argument is one array, and there is no optional part
     ids: Input
     where: Input
     streams: Input
@@ -50,7 +67,7 @@ class Query(NamedTuple):
     draw: bool
     beta: float
     gamma: float
-    n_step: int = 1
+    n_step: int
     length: int = 0  # above 0 for sequences
     burn_in: int = 0
     cross_episodes: bool = False
@@ -101,11 +118,11 @@ class Replay:
         self._read_places: dict[str, range] = {}
         place = 0
         for name in constants.READ_SPANS:
-            count = len(entries[name]) if name in constants.ROW_PARTS else 1
+            count = len(entries[name]) if name in ROW_PARTS else 1
             self._read_places[name], place = range(place, place + count), place + count
 
-    def add(self, step: Steps, stream: int) -> int:
-        """Add one step, and return its id."""
+    def add(self, step: tuple[Any, ...], stream: int) -> int:
+        """Add one step, and return its id. Its values are those of Steps, and need not be named."""
         obs, action, reward, next_obs, terminated, truncated, error, extras = step
         mistakes = self.new_mistakes
         if self._flat and extras is None:
@@ -113,7 +130,7 @@ class Replay:
                 None, obs, action, reward, next_obs, terminated, truncated, error, mistakes
             )
         else:
-            spans = self._pack_one(None, *self._leaves(step, None), mistakes)
+            spans = self._pack_one(None, *self._leaves(as_steps(step), None), mistakes)
         added: int = self._call("Add", spans, stream)
         if added < 0:
             raise self._refusal(-added)
@@ -236,7 +253,7 @@ class Replay:
 
     def overwrite(self, ids: Array, part: str, leaf: int, column: Array) -> None:
         """Replace one leaf of the "obs", "next_obs" or "action" of stored steps."""
-        self._call("Overwrite", [ids, column], constants.ROW_PARTS.index(part), leaf)
+        self._call("Overwrite", [ids, column], ROW_PARTS.index(part), leaf)
 
     def set_ends(
         self, ids: Array, streams: Array, terminated: Array, truncated: Array, join: Array

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array, Shape
-from .._native.replay import Steps
+from .._native.replay import OPTIONAL_PARTS, Steps
 from .arrays import BOOL
 from .leaves import Leaf
 from .messages import listed
@@ -83,23 +83,23 @@ class Agents:
 
     def fields(self, steps: Steps, leading: Shape) -> list[Array]:
         """An array for each of FIELDS, with the agents on its last axis."""
-        obs, action, reward, next_obs, ends, cuts, _, extras = steps
+        ends = steps.terminated
         terminated = self._joined("terminated", ends, leading)
-        truncated = self._joined("truncated", cuts, leading)
+        truncated = self._joined("truncated", steps.truncated, leading)
         if _PRESENT and (known := _remembered(ends)):
             return [terminated, truncated, self._joined("present", known, leading)]
         by_name = _named(ends, (), self.names, leading)
         flagged = by_name | _named(ends, (), [EVERYONE], leading)
-        unseen = self._lacking("obs", next_obs, leading)
-        unobserved = self._lacking("obs", obs, leading)
-        actionless = self._lacking("action", action, leading)
+        unseen = self._lacking("obs", steps.next_obs, leading)
+        unobserved = self._lacking("obs", steps.obs, leading)
+        actionless = self._lacking("action", steps.action, leading)
         present = (flagged | (self._observes & ~unseen)) & ~unobserved & ~actionless
         for name, wrong in (
             ("obs", unobserved & ~actionless & by_name & ~terminated & ~truncated & self._acts),
             ("terminated", present & ~flagged),
-            ("reward", present & self._lacking("reward", reward, leading)),
+            ("reward", present & self._lacking("reward", steps.reward, leading)),
             ("next_obs", present & unseen & ~terminated),
-            ("extras", present & self._lacking("extras", extras, leading)),
+            *((x, present & self._lacking(x, getattr(steps, x), leading)) for x in OPTIONAL_PARTS),
         ):
             if wrong.any():
                 agent = self.names[np.nonzero(wrong)[-1][0]]
@@ -113,7 +113,11 @@ class Agents:
     def _check_not_blank(self, steps: Steps, ended: Array) -> None:
         """Refuse columns that seem to be cut from a batch, and to have lost its `present`."""
         blank = ended & self._acts & self._observes
-        for name, value in (("action", steps[1]), ("reward", steps[2]), ("obs", steps[3])):
+        for name, value in (
+            ("action", steps.action),
+            ("reward", steps.reward),
+            ("obs", steps.next_obs),
+        ):
             part = self._parts[name]
             columns = part.columns(name, value, (len(blank),)) if blank.any() else ()
             for keys, column in zip(key_paths(part.skeleton), columns, strict=False):

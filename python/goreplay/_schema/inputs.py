@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._native.replay import Input, Steps
+from .._native.replay import OPTIONAL_PARTS, Input, Steps
 from . import rewards
 from .agents import FIELDS, Agents, remember
 from .arrays import BOOL, FLOAT32, FLOAT64, INT64, to_array
@@ -21,12 +21,17 @@ class StepInputs:
     """For one layout: what each array must be, and how to convert one that is something else."""
 
     def __init__(
-        self, obs: Part, action: Part, extras: Part, reward: Part, agents: Agents | None
+        self,
+        obs: Part,
+        action: Part,
+        reward: Part,
+        optional: dict[str, Part],
+        agents: Agents | None,
     ) -> None:
-        self._obs, self._action, self._extras = obs, action, extras
+        self._obs, self._action, self._optional = obs, action, optional
         self._reward, self._agents = reward, agents
         nested = any(part.skeleton is not None for part in (obs, action, reward))
-        self.flat = not (nested or extras.leaves or agents)
+        self.flat = not (nested or optional or agents)
         self.by_argument = {
             "obs": _inputs("obs", obs),
             "action": _inputs("action", action),
@@ -35,7 +40,7 @@ class StepInputs:
             "terminated": [_input("terminated", _FLAG, _flags if agents else _convert)],
             "truncated": [_input("truncated", _FLAG, _flags, absent=False)],
             "error": [_input("error", Leaf((), FLOAT64), absent=None)],
-            "extras": _inputs("extras", extras),
+            **{x: _inputs(x, optional[x]) if x in optional else [] for x in OPTIONAL_PARTS},
             "agents": [_input(x, Leaf((len(agents.names),), BOOL)) for x in FIELDS]
             if agents
             else [],
@@ -46,18 +51,28 @@ class StepInputs:
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""
-        obs, action, reward, next_obs, terminated, truncated, error, extras = steps
         leading = () if rows is None else (rows,)
-        before = self._obs.flattened("obs", obs, leading)
-        taken = self._action.flattened("action", action, leading)
-        after = self._obs.flattened("next_obs", next_obs, leading)
+        rest = []
+        for name in OPTIONAL_PARTS:
+            part = self._optional.get(name)
+            if (value := getattr(steps, name)) is not None:
+                if part is None:
+                    raise ValueError(
+                        f"{name}: the first step had none, and no {name}_space was declared"
+                    )
+                rest += part.flattened(name, value, leading)
+            elif part and part.leaves:
+                raise ValueError(f"{name}: this buffer keeps {name} with every step, and got none")
+        before = self._obs.flattened("obs", steps.obs, leading)
+        taken = self._action.flattened("action", steps.action, leading)
+        after = self._obs.flattened("next_obs", steps.next_obs, leading)
+        reward, terminated, truncated = steps.reward, steps.terminated, steps.truncated
         if self._reward.skeleton is not None:
             reward = rewards.joined(self._reward, reward, leading)
-        rest = () if extras is None else self._extras.flattened("extras", extras, leading)
-        by_agent = []
         if self._agents:  # Go works out the step's own flags from theirs
-            by_agent, terminated, truncated = self._agents.fields(steps, leading), False, False
-        return [*before, *taken, reward, *after, terminated, truncated, error, *rest, *by_agent]
+            rest += self._agents.fields(steps, leading)
+            terminated = truncated = False
+        return [*before, *taken, reward, *after, terminated, truncated, steps.error, *rest]
 
     def columns(self, steps: Steps, rows: int) -> list[Any]:
         """Each leaf of many steps as an array, to slice. Raises as adding the steps would."""
@@ -73,11 +88,11 @@ class StepInputs:
         obs, action = self._obs.build(rest), self._action.build(rest)
         reward, next_obs = rewards.apart(self._reward, next(rest)), self._obs.build(rest)
         terminated, truncated, error = next(rest), next(rest), next(rest)
-        extras = self._extras.build(rest) if self._extras.leaves else None
+        optional = {name: part.build(rest) for name, part in self._optional.items() if part.leaves}
         if self._agents:
             terminated, truncated, present = map(self._agents.by_agent, rest)
             remember(terminated, present)
-        return obs, action, reward, next_obs, terminated, truncated, error, extras
+        return Steps(obs, action, reward, next_obs, terminated, truncated, error, **optional)
 
 
 def _convert(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) -> Any:

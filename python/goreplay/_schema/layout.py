@@ -9,7 +9,7 @@ import numpy as np
 from .._base import checks
 from .._base.types import Array, Self, Shape
 from .._native.constants import LINK_COLUMNS, MIN_INDEXED_SIZE, ROW_PARTS
-from .._native.replay import Sizes
+from .._native.replay import OPTIONAL_PARTS, Sizes
 from .._native.transfer import Column, column
 from . import agents, rewards
 from .arrays import BOOL, INT64
@@ -19,7 +19,7 @@ from .leaves import Leaf, VaryingLeaf
 from .parts import Part
 
 LINK = np.dtype(list(LINK_COLUMNS))  # joins a step to its neighbours in its stream
-_NO_EXTRAS = Part({}, [])
+_ABSENT = Part({}, [])
 
 
 class RowField(NamedTuple):
@@ -53,20 +53,21 @@ class Layout:
         self.stack: Shape = () if history_length is None else (history_length,)
         self.obs, self.action, self.reward = (self.parts[x] for x in ("obs", "action", "reward"))
         self.reward.declared = True  # no option declares it, so its errors must not advise one
-        self.extras, self.has_extras = self.parts.get("extras", _NO_EXTRAS), "extras" in parts
+        self.optional = {name: self.parts[name] for name in OPTIONAL_PARTS if name in parts}
+        self.extras, self.has_extras = self.part("extras"), "extras" in parts
         self.agents = agents.Agents(names, self.parts) if names else None
         if not self.obs.leaves:
             raise ValueError("obs: expected at least one array")
-        arrays = len(self.obs.leaves + self.action.leaves + self.extras.leaves)
-        _check_counts(len(names), len(self.reward.leaves), arrays)
-        self.varies = self.obs.varies or self.action.varies or self.extras.varies
+        stored = [self.obs, self.action, *self.optional.values()]
+        _check_counts(len(names), len(self.reward.leaves), sum(len(x.leaves) for x in stored))
+        self.varies = any(part.varies for part in stored)
         self.obs_fields = obs_fields or [*map(self._obs_field, self.obs.leaves)]
         self.step_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.row())
         # Of large frames, a read takes only the references while it holds the lock.
         deferred = [x for x in self.obs_fields if x["frames"] and x["size"] >= MIN_INDEXED_SIZE]
         saved = 2 * sum(x["size"] - 8 * x["frames"] for x in deferred)
         self.sizes = Sizes(self.step_bytes, self.step_bytes - saved)
-        self.inputs = StepInputs(self.obs, self.action, self.extras, self.reward, self.agents)
+        self.inputs = StepInputs(self.obs, self.action, self.reward, self.optional, self.agents)
 
     @classmethod
     def of_description(
@@ -88,6 +89,10 @@ class Layout:
     def fits_format_1(self) -> bool:
         return not (self.varies or self.agents or self.reward.skeleton is not None)
 
+    def part(self, name: str) -> Part:
+        """One of ROW_PARTS. It has no leaves if this buffer lacks it."""
+        return self.parts.get("obs" if name == "next_obs" else name, _ABSENT)
+
     def _obs_field(self, leaf: Leaf) -> Field:
         if isinstance(leaf, VaryingLeaf):
             return varying_field(self._history_length or 1)
@@ -97,10 +102,7 @@ class Layout:
 
     def row(self) -> list[RowField]:
         """Every array, in the engine's order."""
-        parts, fields = (
-            {**self.parts, "next_obs": self.obs, "extras": self.extras},
-            list[RowField](),
-        )
+        fields: list[RowField] = []
 
         def add(part: str, name: str, shape: Shape, dtype: np.dtype[Any], leaf: Any = None) -> None:
             shares = part == "reward" == fields[-1].part if fields else False
@@ -108,14 +110,14 @@ class Layout:
             fields.append(RowField(part, name, shape, dtype, number, leaf))
 
         for name in ROW_PARTS:
-            leading = self.stack if name in ("obs", "next_obs") else ()
+            part, leading = self.part(name), self.stack if name in ("obs", "next_obs") else ()
             if name == "link":
                 add(name, name, (), LINK)
             elif name == "agents":
                 for flag in agents.FIELDS if self.agents else ():
-                    add(name, f"agents.{flag}", (len(parts[name].leaves),), BOOL)
+                    add(name, f"agents.{flag}", (len(part.leaves),), BOOL)
             else:
-                for path, leaf in zip(parts[name].names(name), parts[name].leaves, strict=True):
+                for path, leaf in zip(part.names(name), part.leaves, strict=True):
                     if isinstance(leaf, VaryingLeaf):
                         add(name, path, leading, INT64, leaf)
                     else:
@@ -136,18 +138,11 @@ class Layout:
         """The entries of Go's replay.Spec that depend on the layout."""
         return {
             "obs": self.obs_fields,
-            "action": [*map(_plain_field, self.action.leaves)],
-            "extras": [*map(_plain_field, self.extras.leaves)],
+            **{x: [*map(_plain_field, self.part(x).leaves)] for x in ("action", *OPTIONAL_PARTS)},
             "rewards": math.prod(rewards.shape_of(self.reward)),
             "agents": len(self.agents.names) if self.agents else 0,
             "obs_by_agent": self.agents and self.agents.own_leaves(self.obs),
         }
-
-    def check_extras(self, extras: Any) -> None:
-        if extras is None and self.extras.leaves:
-            raise ValueError("extras: this buffer keeps extras with every step, and got none")
-        if extras is not None and not self.has_extras:
-            raise ValueError("extras: the first step had none, and no extras_space was declared")
 
     def rewards_update(self, new: Any, leading: Shape) -> tuple[Array, Array]:
         """The owner of each number of a reward, and the rewards of many steps, as Go takes them."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._base.types import Shape
-from .._native.replay import Steps
+from .._native.replay import OPTIONAL_PARTS, Steps
 from .._schema import agents, windows
 from .._schema.arrays import FLOAT32, to_array
 from .._schema.inference import part_of_value
@@ -19,22 +19,23 @@ def layout_of(
     settings: Settings, steps: Steps, leading: Shape, suggested: dict[str, Part]
 ) -> Layout:
     """`leading` is () for one step and (n,) for n. A `suggested` part stands in for a space."""
-    obs, action, reward, next_obs, terminated, truncated, _, extras = steps
+    obs, next_obs = steps.obs, steps.next_obs
     pairs = [(obs, next_obs)]
     if leading and is_rows(obs) and is_rows(next_obs):
         pairs += zip(obs, next_obs, strict=False)
     if any(is_reset_pair(before) and not is_reset_pair(after) for before, after in pairs):
         raise reset_pair_error("obs")
-    values, known = {"obs": obs, "action": action}, suggested | settings.spaces
-    if "extras" in known or extras is not None:
-        values["extras"] = extras
+    values, known = {"obs": obs, "action": steps.action}, suggested | settings.spaces
+    for name in OPTIONAL_PARTS:
+        if (value := getattr(steps, name)) is not None or name in known:
+            values[name] = value
     parts = {name: known.get(name) or part_of_value(name, x, leading) for name, x in values.items()}
     # With no steps there is nothing to check, since an empty list has no dtype of its own.
     if 0 not in leading:
         settings.conversions(parts["obs"])
-    parts["reward"] = _reward_part(reward, leading)
-    flags = agents.first_mapping(terminated)
-    if (flags := agents.first_mapping(truncated) if flags is None else flags) is not None:
+    parts["reward"] = _reward_part(steps.reward, leading)
+    flags = agents.first_mapping(steps.terminated)
+    if (flags := agents.first_mapping(steps.truncated) if flags is None else flags) is not None:
         parts |= _agent_parts(flags, parts["reward"], settings.spaces.get("action"))
     layout = Layout(parts, settings.history_length, settings.spaces)
     if settings.history_length is None and 0 not in leading:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base import checks
 from .._native.constants import ROW_PARTS
-from .._native.replay import Query
+from .._native.replay import OPTIONAL_PARTS, Query
 from ..batch import Batch
 from ..hindsight import Hindsight
 from .settings import Settings
@@ -25,7 +25,10 @@ __all__ = [
 
 _FIELDS = [field.name for field in dataclasses.fields(Batch)]
 # The fields that `fields=` can leave out, and the bit of each in Query.skip.
-_LARGE = {name: 1 << ROW_PARTS.index(name) for name in ("obs", "action", "next_obs", "extras")}
+_LARGE = {
+    name: 1 << ROW_PARTS.index(name) for name in ("obs", "action", "next_obs", *OPTIONAL_PARTS)
+}
+_DEFAULTS = tuple(Query._field_defaults.values())
 
 
 def transitions(
@@ -40,20 +43,19 @@ def transitions(
 
     With a `beta`, which the caller must have checked, it draws steps. Without, it reads given ids.
     """
-    query = (
+    drawing = (
         beta is not None,
         beta or 0.0,
         settings.gamma if gamma is None else checks.real("gamma", gamma, 0, 1),
         settings.n_step if n_step is None else checks.count("n_step", n_step, checks.MAX_CAPACITY),
-        0,
-        0,
-        False,
-        0 if fields is None else _skipped(fields),
-        0 if batches is None else checks.integer("batches", batches, 1, checks.MAX_BATCH),
-        False,
-        False,
     )
-    return tuple.__new__(Query, query)  # a third of the time that Query(...) takes
+    if fields is None and batches is None:
+        return tuple.__new__(Query, drawing + _DEFAULTS)  # a third of the time of Query(...)
+    return Query(
+        *drawing,
+        skip=0 if fields is None else _skipped(fields),
+        batches=0 if batches is None else checks.integer("batches", batches, 1, checks.MAX_BATCH),
+    )
 
 
 def sequences(

@@ -1,6 +1,7 @@
 """Plans the arrays of a batch, has Go fill them, and puts them together as a Batch."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from .._base.types import Array, Shape
 from .._native.constants import COPY_AHEAD, COPY_NOW, COPY_SOON
 from .._native.handle import POOLED_BYTES
-from .._native.replay import Output, Pending, Pick, Query, Replay
+from .._native.replay import OPTIONAL_PARTS, Output, Pending, Pick, Query, Replay
 from .._schema import agents, rewards
 from .._schema.arrays import BOOL, FLOAT32, INT64
 from .._schema.layout import Layout
@@ -24,6 +25,7 @@ from .varying_outputs import VaryingOutput, fill_all, measure_all, unpack_all
 
 _NUMBER, _FLAG = Leaf((), FLOAT32), Leaf((), BOOL)
 _MAX_PLANS = 16
+_shape_of = operator.attrgetter("length", "burn_in", "skip", "batches", "mask")  # of a query
 
 
 class _Plan(NamedTuple):
@@ -88,7 +90,7 @@ class Reader:
             "discount": [_NUMBER],
             "weights": [_NUMBER],
             "ids": [Leaf((), INT64)],
-            "extras": layout.extras.leaves,
+            **{name: layout.part(name).leaves for name in OPTIONAL_PARTS},
             "valid": flags,
             "is_first": flags,
             "agents": by_agent * len(agents.FIELDS),
@@ -111,9 +113,7 @@ class Reader:
             steps += relabelling.step_count
         outputs, varying = self._outputs(arrays)
         places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
-        flat = layout.inputs.flat and not (
-            layout.has_extras or layout.varies or self._on_device or query.skip
-        )
+        flat = layout.inputs.flat and not (layout.varies or self._on_device or query.skip)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         pick = self._calls.picker(outputs, steps)
@@ -128,11 +128,11 @@ class Reader:
     ) -> tuple[_Plan, tuple[Any, ...]]:
         """The plan, and the arguments for its `pick`. A plan serves any beta and gamma."""
         if hindsight is None:
-            key: tuple[Any, ...] = count, query[4:]
+            key: tuple[Any, ...] = count, _shape_of(query)
             return self._plans.get(key) or self._plan(key, count, query), query
         if query.n_step > self._capacity:  # no window is longer, and each step of one takes room
             query = query._replace(n_step=self._capacity)
-        key = count, query[3:], Relabelling.key(hindsight)
+        key = count, _shape_of(query), query.n_step, Relabelling.key(hindsight)
         plan = self._plans.get(key) or self._plan(key, count, query, hindsight)
         assert plan.relabelling
         return plan, plan.relabelling.arguments(query)
@@ -142,7 +142,7 @@ class Reader:
     ) -> Batch:
         # The usual case is spelt out, since one more Python call is a fiftieth of its time.
         asked: tuple[Any, ...] = query
-        if hindsight or not (plan := self._plans.get((count, query[4:]))):
+        if hindsight or not (plan := self._plans.get((count, _shape_of(query)))):
             plan, asked = self._request(count, query, hindsight)
         # A reader that is stopped for long may lose its frames, and then copies under the lock.
         arrays = plan.pick(ids, asked, COPY_SOON).wait() or plan.pick(ids, asked, COPY_NOW).wait()
@@ -176,9 +176,9 @@ class Reader:
                 plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
             return self._nested_batch(iter(arrays), query)
         arrays = self.outputs.deliver(arrays)
-        if not plan.plain:
-            arrays.insert(-2, None)  # the extras, before `valid` and `is_first`
-        return Batch(*arrays)
+        if plan.plain:
+            return Batch(*arrays)
+        return Batch(*arrays[:-2], valid=arrays[-2], is_first=arrays[-1])
 
     def _nested_batch(self, arrays: Iterator[Any], query: Query) -> Batch:
         layout, deliver = self._layout, self.outputs.deliver_nested
@@ -190,16 +190,17 @@ class Reader:
         reward = rewards.apart(layout.reward, next(arrays))
         next_obs = large("next_obs", self._observation)
         terminated, truncated, discount, weights, ids = (next(arrays) for _ in range(5))
-        extras = large("extras", layout.extras.build) if layout.has_extras else None
-        valid, is_first = (next(arrays) if query.length or query.mask else None for _ in range(2))
-        present = None
+        named = {name: deliver(large(name, part.build)) for name, part in layout.optional.items()}
+        if query.length or query.mask:
+            named["valid"], named["is_first"] = self.outputs.deliver([next(arrays), next(arrays)])
         if layout.agents:
             terminated, truncated, present = map(layout.agents.by_agent, arrays)
             if not agents.Agents.absent_in_batches:
                 agents.Agents.absent_in_batches = not all(x.all() for x in present.values())
             discount = {agent: discount * ~ended for agent, ended in terminated.items()}
-        rest = (terminated, truncated, discount, weights, ids, extras, valid, is_first, present)
-        return Batch(obs, action, deliver(reward), next_obs, *deliver(rest))
+            named["present"] = deliver(present)
+        rest = deliver((terminated, truncated, discount, weights, ids))
+        return Batch(obs, action, deliver(reward), next_obs, *rest, **named)
 
     def history(self, obs: Any, streams: Array, numbered: bool) -> Any:
         """One stack if `streams` is a single number, and otherwise a stack for each."""

@@ -12,7 +12,7 @@ from .._native.constants import LONG_RUN, NO_STREAM
 from .._native.copies import ADDS, Copies
 from .._native.growth import GrowthWatch
 from .._native.handle import MAX_STREAM_BLOCK, Engine
-from .._native.replay import Query, Replay
+from .._native.replay import Query, Replay, Steps
 from .._native.store import Masses
 from .._native.table import Table
 from .._native.transfer import Column, Source
@@ -41,7 +41,7 @@ class StepTable(Table[Layout]):
         self.settings = settings
         self.growth = GrowthWatch()
         self.outputs = outputs_for(self.engine, settings.device)
-        # Whether a write can go straight to Go: there is a layout, no extras and no rate limit.
+        # Whether a write can go straight to Go: there is a layout and no rate limit.
         self.direct = False
         self.advisor = mistakes.Advisor()
         # Set before the first write if steps will be read together, though no setting says so.
@@ -204,7 +204,7 @@ class StepTable(Table[Layout]):
             return self.reader.history(obs, streams, self._numbers_streams())
         # Before the first step there is no buffer to ask, so a throwaway one does the padding.
         empty, zeros = StepTable(self.settings), np.zeros(streams.shape, bool)
-        step = (obs, zeros, zeros, obs, zeros, False, None, None)
+        step = Steps(obs, zeros, zeros, obs, zeros)
         empty.open(first_step.layout_of(self.settings, step, streams.shape, self.suggested))
         return empty.history(obs, streams)
 

@@ -11,7 +11,6 @@ from .._native.constants import ADD_ANYWAY
 from .._native.replay import Steps
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
-from .._schema.layout import Layout
 from . import first_step, pacing
 from .table import StepTable
 
@@ -22,17 +21,14 @@ _T = TypeVar("_T")
 
 def add(table: StepTable, step: Steps, stream: int) -> int:
     """Add one step, and return its id."""
-    if table.direct and step[7] is None:
-        added = table.calls.add(step, stream)
-    else:
-        added = _write(table, step, (), lambda: table.calls.add(step, stream))
+    added = _write(table, step, (), lambda: table.calls.add(step, stream))
     table.after_adding(added)
     return added
 
 
 def count_rows(steps: Steps, stride: int) -> int:
     """The number of steps in these columns. Unless `stride` is 0, each has a stream of its own."""
-    flags = steps[4]
+    flags = steps.terminated
     if type(flags) is not np.ndarray or flags.ndim != 1:
         flags = _one_flag_for_each_step(flags)
     rows = flags.shape
@@ -54,15 +50,9 @@ def _one_flag_for_each_step(flags: Any) -> Array:
 
 def add_many(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any = None) -> Array:
     """Add row i to the stream `stream + i * stride` or `stream[i]`, and return the ids."""
-    flags = steps[4]
+    flags = steps.terminated
     # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
-    if (
-        table.direct
-        and steps[7] is None
-        and type(flags) is np.ndarray
-        and flags.ndim == 1
-        and len(flags) <= MAX_STREAMS
-    ):
+    if table.direct and type(flags) is np.ndarray and flags.ndim == 1 and len(flags) <= MAX_STREAMS:
         ids = np.empty(len(flags), INT64)
         table.calls.add_many(steps, ids, stream, stride, where)
     else:
@@ -112,18 +102,14 @@ def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:
 
 
 def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
-    """The general way to call `write`: check extras, set the first layout, wait for the limit."""
-
-    def checked(layout: Layout) -> _T:
-        layout.check_extras(steps[7])
-        return write()
+    """The general way to call `write`: set the first layout, wait for the limit."""
 
     def attempt() -> _T:
-        if layout := table.layout or table.find_layout():
-            table.direct = not (layout.has_extras or table.settings.rate_limit)
-            return checked(layout)
+        if table.layout or table.find_layout():
+            table.direct = not table.settings.rate_limit
+            return write()
         shown = first_step.layout_of(table.settings, steps, leading, table.suggested)
-        return table.first_write(shown, checked)
+        return table.first_write(shown, lambda _: write())
 
     try:
         return attempt()

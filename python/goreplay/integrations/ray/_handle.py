@@ -19,6 +19,7 @@ from ..._steps import pacing, queries
 from ..._steps.queries import Query
 from ..._steps.settings import Setting
 from ..._steps.table import checked_streams, is_independent, table_of
+from ..._steps.writes import Steps
 from ...batch import Batch
 from ...buffer import ReplayBuffer
 from ...rate_limit import RateLimit
@@ -165,7 +166,7 @@ class ShardedReplayBuffer:
             RuntimeError: the shard failed to store the steps of an earlier call.
         """
         client = self._open()
-        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        step = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
         client.writer.add(step, _stream_number(stream, independent))
         client.connection.give_warnings()
 
@@ -197,7 +198,7 @@ class ShardedReplayBuffer:
             As `add`. No row is added then.
         """
         client = self._open()
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
         first, stride = (FIRST_ROW, -1) if stream is None else (checked_streams(stream), 1)
         if is_independent(stream, independent):
             first, stride = NO_STREAM, 0
@@ -229,7 +230,7 @@ class ShardedReplayBuffer:
             As `add`. No step is added then.
         """
         client = self._open()
-        steps = (obs, action, reward, next_obs, terminated, truncated, error, extras)
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
         client.writer.add_many(steps, _stream_number(stream, independent), 0, None)
         client.connection.give_warnings()
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._base.types import Array
 from ..._native.constants import NO_STREAM
+from ..._native.replay import OPTIONAL_PARTS
 from ..._steps import queries, writes
 from ..._steps.queries import Query
 from ..._steps.table import StepTable, table_of
@@ -30,7 +31,7 @@ _SLICES = 32
 _RECORD_SECONDS = 1.0  # between two records of a shard's progress
 _RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
 
-_DECLARABLE = ("obs", "action", "extras")
+_DECLARABLE = ("obs", "action", *OPTIONAL_PARTS)
 
 
 class Shard:
@@ -225,9 +226,9 @@ class Shard:
             for start, stop in itertools.pairwise([*sorted(cuts), len(rows)]):
                 run = rows[start:stop]
                 x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
-                step = (x.obs, x.action, x.reward, x.next_obs, x.terminated, x.truncated)
                 error = None if no_error[start] else parcel.errors[run]
-                writes.add_accepted(table, (*step, error, x.extras), number)
+                steps = writes.Steps(*(vars(x).get(name) for name in writes.Steps._fields))
+                writes.add_accepted(table, steps._replace(error=error), number)
 
     def _stream_number(self, writer: str, stream: int) -> int:
         name = _name(writer, stream)

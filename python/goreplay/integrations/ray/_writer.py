@@ -124,14 +124,12 @@ class Writer:
         self._unpaced += steps
 
     def add(self, step: Steps, stream: int) -> None:
-        error = math.nan if step[6] is None else float(conform("error", step[6], (), FLOAT64))
+        error = math.nan if step.error is None else float(conform("error", step.error, (), FLOAT64))
         self._wait_for_samples()
         with self._lock:
-            layout = self._agree_on_layout(step, ())
+            self._agree_on_layout(step, ())
             outbox = self._outbox(self._shard_of(stream))
             self._make_room([outbox], 1)
-            assert layout
-            layout.check_extras(step[7])
             self._check_wiring(step, None, stream, 0, None)
             outbox.stage([stream], [error], lambda: writes.add(outbox.table, step, stream))
             self._note_streams(stream, 1)
@@ -144,12 +142,11 @@ class Writer:
             if not (layout := self._agree_on_layout(steps, (rows,), where)):
                 return
             # Every row is checked before any is staged, so that a bad call adds nothing.
-            layout.check_extras(steps[7])
             columns = layout.inputs.columns(steps, rows)
             kept = np.arange(rows)
             if where is not None:
                 kept = np.flatnonzero(layout.inputs.where.convert(where, rows))
-            if (errors := layout.inputs.steps(columns)[6]) is not None:
+            if (errors := layout.inputs.steps(columns).error) is not None:
                 self._connection.plan.settings.check_errors("error", errors[kept])
             if isinstance(first, int):
                 streams = first + np.arange(rows) * stride
@@ -219,7 +216,7 @@ def _stage(outbox: Outbox, columns: list[Any], rows: Array, streams: Array, stri
     steps = table.filled().inputs.steps([None if x is None else x[start:stop] for x in columns])
     where = np.zeros(stop - start, bool)
     where[rows - start] = True
-    errors = np.full(len(rows), np.nan) if steps[6] is None else steps[6][where]
+    errors = np.full(len(rows), np.nan) if steps.error is None else steps.error[where]
     named = streams[start:stop] if stride else streams.item(0)
     outbox.stage(
         streams[rows].tolist(),
