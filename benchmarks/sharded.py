@@ -135,7 +135,7 @@ def _cpu_seconds(pid: int) -> float:
 
 def _cost(buffer: Any, run: Callable[[], object], calls: int, steps: int) -> sizing.Cost:
     # The shard's CPU time includes that of its parent, the raylet, which carries large messages.
-    actor = buffer._client.connection.actors[0]
+    actor = buffer._core.connection.actors[0]
     pids = ray.get(actor.__ray_call__.remote(lambda _: (os.getpid(), os.getppid())))
 
     def counters() -> Any:

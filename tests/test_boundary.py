@@ -89,8 +89,13 @@ def used_in(tree):
 
 @pytest.mark.parametrize("folder", ["integrations", "_cli/inspect"])
 def test_no_client_uses_another_packages_private_attributes(folder):
-    inside = modules(PACKAGE / folder)
-    outside = [tree for path, tree in modules(PACKAGE).items() if path not in inside]
+    # The sharded buffer is no client: it is a subclass of the same base as ReplayBuffer.
+    inside = {x: tree for x, tree in modules(PACKAGE / folder).items() if "ray" not in x.parts}
+    outside = [
+        tree
+        for path, tree in modules(PACKAGE).items()
+        if path not in inside and "ray" not in path.parts
+    ]
     foreign = set(filter(private, defined_in(outside))) - set(defined_in(inside.values()))
     foreign -= {path.stem for path in inside}
     assert "_core" in foreign

@@ -73,7 +73,7 @@ def restore_core(state: dict[str, Any]) -> StepTable:
     with storing.unpickling(state):
         settings = Settings.of_description(state["settings"])
         settings.device = usable_device(settings.device)
-        return StepTable.restored(settings, state, transfer.of_pieces(state["content"]), None)
+        return StepTable(settings).restore(state, transfer.of_pieces(state["content"]))
 
 
 def _reduce_for_child(table: StepTable, reseed: bool = True) -> tuple[Any, ...]:

@@ -1,27 +1,25 @@
-"""ReplayBuffer: its settings, life and checkpoints. Its bases add the writing and the reading."""
+"""ReplayBuffer: its settings, life and checkpoints. Its base has the other methods."""
 
 import contextlib
 import dataclasses
 import os
 from typing import Any, Literal
 
-import numpy as np
-
 from . import _stored
 from ._base import checks
 from ._base.devices import device_name, usable_device
 from ._base.types import Array, Self
-from ._buffer.reading import Reading
-from ._buffer.writing import Writing
+from ._buffer.base import Buffer
 from ._checkpoint import storing
 from ._checkpoint.storing import AS_SAVED
 from ._native.handle import Engine
 from ._native.shared import SharedEngine
 from ._schema.spaces import part_of_space
-from ._steps import copying, pacing
+from ._steps import copying
 from ._steps.conversion import ConversionOptions
-from ._steps.settings import Setting, Settings
-from ._steps.table import KIND, StepTable
+from ._steps.saving import KIND
+from ._steps.settings import Settings
+from ._steps.table import StepTable
 from .rate_limit import RateLimit
 from .samplers import Prioritized, Uniform
 
@@ -30,7 +28,7 @@ __all__ = ["ReplayBuffer"]
 _UNIFORM = Uniform()
 
 
-class ReplayBuffer(Writing, Reading):
+class ReplayBuffer(Buffer[int, Array]):
     """The last `capacity` steps, with each frame stored once. What you add is what you sample.
 
     Threads may share a buffer. A call that raises an error has changed nothing, except that a
@@ -60,15 +58,7 @@ class ReplayBuffer(Writing, Reading):
         TypeError, ValueError: an argument has the wrong type, or is out of range.
     """
 
-    sampler = Setting[Uniform | Prioritized]("_core.settings")
-    n_step = Setting[int]("_core.settings")
-    gamma = Setting[float]("_core.settings")
-    history_length = Setting[int | None]("_core.settings")
-    padding = Setting[str]("_core.settings")
-    device = Setting[str | None]("_core.settings")
-    compress = Setting[bool]("_core.settings")
-    check_wiring = Setting[bool]("_core.settings")
-    rate_limit = Setting[RateLimit | None]("_core.settings")
+    _core: StepTable
 
     def __init__(
         self,
@@ -121,11 +111,6 @@ class ReplayBuffer(Writing, Reading):
         for half in halves:
             self._core.reseed(half)
 
-    @property
-    def capacity(self) -> int:
-        """The most steps that the buffer holds."""
-        return self._core.settings.capacity
-
     def __setattr__(self, name: str, value: Any) -> None:
         # Subclasses are let through, since one may keep its own copy of a setting under that name.
         if name in Settings.__annotations__ and type(self) is ReplayBuffer:
@@ -133,63 +118,6 @@ class ReplayBuffer(Writing, Reading):
                 f"{name} is fixed when the buffer is made. `sample` takes n_step, gamma and beta."
             )
         super().__setattr__(name, value)
-
-    def __len__(self) -> int:
-        return self._core.size()
-
-    def __repr__(self) -> str:
-        table = self._core
-        size = "closed" if table.engine.closed else f"{table.state().size} of {self.capacity} steps"
-        return f"<{type(self).__name__}: {size}, {table.settings.sampler}>"
-
-    def use_device(self, device: Any) -> None:
-        """Choose where this process's batches and stacks go. Other processes keep their own choice.
-
-        An actor calls it so that `history` leaves the learner's GPU alone.
-
-        Args:
-            device: as for the constructor.
-
-        Raises:
-            ValueError: torch cannot use the device.
-        """
-        self._core.use_device(device_name(device))
-
-    def ids(self) -> Array:
-        """The ids of the stored steps.
-
-        Returns:
-            An int64 array, oldest first.
-        """
-        stored = self._core.ids()
-        return np.arange(stored.start, stored.stop, dtype=np.int64)
-
-    def stats(self) -> dict[str, float]:
-        """Numbers for a logger.
-
-        Returns:
-            A dict with `size`, `bytes`, `episodes` and more. docs/api.md explains each.
-        """
-        return self._core.stats()
-
-    def clear(self) -> None:
-        """Remove every step. Shapes and dtypes stay, and ids are not used again."""
-        self._core.clear()
-
-    def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until other threads or processes have added enough steps.
-
-        Args:
-            size: how many must be stored.
-            timeout: in seconds, or None for no limit.
-
-        Raises:
-            TimeoutError: there are still too few when the time is up.
-            RuntimeError: there is no timeout, and nobody is left who could add them.
-            ValueError: `size` is above the capacity.
-        """
-        size = checks.integer("size", size, 0, self.capacity)
-        pacing.wait_for(self._core, self._core.settings.rate_limit, size, checks.timeout(timeout))
 
     def save(self, path: storing.Path) -> None:
         """Write a checkpoint. Other threads and processes wait meanwhile.
@@ -272,12 +200,12 @@ class ReplayBuffer(Writing, Reading):
             with storing.as_damage():
                 if settings.capacity >= before.capacity and settings.compress == before.compress:
                     content = content._replace(enlarged=settings.capacity > before.capacity)
-                    table = StepTable.restored(settings, saved, content, engine)
+                    table = StepTable(settings, engine).restore(saved, content)
                 else:
                     table, spare = StepTable(settings, engine), _new_engine(False, directory)
                     with contextlib.closing(spare):
                         before.device = None
-                        copying.succeed(table, StepTable.restored(before, saved, content, spare))
+                        copying.succeed(table, StepTable(before, spare).restore(saved, content))
                 state = {**saved["attributes"], "_core": table}
         # A subclass may have its own copy of a setting, which would otherwise show the old value.
         state |= {name: getattr(settings, name) for name in changes if name in state}
@@ -288,12 +216,6 @@ class ReplayBuffer(Writing, Reading):
     def close(self) -> None:
         """Free the memory now, unless other processes share it. Batches stay valid."""
         self._core.engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _new_engine(shared: bool, directory: storing.Path | None) -> Engine:

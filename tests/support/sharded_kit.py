@@ -16,7 +16,7 @@ ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
 from ray.exceptions import ActorUnavailableError, RayError, RayTaskError  # noqa: E402
 
-from goreplay.integrations.ray import ShardedReplayBuffer, _client, _local  # noqa: E402
+from goreplay.integrations.ray import ShardedReplayBuffer, _local, _table  # noqa: E402
 from goreplay.integrations.ray._shard import Shard  # noqa: E402
 
 __all__ = ["ShardedReplayBuffer", "ray"]
@@ -117,11 +117,11 @@ def puppets():
     """Buffers made in this block start no processes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            _client, "start_shards", lambda plan, _: [Puppet(plan, x) for x in range(plan.shards)]
+            _table, "start_shards", lambda plan, _: [Puppet(plan, x) for x in range(plan.shards)]
         )
         patch.setattr(ray, "kill", lambda actor: None)
         yield
 
 
 def shards_of(buffer):
-    return buffer._client.connection.actors
+    return buffer._core.connection.actors

@@ -1,1 +1,1 @@
-"""The methods of ReplayBuffer that write steps and that read them."""
+"""The public methods that every buffer has."""

@@ -1,4 +1,4 @@
-"""The methods of ReplayBuffer that read steps."""
+"""The methods of a buffer that read steps."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
@@ -10,15 +10,15 @@ from .._base.checks import MAX_BATCH, MAX_CAPACITY
 from .._base.types import Array
 from .._schema.arrays import INT64, to_array, to_indices, to_vector
 from .._steps import passes, queries
+from .._steps.interface import BufferTable
 from .._steps.lookahead import checked_depth
 from .._steps.prefetcher import Prefetcher
-from .._steps.table import StepTable
 from ..batch import Batch
 from ..hindsight import Hindsight
 
 
 class Reading:
-    _core: StepTable
+    _core: BufferTable
 
     def sample(
         self,
@@ -82,7 +82,7 @@ class Reading:
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         query, hindsight = queries.of_options(table.settings, checks.real("beta", beta, 0), options)
         queries.check_size(count, query)
-        table.engine.check_open()
+        table.find_layout()  # raises if the buffer is closed
         return Prefetcher(table, count, query, hindsight, checked_depth("ahead", ahead, 1))
 
     def get(
@@ -193,8 +193,8 @@ class Reading:
         count, table = checks.integer("count", count, 1, MAX_BATCH), self._core
         longest = MAX_CAPACITY if max_length is None else max_length
         query = queries.sequences(table.settings, 1, 0, False, fields)
-        return passes.sample_episodes(
-            table, count, checks.count("max_length", longest, MAX_CAPACITY), query
+        return table.sample_episodes(
+            count, checks.count("max_length", longest, MAX_CAPACITY), query
         )
 
     def episodes(self, *, fields: Iterable[str] | None = None) -> Iterator[Batch]:
@@ -244,7 +244,7 @@ class Reading:
         """
         steps = to_indices("ids", to_array("ids", ids))
         if not steps.size:
-            self._core.engine.check_open()
+            self._core.find_layout()  # raises if the buffer is closed
             return np.empty(steps.shape)
         return self._core.priorities(steps)
 
@@ -263,7 +263,7 @@ class Reading:
                 were added to another stream.
         """
         table = self._core
-        number = table.stream_number(stream)
+        number = table.streams.number(stream)
         if table.settings.history_length is None:
             raise ValueError("history() needs a buffer with a history_length")
         return table.history(obs, np.array(number, INT64))
@@ -283,7 +283,7 @@ class Reading:
                 were added to another stream.
         """
         table = self._core
-        streams, stride = table.row_streams(stream)
+        streams, stride = table.streams.rows(stream)
         if table.settings.history_length is None:
             raise ValueError("history_vector() needs a buffer with a history_length")
         if isinstance(streams, int):
@@ -291,7 +291,7 @@ class Reading:
         return table.history(obs, streams)
 
 
-def _count_rows(table: StepTable, obs: Any) -> int:
+def _count_rows(table: BufferTable, obs: Any) -> int:
     """The length of the first column, or of a list of observations."""
     part = layout.obs if (layout := table.find_layout()) else table.settings.spaces.get("obs")
     nested = part is None or part.skeleton is not None

@@ -1,16 +1,20 @@
-"""The methods of ReplayBuffer that add steps and change them."""
+"""The methods of a buffer that add steps and change them."""
+# A table's writes return Any, since only the buffer's class says which of the two it has.
+# mypy: disable-error-code="no-any-return"
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from .._base.types import Array
-from .._native.replay import as_steps
+from .._native.replay import Steps
 from .._schema.arrays import to_array, to_indices, to_update
-from .._steps import copying, writes
-from .._steps.table import StepTable
+from .._steps.interface import BufferTable
+
+# What adding returns for one step and for many. A sharded buffer adds later, and has None for both.
+Id = TypeVar("Id")
+Ids = TypeVar("Ids")
 
 
-class Writing:
-    _core: StepTable
+class Writing(Generic[Id, Ids]):
+    _core: BufferTable
 
     def add(
         self,
@@ -25,7 +29,7 @@ class Writing:
         independent: bool = False,
         error: Any = None,
         extras: Any = None,
-    ) -> int:
+    ) -> Id:
         """Add a copy of one step.
 
         Args:
@@ -48,17 +52,21 @@ class Writing:
             TimeoutError: the rate limit has held the call back for its whole timeout.
             MemoryError, OSError: the memory or the disk is full.
         """
-        table = self._core
+        table: Any = self._core
+        values = (obs, action, reward, next_obs, terminated, truncated, error)
+        if not table.direct:
+            return table.add(Steps(*values, extras), table.streams.number(stream, independent))
+        # The usual case is spelt out here, since one more Python call is a twentieth of its time.
         if stream is None and independent is False:
             number = table.engine.own_stream
         else:
-            number = table.stream_number(stream, independent)
-        step = (obs, action, reward, next_obs, terminated, truncated, error, extras)
-        if not table.direct:
-            return writes.add(table, as_steps(step), number)
-        # The usual case is spelt out here, since one more Python call is a twentieth of its time.
+            number = table.streams.number(stream, independent)
         calls = table.calls
-        added = calls.add(step, number)
+        if calls.flat and extras is None:
+            added = calls.add_flat(values, number)
+        else:
+            step = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
+            added = calls.add(step, number)
         if calls.new_mistakes[0] or added >= table.growth.next_check:
             table.after_adding(added)
         return added
@@ -77,7 +85,7 @@ class Writing:
         error: Any = None,
         extras: Any = None,
         where: Any = None,
-    ) -> Array:
+    ) -> Ids:
         """Add one step from each environment.
 
         Args:
@@ -95,9 +103,9 @@ class Writing:
             As `add`. No row is added then.
         """
         table = self._core
-        first, stride = table.row_streams(stream, independent)
-        steps = as_steps((obs, action, reward, next_obs, terminated, truncated, error, extras))
-        return writes.add_many(table, steps, first, stride, where)
+        first, stride = table.streams.rows(stream, independent)
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return table.add_many(steps, first, stride, where)
 
     def extend(
         self,
@@ -112,7 +120,7 @@ class Writing:
         independent: bool = False,
         error: Any = None,
         extras: Any = None,
-    ) -> Array:
+    ) -> Ids:
         """Add consecutive steps of one stream, over any number of episodes.
 
         Args:
@@ -126,10 +134,10 @@ class Writing:
         Raises:
             As `add`. No step is added then.
         """
-        steps = as_steps((obs, action, reward, next_obs, terminated, truncated, error, extras))
-        return writes.add_many(self._core, steps, self._core.stream_number(stream, independent), 0)
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return self._core.add_many(steps, self._core.streams.number(stream, independent), 0)
 
-    def extend_from(self, other: "Writing") -> Array:
+    def extend_from(self, other: "Writing[Any, Any]") -> Ids:
         """Add a copy of another buffer's steps, with their episodes and errors.
 
         They join none of this buffer's streams, so an episode that is open there does not go on.
@@ -148,7 +156,7 @@ class Writing:
         """
         if not isinstance(other, Writing):
             raise TypeError(f"extend_from takes a ReplayBuffer, not {type(other).__name__}")
-        return copying.extend(self._core, other._core)
+        return self._core.extend_from(other._core)
 
     def end_episode(self, stream: int | None = None) -> None:
         """Mark a stream's last step as truncated, unless it already ends an episode.
@@ -161,10 +169,7 @@ class Writing:
             ValueError: there is nothing to end, since the steps were added to other streams.
         """
         table = self._core
-        if stream is None:
-            table.end_own_episodes()
-        else:
-            table.end_numbered_episode(table.stream_number(stream))
+        table.end_asked(None if stream is None else table.streams.number(stream))
 
     def update_priorities(self, ids: Any, errors: Any) -> int:
         """Set the priorities of steps from the learner's errors.
@@ -181,7 +186,7 @@ class Writing:
             ValueError: an error is not finite, or the shapes differ.
         """
         steps, values = to_update(ids, errors)
-        return self._core.updating().update_priorities(steps, values)
+        return self._core.update_priorities(steps, values)
 
     def update_extras(self, ids: Any, extras: Any) -> int:
         """Overwrite the extras of steps.
@@ -219,4 +224,4 @@ class Writing:
         layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
         update = layout.rewards_update(rewards, steps.shape)
-        return self._core.updating().update_rewards(steps, *update)
+        return self._core.update_rewards(steps, *update)

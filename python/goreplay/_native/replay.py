@@ -1,9 +1,9 @@
 """Typed calls on an engine that holds steps in streams: Go's replay.Buffer."""
 
-import functools
 import json
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -19,7 +19,8 @@ from .store import Masses, masses_of, room_for_masses
 OPTIONAL_PARTS = ROW_PARTS[ROW_PARTS.index("action") + 1 : ROW_PARTS.index("agents")]
 
 
-class Steps(NamedTuple):
+@dataclass(slots=True)
+class Steps:
     """The arguments of `add`, for one step or for many."""
 
     obs: Any
@@ -30,10 +31,6 @@ class Steps(NamedTuple):
     truncated: Any = False
     error: Any = None
     extras: Any = None
-
-
-# Names the values of a tuple, in a third of the time that Steps(...) takes.
-as_steps: Callable[[tuple[Any, ...]], Steps] = functools.partial(tuple.__new__, Steps)
 
 
 class Input(NamedTuple):
@@ -107,7 +104,7 @@ class Replay:
         self._refusal = refusal
         self._engine, self._call, self._sizes = engine, engine.call, sizes
         self._long_rows = LONG_CALL_BYTES // sizes.step
-        self._flat, self._leaves = inputs.flat, inputs.leaves
+        self.flat, self._leaves = inputs.flat, inputs.leaves
         # `add` sets the bit of a mistake here if it has begun too late in the run to be refused.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_parameter, group)] for name, group in inputs.by_argument.items()}
@@ -121,16 +118,20 @@ class Replay:
             count = len(entries[name]) if name in ROW_PARTS else 1
             self._read_places[name], place = range(place, place + count), place + count
 
-    def add(self, step: tuple[Any, ...], stream: int) -> int:
-        """Add one step, and return its id. Its values are those of Steps, and need not be named."""
-        obs, action, reward, next_obs, terminated, truncated, error, extras = step
-        mistakes = self.new_mistakes
-        if self._flat and extras is None:
-            spans = self._pack_one(
-                None, obs, action, reward, next_obs, terminated, truncated, error, mistakes
-            )
-        else:
-            spans = self._pack_one(None, *self._leaves(as_steps(step), None), mistakes)
+    def add(self, step: Steps, stream: int) -> int:
+        """Add one step, and return its id."""
+        spans = self._pack_one(None, *self._leaves(step, None), self.new_mistakes)
+        added: int = self._call("Add", spans, stream)
+        if added < 0:
+            raise self._refusal(-added)
+        return added
+
+    def add_flat(self, values: tuple[Any, ...], stream: int) -> int:
+        """As `add` for a `flat` layout, whose step is just the values of Steps up to its error."""
+        obs, action, reward, next_obs, terminated, truncated, error = values
+        spans = self._pack_one(
+            None, obs, action, reward, next_obs, terminated, truncated, error, self.new_mistakes
+        )
         added: int = self._call("Add", spans, stream)
         if added < 0:
             raise self._refusal(-added)
@@ -146,14 +147,14 @@ class Replay:
         hearing: int = HEAR_AND_ADD,
     ) -> None:
         """Add row i to the stream `stream + i * stride` or `stream[i]`, and write its id."""
-        obs, action, reward, next_obs, terminated, truncated, error, extras = steps
         rows, each = len(ids), None
         if type(stream) is not int:
             stream, each = 0, stream
-        if self._flat and extras is None:
+        if self.flat and steps.extras is None:
             spans = self._pack_many(
-                rows, obs, action, reward, next_obs, terminated, truncated, error, ids, where, each
-            )
+                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
+                steps.terminated, steps.truncated, steps.error, ids, where, each,
+            )  # fmt: skip
         else:
             spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"

@@ -30,6 +30,7 @@ class StepInputs:
     ) -> None:
         self._obs, self._action, self._optional = obs, action, optional
         self._reward, self._agents = reward, agents
+        self._every_optional = [(x, optional.get(x)) for x in OPTIONAL_PARTS]
         nested = any(part.skeleton is not None for part in (obs, action, reward))
         self.flat = not (nested or optional or agents)
         self.by_argument = {
@@ -53,8 +54,7 @@ class StepInputs:
         """The value for each input of `by_argument`. `rows` is None for one step."""
         leading = () if rows is None else (rows,)
         rest = []
-        for name in OPTIONAL_PARTS:
-            part = self._optional.get(name)
+        for name, part in self._every_optional:
             if (value := getattr(steps, name)) is not None:
                 if part is None:
                     raise ValueError(
@@ -63,9 +63,13 @@ class StepInputs:
                 rest += part.flattened(name, value, leading)
             elif part and part.leaves:
                 raise ValueError(f"{name}: this buffer keeps {name} with every step, and got none")
-        before = self._obs.flattened("obs", steps.obs, leading)
-        taken = self._action.flattened("action", steps.action, leading)
-        after = self._obs.flattened("next_obs", steps.next_obs, leading)
+        obs, action = self._obs, self._action
+        before, taken, after = [steps.obs], [steps.action], [steps.next_obs]
+        if obs.skeleton is not None:
+            before = obs.splitter.split("obs", obs.skeleton, steps.obs, leading)
+            after = obs.splitter.split("next_obs", obs.skeleton, steps.next_obs, leading)
+        if action.skeleton is not None:
+            taken = action.splitter.split("action", action.skeleton, steps.action, leading)
         reward, terminated, truncated = steps.reward, steps.terminated, steps.truncated
         if self._reward.skeleton is not None:
             reward = rewards.joined(self._reward, reward, leading)

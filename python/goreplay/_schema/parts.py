@@ -18,7 +18,7 @@ class Part:
         """A `declared` part skips keys that it lacks. A value may leave out any of the `agents`."""
         self.skeleton, self.leaves, self.declared = skeleton, leaves, declared
         self.varies = any(isinstance(leaf, VaryingLeaf) for leaf in leaves)
-        self._splitter = Splitter(leaves, declared, agents)
+        self.splitter = Splitter(leaves, declared, agents)
 
     @classmethod
     def of_description(cls, description: dict[str, Any]) -> Self:
@@ -46,7 +46,7 @@ class Part:
         """The leaves of a value, unchecked. The `leading` axes count steps."""
         if self.skeleton is None:
             return [value]
-        return self._splitter.split(name, self.skeleton, value, leading)
+        return self.splitter.split(name, self.skeleton, value, leading)
 
     def converted(self, name: str, value: Any) -> list[Any]:
         """Each leaf of one step, as Go takes it."""
@@ -57,7 +57,7 @@ class Part:
 
     def columns(self, name: str, value: Any, leading: Shape, partial: bool = False) -> list[Any]:
         """An array for each leaf of many steps. With `partial`, a key left out gives None."""
-        items = self._splitter._replace(partial=partial).split(name, self.skeleton, value, leading)
+        items = self.splitter._replace(partial=partial).split(name, self.skeleton, value, leading)
         return [
             None if item is LEFT_OUT else leaf.column(path, item, leading, not self.declared)
             for leaf, path, item in zip(self.leaves, self.paths(name), items, strict=True)

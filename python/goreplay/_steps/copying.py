@@ -1,6 +1,6 @@
 """Copies all the steps of one table to another, for `extend_from` and for `load` with changes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from .._schema.layout import Layout, RowField
 from .._schema.messages import listed
 from . import pacing
 from .settings import Settings
-from .table import StepTable
+
+if TYPE_CHECKING:
+    from .table import StepTable
 
 
-def extend(table: StepTable, source: StepTable) -> Array:
+def extend(table: "StepTable", source: "StepTable") -> Array:
     """Append the source's steps, and return their new ids."""
     if table.engine.identity() == source.engine.identity():
         raise ValueError("a buffer cannot be extended from itself")
@@ -38,7 +40,7 @@ def extend(table: StepTable, source: StepTable) -> Array:
     return ids
 
 
-def succeed(table: StepTable, source: StepTable, wider: Layout | None = None) -> None:
+def succeed(table: "StepTable", source: "StepTable", wider: Layout | None = None) -> None:
     """Have a new table go on from where the source stands. Nobody else may use the new one yet.
 
     A `wider` layout has more extras than the source's. They are zeros in the steps so far.

@@ -12,6 +12,8 @@ MAX_AHEAD = 64
 
 # Waits for a batch that is under way. It returns None if the batch was lost.
 Finish: TypeAlias = Callable[[], Batch | None]
+# Is called now and then during a wait, and may raise to end it.
+Check: TypeAlias = Callable[[], object]
 
 
 def checked_depth(name: str, depth: Any, least: int = 0) -> int:

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .._base import waits
 from .._base.deadlocks import Wait
 from .._native import replay
-from .._native.table import Table
 from ..rate_limit import RateLimit
+
+if TYPE_CHECKING:
+    from .table import StepTable
 
 _T = TypeVar("_T")
 
@@ -70,8 +72,8 @@ class Warmup:
             )
 
 
-def wait_for(table: Table[Any], limit: RateLimit | None, size: int, timeout: float | None) -> None:
-    """Wait until so many steps are stored."""
+def wait_for(table: "StepTable", size: int, timeout: float | None) -> None:
+    limit = table.settings.rate_limit
     warmup, engine, before = Warmup(limit, size, timeout), table.engine, -1
     hint = "" if engine.shared else " Other processes can add only with shared=True."
     for _ in waits.naps(timeout):

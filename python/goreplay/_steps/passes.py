@@ -1,6 +1,6 @@
-"""Reads that take more than one call into Go: whole episodes, and passes over all stored steps.
+"""Passes over all stored steps, which take many reads.
 
-Others may add between the calls, so each copes with steps that have been overwritten meanwhile.
+Others may add between the reads, so each copes with steps that have been overwritten meanwhile.
 """
 
 import itertools
@@ -9,36 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..batch import Batch
-from . import pacing
+from .interface import BufferTable
 from .queries import Query
-from .table import StepTable
 
 
-def sample_episodes(table: StepTable, count: int, max_length: int, query: Query) -> Batch:
-    """`query` reads sequences by id. It gets the length of the longest episode."""
-
-    def draw() -> Batch:
-        table.copies.before_read(drawing=True)
-        table.filled(drawing=True)
-        ids, longest = table.calls.draw_episodes(count, max_length)
-        return table.read(count, ids, query._replace(length=longest))
-
-    def attempt() -> Batch:
-        try:
-            return draw()
-        except IndexError:  # an episode's start was overwritten between the two calls
-            return table.exclusively(draw)
-
-    limit = table.settings.rate_limit
-    return pacing.in_turn(limit, False, attempt, table.engine.has_peers) if limit else attempt()
-
-
-def episodes(table: StepTable, query: Query) -> Iterator[Batch]:
+def episodes(table: BufferTable, query: Query) -> Iterator[Batch]:
     """`query` reads single steps by id, with a mask."""
-    stored = table.ids()
-    if not stored:
-        return iter(())
-    ids, ends = table.calls.group_episodes(stored)
+    ids, ends = table.group_episodes()
 
     def read() -> Iterator[Batch]:
         for start, end in itertools.pairwise(itertools.chain([0], ends)):
@@ -51,21 +28,17 @@ def episodes(table: StepTable, query: Query) -> Iterator[Batch]:
     return read()
 
 
-def epoch(table: StepTable, size: int, query: Query) -> Iterator[Batch]:
+def epoch(table: BufferTable, size: int, query: Query) -> Iterator[Batch]:
     """`query` reads steps by id."""
-    stored = table.ids()
-    order = np.arange(stored.start, stored.stop, dtype=np.int64)
-    if stored:
-        table.calls.shuffle(order)
+    order = table.stored_ids(shuffled=True)
 
     def read() -> Iterator[Batch]:
         at, wanted = 0, order[:0]
         while True:
-            oldest = table.ids().start
-            wanted = wanted[wanted >= oldest]
+            wanted = table.still_stored(wanted)
             while len(wanted) < size and at < len(order):
                 more = order[at : at + size - len(wanted)]
-                at, wanted = at + len(more), np.concatenate([wanted, more[more >= oldest]])
+                at, wanted = at + len(more), np.concatenate([wanted, table.still_stored(more)])
             if not len(wanted):
                 return
             try:

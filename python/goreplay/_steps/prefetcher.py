@@ -6,9 +6,9 @@ from .._base import checks
 from .._base.types import Self
 from ..batch import Batch
 from ..hindsight import Hindsight
+from .interface import BufferTable
 from .lookahead import Lookahead
 from .queries import Query
-from .table import StepTable
 
 
 class Prefetcher:
@@ -20,7 +20,7 @@ class Prefetcher:
     __slots__ = ("_ahead", "_closed", "_count", "_hindsight", "_query", "_table")
 
     def __init__(
-        self, table: StepTable, count: int, query: Query, hindsight: Hindsight | None, ahead: int
+        self, table: BufferTable, count: int, query: Query, hindsight: Hindsight | None, ahead: int
     ) -> None:
         self._table, self._count, self._query, self._hindsight = table, count, query, hindsight
         self._ahead, self._closed = Lookahead(ahead), False

@@ -142,12 +142,8 @@ class Setting(Generic[_T]):
     Unlike a property, it lets a subclass keep a value of its own under the same name.
     """
 
-    def __init__(self, holder: str) -> None:
-        """`holder` leads from the buffer to the object that has the setting."""
-        self._holder = holder
-
     def __set_name__(self, owner: type, name: str) -> None:
-        self._read = operator.attrgetter(f"{self._holder}.{name}")
+        self._read = operator.attrgetter(f"_core.settings.{name}")
 
     @overload
     def __get__(self, buffer: None, owner: type) -> Self: ...

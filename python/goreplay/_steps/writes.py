@@ -1,26 +1,26 @@
-"""Adds steps to a table: waits under a rate limit, sets the layout from the first, and warns."""
+"""Changes a StepTable: waits under a rate limit, takes the layout from the first step, warns."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from .._native.constants import ADD_ANYWAY
-from .._native.replay import Steps
+from .._native.replay import Replay, Steps
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
 from . import first_step, pacing
-from .table import StepTable
 
-__all__ = ["Steps", "add", "add_accepted", "add_many", "add_many_quietly", "add_runs", "count_rows"]
+if TYPE_CHECKING:
+    from .table import StepTable
 
 _T = TypeVar("_T")
+_ARRAY, _empty = np.ndarray, np.empty  # Python cannot cache a look into NumPy's namespace
 
 
-def add(table: StepTable, step: Steps, stream: int) -> int:
-    """Add one step, and return its id."""
+def add(table: "StepTable", step: Steps, stream: int) -> int:
     added = _write(table, step, (), lambda: table.calls.add(step, stream))
     table.after_adding(added)
     return added
@@ -48,23 +48,32 @@ def _one_flag_for_each_step(flags: Any) -> Array:
     return array
 
 
-def add_many(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any = None) -> Array:
-    """Add row i to the stream `stream + i * stride` or `stream[i]`, and return the ids."""
+def add_many(
+    table: "StepTable", steps: Steps, stream: Any, stride: int, where: Any = None
+) -> Array:
     flags = steps.terminated
     # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
-    if table.direct and type(flags) is np.ndarray and flags.ndim == 1 and len(flags) <= MAX_STREAMS:
-        ids = np.empty(len(flags), INT64)
+    if (
+        table.direct
+        and type(flags) is _ARRAY
+        and flags.ndim == 1
+        and (rows := len(flags)) <= MAX_STREAMS
+    ):
+        ids = _empty(rows, INT64)
         table.calls.add_many(steps, ids, stream, stride, where)
     else:
         ids = add_many_quietly(table, steps, stream, stride, where)
-    if len(ids) and table.layout:
+        rows = len(ids) if table.layout else 0
+    if rows:
         newest = ids.item(-1) if where is None else ids.max()
         if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
             table.after_adding(newest)
     return ids
 
 
-def add_many_quietly(table: StepTable, steps: Steps, stream: Any, stride: int, where: Any) -> Array:
+def add_many_quietly(
+    table: "StepTable", steps: Steps, stream: Any, stride: int, where: Any
+) -> Array:
     """As `add_many`, but any warning waits for `table.after_adding`."""
     ids = np.empty(count_rows(steps, stride), np.int64)
     if not len(ids) and not table.find_layout():
@@ -75,7 +84,7 @@ def add_many_quietly(table: StepTable, steps: Steps, stream: Any, stride: int, w
     return ids
 
 
-def add_accepted(table: StepTable, steps: Steps, stream: int) -> None:
+def add_accepted(table: "StepTable", steps: Steps, stream: int) -> None:
     """Add consecutive steps whose writer has been told that they are stored. None is refused."""
     ids = np.empty(count_rows(steps, 0), np.int64)
     _write(
@@ -87,7 +96,7 @@ def add_accepted(table: StepTable, steps: Steps, stream: int) -> None:
     table.after_adding(ids.item(-1))
 
 
-def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:
+def add_runs(table: "StepTable", runs: list[tuple[int, Steps]]) -> Array:
     """Add consecutive steps to each of several streams, and return all their ids.
 
     The runs must have the same structure. No other thread or process gets in between them, unless a
@@ -101,7 +110,7 @@ def add_runs(table: StepTable, runs: list[tuple[int, Steps]]) -> Array:
     return np.concatenate([ids for *_, ids in with_ids])
 
 
-def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
+def _write(table: "StepTable", steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
     """The general way to call `write`: set the first layout, wait for the limit."""
 
     def attempt() -> _T:
@@ -116,3 +125,40 @@ def _write(table: StepTable, steps: Steps, leading: Shape, write: Callable[[], _
     except BlockingIOError:
         pass
     return pacing.in_turn(table.settings.rate_limit, True, attempt, table.engine.has_peers)
+
+
+def after_adding(table: "StepTable", newest_id: int) -> None:
+    """Do what is due now and then: `new_mistakes` and `growth.next_check` say when."""
+    noticed, table.calls.new_mistakes[0] = table.calls.new_mistakes[0], 0
+    if table.copies.involved:
+        table.copies.note_add(newest_id)
+    if noticed:
+        table.advisor.warn(noticed)
+    if newest_id >= table.growth.next_check:
+        table.growth.check(table.engine, table.settings.capacity)
+
+
+def updating(table: "StepTable") -> Replay:
+    """The calls, for one that changes stored steps."""
+    if table.layout is None:
+        table.filled()
+    if table.copies.involved:
+        table.copies.note_write()
+    return table.calls
+
+
+def update_extras(table: "StepTable", ids: Array, columns: list[Array | None]) -> int:
+    found = zip(table.filled().extras.leaves, columns, strict=True)
+    return table.updating().update_extras(
+        ids, [x if x is None else leaf.packed(x) for leaf, x in found]
+    )
+
+
+def update_priorities(table: "StepTable", ids: Array, errors: Array) -> int:
+    # `updating` is spelt out, since one more Python call is a twentieth of the time.
+    calls = table.calls if table.layout and not table.copies.involved else updating(table)
+    return calls.update_priorities(ids, errors)
+
+
+def update_rewards(table: "StepTable", ids: Array, owners: Array, rewards: Array) -> int:
+    return updating(table).update_rewards(ids, owners, rewards)

@@ -19,6 +19,7 @@ from .._checkpoint import folders, storing
 from .._native.constants import MIN_INDEXED_SIZE
 from .._native.copies import ADDS
 from .._native.locks import new_lock
+from .._native.replay import Steps
 from .._native.system import at_fork
 from .._records.columns import ArrayColumn, outside_modes
 from .._records.items import ItemTable
@@ -34,7 +35,7 @@ from .._steps import copying, mistakes, queries
 from .._steps.lookahead import Lookahead, checked_depth
 from .._steps.streams import Stream
 from .._steps.table import StepTable, replace_table, table_of
-from .._steps.writes import Steps, add_runs
+from .._steps.writes import add_runs
 from .._stored import stored
 from ..buffer import ReplayBuffer
 from ..containers._checkout import Checkout

@@ -158,10 +158,6 @@ def test_a_load_takes_other_returns_but_no_other_size(tmp_path):
         ("sample", {"hindsight": Hindsight(max)}),
         ("sample_sequences", {"full": True, "length": 1}),
         ("sample_sequences", {"batches": 2, "length": 1}),
-        *(
-            (x, {})
-            for x in ("sample_episodes", "episodes", "epoch", "extend_from", "history_vector")
-        ),
     ],
 )
 def test_what_it_cannot_do_it_says(method, options):
@@ -283,7 +279,7 @@ def test_a_retry_is_recognised_from_the_checkpoint(tmp_path):
         puppet.fault = lambda method: "reply"
         fill(buffer, range(5))
         puppet.shard.save(str(tmp_path / "shard"))  # as another process's save would
-        buffer._client.connection.kv_store.put("checkpoint", [str(tmp_path / "shard")])
+        buffer._core.connection.kv_store.put("checkpoint", [str(tmp_path / "shard")])
         puppet.restart()
         puppet.fault = lambda method: None
         buffer.flush()

@@ -38,7 +38,7 @@ def test_a_handler_can_wait_for_another_save_to_the_same_folder(tmp_path, monkey
 
 def test_a_handler_can_join_a_thread_that_adds():
     with ShardedReplayBuffer(100, shards=1, write_batch=2) as buffer:
-        client = buffer._client
+        client = buffer._core
         assert_a_handler_can_join(
             lambda: (fill(buffer, range(3)), buffer.flush()),
             locks=lambda: [client.writer._lock, client.connection._lock],

@@ -23,8 +23,9 @@ from ..._native.transfer import Source
 from ..._records.columns import NUMPY_DTYPES
 from ..._records.rows import Rows
 from ..._schema.leaves import RaggedLeaf, TextLeaf, VaryingLeaf
+from ..._steps.saving import KIND
 from ..._steps.settings import Settings
-from ..._steps.table import KIND, StepTable
+from ..._steps.table import StepTable
 from ..._steps.varying_outputs import VaryingOutput, fill_all
 
 BUFFER = KIND
@@ -219,7 +220,7 @@ def _engine_for(path: Path, size: int, directory: Path | None) -> Engine:
 
 def _of_buffer(saved: dict[str, Any], source: Source, engine: Engine) -> Contents:
     settings = Settings.of_description({**saved["settings"], "device": None})
-    table = StepTable.restored(settings, saved, source, engine)
+    table = StepTable(settings, engine).restore(saved, source)
     by_part: dict[str, list[Any]] = collections.defaultdict(list)
     row = table.layout.row() if table.layout else []
     rewards = [math.prod(x.shape) for x in row if x.part == "reward"]

@@ -9,12 +9,10 @@ same local ids again for other steps, and the epoch tells the two apart. Every i
 
 import secrets
 from collections.abc import Container, Iterator
-from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array
-from ..._schema.arrays import to_array, to_indices
 from ._kv_store import KeyValueStore
 
 _EPOCH_BITS, _PLACE_BITS = 20, 43
@@ -47,9 +45,8 @@ def decode(ids: Array, shards: int, epoch: int) -> Array:
     return np.where(ids >> _PLACE_BITS == epoch, (ids >> 1) % MAX_PLACES // shards, -1)
 
 
-def checked(ids: Any) -> Array:
-    """A caller's ids as int64. Raises IndexError for a number that cannot be an id, except -1."""
-    steps = to_indices("ids", to_array("ids", ids))
+def checked(steps: Array) -> Array:
+    """Raises IndexError for a number that cannot be an id, except -1."""
     if (unknown := ((steps < _SMALLEST_ID) | (steps % 2 == 0)) & (steps != -1)).any():
         raise IndexError(
             f"step {steps[unknown][0]} was never added: a sharded buffer's ids come from its "

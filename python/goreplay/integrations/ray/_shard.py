@@ -7,13 +7,14 @@ import itertools
 import pickle
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array
 from ..._native.constants import NO_STREAM
-from ..._native.replay import OPTIONAL_PARTS
+from ..._native.replay import OPTIONAL_PARTS, Steps
 from ..._steps import queries, writes
 from ..._steps.queries import Query
 from ..._steps.table import StepTable, table_of
@@ -227,8 +228,9 @@ class Shard:
                 run = rows[start:stop]
                 x = staged.read(len(run), first + run, queries.transitions(staged.settings, 1, 1.0))
                 error = None if no_error[start] else parcel.errors[run]
-                steps = writes.Steps(*(vars(x).get(name) for name in writes.Steps._fields))
-                writes.add_accepted(table, steps._replace(error=error), number)
+                values = vars(x) | {"error": error}
+                steps = Steps(**{field.name: values[field.name] for field in fields(Steps)})
+                writes.add_accepted(table, steps, number)
 
     def _stream_number(self, writer: str, stream: int) -> int:
         name = _name(writer, stream)

@@ -11,11 +11,11 @@ import numpy as np
 from ..._base.types import Array, Shape
 from ..._native.constants import MANY_DRAWS, MISTAKE_REFUSED, NO_STREAM
 from ..._native.locks import new_lock
+from ..._native.replay import Steps
 from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
 from ..._steps import mistakes, writes
 from ..._steps.table import StepTable
-from ..._steps.writes import Steps
 from . import _ids, _pace
 from ._connection import Connection
 from ._outbox import Outbox

@@ -97,7 +97,7 @@ class Trajectories:
             after[COUNT] = before[COUNT] + 1
             flags = terminated[run], done[run] & ~terminated[run]
             error = None if errors is None else errors[run]
-            steps: api.Steps = (before, {}, reward[run], after, *flags, error, _rows(extras, run))
+            steps = api.Steps(before, {}, reward[run], after, *flags, error, _rows(extras, run))
             runs.append((Stream.of_row(table, state.row).number, steps))
             if done[stop - 1]:
                 self._free.append(self._open.pop(name).row)

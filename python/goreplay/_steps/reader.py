@@ -1,0 +1,247 @@
+"""Plans the arrays of a batch, has Go fill them, and puts them together as a Batch."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.types import Array, Shape
+from .._native.constants import COPY_AHEAD, COPY_NOW, COPY_SOON
+from .._native.handle import POOLED_BYTES
+from .._native.replay import OPTIONAL_PARTS, Output, Pending, Pick, Query, Replay
+from .._schema import agents, rewards
+from .._schema.arrays import BOOL, FLOAT32, INT64
+from .._schema.layout import Layout
+from .._schema.leaves import Leaf, VaryingLeaf
+from ..batch import Batch
+from ..hindsight import Hindsight
+from . import queries
+from .outputs import Outputs
+from .relabelling import Relabelling
+from .settings import Settings
+from .varying_outputs import VaryingOutput, fill_all, measure_all, unpack_all
+
+_NUMBER, _FLAG = Leaf((), FLOAT32), Leaf((), BOOL)
+_MAX_PLANS = 16
+_shape_of = operator.attrgetter("length", "burn_in", "skip", "batches", "mask")  # of a query
+
+
+class _Plan(NamedTuple):
+    """How to read batches of one size. Most programs ask for the same few again and again."""
+
+    pick: Pick
+    varying: list[VaryingOutput]
+    flat: bool  # whether the arrays are a Batch's fields as they are, and in their order
+    plain: bool  # whether they are flat, and have no `valid`
+    relabelling: Relabelling | None
+    places: dict[str, int]  # of each field's first array
+
+
+class Reader:
+    def __init__(
+        self, settings: Settings, layout: Layout, calls: Replay, outputs: Outputs, go_converts: bool
+    ) -> None:
+        """Unless `go_converts` pixels to floats, that happens once they have been delivered."""
+        self._layout, self._calls, self.outputs = layout, calls, outputs
+        conversions = settings.conversions(layout.obs)
+        self._obs = [
+            Leaf(leaf.shape, conversion.dtype) if conversion and go_converts else leaf
+            for leaf, conversion in zip(layout.obs.leaves, conversions, strict=True)
+        ]
+        self._on_device = conversions if any(conversions) and not go_converts else None
+        self._capacity = settings.capacity
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._stacks: dict[Shape, tuple[list[Output], list[VaryingOutput]]] = {}
+
+    def _outputs(
+        self, arrays: list[tuple[str, Leaf, Shape]]
+    ) -> tuple[list[Output], list[VaryingOutput]]:
+        """How to make an array for each field's leaf, after its leading axes."""
+        outputs, varying = list[Output](), []
+        for name, leaf, axes in arrays:
+            if isinstance(leaf, VaryingLeaf):
+                varying.append(VaryingOutput(len(outputs), leaf, axes))
+                outputs.append(Output(name, varying[-1].empty, (self.outputs.empty,)))
+                continue
+            small = math.prod(axes + leaf.shape) * leaf.dtype.itemsize < POOLED_BYTES
+            empty = (
+                np.empty if small and not self.outputs.converts_on_device else self.outputs.empty
+            )
+            outputs.append(Output(name, empty, (axes + leaf.shape, leaf.dtype)))
+        return outputs, varying
+
+    def _plan(
+        self, key: tuple[Any, ...], count: int, query: Query, hindsight: Hindsight | None = None
+    ) -> _Plan:
+        layout, steps = self._layout, queries.check_size(count, query)
+        drawn = (query.batches, count) if query.batches else (count,)
+        leading = (*drawn, query.burn_in + query.length) if query.length else drawn
+        flags = [_FLAG] if query.length or query.mask else []
+        by_agent = [Leaf((len(layout.agents.names),), BOOL)] if layout.agents else []
+        by_field = {
+            "obs": self._obs,
+            "action": layout.action.leaves,
+            "reward": [Leaf(rewards.shape_of(layout.reward), FLOAT32)],
+            "next_obs": self._obs,
+            "terminated": [_FLAG],
+            "truncated": [_FLAG],
+            "discount": [_NUMBER],
+            "weights": [_NUMBER],
+            "ids": [Leaf((), INT64)],
+            **{name: layout.part(name).leaves for name in OPTIONAL_PARTS},
+            "valid": flags,
+            "is_first": flags,
+            "agents": by_agent * len(agents.FIELDS),
+        }
+        axes = {
+            "weights": drawn,
+            "obs": leading + layout.stack,
+            "next_obs": leading + layout.stack,
+        }
+        arrays = [
+            (name, leaf, axes.get(name, leading))
+            for name, leaves in by_field.items()
+            for leaf in leaves
+            if not queries.skips(query, name)
+        ]
+        relabelling = None
+        if hindsight:
+            relabelling = Relabelling(layout, self._obs, count, query, hindsight)
+            arrays += [("hindsight", *array) for array in relabelling.arrays]
+            steps += relabelling.step_count
+        outputs, varying = self._outputs(arrays)
+        places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
+        flat = layout.inputs.flat and not (layout.varies or self._on_device or query.skip)
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        pick = self._calls.picker(outputs, steps)
+        pick = _with_room(pick, varying) if varying else pick
+        plan = self._plans[key] = _Plan(
+            pick, varying, flat, flat and not flags, relabelling, places
+        )
+        return plan
+
+    def _request(
+        self, count: int, query: Query, hindsight: Hindsight | None
+    ) -> tuple[_Plan, tuple[Any, ...]]:
+        """The plan, and the arguments for its `pick`. A plan serves any beta and gamma."""
+        if hindsight is None:
+            key: tuple[Any, ...] = count, _shape_of(query)
+            return self._plans.get(key) or self._plan(key, count, query), query
+        if query.n_step > self._capacity:  # no window is longer, and each step of one takes room
+            query = query._replace(n_step=self._capacity)
+        key = count, _shape_of(query), query.n_step, Relabelling.key(hindsight)
+        plan = self._plans.get(key) or self._plan(key, count, query, hindsight)
+        assert plan.relabelling
+        return plan, plan.relabelling.arguments(query)
+
+    def read(
+        self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
+    ) -> Batch:
+        # The usual case is spelt out, since one more Python call is a fiftieth of its time.
+        asked: tuple[Any, ...] = query
+        if hindsight or not (plan := self._plans.get((count, _shape_of(query)))):
+            plan, asked = self._request(count, query, hindsight)
+        # A reader that is stopped for long may lose its frames, and then copies under the lock.
+        arrays = plan.pick(ids, asked, COPY_SOON).wait() or plan.pick(ids, asked, COPY_NOW).wait()
+        assert arrays
+        if plan.plain:
+            return Batch(*self.outputs.deliver(arrays))
+        return self._batch(plan, arrays, query, hindsight)
+
+    def start(
+        self, count: int, query: Query, hindsight: Hindsight | None = None
+    ) -> Callable[[], Batch | None]:
+        """Draw a batch and leave its copying to another core.
+
+        The result waits for the batch, and returns None if it was lost and must be drawn anew.
+        """
+        plan, asked = self._request(count, query, hindsight)
+        pending = plan.pick(None, asked, COPY_AHEAD)
+
+        def finish() -> Batch | None:
+            arrays = pending.wait()
+            return self._batch(plan, arrays, query, hindsight) if arrays else None
+
+        return finish
+
+    def _batch(
+        self, plan: _Plan, arrays: list[Any], query: Query, hindsight: Hindsight | None
+    ) -> Batch:
+        if not plan.flat:
+            unpack_all(plan.varying, arrays)
+            if hindsight and plan.relabelling:
+                plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
+            return self._nested_batch(iter(arrays), query)
+        arrays = self.outputs.deliver(arrays)
+        if plan.plain:
+            return Batch(*arrays)
+        batch = Batch(*arrays[:-2])
+        batch.valid, batch.is_first = arrays[-2:]
+        return batch
+
+    def _nested_batch(self, arrays: Iterator[Any], query: Query) -> Batch:
+        layout, deliver = self._layout, self.outputs.deliver_nested
+
+        def large(name: str, build: Callable[[Iterator[Any]], Any]) -> Any:
+            return None if queries.skips(query, name) else build(arrays)
+
+        obs, action = large("obs", self._observation), deliver(large("action", layout.action.build))
+        reward = rewards.apart(layout.reward, next(arrays))
+        next_obs = large("next_obs", self._observation)
+        terminated, truncated, discount, weights, ids = (next(arrays) for _ in range(5))
+        named = {name: deliver(large(name, part.build)) for name, part in layout.optional.items()}
+        if query.length or query.mask:
+            named["valid"], named["is_first"] = self.outputs.deliver([next(arrays), next(arrays)])
+        if layout.agents:
+            terminated, truncated, present = map(layout.agents.by_agent, arrays)
+            if not agents.Agents.absent_in_batches:
+                agents.Agents.absent_in_batches = not all(x.all() for x in present.values())
+            discount = {agent: discount * ~ended for agent, ended in terminated.items()}
+            named["present"] = deliver(present)
+        rest = deliver((terminated, truncated, discount, weights, ids))
+        return Batch(obs, action, deliver(reward), next_obs, *rest, **named)
+
+    def history(self, obs: Any, streams: Array, numbered: bool) -> Any:
+        """One stack if `streams` is a single number, and otherwise a stack for each."""
+        part, leading = self._layout.obs, streams.shape
+        if leading:
+            found = zip(part.leaves, part.columns("obs", obs, leading), strict=True)
+            leaves = [leaf.packed(column) for leaf, column in found]
+        else:
+            leaves = part.converted("obs", obs)
+        if not (plan := self._stacks.get(leading)):
+            if len(self._stacks) >= _MAX_PLANS:
+                self._stacks.clear()
+            axes = leading + self._layout.stack
+            plan = self._stacks[leading] = self._outputs([("obs", x, axes) for x in self._obs])
+        outputs, varying = plan
+        stacks = [output.make(*output.arguments) for output in outputs]
+        fill_all(
+            varying,
+            stacks,
+            self.outputs.empty,
+            lambda: self._calls.history(streams, leaves, stacks, numbered),
+        )
+        return self._observation(iter(stacks))
+
+    def _observation(self, arrays: Iterator[Any]) -> Any:
+        """Deliver an observation made of the next arrays, and convert any pixels on the device."""
+        leaves = self.outputs.deliver_nested([next(arrays) for _ in self._obs])
+        if self._on_device:
+            found = zip(self._on_device, leaves, strict=True)
+            leaves = [conversion.apply(x) if conversion else x for conversion, x in found]
+        return self._layout.obs.build(iter(leaves))
+
+
+def _with_room(pick: Pick, varying: list[VaryingOutput]) -> Pick:
+    """`pick`, repeated until the varying leaves have had enough room."""
+
+    def repeated(ids: Array | None, asked: tuple[Any, ...], when: int) -> Pending:
+        while (pending := pick(ids, asked, when)).lacked_room:
+            measure_all(varying, pending.wait() or [])
+        return pending
+
+    return repeated

@@ -1,0 +1,42 @@
+"""The figures that describe a StepTable."""
+
+from typing import TYPE_CHECKING
+
+from .._native.store import Masses
+
+if TYPE_CHECKING:
+    from .table import StepTable
+
+
+def summary(table: "StepTable") -> str:
+    closed, capacity = table.engine.closed, table.settings.capacity
+    return "closed" if closed else f"{table.state().size} of {capacity} steps"
+
+
+def masses(table: "StepTable") -> Masses:
+    """The summary of the priorities. If the sampler has none, each step counts as 1."""
+    if table.settings.prioritized and table.find_layout():
+        return table.calls.state_and_masses()[1]
+    size = table.size()
+    return Masses(size, 1.0, 1.0, max(size - 1, 0), size, size)
+
+
+def stats(table: "StepTable") -> dict[str, float]:
+    table.copies.before_count()
+    prioritized = table.settings.prioritized
+    if prioritized and table.find_layout():
+        state, masses = table.calls.state_and_masses()
+    else:
+        state, masses = table.state(), Masses()
+    names = ("size", "added", "sampled", "episodes", "streams", "frames", "bytes")
+    stats: dict[str, float] = {
+        "capacity": table.settings.capacity,
+        **{name: getattr(state, name) for name in names},
+        "unannounced_breaks": state.breaks,
+        "starts_from_final_obs": state.final_starts,
+        "bytes_per_step": state.bytes / state.size if state.size else 0.0,
+    }
+    if prioritized:
+        stats["priority_total"] = masses.total
+        stats["priority_min"], stats["priority_max"] = masses.smallest, masses.largest
+    return stats
