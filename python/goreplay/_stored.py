@@ -84,7 +84,7 @@ def _reduce_for_child(table: StepTable, reseed: bool = True) -> tuple[Any, ...]:
     if isinstance(engine, SharedEngine):
         return _join, (table.settings.description(), engine.handle())
 
-    def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
+    def describe() -> tuple[dict[str, Any], list[transfer.SavedColumn]]:
         engine.forks += reseed
         description, columns = table.describe(for_child=True)
         if reseed:

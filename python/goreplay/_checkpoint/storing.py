@@ -12,10 +12,10 @@ from .._native import growth, system, transfer
 from .._native.errors import CheckpointError
 from .._native.handle import Engine
 from .._native.locks import new_lock
-from .._native.transfer import Column, Source
+from .._native.transfer import SavedColumn, Source
 from . import atomic, descriptions, progress, typed_json
 
-Describe: TypeAlias = Callable[[], tuple[dict[str, Any], list[Column]]]
+Describe: TypeAlias = Callable[[], tuple[dict[str, Any], list[SavedColumn]]]
 Path: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
 
@@ -90,7 +90,7 @@ def save(path: Path, engine: Engine, describe: Describe) -> None:
             _start_write_back(file)
             show(done, total)
 
-        def describe_as_text() -> tuple[str, list[Column], int]:
+        def describe_as_text() -> tuple[str, list[SavedColumn], int]:
             description, columns = describe()
             version = description.pop("format", 1)
             return _description_text(description), columns, version

@@ -23,7 +23,7 @@ _PIECE_BYTES, _MAX_PIECES = 32 << 20, 1000
 _KINDS = {"b": "BOOL", "u": "U", "i": "I", "f": "F"}
 
 
-class Column(TypedDict):
+class SavedColumn(TypedDict):
     """checkpoint.Column, in Go."""
 
     name: str
@@ -32,12 +32,12 @@ class Column(TypedDict):
     shape: Shape
 
 
-def column(name: str, field: int, shape: Shape, dtype: np.dtype[Any]) -> Column:
+def column(name: str, field: int, shape: Shape, dtype: np.dtype[Any]) -> SavedColumn:
     """Describe a field. A dtype that safetensors lacks gets one more axis, of its bytes."""
     if dtype.kind not in _KINDS or dtype.itemsize > 8 or not dtype.isnative:
-        return Column(name=name, field=field, dtype="U8", shape=(*shape, dtype.itemsize))
+        return SavedColumn(name=name, field=field, dtype="U8", shape=(*shape, dtype.itemsize))
     code = _KINDS[dtype.kind] + ("" if dtype.kind == "b" else str(8 * dtype.itemsize))
-    return Column(name=name, field=field, dtype=code, shape=shape)
+    return SavedColumn(name=name, field=field, dtype=code, shape=shape)
 
 
 class Source(NamedTuple):
@@ -68,7 +68,7 @@ def of_pieces(pieces: list[bytes]) -> Source:
 
 def save(
     engine: Engine,
-    describe: Callable[[], tuple[str, list[Column], int]],
+    describe: Callable[[], tuple[str, list[SavedColumn], int]],
     make_room: Callable[[int], Source],
 ) -> Source:
     """Write a checkpoint to where `make_room` says, while other threads and processes wait.
@@ -93,7 +93,7 @@ def save(
 
 
 def to_pieces(
-    engine: Engine, describe: Callable[[], tuple[_T, list[Column]]]
+    engine: Engine, describe: Callable[[], tuple[_T, list[SavedColumn]]]
 ) -> tuple[_T, list[bytes]]:
     """The description and the content at one moment, for a pickle."""
 

@@ -99,7 +99,7 @@ class ItemTable(Table[dict[str, Any]]):
             "kept_by_reference": len(objects),
         }
 
-    def describe(self) -> tuple[dict[str, Any], list[transfer.Column]]:
+    def describe(self) -> tuple[dict[str, Any], list[transfer.SavedColumn]]:
         self.flattener.sweep()
         description: dict[str, Any] = {
             "options": self.layout,

@@ -295,7 +295,7 @@ class Rows(Table[RowLayout]):
                     "numbers, and plain arrays and tensors without grad"
                 )
 
-    def describe(self, names: Sequence[str]) -> tuple[dict[str, Any], list[transfer.Column]]:
+    def describe(self, names: Sequence[str]) -> tuple[dict[str, Any], list[transfer.SavedColumn]]:
         """What `restore` needs beside the engine's content, and the columns of that content."""
         description: dict[str, Any] = {
             "options": {"capacity": self.capacity, **self._options},
@@ -331,7 +331,7 @@ class Rows(Table[RowLayout]):
             self._ever_odd = True
 
     def __getstate__(self) -> dict[str, Any]:
-        def describe() -> tuple[dict[str, Any], list[transfer.Column]]:
+        def describe() -> tuple[dict[str, Any], list[transfer.SavedColumn]]:
             description, columns = self.describe([*map(str, range(len(self.columns)))])
             return {**description, "kept": self._kept.copy()}, columns
 

@@ -10,7 +10,7 @@ from .._base import checks
 from .._base.types import Array, Self, Shape
 from .._native.constants import LINK_COLUMNS, MIN_INDEXED_SIZE, ROW_PARTS
 from .._native.replay import OPTIONAL_PARTS, Sizes
-from .._native.transfer import Column, column
+from .._native.transfer import SavedColumn, column
 from . import agents, rewards
 from .arrays import BOOL, INT64
 from .fields import Field, history_field, inline_field, observation_field, varying_field
@@ -124,9 +124,9 @@ class Layout:
                         add(name, path, leading + leaf.shape, leaf.dtype)
         return fields
 
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[SavedColumn]:
         """How a checkpoint names the fields. Each number of the link gets a column of its own."""
-        columns: list[Column] = []
+        columns: list[SavedColumn] = []
         for field in self.row():
             if field.part == "link":
                 columns += [column(name, field.number, (), np.dtype(x)) for name, x in LINK_COLUMNS]

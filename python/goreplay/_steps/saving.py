@@ -6,7 +6,7 @@ from .._base import checks
 from .._checkpoint import typed_json
 from .._native.handle import MAX_STREAM_BLOCK
 from .._native.table import Table
-from .._native.transfer import Column, Source
+from .._native.transfer import SavedColumn, Source
 from .._schema.layout import Layout
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ def _layout_of(table: "StepTable", description: dict[str, Any]) -> Layout:
     return Layout.of_description(description, table.settings.history_length, table.settings.spaces)
 
 
-def describe(table: "StepTable", for_child: bool = False) -> tuple[dict[str, Any], list[Column]]:
+def describe(
+    table: "StepTable", for_child: bool = False
+) -> tuple[dict[str, Any], list[SavedColumn]]:
     """The description that checkpoints and pickles store, and the columns of their content.
 
     The description's keys are those of format 1, whatever the attributes are called now.

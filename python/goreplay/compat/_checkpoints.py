@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from .._base.types import Self
 from .._checkpoint import storing
-from .._native.transfer import Column
+from .._native.transfer import SavedColumn
 from .._records.rows import Rows
 
 
@@ -27,7 +27,7 @@ class Checkpointed:
                 can store.
         """
 
-        def describe() -> tuple[dict[str, Any], list[Column]]:
+        def describe() -> tuple[dict[str, Any], list[SavedColumn]]:
             self._rows.refuse_references(self._VALUES)
             description, columns = self._rows.describe(self._VALUES)
             return {"class": self._KIND, **description, "attributes": self._attributes()}, columns

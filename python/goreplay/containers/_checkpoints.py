@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from .._base.types import Self
 from .._checkpoint import storing, typed_json
-from .._native.transfer import Column
+from .._native.transfer import SavedColumn
 from .._records import names, saving
 from .._records.items import ItemTable
 from ._lock import LOCK
@@ -95,7 +95,7 @@ def save(
         until_described.enter_context(LOCK)
         (table := find_table()).flattener.watch.check(None)
 
-        def describe() -> tuple[dict[str, Any], list[Column]]:
+        def describe() -> tuple[dict[str, Any], list[SavedColumn]]:
             with until_described:
                 saving.tidy(table)
                 text = _text([(each, state_in(each, table)) for each in containers], table)
