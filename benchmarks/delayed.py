@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import itertools
+import logging
 import socket
 import subprocess
 import sys
@@ -78,6 +79,7 @@ def _torchrl(columns: Columns, transport: str) -> Learner:
     from tensordict import TensorDict
 
     data = importlib.import_module("torchrl.data")
+    logging.getLogger("torchrl").setLevel(logging.ERROR)  # it would log among the tables
     buffer = data.RayReplayBuffer(
         replay_buffer_cls=data.TensorDictReplayBuffer,
         storage=functools.partial(data.LazyTensorStorage, CAPACITY),
