@@ -20,6 +20,8 @@ _HEALTH_CHECKS = {
     "health_check_period_ms": 1000,
     "health_check_timeout_ms": 2500,
     "health_check_failure_threshold": 12,
+    # A caller that only waits for a reply learns of a broken connection from its next ping.
+    "grpc_client_keepalive_time_ms": 10_000,
 }
 
 

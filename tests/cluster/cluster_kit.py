@@ -66,10 +66,12 @@ def until(condition):
 def patiently(call, *args, **options):
     """Repeat a call while it times out, as one may until the network has recovered."""
     deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        with contextlib.suppress(TimeoutError):
+    while True:
+        try:
             return call(*args, **options)
-    raise AssertionError(f"{call} still times out")
+        except TimeoutError:
+            if time.monotonic() > deadline:
+                raise
 
 
 def in_thread(call, *args):
