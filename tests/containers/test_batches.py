@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import goreplay
+import goreplay.testing
+from goreplay._records import batches
 from support.container_kit import Opaque, Step, exact, frame, makers, outcome, stack, torch
 
 needs_torch = pytest.mark.skipif(
@@ -36,6 +38,10 @@ VALUES = [
     lambda n: frame(n).T if n % 2 else frame(n),
     lambda n: (n, np.full(2, n)),
     lambda n: {"pose": np.full(2, n / 3)},
+    lambda n: (n, n / 2 if n % 3 else n, np.float32(n), n % 2 == 0),
+    lambda n: (np.int8(n), np.uint8(n) if n % 2 else np.float16(n)),
+    lambda n: ((n, 1), (2, n)) if n % 4 else ((n, None), (2, n)),
+    lambda n: (n,) * (n % 2 + 1),
     lambda n: f"text {n}",
     lambda n: n if n % 2 else None,
 ]
@@ -44,6 +50,7 @@ if torch:
     VALUES += [
         lambda n: torch.tensor(n),
         lambda n: torch.tensor([n / 2]),
+        lambda n: torch.tensor([n % 2 == 0, True]),
         lambda n: torch.tensor([[n]]) if n % 3 else torch.tensor([[n / 2]]),
         lambda n: torch.full((2, 3), n, dtype=torch.bfloat16),
         lambda n: torch.full((n % 2 + 1, 3), n),
@@ -319,3 +326,42 @@ def test_an_error_of_an_items_class_does_not_end_a_loop():
     (item := Fussy()).n = 0
     with pytest.raises(IndexError, match="its own"):
         list(goreplay.List([1, item], by_value=[Fussy]))
+
+
+@pytest.mark.parametrize("join", [np.array, np.vstack, np.concatenate, tuple])
+def test_lists_of_numbers_are_joined_without_making_the_items(join, monkeypatch):
+    items = [([n, n / 2 if n % 2 else 0], [[n], [1]]) for n in range(6)]
+    memory = goreplay.List(items, by_value=[list])
+    monkeypatch.setattr(batches.Batches, "of_items", None)
+    assert exact(memory.stack(range(6), join)) == exact(tuple(map(join, zip(*items, strict=True))))
+
+
+def sorted_by_sum(values):
+    return sorted(values, key=np.sum)
+
+
+@pytest.mark.parametrize("join", [np.stack, (np.array, np.vstack), {1: np.array}, sorted_by_sum])
+def test_verifying_finds_a_batch_that_differs_from_the_items(join, monkeypatch):
+    memory = goreplay.List([(n, np.full(2, n)) for n in range(6)])
+    make = batches.Batches.make
+    with goreplay.testing.verified():
+        memory.sample(3, join)
+        monkeypatch.setattr(batches.Batches, "make", lambda *x: tuple(y[::-1] for y in make(*x)))
+        with pytest.raises(AssertionError, match=r"the batch\[0\].* differs"):
+            memory.sample(3, join)
+
+
+def test_verifying_calls_the_programs_own_join_once():
+    memory, calls = goreplay.List([(n,) for n in range(6)]), itertools.count()
+    with goreplay.testing.verified():
+        assert memory.sample(3, lambda _: next(calls)) == (0,)
+    assert next(calls) == 1
+
+
+@pytest.mark.parametrize("make", VALUES)
+def test_verifying_passes_every_batch_that_can_be_made(make):
+    memory = goreplay.List([(make(n), [n / 3, None]) for n in range(8)])
+    for join in JOINS:
+        unverified = outcome(lambda join=join: len(memory.stack(range(8), (join, np.array))))
+        with goreplay.testing.verified():
+            assert outcome(lambda x=join: len(memory.stack(range(8), (x, np.array)))) == unverified

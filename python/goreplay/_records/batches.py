@@ -5,6 +5,7 @@ the same walk goes through one stand-in for each form of item. Its Maker is kept
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ import numpy as np
 from .._base.types import Array
 from .._native.records import Gathered
 from . import forms, plans, stacking
-from .columns import Column, TensorColumn
-from .comparing import is_tensor, members
+from .columns import Column, NumpyScalarColumn, PythonScalarColumn, TensorColumn
+from .comparing import is_tensor, kind_of, members, rebuilt
 from .forms import Form, Group
 from .stacking import Maker
 
 _MOST_MAKERS = 64
+_PLAIN_DTYPES = [np.dtype(name) for name in ("bool", "int64", "float32", "float64")]
 
 
 class _Place:
@@ -111,7 +113,7 @@ class _LaneJoiner(stacking.Joiner):
 
     def leaf(self, values: Sequence[Any], join: Any, path: str) -> Maker:
         if any(members(value) is not None for value in values):
-            raise ValueError("the function takes whole members")
+            return self._nested(values, join, path)
         grouped: dict[Any, tuple[int, ...]] = {}
         for place in values:
             if place.lane:
@@ -126,6 +128,28 @@ class _LaneJoiner(stacking.Joiner):
         return maker or (
             lambda read: stacking.join_values(_values(read, sources, numbers), join, path)
         )
+
+    def _nested(self, values: Sequence[Any], join: Any, path: str) -> Maker:
+        """For a function that takes whole members, such as lists of numbers."""
+        kind, found = kind_of(values[0]), stacking.by_member(values, path)
+        if not found or kind not in (tuple, list, dict) or {*map(kind_of, values)} != {kind}:
+            raise ValueError("only the items themselves have these values")
+        is_numbers = kind is not dict and all(_is_number(y) for x in found.values() for y in x)
+        if is_numbers and any(join is x for x in (np.array, np.asarray, np.stack, np.vstack)):
+            vectors = [self.leaf(each, np.array, path) for each in found.values()]
+            return lambda read: np.array([make(read) for make in vectors]).T.copy()
+        makers = [self.leaf(each, tuple, path) for each in found.values()]
+        build = functools.partial(rebuilt, values[0]) if kind is dict else kind
+        return lambda read: stacking.join_values(
+            [*map(build, zip(*(make(read) for make in makers), strict=True))], join, path
+        )
+
+
+def _is_number(place: Any) -> bool:
+    """Of a dtype that gives the same result in whatever order it is promoted with the others."""
+    column = place.lane[1] if type(place) is _Place and place.lane else None
+    is_scalar = isinstance(column, PythonScalarColumn | NumpyScalarColumn)
+    return is_scalar and column is not None and column.dtype in _PLAIN_DTYPES
 
 
 def _one_by_one(source: _Source, array: Array) -> Sequence[Any]:
@@ -148,12 +172,29 @@ def _only_lays_out(join: Any, column: Column) -> bool:
     """Whether all that a function does to such values is to put them end to end, in one dtype."""
     if not column.dtype.isnative:  # one such value keeps its byte order, and several do not
         return False
-    if isinstance(column, TensorColumn):
-        torch = sys.modules["torch"]
-        known = [torch.stack, torch.cat, torch.concat, torch.vstack]
-    else:
-        known = [np.stack, np.array, np.asarray, np.vstack, np.concatenate]
-    return join is None or any(join is function for function in known)
+    if not isinstance(column, TensorColumn):
+        return join is None or _is_numpys(join)
+    is_array_like = column.on_cpu and not column.disguised
+    return join is None or _is_torchs(join) or (is_array_like and _is_numpys(join))
+
+
+def _is_numpys(join: Any) -> bool:
+    return any(join is x for x in (np.stack, np.array, np.asarray, np.vstack, np.concatenate))
+
+
+def _is_torchs(join: Any) -> bool:
+    torch = sys.modules.get("torch")
+    known = (torch.stack, torch.cat, torch.concat, torch.vstack) if torch else ()
+    return any(join is x for x in known)
+
+
+def repeatable(join: Any) -> Any:
+    """The same, with `tuple` for each function that might not give the same result twice."""
+    if isinstance(join, dict):
+        return {name: repeatable(each) for name, each in join.items()}
+    if isinstance(join, tuple | list):
+        return tuple(map(repeatable, join))
+    return join if not callable(join) or _is_numpys(join) or _is_torchs(join) else tuple
 
 
 def _from_whole_lanes(sources: list[_Source], numbers: tuple[int, ...], join: Any) -> Maker | None:
@@ -177,7 +218,7 @@ def _from_whole_lanes(sources: list[_Source], numbers: tuple[int, ...], join: An
     except (RuntimeError, TypeError, ValueError):
         return None
     rows, rest = len(result) // len(probes), tuple(result.shape[1:])
-    dtype = column.dtype if is_tensor(result) else result.dtype
+    dtype, finish = (column.dtype, finish) if is_tensor(result) else (result.dtype, None)
 
     def merged(gathered: Gathered) -> Array:
         array = np.empty((gathered.count, *column.shape), dtype)

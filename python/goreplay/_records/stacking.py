@@ -32,9 +32,11 @@ class Joiner:
 
     def whole(self, items: Sequence[Any], join: Any, optional: Sequence[Any]) -> Maker:
         is_zipped = join is not None or bool(optional)
-        if is_zipped and all(isinstance(item, list | tuple) for item in items):
+        kinds = dict(zip(map(type, items), items, strict=True))
+        if is_zipped and all(issubclass(kind, list | tuple) for kind in kinds):
             # `zip(*items)` takes apart lists too, even those that are kept by reference.
-            items = [item if members(item) is not None else tuple(item) for item in items]
+            kept = {kind for kind, item in kinds.items() if members(item) is None}
+            items = [tuple(item) if type(item) in kept else item for item in items]
         if any(map(self.is_none, items)) and any(map(self.members, items)):
             raise ValueError("cannot stack item, which is None in some, as an unfilled slot is")
         if (parts := self.members(items[0])) is None:
@@ -44,26 +46,21 @@ class Joiner:
                     "in `by_value`"
                 )
             return self._member(items, join, "item")
-        joins = dict.fromkeys(parts, join) if callable(join) else _by_member(items[0], join)
+        joins = dict.fromkeys(parts, join) if callable(join) else _joins_by_member(items[0], join)
         names = {_member_named(items[0], name, "optional") for name in optional}
         return self._group(items, joins, "item", names)
 
     def _group(
         self, items: Sequence[Any], joins: dict[str, Any], path: str, optional: Any
     ) -> Maker:
-        like, parts = items[0], [members(item) or {} for item in items]
-        if any(
-            members(x) is None or y.keys() != parts[0].keys()
-            for x, y in zip(items, parts, strict=True)
-        ):
-            raise cannot_stack(items, path)
+        like, found = items[0], by_member(items, path)
         makers = [
             (self._optional if name in optional else self._member)(
-                [part[name] for part in parts], joins.get(name), path + name
+                values, joins.get(name), path + name
             )
-            for name in parts[0]
+            for name, values in found.items()
         ]
-        masked = [at for at, name in enumerate(parts[0]) if name in optional]
+        masked = [at for at, name in enumerate(found) if name in optional]
 
         def make_group(read: Any) -> Any:
             made = [make(read) for make in makers]
@@ -75,7 +72,7 @@ class Joiner:
 
     def _member(self, values: Sequence[Any], join: Any, path: str) -> Maker:
         if not callable(join) and self.members(values[0]) is not None:
-            return self._group(values, _by_member(values[0], join), path, ())
+            return self._group(values, _joins_by_member(values[0], join), path, ())
         if not (join is None or callable(join)):
             raise ValueError(f"join: {path} has no members, so it takes one function")
         return self.leaf(values, join, path)
@@ -96,6 +93,20 @@ class Joiner:
         if join is None and not any(_is_numeric(x) or self.members(x) for x in values):
             return lambda _: forms.object_array(list(values))
         return lambda _: join_values(values, join, path)
+
+
+def by_member(items: Sequence[Any], path: str) -> dict[str, Sequence[Any]]:
+    """The values that these items have for each member. All must have the same members."""
+    first = members(items[0]) or {}
+    if len({*map(type, items)}) == 1:  # these need not be asked for their names one by one
+        if isinstance(items[0], tuple) and len({*map(len, items)}) == 1:
+            return dict(zip(first, zip(*items, strict=True), strict=False))
+        if isinstance(items[0], dict) and len({*map(tuple, items)}) == 1:
+            return dict(zip(first, zip(*map(dict.values, items), strict=True), strict=True))
+    parts = [each for each in map(members, items) if each is not None]
+    if len(parts) < len(items) or any(each.keys() != first.keys() for each in parts):
+        raise cannot_stack(items, path)
+    return {name: [each[name] for each in parts] for name in first}
 
 
 def _is_numeric(value: Any) -> bool:
@@ -139,7 +150,7 @@ def join_values(values: Sequence[Any], join: Any, path: str) -> Any:
     raise cannot_stack(values, path)
 
 
-def _by_member(item: Any, join: Any) -> dict[str, Any]:
+def _joins_by_member(item: Any, join: Any) -> dict[str, Any]:
     """The join of each member that has one, by its name in `members`."""
     if join is None:
         return {}

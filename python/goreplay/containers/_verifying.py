@@ -11,9 +11,12 @@ import numpy as np
 from .._base.types import Array
 from .._native.constants import NO_LIMIT
 from .._native.records import OWNED
-from .._records.comparing import difference, is_tensor
+from .._records import batches
+from .._records.comparing import Difference, difference, is_tensor, members, rebuilt
 from ._items import Items
 from ._lock import LOCK
+
+_OUR_FAULT = "a fault in goreplay. Please report it."
 
 
 class Container(Protocol):
@@ -66,12 +69,15 @@ def verified() -> Iterator[None]:
 
 
 def check(ours: Any, real: Any, place: str) -> None:
-    if (found := difference(ours, real)) is None:
-        return
-    raise AssertionError(
+    if found := difference(ours, real):
+        raise _error(found, place, _cause(found.theirs, found.path))
+
+
+def _error(found: Difference, place: str, cause: str) -> AssertionError:
+    return AssertionError(
         f"goreplay: {place}{found.path} differs from what the built-in would return.\n"
         f"  goreplay: {_shown(found.ours)}\n  built-in: {_shown(found.theirs)}\n"
-        f"  Likely cause: {_cause(found.theirs, found.path)}"
+        f"  Likely cause: {cause}"
     )
 
 
@@ -100,7 +106,19 @@ def _cause(real: Any, path: str) -> str:
             "change, and goreplay keeps a copy. Finish it before you store it, and store a new one "
             "each time."
         )
-    return "a fault in goreplay. Please report it."
+    return _OUR_FAULT
+
+
+def _comparable(batch: Any) -> Any:
+    """A batch without the kinds of value that `difference` takes for equal only if identical."""
+    if isinstance(batch, np.ndarray) and batch.dtype == object:
+        return batch.shape, _comparable(batch.ravel().tolist())
+    if is_tensor(batch) and (batch.requires_grad or batch.is_sparse):
+        return batch.detach().to_dense()
+    if isinstance(batch, list):
+        return [*map(_comparable, batch)]
+    parts = members(batch)
+    return batch if parts is None else rebuilt(batch, [*map(_comparable, parts.values())])
 
 
 def _numbers(indices: Any) -> list[int]:
@@ -134,12 +152,14 @@ class VerifiedItems(Items):
 
     def stack(self, indices: Any, join: Any, optional: tuple[Any, ...]) -> Any:
         with LOCK:
-            items, stacked = (
-                self._read_many(_numbers(indices)),
-                super().stack(indices, join, optional),
-            )
-            if join is None:  # the program's own function might not give the same twice
-                check(stacked, self.batches.of_items(items, None, optional), "the stacked item")
+            items = self._read_many(_numbers(indices))
+            stacked = super().stack(indices, join, optional)
+            # For a function of the program's own, this compares what it is given.
+            known = batches.repeatable(join)
+            ours = stacked if known is join else super().stack(indices, known, optional)
+            real = self.batches.of_items(items, known, optional)
+            if found := difference(_comparable(ours), _comparable(real)):
+                raise _error(found, "the batch", _OUR_FAULT)
             return stacked
 
     def _most_ahead(self) -> int:
