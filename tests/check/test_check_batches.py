@@ -56,7 +56,8 @@ def tensors(rng, at):
 
 def members_of(feed, names):
     rng = np.random.default_rng(0)
-    for name, values in zip(names, zip(*(feed(rng, at) for at in range(20)))):
+    columns = zip(*(feed(rng, at) for at in range(20)), strict=True)
+    for name, values in zip(names, columns, strict=True):
         some = next(x for x in values if x is not None)
         kinds = {np.ndarray: "array", torch.Tensor: "tensor", tuple: "numbers"}
         shapes = {tuple(np.shape(x)) for x in values if x is not None}
@@ -78,7 +79,9 @@ class Program:
         **options,
     ):
         def body(text):
-            return textwrap.indent(textwrap.dedent(text).strip("\n"), " " * 8)
+            own, *methods = textwrap.dedent(text).strip("\n").split("\ndef ")
+            text = textwrap.indent(own, " " * 4) + "".join(f"\ndef {x}" for x in methods)
+            return textwrap.indent(text, " " * 4)
 
         self.feed, self.new = feed, new
         self.before = {
@@ -167,7 +170,14 @@ def test_each_draw_gives_the_same_items(tmp_path, draw, expected):
         (UNZIP + "return np.array(s), len(s)", "return s, len(s)"),
         (DRAW + "return map(np.array, zip(*batch))", "return iter(batch)"),
         (DRAW + "return zip(*batch)", "sample(k, tuple)"),
-        (DRAW + "return [np.array(x) for x in zip(*batch)]", "sample(k, np.array)"),
+        (DRAW + "return [np.array(x) for x in zip(*batch)]", "return list(batch)"),
+        (UNZIP + "s = np.stack(s)\nreturn s", "d = batch\n        return s"),
+        (UNZIP + "if k:\n    s = np.stack(s)\n    return s", "if k:\n            return s"),
+        (DRAW + "return np.vstack([[e.state] for e in batch])", "return batch.state"),
+        (UNZIP + "return np.array(s) if k > 9 else np.vstack(s)", "sample(k, np.array)"),
+        (DRAW + "return np.stack([e[0] for e in batch]), batch[0][0].shape", "batch[0][0].shape"),
+        (DRAW + "return np.stack([e.state for e in batch]), batch[1].reward", "batch.reward[1]"),
+        ("return np.array([self.steps[i][2] for i in range(k)])", "stack(range(k), np.array)[2]"),
         (DRAW + "c = list(zip(*batch))\nreturn np.stack(c[0]), c[-1]", "return c[0], c[-1]"),
         (DRAW + "b = Step(*zip(*batch))\nreturn np.stack(b.after), b.done", "return b.after, b."),
         (DRAW + "s, a, r, n, d = map(list, zip(*batch))\nreturn np.array(s), a", "k, tuple)"),
@@ -252,6 +262,16 @@ def test_dicts_name_their_joins(tmp_path):
             return [np.array(column) for column in columns]
             """,
             "self.steps.sample(k, np.array)",
+        ),
+        (
+            """
+            states, actions = [], []
+            for i in range(k):
+                states.append(self.steps[i][0])
+                actions.append(self.steps[i][1])
+            return np.array(states), actions
+            """,
+            "states = batch[0]\n        actions = list(batch[1])",
         ),
     ],
 )
@@ -360,6 +380,7 @@ def test_a_column_that_a_join_would_change_stays_a_tuple(tmp_path, result):
     [
         "x = list(self.steps)\nself.steps.pop()\nrandom.shuffle(x)\nreturn x[:k]",
         "x = list(self.steps)\nrandom.shuffle(x)\nreturn x[:k], x",
+        "x = list(self.steps)\nrandom.shuffle(x)\nfor i in range(k):\n    self.use(x[i:])",
         DRAW + "return zip(*batch)\ndef load(self, x):\n    self.steps = x[1:]",
     ],
 )
@@ -376,3 +397,39 @@ def test_a_filter_for_unfilled_slots_stays(tmp_path):
 def test_a_shuffle_that_returns_items_reads_only_those(tmp_path):
     sample = "x = list(self.steps)\nrandom.shuffle(x)\nreturn x[:k]"
     Program(tmp_path, sample).check("return [self.steps[i] for i in x[:k]]")
+
+
+@pytest.mark.parametrize("test", ["len(after) > 0", "after", "not after"])
+def test_asking_whether_any_next_state_is_there(tmp_path, test):
+    yes, no = ("0", "torch.cat(after)")[:: 1 if test == "not after" else -1]
+    sample = DRAW + "after = [e.after for e in batch if e.after is not None]\n"
+    sample += f"return {yes} if {test} else {no}, [e.after is not None for e in batch]"
+    for feed in (tensors, lambda rng, at: tensors(rng, at if at == 1 else 0)):
+        Program(tmp_path, sample, feed=feed).check('optional="after"', "batch.after[1].tolist()")
+
+
+FIT = """
+return self.fit(self.memory.sample(k)){more}
+def fit(self, steps):
+    s, a, r, n, d = zip(*steps)
+    return np.stack(s), a
+"""
+
+
+def test_a_function_with_no_other_caller_takes_the_batch(tmp_path):
+    program = Program(tmp_path, "return random.sample(self.steps, k)", FIT.format(more=""))
+    program.check("self.fit(self.memory.sample(k, join=(np.stack, tuple,", "n, d = steps\n")
+
+
+@pytest.mark.parametrize("more", [", self.fit(self.memory.steps[:2])", ""])
+def test_a_function_with_another_caller_stays_and_is_copied(tmp_path, more):
+    if not more:
+        (tmp_path / "evaluate.py").write_text("agent.fit(steps)")
+    program = Program(tmp_path, "return random.sample(self.steps, k)", FIT.format(more=more))
+    program.check("self.fit_stacked(self.memory.sample(k, join=", "n, d = zip(*steps)\n")
+
+
+@pytest.mark.parametrize(("join", "expected"), [("np.array", "np.array"), ("np.stack", "tuple")])
+def test_a_shared_function_gets_an_array_only_if_it_needs_no_edit(tmp_path, join, expected):
+    sample = UNZIP + f"return self.fit(s), self.fit([1])\ndef fit(self, x):\n    return {join}(x)"
+    Program(tmp_path, sample).check(f"sample(k, {expected})", f"return {join}(x)")

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..._base.warnings import warnings_ignored
 from .notebook import Notebook
 
-Located = ast.expr | ast.stmt | ast.keyword
+Located = ast.expr | ast.stmt | ast.keyword | ast.arg
 _MOST_CODE, _MOST_NOTEBOOK = 2_000_000, 100_000_000  # bytes. A notebook is mostly its outputs.
 
 

@@ -9,14 +9,14 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..code import Function, last_name
+from ..code import Function, last_name, position
 from ..source import Edit
 from . import draws, joins
 from .draws import Draw
 from .following import Follower, Items, Record, Value
 from .joins import Use
 from .project import CannotRewriteError, File, Member, Project
-from .rewrites import Rewrites, separated, to_edits
+from .rewrites import Parts, Rewrites, separated, to_edits
 from .rounds import Steps
 
 __all__ = ["File", "Member", "edits"]
@@ -79,8 +79,8 @@ def _add(project: Project, rewrites: Rewrites, more: Rewrites, own: ast.AST | No
 
 def _in_place(project: Project, draw: Draw, steps: Steps) -> Rewrites:
     """The batch is made in the function that draws it."""
-    place = draw.loop or draw.node
-    follower = Follower(project, place, steps, returns=False)
+    place = draw.item or draw.node
+    follower = Follower(project, place, steps)
     follower.start(draw)
     plan = joins.choose(follower.found, steps.members, project.code(place), place)
     optional = [f"optional={plan.optional}"] if plan.optional else []
@@ -92,7 +92,7 @@ def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
 
     Without that it returns what it did, since other callers may be in files that did not run.
     """
-    place = draw.loop or draw.node
+    place = draw.item or draw.node
     code, follower = project.code(place), Follower(project, place, steps, returns=True)
     follower.start(draw)
     method, inside = code.function(place), follower.found
@@ -106,7 +106,7 @@ def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
     rewrites, takes_optional = dict(inside.rewrites), False
     for call in project.callers(method):
         with contextlib.suppress(CannotRewriteError):
-            caller = Follower(project, call, steps, returns=False)
+            caller = Follower(project, call, steps)
             for value in values:
                 caller.follow(call, value)
             plan = joins.choose(caller.found, steps.members, project.code(call), call)
@@ -114,7 +114,10 @@ def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
             if plan.joins_any or (has_items and is_read):
                 added = [f"join={plan.join.removeprefix('join=')}"]
                 added += [f"optional={plan.optional}"] if plan.optional else []
-                arguments = separated((x,) for x in (*call.args, *call.keywords, *added))
+                given: Parts = (*call.args, *call.keywords, *added)
+                arguments = separated((x,) for x in given)
+                if rewrites.keys() & plan.rewrites.keys():
+                    continue
                 rewrites |= plan.rewrites | {call: (call.func, "(", *arguments, ")")}
                 takes_optional |= bool(plan.optional)
     if len(rewrites) == len(inside.rewrites):
@@ -126,8 +129,8 @@ def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
         is_whole = isinstance(code.parent[draw.node], ast.Assign | ast.Return)
         batch = batch if is_whole else ("(", *batch, ")")
     own = method.args
-    parameters = [*own.args, *own.defaults, *own.kwonlyargs, *filter(None, own.kw_defaults)]
-    last = max(parameters, key=lambda x: (x.lineno, x.col_offset))
+    parameters: list[ast.arg | ast.expr] = [*own.args, *own.defaults, *own.kwonlyargs]
+    last = max([*parameters, *filter(None, own.kw_defaults)], key=position)
     default = f", join={'None' if has_items else 'tuple'}" + ", optional=()" * takes_optional
     return rewrites | {draw.node: batch, last: (last, default)}
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..code import Code, last_name, position
+from ..source import Located
 from .project import Project, called, is_only_argument
-from .rewrites import Parts, Rewrites, placeholder, unused_name
+from .rewrites import Parts, Rewrites, placeholder, separated, unused_name
 
 _HARMLESS = {"float", "int", "len", "list", "max", "min", "print", "range", "sum"}
 _VECTORS = {"arange", "choices", "multinomial", "permutation", "randperm", "range", "sample"}
@@ -20,7 +21,8 @@ class Draw(NamedTuple):
     method: str  # "sample" takes a count, and "stack" takes indices
     argument: Parts
     as_list: Parts  # gives the same list as `node`
-    loop: ast.For | None = None  # reads one item in each round, and `node` is a placeholder
+    # It reads one item in each round and takes it apart, and `node` is a placeholder.
+    loop: ast.For | ast.comprehension | None = None
     item: ast.expr | None = None  # where it does that
 
     def call(self, *arguments: str) -> Parts:
@@ -94,8 +96,8 @@ def _draws(code: Code, node: ast.expr, storage: ast.expr, takes_vectors: bool) -
     if call is None or call.args[:1] != [node] or not _is_pythons_generator(code, call):
         return
     name, population = last_name(call.func), ("range(len(", storage, "))")
-    rest = [*call.args[1:], *call.keywords]
-    same_draw = (call.func, "(", *population, *(y for x in rest for y in (", ", x)), ")")
+    rest: list[ast.expr | ast.keyword] = [*call.args[1:], *call.keywords]
+    same_draw = (call.func, "(", *separated([population, *((x,) for x in rest)]), ")")
     count = [*call.args[1:], *(x.value for x in call.keywords if x.arg == "k")]
     if called(code, call) == "random.sample" and len(rest) == len(count) == 1:
         yield Draw(call, storage, "sample", (count[0],), (storage, ".sample(", count[0], ")"))
@@ -125,8 +127,12 @@ def _one_by_one(code: Code, item: ast.expr, storage: ast.expr, index: Parts) -> 
         is_spread = isinstance(code.parent[around], ast.Starred)
         if not (others or first.ifs) and (is_spread or isinstance(around, ast.ListComp)):
             yield Draw(around, storage, "stack", _indices(code, index, first), (around,))
-    elif isinstance(loop := code.parent[code.statement(item)], ast.For):
-        yield Draw(placeholder(), storage, "stack", _indices(code, index, loop), (), loop, item)
+        return
+    match code.parent.get(around), code.parent[code.statement(item)]:
+        case (ast.ListComp(generators=[loop]), _) | (_, ast.For() as loop):
+            if not getattr(loop, "ifs", None) and loop.iter not in (around, *code.ancestors(item)):
+                indices = _indices(code, index, loop)
+                yield Draw(placeholder(), storage, "stack", indices, (), loop, item)
 
 
 def _indices(code: Code, index: Parts, loop: ast.For | ast.comprehension) -> Parts:
@@ -170,11 +176,14 @@ def _readers_of_copy(code: Code, copy: ast.Call) -> list[ast.Name]:
     if any(code.assignments(x) != [name] or code.function(x) is not function for x in readers):
         return []
     spans = [y for x in readers for y in (x, *code.loops(x)) if y not in loops]
-    end = max((x.end_lineno or 0, x.end_col_offset or 0) for x in spans if hasattr(x, "lineno"))
+    end = max((x.end_lineno or 0, x.end_col_offset or 0) for x in spans if isinstance(x, Located))
+    # A call that only gets the last result starts too late to matter.
+    harmless: set[ast.AST] = {code.parent[x] for x in readers}
+    harmless |= set(code.ancestors(readers[-1])) if len(spans) == len(readers) else set()
     for node in ast.walk(function or code.tree):
         if not (isinstance(node, ast.expr) and position(copy) < position(node) < end):
             continue
-        if isinstance(node, ast.Call) and not any(node in code.ancestors(x) for x in readers):
+        if isinstance(node, ast.Call) and node not in harmless:
             callee = called(code, node)
             if callee not in _HARMLESS and not callee.startswith(("numpy.", "random.", "torch.")):
                 return []
@@ -191,7 +200,7 @@ def _is_local(code: Code, target: ast.expr) -> bool:
 
 def _is_shuffled(code: Code, node: ast.expr) -> bool:
     call = code.call_of(node)
-    if call is None or last_name(call.func) != "shuffle" or not isinstance(call.func, ast.expr):
+    if call is None or last_name(call.func) != "shuffle":
         return False
     receiver = call.func.value if isinstance(call.func, ast.Attribute) else None
     is_known = called(code, call) in ("random.shuffle", "numpy.random.shuffle")

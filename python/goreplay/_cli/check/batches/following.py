@@ -1,17 +1,29 @@
 """Follows the list of drawn items to its columns, and each column to all that reads it."""
 
 import ast
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..code import Code, Comprehension
+from ..code import Code, Comprehension, last_name
 from . import rounds
 from .draws import Draw
-from .joins import Choice, Column, Findings, Need, Use, join_named, need_of
-from .project import CannotRewriteError, Project, called, full_name, is_only_argument, not_none
-from .rewrites import Parts, Rewrites, indent_of, placeholder, separated, unused_name
+from .joins import ARRAY, Choice, Column, Findings, Need, Use, join_named, need_of
+from .project import (
+    CannotRewriteError,
+    Project,
+    called,
+    full_name,
+    is_only_argument,
+    not_none,
+    parameter_for,
+)
+from .rewrites import Parts, Rewrites, indent_of, placeholder, separated, unused_name, with_copy
 from .rounds import Round, Steps
 
+_DEEPEST_CALL = 3
+# A function that others call too is left to them, and the batch goes to a copy of it.
+_MOST_LINES_COPIED = 12
 _REPEATING = ast.For | ast.While | ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
 _SKIPPING = ast.If | ast.IfExp | ast.BoolOp | ast.Try | ast.Match
 
@@ -36,20 +48,28 @@ Value = Items | Column | Record
 class Follower:
     """Raises CannotRewriteError if the items are used in any way that a batch cannot serve."""
 
-    def __init__(self, project: Project, place: ast.AST, steps: Steps, returns: bool) -> None:
+    def __init__(
+        self, project: Project, place: ast.AST, steps: Steps, returns: bool = False, depth: int = 0
+    ) -> None:
         """If it `returns`, what is returned is noted for the callers. If not, it is let go."""
         self._project, self._steps, self._returns = project, steps, returns
         self._source, self._code = project.files[project.path(place)]
-        self.found = Findings()
+        self._depth, self.found = depth, Findings()
         self.returned: dict[ast.Return, list[Value]] = {}
 
     def start(self, draw: Draw) -> None:
-        if draw.loop and draw.item:
-            one = Round(self._code, self._steps)
-            one.mention(draw.item)
-            self._loop(draw.loop, one, draw.node, Items())
-        else:
+        one, item = Round(self._code, self._steps), draw.item
+        if not (draw.loop and item):
             self.follow(draw.node, Items())
+        elif isinstance(draw.loop, ast.comprehension):
+            one.mention(item)
+            self._comprehension(draw.loop, one, draw.node, Items())
+        else:
+            is_fixed = isinstance(getattr(item, "slice", None), ast.Name)
+            for each in ast.walk(draw.loop) if is_fixed else [item]:
+                if isinstance(each, ast.expr) and ast.dump(each) == ast.dump(item):
+                    one.mention(each)
+            self._loop(draw.loop, one, draw.node, Items())
 
     def follow(self, node: ast.expr, value: Value) -> None:
         match parent := self._code.parent[node]:
@@ -64,6 +84,8 @@ class Follower:
             case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(value=None)]):
                 pass
             case ast.Delete():
+                pass
+            case ast.Call() | ast.keyword() if self._enters_call(node, value):
                 pass
             case _ if isinstance(value, Items):
                 self._items(node, value)
@@ -106,6 +128,27 @@ class Follower:
             else:
                 self._let_go(value)
 
+    def _enters_call(self, argument: ast.expr, value: Value) -> bool:
+        """Follow it into a function of the project, if that can be done for this call alone."""
+        call, project = self._code.call_of(argument), self._project
+        if not call or self._depth == _DEEPEST_CALL or not (function := project.callee(call)):
+            return False
+        source, code = project.files[project.path(function)]
+        if not (parameter := parameter_for(code, function, call, argument)):
+            return False
+        inner = Follower(project, function, self._steps, depth=self._depth + 1)
+        inner._into(parameter, value)
+        if not (project.is_only_caller(call, function) or inner.found.without_edits()):
+            name = f"{function.name}_stacked"
+            is_short = (function.end_lineno or 0) - function.lineno < _MOST_LINES_COPIED
+            is_in_reach = isinstance(call.func, ast.Attribute) or code is self._code
+            if not (is_short and is_in_reach and isinstance(value, Items)) or name in source.text:
+                return False
+            inner.found.rewrites[function] = with_copy(source, code, function, name)
+            inner.found.rewrites[call.func] = call.func, "_stacked"
+        self.found.add(inner.found)
+        return True
+
     # The items
 
     def _items(self, node: ast.expr, items: Items) -> None:
@@ -125,18 +168,33 @@ class Follower:
             self.found.lengths.append(node)
         elif isinstance(parent, ast.comprehension) and parent.iter is node:
             one.bind(parent.target)
-            self._comprehension(parent, one, items)
+            self._comprehension(parent, one, node, items)
         elif isinstance(parent, ast.For) and parent.iter is node:
             one.bind(parent.target)
             self._loop(parent, one, node, items)
+        elif isinstance(parent, ast.Subscript) and parent.value is node:
+            self._one_item(parent, one)
         else:
             raise CannotRewriteError
+
+    def _one_item(self, item: ast.Subscript, one: Round) -> None:
+        """`items[0].state` becomes `items.state[0]`."""
+        one.mention(item)
+        if one.wholes or not isinstance(item.slice, ast.Constant):
+            raise CannotRewriteError
+        ((read, at),) = one.reads.items()
+        self.found.by_key |= one.by_key
+        self.found.rewrites[read] = (*one.column((item.value,), at), "[", item.slice, "]")
+        is_shape = last_name(self._code.parent[read]) in ("ndim", "shape")
+        self.found.needs.append(Need(Column((at,)), Use.LENGTH if is_shape else Use.OTHER))
 
     def _all_columns(self, items: Items) -> Record:
         count = len(self._steps.members)
         return Record(tuple(Column((at,), False, *items) for at in range(count)))
 
-    def _comprehension(self, loop: ast.comprehension, one: Round, items: Items) -> None:
+    def _comprehension(
+        self, loop: ast.comprehension, one: Round, batch: ast.expr, items: Items
+    ) -> None:
         whole = self._code.parent[loop]
         if not isinstance(whole, ast.ListComp | ast.GeneratorExp) or len(whole.generators) > 1:
             raise CannotRewriteError
@@ -144,7 +202,7 @@ class Follower:
         if len(always_true) < len(one.wholes) or (always_true and self._steps.may_be_none):
             raise CannotRewriteError
         tests = [x for x in loop.ifs if x not in always_true]
-        column = self._listed(whole, one, (loop.iter,), whole.elt, tests, items)
+        column = self._listed(whole, one, (batch,), whole.elt, tests, items)
         if column:
             self.follow(whole, column)
 
@@ -174,9 +232,21 @@ class Follower:
             return column
         if not (is_plain or tests) and not_none(value) in one.reads:
             self._mask(node, own, column, plain)
+        elif not (is_lazy or tests) and (call := self._stacking(node, value, one)):
+            self.found.choices.append(Choice((at,), {node: own}, plain))
+            self.found.needs.append(Need(column, Use.JOIN, ARRAY, call))
         else:
             self.found.rewrites |= plain
             self._let_go(Column(tuple(members)))
+        return None
+
+    def _stacking(self, node: ast.expr, value: ast.expr, one: Round) -> ast.Call | None:
+        """The call in `np.vstack([[x] for ...])`, which stacks each x."""
+        match value, self._code.parent.get(node):
+            case ast.List([read]), ast.Call() as call if read in one.reads:
+                member = self._steps.members[one.reads[read]]
+                is_join = is_only_argument(self._code, node, "numpy.vstack", "numpy.concatenate")
+                return call if is_join and member.kind == "array" and member.shape else None
         return None
 
     def _loop(self, loop: ast.For, one: Round, batch: ast.expr, items: Items) -> None:
@@ -249,11 +319,20 @@ class Follower:
             case ast.comprehension(target=ast.Name(), ifs=[]) if parent.iter is node and (
                 (each := _each(record)) and len(getattr(code.parent[parent], "generators", ())) == 1
             ):
-                self._into(parent.target, each)
+                self._over_columns(parent, each)
             case _:
                 self._let_go(record)
         if part is not None and isinstance(parent, ast.expr):
             self.follow(parent, part)
+
+    def _over_columns(self, loop: ast.comprehension, each: Column) -> None:
+        self._into(loop.target, each)
+        whole = self._code.parent[loop]
+        joins = [
+            x.call for x in self.found.needs if x.call and isinstance(x.call.args[0], ast.Name)
+        ]
+        if isinstance(whole, ast.ListComp) and whole.elt in joins:
+            self.found.choices.append(Choice(each.members, {whole: ("list(", loop.iter, ")")}, {}))
 
     def _mapped(self, call: ast.Call, function: ast.expr, node: ast.expr, record: Record) -> None:
         each, join = _each(record), join_named(self._code, function)
@@ -274,10 +353,11 @@ class Follower:
     def _column(self, node: ast.expr, column: Column) -> None:
         code = self._code
         match parent := code.parent[node]:
+            case _ if column.present and (asking := _asks_for_any(code, node)):
+                self.found.choices.append(Choice(column.members, asking, {}))
             case ast.Call() if is_only_argument(code, node, "list", "tuple"):
-                is_lazy = isinstance(node, ast.GeneratorExp)
                 self.found.choices.append(Choice(column.members, {parent: (node,)}, {}))
-                self.follow(parent, column._replace(maybe=column.maybe or is_lazy))
+                self.follow(parent, column)
             case ast.Call(args=[first, *_]) if first is node:
                 self.found.needs.append(need_of(code, parent, column, self._steps.members))
             case ast.Call(args=[ast.Lambda(ast.arguments(args=[name]), test), _]) if (
@@ -285,7 +365,9 @@ class Follower:
                 and is_only_argument(code, parent, "list", "tuple")
                 and _tests_for_none(test, name.arg)
             ):
-                self._mask(parent, (node,), column, {})
+                listed = code.call_of(parent)
+                takes_a_list = listed and called(code, code.parent[listed]) == "torch.tensor"
+                self._mask(listed if listed and takes_a_list else parent, (node,), column, {})
             case ast.comprehension(target=ast.Name(id=name)) if parent.iter is node:
                 self._over_column(parent, name, column)
             case _:
@@ -297,7 +379,8 @@ class Follower:
         if not isinstance(whole, ast.ListComp | ast.GeneratorExp) or len(column.members) > 1:
             self._let_go(column)
             return
-        one.reads = {x: column.members[0] for x in ast.walk(whole) if _is_named(x, name)}
+        names = (x for x in ast.walk(whole) if isinstance(x, ast.Name) and x.id == name)
+        one.reads = dict.fromkeys(names, column.members[0])
         is_list = isinstance(whole, ast.ListComp) or is_only_argument(code, whole, "list", "tuple")
         is_simple = is_list and len(whole.generators) == 1 and not column.present
         if is_simple and _tests_for_none(whole.elt, name) and not loop.ifs:
@@ -322,12 +405,21 @@ def _has_star(nodes: list[ast.expr]) -> bool:
     return any(isinstance(x, ast.Starred) for x in nodes)
 
 
-def _is_named(node: ast.AST | None, name: str) -> bool:
-    return isinstance(node, ast.Name) and node.id == name
+def _asks_for_any(code: Code, values: ast.expr) -> Rewrites:
+    """Rewrite a test of whether there are values. If there are none, the container gives None."""
+    for test in (values, *itertools.islice(code.ancestors(values), 2)):
+        if isinstance(test, ast.expr) and getattr(code.parent[test], "test", None) is test:
+            text = ast.unparse(test).replace(ast.unparse(values), "@", 1)
+            if text in ("@", "len(@)", "len(@) > 0", "len(@) != 0"):
+                return {test: (values, " is not None")}
+            if text in ("not @", "len(@) == 0"):
+                return {test: (values, " is None")}
+    return {}
 
 
 def _tests_for_none(test: ast.expr, name: str) -> bool:
-    return _is_named(not_none(test), name)
+    tested = not_none(test)
+    return isinstance(tested, ast.Name) and tested.id == name
 
 
 def _each(record: Record) -> Column | None:

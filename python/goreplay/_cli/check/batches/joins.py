@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..code import Code
+from ..code import Code, last_name
 from .project import CannotRewriteError, Member, called, full_name
 from .rewrites import Parts, Rewrites, bound_names
 
@@ -14,7 +14,6 @@ ARRAY = "numpy.array"
 _JOINS = {f"numpy.{x}": f"numpy.{x}" for x in ("array", "concatenate", "stack", "vstack")}
 _JOINS |= {f"torch.{x}": f"torch.{x}" for x in ("cat", "stack", "vstack")}
 _JOINS |= {"numpy.asarray": ARRAY, "torch.concat": "torch.cat"}
-_ONE_ROW_EACH = (ARRAY, "numpy.stack", "torch.stack")
 _DTYPES = {"bool", "bool_", "double", "float", "float32", "float64", "int", "long", "uint8"}
 _DTYPES |= {"int8", "int16", "int32", "int64"}
 _TYPED = {f"torch.{x}Tensor" for x in ("", "Bool", "Byte", "Double", "Float", "Int", "Long")}
@@ -25,7 +24,7 @@ class Use(Enum):
     JOIN = auto()  # `np.stack(column)`, which the container can do in its place
     COPY = auto()  # `torch.tensor(column, dtype=x)`, which gives the same for an array
     VIEW = auto()  # the same, but it may return that array's own memory
-    LENGTH = auto()
+    LENGTH = auto()  # its own, or the shape of a value
     MASK = auto()  # which values are not None
     OTHER = auto()  # it must get the very values that it had
 
@@ -61,6 +60,24 @@ class Findings:
     choices: list[Choice] = field(default_factory=list)
     lengths: list[ast.expr] = field(default_factory=list)  # the `items` of each `len(items)`
     by_key: bool = False  # the steps are dicts, whose order may vary
+
+    def add(self, other: "Findings") -> None:
+        self.rewrites |= other.rewrites
+        self.needs += other.needs
+        self.choices += other.choices
+        self.lengths += other.lengths
+        self.by_key |= other.by_key
+
+    def without_edits(self) -> bool:
+        """Leave the code that was followed as it is, and say so, unless it needs an edit."""
+        calls = [x for x in self.needs if x.use is Use.JOIN]
+        if self.rewrites or self.choices or self.lengths or any(x.join != ARRAY for x in calls):
+            return False
+        for at, need in enumerate(self.needs):
+            if need in calls:  # np.array of what np.array has made changes nothing
+                is_copy = need.call and last_name(need.call.func) == "array"
+                self.needs[at] = Need(need.column, Use.COPY if is_copy else Use.VIEW, ARRAY)
+        return True
 
 
 def join_named(code: Code, function: ast.expr) -> str:
@@ -111,16 +128,28 @@ def _fits(join: str, member: Member, present: bool = False) -> bool:
     return shape is not None and (bool(shape) or not join.endswith(("cat", "concatenate")))
 
 
+def _is_like_array(join: str, member: Member) -> bool:
+    is_vector = member.kind == "array" and len(member.shape or ()) == 1
+    return is_vector and join in ("numpy.stack", "numpy.vstack")
+
+
+def _keeps_rows(join: str, member: Member) -> bool:
+    """Whether each value becomes one row of the result."""
+    return join in (ARRAY, "numpy.stack", "torch.stack") or _is_like_array(join, member)
+
+
 def _join_for(needs: list[Need], member: Member) -> str:
     """The one join that serves all these needs, or "" if there is none."""
     uses, reads = {x.use for x in needs}, [x for x in needs if x.join]
-    if Use.OTHER in uses or len({(x.join, x.column.present) for x in reads}) != 1:
+    kinds = {(ARRAY if _is_like_array(x.join, member) else x.join, x.column.present) for x in reads}
+    if Use.OTHER in uses or len(kinds) != 1:
         return ""
-    join, present = reads[0].join, reads[0].column.present
+    join = reads[0].join if len({x.join for x in reads}) == 1 else ARRAY
+    present = reads[0].column.present
     # Where all are None the container gives None, and these joins raise. np.array does not.
     if (present and join == ARRAY) or (Use.MASK in uses and not present):
         return ""
-    if Use.LENGTH in uses and (present or join not in _ONE_ROW_EACH):
+    if Use.LENGTH in uses and (present or not _keeps_rows(join, member)):
         return ""
     if _is_shared(reads) and any(x.use is Use.VIEW or _is_bare(x) for x in reads):
         return ""
@@ -166,7 +195,7 @@ def choose(found: Findings, members: list[Member], code: Code, place: ast.AST) -
             if _is_shared(reads) or call not in rewrites:
                 rewrites[call] = _without_join(call, joins[at], _is_shared(reads))
     for items in found.lengths:
-        rows = (at for at, x in enumerate(written) if not x or joins[at] in _ONE_ROW_EACH)
+        rows = (at for at, x in enumerate(written) if not x or _keeps_rows(joins[at], members[at]))
         name = next((members[at].name for at in rows if members[at].name not in optional), None)
         if name is None:
             raise CannotRewriteError

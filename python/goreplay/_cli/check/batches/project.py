@@ -1,13 +1,17 @@
 """What a batch edit is given, and the questions whose answers may lie in another file."""
 
 import ast
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ..code import Code, Function, last_name
 from ..source import Source
 
+_IMPORT = r"\b(?:from|import) [\w., ]*\b{}\b"
 Classes = set[ast.ClassDef] | None  # None if a value may be of a class that is not known
 
 
@@ -65,15 +69,69 @@ class Project:
         found = [fields for each, fields in self.named_tuples() if each == name]
         return found[0] if found and found.count(found[0]) == len(found) else None
 
-    # Who calls a method
+    # Who calls what
 
     def callers(self, method: Function) -> Iterator[ast.Call]:
         """The calls that reach this method and no other, whichever way the program goes."""
         for code in self._codes:
             for node in code.attributes.get(method.name, ()):
-                if (call := code.method_call(node.value)) and (found := self._classes(node.value)):
-                    if all(self._method(cls, method.name) is method for cls in found):
-                        yield call
+                if (call := code.method_call(node.value)) and self.callee(call) is method:
+                    yield call
+
+    def callee(self, call: ast.Call) -> Function | None:
+        """The one function or method of the project that this can call."""
+        code, function = self.code(call), call.func
+        found: set[ast.stmt | None] = set()
+        if isinstance(function, ast.Attribute) and not code.qualified(function):
+            found = {self._method(x, function.attr) for x in self._classes(function.value) or ()}
+        elif full_name(code, function):
+            *module, name = full_name(code, function).split(".")
+            codes = [y.code for x, y in self.files.items() if module[-1:] == [x.stem]]
+            nodes = (y for x in (codes if module else [code]) for y in x.nodes)
+            found = {x for x in nodes if isinstance(x, Function) and x.name == name}
+            if any(isinstance(self.code(x).parent[x], ast.ClassDef) for x in found if x):
+                return None
+        only = found.pop() if len(found) == 1 else None
+        return only if isinstance(only, ast.FunctionDef) and not only.decorator_list else None
+
+    def is_only_caller(self, call: ast.Call, function: Function) -> bool:
+        """Whether nothing else uses the function, even in a file that did not run."""
+        owner = self.code(function).parent[function]
+        family = self._subclasses(owner) if isinstance(owner, ast.ClassDef) else set()
+        if any(self._library_may_call(cls, function.name) for cls in family):
+            return False
+        for code in self._codes:
+            for node in code.attributes.get(function.name, ()) if family else code.nodes:
+                if node is call.func or function.name != last_name(node):
+                    continue
+                found = self._classes(node.value) if isinstance(node, ast.Attribute) else None
+                if found is None or found & family:
+                    return False
+        name, module = re.escape(function.name), re.escape(self.path(function).stem)
+        return not any(
+            re.search(rf"\b{name}\b", text)
+            # A file with a function of its own by that name means its own, unless it imports ours.
+            and (not re.search(rf"def {name}\b", text) or re.search(_IMPORT.format(module), text))
+            for text in self._other_texts
+        )
+
+    def _library_may_call(self, cls: ast.ClassDef, method: str) -> bool:
+        harmless = {"ABC", "object", *(x.name for x in self._all_classes)}
+        harmless |= set() if method == "forward" else {"Module"}
+        bases = {self._original_name(y) for x in self._bases(cls) for y in x.bases}
+        return method.startswith("__") or not bases <= harmless
+
+    @cached_property
+    def _other_texts(self) -> list[str]:
+        """Those of the scripts and notebooks that lie with the files that ran."""
+        ran, texts = {path.resolve() for path in self.files}, []
+        for folder, inner, names in os.walk(os.path.commonpath([x.parent for x in ran])):
+            is_environment = "pyvenv.cfg" in names or "conda-meta" in inner
+            inner[:] = [] if is_environment else [x for x in inner if not x.startswith(".")]
+            for path in (Path(folder, x) for x in names if x.endswith((".py", ".ipynb"))):
+                if path not in ran and path.is_file() and os.access(path, os.R_OK):
+                    texts.append(path.read_text("latin-1"))
+        return texts
 
     def _bases(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
         """The class, and then all that it inherits from."""
@@ -196,3 +254,17 @@ def not_none(test: ast.AST) -> ast.expr | None:
         case ast.Compare(ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
             return test.left
     return None
+
+
+def parameter_for(
+    code: Code, function: Function, call: ast.Call, argument: ast.expr
+) -> ast.arg | None:
+    """`code` is the function's."""
+    own, is_method = function.args, isinstance(code.parent[function], ast.ClassDef)
+    for keyword in (x for x in call.keywords if x.value is argument):
+        return next((x for x in (*own.args, *own.kwonlyargs) if x.arg == keyword.arg), None)
+    if any(isinstance(x, ast.Starred) for x in call.args):
+        return None
+    return dict(zip(call.args, [*own.posonlyargs, *own.args][is_method:], strict=False)).get(
+        argument
+    )

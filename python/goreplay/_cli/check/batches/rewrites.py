@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..code import Code, last_name
-from ..source import Edit, Source
+from ..code import Code, Function, last_name
+from ..source import Edit, Located, Source
 from .project import CannotRewriteError, Project
 
-Located = ast.expr | ast.stmt | ast.keyword | ast.arg
 # A node among the parts stands for its text, with whatever is rewritten in it.
 Parts = tuple[str | Located, ...]
 # A statement with no parts is removed.
@@ -45,6 +44,15 @@ def indent_of(source: Source, statement: ast.stmt) -> str:
     return source.newline(statement.lineno) + indent
 
 
+def with_copy(source: Source, code: Code, function: Function, name: str) -> Parts:
+    """The function as it is, and after it a copy by this name, which gets the rewrites."""
+    start, new_line = source.start(function), source.newline(function.lineno)
+    head = source.text[start : source.start(function.body[0])].replace(function.name, name, 1)
+    gap = new_line * (2 if code.parent[function] is code.tree else 1) + indent_of(source, function)
+    body = separated(((x,) for x in function.body), indent_of(source, function.body[0]))
+    return source.segment(function), gap, head, *body
+
+
 def bound_names(code: Code, place: ast.AST) -> set[str]:
     """The variables that hide a built-in or an import at this place."""
     scopes = set(code.scopes(place))
@@ -65,6 +73,14 @@ def to_edits(project: Project, rewrites: Rewrites) -> dict[Path, list[Edit]]:
     return dict(edits)
 
 
+def _assigned(statement: ast.stmt) -> str:
+    """The `name` of `name = ...`, or ""."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+    return ""
+
+
 class _Writer:
     def __init__(self, source: Source, code: Code, rewrites: Rewrites, root: Located) -> None:
         self._source, self._code, self._rewrites, self._root = source, code, rewrites, root
@@ -72,13 +88,25 @@ class _Writer:
 
     def edit(self) -> Edit:
         source, root = self._source, self._root
-        if self._rewrites[root]:
-            return source.replace(root, self._text(root))
-        last = root.end_lineno or 0
-        start, end = source.line_start(root.lineno), source.line_start(last + 1)
-        around = source.text[start : source.start(root)] + source.text[source.end(root) : end]
-        # It has only become needless, so it can stay if it shares its line.
-        return Edit(start, start, "") if around.strip() else Edit(start, end, "")
+        if not self._rewrites[root]:
+            return self._removal(root) or source.replace(root, source.segment(root))
+        text, statement = self._text(root), self._code.statement(root)
+        is_needless = getattr(statement, "value", None) is root and _assigned(statement) == text
+        if is_needless and not self._may_empty_its_block(statement):  # `states = states`
+            return self._removal(statement) or source.replace(root, text)
+        return source.replace(root, text)
+
+    def _removal(self, node: Located) -> Edit | None:
+        """Of its lines, if it has them to itself."""
+        source = self._source
+        start, end = source.line_start(node.lineno), source.line_start((node.end_lineno or 0) + 1)
+        around = source.text[start : source.start(node)] + source.text[source.end(node) : end]
+        return None if around.strip() else Edit(start, end, "")
+
+    def _may_empty_its_block(self, statement: ast.stmt) -> bool:
+        fields = ast.iter_fields(self._code.parent[statement])
+        block = next(x for _, x in fields if isinstance(x, list) and statement in x)
+        return all(_assigned(x) and x.value in self._rewrites for x in block)
 
     def _text(self, node: Located) -> str:
         if node not in self._rewrites:

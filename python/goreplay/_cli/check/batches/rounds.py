@@ -123,7 +123,7 @@ def appends(code: Code, loop: ast.For, one: Round) -> list[tuple[ast.Name, ast.e
         if isinstance(node, ast.Call) and called(code, node) not in _PURE_CALLS:
             raise CannotRewriteError
         is_own = isinstance(node, ast.Name) and is_set_in(code, node, loop)
-        if is_own and not (node in one.reads or code.parent[node] in one.reads):
+        if is_own and one.reads.keys().isdisjoint([node, *code.ancestors(node)]):
             raise CannotRewriteError
     check_self_contained(code, loop)
     return found
