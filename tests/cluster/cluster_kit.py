@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import pickle
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -213,11 +214,28 @@ def process_on(host):
         ray.kill(actor)
 
 
-def write_until_stopped(buffer, method, first, folder):
-    """Add to the streams `first` and `first + 1`, and flush now and then.
+def start_writing(buffer, method, first, folder):
+    """Signals and the result pass through the folder, since a cut would break a call that waits."""
 
-    The folder has the signals to and from the test, since no cut affects it.
-    """
+    def report(writing):
+        draft = folder / f"{method}.draft"
+        draft.write_bytes(pickle.dumps(writing.exception() or writing.result()))
+        draft.rename(folder / f"{method}.result")
+
+    in_thread(_write_until_stopped, buffer, method, first, folder).add_done_callback(report)
+
+
+def result_of_writing(method, folder):
+    """How many steps each of the writer's streams got, and its Watch."""
+    until((folder / f"{method}.result").exists)
+    result = pickle.loads((folder / f"{method}.result").read_bytes())
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+def _write_until_stopped(buffer, method, first, folder):
+    """Add to the streams `first` and `first + 1`, and flush now and then."""
     watch, count, streams = Watch(), 0, [first, first + 1]
     while not (folder / "stop").exists():
         for place in range(count, count + 10):

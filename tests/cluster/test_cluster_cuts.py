@@ -33,14 +33,13 @@ class TestDuringAdds:
         def let_each_add(more):
             for method in writers:
                 goal = folder / f"{method}-{10 * len([*folder.glob(f'{method}-*')]) + more}"
-                until(lambda: goal.exists() or writers[method].done())  # noqa: B023
+                ended = folder / f"{method}.result"
+                until(lambda: goal.exists() or ended.exists())  # noqa: B023
 
         with kit.new_buffer() as buffer, kit.process_on("a") as a, kit.process_on("b") as b:
-            places = [(kit.in_thread, "add_vector"), (a, "extend"), (b, "add")]
-            writers = {
-                method: start(kit.write_until_stopped, buffer, method, 2 * number, folder)
-                for number, (start, method) in enumerate(places)
-            }
+            writers = {"add_vector": kit.in_thread, "extend": a, "add": b}
+            for number, (method, start) in enumerate(writers.items()):
+                start(kit.start_writing, buffer, method, 2 * number, folder).result(PATIENCE)
             try:
                 let_each_add(150)
                 network.cut("b")
@@ -58,7 +57,7 @@ class TestDuringAdds:
             finally:
                 network.heal()
                 (folder / "stop").touch()
-            counts, watches = zip(*(x.result(PATIENCE) for x in writers.values()), strict=True)
+            counts, watches = zip(*(kit.result_of_writing(x, folder) for x in writers), strict=True)
             yield SimpleNamespace(buffer=buffer, counts=counts, watches=watches)
 
     def test_every_step_is_there_once_and_in_order(self, run):
