@@ -5,11 +5,13 @@ cross TCP. Bytes are read from the loopback device's counter, so run nothing els
 """
 
 import argparse
+import contextlib
 import functools
 import importlib
 import itertools
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,6 +29,7 @@ from support.harness import Steps, in_turns, isolated, ratio
 
 # The recording is longer than the capacity, so that no frame is added while it is still stored.
 CAPACITY, WRITE_BATCH, BATCH = 16_000, 100, 256
+PREFETCH, TURNS = (0, sizing.PREFETCH), 16
 WRITES = 10  # that are timed together, until the buffer has them all
 ON_THE_OTHER_NODE: dict[str, Any] = {"num_cpus": 0, "resources": {"replay": 1}}
 ERRORS = np.random.default_rng(0).exponential(size=BATCH)
@@ -162,6 +165,58 @@ def costs(address: str, compress: bool) -> tuple[float, sizing.Cost, sizing.Cost
         return buffer.stats()["bytes_per_step"], add, sample, call
 
 
+def _vectors() -> Iterator[Chunk]:
+    rng, zeros = np.random.default_rng(0), np.zeros(WRITE_BATCH, np.float32)
+    while True:
+        walk = rng.normal(size=(WRITE_BATCH + 1, 17)).astype(np.float32).cumsum(0)
+        yield walk[:-1], walk[1:, :6], zeros, walk[1:], np.arange(WRITE_BATCH) == WRITE_BATCH - 1
+
+
+def learner_times(address: str, data: str) -> list[float]:
+    """The CPU time of all the learner's threads for a batch and its update, in µs, by PREFETCH."""
+    _connect(address)
+    chunks = _chunks(stacked=True) if data == "Atari" else _vectors()
+    errors = np.random.default_rng(0).exponential(size=(TURNS, sizing.BATCH))
+
+    def measure(prefetch: int) -> float:
+        shards, rounds = sizing.MEASURED_SHARDS, []
+        options: dict[str, Any] = {
+            "sampler": Prioritized(),
+            "n_step": 3,
+            "compress": True,
+            "prefetch": prefetch,
+        }
+        with ShardedReplayBuffer(
+            CAPACITY, shards=shards, actor_options=ON_THE_OTHER_NODE, **options
+        ) as buffer:
+            for at, chunk in enumerate(itertools.islice(chunks, CAPACITY // WRITE_BATCH)):
+                buffer.extend(*chunk, stream=at * shards * WRITE_BATCH // CAPACITY)
+            for _ in range(6):
+                start = time.process_time()
+                for turn in errors:
+                    buffer.update_priorities(buffer.sample(sizing.BATCH).ids, turn)
+                rounds.append((time.process_time() - start) * 1e6 / TURNS)
+        return median(rounds[1:])
+
+    # Ray prints a warning of many actors on few CPUs, and stdout is for the result.
+    with contextlib.redirect_stdout(sys.stderr):
+        times = [*map(measure, PREFETCH)]
+        ray.shutdown()
+    return times
+
+
+def _measure_learner(address: str, kinds: list[str]) -> dict[str, list[float]]:
+    title = f"The learner's CPU time for a batch of {sizing.BATCH} and its update"
+    report.table(
+        f"{title}, {sizing.MEASURED_SHARDS} shards, ms", "", *(f"`prefetch={x}`" for x in PREFETCH)
+    )
+    found = {}
+    for data in kinds:
+        found[data] = isolated(learner_times, address, data)
+        report.row([data, *(f"{x / 1000:.1f}" for x in found[data])])
+    return found
+
+
 def _compare(address: str) -> None:
     ours, theirs = in_turns(prepare, [(address, "goreplay"), (address, "torchrl")])
     report.table("Steps a second", "", "goreplay", "TorchRL", "ratio")
@@ -190,16 +245,21 @@ def _measure_shard(address: str) -> sizing.Shard:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    kinds = ["vectors", "Atari"]
+    parser.add_argument("--learner", choices=kinds, help="measure only the learner, on this data")
+    only = parser.parse_args().learner
     isolated(play.record_game, play.GAME)
     cluster: Any = Cluster()
     try:
         with _local.loopback() as options:
             node = {**options, "num_cpus": 0, "object_store_memory": 300 << 20}
             cluster.add_node(**node)
-            cluster.add_node(**node | {"resources": {**options["resources"], "replay": 4}})
-        _compare(cluster.address)
-        sizing.estimate(_measure_shard(cluster.address))
+            cluster.add_node(**node | {"resources": {**options["resources"], "replay": 64}})
+        learner = _measure_learner(cluster.address, [only] if only else kinds)
+        if not only:
+            _compare(cluster.address)
+            sizing.estimate(_measure_shard(cluster.address), learner["Atari"][-1])
     finally:
         cluster.shutdown()
 

@@ -36,14 +36,14 @@ func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, len
 	})
 }
 
-// Relabel is Read for a draw of transitions with replay.Hindsight, whose goals have so many leaves.
+// Relabel is Read for transitions with replay.Hindsight, whose goals have so many leaves. Without ids it draws.
 // After Read's spans come the ledger, and the columns AchievedGoals, NewGoals, Extras and any Inner.
 func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in, end, extras := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward), e.buffer.First(replay.Extras+1)-e.buffer.First(replay.Extras)
 		batch, columns := batchOf(in[:end]), in[end+1:]
 		return picked(e.buffer.Pick(&replay.Query{
-			Draw: true, Beta: beta, Gamma: gamma, NStep: nStep, Skip: uint(skip), Batches: batches,
+			Draw: len(in[abi.ReadWanted]) == 0, IDs: ints(in[abi.ReadWanted]), Beta: beta, Gamma: gamma, NStep: nStep, Skip: uint(skip), Batches: batches,
 			Hindsight: &replay.Hindsight{
 				Strategy: replay.Strategy(strategy), Ratio: ratio, Achieved: achieved, Desired: desired, Ledger: ints(in[end]),
 				AchievedGoals: columns[:leaves], NewGoals: columns[leaves:][:leaves],
@@ -84,11 +84,12 @@ func ShuffleLong(args, root int64) (int64, error) {
 	})
 }
 
-// Locate is replay.Buffer.Locate. Spans: fractions, ids.
-func Locate(args, root int64) (int64, error) {
-	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in := spans(args)
-		return 0, e.buffer.Locate(floats(in[0]), ints(in[1]))
+// Locate is replay.Buffer.Locate. Spans: fractions, ids, and room for its two results.
+func Locate(args, root int64, burnIn, length int, cross, episodes bool) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (_ int64, err error) {
+		in, among := spans(args), replay.Among{BurnIn: burnIn, Length: length, Cross: cross, Episodes: episodes}
+		floats(in[2])[0], floats(in[2])[1], err = e.buffer.Locate(among, floats(in[0]), ints(in[1]))
+		return 0, err
 	})
 }
 

@@ -1,8 +1,6 @@
 package goreplay
 
 import (
-	"slices"
-
 	"goreplay/goreplay/internal/abi"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
@@ -87,15 +85,17 @@ func UpdateRewards(args, root int64) (int, error) {
 	})
 }
 
-// CopyLong is replay.Buffer.Extend or, with succeed, Succeed. Its span has the fields. It returns
-// the number of steps. The caller holds the locks of both buffers.
+// CopyLong is replay.Buffer.Extend or, with succeed, Succeed. Spans: the fields, the chosen ids. It
+// returns the number of steps. The caller holds the locks of both buffers.
 func CopyLong(args, root, source int64, succeed bool) (int64, error) {
 	return with(source, replayBuffer, func(from *engine) (int64, error) {
 		return change(root, replayBuffer, func(e *engine) (int64, error) {
+			in, before := spans(args), e.store.Added
 			if succeed {
-				return from.store.Size, e.buffer.Succeed(from.buffer, ints(spans(args)[0]))
+				return from.store.Size, e.buffer.Succeed(from.buffer, ints(in[0]))
 			}
-			return from.store.Size, e.buffer.Extend(from.buffer, ints(spans(args)[0]))
+			err := e.buffer.Extend(from.buffer, ints(in[0]), ints(in[1]))
+			return e.store.Added - before, err
 		})
 	})
 }
@@ -124,15 +124,12 @@ func Mix(root int64, seed uint64) (int64, error) {
 	})
 }
 
-// CheckErrors returns the error that a buffer with this selector.Spec, as JSON, would refuse one
-// of the errors in its span with.
-func CheckErrors(args int64, sampler string) (_ int64, err error) {
+// Prioritize is selector.Prioritize for a selector.Spec, as JSON. Its span has the errors.
+func Prioritize(args int64, sampler string) (_ int64, err error) {
 	defer recoverInto(&err)
 	spec, err := decode[selector.Spec](sampler, "the sampler")
-	for part := range slices.Chunk(floats(spans(args)[0]), 8192) {
-		if err == nil {
-			_, err = selector.Prioritize(spec.Selector(), slices.Clone(part))
-		}
+	if err == nil {
+		_, err = selector.Prioritize(spec.Selector(), floats(spans(args)[0]))
 	}
 	return 0, err
 }

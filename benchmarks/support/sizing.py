@@ -1,4 +1,4 @@
-"""Estimates the cluster for 1,000 actors and a billion steps, from the cost of one shard."""
+"""Estimates the cluster for 1,000 actors and a billion steps, from measured costs."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,8 @@ ACTORS, ACTOR_STEPS_A_SECOND, STORED = 1000, 100, 10**9
 BATCH, BATCHES_A_SECOND = 512, 20
 HOST_BYTES, HOST_CORES, LINK_BYTES_A_SECOND = 200e9, 16, 10e9 / 8
 BUSY = 0.5  # the share of its core that a shard is planned to use
-CALLS_A_BATCH = 3  # to each shard: get its total priority, get steps, and update their priorities
+MEASURED_SHARDS, PREFETCH = 16, 8
+CALLS_A_BATCH = 2 / PREFETCH  # to each shard: a call fetches half of the prefetched batches
 
 
 class Cost(NamedTuple):
@@ -25,7 +26,8 @@ class Shard(NamedTuple):
     call: Cost
 
 
-def estimate(shard: Shard) -> None:
+def estimate(shard: Shard, learner_us: float) -> None:
+    """`learner_us` is for a batch and its update, with MEASURED_SHARDS and PREFETCH."""
     adds, samples = ACTORS * ACTOR_STEPS_A_SECOND, BATCH * BATCHES_A_SECOND
     cores = (adds * shard.add.shard_us + samples * shard.sample.shard_us) / 1e6
     calls = BATCHES_A_SECOND * CALLS_A_BATCH
@@ -34,7 +36,8 @@ def estimate(shard: Shard) -> None:
     hosts = max(math.ceil(STORED * shard.held / HOST_BYTES), math.ceil(shards / HOST_CORES))
     shards = math.ceil(shards / hosts) * hosts
     inward, outward = adds * shard.add.bytes, samples * shard.sample.bytes
-    learner = (samples * shard.sample.caller_us + calls * shards * shard.call.caller_us) / 1e6
+    # Only part of the time grows with the number of shards, so this errs on the high side.
+    learner = BATCHES_A_SECOND * learner_us * max(shards / MEASURED_SHARDS, 1) / 1e6
     busiest = max(inward, outward) / hosts
     loads = {
         "the learner's process": (f"{learner:.2f} cores of one", learner),

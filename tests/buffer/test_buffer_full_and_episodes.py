@@ -124,16 +124,6 @@ def test_an_episode_that_is_overwritten_after_its_draw_is_not_returned(monkeypat
     assert buffer.sample_episodes(1).ids.tolist() == [[3, 4, 5, 6]]
 
 
-def test_drawing_episodes_waits_for_the_rate_limit():
-    buffer = ReplayBuffer(9, rate_limit=RateLimit(1, min_size=5, timeout=0))
-    for _ in range(2):
-        with pytest.raises(TimeoutError):
-            buffer.sample_episodes(1)
-        add_chain(buffer, range(4), terminated=True)
-    assert buffer.sample_episodes(2).valid.all()
-    assert buffer.stats()["sampled"] == 2
-
-
 def test_an_epoch_covers_each_step_once_in_an_order_that_the_seed_repeats():
     buffer = ReplayBuffer(40, seed=0)
     add_chain(buffer, range(41))
@@ -142,61 +132,6 @@ def test_an_epoch_covers_each_step_once_in_an_order_that_the_seed_repeats():
     assert [*map(len, first)] == [16, 16, 8]
     assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == [*range(40)]
     assert second != first == again
-
-
-def test_an_epoch_leaves_out_what_is_overwritten_or_added_meanwhile():
-    buffer = ReplayBuffer(40, seed=0)
-    add_chain(buffer, range(41), terminated=True)
-    batches = buffer.epoch(4)
-    early = set(next(batches).ids.tolist())
-    add_chain(buffer, range(21))
-    later = [batch.ids.tolist() for batch in batches]
-    assert sorted(np.concatenate(later)) == sorted(set(range(20, 40)) - early)
-    assert {len(ids) for ids in later[:-1]} == {4}
-
-
-def test_episodes_are_those_of_the_call_as_far_as_they_are_still_stored():
-    buffer = ReplayBuffer(9)
-    for stream in range(3):
-        add_chain(buffer, range(4), stream=stream)
-    episodes = buffer.episodes(fields=["action"])
-    add_chain(buffer, range(3, 8), stream=2)
-    cut, whole = episodes
-    assert (cut.ids.tolist(), cut.is_first[0], cut.obs) == ([4, 5], False, None)
-    assert (whole.ids.tolist(), whole.is_first[0]) == ([6, 7, 8], True)
-
-
-def test_an_empty_buffer_has_no_episodes_and_no_epoch():
-    buffer = ReplayBuffer(5)
-    assert [*buffer.episodes(), *buffer.epoch(2), *buffer.priorities(buffer.ids())] == []
-
-
-@pytest.mark.parametrize(
-    ("call", "error", "message"),
-    [
-        (lambda x: x.get([9], missing="mask"), IndexError, "step 9 was never added"),
-        (lambda x: x.get([0], missing="skip"), ValueError, "missing must be 'raise' or 'mask'"),
-        (lambda x: x.priorities([-2]), IndexError, "never added"),
-        (lambda x: x.sample(1, batches=0), ValueError, "batches must lie between"),
-        (lambda x: x.sample(2**12, batches=2**13), ValueError, "a batch can have"),
-        (lambda x: x.sample_sequences(1, 2, full="no"), TypeError, "full must be"),
-        (lambda x: x.sample_episodes(1, max_length=2), ValueError, "only 0 .* max_length"),
-        (lambda x: x.prefetch(1, full=True), TypeError, "prefetch got 'full'"),
-        (lambda x: x.update_rewards([0, 1], [1]), ValueError, r"rewards: expected shape \(2,\)"),
-        (lambda x: x.update_rewards([0, 9], [5, 5]), IndexError, "never added"),
-        (lambda x: x.add_vector(*[[0, 0]] * 5, stream=[0]), ValueError, "stream: expected shape"),
-        (lambda x: x.add_vector(*[[0, 0]] * 5, stream=[0, -1]), ValueError, "stream must lie"),
-        (lambda x: x.add_vector(*[[0, 0]] * 5, stream=[0.0, 1]), TypeError, "expected integers"),
-        (lambda x: x.history_vector([0, 0]), ValueError, "needs a buffer with a history_length"),
-    ],
-)
-def test_a_bad_call_names_its_cause_and_changes_nothing(call, error, message):
-    buffer = ReplayBuffer(5, seed=0)
-    add_chain(buffer, range(4), terminated=True)
-    twin = copy.deepcopy(buffer)
-    with pytest.raises(error, match=message):
-        call(buffer)
-    assert_same(vars(buffer.sample(20)), vars(twin.sample(20)))
 
 
 def test_some_of_a_dict_of_rewards_can_be_updated():

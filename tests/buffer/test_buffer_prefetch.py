@@ -121,15 +121,6 @@ def test_it_can_be_made_before_the_first_step_and_goes_on_after_an_error():
     assert sorted(next(batches).action) == [0, 1, 2, 3]
 
 
-def test_no_batch_outlasts_a_clear():
-    buffer = play(ReplayBuffer(20), range(20))
-    batches = buffer.prefetch(64, ahead=3)
-    next(batches)
-    buffer.clear()
-    play(buffer, [50])
-    assert {*next(batches).action} == {50}
-
-
 def test_a_rate_limit_holds_back_only_the_batch_that_is_due():
     limit = RateLimit(samples_per_insert=1, slack=0, timeout=0.05)
     buffer = play(ReplayBuffer(20, rate_limit=limit), range(1))

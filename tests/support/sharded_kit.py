@@ -1,9 +1,11 @@
 """Clusters on loopback, steps that say who they are, and shards that fail on cue."""
 
 import contextlib
+import copy
 import gc
 import pickle
 import signal
+import threading
 import time
 import warnings
 from types import SimpleNamespace
@@ -16,7 +18,7 @@ ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
 from ray.exceptions import ActorUnavailableError, RayError, RayTaskError  # noqa: E402
 
-from goreplay.integrations.ray import ShardedReplayBuffer, _local, _table  # noqa: E402
+from goreplay.integrations.ray import ShardedReplayBuffer, _connection, _kv_store, _local, _table  # noqa: E402
 from goreplay.integrations.ray._shard import Shard  # noqa: E402
 
 __all__ = ["ShardedReplayBuffer", "ray"]
@@ -91,37 +93,85 @@ class Puppet:
 
     def __init__(self, plan, index):
         self._arguments, self.fault = (plan, index), lambda method: None
+        self._lock = threading.Lock()
         self.restart()
 
     def restart(self):
-        self.shard = Shard(*self._arguments)
+        self.shard, self.calls = Shard(*self._arguments), []
 
-    def __getattr__(self, method):
-        return SimpleNamespace(remote=lambda *args: ray.put(self._run(method, args)))
+    @property
+    def run(self):
+        return SimpleNamespace(remote=lambda message: [self._run(message)])
 
-    def _run(self, method, args):
+    def _run(self, message):
+        method = pickle.loads(message)[-1][0]
+        self.calls.append(method)
         lost, fault = ActorUnavailableError("lost", None), self.fault(method)
         if isinstance(fault, Exception):
             return fault if isinstance(fault, RayError) else RayTaskError(method, "", fault)
         if fault == "call":
             return lost
         try:
-            reply = getattr(self.shard, method)(*pickle.loads(pickle.dumps(args)))
+            with self._lock:  # an actor runs one call at a time
+                reply = self.shard.run(message)
         except Exception as error:
             return RayTaskError(method, "", error)
         return lost if fault == "reply" else reply
 
 
+def _get(pending, timeout=None):
+    """A Puppet's reply is in a list of its own, which stands for Ray's reference."""
+    if isinstance(pending[0], list):
+        return [*map(_get, pending)]
+    if isinstance(pending[0], Exception):
+        raise pending[0]
+    return pending[0]
+
+
+class _Store(dict):
+    """Ray's key-value store."""
+
+    def _internal_kv_get(self, key, namespace):
+        return self.get(key)
+
+    def _internal_kv_put(self, key, value, namespace, overwrite=True):
+        if overwrite:
+            self[key] = value
+        mine = bytearray(value)  # unlike equal bytes, it can be no other caller's object
+        return self.setdefault(key, mine) is not mine
+
+    def _internal_kv_del(self, prefix, namespace, del_by_prefix):
+        for key in [x for x in self if x.startswith(prefix)]:
+            del self[key]
+
+
 @contextlib.contextmanager
 def puppets():
-    """Buffers made in this block start no processes."""
+    """Buffers made in this block need no cluster, and start no processes."""
+    stand_in = SimpleNamespace(
+        get=_get,
+        wait=lambda pending, timeout: (pending, []),
+        kill=lambda actor: None,
+        is_initialized=lambda: True,
+        get_runtime_context=lambda: SimpleNamespace(get_node_id=lambda: "node"),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             _table, "start_shards", lambda plan, _: [Puppet(plan, x) for x in range(plan.shards)]
         )
-        patch.setattr(ray, "kill", lambda actor: None)
+        for module in (_connection, _local, _table):
+            patch.setattr(module, "ray", stand_in)
+        patch.setattr(_kv_store, "internal_kv", _Store())
         yield
 
 
 def shards_of(buffer):
     return buffer._core.connection.actors
+
+
+def in_another_process(buffer):
+    """A handle with a table of its own, as unpickling gives it in any other process."""
+    connection, handle = buffer._core.connection, copy.copy(buffer)
+    theirs = _connection.Connection(connection.plan, connection.actors, [*connection.seen])
+    handle._core = _table.ShardedTable(theirs, creator=False)
+    return handle

@@ -32,10 +32,11 @@ type padding struct {
 	streak      int    // such calls in a row that no new episode explains
 }
 
-// checkAsking is for a call's first stream, s, which is nil if it has no steps.
+// checkAsking is for a call's first stream, s, which is nil if it has no steps. A caller that asks
+// on behalf of others passes the zero Own, and is not checked.
 func (b *Buffer) checkAsking(number int64, s *stream.Stream, obs [][]byte, own Own, continues, alone bool) error {
 	const mostStreams, longestStreak = 1 << 12, 8
-	if b.judge == nil || b.spec.History < 2 || b.counts.Sampled >= wiring.LongRun || len(b.paddings) >= mostStreams {
+	if b.judge == nil || own == (Own{}) || b.spec.History < 2 || b.counts.Sampled >= wiring.LongRun || len(b.paddings) >= mostStreams {
 		return nil
 	}
 	if continues {

@@ -1,6 +1,8 @@
 package replay
 
 import (
+	"slices"
+
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/region"
@@ -37,9 +39,14 @@ func (b *Buffer) copierOf(from *Buffer, fields []int64) (*copier, error) {
 // Extend appends the steps of another buffer, with their links, flags and errors. They belong
 // to no stream here. fields has, for each field but the link, the other's field with the same values.
 //
+// Unless chosen is empty, it takes only the steps with those ids, as far as they are still stored.
+//
 // It reserves room step by step, since room for the worst case could be many times what is needed.
 // So if memory runs out, the steps so far stay.
-func (b *Buffer) Extend(from *Buffer, fields []int64) error {
+func (b *Buffer) Extend(from *Buffer, fields, chosen []int64) error {
+	if n := len(chosen); !slices.IsSorted(chosen) || n > 0 && chosen[n-1] >= from.Store.Added {
+		return fault.Value("the steps to copy must have been added, and come in order")
+	}
 	c, err := b.copierOf(from, fields)
 	if err != nil {
 		return err
@@ -55,7 +62,7 @@ func (b *Buffer) Extend(from *Buffer, fields []int64) error {
 	if err := b.takeOverLinks(from); err != nil {
 		return err
 	}
-	return c.copySteps()
+	return c.copySteps(chosen)
 }
 
 // Succeed makes a new buffer go on from where another stands: it takes over that one's steps with
@@ -74,7 +81,7 @@ func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
 		}
 		b.Store.Head = from.Store.Head // a draw names a slot, so each step keeps its own
 	}
-	if err := c.copySteps(); err != nil {
+	if err := c.copySteps(nil); err != nil {
 		return err
 	}
 	for s := range from.streams.All() {
@@ -95,13 +102,33 @@ func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
 	return nil
 }
 
-func (c *copier) copySteps() error {
-	for id := c.from.oldest(); id < c.from.Store.Added; id++ {
+func (c *copier) copySteps(chosen []int64) error {
+	count := int(c.from.Store.Size)
+	if len(chosen) > 0 {
+		gone, _ := slices.BinarySearch(chosen, c.from.oldest())
+		chosen = chosen[gone:]
+		count = len(chosen)
+	}
+	for at := range count {
+		id := c.from.oldest() + int64(at)
+		if len(chosen) > 0 {
+			id = chosen[at]
+		}
 		slot := c.from.Store.Slot(id)
 		if err := c.makeRoom(c.from.Store.Row(slot), len(c.fields)); err != nil {
 			return err
 		}
-		c.copyStep(slot)
+		back := int64(0)
+		if c.from.before(slot, true) != ring.None {
+			back = c.from.link(slot).back()
+		}
+		if len(chosen) > 0 {
+			earlier, copied := slices.BinarySearch(chosen, id-back)
+			if back = 0; copied {
+				back = int64(at - earlier)
+			}
+		}
+		c.copyStep(slot, back)
 		c.to.region.Commit()
 	}
 	c.to.region.Unreserve()
@@ -128,13 +155,11 @@ func (c *copier) makeRoom(row store.Row, fields int) error {
 	return c.to.reserve(1, 0, room)
 }
 
-func (c *copier) copyStep(slot int64) {
+// copyStep links the copy to the one so many ids back, unless that is 0.
+func (c *copier) copyStep(slot, back int64) {
 	to, from := c.to, c.from
 	row, old, draft := from.Store.Row(slot), from.link(slot), to.Store.Draft()
-	before, back := int64(ring.None), int64(0)
-	if from.before(slot, true) != ring.None {
-		before = to.Store.Slot(to.Store.Added - old.back())
-	}
+	before, follows := to.Store.Slot(to.Store.Added-back), back > 0 && !old.has(FlagFirst)
 	for leaf := range to.leaves {
 		obs := to.field(Obs, leaf)
 		c.copyCell(draft, row, obs, to.nextFrames(before, leaf))
@@ -149,12 +174,13 @@ func (c *copier) copyStep(slot int64) {
 			c.copyCell(draft, row, field, nil)
 		}
 	}
-	if before != ring.None {
-		back = old.back()
+	if before == ring.None {
+		back = 0
+	} else {
 		to.linkToChange(before).setOn(back)
 	}
 	link(to.Store.Cell(draft, to.first[Link])).reset(back, old.flags())
-	if from.before(slot, false) == ring.None {
+	if !follows {
 		region.Set(to.region, &to.counts.Episodes, to.counts.Episodes+1)
 	}
 	priority := to.Store.Priorities.HighestOr(1)

@@ -65,7 +65,7 @@ func (b *Buffer) isGoal(h *Hindsight, field int) bool {
 // prepareHindsight does all that can fail, before a random number is taken.
 func (b *Buffer) prepareHindsight(q *Query, h *Hindsight, rows int) (r relabelling, err error) {
 	leaves, batches := len(h.NewGoals), max(q.Batches, 1)
-	fits := q.Draw && q.Length == 0 && h.Ratio >= 0 && h.Ratio <= 1 && len(h.AchievedGoals) == leaves &&
+	fits := !q.Mask && q.Length == 0 && h.Ratio >= 0 && h.Ratio <= 1 && len(h.AchievedGoals) == leaves &&
 		min(h.Achieved, h.Desired) >= 0 && max(h.Achieved, h.Desired)+leaves <= b.leaves &&
 		len(h.Extras) == len(b.spec.Extras) && (len(h.Inner) == 0 || len(h.Inner) == b.leaves) &&
 		h.Ledger.room() == batches*int(math.Ceil(h.Ratio*float64(rows/batches)))

@@ -206,18 +206,6 @@ func (b *Buffer) Shuffle(ids []int64) {
 	b.Sampler.Random().Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 }
 
-// Locate is selector.Selector.Locate, with ids in place of slots. It lets a caller that has its own
-// random numbers draw from several buffers as if they were one.
-func (b *Buffer) Locate(fractions []float64, ids []int64) error {
-	if err := b.Sampler.Locate(b.Store.Population(), fractions, ids); err != nil {
-		return err
-	}
-	for i, slot := range ids {
-		ids[i] = b.Store.ID(slot)
-	}
-	return nil
-}
-
 func (b *Buffer) missing(id int64) error {
 	why := "is no longer stored"
 	if id < 0 || id >= b.Store.Added {

@@ -21,6 +21,11 @@ func (s *Sampler) DrawDistinct(from Population, slots []int64, weights []float32
 	return s.drawByRank(&s.distinct, from, slots, weights)
 }
 
+// LocateAmong is Sampler.Locate for such a population, whatever the policy.
+func LocateAmong(from Population, fractions []float64, slots []int64) error {
+	return (&Sampler{policy: &prioritized{}}).Locate(from, fractions, slots)
+}
+
 // drawByRank has a policy draw from a ring of just these steps, and then finds each in the real one.
 func (s *Sampler) drawByRank(policy Selector, from Population, slots []int64, weights []float32) error {
 	masses := region.Scratch(from.Region, &s.masses, len(slots))

@@ -19,13 +19,14 @@ import (
 const LengthSize = 4
 
 // Pairs are the obs and next_obs of a batch. Both have rows of RowSize bytes, made of whole frames.
+// Next is empty if only one of the two is wanted.
 type Pairs struct {
 	Obs, Next          []byte
 	RowSize, FrameSize int
 }
 
 func (p Pairs) check(rows []int64) error {
-	if p.FrameSize < frames.MinPatched || p.RowSize < p.FrameSize || p.RowSize%p.FrameSize != 0 || len(p.Obs) != len(p.Next) {
+	if p.FrameSize < frames.MinPatched || p.RowSize < p.FrameSize || p.RowSize%p.FrameSize != 0 || len(p.Next) > 0 && len(p.Next) != len(p.Obs) {
 		return fault.Value("the arrays do not hold rows of %d bytes in frames of %d", p.RowSize, p.FrameSize)
 	}
 	for _, row := range rows {
@@ -40,7 +41,7 @@ func (p Pairs) each(rows []int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for _, row := range rows {
 			for _, side := range [2][]byte{p.Obs, p.Next} {
-				for at := 0; at < p.RowSize; at += p.FrameSize {
+				for at := 0; at < p.RowSize && len(side) > 0; at += p.FrameSize {
 					if !yield(side[int(row)*p.RowSize+at:][:p.FrameSize]) {
 						return
 					}

@@ -143,8 +143,8 @@ class Writing(Generic[Id, Ids]):
         They join none of this buffer's streams, so an episode that is open there does not go on.
 
         Args:
-            other: a ReplayBuffer. Its steps must have the same keys, shapes and dtypes, and be
-                stacked alike.
+            other: a ReplayBuffer, or a sharded one. Its steps must have the same keys, shapes and
+                dtypes, and be stacked alike.
 
         Returns:
             The new ids, in the order of `other.ids()`.

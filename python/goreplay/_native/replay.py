@@ -74,6 +74,15 @@ class Query(NamedTuple):
     mask: bool = False  # whether a missing step gives zeros, and no error
 
 
+class Among(NamedTuple):
+    """Go's replay.Among: which steps can be drawn. By default, all."""
+
+    burn_in: int = 0
+    length: int = 0
+    cross_episodes: bool = False
+    episodes: bool = False
+
+
 class Output(NamedTuple):
     """One array of a batch, which `make(*arguments)` returns."""
 
@@ -166,14 +175,22 @@ class Replay:
             raise self._refusal(verdict)
         self.new_mistakes[0] |= verdict
 
-    def hear(self, steps: Steps, rows: int | None, stream: Any, stride: int, where: Any) -> int:
-        """Go's verdict on the wiring of steps, which are not added. `rows` is None for one step."""
+    def hear(
+        self,
+        steps: Steps,
+        rows: int | None,
+        stream: Any,
+        stride: int,
+        where: Any,
+        hearing: int = constants.ONLY_HEAR,
+    ) -> int:
+        """Go's verdict on steps, which by default are not added. `rows` is None for one step."""
         each = None
         if type(stream) is not int:
             stream, each = 0, stream
         ids = np.empty(() if rows is None else rows, np.int64)
         spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
-        verdict: int = self._call("AddMany", spans, stream, stride, constants.ONLY_HEAR)
+        verdict: int = self._call("AddMany", spans, stream, stride, hearing)
         return verdict
 
     def add_runs(self, runs: Sequence[tuple[int, Steps, Array]]) -> None:
@@ -202,10 +219,15 @@ class Replay:
         function = ("Relabel" if more else "Read") + ("Long" if long_pick else "")
         return _bridge.Picker(self._engine, function, more.stop, placed).pick
 
-    def history(self, streams: Array, obs: list[Any], stacks: list[Array], numbered: bool) -> bool:
-        """Fill the stacks that steps with these columns would have, and say if one lacked room."""
-        spans = [streams, *obs, *stacks]
-        return bool(self._call("History", spans, self._engine.own_stream, numbered))
+    def history(
+        self, streams: Array, obs: list[Any], stacks: list[Array], numbered: bool | None
+    ) -> bool:
+        """Fill the stacks that steps with these columns would have, and say if one lacked room.
+
+        `numbered` says whether numbered streams are this process's. With None, any may be named.
+        """
+        own = 0 if numbered is None else self._engine.own_stream
+        return bool(self._call("History", [streams, *obs, *stacks], own, bool(numbered)))
 
     def draw_episodes(self, count: int, max_length: int) -> tuple[Array, int]:
         """The first ids of so many whole episodes, and the length of the longest."""
@@ -216,7 +238,7 @@ class Replay:
         """Those of these ids that are still stored, episode by episode, and where each ends."""
         ids, lengths = (np.empty(len(stored), np.int64) for _ in range(2))
         count = self._call("GroupEpisodesLong", [ids, lengths], stored.start)
-        return ids, np.cumsum(lengths[:count])
+        return ids[: lengths[:count].sum()], np.cumsum(lengths[:count])
 
     def shuffle(self, ids: Array) -> None:
         self._call("ShuffleLong", [ids])
@@ -226,17 +248,17 @@ class Replay:
         self._call("StepPriorities", [ids, priorities])
         return priorities
 
-    def copy(self, source: Engine, fields: Array, succeed: bool) -> int:
-        """Append the steps of another buffer, which nobody else may be using, and count them."""
+    def copy(self, source: Engine, fields: Array, succeed: bool, ids: Array | None = None) -> int:
+        """Append all or some steps of a buffer that nobody else is using, and count them."""
         source.attach()
-        count: int = self._call("CopyLong", [fields], source.root, succeed)
+        count: int = self._call("CopyLong", [fields, ids], source.root, succeed)
         return count
 
-    def locate(self, fractions: Array) -> tuple[Array, Array]:
-        """The id of the step at each fraction of the total chance, and its priority or else 1."""
+    def locate(self, among: Among, fractions: Array) -> tuple[Array, Array, list[float]]:
+        """Go's Locate: the ids, their priorities, and the total and the least of all priorities."""
         priorities, ids = np.array(fractions, np.float64), np.empty(len(fractions), np.int64)
-        self._call("Locate", [priorities, ids])
-        return ids, priorities
+        self._call("Locate", [priorities, ids, mass := np.empty(2)], *among)
+        return ids, priorities, mass.tolist()
 
     def update_priorities(self, ids: Array, errors: Array) -> int:
         applied: int = self._call("UpdatePriorities", [ids, errors])
@@ -289,9 +311,11 @@ def rescore(
     _bridge.call(loader.bindings().Rescore, [ledger, rewards, ends, *batch], gamma, width)
 
 
-def check_errors(sampler: dict[str, Any], errors: Array) -> None:
-    """Raise the ValueError with which a buffer with this sampler would refuse float64 errors."""
-    _bridge.call(loader.bindings().CheckErrors, [np.ascontiguousarray(errors)], json.dumps(sampler))
+def prioritize(sampler: dict[str, Any], errors: Array) -> Array:
+    """The priorities that a buffer with this sampler would keep. It raises as that would."""
+    priorities = np.array(errors, np.float64, order="C")
+    _bridge.call(loader.bindings().Prioritize, [priorities], json.dumps(sampler))
+    return priorities
 
 
 def held_back(limit: dict[str, Any], adding: bool, size: int, added: int, sampled: int) -> bool:

@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._base.types import Array, Shape
 from . import _bridge, constants, loader
 
+Empty: TypeAlias = Callable[[Shape, np.dtype[Any]], Array]
 
-def encode(
-    obs: Array, next_obs: Array, frame_bytes: int, empty: Callable[[Shape, np.dtype[Any]], Array]
-) -> Array:
-    """Both arrays as one message, in memory from `empty`."""
-    most = 2 * obs.nbytes // frame_bytes * (frame_bytes + constants.WIRE_BYTES_A_FRAME)
+
+def encode(sides: list[Array], frame_bytes: int, empty: Empty) -> bytes:
+    """A batch's obs and next_obs, or one of them, as one message. `empty` gives scratch memory."""
+    most = 2 * sides[0].nbytes // frame_bytes * (frame_bytes + constants.WIRE_BYTES_A_FRAME)
     room = empty((most,), np.dtype(np.uint8))
-    spans = [obs, next_obs, np.arange(len(obs)), room]
-    return room[: _bridge.call(loader.bindings().EncodeLong, spans, _row_bytes(obs), frame_bytes)]
+    spans = [*(*sides, None)[:2], np.arange(len(sides[0])), room]
+    size = _bridge.call(loader.bindings().EncodeLong, spans, _row_bytes(sides[0]), frame_bytes)
+    return room[:size].tobytes()
 
 
-def decode(message: Array, frame_bytes: int, obs: Array, next_obs: Array, rows: Array) -> None:
-    """Write a message into these rows of two arrays."""
-    spans = [obs, next_obs, rows, message]
-    _bridge.call(loader.bindings().DecodeLong, spans, _row_bytes(obs), frame_bytes)
+def decode(message: bytes, frame_bytes: int, sides: list[Array], rows: Array) -> None:
+    """Write a message into these rows of as many arrays as it was made from."""
+    spans = [*(*sides, None)[:2], rows, message]
+    _bridge.call(loader.bindings().DecodeLong, spans, _row_bytes(sides[0]), frame_bytes)
 
 
 def _row_bytes(array: Array) -> int:

@@ -1,5 +1,6 @@
-"""Copies all the steps of one table to another, for `extend_from` and for `load` with changes."""
+"""Copies the steps of one table to another, for `extend_from` and for `load` with changes."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,29 +9,41 @@ from .._base.types import Array
 from .._schema.layout import Layout, RowField
 from .._schema.messages import listed
 from . import pacing
+from .interface import BufferTable
 from .settings import Settings
 
 if TYPE_CHECKING:
     from .table import StepTable
 
 
-def extend(table: "StepTable", source: "StepTable") -> Array:
-    """Append the source's steps, and return their new ids."""
+def pieces(table: "StepTable") -> Iterator[tuple[Array, "StepTable"]]:
+    yield np.empty(0, np.int64), table
+
+
+def extend_from(table: "StepTable", source: BufferTable) -> Array:
+    table.engine.check_open()
+    copied = [(places, extend(table, piece)) for places, piece in source.pieces()]
+    places, ids = map(np.concatenate, zip(*copied, (np.empty(0, np.int64),) * 2, strict=True))
+    return ids[np.argsort(places)] if len(places) else ids
+
+
+def extend(table: "StepTable", source: "StepTable", chosen: Array | None = None) -> Array:
+    """Append the source's steps, or those that have some sorted ids, and return their new ids."""
     if table.engine.identity() == source.engine.identity():
         raise ValueError("a buffer cannot be extended from itself")
     table.engine.check_open()
     source.copies.before_read()
-    if not (theirs := source.find_layout()):
+    if not (theirs := source.find_layout()) or (chosen is not None and not len(chosen)):
         return np.empty(0, np.int64)
-    _check_stacking(table.settings, source.settings)
+    check_stacking(table.settings, source.settings)
 
     def write(layout: Layout) -> Array:
-        _check_alike(layout, theirs)
-        count = table.calls.copy(source.engine, _numbers(layout, theirs), succeed=False)
+        check_alike(layout, theirs)
+        count = table.calls.copy(source.engine, _numbers(layout, theirs), False, chosen)
         return np.arange(-count, 0, dtype=np.int64) + table.engine.added()
 
     def attempt() -> Array:
-        shown = table.find_layout() or _layout_for(table.settings, theirs)
+        shown = table.find_layout() or layout_for(table.settings, theirs)
         return table.exclusively(lambda: table.first_write(shown, write), source)
 
     limit = table.settings.rate_limit
@@ -58,7 +71,7 @@ def succeed(table: "StepTable", source: "StepTable", wider: Layout | None = None
     table.engine.reseed(source.engine.pending_seeds)
 
 
-def _check_stacking(ours: Settings, theirs: Settings) -> None:
+def check_stacking(ours: Settings, theirs: Settings) -> None:
     names = ["history_length", "padding"] if ours.history_length else ["history_length"]
     for name in names:
         if (here := getattr(ours, name)) != (there := getattr(theirs, name)):
@@ -67,7 +80,7 @@ def _check_stacking(ours: Settings, theirs: Settings) -> None:
             )
 
 
-def _layout_for(settings: Settings, theirs: Layout) -> Layout:
+def layout_for(settings: Settings, theirs: Layout) -> Layout:
     """The layout of a table that has had no step, and is to get these."""
     parts = theirs.parts | settings.spaces
     # The source may have seen, in its first step, how stacks slide. No space shows that.
@@ -88,7 +101,7 @@ def _by_name(layout: Layout) -> dict[str, RowField]:
     return {field.name: field for field in layout.row() if field.part != "link"}
 
 
-def _check_alike(ours: Layout, theirs: Layout) -> None:
+def check_alike(ours: Layout, theirs: Layout) -> None:
     here, there = _by_name(ours), _by_name(theirs)
     for one, other, who in ((here, there, "other buffer"), (there, here, "buffer being extended")):
         if missing := [name for name in one if name not in other]:

@@ -39,7 +39,7 @@ def layout_of(
         parts |= _agent_parts(flags, parts["reward"], settings.spaces.get("action"))
     layout = Layout(parts, settings.history_length, settings.spaces)
     if settings.history_length is None and 0 not in leading:
-        _cut_sliding_windows(layout, obs, next_obs, leading)
+        cut_sliding_windows(layout, obs, next_obs, leading)
     return layout
 
 
@@ -75,7 +75,7 @@ def _agent_parts(flags: Any, reward: Part, action_space: Part | None) -> dict[st
     return {"reward": reward, "agents": agents.flags_part(names)}
 
 
-def _cut_sliding_windows(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
+def cut_sliding_windows(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
     before = layout.obs.columns("obs", obs, leading)
     after = layout.obs.columns("next_obs", next_obs, leading)
     for at, leaf in enumerate(layout.obs.leaves):

@@ -1,7 +1,8 @@
 """BufferTable: what a buffer's public methods call, once they have checked their arguments."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from .._base.types import Array
 from .._native.replay import Query, Steps
@@ -12,6 +13,9 @@ from ..hindsight import Hindsight
 from .lookahead import Check, Lookahead
 from .settings import Settings
 from .streams import Streams
+
+if TYPE_CHECKING:
+    from .table import StepTable
 
 
 class BufferTable(ABC):
@@ -48,7 +52,14 @@ class BufferTable(ABC):
         """Add row i to the stream `stream + i * stride` or `stream[i]`."""
 
     @abstractmethod
-    def extend_from(self, source: Any) -> Any: ...
+    def extend_from(self, source: "BufferTable") -> Any: ...
+    @abstractmethod
+    def pieces(self) -> Iterator[tuple[Array, "StepTable"]]:
+        """Local tables that have all the steps, and those steps' places in `stored_ids`.
+
+        A table that is its own only piece gives no places.
+        """
+
     @abstractmethod
     def end_episode(self, stream: int) -> None:
         """For a number from `streams`."""

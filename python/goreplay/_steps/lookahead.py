@@ -3,15 +3,15 @@
 import collections
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from .._base import checks
-from ..batch import Batch
 
 MAX_AHEAD = 64
 
+_Batch = TypeVar("_Batch")
 # Waits for a batch that is under way. It returns None if the batch was lost.
-Finish: TypeAlias = Callable[[], Batch | None]
+Finish: TypeAlias = Callable[[], _Batch | None]
 # Is called now and then during a wait, and may raise to end it.
 Check: TypeAlias = Callable[[], object]
 
@@ -28,9 +28,11 @@ class Lookahead:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
-        self._queue: collections.deque[tuple[Any, Finish]] = collections.deque()
+        self._queue: collections.deque[tuple[Any, Finish[Any]]] = collections.deque()
 
-    def take(self, request: Any, draw: Callable[[], Batch], start: Callable[[], Finish]) -> Batch:
+    def take(
+        self, request: Any, draw: Callable[[], _Batch], start: Callable[[], Finish[_Batch]]
+    ) -> _Batch:
         """Return the oldest batch that was started for this request, or else draw one now.
 
         Then start more. An error that comes of working ahead is dropped, since the buffer may have

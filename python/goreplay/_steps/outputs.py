@@ -9,6 +9,7 @@ from .._base.types import Array, Shape
 from .._native.handle import Engine
 from .._schema.skeletons import map_leaves
 from ..ragged import RaggedArray
+from .conversion import Conversion
 
 
 class Outputs:
@@ -25,6 +26,14 @@ class Outputs:
     def deliver_nested(self, value: Any) -> Any:
         """Deliver each leaf of a nested value. Text stays as it is, since no tensor can hold it."""
         return value if type(self) is Outputs else map_leaves(self._deliver_leaf, value)
+
+    def deliver_converted(self, leaf: Any, conversion: Conversion | None) -> Any:
+        if not conversion:
+            return self._deliver_leaf(leaf)
+        if self.converts_on_device:
+            return conversion.apply(self._deliver_leaf(leaf))
+        floats = self.empty(leaf.shape, conversion.dtype)
+        return self._deliver_leaf(np.divide(leaf, conversion.divisor, floats, dtype=floats.dtype))
 
     def _deliver_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, RaggedArray):

@@ -19,7 +19,6 @@ __all__ = [
     "sequences",
     "skips",
     "transitions",
-    "with_both_observations",
     "with_missing",
 ]
 
@@ -123,12 +122,6 @@ def _skipped(fields: Any) -> int:
         if not isinstance(name, str) or name not in _FIELDS:
             raise ValueError(f"fields: a Batch has no {name!r:.80}. It has {', '.join(_FIELDS)}")
     return sum(bit for name, bit in _LARGE.items() if name not in names)
-
-
-def with_both_observations(query: Query) -> Query:
-    """The query, but if it wants either of `obs` and `next_obs`, it wants the other too."""
-    both = _LARGE["obs"] | _LARGE["next_obs"]
-    return query if query.skip & both == both else query._replace(skip=query.skip & ~both)
 
 
 def skips(query: Query, field: str) -> bool:

@@ -28,10 +28,11 @@ _MAX_PLANS = 16
 _shape_of = operator.attrgetter("length", "burn_in", "skip", "batches", "mask")  # of a query
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """How to read batches of one size. Most programs ask for the same few again and again."""
 
     pick: Pick
+    arrays: list[tuple[str, Leaf, Shape]]  # the field, the leaf and the leading axes of each
     varying: list[VaryingOutput]
     flat: bool  # whether the arrays are a Batch's fields as they are, and in their order
     plain: bool  # whether they are flat, and have no `valid`
@@ -43,16 +44,16 @@ class Reader:
     def __init__(
         self, settings: Settings, layout: Layout, calls: Replay, outputs: Outputs, go_converts: bool
     ) -> None:
-        """Unless `go_converts` pixels to floats, that happens once they have been delivered."""
+        """Unless `go_converts` pixels to floats, that happens as they are delivered."""
         self._layout, self._calls, self.outputs = layout, calls, outputs
         conversions = settings.conversions(layout.obs)
         self._obs = [
             Leaf(leaf.shape, conversion.dtype) if conversion and go_converts else leaf
             for leaf, conversion in zip(layout.obs.leaves, conversions, strict=True)
         ]
-        self._on_device = conversions if any(conversions) and not go_converts else None
-        self._capacity = settings.capacity
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._late = conversions if any(conversions) and not go_converts else None
+        self._capacity = max(settings.capacity, 2)  # every shard must agree whether n_step is 1
+        self._plans: dict[tuple[Any, ...], Plan] = {}
         self._stacks: dict[Shape, tuple[list[Output], list[VaryingOutput]]] = {}
 
     def _outputs(
@@ -74,7 +75,7 @@ class Reader:
 
     def _plan(
         self, key: tuple[Any, ...], count: int, query: Query, hindsight: Hindsight | None = None
-    ) -> _Plan:
+    ) -> Plan:
         layout, steps = self._layout, queries.check_size(count, query)
         drawn = (query.batches, count) if query.batches else (count,)
         leading = (*drawn, query.burn_in + query.length) if query.length else drawn
@@ -113,19 +114,19 @@ class Reader:
             steps += relabelling.step_count
         outputs, varying = self._outputs(arrays)
         places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
-        flat = layout.inputs.flat and not (layout.varies or self._on_device or query.skip)
+        flat = layout.inputs.flat and not (layout.varies or self._late or query.skip)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         pick = self._calls.picker(outputs, steps)
         pick = _with_room(pick, varying) if varying else pick
-        plan = self._plans[key] = _Plan(
-            pick, varying, flat, flat and not flags, relabelling, places
+        plan = self._plans[key] = Plan(
+            pick, arrays, varying, flat, flat and not flags, relabelling, places
         )
         return plan
 
     def _request(
         self, count: int, query: Query, hindsight: Hindsight | None
-    ) -> tuple[_Plan, tuple[Any, ...]]:
+    ) -> tuple[Plan, tuple[Any, ...]]:
         """The plan, and the arguments for its `pick`. A plan serves any beta and gamma."""
         if hindsight is None:
             key: tuple[Any, ...] = count, _shape_of(query)
@@ -136,6 +137,19 @@ class Reader:
         plan = self._plans.get(key) or self._plan(key, count, query, hindsight)
         assert plan.relabelling
         return plan, plan.relabelling.arguments(query)
+
+    def plan(self, count: int, query: Query, hindsight: Hindsight | None = None) -> Plan:
+        return self._request(count, query, hindsight)[0]
+
+    def arrays(
+        self, ids: Array, query: Query, hindsight: Hindsight | None = None
+    ) -> tuple[Plan, list[Any]]:
+        """Read steps, and leave it to somebody else to `assemble` them."""
+        plan, asked = self._request(len(ids), query, hindsight)
+        arrays = plan.pick(ids, asked, COPY_NOW).wait()
+        assert arrays
+        unpack_all(plan.varying, arrays)
+        return plan, arrays
 
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
@@ -149,7 +163,8 @@ class Reader:
         assert arrays
         if plan.plain:
             return Batch(*self.outputs.deliver(arrays))
-        return self._batch(plan, arrays, query, hindsight)
+        unpack_all(plan.varying, arrays)
+        return self.assemble(plan, arrays, query, hindsight)
 
     def start(
         self, count: int, query: Query, hindsight: Hindsight | None = None
@@ -162,16 +177,17 @@ class Reader:
         pending = plan.pick(None, asked, COPY_AHEAD)
 
         def finish() -> Batch | None:
-            arrays = pending.wait()
-            return self._batch(plan, arrays, query, hindsight) if arrays else None
+            if not (arrays := pending.wait()):
+                return None
+            unpack_all(plan.varying, arrays)
+            return self.assemble(plan, arrays, query, hindsight)
 
         return finish
 
-    def _batch(
-        self, plan: _Plan, arrays: list[Any], query: Query, hindsight: Hindsight | None
+    def assemble(
+        self, plan: Plan, arrays: list[Any], query: Query, hindsight: Hindsight | None
     ) -> Batch:
         if not plan.flat:
-            unpack_all(plan.varying, arrays)
             if hindsight and plan.relabelling:
                 plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
             return self._nested_batch(iter(arrays), query)
@@ -188,9 +204,9 @@ class Reader:
         def large(name: str, build: Callable[[Iterator[Any]], Any]) -> Any:
             return None if queries.skips(query, name) else build(arrays)
 
-        obs, action = large("obs", self._observation), deliver(large("action", layout.action.build))
+        obs, action = large("obs", self.observation), deliver(large("action", layout.action.build))
         reward = rewards.apart(layout.reward, next(arrays))
-        next_obs = large("next_obs", self._observation)
+        next_obs = large("next_obs", self.observation)
         terminated, truncated, discount, weights, ids = (next(arrays) for _ in range(5))
         named = {name: deliver(large(name, part.build)) for name, part in layout.optional.items()}
         if query.length or query.mask:
@@ -212,6 +228,11 @@ class Reader:
             leaves = [leaf.packed(column) for leaf, column in found]
         else:
             leaves = part.converted("obs", obs)
+        return self.observation(iter(self.stacks(leaves, streams, numbered)))
+
+    def stacks(self, leaves: list[Any], streams: Array, numbered: bool | None) -> list[Any]:
+        """`history` from leaves as Go takes them, to leaves that are yet to be delivered."""
+        leading = streams.shape
         if not (plan := self._stacks.get(leading)):
             if len(self._stacks) >= _MAX_PLANS:
                 self._stacks.clear()
@@ -225,14 +246,15 @@ class Reader:
             self.outputs.empty,
             lambda: self._calls.history(streams, leaves, stacks, numbered),
         )
-        return self._observation(iter(stacks))
+        return stacks
 
-    def _observation(self, arrays: Iterator[Any]) -> Any:
-        """Deliver an observation made of the next arrays, and convert any pixels on the device."""
-        leaves = self.outputs.deliver_nested([next(arrays) for _ in self._obs])
-        if self._on_device:
-            found = zip(self._on_device, leaves, strict=True)
-            leaves = [conversion.apply(x) if conversion else x for conversion, x in found]
+    def observation(self, arrays: Iterator[Any]) -> Any:
+        """Deliver an observation made of the next arrays, and convert pixels if Go has not."""
+        leaves = [next(arrays) for _ in self._obs]
+        if self._late:
+            leaves = [*map(self.outputs.deliver_converted, leaves, self._late)]
+        else:
+            leaves = self.outputs.deliver_nested(leaves)
         return self._layout.obs.build(iter(leaves))
 
 

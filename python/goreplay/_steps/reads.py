@@ -92,19 +92,6 @@ def still_stored(table: "StepTable", ids: Array) -> Array:
     return ids[ids >= table.ids().start]
 
 
-def read_at(table: "StepTable", fractions: Array, query: Query) -> Batch:
-    """Draw with the caller's random numbers, each a fraction in [0, 1) of the total mass.
-
-    The batch's weights are the steps' priorities as float64, or 1 if the sampler has none. This
-    takes two calls into Go, so nothing may add to the table meanwhile.
-    """
-    table.filled(drawing=True)
-    ids, priorities = table.calls.locate(fractions)
-    batch = table.read(len(ids), ids, query)
-    batch.weights = priorities
-    return batch
-
-
 def history(table: "StepTable", obs: Any, streams: Array) -> Any:
     if table.find_layout():
         return table.reader.history(obs, streams, table.streams.numbered())

@@ -99,12 +99,33 @@ class Relabelling:
             *((leaf, (entries,)) for leaf in layout.extras.leaves),
             *((leaf, inner) for leaf in obs if self._cuts),
         ]
+        self._by_entry = 2 * leaves + len(layout.extras.leaves)  # arrays with a row for each entry
         self.step_count = entries
         self._width = math.prod(rewards.shape_of(layout.reward))
 
     def arguments(self, query: Query) -> tuple[Any, ...]:
         """Those of the facade's Relabel."""
         return query.beta, query.gamma, query.n_step, query.skip, query.batches, *self._options
+
+    def used(self, arrays: list[Any]) -> list[Any]:
+        """Take `self.arrays` off the end of a batch's, and return the parts that Go has filled.
+
+        Of the ledger, that is the length of each row's window.
+        """
+        ledger, *ours = arrays[-len(self.arrays) :]
+        del arrays[-len(self.arrays) :]
+        rows, entries = ledger[:2].tolist()
+        filled = (
+            x[: entries if at < self._by_entry else entries - rows] for at, x in enumerate(ours)
+        )
+        return [ledger[2 + self._rows :][:rows], *filled]
+
+    def joined(self, rows: list[Array], parts: list[list[Any]]) -> list[Any]:
+        """`self.arrays` for a batch, from what is `used` for each of several sets of its rows."""
+        if not parts:
+            return [np.zeros(2, INT64)] * len(self.arrays)
+        lengths, *ours = map(concatenated, zip(*parts, strict=True))
+        return [np.concatenate([[len(lengths), lengths.sum()], *rows, lengths]), *ours]
 
     def apply(
         self, hindsight: Hindsight, gamma: float, arrays: list[Any], places: dict[str, int]
@@ -141,7 +162,7 @@ class Relabelling:
             rows, sources = ledger[2:].reshape(2, -1)[:, : ledger.item(0)]
             rows, sources = rows[sources >= 0], sources[sources >= 0]
             for at, inner in enumerate(ours, places["next_obs"]):
-                arrays[at] = _with_rows(arrays[at], numbers[-1].shape, rows, inner[sources])
+                arrays[at] = with_rows(arrays[at], numbers[-1].shape, rows, inner[sources])
 
 
 def _misfit(function: str, steps: int, error: Exception) -> ValueError:
@@ -151,7 +172,7 @@ def _misfit(function: str, steps: int, error: Exception) -> ValueError:
     )
 
 
-def _with_rows(leaf: Any, leading: Shape, rows: Array, values: Any) -> Any:
+def with_rows(leaf: Any, leading: Shape, rows: Array, values: Any) -> Any:
     """The leaf, with other values in some places. `rows` counts along all the `leading` axes."""
     if not isinstance(leaf, RaggedArray):
         leaf[np.unravel_index(rows, leading)] = values

@@ -78,10 +78,10 @@ class Settings:
             "wiring": {"linked": linked or self.links_steps} if self.check_wiring else None,
         }
 
-    def check_errors(self, name: str, errors: Array) -> None:
-        """Refuse the float64 errors that a buffer with these settings would refuse."""
+    def priorities(self, name: str, errors: Array) -> Array:
+        """What a buffer with these settings would make of errors. It raises as that would."""
         try:
-            replay.check_errors(self.sampler._spec(), errors)
+            return replay.prioritize(self.sampler._spec(), errors)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
 

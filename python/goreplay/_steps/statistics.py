@@ -13,14 +13,6 @@ def summary(table: "StepTable") -> str:
     return "closed" if closed else f"{table.state().size} of {capacity} steps"
 
 
-def masses(table: "StepTable") -> Masses:
-    """The summary of the priorities. If the sampler has none, each step counts as 1."""
-    if table.settings.prioritized and table.find_layout():
-        return table.calls.state_and_masses()[1]
-    size = table.size()
-    return Masses(size, 1.0, 1.0, max(size - 1, 0), size, size)
-
-
 def stats(table: "StepTable") -> dict[str, float]:
     table.copies.before_count()
     prioritized = table.settings.prioritized

@@ -29,12 +29,12 @@ class StepTable(Table[Layout], BufferTable):
     update_priorities = writes.update_priorities
     update_extras = writes.update_extras
     update_rewards = writes.update_rewards
-    extend_from = copying.extend
+    extend_from = copying.extend_from
+    pieces = copying.pieces
     knows = streams.knows
     end_episode = streams.end_episode
     end_asked = streams.end_asked
     read = reads.read
-    read_at = reads.read_at
     draw_ahead = reads.draw_ahead
     sample_episodes = reads.sample_episodes
     group_episodes = reads.group_episodes
@@ -44,7 +44,6 @@ class StepTable(Table[Layout], BufferTable):
     history = reads.history
     wait_for = pacing.wait_for
     summary = statistics.summary
-    masses = statistics.masses
     stats = statistics.stats
     describe = saving.describe
     restore = saving.restore
@@ -60,6 +59,8 @@ class StepTable(Table[Layout], BufferTable):
         self.advisor = mistakes.Advisor()
         # Set before the first write if steps will be read together, though no setting says so.
         self.linked = False
+        # Set before there is a layout if pixels must not become floats until they are delivered.
+        self.reads_bytes = False
         self.resets = 0  # a batch that was drawn ahead outlasts no `clear` or change of device
         self.copies = self.engine.copies = Copies()
 
@@ -67,7 +68,7 @@ class StepTable(Table[Layout], BufferTable):
         self.calls = Replay(self.engine, layout.inputs, layout.sizes, self.advisor.error)
         self.calls.new_mistakes[:] = self.copies.alert
         self.copies.alert = self.calls.new_mistakes
-        self._go_converts = not self.outputs.converts_on_device
+        self._go_converts = not (self.outputs.converts_on_device or self.reads_bytes)
         self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
         return {"replay": self.settings.spec(layout, self._go_converts, self.linked)}
 

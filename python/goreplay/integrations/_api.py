@@ -15,6 +15,7 @@ from .._base.hooks import StandIn, Uncalled
 from .._base.sizes import size_text
 from .._base.types import Array, Self, Shape
 from .._base.warnings import callers_frame
+from .._buffer.base import Buffer
 from .._checkpoint import folders, storing
 from .._native.constants import MIN_INDEXED_SIZE
 from .._native.copies import ADDS

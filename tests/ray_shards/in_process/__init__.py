@@ -1,1 +1,1 @@
-"""A package, so that these tests share one cluster, which ends before the others start theirs."""
+"""A package, so that its stand-in for Ray is gone before other tests start a cluster."""

@@ -2,8 +2,8 @@ import pytest
 
 
 @pytest.fixture(scope="package", autouse=True)
-def cluster():
+def puppets():
     from support import sharded_kit as kit  # late, since it skips without Ray
 
-    with kit.running(workers=0), kit.puppets():
+    with kit.puppets():
         yield

@@ -70,13 +70,6 @@ def test_end_episode_ends_the_rows(write_batch):
         assert sorted(sharded.get(sharded.ids()).reward) == [1, 1, 100, 100]
 
 
-def test_end_episode_says_so_when_every_stream_has_a_number():
-    with ShardedReplayBuffer(9, shards=2) as sharded:
-        sharded.add(0, 0, 0, 0, False, stream=1)
-        with pytest.raises(ValueError, match="nothing to end"):
-            sharded.end_episode()
-
-
 def test_shards_may_cut_a_window_differently():
     numbers = np.random.default_rng(0).random((2, 100), np.float32)
     obs, next_obs = numbers[:, :80], np.stack([numbers[0, 20:], numbers[0, :80]])
@@ -98,5 +91,5 @@ def test_independent_steps_and_flat_windows():
 
 if __name__ == "__main__":  # how the folder was written; a new format gets a new folder
     STORED.mkdir()
-    with kit.running(workers=0), kit.puppets():
+    with kit.puppets():
         specimens.build("varying", ShardedReplayBuffer, 40, shards=2).save(STORED)

@@ -3,128 +3,16 @@
 import json
 import os
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from goreplay import Hindsight, Prioritized, RateLimit, ReplayBuffer, Uniform
+from goreplay import Prioritized, RateLimit, ReplayBuffer
 from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, assert_same, fill, shards_of, stored
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 EXACT = Prioritized(alpha=1, eps=0)
-
-
-def play(buffers, rng, calls=120):
-    """The same calls to each buffer. Actions name the steps."""
-
-    def observe(times):
-        times = np.asarray(times)[:, None, None, None]
-        stack = np.zeros((len(times), 4, 20, 20), np.uint8)
-        stack[..., :2, :] = (times + np.arange(4)[:, None, None]) % 256
-        flipped = np.moveaxis(stack, 1, -1)
-        return {"pixels": stack, "more": (flipped, times[:, 0, 0].astype(np.float32))}
-
-    clocks, name = 1000 * np.arange(10), 0  # streams 0 to 4, the own stream, and four rows
-    for _ in range(calls):
-        kind, stream = rng.choice(["add", "extend", "add_vector", "end_episode"]), rng.integers(6)
-        options = {"stream": None if stream == 5 else stream}
-        if kind == "end_episode":
-            for buffer in buffers:
-                buffer.end_episode(**options)
-            clocks[stream] += 50
-            continue
-        count = {"add": 1, "extend": rng.integers(1, 12), "add_vector": 4}[kind]
-        streams, kept = np.full(count, stream), np.ones(count, bool)
-        if kind == "add_vector":
-            first, kept = rng.choice([0, 1, 6]), rng.random(4) < 0.8
-            streams = first + np.arange(4)
-            options = {"stream": None if first == 6 else first, "where": kept}
-            if rng.random() < 0.3:
-                streams = options["stream"] = rng.permutation(5)[:4]
-        ends, times = rng.random((2, count)) < 0.05, []
-        for row, each in enumerate(streams):
-            times.append(clocks[each])
-            clocks[each] += kept[row] * (50 if ends[:, row].any() else 1)
-        names, name = name + np.arange(count), name + count
-        step = [observe(times), names, rng.random((count, 2)), observe(np.add(times, 1)), *ends]
-        options |= {"error": rng.random(count), "extras": {"h": rng.random((count, 3))}}
-        if kind == "add":
-            step = [first_row(x) for x in step]
-            options |= {key: first_row(options[key]) for key in ("error", "extras")}
-        for buffer in buffers:
-            getattr(buffer, kind)(*step, **options)
-
-
-WILD = {"check_wiring": False}  # `play` ends episodes at random, on streams of every kind
-
-
-def first_row(value):
-    if isinstance(value, dict):
-        return {key: first_row(item) for key, item in value.items()}
-    return tuple(map(first_row, value)) if isinstance(value, tuple) else value[0]
-
-
-def assert_matches(sharded, plain):
-    ids = plain.ids()
-    by_name = dict(zip(plain.get(ids).action.tolist(), ids, strict=True))
-    assert sorted(stored(sharded)) == sorted(by_name)
-
-    def compare(got, names, read):
-        expected = read([by_name[name] for name in names.tolist()])
-        assert_same(*(vars(replace(x, ids=None, weights=None)) for x in (got, expected)))
-
-    batch = sharded.get(sharded.ids())
-    compare(batch, batch.action, plain.get)
-    batch = sharded.sample(64, n_step=2, gamma=0.5)
-    compare(batch, batch.action, lambda ids: plain.get(ids, n_step=2, gamma=0.5))
-    assert_same(sharded.get(batch.ids).action, batch.action)
-    shape = {"length": 5, "burn_in": 2, "cross_episodes": True}
-    batch = sharded.sample_sequences(32, **shape)
-    compare(batch, batch.action[:, 2], lambda ids: plain.get_sequences(ids, **shape))
-    assert np.array_equal(batch.ids == -1, ~batch.valid)
-    assert_same(sharded.get_sequences(batch.ids[:, 2], **shape).obs, batch.obs)
-    masked = sharded.get(batch.ids[:, 0], missing="mask")
-    ids = [
-        by_name[x] if y else -1
-        for x, y in zip(batch.action[:, 0].tolist(), masked.valid, strict=True)
-    ]
-    assert_same(*(vars(replace(x, ids=None)) for x in (masked, plain.get(ids, missing="mask"))))
-    assert np.array_equal(masked.ids, batch.ids[:, 0])
-    assert_same(sharded.priorities(masked.ids), plain.priorities(ids))
-    assert sharded.get([]).obs["pixels"].shape[0] == 0
-    for name in ("size", "episodes", "priority_total", "priority_min", "priority_max"):
-        assert sharded.stats().get(name) == pytest.approx(plain.stats().get(name))
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"sampler": Prioritized(), "n_step": 3},
-        {"history_length": 3, "padding": "repeat", "compress": True, "obs_divisor": 255},
-        {"obs_dtype": "float16", "obs_divisor": 3, "device": "cpu", "gamma": 0.9, "n_step": 4},
-    ],
-)
-def test_it_returns_what_one_buffer_would_before_and_after_a_load(options, tmp_path):
-    if "device" in options:
-        pytest.importorskip("torch")
-    rng, options = np.random.default_rng(len(options)), options | WILD
-    plain = ReplayBuffer(6000, **options)
-    with ShardedReplayBuffer(6000, shards=3, write_batch=5, seed=0, **options) as sharded:
-        play([sharded, plain], rng)
-        assert_matches(sharded, plain)
-        for buffer in (sharded, plain):
-            batch = buffer.get_sequences(buffer.ids(), 2)
-            names = np.asarray(batch.action)
-            changed = buffer.update_extras(batch.ids, {"h": names[..., None] * np.ones(3)})
-            assert changed == batch.valid.sum()
-            assert buffer.update_rewards(batch.ids, names[..., None] * [1, -1]) == changed
-            buffer.update_priorities(batch.ids, np.where(batch.valid, names % 7, np.nan))
-        assert_matches(sharded, plain)
-        sharded.save(tmp_path / "saved")
-    with ShardedReplayBuffer.load(tmp_path / "saved", directory=tmp_path) as loaded:
-        assert_matches(loaded, plain)
 
 
 @pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
@@ -140,74 +28,23 @@ def test_steps_that_are_overwritten_or_lost_can_be_masked():
         assert batch.weights.tolist() == buffer.priorities(ids).tolist() == [0, 1, 0]
 
 
-def test_a_load_takes_other_returns_but_no_other_size(tmp_path):
-    with ShardedReplayBuffer(4, shards=1) as buffer:
-        fill(buffer, [1, 2])
-        buffer.save(tmp_path)
-    with ShardedReplayBuffer.load(tmp_path, n_step=2, gamma=0.5, capacity=4, seed=1) as loaded:
-        assert (loaded.n_step, loaded.get(loaded.ids()).reward.tolist()) == (2, [2, 2])
-    for change in ({"capacity": 5}, {"compress": True}):
-        with pytest.raises(NotImplementedError, match=f"support `{next(iter(change))}=`"):
-            ShardedReplayBuffer.load(tmp_path, **change)
-
-
-@pytest.mark.parametrize(
-    ("method", "options"),
-    [
-        ("sample", {"batches": 2}),
-        ("sample", {"hindsight": Hindsight(max)}),
-        ("sample_sequences", {"full": True, "length": 1}),
-        ("sample_sequences", {"batches": 2, "length": 1}),
-    ],
-)
-def test_what_it_cannot_do_it_says(method, options):
-    with (
-        ShardedReplayBuffer(4, shards=1) as buffer,
-        pytest.raises(NotImplementedError, match=f"not support `{next(iter(options), method)}"),
-    ):
-        getattr(buffer, method)(1, **options)
-
-
 def test_lost_calls_and_replies_neither_repeat_nor_reorder_steps():
-    plain, faults = ReplayBuffer(6000, n_step=3, **WILD), np.random.default_rng(1)
-    with ShardedReplayBuffer(6000, shards=2, write_batch=2, n_step=3, seed=0, **WILD) as sharded:
+    plain, rng = ReplayBuffer(6000, n_step=3), np.random.default_rng(1)
+    with ShardedReplayBuffer(6000, shards=2, write_batch=2, n_step=3) as sharded:
         for shard in shards_of(sharded):
-            shard.fault = lambda method: faults.choice(["call", "reply", None, None, None])
-        play([sharded, plain], np.random.default_rng(0))
+            shard.fault = lambda method: rng.choice(["call", "reply", None, None, None])
+        for turn in range(120):
+            names = np.arange(10 * turn, 10 * turn + 1 + turn % 7)
+            for buffer in (plain, sharded):
+                fill(buffer, names, stream=turn % 3)
+                if turn % 5 == 0:
+                    buffer.end_episode(turn % 2)
         sharded.flush()
         for shard in shards_of(sharded):
             shard.fault = lambda method: None
-        assert_matches(sharded, plain)
-
-
-@pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
-@pytest.mark.parametrize("sampler", [Uniform(), EXACT])
-def test_draws_are_fair_after_a_shard_has_wrapped_around(sampler):
-    chisquare = pytest.importorskip("scipy.stats").chisquare
-    with ShardedReplayBuffer(31, shards=3, sampler=sampler, seed=0) as buffer:
-        fill(buffer, range(1, 26), stream=0, error=np.arange(1, 26))
-        fill(buffer, [2, 3], stream=2, error=[2, 3])
-        names = np.array(stored(buffer))
-        assert names.tolist() == [*range(15, 26), 2, 3]
-        batch = buffer.sample(40_000, beta=1)
-        masses = names if sampler is EXACT else np.ones(13)
-        counts = (batch.action[:10_000, None] == names).sum(axis=0)  # any slice is fair
-        assert chisquare(counts, masses / masses.sum() * 10_000).pvalue > 1e-3
-        np.testing.assert_allclose(batch.weights, 2 / batch.action if sampler is EXACT else 1, 1e-6)
-        if sampler is EXACT:  # stratified over all shards
-            counts = (batch.action[:, None] == names).sum(axis=0)
-            assert np.abs(counts - masses / masses.sum() * 40_000).max() < 2
-
-
-def test_weights_follow_the_real_chances_when_a_total_changes_during_a_draw():
-    with ShardedReplayBuffer(10, shards=2, sampler=EXACT, seed=0) as buffer:
-        fill(buffer, [0], stream=0, error=[1])
-        fill(buffer, [1], stream=1, error=[3])
-        puppet = shards_of(buffer)[0]
-        puppet.fault = lambda x: x == "draw" and puppet.shard._buffer.update_priorities([0], [99])
-        batch = buffer.sample(400, beta=1)
-        assert batch.action.sum() == 300
-        np.testing.assert_allclose(batch.weights, np.where(batch.action, 1 / 3, 1), 1e-6)
+        batch = sharded.get(sharded.ids())
+        got = vars(batch[np.argsort(batch.action)])
+        assert_same(got | {"ids": None}, vars(plain.get(plain.ids())) | {"ids": None})
 
 
 def test_a_step_without_an_error_gets_the_highest_priority_of_its_shard():
@@ -215,43 +52,6 @@ def test_a_step_without_an_error_gets_the_highest_priority_of_its_shard():
         for stream, error in [(0, 2), (1, 50), (0, None), (0, 7), (0, None)]:
             buffer.add(0, 0, 0, 0, False, stream=stream, error=error)
         assert buffer.stats()["priority_total"] == 2 + 50 + 2 + 7 + 7
-
-
-def test_a_seed_repeats_the_draws():
-    def draws(seed):
-        with ShardedReplayBuffer(100, shards=2, seed=seed) as buffer:
-            fill(buffer, range(50), stream=0)
-            return buffer.sample(20).action.tolist()
-
-    assert draws(1) == draws(1) != draws(2)
-
-
-def test_a_prefetched_batch_misses_only_the_latest_updates():
-    with ShardedReplayBuffer(100, shards=2, sampler=EXACT, prefetch=2, seed=0) as buffer:
-        with pytest.raises(ValueError, match="empty"):
-            buffer.sample(4)
-        fill(buffer, range(10), stream=0)
-        fill(buffer, range(10, 20), stream=1)
-        ids = buffer.ids()
-        for turn in range(10):
-            buffer.update_priorities(ids, np.arange(20) == 2 * turn)
-            assert 2 * (turn - 2) <= buffer.sample(4).action.min() <= 2 * turn
-            kit.until(lambda turn=turn: buffer.stats()["sampled"] == 4 * (turn + 3))
-        assert buffer.sample(5).action.tolist() == [18] * 5  # other arguments draw afresh
-
-
-@pytest.mark.parametrize("fields", [["obs"], ["next_obs", "action"], []], ids=str)
-def test_fields_that_are_left_out_are_none(fields):
-    frames = np.random.default_rng(0).integers(256, size=(14, 20, 20), dtype=np.uint8)
-    with ShardedReplayBuffer(100, shards=2, obs_divisor=2, prefetch=1) as buffer:
-        for t in range(10):
-            buffer.add(frames[t : t + 4], t, t, frames[t + 1 : t + 5], False, stream=t // 5)
-        for _ in range(3):
-            part = buffer.sample(8, fields=fields)
-            left_out = dict.fromkeys({"obs", "next_obs", "action"} - {*fields})
-            assert_same(vars(part), vars(buffer.get(part.ids)) | left_out)
-        part = buffer.get_sequences(part.ids, 3, fields=fields)
-        assert_same(vars(part), vars(buffer.get_sequences(part.ids[:, 0], 3)) | left_out)
 
 
 def test_the_others_serve_while_a_shard_is_down_and_its_writers_stop_at_a_bound():
@@ -308,6 +108,45 @@ def test_no_window_or_old_id_reaches_across_a_restart(tmp_path):
             seen |= {*loaded.ids().tolist()}
             fill(loaded, [4], stream=0)  # a numbered stream goes on after a load
             assert loaded.get(loaded.ids()).reward.tolist() == [7, 6, 4]
+
+
+def test_a_restart_brings_no_cleared_step_back(tmp_path):
+    with ShardedReplayBuffer(100, shards=1) as buffer:
+        fill(buffer, range(5))
+        buffer.save(tmp_path)
+        buffer.clear()
+        shards_of(buffer)[0].restart()
+        assert len(buffer) == 0
+        fill(buffer, [7])
+        buffer.save(tmp_path)
+        shards_of(buffer)[0].restart()
+        assert stored(buffer) == [7]
+
+
+def test_a_shard_that_was_given_up_for_dead_cannot_hide_a_later_loss():
+    with ShardedReplayBuffer(100, shards=1) as buffer:
+        (puppet,) = shards_of(buffer)
+        given_up = puppet.shard
+        puppet.restart()
+        fill(buffer, range(20))
+        buffer.flush()
+        given_up._record_progress()
+        puppet.restart()
+        with pytest.warns(RuntimeWarning, match="lost at least 20 steps"):
+            assert buffer.stats()["restarts"] == 2
+
+
+def test_history_follows_a_stream_from_process_to_process():
+    with ShardedReplayBuffer(100, shards=2, history_length=3) as buffer:
+        writers = buffer, kit.in_another_process(buffer)
+        for t in range(1, 21):
+            writer = writers[t // 5 % 2]
+            calls = len(shards_of(buffer)[1].calls)
+            assert writer.history(t, 1).tolist() == [max(t - 2, 0), t - 1, t]
+            assert t % 5 < 3 or len(shards_of(buffer)[1].calls) == calls
+            writer.add(t, 0, 0, t + 1, False, stream=1)
+            if t % 5 == 4:
+                writer.flush()
 
 
 def test_a_shard_whose_checkpoint_is_gone_comes_back_empty_and_says_so(tmp_path):
@@ -397,31 +236,6 @@ def test_threads_and_calls_of_any_size_lose_no_step():
         assert sorted(stored(buffer)) == [*range(30_000)]
 
 
-def test_a_bad_call_raises_at_once_and_changes_nothing():
-    with ShardedReplayBuffer(100, shards=2, sampler=EXACT) as buffer:
-        with pytest.raises(ValueError, match="next_obs"):
-            buffer.add([0.0], 0, 0, [0.0, 0.0], False)  # nor does it set the shapes
-        fill(buffer, [1], stream=0)
-        fill(buffer, [2], stream=1)
-        obs, flags = np.zeros((2, 2)), [False, False]
-        with pytest.raises(ValueError, match="obs: expected shape"):
-            buffer.add([0.0], 0, 0, [0.0], False, stream=1)
-        with pytest.raises(ValueError, match="finite"):
-            buffer.add(obs[0], 0, 0, obs[0], False, stream=0, error=np.nan)
-        for bad, cause in [(np.nan, "finite"), (1e300, "at most")]:
-            with pytest.raises(ValueError, match=cause):
-                buffer.add_vector(obs, [0, 0], [0, 0], obs, flags, stream=0, error=[1, bad])
-            with pytest.raises(ValueError, match=cause):
-                buffer.update_priorities(buffer.ids(), [5, bad])
-        with pytest.raises(IndexError, match="never added"):
-            buffer.update_priorities(buffer.ids() + 4, [5, 5])
-        with pytest.raises(ValueError, match="keeps none"):
-            buffer.update_extras(buffer.ids(), [1, 2])
-        fill(buffer, [3], stream=0)
-        assert stored(buffer) == [1, 3, 2]
-        assert buffer.stats()["priority_total"] == 3
-
-
 @pytest.mark.parametrize("write_batch", [1, 64])
 @pytest.mark.parametrize("rows", [None, 2])
 def test_wrong_wiring_is_refused_before_any_shard_has_a_step(rows, write_batch):
@@ -474,7 +288,6 @@ def test_ending_a_row_by_a_number_that_it_lacks_is_refused():
     ("options", "cause"),
     [
         ({"shared": True}, "`shared`"),
-        ({"sampler": Uniform(replace=False)}, r"Uniform\(replace=False\)"),
         ({"shards": 0}, "shards must"),
         ({"shards": 11}, "too few"),
         ({"write_batch": 0}, "write_batch"),

@@ -59,5 +59,5 @@ def test_a_stored_checkpoint_goes_on_as_its_source_would(tmp_path):
 
 if __name__ == "__main__":  # how the folder was written; a new format gets a new folder
     STORED.mkdir()
-    with kit.running(workers=0), kit.puppets(), build() as source:
+    with kit.puppets(), build() as source:
         source.save(STORED)

@@ -41,7 +41,7 @@ def test_a_handler_can_join_a_thread_that_adds():
         client = buffer._core
         assert_a_handler_can_join(
             lambda: (fill(buffer, range(3)), buffer.flush()),
-            locks=lambda: [client.writer._lock, client.connection._lock],
+            locks=lambda: [client._writer._lock, client.connection._lock],
         )
 
 

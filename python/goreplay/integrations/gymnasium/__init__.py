@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...buffer import ReplayBuffer
-from .._api import Shape, Stream, at_fork, checks, new_lock, stored, table_of, to_array
+from .._api import Buffer, Shape, Stream, at_fork, checks, new_lock, stored, table_of, to_array
 
 try:
     import gymnasium as gym
@@ -26,16 +25,17 @@ __all__ = ["RecordTransitions"]
 
 _Env: TypeAlias = "gym.Env[Any, Any]"
 _VectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"
+_Buffer: TypeAlias = Buffer[Any, Any]
 _Info: TypeAlias = dict[str, Any]
 
 
 @overload
-def RecordTransitions(env: _Env, buffer: ReplayBuffer, *, stream: int | None = None) -> _Env: ...
+def RecordTransitions(env: _Env, buffer: _Buffer, *, stream: int | None = None) -> _Env: ...
 @overload
 def RecordTransitions(
-    env: _VectorEnv, buffer: ReplayBuffer, *, stream: int | None = None
+    env: _VectorEnv, buffer: _Buffer, *, stream: int | None = None
 ) -> _VectorEnv: ...
-def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = None) -> Any:
+def RecordTransitions(env: Any, buffer: _Buffer, *, stream: int | None = None) -> Any:
     """Wrap an environment so that each real step is added to `buffer`, in any autoreset mode.
 
     A step that only resets is left out, and a reset in mid-episode marks the step before it as
@@ -44,7 +44,7 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
 
     Args:
         env: a Gymnasium Env or VectorEnv.
-        buffer: where the steps go.
+        buffer: where the steps go: a ReplayBuffer, or a sharded one.
         stream: as for `add`, or for `add_vector` if `env` is a vector environment.
 
     Returns:
@@ -55,7 +55,7 @@ def RecordTransitions(env: Any, buffer: ReplayBuffer, *, stream: int | None = No
         ValueError: `stream` is out of range, or a vector environment has no autoreset mode in its
             metadata.
     """
-    if not isinstance(buffer, ReplayBuffer):
+    if not isinstance(buffer, Buffer):
         raise TypeError(f"buffer must be a ReplayBuffer, not {buffer!r:.80}")
     if stream is not None:
         stream = checks.integer("stream", stream, 0, checks.MAX_STREAM)
@@ -82,7 +82,7 @@ class _Claims:
         self._lock = new_lock()
         self._held: WeakKeyDictionary[object, tuple[int, set[object]]] = WeakKeyDictionary()
 
-    def take(self, wrapper: object, buffer: ReplayBuffer, stream: int | None, rows: int) -> None:
+    def take(self, wrapper: object, buffer: _Buffer, stream: int | None, rows: int) -> None:
         """Claim a wrapper's streams, or raise ValueError. `rows` is 0 for a single environment."""
         if wrapper in self._held:
             return
@@ -101,11 +101,16 @@ class _Claims:
                 )
             # The id cannot be reused while the claim lasts, since the wrapper keeps the buffer
             # alive.
-            self._held[wrapper] = id(buffer), streams
+            self._held[wrapper] = id(table_of(buffer)), streams
 
-    def _overlap(self, buffer: ReplayBuffer, streams: set[object]) -> set[Any]:
+    def _overlap(self, buffer: _Buffer, streams: set[object]) -> set[Any]:
         claims = list(self._held.values())
-        return {each for owner, held in claims if owner == id(buffer) for each in held & streams}
+        return {
+            each
+            for owner, held in claims
+            if owner == id(table_of(buffer))
+            for each in held & streams
+        }
 
     def release(self, wrapper: object) -> None:
         with self._lock:
@@ -120,7 +125,7 @@ at_fork(after_in_child=_CLAIMS.start_over)
 class _FirstStep:
     """Lets the environment's spaces settle what the first step of an empty buffer leaves open."""
 
-    def __init__(self, buffer: ReplayBuffer, obs: gym.Space[Any], action: gym.Space[Any]) -> None:
+    def __init__(self, buffer: _Buffer, obs: gym.Space[Any], action: gym.Space[Any]) -> None:
         self._table, self._obs_space, self._action_space = table_of(buffer), obs, action
         self._reset_typed: list[bool] = []
 
@@ -141,7 +146,7 @@ class _FirstStep:
 
 @stored
 class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: _Env, buffer: ReplayBuffer, stream: int | None) -> None:
+    def __init__(self, env: _Env, buffer: _Buffer, stream: int | None) -> None:
         super().__init__(env)
         self._buffer, self._stream = buffer, stream
         self._obs: Any = None
@@ -183,7 +188,7 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
 
 @stored
 class _RecordVector(gym.vector.VectorWrapper):
-    def __init__(self, env: _VectorEnv, buffer: ReplayBuffer, stream: int | None) -> None:
+    def __init__(self, env: _VectorEnv, buffer: _Buffer, stream: int | None) -> None:
         super().__init__(env)
         self._buffer, self._stream, self._mode = buffer, stream, _autoreset_mode(env)
         self._obs: Any = None

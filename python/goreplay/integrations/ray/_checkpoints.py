@@ -40,6 +40,7 @@ class Saved(NamedTuple):
     settings: Settings
     rate_limit: RateLimit | None
     seed: int
+    seeded: bool
     parts: dict[str, Any] | None
     files: list[str]
 
@@ -53,11 +54,9 @@ def save(connection: Connection, path: storing.Path, flush: Callable[[], None]) 
     if os.path.isfile(folder):
         raise NotADirectoryError(errno.ENOTDIR, "a sharded checkpoint is a folder", folder)
     # Note each shard's epoch before the flush, so that a death during the flush is noticed too.
-    before = connection.ask("status", connection.everyone, patient=True)
+    before = connection.ask("status", connection.everyone)
     flush()
-    before |= connection.insist(
-        "status", {x: () for x in connection.everyone if x not in before}, patient=True
-    )
+    before |= connection.insist("status", {x: () for x in connection.everyone if x not in before})
     os.makedirs(folder, exist_ok=True)
     with _alone_in(folder):
         if os.path.exists(os.path.join(folder, _MANIFEST)):
@@ -113,9 +112,7 @@ def _write_shards(
     connection: Connection, files: list[str], before: dict[int, Reply]
 ) -> dict[int, Reply]:
     try:
-        replies = connection.insist(
-            "save", {x: (file,) for x, file in enumerate(files)}, patient=True
-        )
+        replies = connection.insist("save", {x: (file,) for x, file in enumerate(files)})
         for file in files:
             os.stat(file)
     except FileNotFoundError as error:
@@ -143,6 +140,7 @@ def _manifest_text(connection: Connection, generation: str, replies: dict[int, R
         "settings": plan.settings.description(),
         "rate_limit": plan.rate_limit and options_of(plan.rate_limit),
         "seed": np.random.default_rng([sampled, plan.seed]).bytes(16).hex(),
+        "seeded": plan.seeded,
         "parts": parts,
     }
     try:
@@ -185,6 +183,7 @@ def read(path: storing.Path) -> Saved:
             Settings.of_description(manifest["settings"]),
             None if manifest["rate_limit"] is None else RateLimit(**manifest["rate_limit"]),
             int(manifest["seed"], 16),
+            bool(manifest.get("seeded", True)),
             manifest["parts"],
             _files(folder, generation, checks.integer("shards", manifest["shards"], 1, MAX_SHARDS)),
         )

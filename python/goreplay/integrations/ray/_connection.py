@@ -1,7 +1,11 @@
 """Calls from this process to the shards, any of which may be down or have just restarted."""
 
 import collections
+import contextlib
 import itertools
+import pickle
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -12,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..._base import waits
 from ..._base.warnings import warn
-from ..._native.locks import new_lock
+from ..._native.locks import Lock, new_lock
 from ._kv_store import KeyValueStore
 from ._messages import Reply, Status
 from ._plan import Plan
@@ -25,6 +29,7 @@ _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
 # Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
 _RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
 _PROBE_SECONDS = 0.1
+HOLD_SECONDS = 1.0  # the longest that a call waits for another to travel with
 _SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
 # The errors that mean a shard is down for now, and worth waiting for. Other RayErrors are raised,
 # because no wait mends a bad runtime_env or impossible resources.
@@ -76,15 +81,42 @@ class Connection:
     """Makes calls to the shards, and keeps track of which are down. Threads may share it."""
 
     def __init__(self, plan: Plan, actors: list[Any], seen: list[tuple[int, int]]) -> None:
-        self.plan, self.actors, self.kv_store = plan, actors, KeyValueStore(plan.name)
+        self.plan, self.actors, self.kv_store = plan, actors, KeyValueStore(plan.name, self.left)
         self.seen = seen  # each shard's restarts and lost steps, as last heard
+        self.heard: dict[int, Status] = {}  # each shard's latest
         self.everyone: Calls = dict.fromkeys(range(plan.shards), ())
         # The shards that are down, each with the status call that is testing it, or None.
         self._probes: dict[int, Any] = {}
         self._warnings: collections.deque[str] = collections.deque()
         self._lock = new_lock()
+        # By shard: since when calls have been held, and the calls.
+        self._held: dict[int, tuple[float, list[tuple[str, tuple[Any, ...]]]]] = {}
+        self._sending, self._has_timer, self._has_held = new_lock(), False, False
+        self._thread = threading.local()
         self._warned_of_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
+
+    def begin(self, most: float | None = None) -> None:
+        """Give all of this thread's waits from now on the buffer's timeout, or at `most` this."""
+        limits = [x for x in (self.plan.timeout, most) if x is not None]
+        self._thread.seconds, self._thread.start = min(limits, default=None), time.monotonic()
+
+    def left(self) -> float | None:
+        """The seconds that this thread may still wait."""
+        if (seconds := getattr(self._thread, "seconds", None)) is None:
+            return None
+        return float(max(self._thread.start + seconds - time.monotonic(), 0))
+
+    @contextlib.contextmanager
+    def holding(self, lock: Lock) -> Iterator[None]:
+        """Take a lock that another thread may keep while it waits for a shard."""
+        left = self.left()
+        if not lock.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX)):
+            raise self.timed_out("another thread, which waits for a shard")
+        try:
+            yield
+        finally:
+            lock.release()
 
     def connected(self) -> bool:
         """Whether this process is still on the cluster that has the shards."""
@@ -98,17 +130,57 @@ class Connection:
 
     def send(self, shard: int, method: str, *args: Any) -> Any:
         self._check_ray()
-        return getattr(self.actors[shard], method).remote(*args)
+        with self._sending:
+            _, calls = self._held.pop(shard, (0, []))
+            return self.actors[shard].run.remote(pickle.dumps([*calls, (method, args)], 5))
+
+    def hold(self, method: str, calls: Calls) -> None:
+        """Have calls that need no reply travel in front of the next one to their shard."""
+        with self._sending:
+            for shard, args in calls.items():
+                self._held.setdefault(shard, (time.monotonic(), []))[1].append((method, args))
+            self._has_held = True
+            if not self._has_timer:
+                self._has_timer = True
+                threading.Thread(target=self._watch_held, name="goreplay-hold", daemon=True).start()
+
+    def _watch_held(self) -> None:
+        while True:
+            with self._sending:
+                if not self._held:
+                    self._has_timer = False
+                    return
+                since = min(since for since, _ in self._held.values())
+            time.sleep(max(since + HOLD_SECONDS - time.monotonic(), 0))
+            with contextlib.suppress(Exception):  # Ray may be gone, and nobody is there to tell
+                self.send_held(since)
+
+    def send_held(self, since: float = float("inf")) -> None:
+        """Send the calls that have been held since then or longer, and wait for no reply."""
+        with self._sending:
+            for shard in [shard for shard, (first, _) in self._held.items() if first <= since]:
+                if self.connected():
+                    self.send(shard, "status")
+                self._held.pop(shard, None)
+
+    def deliver_held(self) -> None:
+        """Return once the shards that are up have run every call that was ever held."""
+        if self._has_held:
+            self.ask("status", self.everyone)
+
+    def drop_held(self) -> None:
+        with self._sending:
+            self._held.clear()
 
     def ready(self, pending: Any, timeout: float = 0) -> bool:
         self._check_ray()
         return bool(ray.wait([pending], timeout=timeout)[0])
 
-    def receive(self, shard: int, pending: Any, timeout: float | None) -> Reply | None:
+    def receive(self, shard: int, pending: Any) -> Reply | None:
         """Wait for a reply. None means that the shard is down, though it may have run the call."""
         self._check_ray()
         try:
-            reply: Reply = ray.get(pending, timeout=timeout)
+            message = ray.get(pending, timeout=self.left())
         except GetTimeoutError:
             raise self.too_late(shard) from None
         except RayError as error:
@@ -117,28 +189,36 @@ class Connection:
                 raise cause from None
             if not self.kv_store.get("open"):
                 raise ValueError("the buffer is closed") from None
-            with self._lock:
+            self.heard.pop(shard, None)
+            with self.holding(self._lock):
                 if shard not in self._probes:
                     self._probes[shard] = None
                     self._warnings.append(f"shard {shard} is down. The others go on without it.")
             return None
-        self._note(shard, reply.status)
-        return reply
+        return self._opened(shard, message)
+
+    def timed_out(self, awaited: str) -> TimeoutError:
+        return TimeoutError(f"waited {self._thread.seconds:g} s for {awaited}")
 
     def too_late(self, shard: int) -> TimeoutError:
         state = "is down" if shard in self._probes else "is busy, or has no node to run on"
-        return TimeoutError(f"waited {self.plan.timeout:g} s for shard {shard}, which {state}")
+        return self.timed_out(f"shard {shard}, which {state}")
 
-    def _note(self, shard: int, now: Status) -> None:
-        """Queue a warning if this status shows a restart that this process has not heard of."""
-        with self._lock:
-            restarts, lost = self.seen[shard]
-            if now.restarts > restarts:
-                self.seen[shard] = now.restarts, now.lost
-                self._warnings.append(
-                    f"shard {shard} died, and is back {now.origin}. It has lost at least "
-                    f"{now.lost - lost:,} steps and its latest updates, and its old ids are stale."
-                )
+    def _opened(self, shard: int, message: bytes) -> Reply:
+        """Queue a warning if the reply shows a restart that this process has not heard of."""
+        status, value = pickle.loads(message)
+        now = self.heard[shard] = Status(*status)
+        if now.restarts > self.seen[shard][0]:
+            with self.holding(self._lock):
+                restarts, lost = self.seen[shard]
+                if now.restarts > restarts:
+                    self.seen[shard] = now.restarts, now.lost
+                    self._warnings.append(
+                        f"shard {shard} died, and is back {now.origin}. It has lost at least "
+                        f"{now.lost - lost:,} steps and its latest updates, and its old ids are "
+                        "stale."
+                    )
+        return Reply(now, value)
 
     def give_warnings(self) -> None:
         """Give the queued warnings, such as those of shards that died or came back.
@@ -157,7 +237,7 @@ class Connection:
         """Whether a shard is thought to be up. Unlike a call to it, this waits a moment at most."""
         if shard not in self._probes:
             return True
-        with self._lock:
+        with self.holding(self._lock):
             # The first round collects an earlier probe. If that failed, the shard may have come
             # back since, so the second round sends a new one.
             for patience in (0, _PROBE_SECONDS):
@@ -167,41 +247,36 @@ class Connection:
                 if not self.ready(probe, patience):
                     break
                 self._probes[shard] = None
-                if self.receive(shard, probe, None):
+                if self.receive(shard, probe):
                     del self._probes[shard]
             return shard not in self._probes
 
-    def ask(self, method: str, calls: Calls, patient: bool = False) -> dict[int, Reply]:
-        """Call a method on some shards, and return the replies of those that are up.
-
-        With `patient`, a shard that is up may take any time.
-        """
-        pending = {x: self.send(x, method, *args) for x, args in calls.items() if self.is_up(x)}
-        timeout = None if patient else self.plan.timeout
+    def ask(self, method: str, calls: Calls) -> dict[int, Reply]:
+        """Call a method on some shards, and return the replies of those that are up."""
+        up = [shard for shard in calls if self.is_up(shard)]
+        with self._sending:
+            pending = {shard: self.send(shard, method, *calls[shard]) for shard in up}
         try:
             # Large replies cross the network side by side only if they are fetched together.
-            replies = dict(zip(pending, ray.get([*pending.values()], timeout=timeout), strict=True))
-        except RayError as error:
-            timeout = 0 if isinstance(error, GetTimeoutError) else timeout
-            found = {shard: self.receive(shard, x, timeout) for shard, x in pending.items()}
+            messages = ray.get([*pending.values()], timeout=self.left()) if up else []
+        except RayError:
+            found = {shard: self.receive(shard, x) for shard, x in pending.items()}
             return {shard: reply for shard, reply in found.items() if reply}
-        for shard, reply in replies.items():
-            self._note(shard, reply.status)
-        return replies
+        return {shard: self._opened(shard, x) for shard, x in zip(up, messages, strict=True)}
 
-    def insist(self, method: str, calls: Calls, patient: bool = False) -> dict[int, Reply]:
+    def insist(self, method: str, calls: Calls) -> dict[int, Reply]:
         """As `ask`, but repeat the call to shards that are down until all have replied."""
         replies: dict[int, Reply] = {}
-        for _ in waits.naps(self.plan.timeout):
-            left = {shard: args for shard, args in calls.items() if shard not in replies}
-            replies |= self.ask(method, left, patient)
+        for _ in waits.naps(self.left()):
+            replies |= self.ask(method, {x: args for x, args in calls.items() if x not in replies})
             if len(replies) == len(calls):
-                return replies
+                return dict(sorted(replies.items()))
         raise self.too_late(min(calls.keys() - replies.keys()))
 
-    def census(self) -> dict[int, Status]:
-        """The status of each shard that is up."""
-        census = {shard: x.status for shard, x in self.ask("status", self.everyone).items()}
+    def census(self, replies: dict[int, Reply] | None = None) -> dict[int, Status]:
+        """The status of each shard that is up, unless all have just given these replies."""
+        replies = self.ask("status", self.everyone) if replies is None else replies
+        census = {shard: reply.status for shard, reply in replies.items()}
         if not self._warned_of_uneven:
             self._note_uneven(census)
         return census
@@ -209,7 +284,9 @@ class Connection:
     def _note_uneven(self, census: Mapping[int, Status]) -> None:
         """Queue one warning if a shard is overwriting its steps while another has had none."""
         unused = [shard for shard, x in census.items() if not x.added and not x.restarts]
-        wrapped = [shard for shard, x in census.items() if x.added > x.size]
+        wrapped = [
+            shard for shard, x in census.items() if x.added > x.size == self.plan.capacity_of(shard)
+        ]
         if unused and wrapped:
             with self._lock:
                 if not self._warned_of_uneven:

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from ..._base import checks
 from ..._base.devices import device_name, usable_device
 from ..._base.types import Self
 from ..._buffer.base import Buffer
@@ -16,7 +17,6 @@ from ...rate_limit import RateLimit
 from . import _checkpoints, _table
 from ._plan import Plan
 from ._table import ShardedTable
-from ._unsupported import refuse_given
 
 _WRITE_BATCH, _TIMEOUT = 100, 600.0
 
@@ -26,16 +26,17 @@ class ShardedReplayBuffer(Buffer[None, None]):
 
     Without a cluster it starts one on this machine. The shards last until this handle is closed, or
     this process ends. After that, calls raise ValueError. Any call that waits for a shard raises
-    TimeoutError after `timeout`.
+    TimeoutError after `timeout`. The methods that add steps check and copy them at once, send them
+    later, and return None.
 
     Args:
         capacity: of all shards together. Each holds an equal part, and a stream stays on one.
         shards: how many actors.
         write_batch: a process sends its steps to a shard when one stream has gathered this many.
-        prefetch: batches to draw ahead, in a thread.
-        timeout: the seconds to wait for a shard, or None for no limit.
+        prefetch: how many batches `sample` and `sample_sequences` draw ahead.
+        timeout: the seconds that a call may wait for the shards, or None for no limit.
         actor_options: Ray's options for placing each shard.
-        options: those of ReplayBuffer, except `shared` and `Uniform(replace=False)`.
+        options: those of ReplayBuffer, except `shared`.
 
     Raises:
         TypeError, ValueError: an argument has the wrong type, or is out of range.
@@ -64,6 +65,7 @@ class ShardedReplayBuffer(Buffer[None, None]):
             shards=shards,
             rate_limit=options.pop("rate_limit", None),
             seed=int.from_bytes(os.urandom(16), "big") if seed is None else seed,
+            seeded=seed is not None,
             directory=options.pop("directory", None),
             settings=table_of(ReplayBuffer(1, **options)).settings,
             write_batch=write_batch,
@@ -77,21 +79,21 @@ class ShardedReplayBuffer(Buffer[None, None]):
         return {**vars(self), "_owner": False}
 
     def __del__(self) -> None:
-        """Send the waiting steps, which would otherwise stay in a task's worker for good."""
+        """Send the waiting steps and updates, which would otherwise stay in a task's worker."""
         if not getattr(self, "_owner", True):
             # Ray may have been shut down, and nobody is left to tell.
             with contextlib.suppress(Exception):
-                self._core.writer.push()
+                self._core.let_go()
 
     def flush(self) -> None:
-        """Wait until the shards have every step that this process has added.
+        """Wait until the shards have every step and update of this process.
 
         Raises:
             TimeoutError: a shard is down or busy for too long. Its steps are kept, to send again.
             RuntimeError: a shard failed to store some of the steps.
         """
         with self._core.calling():
-            self._core.writer.flush()
+            self._core.flush()
 
     def save(self, path: storing.Path) -> None:
         """Flush, and write a checkpoint. From now on, a shard that dies restarts from it.
@@ -107,7 +109,7 @@ class ShardedReplayBuffer(Buffer[None, None]):
             ValueError: the folder has a manifest.json that is damaged, or another program's.
         """
         with self._core.calling():
-            _checkpoints.save(self._core.connection, path, self._core.writer.flush)
+            _checkpoints.save(self._core.connection, path, self._core.flush)
 
     @storing.constructor
     def load(
@@ -126,38 +128,40 @@ class ShardedReplayBuffer(Buffer[None, None]):
         seed: int | None = None,
         capacity: int | None = None,
         compress: bool | None = None,
+        check_wiring: bool | None = None,
+        shards: int | None = None,
     ) -> Self:
         """Read a checkpoint into new shards. Call it on the class.
 
         Args:
             path: a folder that `save` wrote.
-            device, rate_limit, n_step, gamma, seed: as for the constructor, and by default the
-                saved buffer's.
-            capacity, compress: changing these is not supported.
+            device, rate_limit, n_step, gamma, seed, compress, check_wiring: as for the constructor,
+                and by default the saved buffer's.
+            capacity: likewise. If it is too small for the saved steps, the newest stay.
+            shards: likewise. With another number, the steps are dealt out and streams start anew.
             directory, write_batch, prefetch, timeout, actor_options: as for the constructor. A
                 checkpoint does not remember them.
 
         Returns:
-            A buffer with the saved steps and the same number of shards. Every step has a new id.
+            A buffer with the saved steps. Every step has a new id.
 
         Raises:
             OSError: a file cannot be read.
             ValueError: the checkpoint is damaged, from a newer goreplay, or of another class.
         """
         saved = _checkpoints.read(path)
-        refuse_given(
-            capacity=capacity not in (None, saved.capacity),
-            compress=compress not in (None, saved.settings.compress),
-        )
         given: dict[str, Any] = {"n_step": n_step, "gamma": gamma}
+        flags = {"compress": compress, "check_wiring": check_wiring}
+        given |= {name: checks.flag(name, x) for name, x in flags.items() if x is not None}
         given = {name: value for name, value in given.items() if value is not None}
         device = usable_device(saved.settings.device) if device is AS_SAVED else device_name(device)
         plan = Plan(
-            capacity=saved.capacity,
-            shards=len(saved.files),
+            capacity=saved.capacity if capacity is None else capacity,
+            shards=len(saved.files) if shards is None else shards,
             settings=replace(saved.settings, device=device, **given),
             rate_limit=saved.rate_limit if rate_limit is AS_SAVED else rate_limit,
             seed=saved.seed if seed is None else seed,
+            seeded=saved.seeded or seed is not None,
             directory=None if directory is None else storing.path_text("directory", directory),
             write_batch=write_batch,
             prefetch=prefetch,

@@ -7,6 +7,7 @@ same local ids again for other steps, and the epoch tells the two apart. Every i
 2**53. So a small number cannot pass for one, nor can an id that a float has rounded.
 """
 
+import itertools
 import secrets
 from collections.abc import Container, Iterator
 
@@ -40,7 +41,7 @@ def encode(local: Array, shard: int, shards: int, epoch: int) -> Array:
     return np.where(local < 0, -1, (epoch << _PLACE_BITS) + 2 * (local * shards + shard) + 1)
 
 
-def decode(ids: Array, shards: int, epoch: int) -> Array:
+def decode(ids: Array, shards: int, epoch: int | Array) -> Array:
     """Local ids, and -1 for those of another epoch."""
     return np.where(ids >> _PLACE_BITS == epoch, (ids >> 1) % MAX_PLACES // shards, -1)
 
@@ -55,14 +56,21 @@ def checked(steps: Array) -> Array:
     return steps
 
 
+def shards_of(ids: Array, shards: int) -> Array:
+    """The shard of each id, and -1 for the id -1."""
+    return np.where(ids < 0, -1, (ids >> 1) % MAX_PLACES % shards)
+
+
 def by_shard(ids: Array, shards: int) -> dict[int, Array]:
     """For each shard, the positions of its ids in a vector. The id -1 is left out."""
-    return dict(groups(np.where(ids < 0, -1, (ids >> 1) % MAX_PLACES % shards), skip=-1))
+    return dict(groups(shards_of(ids, shards), skip=-1))
 
 
 def groups(labels: Array, skip: int | None = None) -> Iterator[tuple[int, Array]]:
     """Each label, with its positions in order."""
     order = np.argsort(labels, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        if len(rows) and (label := int(labels[rows[0]])) != skip:
-            yield label, rows
+    ordered = labels[order]
+    cuts = (np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()
+    for start, stop in itertools.pairwise([0, *cuts, len(order)]):
+        if start < stop and (label := ordered.item(start)) != skip:
+            yield label, order[start:stop]

@@ -15,8 +15,7 @@ class Status(NamedTuple):
     size: int
     added: int
     sampled: int
-    mass: float  # the total priority or, under Uniform, the size
-    least: float  # the smallest priority above 0
+    cleared: tuple[int, int]  # `added` and `sampled` at the last `clear`
 
 
 class Reply(NamedTuple):
@@ -30,6 +29,16 @@ class Parcel(NamedTuple):
     number: int  # counts from 1, separately for each pair of a writer and a shard
     ends: list[int]  # streams whose episode ends before these steps
     steps: bytes  # a pickled StepTable, which has each frame once and compressed
-    streams: Array  # the stream of each step
+    streams: Array  # the stream of each step, or nothing for a table that is to be copied whole
     errors: Array  # NaN where a step came without one
     flushed: bool  # whether `flush` sent it, which has the shard record its progress at once
+
+
+class Found(NamedTuple):
+    """What a shard has drawn. Arrays travel as bytes, which are much quicker to unpickle."""
+
+    mass: float  # the total priority of the steps that it could have drawn
+    least: float  # the smallest of those priorities
+    ids: bytes
+    priorities: bytes
+    shares: list[Any]  # one for each set of rows that was asked for

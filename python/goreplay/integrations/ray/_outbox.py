@@ -103,6 +103,13 @@ class Outbox:
             self._streams, self._errors, self._lengths, self._ends = [], [], {}, set()
             self.table.clear()
 
+    def enclose(self, table: StepTable) -> None:
+        """Queue a table whose steps the shard is to copy, after those that are staged."""
+        self.push()
+        self._number, self._flushed, nothing = self._number + 1, True, np.empty(0, np.int64)
+        steps = pickle.dumps(table, protocol=5)
+        self._queue.append(_Sent(Parcel(self._number, [], steps, nothing, nothing, True)))
+
     def push(self, flush: bool = False) -> None:
         """Send every staged step, and process the answers that have already arrived."""
         if self._streams or self._ends or (flush and not self._flushed):
@@ -123,7 +130,7 @@ class Outbox:
     def drain(self, leave: int = 0) -> None:
         """Wait until the shard has answered all but `leave` of the queued parcels."""
         self._raise_deferred()
-        for _ in waits.naps(self._connection.plan.timeout):
+        for _ in waits.naps(self._connection.left()):
             while len(self._queue) > leave and self.send():
                 # The parcel may keep failing, so go back to the outer loop, which has the timeout.
                 if not self._take_answer():
@@ -147,7 +154,7 @@ class Outbox:
         """Wait for the answer to the oldest parcel. False if that has to be sent again."""
         connection, shard, queue = self._connection, self._shard, self._queue
         try:
-            reply = connection.receive(shard, queue[0].answer, connection.plan.timeout)
+            reply = connection.receive(shard, queue[0].answer)
         except Exception:
             if connection.ready(queue[0].answer):  # it has failed, and is not just late
                 self._forget_answers()
@@ -157,9 +164,8 @@ class Outbox:
             return False
         steps = len(queue.popleft().parcel.streams)
         if isinstance(reply.value, Exception):
-            raise RuntimeError(
-                f"shard {shard} lost up to {steps} steps of earlier calls: {reply.value!r}"
-            ) from reply.value
+            lost = f"up to {steps} steps of earlier calls" if steps else "steps of `extend_from`"
+            raise RuntimeError(f"shard {shard} lost {lost}: {reply.value!r}") from reply.value
         return True
 
     def _forget_answers(self) -> None:

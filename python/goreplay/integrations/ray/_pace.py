@@ -17,14 +17,16 @@ POLL_SECONDS = 0.02  # each poll is a call to every shard
 
 
 def totals(shards: Collection[Status]) -> tuple[int, int, int]:
-    """How many steps are stored, and how many have been added and sampled."""
-    added, sampled = sum(shard.added for shard in shards), sum(shard.sampled for shard in shards)
+    """How many steps are stored, and how many have been added and sampled since any `clear`."""
+    added = sum(shard.added - shard.cleared[0] for shard in shards)
+    sampled = sum(shard.sampled - shard.cleared[1] for shard in shards)
     return sum(shard.size for shard in shards), added, sampled
 
 
-def held_back(limit: RateLimit, adding: bool, shards: Collection[Status]) -> bool:
-    """Whether adding, or else sampling, must wait."""
-    return pacing.held_back(limit, adding, *totals(shards))
+def held_back(limit: RateLimit, adding: bool, shards: Collection[Status], but: int = 0) -> bool:
+    """Whether adding, or else sampling, must wait, `but` for so many of the latest samples."""
+    size, added, sampled = totals(shards)
+    return pacing.held_back(limit, adding, size, added, sampled - but)
 
 
 def wait_to_add(connection: Connection) -> None:
@@ -36,15 +38,20 @@ def wait_to_add(connection: Connection) -> None:
         if held_back(limit, True, census.values()):
             raise BlockingIOError(why_few(census))
 
-    in_turn(limit, True, attempt)
+    in_turn(connection, True, attempt)
 
 
-def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
-    """Repeat a call while it raises BlockingIOError. A timeout includes that error's message."""
+def in_turn(connection: Connection, adding: bool, attempt: Callable[[], _T]) -> _T:
+    """Repeat a call while it raises BlockingIOError. A timeout includes that error's message.
+
+    The rate limit has a timeout of its own, so the buffer's starts anew with each attempt.
+    """
     advice = ""
 
     def poll() -> _T:
         nonlocal advice
+        if advice:
+            connection.begin()
         advice = ""
         try:
             return attempt()
@@ -54,7 +61,8 @@ def in_turn(limit: RateLimit, adding: bool, attempt: Callable[[], _T]) -> _T:
             raise
 
     try:
-        return pacing.in_turn(limit, adding, poll, lambda: True)  # any task may have a handle
+        # Any task may have a handle, so somebody could always end the wait.
+        return pacing.in_turn(connection.plan.rate_limit, adding, poll, lambda: True)
     except TimeoutError as error:
         if not advice:  # this timeout is a shard's, not the rate limit's
             raise

@@ -20,6 +20,7 @@ class Plan:
     settings: Settings  # the caller's options. Its capacity and rate limit are not used.
     rate_limit: RateLimit | None
     seed: int
+    seeded: bool  # whether the caller gave the seed, and so expects the same draws in every run
     directory: str | None
     write_batch: int
     prefetch: int
@@ -31,8 +32,6 @@ class Plan:
         self.capacity = checks.count("capacity", self.capacity, self.shards * checks.MAX_CAPACITY)
         if self.capacity < self.shards:
             raise ValueError(f"a capacity of {self.capacity} is too few for {self.shards} shards")
-        if not getattr(self.settings.sampler, "replace", True):
-            raise ValueError("a sharded buffer cannot sample with Uniform(replace=False)")
         if not isinstance(self.rate_limit, RateLimit | None):
             raise TypeError(f"rate_limit must be a RateLimit, not {self.rate_limit!r}")
         if self.rate_limit:

@@ -1,192 +1,180 @@
-"""Draws steps from all shards as if they were one buffer."""
+"""Makes this process's batches from the shards' shares, on demand or ahead of it."""
 
-import functools
-import math
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import dataclasses
+import weakref
+from concurrent import futures
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._base import waits
-from ..._base.devices import usable_device
 from ..._base.types import Array
-from ..._native.handle import Engine
-from ..._schema.parts import Part
-from ..._schema.skeletons import map_leaves
-from ..._steps.conversion import Conversion
-from ..._steps.lookahead import Finish, Lookahead
-from ..._steps.outputs import Outputs, outputs_for
-from ..._steps.queries import Query, check_size, skips, with_both_observations
+from ..._native.replay import Among, Query
+from ..._steps.lookahead import Check, Finish, Lookahead
+from ..._steps.queries import check_size
+from ..._steps.reader import Plan
+from ..._steps.relabelling import with_rows
 from ...batch import Batch
-from ...samplers import Prioritized
+from ...hindsight import Hindsight
 from . import _ids, _pace, _shares
-from ._connection import Connection, why_few
+from ._connection import Connection
+from ._front import Front
+from ._sampler import Draw, Request, Sampler
+from ._shares import Share
 
 
-class _Interrupted(Exception):
-    """A shard that the draw needs is down."""
+class _Joined(NamedTuple):
+    """A batch that has yet to get its beta, its new rewards and its device."""
+
+    draw: Draw
+    plan: Plan
+    arrays: list[Any]
+
+
+@dataclasses.dataclass(eq=False)
+class _Round:
+    """Batches that are drawn ahead together, with one call to each shard."""
+
+    request: Request
+    shape: tuple[Query, Hindsight | None]
+    size: int = 0
+    future: futures.Future[list[_Joined]] | None = None
 
 
 class Reader:
-    """Samples and reads for one process.
-
-    Until `_deliver`, a batch holds NumPy arrays, and its `weights` are float64 for a beta of 1.
-    That lets a prefetched batch serve a call with any beta.
-    """
-
-    def __init__(self, connection: Connection, creator: bool) -> None:
-        self._connection, self._creator = connection, creator
-        self._settings = connection.plan.settings
-        self._ahead = Lookahead(connection.plan.prefetch)
-        self._request: tuple[int, Query] | None = None  # the latest, and the only one worth drawing
-        self._thread = ThreadPoolExecutor(1, "goreplay-prefetch")
-
-    @functools.cached_property
-    def _outputs(self) -> Outputs:
-        """Made on first use, since a process that only adds need not have the device."""
-        device = self._settings.device
-        return outputs_for(Engine(), device and usable_device(device))
-
-    @functools.cached_property
-    def _random(self) -> np.random.Generator:
-        number = 0 if self._creator else 1 + self._connection.kv_store.take_number("samplers")
-        return np.random.default_rng([number, self._connection.plan.seed])
+    def __init__(self, connection: Connection, front: Front, sampler: Sampler) -> None:
+        self._connection, self._front, self._sampler = connection, front, sampler
+        self.ahead = Lookahead(connection.plan.prefetch)
+        self._round: _Round | None = None  # one that has room for more
+        # While one round is joined, the shards can work on the next.
+        self._threads = futures.ThreadPoolExecutor(2, "goreplay-prefetch")
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
-        self._ahead.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.ahead.close()
 
-    def sample(self, count: int, query: Query, beta: float) -> Batch:
+    def sample(
+        self, ahead: Lookahead, count: int, query: Query, hindsight: Hindsight | None, check: Check
+    ) -> tuple[Batch, Draw]:
         check_size(count, query)
-        # Make them now, so that a warning about the device comes in the caller's thread.
-        _ = self._outputs
-        request = self._request = count, with_both_observations(query)
-        batch = self._ahead.take(
-            request, lambda: self._wait_and_draw(*request), lambda: self._start(request)
+        table, by_id = (
+            self._front.delivering(),
+            query._replace(draw=False, beta=0.0, batches=0, full=False),
         )
-        return self._deliver(batch, query, beta)
-
-    def _start(self, request: tuple[int, Query]) -> Finish:
-        future = self._thread.submit(
-            lambda: self._draw(*request) if self._request == request else None
-        )
-        # If it has failed, the caller draws for itself, and so either waits or gets the error.
-        return lambda: None if future.cancelled() or future.exception() else future.result()
-
-    def _wait_and_draw(self, count: int, query: Query) -> Batch:
-        plan = self._connection.plan
-
-        def attempt() -> Batch:
-            for _ in waits.naps(plan.timeout):
-                try:
-                    return self._draw(count, query)
-                except _Interrupted:
-                    continue
-            raise TimeoutError(
-                f"waited {plan.timeout:g} s to sample: the shards with steps are down"
+        among = Among(query.burn_in, query.length, query.cross_episodes) if query.full else Among()
+        request = Request(count, among, by_id, max(query.batches, 1))
+        if hindsight:
+            # The caller's functions stay in this process. A shard only asks whether there are any.
+            stand_ins: dict[str, Any] = {
+                "compute_reward": bool,
+                "compute_terminated": hindsight.compute_terminated and bool,
+            }
+            request = request._replace(
+                hindsight=dataclasses.replace(hindsight, ratio=1, **stand_ins),
+                ratio=hindsight.ratio,
             )
-
-        return _pace.in_turn(plan.rate_limit, False, attempt) if plan.rate_limit else attempt()
-
-    def _draw(self, count: int, query: Query) -> Batch:
-        connection, sampler = self._connection, self._settings.sampler
-        census = connection.census()
-        if (limit := connection.plan.rate_limit) and _pace.held_back(limit, False, census.values()):
-            raise BlockingIOError(why_few(census))
-        shards = [shard for shard, status in census.items() if status.mass]
-        if not shards:
-            if len(census) < connection.plan.shards:
-                raise _Interrupted
-            if size := sum(status.size for status in census.values()):
-                raise ValueError(
-                    f"cannot sample: none of the {size} stored steps has a priority above 0"
-                )
-            raise ValueError("cannot sample from an empty buffer: have the writers flushed?")
-
-        points = self._random.random(count)
-        if isinstance(sampler, Prioritized) and sampler.stratified:
-            points = (self._random.permutation(count) + points) / count
-        owners, fractions = _locate(points, np.array([census[shard].mass for shard in shards]))
-        places = {shards[owner]: rows for owner, rows in _ids.groups(owners)}
-        replies = connection.ask(
-            "draw", {x: (fractions[rows], query) for x, rows in places.items()}
+            if self._front.layout():  # a mistake should be raised before it counts as a draw
+                table.reader.plan(count, query, hindsight)
+        shape = query._replace(beta=0.0), hindsight
+        draw, plan, arrays = ahead.take(
+            (table.resets, request, query.batches),
+            lambda: self._join(self.wait_and_draw(request, check, ahead.depth > 0), count, *shape),
+            # Half of the batches are then on their way while the others are used.
+            lambda: self._start(request, shape, (ahead.depth + 1) // 2),
         )
-        if len(replies) < len(places) or any(x.value is None for x in replies.values()):
-            raise _Interrupted
+        weights = arrays[plan.places["weights"]]
+        weights[...] = (draw.weights**query.beta).reshape(weights.shape)
+        return table.reader.assemble(plan, arrays, query, hindsight), draw
 
-        batch = self._join(count, [(rows, replies[x].value) for x, rows in places.items()])
-        priorities, batch.weights = batch.weights, np.ones(count)
-        if isinstance(sampler, Prioritized):
-            least = {shard: census[shard].least for shard in shards}
-            for shard, rows in places.items():
-                # The shard's share of the batch came from its mass in the census, which adds and
-                # updates may have changed since. Scaling its priorities makes the weights follow
-                # the chance that each step really had.
-                now = replies[shard].status
-                priorities[rows] *= (scale := census[shard].mass / now.mass)
-                least[shard] = now.least * scale
-            smallest = min(least.values()) if sampler.normalize == "buffer" else priorities.min()
-            batch.weights = smallest / priorities
-        return batch
+    def wait_and_draw(self, request: Request, check: Check = bool, ahead: bool = False) -> Draw:
+        def attempt() -> Draw:
+            check()
+            return self._sampler.draw(request, 1, ahead)[0]
+
+        if self._connection.plan.rate_limit:
+            return _pace.in_turn(self._connection, False, attempt)
+        return attempt()
+
+    def _join(self, draw: Draw, count: int, query: Query, hindsight: Hindsight | None) -> _Joined:
+        self._front.layout()
+        reader = self._front.table.reader
+        plan = reader.plan(count, query, hindsight)
+        return _Joined(
+            draw._replace(shares=[]), plan, _shares.join(plan, draw.shares, reader.outputs.empty)
+        )
+
+    def _start(
+        self, request: Request, shape: tuple[Query, Hindsight | None], size: int
+    ) -> Finish[_Joined]:
+        """Book a batch in a round, which begins when it has `size` of them or one is due."""
+        batches = self._round
+        if (
+            not batches
+            or batches.future
+            or (batches.request, batches.shape[0]) != (request, shape[0])
+        ):
+            batches = self._round = _Round(request, shape)
+        batches.size += 1
+        if batches.size >= size:
+            self._round = None
+            self._begin(batches)
+
+        def finish() -> _Joined | None:
+            future = self._begin(batches)
+            if futures.wait([future], self._connection.left()).not_done:
+                raise self._connection.timed_out("the shards to send a batch")
+            # If it has failed, the caller draws for itself, and so either waits or gets the error.
+            joined = [] if future.cancelled() or future.exception() else future.result()
+            return joined.pop() if joined else None
+
+        return finish
+
+    def _begin(self, batches: _Round) -> futures.Future[list[_Joined]]:
+        batches.future = batches.future or self._threads.submit(self._fetch, weakref.ref(batches))
+        return batches.future
+
+    def _fetch(self, reference: "weakref.ref[_Round]") -> list[_Joined]:
+        if not (batches := reference()):  # the caller has gone on to other arguments
+            return []
+        self._connection.begin()
+        draws = self._sampler.draw(batches.request, batches.size, ahead=True)
+        return [self._join(draw, batches.request.count, *batches.shape) for draw in draws]
 
     def get(self, ids: Array, query: Query) -> Batch:
         check_size(len(ids), query)
         if (ids < (-1 if query.mask else 0)).any():
             raise IndexError(f"step {ids.min()} was never added")
-        _ids.checked(ids)
-        connection, asked = self._connection, with_both_observations(query)
-        places = _ids.by_shard(ids, connection.plan.shards)
-        replies = connection.insist("get", {x: (ids[rows], asked) for x, rows in places.items()})
-        shares = [(places[x], reply.value) for x, reply in replies.items() if reply.value]
+        connection, table = self._connection, self._front.delivering()
+        places = _ids.by_shard(_ids.checked(ids), connection.plan.shards)
+        try:
+            replies = connection.insist(
+                "get", {x: (ids[rows], query) for x, rows in places.items()}
+            )
+        except IndexError:
+            connection.census()  # so that this process knows which steps are gone
+            raise
+        self._front.layout()
+        layout, reader = table.filled(), table.reader
+        shares = [(places[x], Share(*reply.value)) for x, reply in replies.items() if reply.value]
         unanswered = [places[x] for x, reply in replies.items() if not reply.value]
-        left = np.concatenate([np.flatnonzero(ids < 0), *unanswered])
-        if len(left) or not shares:
-            # Masked rows, and an empty batch, get their shapes from a shard that has had a step.
-            blanks = dict.fromkeys(connection.everyone, (np.full(len(left), -1), asked))
-            found = (x.value for x in connection.insist("get", blanks).values() if x.value)
-            if not (blank := next(found, None)):
-                raise IndexError("no step was ever added: the buffer is empty")
-            shares.append((left, blank))
-        return self._deliver(self._join(len(ids), shares), query, 1.0)
+        if len(left := np.concatenate([np.flatnonzero(ids < 0), *unanswered])) or not shares:
+            blank = reader.arrays(np.full(len(left), -1), query)
+            shares.append((left, _shares.pack(*blank, layout, table.engine.empty)))
+        plan = reader.plan(len(ids), query)
+        return reader.assemble(plan, _shares.join(plan, shares, reader.outputs.empty), query, None)
 
-    def _join(self, count: int, shares: list[tuple[Array, Batch]]) -> Batch:
-        places, batches = map(list, zip(*shares, strict=True))
-        return _shares.join(count, places, batches, self._outputs.empty)
+    def history(self, obs: Any, streams: Array, rows: list[int]) -> Any:
+        """The stacks for these streams, with those in some rows made by the streams' shards."""
+        table, numbers = self._front.table, streams.reshape(-1)
+        part, shards = table.filled().obs, self._connection.plan.shards
+        columns = [x if streams.ndim else x[None] for x in part.columns("obs", obs, streams.shape)]
 
-    def _deliver(self, batch: Batch, query: Query, beta: float) -> Batch:
-        """Apply beta and the conversion of pixels, and move the batch to its device."""
-        outputs = self._outputs
-        # The two travel as differences from each other, which is less than either would be alone.
-        for name in ("obs", "next_obs"):
-            if skips(query, name):
-                setattr(batch, name, None)
-        batch.weights = (batch.weights**beta).astype(np.float32)
-        if not self._settings.conversion:
-            return Batch(**outputs.deliver_nested(vars(batch)))
+        def packed(rows: Any) -> list[Any]:
+            return [leaf.packed(x[rows]) for leaf, x in zip(part.leaves, columns, strict=True)]
 
-        def convert(array: Any, conversion: Conversion | None) -> Any:
-            if conversion and not outputs.converts_on_device:
-                floats = outputs.empty(array.shape, conversion.dtype)
-                array = np.divide(array, conversion.divisor, out=floats, dtype=floats.dtype)
-            delivered = outputs.deliver_nested(array)
-            on_device = conversion if outputs.converts_on_device else None
-            return on_device.apply(delivered) if on_device else delivered
-
-        delivered = outputs.deliver_nested(vars(batch) | {"obs": None, "next_obs": None})
-        for name in ("obs", "next_obs"):
-            delivered[name] = map_leaves(convert, getattr(batch, name), self._conversions)
-        return Batch(**delivered)
-
-    @functools.cached_property
-    def _conversions(self) -> Any:
-        """Nested as an observation is. A batch has been read, so its parts are known."""
-        obs = Part.of_description(self._connection.kv_store.get("parts")["obs"])
-        return obs.build(iter(self._settings.conversions(obs)))
-
-
-def _locate(points: Array, masses: Array) -> tuple[Array, Array]:
-    """Lay the masses end to end over [0, 1): which one each point is in, and how far along it."""
-    edges = np.concatenate([[0], np.cumsum(masses)])
-    targets = np.minimum(points * edges[-1], math.nextafter(edges[-1], 0))
-    owners = np.searchsorted(edges, targets, side="right") - 1
-    return owners, (targets - edges[owners]) / masses[owners]
+        stacks = table.reader.stacks(packed(slice(None)), numbers, None)
+        places = {x: np.take(rows, at) for x, at in _ids.groups(numbers[rows] % shards)}
+        calls = {x: (numbers[at].tolist(), packed(at)) for x, at in places.items()}
+        for shard, reply in self._connection.insist("history", calls).items():
+            for leaf, values in enumerate(reply.value or ()):
+                stacks[leaf] = with_rows(stacks[leaf], numbers.shape, places[shard], values)
+        return table.reader.observation(x if streams.ndim else x[0] for x in stacks)

@@ -1,28 +1,30 @@
 """One shard: a ReplayBuffer, and the records that let it restart after a death.
 
-Ray runs one of a shard's calls at a time. Each returns a Reply, whose value its docstring gives.
+Ray runs one of a shard's calls at a time. All come through `run`.
 """
 
 import itertools
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from ..._base.types import Array
 from ..._native.constants import NO_STREAM
-from ..._native.replay import OPTIONAL_PARTS, Steps
-from ..._steps import queries, writes
-from ..._steps.queries import Query
+from ..._native.replay import Among, Query, Steps
+from ..._schema.layout import Layout
+from ..._steps import copying, queries, writes
+from ..._steps.first_step import cut_sliding_windows
 from ..._steps.table import StepTable, table_of
-from ...batch import Batch
 from ...buffer import ReplayBuffer
-from . import _ids, _shares
+from ...hindsight import Hindsight
+from . import _dealing, _ids, _shares
 from ._kv_store import KeyValueStore
-from ._messages import Parcel, Reply, Status
+from ._messages import Parcel
 from ._plan import Plan
 
 _SLICE_BYTES = 4 << 20  # the most bytes of steps that are unpacked at once
@@ -32,20 +34,24 @@ _SLICES = 32
 _RECORD_SECONDS = 1.0  # between two records of a shard's progress
 _RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
 
-_DECLARABLE = ("obs", "action", *OPTIONAL_PARTS)
-
 
 class Shard:
     def __init__(self, plan: Plan, index: int) -> None:
         self._plan, self._index, self.kv_store = plan, index, KeyValueStore(plan.name)
-        before = self.kv_store.get(f"shard/{index}")
+        # Each life has a record of its own. A shard that was cut off, and given up for dead, may
+        # still write to its record once the network is back.
+        self._life = self.kv_store.take_number(f"lives/{index}")
+        records = (self.kv_store.get(f"shard/{index}/{x}") for x in reversed(range(self._life)))
+        before = next(filter(None, records), None)
+        self._seed = (plan.seed + index) % 2**128  # for the goals of hindsight
         self._failure: Exception | None = None
         self._origin = "empty, since there is no checkpoint"
         self._batches: dict[str, int] = {}  # the number of the last parcel from each writer
         # The buffer's own number for each stream, by the name that `_name` gives the stream.
         self._streams: dict[tuple[str, int], int] = {}
         self._epochs: list[int] = []
-        self._next_stream = self._sampled = self._streams_kept = 0
+        self._next_stream = self._sampled = self._streams_kept = self._clears = 0
+        self._cleared = (0, 0)
         # If the real buffer cannot be made, this empty one lets the shard still reply and report
         # why. It never gets a step.
         self._buffer = self._stand_in = ReplayBuffer(1, sampler=plan.settings.sampler)
@@ -61,7 +67,9 @@ class Shard:
         self._epochs.append(self._epoch)
         self._restarts = self._lost = 0
         if before:
-            restarts, lost, added = before
+            restarts, lost, added, clears = before
+            if self._clears < clears:  # the checkpoint has steps that have been cleared since
+                self._empty(clears)
             self._restarts, self._lost = restarts + 1, lost + max(added - self._table.added, 0)
             # Steps may have been lost, so no stream may go on from its last saved step, even if the
             # next `obs` happens to match. Forgetting the names starts each one anew.
@@ -69,14 +77,24 @@ class Shard:
         self._record_progress()
 
     def _need_buffer(self) -> None:
-        if self._buffer is not self._stand_in:
-            return
+        if self._buffer is self._stand_in:
+            self._buffer = self._new_buffer()
+
+    def _new_buffer(self) -> ReplayBuffer:
         plan, settings = self._plan, self._plan.settings
-        shared = ("sampler", "n_step", "gamma", "history_length", "padding", "compress")
-        self._buffer = ReplayBuffer(
+        shared = (
+            "sampler",
+            "n_step",
+            "gamma",
+            "history_length",
+            "padding",
+            "compress",
+            "check_wiring",
+        )
+        return ReplayBuffer(
             plan.capacity_of(self._index),
             directory=plan.directory,
-            check_wiring=settings.check_wiring,
+            seed=self._seed,
             **{name: getattr(settings, name) for name in shared},
         )
 
@@ -94,7 +112,8 @@ class Shard:
         why = f"{type(self._failure).__name__}: {self._failure}"
         self._origin = f"empty, since its checkpoint is unreadable ({why})"
         if files := self.kv_store.get("checkpoint"):
-            self.kv_store.put(f"unread/{self._index}", self._unread() | {files[self._index]})
+            ours = [files[self._index]] if len(files) == self._plan.shards else files
+            self.kv_store.put(f"unread/{self._index}", self._unread() | {*ours})
 
     def _unread(self) -> set[str]:
         """The checkpoint files that this shard has ever failed to read. They may still be good."""
@@ -102,24 +121,55 @@ class Shard:
 
     def _restore(self) -> None:
         while files := self.kv_store.get("checkpoint"):
-            path = files[self._index]
             try:
-                buffer = ReplayBuffer.load(path, shared=False, directory=self._plan.directory)
+                if len(files) == self._plan.shards:
+                    self._resume(files)
+                else:
+                    self._take_share(files)
+                return
             except FileNotFoundError:
-                if self.kv_store.get("checkpoint") != files:  # a save has just replaced it
-                    continue
-                raise
-            ledger = vars(buffer).get("ledger", {})
-            if ledger.get("shard") != [self._index, self._plan.shards]:
-                raise ValueError(f"{path!r} is not shard {self._index} of {self._plan.shards}")
-            self._buffer, self._origin = buffer, f"from {path!r}"
-            self._batches, self._streams = ledger["batches"], ledger["streams"]
-            self._epochs, self._next_stream = ledger["epochs"], ledger["next_stream"]
-            self._sampled = ledger["sampled"]
-            return
+                if self.kv_store.get("checkpoint") == files:  # or else a save has just replaced it
+                    raise
 
-    def save(self, path: str) -> Reply:
-        """Write a checkpoint. The value is the older files that must not be removed."""
+    def _load(self, files: list[str], index: int, **changes: Any) -> ReplayBuffer:
+        path, plan = files[index], self._plan
+        buffer = ReplayBuffer.load(path, shared=False, directory=plan.directory, **changes)
+        if vars(buffer).get("ledger", {}).get("shard") != [index, len(files)]:
+            raise ValueError(f"{path!r} is not shard {index} of {len(files)}")
+        return buffer
+
+    def _resume(self, files: list[str]) -> None:
+        plan, index = self._plan, self._index
+        changes = {name: getattr(plan.settings, name) for name in ("compress", "check_wiring")}
+        buffer = self._load(
+            files, index, capacity=plan.capacity_of(index), seed=self._seed, **changes
+        )
+        ledger = vars(buffer)["ledger"]
+        self._buffer, self._origin = buffer, f"from {files[index]!r}"
+        self._batches, self._streams = ledger["batches"], ledger["streams"]
+        self._epochs, self._next_stream = ledger["epochs"], ledger["next_stream"]
+        self._sampled = ledger["sampled"]
+        self._clears, self._cleared = ledger.get("clears", 0), ledger.get("cleared", (0, 0))
+
+    def _take_share(self, files: list[str]) -> None:
+        """Start from a checkpoint that has another number of shards."""
+        sizes, added, ledgers = zip(*map(_dealing.counts, files), strict=True)
+        deal, table = _dealing.Deal(self._plan, sum(sizes)), table_of(buffer := self._new_buffer())
+        for at, offset in enumerate(itertools.accumulate(sizes[:-1], initial=0)):
+            if deal.concerns(self._index, offset, sizes[at]):
+                with self._load(files, at) as old:
+                    ids, _ = deal.shares(table_of(old), offset)[self._index]
+                    copying.extend(table, table_of(old), np.sort(ids))
+        self._buffer, self._origin = buffer, f"from {os.path.dirname(files[0])!r}"
+        self._epochs = [epoch for ledger in ledgers for epoch in ledger["epochs"]]
+        self._cleared = table.added, 0
+        if self._index == 0:  # it keeps the old shards' counts, so that a rate limit goes on
+            cleared = [*map(sum, zip(*(x.get("cleared", (0, 0)) for x in ledgers), strict=True))]
+            self._sampled = sum(ledger["sampled"] for ledger in ledgers)
+            self._cleared = table.added - (sum(added) - cleared[0]), cleared[1]
+
+    def save(self, path: str) -> set[str]:
+        """Write a checkpoint, and return the older files that must not be removed."""
         self._need_buffer()
         # Checkpoints store this attribute, so its name and its keys must stay.
         vars(self._buffer)["ledger"] = {
@@ -129,34 +179,65 @@ class Shard:
             "epochs": self._epochs,
             "next_stream": self._next_stream,
             "sampled": self._sampled,
+            "clears": self._clears,
+            "cleared": self._cleared,
         }
         self._buffer.save(path)
-        return self.status(self._unread())
+        return self._unread()
 
     def _record_progress(self) -> None:
         """Record how many steps have been added, so that a restart can tell how many it lost."""
-        self.kv_store.put(f"shard/{self._index}", (self._restarts, self._lost, self._table.added))
+        record = self._restarts, self._lost, self._table.added, self._clears
+        self.kv_store.put(f"shard/{self._index}/{self._life}", record)
         self._next_record = time.monotonic() + _RECORD_SECONDS
 
     @property
     def _table(self) -> StepTable:
         return table_of(self._buffer)
 
-    def started(self) -> Reply:
+    def run(self, message: bytes) -> bytes:
+        """Make some calls, and reply with the status and the value of the last.
+
+        Ray passes bytes on as they are, which takes a fraction of the time of its own pickling.
+        """
+        for method, arguments in pickle.loads(message):
+            value = getattr(self, method)(*arguments)
+        life, table = (self._epoch, self._restarts, self._lost, self._origin), self._table
+        return pickle.dumps(
+            ((*life, table.size(), table.added, self._sampled, self._cleared), value), 5
+        )
+
+    def started(self) -> dict[str, Any] | None:
+        """Raise whatever has spoilt the start, or return the parts of any loaded steps."""
         if self._failure:
             raise self._failure
-        return self.status()
+        return self._table.layout.description()["parts"] if self._table.layout else None
 
-    def status(self, value: Any = None) -> Reply:
-        masses, life = self._table.masses(), (self._epoch, self._restarts, self._lost, self._origin)
-        counts = int(masses.size), self._table.added, self._sampled
-        return Reply(Status(*life, *counts, float(masses.total), masses.smallest), value)
+    def status(self) -> None:
+        pass
 
-    def stats(self) -> Reply:
-        return self.status(self._buffer.stats() | {"sampled": self._sampled})
+    def stats(self) -> dict[str, float]:
+        return self._buffer.stats() | {"sampled": self._sampled}
 
-    def ids(self) -> Reply:
-        return self.status(self._global(self._buffer.ids()))
+    def ids(self) -> Array:
+        return self._global(self._buffer.ids())
+
+    def episodes(self) -> tuple[Array, Array, float]:
+        """The ids episode by episode, where each episode ends, and the bytes of a step."""
+        ids, ends = self._table.group_episodes()
+        return self._global(ids), ends, self._buffer.stats()["bytes_per_step"]
+
+    def piece(self, ids: Array) -> StepTable | None:
+        local = self._local(ids)
+        return _dealing.piece(self._table, local) if local.min() >= 0 else None
+
+    def clear(self) -> None:
+        self._empty(self._clears + 1)
+        self._record_progress()
+
+    def _empty(self, clears: int) -> None:
+        self._table.clear()
+        self._clears, self._cleared = clears, (self._table.added, self._sampled)
 
     def _global(self, local: Array) -> Array:
         return _ids.encode(local, self._index, self._plan.shards, self._epoch)
@@ -167,10 +248,10 @@ class Shard:
             raise IndexError(f"step {ids[unknown][0]} was never added")
         return local
 
-    def add(self, writer: str, settled: int, parcel: Parcel) -> Reply:
+    def add(self, writer: str, settled: int, parcel: Parcel) -> bool | Exception:
         """Store a parcel, unless it has been stored already.
 
-        The value is True, or False if an earlier parcel must come first, or else the error that
+        It returns True, or False if an earlier parcel must come first, or else the error that
         stopped the storing.
 
         `settled` is the last parcel that the writer has had an answer to. It will not send those
@@ -179,7 +260,7 @@ class Shard:
         self._need_buffer()
         last = self._batches.get(writer, 0)
         if parcel.number > max(last, settled) + 1:
-            return self.status(False)
+            return False
         outcome: bool | Exception = True
         if parcel.number > last:
             self._batches[writer] = parcel.number
@@ -192,29 +273,36 @@ class Shard:
                 outcome = error
         if parcel.flushed or time.monotonic() >= self._next_record:
             self._record_progress()
-        return self.status(outcome)
+        return outcome
 
     def _unpack(self, writer: str, parcel: Parcel) -> None:
         for stream in parcel.ends:
             if (number := self._streams.get(_name(writer, stream))) is not None:
                 self._buffer.end_episode(number)
-        if not len(parcel.streams):
+        if not parcel.steps:
             return
-        if (self._table.added + len(parcel.streams)) * self._plan.shards > _ids.MAX_PLACES:
-            raise OverflowError("the shard has used up its ids")
         staged: StepTable = pickle.loads(parcel.steps)
         try:
-            self._copy(staged, writer, parcel)
+            if (self._table.added + staged.size()) * self._plan.shards > _ids.MAX_PLACES:
+                raise OverflowError("the shard has used up its ids")
+            if len(parcel.streams):
+                self._copy(staged, writer, parcel)
+            else:
+                self._extend(staged)
         finally:
             staged.engine.close()
         self._forget_streams()
 
+    def _extend(self, source: StepTable) -> None:
+        table = self._table
+        if table.layout is None:  # its keys must be in the order that all shards have
+            agreed = Layout.of_parts(self.kv_store.get("parts"), ()).parts
+            table.open(copying.layout_for(replace(table.settings, spaces=agreed), source.filled()))
+        copying.extend(table, source)
+
     def _copy(self, staged: StepTable, writer: str, parcel: Parcel) -> None:
         layout, table = staged.filled(), self._table
         assert staged.size() == len(parcel.streams)
-        # Declare the structure of a step. Guessed from columns, a nested value can be misread.
-        if table.layout is None:
-            table.settings.spaces = {k: x for k, x in layout.parts.items() if k in _DECLARABLE}
         # Read into the shard's own outputs, which reuse their memory. The parcel's would be fresh
         # pages, which are slow to touch.
         staged.reader.outputs = table.outputs
@@ -230,6 +318,11 @@ class Shard:
                 error = None if no_error[start] else parcel.errors[run]
                 values = vars(x) | {"error": error}
                 steps = Steps(**{field.name: values[field.name] for field in fields(Steps)})
+                if table.layout is None:
+                    first_layout = Layout(layout.parts, table.settings.history_length, layout.parts)
+                    if table.settings.history_length is None:
+                        cut_sliding_windows(first_layout, x.obs, x.next_obs, run.shape)
+                    table.open(first_layout)
                 writes.add_accepted(table, steps, number)
 
     def _stream_number(self, writer: str, stream: int) -> int:
@@ -246,45 +339,74 @@ class Shard:
             self._streams = {name: x for name, x in self._streams.items() if knows(x)}
             self._streams_kept = len(self._streams)
 
-    def draw(self, fractions: Array, query: Query) -> Reply:
-        """The steps at these fractions of the shard's mass, with their priorities as weights."""
-        if not self._table.masses().total:
-            return self.status()
-        batch = self._packed(self._table.read_at(fractions, query))
-        self._sampled += len(fractions)
-        return self.status(batch)
+    def draw(
+        self,
+        among: Among,
+        fractions: bytes,
+        query: Query | None,
+        hindsight: Hindsight | None,
+        runs: list[tuple[int, bool]],
+    ) -> tuple[Any, ...]:
+        """The fields of Found, for the steps at these fractions of the shard's mass.
 
-    def get(self, ids: Array, query: Query) -> Reply:
+        With a query it makes a share of each run of them, which has a length and may be relabelled.
+        """
+        if self._table.layout is None:
+            return 0.0, 0.0, b"", b"", []
+        ids, priorities, (mass, least) = self._table.calls.locate(among, np.frombuffer(fractions))
+        if not mass:
+            return 0.0, 0.0, b"", b"", []
+        shares, at = [], 0
+        for length, relabelled in runs if query else ():
+            assert query
+            shares.append(
+                self._share(ids[at : at + length], query, hindsight if relabelled else None)
+            )
+            at += length
+        self._sampled += len(ids)
+        return mass, least, self._global(ids).tobytes(), priorities.tobytes(), shares
+
+    def take_back(self, epoch: int, count: int) -> None:
+        """So many of the steps that were drawn have been thrown away."""
+        self._sampled -= count * (epoch == self._epoch)
+
+    def get(self, ids: Array, query: Query) -> tuple[Any, ...] | None:
         local = self._local(ids)
         if not query.mask and (gone := local < self._table.added - len(self._buffer)).any():
             why = "it has been overwritten"
             if local[gone][0] < 0:
                 why = "its id is from before a restart or a load, or from another buffer"
             raise IndexError(f"step {ids[gone][0]} is no longer stored: {why}")
-        if self._table.layout is None:
-            return self.status()
-        return self.status(self._packed(self._table.read(len(local), local, query)))
+        return self._share(local, query, None) if self._table.layout else None
 
-    def _packed(self, batch: Batch) -> Batch:
-        batch.ids = self._global(batch.ids)
-        return _shares.pack(batch, self._table.filled(), self._table.engine.empty)
+    def _share(self, local: Array, query: Query, hindsight: Hindsight | None) -> tuple[Any, ...]:
+        table = self._table
+        plan, arrays = table.reader.arrays(local, query, hindsight)
+        arrays[plan.places["ids"]] = self._global(arrays[plan.places["ids"]])
+        return (*_shares.pack(plan, arrays, table.filled(), table.engine.empty),)
 
-    def update_priorities(self, ids: Array, errors: Array) -> Reply:
-        return self._update(ids, lambda local: self._buffer.update_priorities(local, errors))
+    def history(self, streams: list[int], leaves: list[Any]) -> list[Any] | None:
+        """The leaves of the stacks on numbered streams."""
+        numbers = np.array([self._stream_number("", stream) for stream in streams])
+        return self._table.reader.stacks(leaves, numbers, None) if self._table.layout else None
 
-    def update_extras(self, ids: Array, columns: list[Array | None]) -> Reply:
-        return self._update(ids, lambda local: self._table.update_extras(local, columns))
+    def update_priorities(self, ids: bytes, errors: bytes) -> int:
+        update = self._table.update_priorities
+        return self._update(np.frombuffer(ids, np.int64), update, np.frombuffer(errors))
 
-    def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> Reply:
-        return self._update(ids, lambda x: self._table.calls.update_rewards(x, owners, rewards))
+    def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
+        return self._update(ids, self._table.update_extras, columns)
 
-    def priorities(self, ids: Array) -> Reply:
+    def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> int:
+        return self._update(ids, self._table.update_rewards, owners, rewards)
+
+    def priorities(self, ids: Array) -> Array | int:
         local = self._local(ids)
-        return self.status(self._buffer.priorities(local) if (local >= 0).any() else 0.0)
+        return self._table.priorities(local) if local.max() >= 0 else 0
 
-    def _update(self, ids: Array, write: Callable[[Array], int]) -> Reply:
+    def _update(self, ids: Array, write: Callable[..., int], *values: Any) -> int:
         local = self._local(ids)
-        return self.status(write(local) if (local >= 0).any() else 0)
+        return write(local, *values) if local.max() >= 0 else 0
 
 
 def _runs(streams: Array, length: int) -> Iterator[tuple[int, Array]]:

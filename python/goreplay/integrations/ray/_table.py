@@ -3,31 +3,37 @@
 import contextlib
 import copy
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import ray
 
+from ... import _stored
 from ..._base import waits
 from ..._base.types import Array
-from ..._native.handle import Engine
-from ..._native.replay import Query, Steps
+from ..._native.replay import Among, Query, Steps
 from ..._schema.layout import Layout
-from ..._steps import pacing
+from ..._schema.parts import Part
+from ..._steps import copying, pacing
 from ..._steps.interface import BufferTable
-from ..._steps.streams import Streams
+from ..._steps.lookahead import Check, Lookahead
+from ..._steps.table import StepTable
 from ...batch import Batch
 from ...buffer import ReplayBuffer
 from ...hindsight import Hindsight
-from . import _ids, _local, _pace
+from . import _dealing, _ids, _local, _pace
 from ._checkpoints import Saved
-from ._connection import Connection, check_actor_options, start_shards, why_few
+from ._connection import Calls, Connection, check_actor_options, start_shards, why_few
+from ._front import Front
 from ._kv_store import KeyValueStore
 from ._plan import Plan
 from ._reader import Reader
-from ._unsupported import refuse, refuse_given
+from ._sampler import Request, Sampler
+from ._updates import Updates, ages_of
 from ._writer import OWN_STREAM, Writer
+
+_ONE_POLL_SECONDS = 1.0  # `wait_for` asks the shards once, however short its timeout
 
 # By the name of their buffer. Tables outlive their handles, so that a stream goes on from one Ray
 # task or method call to the next.
@@ -37,60 +43,173 @@ _tables: dict[str, "ShardedTable"] = {}
 class ShardedTable(BufferTable):
     def __init__(self, connection: Connection, creator: bool) -> None:
         self.connection, self.plan = connection, connection.plan
-        self.writer, self.reader = Writer(connection), Reader(connection, creator)
-        self.streams, self.closed, self.direct = Streams(Engine()), False, False
+        self._front, self._sampler = Front(connection), Sampler(connection, creator)
+        self._writer = Writer(connection, self._front)
+        self._reader = Reader(connection, self._front, self._sampler)
+        self._updates = Updates(connection, self._sampler)
+        self.streams, self.closed, self.direct = self._front.table.streams, False, False
         self.settings = copy.copy(self.plan.settings)
         self.settings.capacity, self.settings.rate_limit = self.plan.capacity, self.plan.rate_limit
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _join, (self.plan, self.connection.actors, self.connection.seen)
 
+    @property
+    def layout(self) -> Layout | None:  # type: ignore[override]
+        return self._front.table.layout
+
+    @property
+    def suggested(self) -> dict[str, Part]:
+        return self._front.table.suggested
+
+    @suggested.setter
+    def suggested(self, parts: dict[str, Part]) -> None:
+        self._front.table.suggested = parts
+
     def check_open(self) -> None:
         if self.closed:
             raise ValueError("the buffer is closed")
 
     @contextlib.contextmanager
-    def calling(self, reads: bool = False) -> Iterator[None]:
-        """Surrounds each public call, and gives any warnings after it.
+    def calling(self, reads: bool = False, most: float | None = None) -> Iterator[None]:
+        """Surrounds each public call: starts its timeout, and gives any warnings after it.
 
         A shard takes one process's calls in order, so a read sees the steps that are sent here.
         """
         self.check_open()
+        self.connection.begin(most)
         if reads:
-            self.writer.push()
+            self._writer.push()
         yield
         self.connection.give_warnings()
 
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse("this method")
-
-    extend_from = draw_ahead = sample_episodes = group_episodes = still_stored = _refuse
-    history = clear = use_device = end_episode = _refuse
-
     def find_layout(self) -> Layout | None:
         self.check_open()
-        return self.writer.layout()
+        self.connection.begin()
+        return self._front.layout()
 
     def add(self, step: Steps, stream: int) -> None:
         with self.calling():
-            self.writer.add(step, stream)
+            self._writer.add(step, stream)
 
     def add_many(self, steps: Steps, stream: Any, stride: int, where: Any = None) -> None:
         with self.calling():
-            self.writer.add_many(steps, stream, stride, where)
+            self._writer.add_many(steps, stream, stride, where)
+
+    def end_episode(self, stream: int) -> None:
+        with self.calling():
+            self._writer.end_episode(stream)
 
     def end_asked(self, stream: int | None) -> None:
+        with self.calling():
+            self._writer.end_asked(OWN_STREAM if stream is None else stream)
+
+    def flush(self) -> None:
+        self._writer.flush()
+        self.connection.deliver_held()
+
+    def let_go(self) -> None:
+        """Send what is waiting, and wait for nothing. A finalizer may call it at any time."""
+        self._writer.push()
+        self._writer.hand_over()
+        self.connection.send_held()
+
+    def extend_from(self, source: BufferTable) -> None:
+        if source is self:
+            raise ValueError("a buffer cannot be extended from itself")
         self.check_open()
-        self.writer.end_episode(OWN_STREAM if stream is None else stream)
+        if not (theirs := source.find_layout()):
+            return
+        deal, offset = _dealing.Deal(self.plan, source.size()), 0
+        with self.calling():
+            copying.check_stacking(self.settings, source.settings)
+            shown = copying.layout_for(self.settings, theirs)
+            copying.check_alike(self._front.layout() or shown, theirs)
+            if self.plan.rate_limit:
+                _pace.wait_to_add(self.connection)
+            copying.check_alike(self._front.propose(shown), theirs)
+            for _, table in source.pieces():
+                step_bytes = table.stats()["bytes_per_step"]
+                for shard, (ids, ends) in enumerate(deal.shares(table, offset)):
+                    for portion in _dealing.portions(ids, ends, step_bytes):
+                        piece = _dealing.piece(table, portion)
+                        self.connection.begin()  # each piece gets the whole timeout
+                        self._writer.send_table(shard, piece)
+                offset += table.size()
+
+    def pieces(self) -> Iterator[tuple[Array, StepTable]]:
+        _stored.register()
+        offset = 0
+        for shard in self.connection.everyone:
+            ids, ends, step_bytes = self._insist("episodes", {shard: ()})[shard]
+            in_order = np.sort(ids)
+            for portion in _dealing.portions(ids, ends, step_bytes):
+                if table := self._insist("piece", {shard: (portion,)})[shard]:
+                    copied = portion[len(portion) - table.size() :]  # the oldest steps go first
+                    yield offset + np.searchsorted(in_order, copied), table
+            offset += len(ids)
 
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
     ) -> Batch:
-        refuse_given(batches=query.batches > 0, hindsight=hindsight is not None, full=query.full)
+        if ids is None:
+            return self.draw_ahead(self._reader.ahead, count, query, hindsight, self.check_open)
         with self.calling(reads=True):
-            if ids is not None:
-                return self.reader.get(ids, query)
-            return self.reader.sample(count, query._replace(draw=False, beta=0.0), query.beta)
+            return self._reader.get(ids, query)
+
+    def draw_ahead(
+        self, ahead: Lookahead, count: int, query: Query, hindsight: Hindsight | None, check: Check
+    ) -> Batch:
+        with self.calling(reads=True):
+            batch, draw = self._reader.sample(ahead, count, query, hindsight, check)
+            self._updates.after_draw(draw, self._writer.calls)
+            return batch
+
+    def sample_episodes(self, count: int, max_length: int, query: Query) -> Batch:
+        request = Request(count, Among(length=max_length, episodes=True))
+        with self.calling(reads=True):
+            while True:
+                draw = self._reader.wait_and_draw(request)
+                # An episode's start may be overwritten between the two calls.
+                with contextlib.suppress(IndexError):
+                    return self._reader.get(
+                        draw.ids, query._replace(length=int(draw.priorities.max()))
+                    )
+                if self.connection.left() == 0:
+                    raise self.connection.timed_out("episodes that stay until they have been read")
+
+    def group_episodes(self) -> tuple[Array, Array]:
+        found, none = self._ask("episodes"), np.empty(0, np.int64)
+        lengths = np.concatenate([none, *(np.diff(ends, prepend=0) for _, ends, _ in found)])
+        return np.concatenate([none, *(ids for ids, _, _ in found)]), np.cumsum(lengths)
+
+    def stored_ids(self, shuffled: bool = False) -> Array:
+        ids = np.concatenate([np.empty(0, np.int64), *self._ask("ids")])
+        return self._sampler.random.permutation(ids) if shuffled else ids
+
+    def still_stored(self, ids: Array) -> Array:
+        ages, sizes = ages_of(self.connection, ids)
+        return ids[(ages >= 0) & (ages < sizes)]
+
+    def history(self, obs: Any, streams: Array) -> Any:
+        with self.calling():
+            layout = self._front.layout()
+            stacks = self._front.delivering().history(obs, streams)
+            if not layout or not (unsure := self._writer.unsure(streams.ravel().tolist())):
+                return stacks
+            self._writer.push()
+            return self._reader.history(obs, streams, unsure)
+
+    def use_device(self, device: str | None) -> None:
+        self.check_open()
+        self._front.use_device(device)
+        self.settings.device = device
+
+    def clear(self) -> None:
+        with self.calling():
+            self._writer.flush()
+            self.connection.insist("clear", self.connection.everyone)
+            self._front.table.clear()
 
     def size(self) -> int:
         with self.calling(reads=True):
@@ -102,8 +221,12 @@ class ShardedTable(BufferTable):
 
     def wait_for(self, size: int, timeout: float | None) -> None:
         warmup = pacing.Warmup(self.plan.rate_limit, size, timeout)
+        start = time.monotonic()
         for _ in waits.naps(timeout):
-            with self.calling(reads=True):
+            left = None if timeout is None else start + timeout - time.monotonic()
+            with self.calling(
+                reads=True, most=None if left is None else max(left, _ONE_POLL_SECONDS)
+            ):
                 census = self.connection.census()
             stored, _added, sampled = _pace.totals(census.values())
             if stored >= size:
@@ -115,14 +238,23 @@ class ShardedTable(BufferTable):
             f"{why_few(census)}{warmup.advice}"
         )
 
-    def _ask(self, method: str, calls: Any) -> list[Any]:
+    def _ask(self, method: str) -> list[Any]:
+        """The values from the shards that are up."""
         with self.calling(reads=True):
-            return [reply.value for reply in self.connection.ask(method, calls).values()]
+            return [x.value for x in self.connection.ask(method, self.connection.everyone).values()]
+
+    def _insist(self, method: str, calls: Calls) -> dict[int, Any]:
+        with self.calling(reads=True):
+            return {x: reply.value for x, reply in self.connection.insist(method, calls).items()}
 
     def destroy(self) -> None:
         self.closed = True
-        self.reader.close()
-        self.writer = Writer(self.connection)  # frees the steps that were waiting to be sent
+        self.connection.begin()
+        self.connection.drop_held()
+        self._reader.close()
+        self._writer = Writer(
+            self.connection, self._front
+        )  # frees the steps that were waiting to be sent
         _tables.pop(self.plan.name, None)
         if self.connection.connected():
             for actor in self.connection.actors:
@@ -130,7 +262,7 @@ class ShardedTable(BufferTable):
             self.connection.kv_store.erase()
 
     def stats(self) -> dict[str, float]:
-        shards = self._ask("stats", self.connection.everyone)
+        shards = self._ask("stats")
         names = ReplayBuffer(1, sampler=self.plan.settings.sampler).stats()
         stats = {name: sum(shard[name] for shard in shards) for name in names}
         stats["capacity"] = self.plan.capacity
@@ -144,42 +276,36 @@ class ShardedTable(BufferTable):
         extra = {"shards": self.plan.shards, "shards_down": down, "restarts": restarts}
         return {**stats, **extra, "steps_lost": lost}
 
-    def stored_ids(self, shuffled: bool = False) -> Array:
-        if shuffled:
-            refuse("`epoch`")
-        return np.concatenate([np.empty(0, np.int64), *self._ask("ids", self.connection.everyone)])
-
     def update_priorities(self, ids: Array, errors: Array) -> int:
-        steps, values = _ids.checked(ids).ravel(), errors.ravel()
-        # Checked here, so that no shard takes its share of an update that another would refuse.
-        self.plan.settings.check_errors("errors", values[steps >= 0])
-        return self._update("update_priorities", steps, lambda rows: (values[rows],))
+        with self.calling(reads=True):
+            return self._updates.priorities(
+                _ids.checked(ids).ravel(), errors.ravel(), self._writer.calls
+            )
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
         flat = [x if x is None else x.reshape(ids.size, *x.shape[ids.ndim :]) for x in columns]
-        return self._update(
-            "update_extras", ids, lambda rows: ([x if x is None else x[rows] for x in flat],)
-        )
+        with self.calling(reads=True):
+            return self._updates.send(
+                "update_extras",
+                _ids.checked(ids).ravel(),
+                lambda rows: ([x if x is None else x[rows] for x in flat],),
+            )
 
     def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> int:
         values = rewards.reshape(ids.size, len(owners))
-        return self._update("update_rewards", ids, lambda rows: (owners, values[rows]))
-
-    def _update(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
-        """Send each shard that is up its ids, and its `share` of the other arguments."""
-        ids = _ids.checked(ids).ravel()
-        places = _ids.by_shard(ids, self.plan.shards).items()
-        calls = {shard: (ids[rows], *share(rows)) for shard, rows in places}
-        return sum(self._ask(method, calls))
+        with self.calling(reads=True):
+            return self._updates.send(
+                "update_rewards", _ids.checked(ids).ravel(), lambda rows: (owners, values[rows])
+            )
 
     def priorities(self, ids: Array) -> Array:
-        steps = _ids.checked(ids)
-        places, found = _ids.by_shard(steps.ravel(), self.plan.shards), np.zeros(steps.shape)
-        calls = {shard: (steps.flat[rows],) for shard, rows in places.items()}
-        with self.calling(reads=True):
-            replies = self.connection.insist("priorities", calls)
-        for shard, reply in replies.items():
-            found.flat[places[shard]] = reply.value
+        places = _ids.by_shard(_ids.checked(ids).ravel(), self.plan.shards)
+        calls, found = (
+            {shard: (ids.flat[rows],) for shard, rows in places.items()},
+            np.zeros(ids.shape),
+        )
+        for shard, values in self._insist("priorities", calls).items():
+            found.flat[places[shard]] = values
         return found
 
 
@@ -193,13 +319,15 @@ def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Sharde
         kv_store.put("open", True)
         if saved:
             kv_store.put("checkpoint", saved.files)
-            if saved.parts:
-                kv_store.put("parts", saved.parts)
         table = ShardedTable(
             Connection(plan, start_shards(plan, options), [(0, 0)] * plan.shards), True
         )
         undo.callback(table.destroy)
-        table.connection.insist("started", table.connection.everyone)
+        table.connection.begin()
+        replies = table.connection.insist("started", table.connection.everyone).values()
+        # The shards' own parts count, since an older manifest may list agents in another order.
+        if saved and (parts := next((x.value for x in replies if x.value), saved.parts)):
+            kv_store.put("parts", parts)
         undo.pop_all()
     _tables[plan.name] = table
     return table

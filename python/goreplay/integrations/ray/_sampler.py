@@ -1,0 +1,250 @@
+"""Draws steps from all shards as if they were one buffer, with one call to each.
+
+A draw lays the shards' masses (their total priorities) end to end, and has each find the random
+points that fall on it. Asking for the masses first would take a second call. So a draw goes by
+those of the last replies, corrected for this process's updates, and each reply says what the mass
+really was. If the guess was too far off, the steps are thrown away and the points are used again.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._base import waits
+from ..._base.checks import MAX_CAPACITY
+from ..._base.types import Array
+from ..._native.replay import Among, Query
+from ...hindsight import Hindsight
+from ...samplers import Prioritized
+from . import _ids, _pace
+from ._connection import Connection, why_few
+from ._messages import Found, Status
+from ._shares import Share
+
+# How far the guess of a shard's part of the total mass may be off, relative to that part.
+# A seed must repeat its draws whatever other processes have added, so it allows only for rounding.
+_TOLERANCE, _ROUNDING = 0.01, 1e-12
+
+
+class Request(NamedTuple):
+    count: int  # type: ignore[assignment]
+    among: Among
+    query: Query | None = None  # how to read the steps by their ids, if they are to be read
+    batches: int = 1
+    hindsight: Hindsight | None = None  # as a shard gets it, with the ratio 1
+    ratio: float = 0.0
+
+
+class Draw(NamedTuple):
+    """The answer to one request. Its rows count along all `batches`."""
+
+    ids: Array
+    priorities: Array  # or the lengths of episodes
+    weights: Array  # for a beta of 1
+    shares: list[tuple[Array, Share]]
+
+
+class Sampler:
+    def __init__(self, connection: Connection, creator: bool) -> None:
+        self._connection, self._creator, self._plan = connection, creator, connection.plan
+        self._sampler = connection.plan.settings.sampler
+        self._among, self._masses = Among(), np.zeros(self._plan.shards)
+        self._shifts = np.zeros(self._plan.shards)  # by updates that those masses do not show yet
+        self._guesses = False  # whether the masses have lately been as expected
+
+    @functools.cached_property
+    def random(self) -> np.random.Generator:
+        number = 0 if self._creator else 1 + self._connection.kv_store.take_number("samplers")
+        return np.random.default_rng([number, self._plan.seed])
+
+    def expect(self, ids: Array, changes: Array) -> None:
+        """The priorities of these steps are about to change by so much."""
+        shards = self._plan.shards
+        self._shifts += np.bincount(_ids.shards_of(ids, shards), changes, shards)
+
+    def draw(self, request: Request, times: int = 1, ahead: bool = False) -> list[Draw]:
+        """Raises BlockingIOError if the rate limit holds it back."""
+        connection, plan = self._connection, self._plan
+        exact = plan.seeded and self._creator and not (ahead or plan.prefetch)
+        tolerance = _ROUNDING if exact else _TOLERANCE
+        shifts, self._shifts = self._shifts, np.zeros(plan.shards)
+        guess = self._masses = np.maximum(self._masses + shifts, 0)
+        known = (
+            self._among == request.among and guess.sum() >= self._needed(request) and guess.any()
+        )
+        may_guess = known and self._guesses and not self._held_back(connection.heard.copy())
+        if may_guess and (draws := self._attempt(request, times, guess, tolerance)):
+            return draws
+        for _ in waits.naps(connection.left()):
+            masses = self._survey(request)
+            self._guesses = not known or _alike(guess, masses, tolerance)
+            if masses is not None and (draws := self._attempt(request, times, masses, None)):
+                return draws
+        raise connection.timed_out("a sample: the shards with steps are down")
+
+    def _held_back(self, census: dict[int, Status], but: int = 0) -> bool:
+        limit = self._plan.rate_limit
+        return limit is not None and _pace.held_back(limit, False, census.values(), but)
+
+    def _needed(self, request: Request) -> int:
+        """How many different steps a batch needs, or 0 if one may come twice."""
+        return request.count * (
+            request.among.episodes or not getattr(self._sampler, "replace", True)
+        )
+
+    def _ask(
+        self, among: Among, calls: dict[int, tuple[Any, ...]]
+    ) -> tuple[dict[int, Status], dict[int, Found], Array]:
+        """Call every shard. Return the statuses and finds of those that are up, and all masses."""
+        nothing: tuple[Any, ...] = (b"", None, None, [])
+        everyone = {x: (among, *calls.get(x, nothing)) for x in self._connection.everyone}
+        replies = self._connection.ask("draw", everyone)
+        found = {shard: Found(*reply.value) for shard, reply in replies.items()}
+        masses = np.zeros(self._plan.shards)
+        masses[[*found]] = [x.mass for x in found.values()]
+        self._among, self._masses = among, masses
+        return self._connection.census(replies), found, masses
+
+    def _survey(self, request: Request) -> Array | None:
+        """The masses, or None if a draw needs a shard that is down. Raises if none is possible."""
+        census, _, masses = self._ask(request.among, {})
+        if self._held_back(census):
+            self._guesses = False
+            raise BlockingIOError(why_few(census))
+        if masses.any() and masses.sum() >= self._needed(request):
+            return masses
+        if len(census) < self._plan.shards:
+            return None
+        size = sum(status.size for status in census.values())
+        raise ValueError(
+            _shortage(request, size, int(masses.sum()), self._plan.settings.prioritized)
+        )
+
+    def _attempt(
+        self, request: Request, times: int, masses: Array, tolerance: float | None
+    ) -> list[Draw]:
+        """Draws by these masses, or none if that fails. With a `tolerance` they are a guess."""
+        generator, rows = self.random.bit_generator, request.batches * request.count
+        before = generator.state
+        points = np.concatenate(
+            [self._points(request, masses) for _ in range(times * request.batches)]
+        )
+        owners, fractions = _locate(points, masses)
+        # A shard makes a run of rows for each time, and under hindsight another of relabelled ones.
+        labels = 2 * (owners * times + np.arange(len(points)) // rows)
+        if request.hindsight:
+            labels += np.concatenate(
+                [self._relabelled(request) for _ in range(times * request.batches)]
+            )
+        after = generator.state
+        runs: dict[int, list[tuple[Array, bool]]] = {}
+        for label, places in _ids.groups(labels):
+            runs.setdefault(label // (2 * times), []).append((places, label % 2 == 1))
+        taken = {x: np.concatenate([places for places, _ in each]) for x, each in runs.items()}
+        calls = {
+            x: (
+                fractions[taken[x]].tobytes(),
+                request.query,
+                request.hindsight,
+                [(len(p), r) for p, r in each],
+            )
+            for x, each in runs.items()
+        }
+        census, found, now = self._ask(request.among, calls)
+        drawn = {shard: len(taken[shard]) for shard in runs if now[shard]}
+        good = len(drawn) == len(runs)
+        if good and tolerance is not None:
+            good = _alike(masses, now, tolerance) and not self._held_back(census, len(points))
+        if good:
+            order = np.concatenate([*taken.values()])
+            ids, priorities = np.empty(len(order), np.int64), np.empty(len(order))
+            ids[order] = np.frombuffer(b"".join(found[x].ids for x in runs), np.int64)
+            priorities[order] = np.frombuffer(b"".join(found[x].priorities for x in runs))
+            # Two different points can fall on one step if its shard has shrunk meanwhile.
+            batches = ids.reshape(-1, request.count)
+            good = not self._needed(request) or bool(np.diff(np.sort(batches)).all())
+        if not good:
+            self._connection.hold("take_back", {x: (census[x].epoch, n) for x, n in drawn.items()})
+            if tolerance is not None and generator.state == after:  # no other thread has drawn
+                generator.state = before
+            return []
+        weights = self._weights(priorities.reshape(-1, request.count), owners, masses, found)
+        columns = (x.reshape(times, rows) for x in (ids, priorities, weights))
+        draws = [Draw(a, b, c, []) for a, b, c in zip(*columns, strict=True)]
+        for shard, each in runs.items():
+            for (places, _), share in zip(each, found[shard].shares, strict=False):
+                draws[places.item(0) // rows].shares.append((places % rows, Share(*share)))
+        return draws
+
+    def _points(self, request: Request, masses: Array) -> Array:
+        """Those of one batch, in [0, 1)."""
+        random, count = self.random, request.count
+        if self._needed(request):  # each step then has the mass 1
+            total = round(masses.sum())
+            ranks: Array = random.choice(total, count, replace=False)
+            return (ranks + random.random()) / total
+        points = random.random(count)
+        if isinstance(self._sampler, Prioritized) and self._sampler.stratified:
+            points = (random.permutation(count) + points) / count
+        return points
+
+    def _relabelled(self, request: Request) -> Array:
+        """Flags for one batch's rows. Their number is rounded up or down by chance, as in Go."""
+        wanted = math.floor(request.ratio * request.count + self.random.random())
+        return self.random.permutation(request.count) < wanted
+
+    def _weights(
+        self, priorities: Array, owners: Array, masses: Array, found: dict[int, Found]
+    ) -> Array:
+        """`priorities` has a row for each batch."""
+        if not isinstance(self._sampler, Prioritized):
+            return np.ones(priorities.shape)
+        # A shard's share of the batch came from `masses`, and adds or updates may have changed its
+        # mass since. Scaling its priorities makes the weights follow each step's real chance.
+        scales, least = np.zeros(len(masses)), math.inf
+        for shard, x in found.items():
+            if x.mass and masses[shard]:
+                scales[shard] = scale = masses[shard] / x.mass
+                least = min(least, x.least * scale)
+        chances = priorities * scales[owners].reshape(priorities.shape)
+        by_buffer = self._sampler.normalize == "buffer"
+        weights: Array = (least if by_buffer else chances.min(axis=1, keepdims=True)) / chances
+        return weights
+
+
+def _alike(guess: Array, masses: Array | None, tolerance: float) -> bool:
+    if masses is None or not masses.any():
+        return False
+    parts = masses / masses.sum()
+    return bool((abs(guess / guess.sum() - parts) <= tolerance * parts).all())
+
+
+def _locate(points: Array, masses: Array) -> tuple[Array, Array]:
+    """Lay the masses end to end over [0, 1): which one each point is in, and how far along it."""
+    edges = np.concatenate([[0], np.cumsum(masses)])
+    targets = np.minimum(points * edges[-1], math.nextafter(edges[-1], 0))
+    owners = np.searchsorted(edges, targets, side="right") - 1
+    return owners, (targets - edges[owners]) / masses[owners]
+
+
+def _shortage(request: Request, size: int, found: int, prioritized: bool) -> str:
+    """Why nothing can be drawn from `size` steps, of which so many were `found` fit."""
+    count, among = request.count, request.among
+    if not size:
+        return "cannot sample from an empty buffer: have the writers flushed?"
+    if among.episodes:
+        short = ", and no longer than max_length" * (among.length < MAX_CAPACITY)
+        return f"cannot sample {count} episodes: only {found} are finished and stored whole{short}"
+    if found:
+        kind = "full sequences" if among.length else "steps"
+        return f"cannot sample {count} of {found} {kind} without replacement"
+    if not among.length:
+        return f"cannot sample: none of the {size} stored steps has a priority above 0"
+    return (
+        f"cannot sample full sequences: among the {size} stored steps, no "
+        f"{among.burn_in + among.length} follow each other in one "
+        f"{'stream' if among.cross_episodes else 'episode'}"
+        f"{', around a step whose priority is above 0' * prioritized}"
+    )

@@ -1,0 +1,77 @@
+"""Sends updates to the shards. In a learner's loop, priorities travel with the next draw."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._base.types import Array
+from . import _ids
+from ._connection import HOLD_SECONDS, Connection
+from ._sampler import Draw, Sampler
+
+
+class Updates:
+    def __init__(self, connection: Connection, sampler: Sampler) -> None:
+        self._connection, self._sampler = connection, sampler
+        self._updated_at = self._hold_until = -math.inf
+        self._writes = 0  # the writer's count of calls, at the last draw
+        self._drawn = np.empty(0, np.int64), np.empty(0)  # its ids, and their priorities
+
+    def after_draw(self, draw: Draw, writes: int) -> None:
+        # Only a loop is sure to draw again soon, so the first update is never held.
+        now = time.monotonic()
+        self._hold_until = (
+            now + HOLD_SECONDS if now - self._updated_at < HOLD_SECONDS else -math.inf
+        )
+        self._writes, self._drawn = writes, (draw.ids, draw.priorities)
+
+    def priorities(self, ids: Array, errors: Array, writes: int) -> int:
+        connection, settings = self._connection, self._connection.plan.settings
+        ids, errors = ids[ids >= 0], errors[ids >= 0]
+        # This raises, so that no shard takes its share of an update that another would refuse.
+        priorities = settings.priorities("errors", errors)
+        places = _ids.by_shard(ids, connection.plan.shards).items()
+        calls = {shard: (ids[rows].tobytes(), errors[rows].tobytes()) for shard, rows in places}
+        self._updated_at = time.monotonic()
+        if settings.prioritized:
+            self._expect(ids, priorities)
+        if self._updated_at < self._hold_until and writes == self._writes:
+            ages, sizes = ages_of(connection, ids)
+            if (ages >= 0).all():
+                if not settings.prioritized:
+                    return 0
+                connection.hold("update_priorities", calls)
+                return int((ages < sizes).sum())
+        return sum(reply.value for reply in connection.ask("update_priorities", calls).values())
+
+    def _expect(self, ids: Array, priorities: Array) -> None:
+        """Tell the sampler how the masses will change, as far as the last draw shows."""
+        drawn, first = np.unique(self._drawn[0], return_index=True)
+        if len(drawn):
+            old, at = self._drawn[1][first], np.searchsorted(drawn, ids) % len(drawn)
+            new, known = old.copy(), drawn[at] == ids
+            new[at[known]] = priorities[known]
+            self._drawn = drawn, new
+            self._sampler.expect(drawn, new - old)
+
+    def send(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
+        """Send each shard that is up its ids, and its `share` of the other arguments."""
+        places = _ids.by_shard(ids, self._connection.plan.shards).items()
+        calls = {shard: (ids[rows], *share(rows)) for shard, rows in places}
+        return sum(reply.value for reply in self._connection.ask(method, calls).values())
+
+
+def ages_of(connection: Connection, ids: Array) -> tuple[Array, Array]:
+    """As last heard: how many steps each id's shard has had after it, and how many it stores.
+
+    An age is negative if the shard is down, has restarted, or had not given out the id.
+    """
+    shards, figures = connection.plan.shards, np.zeros((connection.plan.shards, 3), np.int64)
+    for shard, status in connection.heard.copy().items():
+        figures[shard] = status.epoch, status.added, status.size
+    epochs, added, sizes = figures[_ids.shards_of(ids, shards)].T
+    local = _ids.decode(ids, shards, epochs)
+    return np.where(local < 0, -1, added - 1 - local), sizes
