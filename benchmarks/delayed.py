@@ -205,12 +205,14 @@ def main() -> None:
     if arguments.only != "CartPole":
         isolated(play.record_game, play.GAME)
     hosts = network.Network(HOST)
-    with contextlib.closing(Cluster(hosts, store_bytes=500 << 20)):
+    with contextlib.closing(Cluster(hosts, store_bytes=500 << 20)), contextlib.ExitStack() as stack:
         cases = []
         for data in [arguments.only] if arguments.only else ["Atari", "CartPole"]:
             columns = _columns(data)
             plain, gloo = _torchrl(columns, "ray"), _torchrl(columns, "distributed")
             learners = [_goreplay(columns), plain, _with_threads(plain), gloo]
+            for learner in learners:
+                stack.callback(learner.close)
             cases.append((data, learners, _hashes(columns[3])))
         if arguments.delay:
             hosts.delay(HOST, arguments.delay)
@@ -219,8 +221,6 @@ def main() -> None:
         report.table("Steps a second", "", "goreplay", *peers, "ratio to the fastest")
         for case in cases:
             _compare(*case, arguments.rounds)
-        for learner in (x for _, learners, _ in cases for x in learners):
-            learner.close()
 
 
 if __name__ == "__main__":
