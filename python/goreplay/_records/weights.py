@@ -24,7 +24,7 @@ def total(objects: dict[int, list[Any]]) -> int:
     """The bytes of a flattener's objects, each counted once. Beyond 384 items it is an estimate."""
     if not (items := [*objects.copy().values()]):
         return 0
-    scale, length = _Scale(), _LEAD_IN + _RUN
+    scale, length = Scale(), _LEAD_IN + _RUN
     size = sys.getsizeof(objects) + len(items) * sys.getsizeof(2**20)  # the tokens
     if len(items) <= _RUNS * length:
         return size + round(scale.weigh_items(items))
@@ -38,12 +38,12 @@ def total(objects: dict[int, list[Any]]) -> int:
 
 def added(values: list[Any], earlier: list[list[Any]]) -> list[float]:
     """The bytes that each value adds to those of earlier items. Short texts count as none."""
-    (scale := _Scale()).weigh_items(earlier)
+    (scale := Scale()).weigh_items(earlier)
     is_name = [isinstance(x, str | bytes) and len(x) <= _SHORT_TEXT for x in values]
     return [0 if name else scale.weigh(x) for x, name in zip(values, is_name, strict=True)]
 
 
-class _Scale:
+class Scale:
     """Weighs only what it has not met before."""
 
     def __init__(self) -> None:
@@ -60,14 +60,14 @@ class _Scale:
             if id(value) in self._seen or _is_the_programs(value):
                 continue
             self._seen[id(value)] = value
-            size += times * self._own_size(value)
+            size += times * self.own_size(value)
             if (visits := visits + 1) < _MOST_VISITS:
                 parts = _parts(value)
                 sample = parts[:: len(parts) // _MOST_PARTS + 1]
                 pending += [(part, times * len(parts) / len(sample)) for part in sample]
         return size
 
-    def _own_size(self, value: Any) -> int:
+    def own_size(self, value: Any) -> int:
         if not is_tensor(value):
             return sys.getsizeof(value, 0)  # which has an array's numbers, if it owns them
         try:

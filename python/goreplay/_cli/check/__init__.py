@@ -31,18 +31,8 @@ def _print_patch(path: Path, code: Code, found: plan.Plan) -> int:
         print(remark, file=sys.stderr)
     if not found.edited:
         raise CannotCheckError(f"{path} has {report.no_edit(found, code)}")
-    folder = patch.folder_to_apply_in([change.source.path for change in found.edited])
-    if folder != Path.cwd():
-        print(f"goreplay check: apply this patch in {folder}", file=sys.stderr)
-    patches = [
-        patch.unified(x.source.path, folder, x.source.data, x.source.edited(x.edits))
-        for x in found.edited
-    ]
+    patch.show({x.source: x.edits for x in found.edited})
     print(report.cost(found), report.next_step(path), sep="\n", file=sys.stderr)
-    # As bytes, since the patch must have the file's own encoding and line endings.
-    sys.stdout.flush()
-    sys.stdout.buffer.write(b"".join(patches))
-    sys.stdout.buffer.flush()
     return 0
 
 
@@ -55,10 +45,7 @@ def _print_report(path: Path, code: Code, found: plan.Plan) -> int:
         failure = error
     if failure and not (verdicts or any(x.owners for x in found.changes)):
         raise failure
-    text, encoding = "\n\n".join(report.paragraphs(found, code, verdicts)), sys.stdout.encoding
-    print(
-        text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8"), flush=True
-    )
+    report.show(report.paragraphs(found, code, verdicts), sys.stdout)
     if failure:
         print(f"goreplay check: {failure}", file=sys.stderr)
         return 2

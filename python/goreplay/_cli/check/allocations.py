@@ -111,7 +111,7 @@ def _is_prefilled(node: ast.expr) -> bool:
     return False
 
 
-def _arguments(call: ast.Call, *names: str) -> dict[str, ast.expr]:
+def arguments_of(call: ast.Call, *names: str) -> dict[str, ast.expr]:
     """The arguments by name. Those that are not understood get a name such as `*`."""
     positional = zip([*names, "*"], call.args, strict=False)
     found = {"*" if isinstance(value, ast.Starred) else name: value for name, value in positional}
@@ -129,14 +129,14 @@ def _is_object_dtype(code: Code, dtype: ast.expr | None) -> bool:
 
 def _objects(source: Source, code: Code, call: ast.Call, function: str) -> Allocation | None:
     if function == "array" and call.args and _is_prefilled(call.args[0]):
-        dtype = _arguments(call, "object", "dtype").get("dtype")
+        dtype = arguments_of(call, "object", "dtype").get("dtype")
         if re.match(r"\[\s*None", source.segment(call.args[0])) and (
             dtype is None or _is_object_dtype(code, dtype)
         ):
             text = f"goreplay.List({source.segment(call.args[0])})"
             return Allocation(call, Kind.OBJECTS, [source.replace(call, text)])
     names = ("shape", "fill_value", "dtype") if function == "full" else ("shape", "dtype")
-    given = _arguments(call, *names)
+    given = arguments_of(call, *names)
     fill = "0" if function == "zeros" else "None"
     fill = source.segment(given["fill_value"]) if "fill_value" in given else fill
     implied = function == "full" and fill == "None" and "dtype" not in given
@@ -195,7 +195,7 @@ def _spelling(code: Code, node: ast.expr | None) -> object:
 
 
 def _numpy(source: Source, code: Code, call: ast.Call, function: str) -> Allocation:
-    given = _arguments(call, "shape", "dtype")
+    given = arguments_of(call, "shape", "dtype")
     found = _array(code, call, function, given)
     for dtype in code.values(given["dtype"]) if "dtype" in given else ():
         fields = any(isinstance(node, ast.List | ast.Dict) for node in ast.walk(dtype))

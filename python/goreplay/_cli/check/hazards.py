@@ -26,6 +26,7 @@ _LIST_CHANGES = {"append", "extend", "insert", "remove", "reverse"}
 _COPIES_ALL = "copies every step out of the container, which is slow if it happens often"
 
 _BY_IDENTITY = "finds a step by its identity, and a container hands out copies"
+_BY_TYPE = "needs a real list or deque"
 
 
 @dataclass
@@ -52,6 +53,11 @@ def review(source: Source, code: Code, storage: Storage) -> Review:
     if reason := sizes.too_small(code, storage):
         reviewer.review.losses.append((storage.allocations[0].node.lineno, reason))
     return reviewer.review
+
+
+def is_silent(obstacle: str) -> bool:
+    """Whether a container could give another result there without raising, even when verified."""
+    return obstacle.endswith((_BY_IDENTITY, _BY_TYPE))
 
 
 class _Reviewer:
@@ -248,7 +254,7 @@ class _Reviewer:
         elif name in ("isinstance", "type") or library.startswith(
             ("heapq", "json", "torch", "yaml")
         ):
-            self._refuse(use, "needs a real list or deque")
+            self._refuse(use, _BY_TYPE)
         elif call and name in ("list", "tuple") and self._only_sampled(call):
             # `random.sample` makes the same draws from the container, without copying it first.
             self.review.edits.append(self.source.replace(call, self.source.segment(use)))

@@ -3,9 +3,12 @@
 import difflib
 import io
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from .source import Edit, Source
 
 
 class Matcher(difflib.SequenceMatcher[Any]):
@@ -35,6 +38,23 @@ class Matcher(difflib.SequenceMatcher[Any]):
             ]:
                 return min(pairs, key=sum)
         return None
+
+
+def of(edits: Mapping[Source, list[Edit]]) -> tuple[bytes, Path]:
+    """The patch, and the folder to apply it in."""
+    folder = folder_to_apply_in([source.path for source in edits])
+    patches = (unified(x.path, folder, x.data, x.edited(edits[x])) for x in edits)
+    return b"".join(patches), folder
+
+
+def show(edits: Mapping[Source, list[Edit]]) -> None:
+    text, folder = of(edits)
+    if folder != Path.cwd():
+        print(f"goreplay check: apply this patch in {folder}", file=sys.stderr)
+    # As bytes, since the patch must have the file's own encoding and line endings.
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text)
+    sys.stdout.buffer.flush()
 
 
 def folder_to_apply_in(paths: Sequence[Path]) -> Path:

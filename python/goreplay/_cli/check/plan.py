@@ -89,7 +89,7 @@ def _owner(each: Storage) -> str:
 
 def sharing(source: Source, code: Code, arrays: list[tuple[Storage, Allocation]]) -> list[Edit]:
     """Let each array share its frames with an earlier one of the same shape and dtype."""
-    edits, names, unused = [], dict[ast.expr, str](), _unused_names(code)
+    edits, names, unused = [], dict[ast.expr, str](), unused_names(code)
     alike = defaultdict[object, deque[tuple[Storage, Allocation]]](lambda: deque(maxlen=FEW))
     for each, made in sorted(arrays, key=lambda pair: position(pair[1].node)):
         firsts = alike[made.layout, code.function(made.node)]
@@ -124,7 +124,7 @@ def _in_one_dict(code: Code, one: ast.expr, other: ast.expr) -> bool:
     return holders[0] is holders[1] and isinstance(holders[0], ast.Dict | ast.Call)
 
 
-def _unused_names(code: Code) -> Iterator[str]:
+def unused_names(code: Code) -> Iterator[str]:
     used = {*map(last_name, code.nodes), *code.imports}
     names = (f"shared_frames{number or ''}" for number in itertools.count())
     yield from (name for name in names if name not in used)

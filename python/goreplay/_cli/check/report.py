@@ -5,6 +5,7 @@ import os
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from ..._native import system
 from ...testing._verdict import Verdict
@@ -14,6 +15,11 @@ from .code import Code
 from .plan import Plan
 from .sizes import SMALL
 from .source import Edit, Source
+
+
+def show(paragraphs: Iterable[str], file: TextIO) -> None:
+    text, encoding = "\n\n".join(paragraphs), file.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
 
 
 def paragraphs(plan: Plan, code: Code, verdicts: list[Verdict]) -> Iterator[str]:
@@ -35,7 +41,7 @@ def paragraphs(plan: Plan, code: Code, verdicts: list[Verdict]) -> Iterator[str]
             lines = (line for x in plan.edited for line in edit_lines(x.source, x.edits))
             yield "\n".join([answer, *lines])
         elif not matched:
-            yield f"No edit: {_shown(source.path)} has {no_edit(plan, code)}."
+            yield f"No edit: {shown(source.path)} has {no_edit(plan, code)}."
         yield from remarks(plan)
         yield from _trees(plan)
     for verdict in verdicts:
@@ -59,9 +65,9 @@ def remarks(plan: Plan) -> Iterator[str]:
     for change in plan.changes:
         source = change.source
         for line, text in sorted(change.left_alone + change.notes):
-            yield _filled(f"{_shown(source.path)}, {source.place(line)}: {text}.")
+            yield filled(f"{shown(source.path)}, {source.place(line)}: {text}.")
         for number, error in source.notebook.unread if source.notebook else ():
-            yield _filled(f"{_shown(source.path)}, cell {number} is left out: {error}.")
+            yield filled(f"{shown(source.path)}, cell {number} is left out: {error}.")
 
 
 def edit_lines(source: Source, edits: Iterable[Edit]) -> Iterator[str]:
@@ -71,7 +77,7 @@ def edit_lines(source: Source, edits: Iterable[Edit]) -> Iterator[str]:
     )
     for kind, start, end, new_start, new_end in patch.Matcher(None, before, after).get_opcodes():
         if kind != "equal":
-            yield f"  {_shown(source.path)}, {source.place(start + 1)}"
+            yield f"  {shown(source.path)}, {source.place(start + 1)}"
             yield from (f"    - {line.strip()}" for line in before[start:end])
             yield from (f"    + {line.strip()}" for line in after[new_start:new_end])
 
@@ -83,7 +89,7 @@ def cost(plan: Plan) -> str:
     )
     if any(x.kind is Kind.ARRAY for change in plan.edited for x in change.moved):
         text += f" An array whose rows have under {SMALL} bytes saves nothing."
-    return _filled(text, indent="")
+    return filled(text, indent="")
 
 
 def _how_to_apply(plan: Plan) -> str:
@@ -108,7 +114,7 @@ def next_step(path: Path) -> str:
         "whatever it is called, includes the batch in the edit, verifies it, and offers it only if "
         "it pays:"
     )
-    return f"{_filled(text, indent='')}\n    goreplay check --run your_program.py [its arguments]"
+    return f"{filled(text, indent='')}\n    goreplay check --run your_program.py [its arguments]"
 
 
 def _listed(names: list[str]) -> str:
@@ -128,16 +134,16 @@ def _trees(plan: Plan) -> Iterator[str]:
             "same in Go, which is faster. Its sums can differ from yours in the last bits, so a "
             "seeded run may change. In place of your own import or class, write:"
         )
-        yield f"{_filled(text, indent='')}\n    from goreplay.compat.trees import {imports}"
+        yield f"{filled(text, indent='')}\n    from goreplay.compat.trees import {imports}"
     if others := dict.fromkeys(tree.name for tree in plan.trees if not tree.replacement):
         yield f"Keep your {' and '.join(others)}: none of goreplay's trees has that interface."
 
 
-def _filled(text: str, indent: str = "  ") -> str:
+def filled(text: str, indent: str = "  ") -> str:
     return textwrap.fill(
         text, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
 
 
-def _shown(path: Path) -> str:
+def shown(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)

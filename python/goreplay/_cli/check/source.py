@@ -115,6 +115,9 @@ class Source:
     def line_start(self, line: int) -> int:
         return self._line_starts[line - 1]
 
+    def line_at(self, offset: int) -> int:
+        return bisect.bisect(self._line_starts, offset)
+
     def newline(self, line: int) -> str:
         """How that line ends, so that a line added next to it can end in the same way."""
         for text in (self.lines[line - 1], self.lines[0]):

@@ -52,7 +52,7 @@ def find(source: Source, code: Code) -> list[Storage]:
     taken, candidates = set[ast.AST](), list[Storage]()
     targets = [node for node in code.nodes if isinstance(node, ast.Name | ast.Attribute)]
     for target in sorted(targets, key=position):
-        for key, value in _assignments(code, target):
+        for key, value in assignments(code, target):
             if value in taken or not allocation(source, code, value):
                 continue
             storage = gather(source, code, target, key)
@@ -68,7 +68,7 @@ def _layout(storage: Storage) -> object:
     return storage.owner, storage.allocations[0].layout
 
 
-def _assignments(code: Code, target: ast.expr) -> Iterator[tuple[str | None, ast.expr]]:
+def assignments(code: Code, target: ast.expr) -> Iterator[tuple[str | None, ast.expr]]:
     """What this mention assigns: to the target itself (the key is None), or to dict entries."""
     parent, value = code.parent[target], code.assigned(target)
     if isinstance(value, ast.Dict):
@@ -124,9 +124,9 @@ def _sorted_out(
     values, uses = defaultdict[str | None, list[ast.expr]](list), []
     for mention in code.search(mentions, lambda _: ()):
         if isinstance(mention, ast.expr):
-            assignments = list(_assignments(code, mention))
-            uses += [] if assignments else [mention]
-            for key, value in assignments:
+            assigned = list(assignments(code, mention))
+            uses += [] if assigned else [mention]
+            for key, value in assigned:
                 values[key].append(value)
     return values, Group(_aliases(code, uses))
 

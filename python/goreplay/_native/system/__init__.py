@@ -22,6 +22,10 @@ host_name = _system.host_name
 at_fork = _system.at_fork
 # Whether a descendant of this process, given by its id, has not ended.
 is_running = _system.is_running
+# `end_process_tree(leader, mark)` kills a process that was started in a session of its own, with
+# this value in the variable PROCESS_TREE, and all that it started.
+end_process_tree = _system.end_process_tree
+PROCESS_TREE = "GOREPLAY_PROCESS_TREE"
 # Whether this process may reserve so many more bytes of addresses.
 has_address_space = _system.has_address_space
 # `load_copy(image, number, load)` calls `load` with a new path that holds the bytes of a library.

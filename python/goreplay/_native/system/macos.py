@@ -11,6 +11,7 @@ from typing import TypeVar
 from . import posix
 from .posix import at_fork as at_fork
 from .posix import create_held as create_held
+from .posix import end_process_tree as end_process_tree
 from .posix import has_address_space as has_address_space
 from .posix import host_name as host_name
 from .posix import is_running as is_running

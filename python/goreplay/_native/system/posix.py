@@ -7,8 +7,10 @@ import math
 import mmap
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 from .._bridge import Descriptor
@@ -69,6 +71,17 @@ def is_running(process: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def end_process_tree(leader: int, mark: str) -> None:
+    # Where /proc shows their variables, those that have left the process group are found too.
+    for variables in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            is_ours = b"_PROCESS_TREE=%s\0" % os.fsencode(mark) in variables.read_bytes()
+            if is_ours and (process := int(variables.parent.name)) != leader:
+                os.kill(process, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 @contextlib.contextmanager

@@ -148,6 +148,12 @@ def shell_word(word: str) -> str:
     return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'
 
 
+def end_process_tree(leader: int, mark: str) -> None:
+    import subprocess  # only here, since it is slow to import
+
+    subprocess.run(["taskkill", "/T", "/F", "/PID", str(leader)], capture_output=True, check=False)
+
+
 def patch_command(folder: str | None) -> str:
     return "git apply" if folder is None else f"git -C {shell_word(folder)} apply"
 

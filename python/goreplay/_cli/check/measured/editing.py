@@ -1,0 +1,312 @@
+"""Writes the edit for the storage that a run found, with the options that it chose."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import batches, hazards, plan, storage
+from ..allocations import Allocation, Kind, allocation, arguments_of, extra_argument, with_argument
+from ..code import Code, last_name
+from ..source import Edit, Source
+from ..storage import Storage
+from .instrumenting import is_factory
+from .jobs import Line, Memory, Option, Part
+from .project import Files
+
+Edits = dict[Path, list[Edit]]
+_BLANK = {"zeros", "empty", "ndarray"}
+_CONVERSIONS = {"astype", "bool", "byte", "cpu", "double", "float", "half", "int", "long", "to"}
+_SB3 = "goreplay.integrations.sb3"
+
+
+class ObstacleError(Exception):
+    """Says why the storage cannot be replaced."""
+
+    def __init__(self, line: Line, reason: str) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+@dataclass
+class Editor:
+    files: Files
+    memory: Memory
+    option: Option
+    ran: set[Line]
+    edits: Edits = field(default_factory=lambda: defaultdict(list))
+    batch: Edits = field(default_factory=lambda: defaultdict(list))
+    notes: list[tuple[Line, str]] = field(default_factory=list)
+
+    def write(self) -> None:
+        parts = sorted(self.memory.parts, key=lambda x: x.site.span)
+        self.path = parts[0].site.path
+        self.source, self.code = self.files[self.path]
+        self.options = ["compress=True"] * self.option.compress
+        for part in parts:
+            if part.obstacle:
+                raise ObstacleError(part.site.line, part.obstacle)
+            if part.kind in ("deque", "list", "objects"):
+                self._sequence(part)
+            elif part.kind != "array":
+                self._library(part)
+        self._arrays([x for x in parts if x.kind == "array"])
+
+    def result(self, batch: bool) -> Edits:
+        merged = {path: list(edits) for path, edits in self.batch.items()} if batch else {}
+        for path, edits in self.edits.items():
+            taken = merged.setdefault(path, [])
+            # Both may rewrite one draw.
+            taken += [x for x in dict.fromkeys(edits) if not any(_overlap(x, y) for y in taken)]
+        ours = merged[self.path]
+        imports = plan.import_edit(self.source, min(ours).start)
+        kind = self.memory.parts[0].kind.partition(" ")[0]
+        if kind in ("sb3", "torchrl"):
+            module = f"goreplay.integrations.{kind}"
+            imports = imports or self._before(self.files.node(self.memory.parts[0].site), "import goreplay")
+            imports = [x._replace(text=x.text.replace("goreplay", module)) for x in imports]
+        ours[:0] = imports
+        return merged
+
+    def _replace(self, part: Part, node: ast.expr, text: str) -> None:
+        if part.condition and node is self.files.node(part.site):
+            text = f"{text} if {part.condition} else {self.source.segment(node)}"
+            is_whole = isinstance(self.code.parent[node], ast.stmt | ast.DictComp | ast.Dict)
+            text = text if is_whole else f"({text})"
+        self.edits[self.path].append(self.source.replace(node, text))
+
+    def _before(self, node: ast.expr, line: str) -> list[Edit]:
+        statement = self.code.statement(node)
+        start = self.source.start(statement)
+        indent = self.source.text[self.source.line_start(statement.lineno) : start]
+        between = "; " if indent.strip() else self.source.newline(statement.lineno) + indent
+        return [Edit(start, start, line + between)]
+
+    def _review(self, part: Part, found: Storage) -> None:
+        review = hazards.review(self.source, self.code, found)
+        own = {x.node.lineno for x in found.allocations if x.kind is Kind.ARRAY}
+        for number, reason in sorted(review.obstacles + review.notes):
+            line = self.path, number
+            # The run is the better witness of a line that it took, unless that can differ in silence.
+            if number in own or (line in self.ran and not hazards.is_silent(reason)):
+                continue
+            if (number, reason) in review.obstacles and part.kind != "array":
+                raise ObstacleError(line, reason)
+            self.notes.append((line, reason))
+        if not part.condition:
+            self.edits[self.path] += review.edits
+
+    # Lists and deques
+
+    def _sequence(self, part: Part) -> None:
+        source, code, node = self.source, self.code, self.files.node(part.site)
+        options = self.options + [f"by_value=[{', '.join(self._types(part))}]"] * bool(part.by_value)
+        if is_factory(node, code.parent[node]):
+            name = "goreplay.deque" if part.kind == "deque" else "goreplay.List"
+            self._replace(part, node, f"lambda: {name}({', '.join(options)})" if options else name)
+            return
+        found = gathered(source, code, node)
+        made = found.allocations if found and found.allocations else [self._sequence_at(part)]
+        if found and isinstance(node, ast.Call | ast.List | ast.ListComp) and node in found.other_values:
+            found.other_values.remove(node)
+            found.allocations = made = [*found.allocations, self._sequence_at(part)]
+        for each in made:
+            if each.obstacle:
+                raise ObstacleError((self.path, each.node.lineno), each.obstacle)
+            edits = with_argument(source, each, ", ".join(options)) if options else each.edits
+            self._replace(part, each.node, _applied(source, each.node, edits))
+            for module, name in part.by_value:
+                if self._needs_import(module, top := name.partition(".")[0]):
+                    self.edits[self.path] += self._before(each.node, f"from {module} import {top}")
+        if found and found.allocations:
+            self._review(part, found)
+            if not part.condition:
+                self._batch(part, found, options)
+
+    def _sequence_at(self, part: Part) -> Allocation:
+        node = self.files.node(part.site)
+        if made := allocation(self.source, self.code, node):
+            return made
+        if part.kind == "list" and not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            return Allocation(node, Kind.LIST, self.source.wrap(node, "goreplay.List(", ")"))
+        raise ObstacleError(part.site.line, "it is made elsewhere, in code that cannot be edited")
+
+    def _types(self, part: Part) -> Iterator[str]:
+        return (name for _, name in part.by_value)
+
+    def _needs_import(self, module: str, name: str) -> bool:
+        known = name in self.code.imports or any(x.name == name for x in self.code.classes)
+        return not (known or module == "builtins")
+
+    def _batch(self, part: Part, found: Storage, options: list[str]) -> None:
+        callers = {x for x in {path for path, _ in self.ran} if _mentions_a_method(x, found)}
+        files = {path: self.files[path] for path in {self.path, *callers}}
+        # A list that is loaded from a file has to become a container too, to have its methods.
+        loaded = [x for x in found.other_values if isinstance(x, ast.Call) and part.kind == "list"]
+        always = loaded == found.other_values
+        changes = batches.edits(files, self.path, found.uses, part.members, always_container=always)
+        for path, edits in changes.items():
+            self.batch[path] += edits
+        for value in loaded if changes and always else ():
+            closing = "".join(f", {x}" for x in options) + ")"
+            self.batch[self.path] += self.source.wrap(value, "goreplay.List(", closing)
+
+    # Arrays
+
+    def _arrays(self, parts: list[Part]) -> None:
+        nodes = [_with_conversions(self.code, self.files.node(x.site)) for x in parts]
+        functions = {self.code.function(x) for x in nodes}
+        sharing = self.option.share and len(functions) == 1
+        first = _plain_name(self.source, self.code, nodes, parts) if sharing else ""
+        latest = next(plan.unused_names(self.code)) if sharing and not first else ""
+        if latest:
+            body = (self.code.function(nodes[0]) or self.code.tree).body
+            opening = next(x for x in (*self.code.ancestors(nodes[0]),) if x in body)
+            self.edits[self.path] += self._before(opening, f"{latest} = None")  # type: ignore[arg-type]
+        for part, node in zip(parts, nodes, strict=True):
+            arguments = [*self._array_arguments(part, node), *self.options]
+            if latest:
+                text = f"({latest} := goreplay.zeros({', '.join(arguments)}, share={latest}))"
+            else:
+                arguments += [f"share={first}"] * bool(first and node is not nodes[0])
+                text = f"goreplay.zeros({', '.join(arguments)})"
+            self._replace(part, node, text)
+            if (found := gathered(self.source, self.code, node)) and found.allocations:
+                self._review(part, found)
+
+    def _array_arguments(self, part: Part, node: ast.expr) -> list[str]:
+        """The shape, dtype and device, as the user wrote them."""
+        text, device, dtype = self.source.segment, "", ""
+        while (call := _conversion(node)) and not self.code.qualified(call.func):
+            name, given = last_name(call.func), arguments_of(call, "first", "dtype")
+            if name == "astype":
+                dtype = dtype or text(given["first"])
+            elif part.dtype:
+                dtype = part.dtype
+                target = given.get("device", given.get("first"))
+                if name == "to" and target and not self.code.qualified(target).startswith("torch."):
+                    device = device or text(target)
+            node = call.func.value  # type: ignore[attr-defined]
+        function = self.code.qualified(getattr(node, "func", None)).partition(".")[2]
+        is_blank = function.removesuffix("_like") in _BLANK or part.blank
+        if not (isinstance(node, ast.Call) and function and is_blank):
+            raise ObstacleError(part.site.line, "it is not made as zeros, as goreplay.zeros is")
+        fills = ["fill_value"] * function.startswith("full")
+        given = arguments_of(node, "shape", *fills, "dtype")
+        shape = given.get("shape", given.get("size"))
+        if part.dtype and function in _BLANK and (node.args[1:] or "*" in given):
+            given = {x.arg or "**": x.value for x in node.keywords}
+            size = f"({', '.join(map(text, node.args))}{',' * (len(node.args) == 1)})"
+        elif function.endswith("_like") and shape:
+            size, given["like"] = f"{text(shape)}.shape", shape
+        elif function == "array" and "dtype" in given and (length := _repeats(shape)):
+            size = text(length)
+        elif function in {*_BLANK, "full"} and shape and (part.dtype or not fills or "dtype" in given):
+            size = text(shape)
+        else:
+            raise ObstacleError(part.site.line, "its shape and dtype are not written where it is made")
+        if others := given.keys() - {"shape", "size", "dtype", "device", "fill_value", "like"}:
+            raise ObstacleError(part.site.line, f"goreplay.zeros has no argument `{min(others)}`")
+        if not dtype and "dtype" in given and last_name(given["dtype"]) not in self._builtins(part):
+            dtype = text(given["dtype"])
+        elif not dtype:
+            dtype = f"{text(given['like'])}.dtype" if "like" in given else part.dtype
+        if dtype and dtype == part.dtype:
+            torch = next((x for x, full in self.code.imports.items() if full == "torch"), "torch")
+            dtype = dtype.replace("torch", torch)
+        device = device or (text(given["device"]) if "device" in given else "")
+        if device and "cpu" not in device:
+            remark = f"goreplay.zeros is in RAM, and raises ValueError if `{device}` is not the CPU"
+            self.notes.append((part.site.line, remark))
+        return [size, *[f"dtype={dtype}"] * bool(dtype), *[f"device={device}"] * bool(device)]
+
+    def _builtins(self, part: Part) -> tuple[str, ...]:
+        """Python's types as a dtype would make an array where a tensor was."""
+        return ("bool", "float", "int") if part.dtype else ()
+
+    # Stable-Baselines3 and TorchRL
+
+    def _library(self, part: Part) -> None:
+        node, text = self.files.node(part.site), self.source.segment
+        if not isinstance(node, ast.Call) or last_name(node.func) == "load":
+            raise ObstacleError(part.site.line, "it is loaded, or made inside a library")
+        keywords = {x.arg: x.value for x in node.keywords}
+        added = {"compress": "True"} if self.option.compress else {}
+        if part.kind == "sb3 model":
+            if "n_steps" in keywords:  # SB3 does not pass it on to a buffer that it does not know
+                added["n_steps"] = text(keywords["n_steps"])
+            entries = [f'"{name}": {value}' for name, value in added.items()]
+            if entries and (own := keywords.get("replay_buffer_kwargs")):
+                entries.insert(0, f"**({text(own)} or {{}})")
+            added = {"replay_buffer_class": f"{_SB3}.ReplayBuffer"}
+            added |= {"replay_buffer_kwargs": f"{{{', '.join(entries)}}}"} if entries else {}
+        else:
+            ours = "goreplay.integrations.torchrl.Storage"
+            ours = f"{_SB3}.ReplayBuffer" if part.kind == "sb3" else ours
+            self.edits[self.path].append(self.source.replace(node.func, ours))
+        for name, value in added.items():
+            self.edits[self.path].append(
+                self.source.replace(keywords[name], value)
+                if name in keywords
+                else extra_argument(self.source, node, f"{name}={value}")
+            )
+
+
+def gathered(source: Source, code: Code, node: ast.expr) -> Storage | None:
+    """The variable or attribute that is given this value, or that this expression is."""
+    if isinstance(node, ast.Name | ast.Attribute):
+        return storage.gather(source, code, node, None)
+    for target in ast.walk(code.statement(node)):
+        if isinstance(target, ast.Name | ast.Attribute):
+            for key, value in storage.assignments(code, target):
+                if value is node:
+                    return storage.gather(source, code, target, key)
+    return None
+
+
+def _overlap(one: Edit, other: Edit) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _applied(source: Source, node: ast.expr, edits: Iterable[Edit]) -> str:
+    after = len(source.text) - source.end(node)
+    text = source.edited_text(edits)
+    return text[source.start(node) : len(text) - after]
+
+
+def _mentions_a_method(path: Path, found: Storage) -> bool:
+    """Spares reading the many files that cannot be the memory's callers."""
+    methods = [getattr(x, "name", "_") for x in found.owner.body] if found.owner else []
+    data = path.read_bytes()
+    return any(f".{name}(".encode() in data for name in methods if not name.startswith("_"))
+
+
+def _conversion(node: ast.AST | None) -> ast.Call | None:
+    match node:
+        case ast.Call(ast.Attribute(_, name)) if name in _CONVERSIONS:
+            return node
+    return None
+
+
+def _with_conversions(code: Code, node: ast.expr) -> ast.expr:
+    """All of `torch.zeros(n).to(device)`, whose first call made the tensor if it had not to move."""
+    while call := _conversion(code.method_call(node)):
+        node = call
+    return node
+
+
+def _repeats(node: ast.expr | None) -> ast.expr | None:
+    match node:
+        case ast.BinOp(ast.List([_]), ast.Mult(), count) | ast.BinOp(count, ast.Mult(), ast.List([_])):
+            return count
+    return None
+
+
+def _plain_name(source: Source, code: Code, nodes: list[ast.expr], parts: list[Part]) -> str:
+    """The name of the first array, if each of the others can use that to share its frames."""
+    match code.parent[nodes[0]]:
+        case ast.Assign([ast.Name() | ast.Attribute() as name]) | ast.AnnAssign(ast.Name() | ast.Attribute() as name):
+            if nodes[1:] and not parts[0].condition and all(code.always_before(nodes[0], x) for x in nodes[1:]):
+                return source.segment(name)
+    return ""
