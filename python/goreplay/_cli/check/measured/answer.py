@@ -71,10 +71,14 @@ def _reason(trial: Trial, memory: Memory, outcome: Outcome) -> str:
 
 
 def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
-    capacity = f"{memory.capacity:,}" + ", which is assumed, as the run showed none" * memory.assumed
+    capacity = (
+        f"{memory.capacity:,}" + ", which is assumed, as the run showed none" * memory.assumed
+    )
     text = f"The storage is {_storage(trial, memory)}."
     if memory.options:
-        text += f" The sizes are forecast from {memory.steps:,} entries, for a capacity of {capacity}."
+        text += (
+            f" The sizes are forecast from {memory.steps:,} entries, for a capacity of {capacity}."
+        )
     if times := outcome.times:
         text += (
             f" Storing steps and making batches is {times.before / times.whole:.0%} of the run's "

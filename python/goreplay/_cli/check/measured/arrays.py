@@ -61,5 +61,7 @@ def forecast(arrays: list[Any], most: float, compress: bool, share: bool) -> flo
 def share_kept(containers: list[zeros]) -> float:
     """What these take, as a share of the full size of their written rows."""
     # Those that share frames all give the same figures.
-    taken = sum(size for size, _ in {(s["bytes"], s["frames"]) for s in map(zeros.stats, containers)})
+    taken = sum(
+        size for size, _ in {(s["bytes"], s["frames"]) for s in map(zeros.stats, containers)}
+    )
     return float(taken / max(sum(full_size(x) * filled(x) for x in containers), 1))

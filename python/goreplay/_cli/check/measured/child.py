@@ -120,7 +120,11 @@ class _Run:
                 system.end_process_tree(os.getpid(), str(self.folder))
             enough = job.searching is not None and since and now - since > job.searching
             # The trials need room too, and so does a verified run that gets as far.
-            if enough or now - probes.started > job.seconds or free_memory.available()[0] < room * 0.6:
+            if (
+                enough
+                or now - probes.started > job.seconds
+                or free_memory.available()[0] < room * 0.6
+            ):
                 break
         try:
             self._report()
@@ -132,7 +136,11 @@ class _Run:
     def _report(self) -> None:
         result = probes.result
         probes.freeze()
-        result.seconds, error, ended = time.perf_counter() - probes.started, result.error, result.ended
+        result.seconds, error, ended = (
+            time.perf_counter() - probes.started,
+            result.error,
+            result.ended,
+        )
         time.sleep(0 if ended else 0.05)  # for the program to reach a probe
         if self.job.searching is not None:
             result.ran = {probes.sites[x].line for x in list(probes.ran)}

@@ -64,7 +64,9 @@ class Editor:
         kind = self.memory.parts[0].kind.partition(" ")[0]
         if kind in ("sb3", "torchrl"):
             module = f"goreplay.integrations.{kind}"
-            imports = imports or self._before(self.files.node(self.memory.parts[0].site), "import goreplay")
+            imports = imports or self._before(
+                self.files.node(self.memory.parts[0].site), "import goreplay"
+            )
             imports = [x._replace(text=x.text.replace("goreplay", module)) for x in imports]
         ours[:0] = imports
         return merged
@@ -101,14 +103,20 @@ class Editor:
 
     def _sequence(self, part: Part) -> None:
         source, code, node = self.source, self.code, self.files.node(part.site)
-        options = self.options + [f"by_value=[{', '.join(self._types(part))}]"] * bool(part.by_value)
+        options = self.options + [f"by_value=[{', '.join(self._types(part))}]"] * bool(
+            part.by_value
+        )
         if is_factory(node, code.parent[node]):
             name = "goreplay.deque" if part.kind == "deque" else "goreplay.List"
             self._replace(part, node, f"lambda: {name}({', '.join(options)})" if options else name)
             return
         found = gathered(source, code, node)
         made = found.allocations if found and found.allocations else [self._sequence_at(part)]
-        if found and isinstance(node, ast.Call | ast.List | ast.ListComp) and node in found.other_values:
+        if (
+            found
+            and isinstance(node, ast.Call | ast.List | ast.ListComp)
+            and node in found.other_values
+        ):
             found.other_values.remove(node)
             found.allocations = made = [*found.allocations, self._sequence_at(part)]
         for each in made:
@@ -202,10 +210,16 @@ class Editor:
             size, given["like"] = f"{text(shape)}.shape", shape
         elif function == "array" and "dtype" in given and (length := _repeats(shape)):
             size = text(length)
-        elif function in {*_BLANK, "full"} and shape and (part.dtype or not fills or "dtype" in given):
+        elif (
+            function in {*_BLANK, "full"}
+            and shape
+            and (part.dtype or not fills or "dtype" in given)
+        ):
             size = text(shape)
         else:
-            raise ObstacleError(part.site.line, "its shape and dtype are not written where it is made")
+            raise ObstacleError(
+                part.site.line, "its shape and dtype are not written where it is made"
+            )
         if others := given.keys() - {"shape", "size", "dtype", "device", "fill_value", "like"}:
             raise ObstacleError(part.site.line, f"goreplay.zeros has no argument `{min(others)}`")
         if not dtype and "dtype" in given and last_name(given["dtype"]) not in self._builtins(part):
@@ -298,7 +312,9 @@ def _with_conversions(code: Code, node: ast.expr) -> ast.expr:
 
 def _repeats(node: ast.expr | None) -> ast.expr | None:
     match node:
-        case ast.BinOp(ast.List([_]), ast.Mult(), count) | ast.BinOp(count, ast.Mult(), ast.List([_])):
+        case ast.BinOp(ast.List([_]), ast.Mult(), count) | ast.BinOp(
+            count, ast.Mult(), ast.List([_])
+        ):
             return count
     return None
 
@@ -306,7 +322,13 @@ def _repeats(node: ast.expr | None) -> ast.expr | None:
 def _plain_name(source: Source, code: Code, nodes: list[ast.expr], parts: list[Part]) -> str:
     """The name of the first array, if each of the others can use that to share its frames."""
     match code.parent[nodes[0]]:
-        case ast.Assign([ast.Name() | ast.Attribute() as name]) | ast.AnnAssign(ast.Name() | ast.Attribute() as name):
-            if nodes[1:] and not parts[0].condition and all(code.always_before(nodes[0], x) for x in nodes[1:]):
+        case ast.Assign([ast.Name() | ast.Attribute() as name]) | ast.AnnAssign(
+            ast.Name() | ast.Attribute() as name
+        ):
+            if (
+                nodes[1:]
+                and not parts[0].condition
+                and all(code.always_before(nodes[0], x) for x in nodes[1:])
+            ):
                 return source.segment(name)
     return ""

@@ -100,7 +100,9 @@ def _copy(root: Path, top: Path) -> Path:
                 target = copy / entry.relative_to(root)
                 if entry.is_symlink():
                     real = entry.resolve()
-                    _link(copy / real.relative_to(root) if real.is_relative_to(root) else real, target)
+                    _link(
+                        copy / real.relative_to(root) if real.is_relative_to(root) else real, target
+                    )
                 elif entry.is_file():
                     files.append((entry.stat().st_size, entry))
                 elif entry.is_dir() and len(files) < _MOST_FILES and _is_copied(entry, top):

@@ -96,7 +96,7 @@ def members(items: list[Any]) -> list[Member]:
         shape = _only((len(x),) if kind == "numbers" else getattr(x, "shape", ()) for x in values)
         dtype = _only(str(getattr(x, "dtype", "")) for x in values) if kind == "array" else None
         shape = None if shape is None else tuple(shape)
-        found.append(Member(name, kind, len(values) < len(rows), shape, dtype or ""))
+        found.append(Member(name, kind, len(values) < len(rows), shape, dtype))
     return found
 
 

@@ -51,7 +51,9 @@ def pays(memory: Memory, outcome: Outcome) -> bool:
 
 
 class Trial:
-    def __init__(self, command: list[str], seconds: float | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, command: list[str], seconds: float | None, say: Callable[[str], None]
+    ) -> None:
         self.program, self.files, self.seconds, self.say = Program(command), Files(), seconds, say
         say("running the program, to find its storage")
         job = Job(seconds or _LONGEST, searching=seconds or _TRAINING)
@@ -164,7 +166,9 @@ class Trial:
                     lines.add_edited(path, source.line_at(edit.start), source.line_at(edit.end))
         seconds = min(_LONGEST, (self._first_read(self.memory) or 0) + _TRAINING)
         shown = {line: names for line, names in lines.shown.items() if line not in lines.timed}
-        watched = {(x.site.path, n) for x in parts for n in range(x.site.span[0], x.site.span[2] + 1)}
+        watched = {
+            (x.site.path, n) for x in parts for n in range(x.site.span[0], x.site.span[2] + 1)
+        }
         return Job(self.seconds or seconds, timed=lines.timed, watched=watched, shown=shown)
 
     def _job_for(self, edits: Edits) -> tuple[Job, dict[Line, Line], dict[Path, bytes]]:

@@ -150,7 +150,9 @@ def _plan_sequences(
     each.part.members = sequences.members(runs[0])
 
     def forecast(compress: bool) -> float:
-        tried = [sequences.forecast(runs, compress, x, length) for x in ([], types)[: 1 + bool(types)]]
+        tried = [
+            sequences.forecast(runs, compress, x, length) for x in ([], types)[: 1 + bool(types)]
+        ]
         # Taking objects apart is slow, so it has to save something. Lists and records are quick.
         joined = type(runs[0][0]) in types or any(x.kind == "numbers" for x in each.part.members)
         if types and (tried[1] < 0.8 * tried[0] or joined):
