@@ -16,7 +16,7 @@ import pytest
 ray = pytest.importorskip("ray")
 
 from ray.cluster_utils import Cluster  # noqa: E402
-from ray.exceptions import ActorUnavailableError, RayError, RayTaskError  # noqa: E402
+from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError, RayTaskError  # noqa: E402
 
 from goreplay.integrations.ray import ShardedReplayBuffer, _connection, _kv_store, _local, _table  # noqa: E402
 from goreplay.integrations.ray._shard import Shard  # noqa: E402
@@ -88,7 +88,7 @@ class Puppet:
     """A real Shard in this process, behind an actor's interface.
 
     `fault(method)` may give "call" or "reply" to lose that, as a network would, or an exception
-    for the call to end in.
+    for the call to end in. With GetTimeoutError it is never answered.
     """
 
     def __init__(self, plan, index):
@@ -101,9 +101,18 @@ class Puppet:
 
     @property
     def run(self):
-        return SimpleNamespace(remote=lambda message: [self._run(message)])
+        return self
 
-    def _run(self, message):
+    def options(self, num_returns):
+        return self
+
+    def remote(self, message, pieces=1):
+        """A tuple of one value stands for Ray's reference to it."""
+        reply = self._run(message, pieces)
+        values = reply if isinstance(reply, list) else [reply] * pieces
+        return (reply,) if pieces == 1 else [(x,) for x in values]
+
+    def _run(self, message, pieces):
         method = pickle.loads(message)[-1][0]
         self.calls.append(method)
         lost, fault = ActorUnavailableError("lost", None), self.fault(method)
@@ -113,19 +122,21 @@ class Puppet:
             return lost
         try:
             with self._lock:  # an actor runs one call at a time
-                reply = self.shard.run(message)
+                reply = self.shard.run(message, pieces)
         except Exception as error:
             return RayTaskError(method, "", error)
         return lost if fault == "reply" else reply
 
 
+def _is_late(value):
+    return isinstance(value, GetTimeoutError)
+
+
 def _get(pending, timeout=None):
-    """A Puppet's reply is in a list of its own, which stands for Ray's reference."""
-    if isinstance(pending[0], list):
-        return [*map(_get, pending)]
-    if isinstance(pending[0], Exception):
-        raise pending[0]
-    return pending[0]
+    for (value,) in pending:
+        if isinstance(value, Exception):
+            raise value
+    return [value for (value,) in pending]
 
 
 class _Store(dict):
@@ -150,7 +161,7 @@ def puppets():
     """Buffers made in this block need no cluster, and start no processes."""
     stand_in = SimpleNamespace(
         get=_get,
-        wait=lambda pending, timeout: (pending, []),
+        wait=lambda pending, timeout: ([x for x in pending if not _is_late(x[0])], []),
         kill=lambda actor: None,
         is_initialized=lambda: True,
         get_runtime_context=lambda: SimpleNamespace(get_node_id=lambda: "node"),

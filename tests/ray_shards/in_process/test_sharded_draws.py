@@ -78,6 +78,13 @@ def test_prefetching_takes_a_call_for_several_batches():
         assert calls_during(buffer, work) == [["draw"] * 10] * 4
 
 
+def test_a_reply_that_comes_in_pieces(monkeypatch):
+    with filled(50, seed=0) as whole, filled(50, seed=0) as cut:
+        expected = [whole.sample(64).action.tolist() for _ in range(3)]
+        monkeypatch.setattr(_connection, "_PIECE_BYTES", 100)
+        assert [cut.sample(64).action.tolist() for _ in range(3)] == expected
+
+
 def test_weights_follow_the_real_chances_when_a_mass_is_a_little_off():
     with ShardedReplayBuffer(10, shards=2, sampler=EXACT) as buffer:
         fill(buffer, [0], stream=0, error=[1])

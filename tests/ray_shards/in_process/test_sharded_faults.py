@@ -1,7 +1,9 @@
 """Errors that pass, restarts that go wrong, and a caller's slips, with shards in this process."""
 
+import contextlib
 import errno
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored
 
 # After the kit, which skips this file if there is no Ray.
-from goreplay.integrations.ray import _pace, _shard  # isort: skip
+from goreplay.integrations.ray import _connection, _pace, _shard  # isort: skip
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 
@@ -53,6 +55,23 @@ def test_a_system_error_counts_as_down(kind):
         puppet.fault = lambda method: None
         buffer.flush()
         assert stored(buffer) == [*range(6)]
+
+
+@pytest.mark.parametrize("method", ["add", "status"])
+def test_a_call_that_is_never_answered_is_sent_again(method, monkeypatch):
+    monkeypatch.setattr(_connection, "_PROBE_AGAIN_SECONDS", 0.2)
+    with ShardedReplayBuffer(100, shards=1, timeout=0.1) as buffer:
+        (puppet,) = shards_of(buffer)
+        if method == "status":
+            fail_once(puppet, "status", "call")
+            assert len(buffer) == 0
+        fail_once(puppet, method, ray.exceptions.GetTimeoutError())
+        fill(buffer, range(5))
+        with contextlib.suppress(TimeoutError):
+            buffer.flush()
+        time.sleep(0.2)
+        buffer.flush()
+        assert stored(buffer) == [*range(5)]
 
 
 def test_any_other_error_is_raised_once_and_its_steps_are_sent_again():

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import math
 import pickle
 import threading
 import time
@@ -28,7 +29,10 @@ _PLACING = {"resources", "label_selector", "scheduling_strategy"}
 _ACTOR_OPTIONS = _PLACING | {"num_cpus", "memory", "runtime_env"}
 # Ray puts an actor that reserves nothing at all on a random node, whatever its strategy.
 _RESERVED: dict[str, Any] = {"num_cpus": 0, "memory": 1 << 20}
-_PROBE_SECONDS = 0.1
+_PROBE_SECONDS, _PROBE_AGAIN_SECONDS = 0.1, 5.0
+# Ray sends a value of up to 100 KB inside the reply, and so up to 10 MB in all. A larger one goes
+# through both nodes' object stores, which takes several times the CPU and more round trips.
+_PIECE_BYTES, _MOST_PIECES = 80_000, 100
 HOLD_SECONDS = 1.0  # the longest that a call waits for another to travel with
 _SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
 # The errors that mean a shard is down for now, and worth waiting for. Other RayErrors are raised,
@@ -85,7 +89,7 @@ class Connection:
         self.seen = seen  # each shard's restarts and lost steps, as last heard
         self.heard: dict[int, Status] = {}  # each shard's latest
         self.everyone: Calls = dict.fromkeys(range(plan.shards), ())
-        # The shards that are down, each with the status call that is testing it, or None.
+        # The shards that are down, each with the status call that is testing it and its time, or None.
         self._probes: dict[int, Any] = {}
         self._warnings: collections.deque[str] = collections.deque()
         self._lock = new_lock()
@@ -128,11 +132,16 @@ class Connection:
         if not ray.is_initialized():
             raise ValueError("the buffer is closed: Ray has been shut down")
 
-    def send(self, shard: int, method: str, *args: Any) -> Any:
+    def send(self, shard: int, method: str, *args: Any, size: float = 0) -> list[Any]:
+        """Return references to the pieces of the reply, which is expected to have this size."""
+        pieces, run = math.ceil(size / _PIECE_BYTES), self.actors[shard].run
         self._check_ray()
         with self._sending:
             _, calls = self._held.pop(shard, (0, []))
-            return self.actors[shard].run.remote(pickle.dumps([*calls, (method, args)], 5))
+            message = pickle.dumps([*calls, (method, args)], 5)
+            if 1 < pieces <= _MOST_PIECES:
+                return [*run.options(num_returns=pieces).remote(message, pieces)]
+            return [run.remote(message)]
 
     def hold(self, method: str, calls: Calls) -> None:
         """Have calls that need no reply travel in front of the next one to their shard."""
@@ -155,7 +164,7 @@ class Connection:
             with contextlib.suppress(Exception):  # Ray may be gone, and nobody is there to tell
                 self.send_held(since)
 
-    def send_held(self, since: float = float("inf")) -> None:
+    def send_held(self, since: float = math.inf) -> None:
         """Send the calls that have been held since then or longer, and wait for no reply."""
         with self._sending:
             for shard in [shard for shard, (first, _) in self._held.items() if first <= since]:
@@ -174,13 +183,13 @@ class Connection:
 
     def ready(self, pending: Any, timeout: float = 0) -> bool:
         self._check_ray()
-        return bool(ray.wait([pending], timeout=timeout)[0])
+        return bool(ray.wait(pending, timeout=timeout)[0])
 
     def receive(self, shard: int, pending: Any) -> Reply | None:
         """Wait for a reply. None means that the shard is down, though it may have run the call."""
         self._check_ray()
         try:
-            message = ray.get(pending, timeout=self.left())
+            pieces = ray.get(pending, timeout=self.left())
         except GetTimeoutError:
             raise self.too_late(shard) from None
         except RayError as error:
@@ -195,7 +204,7 @@ class Connection:
                     self._probes[shard] = None
                     self._warnings.append(f"shard {shard} is down. The others go on without it.")
             return None
-        return self._opened(shard, message)
+        return self._opened(shard, pieces)
 
     def timed_out(self, awaited: str) -> TimeoutError:
         return TimeoutError(f"waited {self._thread.seconds:g} s for {awaited}")
@@ -204,9 +213,9 @@ class Connection:
         state = "is down" if shard in self._probes else "is busy, or has no node to run on"
         return self.timed_out(f"shard {shard}, which {state}")
 
-    def _opened(self, shard: int, message: bytes) -> Reply:
+    def _opened(self, shard: int, pieces: list[bytes]) -> Reply:
         """Queue a warning if the reply shows a restart that this process has not heard of."""
-        status, value = pickle.loads(message)
+        status, value = pickle.loads(message := b"".join(pieces))
         now = self.heard[shard] = Status(*status)
         if now.restarts > self.seen[shard][0]:
             with self.holding(self._lock):
@@ -218,7 +227,7 @@ class Connection:
                         f"{now.lost - lost:,} steps and its latest updates, and its old ids are "
                         "stale."
                     )
-        return Reply(now, value)
+        return Reply(now, value, len(message))
 
     def give_warnings(self) -> None:
         """Give the queued warnings, such as those of shards that died or came back.
@@ -243,26 +252,32 @@ class Connection:
             for patience in (0, _PROBE_SECONDS):
                 if shard not in self._probes:
                     break
-                probe = self._probes[shard] = self._probes[shard] or self.send(shard, "status")
-                if not self.ready(probe, patience):
-                    break
+                probe, sent = self._probes[shard] or (self.send(shard, "status"), time.monotonic())
                 self._probes[shard] = None
+                if not self.ready(probe, patience):
+                    # On a connection that was reset, only another call shows that this one is lost.
+                    if time.monotonic() - sent < _PROBE_AGAIN_SECONDS:
+                        self._probes[shard] = probe, sent
+                    break
                 if self.receive(shard, probe):
                     del self._probes[shard]
             return shard not in self._probes
 
-    def ask(self, method: str, calls: Calls) -> dict[int, Reply]:
-        """Call a method on some shards, and return the replies of those that are up."""
+    def ask(self, method: str, calls: Calls, sizes: Mapping[int, float] = {}) -> dict[int, Reply]:
+        """Call a method on some shards, and return the replies of those that are up.
+
+        `sizes` has the bytes that any large replies are expected to have.
+        """
         up = [shard for shard in calls if self.is_up(shard)]
         with self._sending:
-            pending = {shard: self.send(shard, method, *calls[shard]) for shard in up}
+            pending = {x: self.send(x, method, *calls[x], size=sizes.get(x, 0)) for x in up}
         try:
             # Large replies cross the network side by side only if they are fetched together.
-            messages = ray.get([*pending.values()], timeout=self.left()) if up else []
+            pieces = iter(ray.get([*itertools.chain(*pending.values())], timeout=self.left()))
         except RayError:
             found = {shard: self.receive(shard, x) for shard, x in pending.items()}
             return {shard: reply for shard, reply in found.items() if reply}
-        return {shard: self._opened(shard, x) for shard, x in zip(up, messages, strict=True)}
+        return {x: self._opened(x, [next(pieces) for _ in parts]) for x, parts in pending.items()}
 
     def insist(self, method: str, calls: Calls) -> dict[int, Reply]:
         """As `ask`, but repeat the call to shards that are down until all have replied."""

@@ -21,6 +21,7 @@ class Status(NamedTuple):
 class Reply(NamedTuple):
     status: Status
     value: Any
+    size: int  # in bytes
 
 
 class Parcel(NamedTuple):

@@ -156,8 +156,8 @@ class Outbox:
         try:
             reply = connection.receive(shard, queue[0].answer)
         except Exception:
-            if connection.ready(queue[0].answer):  # it has failed, and is not just late
-                self._forget_answers()
+            # Even if it is only late: a connection that was reset shows no error until it is used.
+            self._forget_answers()
             raise
         if reply is None or reply.value is False:
             self._forget_answers()

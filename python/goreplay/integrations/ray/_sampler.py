@@ -16,6 +16,7 @@ from ..._base import waits
 from ..._base.checks import MAX_CAPACITY
 from ..._base.types import Array
 from ..._native.replay import Among, Query
+from ..._schema.arrays import FLOAT64
 from ...hindsight import Hindsight
 from ...samplers import Prioritized
 from . import _ids, _pace
@@ -25,7 +26,8 @@ from ._shares import Share
 
 # How far the guess of a shard's part of the total mass may be off, relative to that part.
 # A seed must repeat its draws whatever other processes have added, so it allows only for rounding.
-_TOLERANCE, _ROUNDING = 0.01, 1e-12
+# A prefetched batch is out of date anyway, and more updates fall between its guess and its reply.
+_TOLERANCE, _ROUNDING, _AHEAD = 0.01, 1e-12, 0.05
 
 
 class Request(NamedTuple):
@@ -51,7 +53,9 @@ class Sampler:
         self._connection, self._creator, self._plan = connection, creator, connection.plan
         self._sampler = connection.plan.settings.sampler
         self._among, self._masses = Among(), np.zeros(self._plan.shards)
-        self._shifts = np.zeros(self._plan.shards)  # by updates that those masses do not show yet
+        # For each call that is on its way, how later updates will change the masses that it brings.
+        self._shifts: dict[object, Array] = {}
+        self._row_bytes = 0.0  # in the last replies
         self._guesses = False  # whether the masses have lately been as expected
 
     @functools.cached_property
@@ -62,15 +66,17 @@ class Sampler:
     def expect(self, ids: Array, changes: Array) -> None:
         """The priorities of these steps are about to change by so much."""
         shards = self._plan.shards
-        self._shifts += np.bincount(_ids.shards_of(ids, shards), changes, shards)
+        shift = np.bincount(_ids.shards_of(ids, shards), changes, shards)
+        for masses in (self._masses, *self._shifts.copy().values()):
+            masses += shift
 
     def draw(self, request: Request, times: int = 1, ahead: bool = False) -> list[Draw]:
         """Raises BlockingIOError if the rate limit holds it back."""
         connection, plan = self._connection, self._plan
-        exact = plan.seeded and self._creator and not (ahead or plan.prefetch)
-        tolerance = _ROUNDING if exact else _TOLERANCE
-        shifts, self._shifts = self._shifts, np.zeros(plan.shards)
-        guess = self._masses = np.maximum(self._masses + shifts, 0)
+        tolerance = _ROUNDING if plan.seeded and self._creator else _TOLERANCE
+        if ahead or plan.prefetch:
+            tolerance = _AHEAD
+        guess = np.maximum(self._masses, 0)
         known = (
             self._among == request.among and guess.sum() >= self._needed(request) and guess.any()
         )
@@ -100,11 +106,20 @@ class Sampler:
         """Call every shard. Return the statuses and finds of those that are up, and all masses."""
         nothing: tuple[Any, ...] = (b"", None, None, [])
         everyone = {x: (among, *calls.get(x, nothing)) for x in self._connection.everyone}
-        replies = self._connection.ask("draw", everyone)
+        rows = {shard: len(call[0]) // FLOAT64.itemsize for shard, call in calls.items()}
+        shift = self._shifts[key := object()] = np.zeros(self._plan.shards)
+        try:
+            replies = self._connection.ask(
+                "draw", everyone, {x: n * self._row_bytes for x, n in rows.items()}
+            )
+        finally:
+            del self._shifts[key]
+        if calls:
+            self._row_bytes = sum(x.size for x in replies.values()) / sum(rows.values())
         found = {shard: Found(*reply.value) for shard, reply in replies.items()}
         masses = np.zeros(self._plan.shards)
         masses[[*found]] = [x.mass for x in found.values()]
-        self._among, self._masses = among, masses
+        self._among, self._masses = among, masses + shift
         return self._connection.census(replies), found, masses
 
     def _survey(self, request: Request) -> Array | None:

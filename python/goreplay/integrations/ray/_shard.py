@@ -195,17 +195,18 @@ class Shard:
     def _table(self) -> StepTable:
         return table_of(self._buffer)
 
-    def run(self, message: bytes) -> bytes:
-        """Make some calls, and reply with the status and the value of the last.
+    def run(self, message: bytes, pieces: int = 1) -> bytes | list[bytes]:
+        """Make some calls, and reply with the status and the value of the last, in so many pieces.
 
         Ray passes bytes on as they are, which takes a fraction of the time of its own pickling.
         """
         for method, arguments in pickle.loads(message):
             value = getattr(self, method)(*arguments)
         life, table = (self._epoch, self._restarts, self._lost, self._origin), self._table
-        return pickle.dumps(
-            ((*life, table.size(), table.added, self._sampled, self._cleared), value), 5
-        )
+        status = *life, table.size(), table.added, self._sampled, self._cleared
+        reply = pickle.dumps((status, value), 5)
+        cuts = [len(reply) * x // pieces for x in range(pieces + 1)]
+        return reply if pieces == 1 else [reply[a:b] for a, b in itertools.pairwise(cuts)]
 
     def started(self) -> dict[str, Any] | None:
         """Raise whatever has spoilt the start, or return the parts of any loaded steps."""
