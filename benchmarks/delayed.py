@@ -28,7 +28,7 @@ from support import network, play, report
 from support.cluster import Cluster, on
 from support.harness import isolated, ratio
 
-HOST, CAPACITY, CHUNK, BATCH, AHEAD = "replay", 8000, 100, 256, 4
+HOST, CAPACITY, CHUNK, BATCH = "replay", 8000, 100, 256
 SECONDS = 1.0  # the least for which a loop is timed in each round
 ERRORS = np.random.default_rng(0).exponential(size=BATCH).astype(np.float32)
 
@@ -40,6 +40,7 @@ class Learner(NamedTuple):
     update: Callable[[Any], object]
     next_obs: Callable[[Any], Any]
     close: Callable[[], None]
+    ahead: int
 
 
 def _columns(data: str) -> Columns:
@@ -59,7 +60,7 @@ def _chunks(columns: Columns) -> Iterator[Columns]:
     return (tuple(x[at : at + CHUNK] for x in columns) for at in range(0, CAPACITY, CHUNK))
 
 
-def _goreplay(columns: Columns) -> Learner:
+def _goreplay(columns: Columns, ahead: int) -> Learner:
     buffer: Any = ShardedReplayBuffer(
         CAPACITY, shards=1, sampler=Prioritized(), actor_options=on(HOST)
     )
@@ -67,14 +68,15 @@ def _goreplay(columns: Columns) -> Learner:
         buffer.extend(*chunk)
     buffer.flush()
     return Learner(
-        lambda: buffer.prefetch(BATCH, ahead=AHEAD),
+        lambda: buffer.prefetch(BATCH, ahead=ahead),
         lambda batch: buffer.update_priorities(batch.ids, ERRORS),
         lambda batch: batch.next_obs,
         buffer.close,
+        ahead,
     )
 
 
-def _torchrl(columns: Columns, transport: str) -> Learner:
+def _torchrl(columns: Columns, transport: str, ahead: int) -> Learner:
     import torch
     from tensordict import TensorDict
 
@@ -85,7 +87,7 @@ def _torchrl(columns: Columns, transport: str) -> Learner:
         storage=functools.partial(data.LazyTensorStorage, CAPACITY),
         sampler=functools.partial(data.PrioritizedSampler, CAPACITY, alpha=0.6, beta=0.4),
         batch_size=BATCH,
-        prefetch=AHEAD,
+        prefetch=ahead,
         transport=transport,
         remote_config=on(HOST),
     )
@@ -106,18 +108,19 @@ def _torchrl(columns: Columns, transport: str) -> Learner:
         update,
         lambda batch: batch["next", "obs"],
         buffer.close,
+        ahead,
     )
 
 
 def _with_threads(learner: Learner) -> Learner:
-    """TorchRL prefetches only inside its actor. This keeps AHEAD calls on their way as well."""
+    """TorchRL prefetches only inside its actor. This keeps so many calls on their way as well."""
 
     def draw() -> Any:
         with learner.batches() as drawn:
             return next(drawn)
 
     def in_order(threads: ThreadPoolExecutor) -> Iterator[Any]:
-        coming = collections.deque(threads.submit(draw) for _ in range(AHEAD))
+        coming = collections.deque(threads.submit(draw) for _ in range(learner.ahead))
         while True:
             batch = coming.popleft().result()
             coming.append(threads.submit(draw))
@@ -125,7 +128,7 @@ def _with_threads(learner: Learner) -> Learner:
 
     @contextlib.contextmanager
     def batches() -> Iterator[Iterator[Any]]:
-        with ThreadPoolExecutor(AHEAD) as threads:
+        with ThreadPoolExecutor(learner.ahead) as threads:
             yield in_order(threads)
 
     return learner._replace(batches=batches)
@@ -141,10 +144,10 @@ def _steps_a_second(learner: Learner, updating: bool, stored: set[int]) -> float
                 learner.update(batch)
             return batch
 
-        for _ in range(2 * AHEAD):
+        for _ in range(2 * learner.ahead):
             turn()
         count, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < SECONDS or count < 4 * AHEAD:
+        while (elapsed := time.perf_counter() - start) < SECONDS or count < 4 * learner.ahead:
             batch = turn()
             count += 1
     rows = np.asarray(learner.next_obs(batch))
@@ -197,6 +200,7 @@ def _compare(data: str, learners: list[Learner], stored: set[int], rounds: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=int, default=1, help="ms each way. 0 is a plain link.")
+    parser.add_argument("--ahead", type=int, default=4, help="batches that each library prefetches")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=["Atari", "CartPole"])
     arguments = parser.parse_args()
@@ -209,8 +213,8 @@ def main() -> None:
         cases = []
         for data in [arguments.only] if arguments.only else ["Atari", "CartPole"]:
             columns = _columns(data)
-            plain, gloo = _torchrl(columns, "ray"), _torchrl(columns, "distributed")
-            learners = [_goreplay(columns), plain, _with_threads(plain), gloo]
+            plain, gloo = (_torchrl(columns, x, arguments.ahead) for x in ("ray", "distributed"))
+            learners = [_goreplay(columns, arguments.ahead), plain, _with_threads(plain), gloo]
             for learner in learners:
                 stack.callback(learner.close)
             cases.append((data, learners, _hashes(columns[3])))

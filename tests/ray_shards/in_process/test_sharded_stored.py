@@ -57,6 +57,21 @@ def test_a_stored_checkpoint_goes_on_as_its_source_would(tmp_path):
         assert content(loaded)["episodes"] == 4
 
 
+def test_shards_that_have_ordered_their_agents_otherwise_than_the_manifest(tmp_path):
+    """The first release wrote this folder, from steps whose actions named "b" first."""
+    folder = shutil.copytree(STORED.with_name("sharded3_agents"), tmp_path / "stored")
+    for shards in (3, 2):
+        with ShardedReplayBuffer.load(folder, shards=shards) as loaded:
+            both = {"a": 0, "b": 0}
+            loaded.add(both, both, {"a": 1, "b": 2}, both, {"a": False, "b": True}, stream=2)
+            batch = loaded.get(loaded.ids())
+        assert {agent: x.tolist() for agent, x in batch.reward.items()} == {
+            "a": [1] * 3,
+            "b": [2] * 3,
+        }
+        assert batch.terminated["b"].all()
+
+
 if __name__ == "__main__":  # how the folder was written; a new format gets a new folder
     STORED.mkdir()
     with kit.puppets(), build() as source:

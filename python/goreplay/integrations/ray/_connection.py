@@ -89,13 +89,14 @@ class Connection:
         self.seen = seen  # each shard's restarts and lost steps, as last heard
         self.heard: dict[int, Status] = {}  # each shard's latest
         self.everyone: Calls = dict.fromkeys(range(plan.shards), ())
-        # The shards that are down, each with the status call that is testing it and its time, or None.
+        # The shards that are down, each with the call that is testing it and its time, or None.
         self._probes: dict[int, Any] = {}
         self._warnings: collections.deque[str] = collections.deque()
         self._lock = new_lock()
         # By shard: since when calls have been held, and the calls.
         self._held: dict[int, tuple[float, list[tuple[str, tuple[Any, ...]]]]] = {}
-        self._sending, self._has_timer, self._has_held = new_lock(), False, False
+        self._sending, self._has_timer = new_lock(), False
+        self._holds = self._delivered = 0  # calls of `hold`, and those known to have arrived
         self._thread = threading.local()
         self._warned_of_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
@@ -148,7 +149,7 @@ class Connection:
         with self._sending:
             for shard, args in calls.items():
                 self._held.setdefault(shard, (time.monotonic(), []))[1].append((method, args))
-            self._has_held = True
+            self._holds += 1
             if not self._has_timer:
                 self._has_timer = True
                 threading.Thread(target=self._watch_held, name="goreplay-hold", daemon=True).start()
@@ -174,8 +175,9 @@ class Connection:
 
     def deliver_held(self) -> None:
         """Return once the shards that are up have run every call that was ever held."""
-        if self._has_held:
+        if (holds := self._holds) != self._delivered:
             self.ask("status", self.everyone)
+            self._delivered = holds
 
     def drop_held(self) -> None:
         with self._sending:
