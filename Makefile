@@ -38,7 +38,7 @@ test-oldest:
 	$(OLDEST_VENV)/bin/pip install --quiet . hypothesis pytest pytest-timeout pytest-xdist \
 		$(call oldest,numpy) $(call oldest,torch) $(call oldest,gymnasium)
 	$(OLDEST_VENV)/bin/python -m pytest $(PARALLEL) --expect-skips oldest $(ARGS) \
-		tests/buffer tests/compat tests/containers tests/stored tests/parity/test_parity_traces.py \
+		tests/behaviour tests/buffer tests/compat tests/containers tests/stored tests/parity/test_parity_traces.py \
 		tests/checkpoints/test_checkpoint_use.py tests/integrations/test_cleanrl_loop.py \
 		$(addprefix --ignore=tests/,buffer/test_buffer_examples.py buffer/test_buffer_simulation.py \
 			containers/test_container_memory.py)
