@@ -74,6 +74,31 @@ def test_a_call_that_is_never_answered_is_sent_again(method, monkeypatch):
         assert stored(buffer) == [*range(5)]
 
 
+def test_an_epoch_skips_no_step_for_a_late_answer_or_a_shard_that_was_down(monkeypatch):
+    with ShardedReplayBuffer(100, shards=2, write_batch=2) as buffer:
+        with monkeypatch.context() as patch:
+            patch.setattr(_connection.Connection, "ready", lambda *_: False)
+            for first in range(0, 12, 2):
+                fill(buffer, [first, first + 1], stream=first // 6)
+            batches = buffer.epoch(1)
+        fail_once(shards_of(buffer)[1], "status", "call")
+        assert len(buffer) == 6
+        assert sorted(batch.action.item() for batch in batches) == [*range(12)]
+
+
+def test_an_old_answer_does_not_undo_what_a_newer_one_has_told(monkeypatch):
+    with ShardedReplayBuffer(4, shards=1, write_batch=4, sampler=Prioritized()) as buffer:
+        monkeypatch.setattr(_connection.Connection, "ready", lambda *_: False)
+        fill(buffer, range(4))
+        old = buffer.ids()
+        with kit.in_another_process(buffer) as actor:
+            fill(actor, range(4))
+        for _ in range(2):
+            buffer.update_priorities(buffer.sample(1).ids, [1])
+        monkeypatch.undo()
+        assert buffer.update_priorities(old, np.ones(4)) == 0
+
+
 def test_any_other_error_is_raised_once_and_its_steps_are_sent_again():
     with ShardedReplayBuffer(100, shards=1) as buffer:
         fail_once(shards_of(buffer)[0], "add", KeyError("passing"))

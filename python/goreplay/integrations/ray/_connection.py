@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import math
+import operator
 import pickle
 import threading
 import time
@@ -34,6 +35,7 @@ _PROBE_SECONDS, _PROBE_AGAIN_SECONDS = 0.1, 5.0
 # through both nodes' object stores, which takes several times the CPU and more round trips.
 _PIECE_BYTES, _MOST_PIECES = 80_000, 100
 HOLD_SECONDS = 1.0  # the longest that a call waits for another to travel with
+_AGE = operator.attrgetter("restarts", "added", "cleared")  # orders one shard's statuses
 _SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
 # The errors that mean a shard is down for now, and worth waiting for. Other RayErrors are raised,
 # because no wait mends a bad runtime_env or impossible resources.
@@ -218,7 +220,9 @@ class Connection:
     def _opened(self, shard: int, pieces: list[bytes]) -> Reply:
         """Queue a warning if the reply shows a restart that this process has not heard of."""
         status, value = pickle.loads(message := b"".join(pieces))
-        now = self.heard[shard] = Status(*status)
+        now = Status(*status)
+        # The answer to a parcel may be read long after newer replies.
+        self.heard[shard] = max(now, self.heard.get(shard, now), key=_AGE)
         if now.restarts > self.seen[shard][0]:
             with self.holding(self._lock):
                 restarts, lost = self.seen[shard]

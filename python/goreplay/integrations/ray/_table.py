@@ -189,7 +189,8 @@ class ShardedTable(BufferTable):
 
     def still_stored(self, ids: Array) -> Array:
         ages, sizes = ages_of(self.connection, ids)
-        return ids[(ages >= 0) & (ages < sizes)]
+        down = ~np.isin(_ids.shards_of(ids, self.plan.shards), [*self.connection.heard.copy()])
+        return ids[down | ((ages >= 0) & (ages < sizes))]
 
     def history(self, obs: Any, streams: Array) -> Any:
         with self.calling():
