@@ -38,7 +38,9 @@ def paragraphs(trial: Trial, memory: Memory, outcome: Outcome, diff: bool) -> It
     assert outcome.times
     sizes = f"{size_text(memory.before)} {_sign('→', '->')} {size_text(outcome.option.after)}"
     at = f"at {memory.capacity:,} steps" if memory.assumed else "at capacity"
-    yield f"{sizes} {at}, replay {_speed(outcome.times)}, same samples"
+    speed = _speed(outcome.times)
+    cost = f" (the run {outcome.times.change:.0%} longer)" * speed.endswith("slower")
+    yield f"{sizes} {at}, replay {speed}{cost}, same samples"
     edits = {trial.files[path].source: x for path, x in outcome.edits.items()}
     if not diff:
         yield "\n".join(line for source in edits for line in edit_lines(source, edits[source]))
@@ -80,11 +82,8 @@ def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
             f" The sizes are forecast from {memory.steps:,} entries, for a capacity of {capacity}."
         )
     if times := outcome.times:
-        text += (
-            f" Storing steps and making batches is {times.before / times.whole:.0%} of the run's "
-            f"time, so the whole run takes {abs(times.change):.0%} "
-            f"{'longer' if times.change > 0 else 'less'}."
-        )
+        share = f"{times.before / times.whole:.0%}" if times.before > times.whole / 100 else "under 1%"
+        text += f" Storing steps and making batches is now {share} of the run's time."
     if not pays(memory, outcome):
         if not (outcome.obstacle or outcome.failure):
             text += (
@@ -106,6 +105,7 @@ def _storage(trial: Trial, memory: Memory) -> str:
     match code.statement(node := trial.files.node(site)):
         case ast.Assign([target]) | ast.AnnAssign(target):
             node = target
+    node = node.func if isinstance(node, ast.Call) else node
     more = f" and {len(memory.parts) - 1} more" * (len(memory.parts) > 1)
     return f"`{' '.join(source.segment(node).split())[:60]}` ({_place(site.line)}){more}"
 

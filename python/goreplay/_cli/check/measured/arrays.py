@@ -22,7 +22,7 @@ def written(array: Any) -> tuple[int, int]:
     across = (slice(width),) * (len(shape) > 1)
     rows = _extent(shape[0], lambda part: array[(part, *across)])
     # The second axis is time if every environment has been written to, but not to its end.
-    by_time = rows == shape[0] and len(shape) > 2 and shape[1] > shape[0]
+    by_time = rows == shape[0] and len(shape) > 1 and shape[1] > shape[0]
     return (1, _extent(shape[1], lambda part: array[:_RUN, part])) if by_time else (0, rows)
 
 

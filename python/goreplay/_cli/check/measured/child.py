@@ -13,7 +13,7 @@ import time
 import traceback
 import types
 from collections import defaultdict
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -25,7 +25,6 @@ from .instrumenting import instrumented
 from .jobs import Job, Line
 
 _LIBRARIES = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[3]]
-_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def main() -> NoReturn:
@@ -82,7 +81,7 @@ class _Run:
             path = Path(loading.path).resolve()
             if path.is_relative_to(self.copy):
                 path = self.root / path.relative_to(self.copy)
-            if _INSTALLED & {*path.parts} or any(map(path.is_relative_to, _LIBRARIES)):
+            if any(map(_has_libraries, path.parents)):
                 return get_code(loading, name)
             file = str(self.job.edited.get(path, loading.path))
             self.files[file], text = path, Path(file).read_bytes()
@@ -155,6 +154,12 @@ class _Run:
         # An error since then comes from being stopped.
         result.error, result.ended, result.digests = error, ended, dict(result.digests)
         (self.folder / "result").write_bytes(pickle.dumps(result))
+
+
+@cache
+def _has_libraries(folder: Path) -> bool:
+    is_installed = folder.name.endswith("-packages") or any(folder.glob("*.dist-info"))
+    return is_installed or folder in _LIBRARIES
 
 
 def _seed() -> None:

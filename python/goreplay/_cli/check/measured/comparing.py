@@ -29,12 +29,12 @@ class Times(NamedTuple):
 
 
 def has_sampled(result: Result) -> bool:
-    return any(result.lines[int(x)] == LIBRARY_READ for x in set(result.times[::3]))
+    return any(result.lines[int(x)] == LIBRARY_READ for x in set(result.times[::4]))
 
 
 def times(before: Result, after: Result, moved: Mapping[Line, Line]) -> Times | None:
     """`moved` says where each line is after the edit. None if the runs were too short."""
-    logs = [np.array(x.times[: len(x.times) // 3 * 3]).reshape(-1, 3) for x in (before, after)]
+    logs = [np.array(x.times[: len(x.times) // 4 * 4]).reshape(-1, 4) for x in (before, after)]
     places = [
         _by_line([moved.get(x, x) for x in before.lines], logs[0]),
         _by_line(after.lines, logs[1]),
@@ -50,10 +50,12 @@ def times(before: Result, after: Result, moved: Mapping[Line, Line]) -> Times | 
     # The later half is past any warm-up, and the closest to a full memory.
     marks = np.unique(np.linspace(common[pacer] // 2, common[pacer] - 1, _CHUNKS + 1).astype(int))
     edges = [each[pacer][marks] for each in places]
-    spent = [np.diff(np.cumsum(log[:, 2])[at]) for log, at in zip(logs, edges, strict=True)]
-    middle = np.argsort(spent[0] / spent[1])[len(spent[0]) // 2]  # other programs disturb a few
-    share = spent[0].sum() / np.ptp(logs[0][edges[0], 1])
-    return Times(spent[0][middle], spent[1][middle], spent[0][middle] / min(share, 1))
+    taken = [np.diff(np.cumsum(log[:, 2:], 0)[at], axis=0) for log, at in zip(logs, edges, strict=True)]
+    # The clock runs on while another program has the processor, and threads add up in the other.
+    old, new = (np.maximum(x.min(1), 1e-9) for x in taken)
+    middle = np.argsort(old / new)[len(old) // 2]
+    share = taken[0][:, 0].sum() / np.ptp(logs[0][edges[0], 1])
+    return Times(old[middle], new[middle], old[middle] / min(share, 1))
 
 
 def _by_line(lines: list[Line], log: Array) -> dict[Line, Array]:

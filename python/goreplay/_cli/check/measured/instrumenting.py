@@ -119,8 +119,8 @@ class _Instrumenter:
         if not (is_read and (makes or is_used)):
             return node
         site = self._site(node)
-        if isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
-            probes.stores.add(site)
+        if isinstance(parent, ast.Subscript) and parent.value is node:
+            probes.indexed[site] = isinstance(parent.ctx, ast.Store)
         if makes:
             probes.variables_at[site] = self.names
         if isinstance(node, ast.Call) and words.is_random(last_name(node.func)):

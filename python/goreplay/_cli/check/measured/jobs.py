@@ -85,7 +85,8 @@ class Result:
     callers: dict[Line, set[Line]] = field(default_factory=dict)  # by the function's line
     # From any run, a checksum of each of the first losses and batches:
     digests: dict[object, list[int]] = field(default_factory=lambda: defaultdict(list))
-    # From a timed run: for each timed statement that ran, its index in `lines`, start and seconds.
+    # From a timed run, for each timed statement that ran: its index in `lines`, when it started,
+    # and the seconds that it took by the clock and of the processor.
     lines: list[Line] = field(default_factory=list)
     times: "array[float]" = field(default_factory=lambda: array("d"))
     share_kept: float = 0  # of the bytes written to `zeros`, the share that they take

@@ -12,7 +12,7 @@ Timing = Callable[[Any, bool], Any]  # wraps a method, given whether it reads
 
 
 def kind(cls: type) -> str:
-    names = [(x.__module__.partition(".")[0], x.__name__) for x in cls.__mro__]
+    names = [(str(x.__module__).partition(".")[0], x.__name__) for x in cls.__mro__]
     package, name = names[0]
     if ("torchrl", "LazyTensorStorage") in names and name in ("LazyTensorStorage", "Storage"):
         return "torchrl"

@@ -34,6 +34,7 @@ class Made:
     born: int  # on the clock
     length: int  # at birth
     blank: bool  # whether an array was all zeros at birth
+    earlier_deaths: int  # among what the same expression made
     first: bool  # False for a list that is filled in step with the one made before it
     variables: dict[str, object]
 
@@ -46,18 +47,20 @@ class Origin:
     uses: dict[int, float] = field(default_factory=dict)
     variables: dict[str, Counter[object]] = field(default_factory=lambda: defaultdict(Counter))
     sweep_at: int = 8
+    deaths: int = 0
+    last_use: int = 0  # on the clock
 
 
 result = Result()
 sites: list[Site] = []
 variables_at: dict[int, set[str]] = {}  # the names in the statement of each site that makes a value
 draws: set[int] = set()  # the sites that call a random function
-stores: set[int] = set()  # the sites that are assigned into, as the `a` of `a[i] = x`
+indexed: dict[int, bool] = {}  # the sites that are the `a` of `a[i]`, and if that is assigned to
 origins = defaultdict[int, Origin](Origin)
 ran = set[int]()
 callers = set[tuple[int, str, int]]()
 bounds: dict[int, int | None] = {}  # None once it has changed
-clock = 0
+clock = training_clock = 0  # these count the calls of `note`
 started = time.perf_counter()
 training_since: float | None = None
 process = 0  # that is measured. A worker may get instrumented code too.
@@ -74,12 +77,15 @@ def note(site: int, value: _T) -> _T:
     if _stopped:
         _wait()
     if (origin := _known.get(id(value))) is not None:
+        origin.last_use = clock
         if site not in origin.uses:
             origin.uses[site] = time.perf_counter() - started
-    elif (kind := _kind(type(value))) and process:  # type: ignore[arg-type]
-        if site in draws and _is_batch(value):
-            training()
-        _register(site, value, kind)
+    elif process:
+        try:
+            if kind := _kind(type(value)):  # type: ignore[arg-type]
+                _register(site, value, kind)
+        except Exception:  # such as a tensor inside vmap, which cannot be read and is no storage
+            return value
     return value
 
 
@@ -115,6 +121,8 @@ def _is_batch(drawn: Any) -> bool:
 
 
 def _register(site: int, value: Any, kind: str) -> None:
+    if site in draws and _is_batch(value):
+        training()
     origin, variables, blank = origins[site], {}, False
     if variables_at.get(site) and kind != "other":
         local = sys._getframe(2).f_locals
@@ -133,14 +141,14 @@ def _register(site: int, value: Any, kind: str) -> None:
             blank = site in variables_at and is_blank(value[:1]) and is_blank(value[-1:])
     made = origin.made
     if len(made) >= origin.sweep_at:
-        origin.made = made = [x for x in made if not _forget_if_dead(x)]
+        origin.made = made = [x for x in made if not _forget_if_dead(origin, x)]
         origin.sweep_at = 2 * len(made) + 8
-    elif made and _forget_if_dead(made[-1]):
+    elif made and _forget_if_dead(origin, made[-1]):
         made.pop()
     if len(made) < _MOST_OBJECTS:
         length = len(value) if kind in _SEQUENCES else 0
         first = not (made and made[-1].kind == "list" and len(made[-1].value) <= length + 1)
-        made.append(Made(value, kind, clock, length, blank, first, variables))
+        made.append(Made(value, kind, clock, length, blank, origin.deaths, first, variables))
         _known[id(value)] = origin
         if kind in libraries.KINDS:
             libraries.time_methods(value, kind, _timed)
@@ -166,9 +174,10 @@ def is_dead(made: Made) -> bool:
     return sys.getrefcount(made.value) <= 2  # `made`, and the argument
 
 
-def _forget_if_dead(made: Made) -> bool:
+def _forget_if_dead(origin: Origin, made: Made) -> bool:
     if dead := is_dead(made):
         _known.pop(id(made.value), None)
+        origin.deaths += 1
     return dead
 
 
@@ -200,14 +209,15 @@ def called(site: int) -> None:
 
 def training() -> None:
     """Called for each loss, and for each draw of what looks like a batch."""
-    global training_since
-    training_since = training_since or time.perf_counter()
+    global training_since, training_clock
+    if training_since is None:
+        training_since, training_clock = time.perf_counter(), clock
 
 
 class Timer:
     """Times a statement, unless it runs inside another that is being timed."""
 
-    __slots__ = "line", "since"
+    __slots__ = "line", "since", "used"
 
     def __init__(self, line: int) -> None:
         self.line = line
@@ -217,11 +227,13 @@ class Timer:
             _wait()
         outermost = not getattr(_timers, "running", False)
         _timers.running = True
+        self.used = time.process_time() if outermost else 0
         self.since = time.perf_counter() if outermost else 0
 
     def __exit__(self, *error: object) -> None:
         if self.since:
-            result.times.extend((self.line, self.since, time.perf_counter() - self.since))
+            took = time.perf_counter() - self.since
+            result.times.extend((self.line, self.since, took, time.process_time() - self.used))
             _timers.running = False
 
 

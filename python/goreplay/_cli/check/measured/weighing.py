@@ -12,7 +12,7 @@ from .jobs import Memory, Option, Part
 from .probes import Made, Origin
 
 _ASSUMED_CAPACITY = 1_000_000
-_FEWEST_STEPS = 16
+_FEWEST_STEPS, _LARGEST_BATCH = 16, 1024
 _TRIAL = 200e6  # the most bytes to copy into a container
 _MINOR = 0.05  # a share of the memory that is not worth an edit
 
@@ -40,7 +40,8 @@ def memories(ended: bool) -> list[Memory]:
             site, is_alone = each.part.site, each.part.kind in {"other", *libraries.KINDS}
             groups[site if is_alone else (site.path, site.scope)].append(each)
     weighed = [(memory, group) for group in groups.values() if (memory := _weighed(group))]
-    weighed.sort(key=lambda pair: -pair[0].weight)
+    # An optimizer's dict can outweigh a memory that has only begun to fill.
+    weighed.sort(key=lambda x: -x[0].weight * (0.1 if x[0].parts[0].kind == "other" else 1))
     for memory, group in weighed[:3]:
         _try(memory, group)
     return [memory for memory, _ in weighed[:3]]
@@ -49,15 +50,31 @@ def memories(ended: bool) -> list[Memory]:
 def _candidates(ended: bool) -> Iterator[_Found]:
     for number, origin in list(probes.origins.items()):
         site = probes.sites[number]
+        is_library = any(x.kind in libraries.KINDS for x in origin.made[:1])
+        if origin.last_use < probes.training_clock and not is_library:
+            continue  # settings, or data that is read once
         # Once the program has ended, its variables are gone, and storage is dead like all else.
         live = [x for x in origin.made if (ended or not probes.is_dead(x)) and _has_grown(x)]
-        if probes.stores.isdisjoint(origin.uses):  # then an array is a table, unless it was blank
-            live = [x for x in live if x.kind != "array" or x.blank]
-        # A list that is replaced at every step, as by `m = m[-n:]`, is young but long.
-        if any(x.born < 0.9 * probes.clock or len(_held(x.value, 2000)) > 1024 for x in live):
+        writes = [probes.indexed[x] for x in origin.uses if x in probes.indexed]
+        # An array that is never indexed is a parameter, and one that is never written a table.
+        live = [x for x in live if x.kind != "array" or any(writes) or (writes and x.blank)]
+        if any(_lasts(x, origin) for x in live):
             kind = Counter(x.kind for x in live).most_common(1)[0][0]
             uses = {probes.sites[use]: at for use, at in origin.uses.items()}
             yield _Found(Part(site, kind, uses), origin, [x for x in live if x.kind == kind])
+
+
+def _lasts(made: Made, origin: Origin) -> bool:
+    """Whether it is no batch, which the next one replaces."""
+    if made.length > _LARGEST_BATCH and made.kind == "list":  # as `m = m[-n:]` makes at every step
+        return True
+    if made.kind not in ("deque", "list"):
+        is_replaced = made.earlier_deaths > 2
+    elif len(made.value) > made.length:  # of a ring of episodes, some die and many live
+        is_replaced = origin.deaths > 3 * len(origin.made)
+    else:
+        is_replaced = origin.deaths > 2
+    return made.born < 0.9 * probes.clock and not is_replaced
 
 
 def _has_grown(made: Made) -> bool:
@@ -66,18 +83,18 @@ def _has_grown(made: Made) -> bool:
         return max(value.shape[:2]) >= _FEWEST_STEPS and not getattr(value, "is_meta", False)
     if made.kind in ("deque", "list", "objects"):
         return len(value) >= _FEWEST_STEPS and len(_steps(made)) >= _FEWEST_STEPS
-    return made.kind != "zeros" and (not isinstance(value, dict | list) or len(value) > 0)
+    return made.kind != "zeros" and (not isinstance(value, dict | list) or len(value) >= _FEWEST_STEPS)
 
 
 def _steps(made: Made) -> list[Any]:
     return sequences.steps(made.value, made.length >= _FEWEST_STEPS)
 
 
-def _held(value: Any, most: int = 32) -> list[Any]:
+def _held(value: Any) -> list[Any]:
     """The first values of a list or dict, and those of the dicts among them."""
     if not isinstance(value, dict | list | deque):
         return []
-    values = list(value.values() if isinstance(value, dict) else value)[:most]
+    values = list(value.values() if isinstance(value, dict) else value)[:32]
     return values + [y for x in values[:8] if isinstance(x, dict) for y in list(x.values())[:32]]
 
 
@@ -201,7 +218,7 @@ def _is_ring_of(holder: Any, *episodes: Any) -> bool:
 
 def _narrow(each: _Found, sizes: list[float] | list[int]) -> None:
     """Where one expression makes the storage and much else, find what tells them apart."""
-    best = 32  # a few small containers cost nothing
+    best = 32 if each.part.kind == "array" else 0  # a few small arrays cost nothing as `zeros`
     for name, counts in each.origin.variables.items():
         weights = defaultdict[Any, float](float)
         for made, size in zip(each.made, sizes, strict=False):
