@@ -82,7 +82,9 @@ def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
             f" The sizes are forecast from {memory.steps:,} entries, for a capacity of {capacity}."
         )
     if times := outcome.times:
-        share = f"{times.before / times.whole:.0%}" if times.before > times.whole / 100 else "under 1%"
+        share = (
+            f"{times.before / times.whole:.0%}" if times.before > times.whole / 100 else "under 1%"
+        )
         text += f" Storing steps and making batches is now {share} of the run's time."
     if not pays(memory, outcome):
         if not (outcome.obstacle or outcome.failure):

@@ -50,7 +50,9 @@ def times(before: Result, after: Result, moved: Mapping[Line, Line]) -> Times | 
     # The later half is past any warm-up, and the closest to a full memory.
     marks = np.unique(np.linspace(common[pacer] // 2, common[pacer] - 1, _CHUNKS + 1).astype(int))
     edges = [each[pacer][marks] for each in places]
-    taken = [np.diff(np.cumsum(log[:, 2:], 0)[at], axis=0) for log, at in zip(logs, edges, strict=True)]
+    taken = [
+        np.diff(np.cumsum(log[:, 2:], 0)[at], axis=0) for log, at in zip(logs, edges, strict=True)
+    ]
     # The clock runs on while another program has the processor, and threads add up in the other.
     old, new = (np.maximum(x.min(1), 1e-9) for x in taken)
     middle = np.argsort(old / new)[len(old) // 2]

@@ -20,7 +20,7 @@ from .jobs import LIBRARY_READ, LIBRARY_WRITE, Result, Site
 
 _T = TypeVar("_T")
 
-_SMALLEST_ARRAY = 1 << 14  # bytes
+_SMALLEST_ARRAY = 4096  # bytes
 _MOST_OBJECTS = 4096  # that are followed, of those that one expression makes
 _MOST_DIGESTS = 50
 FEW_VALUES = 16

@@ -37,7 +37,8 @@ class ReplayLines:
     def __init__(self, files: Files, callers: Mapping[Line, set[Line]], uses: list[Site]) -> None:
         self.files, self.callers = files, callers
         self.timed = set[Line]()
-        self.shown: dict[Line, tuple[str, ...]] = {}  # where other code first reads the batch
+        self._readers: dict[Line, tuple[ast.stmt, tuple[str, ...]]] = {}
+        self._edited = set[str]()  # the names of functions
         self._classes = set[ast.ClassDef]()
         for site in uses:
             self._add(site.path, files.node(site))
@@ -48,6 +49,16 @@ class ReplayLines:
             for statement in _statements(scope):
                 if statement.lineno <= last and first <= (statement.end_lineno or 0):
                     self._add(path, statement)
+                    self._edited.add(getattr(scope, "name", ""))
+
+    def shown(self) -> dict[Line, tuple[str, ...]]:
+        """The variables of the batch, by each line of other code that reads them."""
+        # A function that is edited too is given the batch in another form.
+        return {
+            line: names
+            for line, (statement, names) in self._readers.items()
+            if line not in self.timed and not self._edited & ({*_calls(statement)} - {""})
+        }
 
     def _add(self, path: Path, node: ast.AST) -> None:
         code = self.files[path].code
@@ -96,7 +107,7 @@ class ReplayLines:
                     self._add_callers(path, function)
             else:
                 if names := batch & _names(statement):
-                    self.shown[line] = tuple(sorted(names))
+                    self._readers[line] = statement, tuple(sorted(names))
                 batch -= _targets(statement)
 
 

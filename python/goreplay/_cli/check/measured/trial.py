@@ -75,6 +75,11 @@ class Trial:
     def best(self, memory: Memory) -> Outcome:
         """The edit to offer if one pays, or else the one that came closest."""
         plain, compressed = memory.options or [Option(memory.before, False, False)] * 2
+        # Only a list's reads can get quicker with no saving, by making the batch in one call.
+        is_list = memory.parts[0].kind in ("deque", "list", "objects")
+        least = compressed if compressed.after < 0.9 * plain.after else plain
+        if memory.options and not (is_list or saves(memory.before, min(plain, compressed).after)):
+            return Outcome(least)
         saving = plain.after - compressed.after
         worth = saves(memory.before, compressed.after) and (
             not saves(memory.before, plain.after)
@@ -89,17 +94,14 @@ class Trial:
             return Outcome(options[0], obstacle=(error.line, str(error)))
         outcomes = list[Outcome]()
         for editor in self.editors:
-            # Only a list's reads can get quicker with no saving, by making the batch in one call.
-            is_list = memory.parts[0].kind in ("deque", "list", "objects")
-            if saves(memory.before, editor.option.after) or (is_list and not outcomes[:1] * worth):
+            if saves(memory.before, editor.option.after) or is_list:
                 outcomes.append(self._outcome(memory, editor))
                 times = outcomes[-1].times
                 is_cheap = times and (times.speed_up > 1 / SLOWER or times.change < _UNNOTICED)
                 if is_cheap and pays(memory, outcomes[-1]):
                     break
         paying = [x for x in outcomes if pays(memory, x)]
-        least = min(plain, compressed) if compressed.after < 0.9 * plain.after else plain
-        return paying[-1] if paying else outcomes[0] if outcomes else Outcome(least)
+        return paying[-1] if paying else outcomes[0]
 
     def _outcome(self, memory: Memory, editor: Editor) -> Outcome:
         for batch in [True] * bool(editor.batch) + [False]:
@@ -165,11 +167,10 @@ class Trial:
                 for edit in edits:
                     lines.add_edited(path, source.line_at(edit.start), source.line_at(edit.end))
         seconds = min(_LONGEST, (self._first_read(self.memory) or 0) + _TRAINING)
-        shown = {line: names for line, names in lines.shown.items() if line not in lines.timed}
         watched = {
             (x.site.path, n) for x in parts for n in range(x.site.span[0], x.site.span[2] + 1)
         }
-        return Job(self.seconds or seconds, timed=lines.timed, watched=watched, shown=shown)
+        return Job(self.seconds or seconds, timed=lines.timed, watched=watched, shown=lines.shown())
 
     def _job_for(self, edits: Edits) -> tuple[Job, dict[Line, Line], dict[Path, bytes]]:
         """The same job with the edited files' line numbers, the lines that moved, and the files."""

@@ -83,7 +83,9 @@ def _has_grown(made: Made) -> bool:
         return max(value.shape[:2]) >= _FEWEST_STEPS and not getattr(value, "is_meta", False)
     if made.kind in ("deque", "list", "objects"):
         return len(value) >= _FEWEST_STEPS and len(_steps(made)) >= _FEWEST_STEPS
-    return made.kind != "zeros" and (not isinstance(value, dict | list) or len(value) >= _FEWEST_STEPS)
+    return made.kind != "zeros" and (
+        not isinstance(value, dict | list) or len(value) >= _FEWEST_STEPS
+    )
 
 
 def _steps(made: Made) -> list[Any]:

@@ -1,0 +1,209 @@
+"""`goreplay check --run` finds each kind of storage, forecasts its size, and edits it."""
+
+import pytest
+from support.run_kit import measure, patched, program
+
+FRAME, STEPS = 48 * 48, 100_000
+STACK = 4 * FRAME
+INDICES = "i = np.random.randint(t, size=16)\n"
+
+# The program, text that the edit must have, and the bytes of a step before and after it.
+KINDS = {
+    "a class with no telling name": (
+        program(
+            "class Stash:\n"
+            "    def __init__(self, cap):\n"
+            "        self.x, self.cap = [], cap\n"
+            "    def put(self, s, a, r, n, d):\n"
+            "        if len(self.x) == self.cap:\n"
+            "            del self.x[0]\n"
+            "        self.x.append((s, a, r, n, d))\n"
+            "    def get(self, k):\n"
+            "        s, a, r, n, d = zip(*random.sample(self.x, k))\n"
+            "        return np.stack(s), np.array(a), np.stack(n)\n"
+            "q = Stash(200_000)\n",
+            "q.put(s, t % 3, 0.5, n, False)",
+            "learn(*q.get(16))",
+        ),
+        ["goreplay.List()", "self.x.sample(k, "],
+        (2 * STACK, 2 * FRAME),
+    ),
+    "a dict of arrays from one line": (
+        program(
+            "d = {k: np.zeros((100_000, 4, 48, 48), np.uint8) for k in 'sn'}\n",
+            "d['s'][t], d['n'][t] = s, n",
+            INDICES + "learn(d['s'][i], d['n'][i])",
+        ),
+        ["share=shared_frames"],
+        (2 * STACK, FRAME),
+    ),
+    "two lists of the same objects": (
+        program(
+            "u, v = collections.deque(maxlen=200_000), collections.deque(maxlen=200_000)\n",
+            "u.append(s)\nv.append(n)",
+            INDICES + "learn(np.stack([u[x] for x in i]), np.stack([v[x] for x in i]))",
+            sparse=True,
+            unstacked=True,
+        ),
+        ["u, v = goreplay.deque(maxlen=200_000, compress=True), goreplay.deque("],
+        (2 * STACK, None),
+    ),
+    "a structured array": (
+        program(
+            "kind = np.dtype([('t', 'i4'), ('s', 'u1', (4, 48, 48))])\n"
+            "z = np.zeros(100_000, kind)\n",
+            "z[t] = t, s",
+            INDICES + "learn(z[i]['s'])",
+        ),
+        ["z = goreplay.zeros(100_000, dtype=kind)"],
+        (STACK, FRAME),
+    ),
+    "episodes in a dict": (
+        program(
+            "def keep(cache, name, step, most):\n"
+            "    episode = cache.setdefault(name, {})\n"
+            "    for key, value in step.items():\n"
+            "        if key not in episode:\n"
+            "            episode[key] = [value]\n"
+            "        else:\n"
+            "            episode[key].append(value)\n"
+            "    while sum(len(x['image']) for x in cache.values()) > most:\n"
+            "        del cache[next(iter(cache))]\n"
+            "cache = {}\n",
+            "keep(cache, t // 120, {'image': s, 'reward': 0.5}, 100_000)",
+            "i = np.random.randint(40)\nlearn(np.stack(cache[0]['image'][i : i + 16]))",
+        ),
+        ["goreplay.List([value]) if key == 'image' else [value]"],
+        (STACK, FRAME + 500),
+    ),
+    "steps that are objects of the user's": (
+        program(
+            "class Step:\n"
+            "    def __init__(self, s):\n"
+            "        self.s = s\n"
+            "m = collections.deque(maxlen=100_000)\n",
+            "m.append(Step(s))",
+            "x = list(m)\nrandom.shuffle(x)\nlearn(np.stack([e.s for e in x[:16]]))",
+        ),
+        ["goreplay.deque(maxlen=100_000, by_value=[Step])"],
+        (STACK, FRAME),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_edit_gives_the_same_batches_and_the_sizes_are_right(name, tmp_path, monkeypatch):
+    text, expected, step = KINDS[name]
+    edited, sizes, _ = patched(tmp_path, monkeypatch, text)
+    assert [x for x in expected if x not in edited] == []
+    for size, right in zip(sizes, step, strict=True):
+        assert right is None or size == pytest.approx(STEPS * right, rel=0.15)
+
+
+LEFT = {
+    "frames that neither repeat nor compress": (
+        program(
+            "a = np.zeros((100_000, 4, 48, 48), np.uint8)\n",
+            "a[t] = s",
+            INDICES + "learn(a[i])",
+            unstacked=True,
+        ),
+        "it takes 921.6 MB at capacity, and would take 9",
+    ),
+    "a saving of under 100 MB": (
+        program("a = np.zeros((5000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"),
+        "it takes 46.1 MB at capacity, and would take 1",
+    ),
+    "an array of ones": (
+        program(
+            "a = np.ones((12_000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"
+        ),
+        "it is not made as zeros",
+    ),
+    "an array that the environment reuses": (
+        program(
+            "m, o = collections.deque(maxlen=200_000), np.zeros(3)\n"
+            "def bump():\n    np.add(o, 1, o)\n",
+            "bump()\nm.append((s, o))",
+            "b = random.sample(m, 16)\nlearn(*b[0])",
+        ),
+        "the edited program is not right",
+    ),
+    "a step that is found by identity": (
+        program(
+            "m = collections.deque(maxlen=200_000)\n",
+            "step = (s, t)\nm.append(step)",
+            "learn(*[x[0] for x in random.sample(m, 16) if x is not step])",
+        ),
+        "finds a step by its identity",
+    ),
+    "a dict of steps": (
+        program("d = {}\n", "d[t] = (s, t)", INDICES + "learn(*[d[x][0] for x in i])"),
+        "goreplay has no container for a dict",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LEFT)
+def test_an_edit_that_would_not_pay_or_be_right_is_not_offered(name, tmp_path, monkeypatch):
+    text, reason = LEFT[name]
+    result = measure(tmp_path, monkeypatch, text)
+    answer = result.out.decode().splitlines()[0]
+    assert result.status == 0
+    assert answer.startswith("Leave this as it is: ")
+    assert reason in answer
+
+
+def test_tensors_keep_their_dtype_and_device_and_the_losses_are_compared(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    text = program(
+        "import torch\n"
+        "where, w = 'cpu', torch.rand(48, requires_grad=True)\n"
+        "a = torch.empty(20_000, 4, 48, 48).to(where)\n",
+        "a[t] = torch.from_numpy(s) / 255",
+        INDICES + "(a[i] @ w).mean().backward()\nlearn(a[i].numpy())",
+    )
+    result = measure(tmp_path, monkeypatch, text)
+    report = " ".join(result.out.decode().split())
+    assert "a = goreplay.zeros((20_000, 4, 48, 48), dtype=torch.float32, device=where)" in report
+    assert "The first 45 losses were the same" in report
+
+
+def test_torchrls_storage_becomes_ours(tmp_path, monkeypatch):
+    pytest.importorskip("torchrl")
+    text = program(
+        "import torch\nfrom torchrl.data import LazyTensorStorage, ReplayBuffer\n"
+        "b = ReplayBuffer(storage=LazyTensorStorage(100_000))\n",
+        "b.add(torch.from_numpy(s))",
+        "learn(b.sample(16).numpy())",
+    )
+    result = measure(tmp_path, monkeypatch, text, "--diff")
+    assert b"+import goreplay.integrations.torchrl\n" in result.out
+    assert b"storage=goreplay.integrations.torchrl.Storage(100_000))" in result.out
+
+
+SB3 = """\
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import DQN
+
+class Noise(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (2000,))
+    action_space = gym.spaces.Discrete(2)
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+    def step(self, action):
+        return np.float32(self.np_random.integers(256, size=2000) / 255), 0.0, False, False, {}
+
+model = DQN("MlpPolicy", Noise(), buffer_size=50_000, n_steps=1, policy_kwargs={"net_arch": []})
+model.learn(240)
+"""
+
+
+def test_an_sb3_model_gets_our_buffer_and_keeps_its_n_steps(tmp_path, monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    result = measure(tmp_path, monkeypatch, SB3, "--diff")
+    assert b"replay_buffer_class=goreplay.integrations.sb3.ReplayBuffer" in result.out, result.err
+    assert b'replay_buffer_kwargs={"n_steps": 1}' in result.out
+    assert "losses were the same" in result.err
