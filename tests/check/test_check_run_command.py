@@ -8,12 +8,12 @@ from array import array
 from pathlib import Path
 
 import pytest
-from support.check_kit import ANY_TOOL, apply, check
-from support.platforms import PROC
-from support.run_kit import measure, program
 
 from goreplay._cli.check.measured import comparing, trial
 from goreplay._cli.check.measured.jobs import Memory, Option, Result
+from support.check_kit import ANY_TOOL, apply, check
+from support.platforms import PROC
+from support.run_kit import measure, program
 
 ARRAY = "a = np.zeros((100_000, 4, 48, 48), np.uint8)\n"
 PAYING = program(ARRAY, "a[t] = s", "learn(a[np.random.randint(t, size=16)])")

@@ -1,6 +1,7 @@
 """`goreplay check --run` finds each kind of storage, forecasts its size, and edits it."""
 
 import pytest
+
 from support.run_kit import measure, patched, program
 
 FRAME, STEPS = 48 * 48, 100_000

@@ -15,6 +15,7 @@ from .comparing import Times
 from .jobs import Line, Memory
 from .trial import LEAST_SAVING, LEAST_SPEED_UP, SAVING_IF_SLOWER, Outcome, Trial, pays, saves
 
+_TIMES = "\N{MULTIPLICATION SIGN}"
 _LONGER = "Give it longer with --seconds, or shorten its warm-up through its own arguments"
 
 
@@ -51,7 +52,8 @@ def paragraphs(trial: Trial, memory: Memory, outcome: Outcome, diff: bool) -> It
         with tempfile.NamedTemporaryFile(prefix="goreplay-", suffix=".patch", delete=False) as file:
             file.write(text)
         applying = system.patch_command(None if folder == Path.cwd() else str(folder))
-        yield f"Your files are unchanged. To make the edit:\n    {applying} < {system.shell_word(file.name)}"
+        command = f"{applying} < {system.shell_word(file.name)}"
+        yield f"Your files are unchanged. To make the edit:\n    {command}"
 
 
 def _reason(trial: Trial, memory: Memory, outcome: Outcome) -> str:
@@ -90,15 +92,15 @@ def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
         if not (outcome.obstacle or outcome.failure):
             text += (
                 f" An edit must halve the memory and save {size_text(LEAST_SAVING)}, or make "
-                f"replay {LEAST_SPEED_UP}{_sign('×', 'x')} faster and take no more."
+                f"replay {LEAST_SPEED_UP}{_sign(_TIMES, 'x')} faster and take no more."
             )
     elif outcome.losses:
         text += f" The first {outcome.losses} losses were the same, bit for bit."
     elif not outcome.repeats:
         text += " Two runs of your program differ, so only the reads were compared, not the losses."
     if pays(memory, outcome) and memory.options[1].after < outcome.option.after / 2:
-        text += f" With compress=True it would take {size_text(memory.options[1].after)}, and more time."
-    return filled(text, indent="")
+        compressed = size_text(memory.options[1].after)
+        text += f" With compress=True it would take {compressed}, and more time."return filled(text, indent="")
 
 
 def _storage(trial: Trial, memory: Memory) -> str:
@@ -120,7 +122,7 @@ def _speed(times: Times) -> str:
     ratio = max(times.speed_up, 1 / times.speed_up)
     if ratio < 1.05:
         return "as fast as now"
-    return f"{ratio:.1f}{_sign('×', 'x')} {'faster' if times.speed_up > 1 else 'slower'}"
+    return f"{ratio:.1f}{_sign(_TIMES, 'x')} {'faster' if times.speed_up > 1 else 'slower'}"
 
 
 def _sign(sign: str, plain: str) -> str:

@@ -42,7 +42,7 @@ class _Run:
         probes.process = os.getpid()
         self._hook_imports()
         _seed()
-        os._exit = self._end  # type: ignore[assignment]
+        os._exit = self._end
         threading.Thread(target=self._watch, name="goreplay", daemon=True).start()
         try:
             self._execute()

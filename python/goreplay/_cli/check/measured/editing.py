@@ -7,26 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import batches, hazards, plan, storage
-from ..allocations import Allocation, Kind, allocation, arguments_of, extra_argument, with_argument
+from ..allocations import Allocation, Kind, allocation, extra_argument, with_argument
 from ..code import Code, last_name
 from ..source import Edit, Source
 from ..storage import Storage
+from . import array_calls
 from .instrumenting import is_factory
-from .jobs import Line, Memory, Option, Part
+from .jobs import Line, Memory, ObstacleError, Option, Part
 from .project import Files
 
 Edits = dict[Path, list[Edit]]
-_BLANK = {"zeros", "empty", "ndarray"}
-_CONVERSIONS = {"astype", "bool", "byte", "cpu", "double", "float", "half", "int", "long", "to"}
 _SB3 = "goreplay.integrations.sb3"
-
-
-class ObstacleError(Exception):
-    """Says why the storage cannot be replaced."""
-
-    def __init__(self, line: Line, reason: str) -> None:
-        super().__init__(reason)
-        self.line = line
 
 
 @dataclass
@@ -90,7 +81,7 @@ class Editor:
         own = {x.node.lineno for x in found.allocations if x.kind is Kind.ARRAY}
         for number, reason in sorted(review.obstacles + review.notes):
             line = self.path, number
-            # The run is the better witness of a line that it took, unless that can differ in silence.
+            # A line that ran is judged by the verified run, if that would show its fault.
             if number in own or (line in self.ran and not hazards.is_silent(reason)):
                 continue
             if (number, reason) in review.obstacles and part.kind != "array":
@@ -163,7 +154,7 @@ class Editor:
     # Arrays
 
     def _arrays(self, parts: list[Part]) -> None:
-        nodes = [_with_conversions(self.code, self.files.node(x.site)) for x in parts]
+        nodes = [array_calls.with_conversions(self.code, self.files.node(x.site)) for x in parts]
         functions = {self.code.function(x) for x in nodes}
         sharing = self.option.share and len(functions) == 1
         first = _plain_name(self.source, self.code, nodes, parts) if sharing else ""
@@ -173,7 +164,11 @@ class Editor:
             opening = next(x for x in (*self.code.ancestors(nodes[0]),) if x in body)
             self.edits[self.path] += self._before(opening, f"{latest} = None")  # type: ignore[arg-type]
         for part, node in zip(parts, nodes, strict=True):
-            arguments = [*self._array_arguments(part, node), *self.options]
+            arguments, device = array_calls.arguments(self.source, self.code, part, node)
+            arguments += self.options
+            if device and "cpu" not in device:
+                remark = f"goreplay.zeros is in RAM, and raises if `{device}` is not the CPU"
+                self.notes.append((part.site.line, remark))
             if latest:
                 text = f"({latest} := goreplay.zeros({', '.join(arguments)}, share={latest}))"
             else:
@@ -182,62 +177,6 @@ class Editor:
             self._replace(part, node, text)
             if (found := gathered(self.source, self.code, node)) and found.allocations:
                 self._review(part, found)
-
-    def _array_arguments(self, part: Part, node: ast.expr) -> list[str]:
-        """The shape, dtype and device, as the user wrote them."""
-        text, device, dtype = self.source.segment, "", ""
-        while (call := _conversion(node)) and not self.code.qualified(call.func):
-            name, given = last_name(call.func), arguments_of(call, "first", "dtype")
-            if name == "astype":
-                dtype = dtype or text(given["first"])
-            elif part.dtype:
-                dtype = part.dtype
-                target = given.get("device", given.get("first"))
-                if name == "to" and target and not self.code.qualified(target).startswith("torch."):
-                    device = device or text(target)
-            node = call.func.value  # type: ignore[attr-defined]
-        function = self.code.qualified(getattr(node, "func", None)).partition(".")[2]
-        is_blank = function.removesuffix("_like") in _BLANK or part.blank
-        if not (isinstance(node, ast.Call) and function and is_blank):
-            raise ObstacleError(part.site.line, "it is not made as zeros, as goreplay.zeros is")
-        fills = ["fill_value"] * function.startswith("full")
-        given = arguments_of(node, "shape", *fills, "dtype")
-        shape = given.get("shape", given.get("size"))
-        if part.dtype and function in _BLANK and (node.args[1:] or "*" in given):
-            given = {x.arg or "**": x.value for x in node.keywords}
-            size = f"({', '.join(map(text, node.args))}{',' * (len(node.args) == 1)})"
-        elif function.endswith("_like") and shape:
-            size, given["like"] = f"{text(shape)}.shape", shape
-        elif function == "array" and "dtype" in given and (length := _repeats(shape)):
-            size = text(length)
-        elif (
-            function in {*_BLANK, "full"}
-            and shape
-            and (part.dtype or not fills or "dtype" in given)
-        ):
-            size = text(shape)
-        else:
-            raise ObstacleError(
-                part.site.line, "its shape and dtype are not written where it is made"
-            )
-        if others := given.keys() - {"shape", "size", "dtype", "device", "fill_value", "like"}:
-            raise ObstacleError(part.site.line, f"goreplay.zeros has no argument `{min(others)}`")
-        if not dtype and "dtype" in given and last_name(given["dtype"]) not in self._builtins(part):
-            dtype = text(given["dtype"])
-        elif not dtype:
-            dtype = f"{text(given['like'])}.dtype" if "like" in given else part.dtype
-        if dtype and dtype == part.dtype:
-            torch = next((x for x, full in self.code.imports.items() if full == "torch"), "torch")
-            dtype = dtype.replace("torch", torch)
-        device = device or (text(given["device"]) if "device" in given else "")
-        if device and "cpu" not in device:
-            remark = f"goreplay.zeros is in RAM, and raises ValueError if `{device}` is not the CPU"
-            self.notes.append((part.site.line, remark))
-        return [size, *[f"dtype={dtype}"] * bool(dtype), *[f"device={device}"] * bool(device)]
-
-    def _builtins(self, part: Part) -> tuple[str, ...]:
-        """Python's types as a dtype would make an array where a tensor was."""
-        return ("bool", "float", "int") if part.dtype else ()
 
     # Stable-Baselines3 and TorchRL
 
@@ -294,29 +233,6 @@ def _mentions_a_method(path: Path, found: Storage) -> bool:
     methods = [getattr(x, "name", "_") for x in found.owner.body] if found.owner else []
     data = path.read_bytes()
     return any(f".{name}(".encode() in data for name in methods if not name.startswith("_"))
-
-
-def _conversion(node: ast.AST | None) -> ast.Call | None:
-    match node:
-        case ast.Call(ast.Attribute(_, name)) if name in _CONVERSIONS:
-            return node
-    return None
-
-
-def _with_conversions(code: Code, node: ast.expr) -> ast.expr:
-    """All of `torch.zeros(n).to(device)`, whose first call made the tensor if it had not to move."""
-    while call := _conversion(code.method_call(node)):
-        node = call
-    return node
-
-
-def _repeats(node: ast.expr | None) -> ast.expr | None:
-    match node:
-        case ast.BinOp(ast.List([_]), ast.Mult(), count) | ast.BinOp(
-            count, ast.Mult(), ast.List([_])
-        ):
-            return count
-    return None
 
 
 def _plain_name(source: Source, code: Code, nodes: list[ast.expr], parts: list[Part]) -> str:

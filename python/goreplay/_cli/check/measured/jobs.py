@@ -13,6 +13,14 @@ LIBRARY_WRITE, LIBRARY_READ = (Path(), 1), (Path(), 2)
 Line = tuple[Path, int]
 
 
+class ObstacleError(Exception):
+    """Says why the storage cannot be replaced."""
+
+    def __init__(self, line: Line, reason: str) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
 class Site(NamedTuple):
     """An expression or function in one of the user's files."""
 

@@ -27,7 +27,7 @@ def time_methods(value: Any, kind: str, timing: Timing) -> None:
         for cls in (base, *base.__subclasses__()):
             _time_class(cls, timing)
     elif (buffer := sb3_buffer(value)) is not None:
-        _time_class(type(buffer), timing)
+        _time_class(type(buffer), timing)  # type: ignore[arg-type]
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def sb3_buffer(value: Any) -> Any:
 
 
 def sb3_arrays(buffer: Any) -> list[Any]:
-    names = "observations next_observations actions rewards dones timeouts".split()
+    names = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
     found = [getattr(buffer, name, None) for name in names]
     return [y for x in found if x is not None for y in (x.values() if type(x) is dict else [x])]
 

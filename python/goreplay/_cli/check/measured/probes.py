@@ -45,7 +45,7 @@ class Origin:
 
     made: list[Made] = field(default_factory=list)
     uses: dict[int, float] = field(default_factory=dict)
-    variables: dict[str, Counter[object]] = field(default_factory=lambda: defaultdict(Counter))
+    variables: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     sweep_at: int = 8
     deaths: int = 0
     last_use: int = 0  # on the clock

@@ -12,11 +12,11 @@ from .project import Files
 
 _MEMORY_CLASS = re.compile(r"(batch|buffer|memory|pool|queue|replay|storage|tree)(_\w+|\d*)$", re.I)
 # What a batch is made with. A call of anything else, such as a network, is not replay.
-_JOINING = set(
-    "append array as_tensor asarray astype bool cat concatenate contiguous copy cpu cuda dict "
-    "double enumerate expand_dims extend flatten float float32 from_numpy get hstack int int64 "
-    "items iter keys len list long map next permute range reshape squeeze stack swapaxes tensor to "
-    "transpose tuple type unsqueeze values view vstack zip".split()
+_JOINING = re.compile(
+    "append|array|as_tensor|asarray|astype|bool|cat|concatenate|contiguous|copy|cpu|cuda|dict|"
+    "double|enumerate|expand_dims|extend|flatten|float|float32|from_numpy|get|hstack|int|int64|"
+    "items|iter|keys|len|list|long|map|next|permute|range|reshape|squeeze|stack|swapaxes|tensor|to|"
+    "transpose|tuple|type|unsqueeze|values|view|vstack|zip|[A-Z].*"
 )
 _SIMPLE = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.Return | ast.Delete
 
@@ -85,9 +85,8 @@ class ReplayLines:
                     owner, statement = code.owner(call), code.statement(call)
                     if owner and _MEMORY_CLASS.search(owner.name):
                         self._add_class(other, owner)
-                    elif last_name(call.func) == function.name and _returns(function):
-                        if isinstance(statement, _SIMPLE) and _joins(statement, function.name):
-                            self._follow(other, statement)
+                    elif last_name(call.func) == function.name and _takes(statement, function):
+                        self._follow(other, statement)
 
     def _follow(self, path: Path, first: ast.stmt) -> None:
         """Add a statement, the draw that it uses, and those that go on to join what it gives."""
@@ -129,7 +128,7 @@ def _joins(node: ast.AST, *others: str) -> bool:
     calls = _calls(node)
     if not calls and any(isinstance(x, ast.BinOp) for x in ast.walk(node)):
         return False  # arithmetic on a batch is part of the loss
-    return all(x in _JOINING or x in others or x[:1].isupper() or words.is_random(x) for x in calls)
+    return all(_JOINING.fullmatch(x) or x in others or words.is_random(x) for x in calls)
 
 
 def _is_loop_that_joins(node: ast.AST) -> bool:
@@ -140,8 +139,10 @@ def _draws(statement: ast.stmt) -> bool:
     return _joins(statement) and any(map(words.is_random, _calls(statement)))
 
 
-def _returns(function: Function) -> bool:
-    return any(isinstance(x, ast.Return) and x.value for x in ast.walk(function))
+def _takes(statement: ast.stmt, function: Function) -> bool:
+    """Whether it takes what the function returns, and does nothing else but join."""
+    returns = any(isinstance(x, ast.Return) and x.value for x in ast.walk(function))
+    return returns and isinstance(statement, _SIMPLE) and _joins(statement, function.name)
 
 
 def _names(node: ast.AST) -> set[str]:

@@ -10,8 +10,8 @@ from .. import patch
 from ..source import CannotCheckError
 from . import comparing, libraries
 from .comparing import Times
-from .editing import Editor, Edits, ObstacleError
-from .jobs import Job, Line, Memory, Option, Result
+from .editing import Editor, Edits
+from .jobs import Job, Line, Memory, ObstacleError, Option, Result
 from .launching import Program
 from .project import Files
 from .replay_lines import ReplayLines, reads

@@ -1,0 +1,82 @@
+"""Turns the expression that made an array or tensor into the arguments of `goreplay.zeros`."""
+
+import ast
+
+from ..allocations import arguments_of
+from ..code import Code, last_name
+from ..source import Source
+from .jobs import ObstacleError, Part
+
+_BLANK = {"zeros", "empty", "ndarray"}
+_CONVERSIONS = {"astype", "bool", "byte", "cpu", "double", "float", "half", "int", "long", "to"}
+_KNOWN_ARGUMENTS = {"shape", "size", "dtype", "device", "fill_value"}
+
+
+def with_conversions(code: Code, node: ast.expr) -> ast.expr:
+    """All of `torch.zeros(n).to(device)`. On the CPU, its first call is what made the tensor."""
+    while (call := code.method_call(node)) and last_name(call.func) in _CONVERSIONS:
+        node = call
+    return node
+
+
+def arguments(source: Source, code: Code, part: Part, whole: ast.expr) -> tuple[list[str], str]:
+    """The shape, dtype and device as the user wrote them, and the device by itself."""
+    text = source.segment
+    node, converted, device = _unconverted(code, whole)
+    function = code.qualified(getattr(node, "func", None)).partition(".")[2]
+    is_blank = function.removesuffix("_like") in _BLANK or part.blank
+    if not (isinstance(node, ast.Call) and function and is_blank):
+        raise ObstacleError(part.site.line, "it is not made as zeros, as goreplay.zeros is")
+    given = arguments_of(node, "shape", *["fill_value"] * function.startswith("full"), "dtype")
+    shape, dtype = given.get("shape", given.get("size")), part.dtype
+    if part.dtype and function in _BLANK and (node.args[1:] or "*" in given):  # torch.zeros(n, 4)
+        given = {x.arg or "**": x.value for x in node.keywords}
+        size = f"({', '.join(map(text, node.args))}{',' * (len(node.args) == 1)})"
+    elif shape and function.endswith("_like"):
+        size, dtype = f"{text(shape)}.shape", f"{text(shape)}.dtype"
+    elif function == "array" and "dtype" in given and (length := _repeats(shape)):
+        size = text(length)
+    elif shape and (function in _BLANK or (function == "full" and "dtype" in given)):
+        size = text(shape)
+    else:
+        raise ObstacleError(part.site.line, "its shape and dtype are not written where it is made")
+    if others := given.keys() - _KNOWN_ARGUMENTS:
+        raise ObstacleError(part.site.line, f"goreplay.zeros has no argument `{min(others)}`")
+    written = converted or given.get("dtype")
+    # goreplay.zeros makes a tensor only for one of torch's dtypes, and `float` is none.
+    if part.dtype and (
+        node is not whole
+        or (isinstance(written, ast.Name) and written.id in ("bool", "float", "int"))
+    ):
+        dtype, written = part.dtype, None
+    if written:
+        dtype = text(written)
+    elif dtype == part.dtype:
+        torch = next((x for x, full in code.imports.items() if full == "torch"), "torch")
+        dtype = dtype.replace("torch", torch)
+    place = text(where) if (where := device or given.get("device")) else ""
+    return [size, *[f"dtype={dtype}"] * bool(dtype), *[f"device={place}"] * bool(place)], place
+
+
+def _unconverted(code: Code, node: ast.expr) -> tuple[ast.expr, ast.expr | None, ast.expr | None]:
+    """The call inside the conversions, with the dtype of `astype` and the device of `to`."""
+    dtype = device = None
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        name, given = node.func.attr, arguments_of(node, "first")
+        if name not in _CONVERSIONS or code.qualified(node.func):
+            break
+        if name == "astype":
+            dtype = dtype or given.get("dtype", given.get("first"))
+        target = given.get("device", given.get("first"))
+        if name == "to" and not code.qualified(target) and "type" not in last_name(target):
+            device = device or target
+        node = node.func.value
+    return node, dtype, device
+
+
+def _repeats(node: ast.expr | None) -> ast.expr | None:
+    """The `n` of `[blank] * n`."""
+    match node:
+        case ast.BinOp(ast.List([_]), ast.Mult(), n) | ast.BinOp(n, ast.Mult(), ast.List([_])):
+            return n
+    return None
