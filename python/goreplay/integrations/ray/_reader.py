@@ -3,7 +3,7 @@
 import dataclasses
 import weakref
 from concurrent import futures
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ..._base.types import Array
 from ..._native.replay import Among, Query
 from ..._steps.lookahead import Check, Finish, Lookahead
 from ..._steps.queries import check_size
-from ..._steps.reader import Plan
 from ..._steps.relabelling import with_rows
 from ...batch import Batch
 from ...hindsight import Hindsight
@@ -22,22 +21,13 @@ from ._sampler import Draw, Request, Sampler
 from ._shares import Share
 
 
-class _Joined(NamedTuple):
-    """A batch that has yet to get its beta, its new rewards and its device."""
-
-    draw: Draw
-    plan: Plan
-    arrays: list[Any]
-
-
 @dataclasses.dataclass(eq=False)
 class _Round:
     """Batches that are drawn ahead together, with one call to each shard."""
 
     request: Request
-    shape: tuple[Query, Hindsight | None]
     size: int = 0
-    future: futures.Future[list[_Joined]] | None = None
+    future: futures.Future[list[Draw]] | None = None
 
 
 class Reader:
@@ -45,7 +35,7 @@ class Reader:
         self._connection, self._front, self._sampler = connection, front, sampler
         self.ahead = Lookahead(connection.plan.prefetch)
         self._round: _Round | None = None  # one that has room for more
-        # While one round is joined, the shards can work on the next.
+        # Two rounds can be on their way.
         self._threads = futures.ThreadPoolExecutor(2, "goreplay-prefetch")
 
     def close(self) -> None:
@@ -74,16 +64,20 @@ class Reader:
             )
             if self._front.layout():  # a mistake should be raised before it counts as a draw
                 table.reader.plan(count, query, hindsight)
-        shape = query._replace(beta=0.0), hindsight
-        draw, plan, arrays = ahead.take(
-            (table.resets, request, query.batches),
-            lambda: self._join(self.wait_and_draw(request, check, ahead.depth > 0), count, *shape),
+        draw = ahead.take(
+            (table.resets, request),
+            lambda: self.wait_and_draw(request, check, ahead.depth > 0),
             # Half of the batches are then on their way while the others are used.
-            lambda: self._start(request, shape, (ahead.depth + 1) // 2),
+            lambda: self._start(request, (ahead.depth + 1) // 2),
         )
+        # A batch is unpacked only when it is due. Those that wait then stay compressed,
+        # and the same few blocks serve again and again.
+        self._front.layout()
+        reader, plan = table.reader, table.reader.plan(count, query, hindsight)
+        arrays = _shares.join(plan, draw.shares, reader.outputs.empty)
         weights = arrays[plan.places["weights"]]
         weights[...] = (draw.weights**query.beta).reshape(weights.shape)
-        return table.reader.assemble(plan, arrays, query, hindsight), draw
+        return reader.assemble(plan, arrays, query, hindsight), draw
 
     def wait_and_draw(self, request: Request, check: Check = bool, ahead: bool = False) -> Draw:
         def attempt() -> Draw:
@@ -94,50 +88,35 @@ class Reader:
             return _pace.in_turn(self._connection, False, attempt)
         return attempt()
 
-    def _join(self, draw: Draw, count: int, query: Query, hindsight: Hindsight | None) -> _Joined:
-        self._front.layout()
-        reader = self._front.table.reader
-        plan = reader.plan(count, query, hindsight)
-        return _Joined(
-            draw._replace(shares=[]), plan, _shares.join(plan, draw.shares, reader.outputs.empty)
-        )
-
-    def _start(
-        self, request: Request, shape: tuple[Query, Hindsight | None], size: int
-    ) -> Finish[_Joined]:
+    def _start(self, request: Request, size: int) -> Finish[Draw]:
         """Book a batch in a round, which begins when it has `size` of them or one is due."""
         batches = self._round
-        if (
-            not batches
-            or batches.future
-            or (batches.request, batches.shape[0]) != (request, shape[0])
-        ):
-            batches = self._round = _Round(request, shape)
+        if not batches or batches.future or batches.request != request:
+            batches = self._round = _Round(request)
         batches.size += 1
         if batches.size >= size:
             self._round = None
             self._begin(batches)
 
-        def finish() -> _Joined | None:
+        def finish() -> Draw | None:
             future = self._begin(batches)
             if futures.wait([future], self._connection.left()).not_done:
                 raise self._connection.timed_out("the shards to send a batch")
             # If it has failed, the caller draws for itself, and so either waits or gets the error.
-            joined = [] if future.cancelled() or future.exception() else future.result()
-            return joined.pop() if joined else None
+            draws = [] if future.cancelled() or future.exception() else future.result()
+            return draws.pop() if draws else None
 
         return finish
 
-    def _begin(self, batches: _Round) -> futures.Future[list[_Joined]]:
+    def _begin(self, batches: _Round) -> futures.Future[list[Draw]]:
         batches.future = batches.future or self._threads.submit(self._fetch, weakref.ref(batches))
         return batches.future
 
-    def _fetch(self, reference: "weakref.ref[_Round]") -> list[_Joined]:
+    def _fetch(self, reference: "weakref.ref[_Round]") -> list[Draw]:
         if not (batches := reference()):  # the caller has gone on to other arguments
             return []
         self._connection.begin()
-        draws = self._sampler.draw(batches.request, batches.size, ahead=True)
-        return [self._join(draw, batches.request.count, *batches.shape) for draw in draws]
+        return self._sampler.draw(batches.request, batches.size, ahead=True)
 
     def get(self, ids: Array, query: Query) -> Batch:
         check_size(len(ids), query)
