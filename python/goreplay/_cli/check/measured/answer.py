@@ -100,7 +100,8 @@ def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
         text += " Two runs of your program differ, so only the reads were compared, not the losses."
     if pays(memory, outcome) and memory.options[1].after < outcome.option.after / 2:
         compressed = size_text(memory.options[1].after)
-        text += f" With compress=True it would take {compressed}, and more time."return filled(text, indent="")
+        text += f" With compress=True it would take {compressed}, and more time."
+    return filled(text, indent="")
 
 
 def _storage(trial: Trial, memory: Memory) -> str:
