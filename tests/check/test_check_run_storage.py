@@ -115,6 +115,10 @@ LEFT = {
         program("a = np.zeros((5000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"),
         "it takes 46.1 MB at capacity, and would take 1",
     ),
+    "a list that is emptied again and again": (
+        program("m = []\n", "m.append(s)\nif t % 100 == 99:\n    m.clear()", "learn(*m[-4:])"),
+        " kB at capacity",
+    ),
     "an array of ones": (
         program(
             "a = np.ones((12_000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"

@@ -44,10 +44,8 @@ def arguments(source: Source, code: Code, part: Part, whole: ast.expr) -> tuple[
         raise ObstacleError(part.site.line, f"goreplay.zeros has no argument `{min(others)}`")
     written = converted or given.get("dtype")
     # goreplay.zeros makes a tensor only for one of torch's dtypes, and `float` is none.
-    if part.dtype and (
-        node is not whole
-        or (isinstance(written, ast.Name) and written.id in ("bool", "float", "int"))
-    ):
+    is_builtin = isinstance(written, ast.Name) and written.id in ("bool", "float", "int")
+    if part.dtype and (is_builtin or node is not whole):
         dtype, written = part.dtype, None
     if written:
         dtype = text(written)

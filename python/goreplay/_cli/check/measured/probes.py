@@ -37,6 +37,8 @@ class Made:
     earlier_deaths: int  # among what the same expression made
     first: bool  # False for a list that is filled in step with the one made before it
     variables: dict[str, object]
+    longest: int = 0
+    grew: int = 0  # when it last did, on the clock
 
 
 @dataclass
@@ -64,7 +66,7 @@ clock = training_clock = 0  # these count the calls of `note`
 started = time.perf_counter()
 training_since: float | None = None
 process = 0  # that is measured. A worker may get instrumented code too.
-_known: dict[int, Origin] = {}
+_known: dict[int, tuple[Origin, Made]] = {}
 _stopped = False
 _timers = threading.local()
 
@@ -76,7 +78,10 @@ def note(site: int, value: _T) -> _T:
     ran.add(site)
     if _stopped:
         _wait()
-    if (origin := _known.get(id(value))) is not None:
+    if known := _known.get(id(value)):
+        origin, made = known
+        if made.kind in _SEQUENCES and len(made.value) > made.longest:
+            made.longest, made.grew = len(made.value), clock
         origin.last_use = clock
         if site not in origin.uses:
             origin.uses[site] = time.perf_counter() - started
@@ -149,7 +154,7 @@ def _register(site: int, value: Any, kind: str) -> None:
         length = len(value) if kind in _SEQUENCES else 0
         first = not (made and made[-1].kind == "list" and len(made[-1].value) <= length + 1)
         made.append(Made(value, kind, clock, length, blank, origin.deaths, first, variables))
-        _known[id(value)] = origin
+        _known[id(value)] = origin, made[-1]
         if kind in libraries.KINDS:
             libraries.time_methods(value, kind, _timed)
 

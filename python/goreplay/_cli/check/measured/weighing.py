@@ -209,8 +209,16 @@ def _find_capacity(each: _Found, episodes: int) -> None:
         each.capacity = each.steps * (most or limit) // episodes
     elif limit >= each.steps - 1:
         each.capacity = max(limit, each.steps)
+    elif each.origin.deaths or _has_stopped_growing(each.made):  # such as one episode's steps
+        each.capacity = max(each.steps, *(x.longest for x in each.made))
     else:
         each.capacity, each.assumed = max(_ASSUMED_CAPACITY, each.steps), True
+
+
+def _has_stopped_growing(lists: list[Made]) -> bool:
+    was_emptied = any(len(x.value) < x.longest / 2 for x in lists)
+    is_written = any(x.grew > 0.7 * probes.clock for x in lists)
+    return was_emptied or not is_written
 
 
 def _is_ring_of(holder: Any, *episodes: Any) -> bool:
