@@ -1,15 +1,16 @@
-"""Bytes a step for sliding windows, text and ragged arrays, beside the bytes that are new in it."""
+"""Other kinds of input: the bytes of windows, text and ragged arrays, and the time of tensors."""
 
 import argparse
 import itertools
 from collections.abc import Callable, Iterator
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from goreplay import Ragged, ReplayBuffer
 from support import report
-from support.harness import isolated, resident_bytes
+from support.harness import Fed, in_turns, isolated, ratio, resident_bytes
 
 STEPS, EPISODE = 200_000, 1000
 # An episode's observations, each with the bytes of it that no earlier one had.
@@ -57,12 +58,60 @@ def measure(name: str) -> tuple[float, float]:
     return resident / STEPS, new / (2 * STEPS)
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def adding(rows: int | None, width: int) -> dict[str, Any]:
+    """Each step's five values are new arrays or new tensors. Without `rows` it calls `add`."""
+    import torch
+
+    rng, leading, count = np.random.default_rng(0), () if rows is None else (rows,), 50
+
+    def fed(make: Callable[[Any], Any]) -> Fed:
+        buffer, last = ReplayBuffer(STEPS), make(np.zeros((*leading, width), np.float32))
+        add = buffer.add if rows is None else buffer.add_vector
+
+        def floats(*shape: int) -> Any:
+            return make(rng.random((*leading, *shape), np.float32))
+
+        def feed() -> list[tuple[Any, ...]]:
+            nonlocal last
+            seen = [last, *(floats(width) for _ in range(count))]
+            last = seen[-1]
+            return [
+                (obs, floats(6), floats(), next_obs, make(np.zeros(leading, bool)))
+                for obs, next_obs in itertools.pairwise(seen)
+            ]
+
+        return Fed(feed, lambda steps: [add(*step) for step in steps], count)
+
+    return {"arrays": fed(np.array), "tensors": fed(torch.tensor)}
+
+
+def tensors() -> None:
+    title = "Adding, in µs: with malloc pinned, and in brackets by default"
+    report.table(title, "call", "arrays", "tensors", "tensors over arrays")
+    for rows, width in ((None, 17), (None, 376), (16, 17), (256, 40), (1024, 48)):
+        cells = []
+        for pinned in (True, False):
+            (run,) = in_turns(adding, [(rows, width)], pinned)
+            figures = *map(median, run.values()), ratio(run["tensors"], run["arrays"])
+            cells.append([f"{figure:.2f}" for figure in figures])
+        name = f"`add`, {width}" if rows is None else f"`add_vector`, {rows:,} x {width}"
+        report.row([name, *(f"{a} ({b})" for a, b in zip(*cells, strict=True))])
+
+
+def memory() -> None:
     report.table("Bytes a step", "observation", "new", "resident")
     for name in DATA:
         resident, new = isolated(measure, name)
         report.row([name, f"{new:,.0f}", f"{resident:,.0f}"])
+
+
+def main() -> None:
+    parts = {"memory": memory, "tensors": tensors}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for name in [only] if only else parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

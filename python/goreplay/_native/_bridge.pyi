@@ -9,7 +9,17 @@ _T = TypeVar("_T")
 def call(binding: Callable[..., int], spans: list[Any], /, *scalars: float | str) -> int:
     """Call `binding(address of a table of spans, *scalars)`, with the spans held in place.
 
-    A span is None (empty), a C-contiguous buffer, or a tuple (address, bytes, owner).
+    A span is None (empty), a C-contiguous buffer, or what `lend` returns.
+    """
+
+def is_bare_tensor(value: Any, /) -> bool:
+    """Whether it is a `torch.Tensor`, and of no subclass."""
+
+def lend(kind: tuple[Any, bool, bytes], value: Any, /) -> tuple[Any, int, int] | None:
+    """The memory of a tensor as a span: its storage, an offset and a size in bytes.
+
+    `kind` is a dtype, whether that is complex, and a `records.field`. The result is None unless the
+    value is a plain tensor of that kind, without grad and in C order on the CPU.
     """
 
 def count_load() -> tuple[int, bool]:

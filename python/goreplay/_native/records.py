@@ -30,6 +30,7 @@ from ._bridge import TUPLE as TUPLE
 from ._bridge import TUPLE_WITH_ATTRIBUTES as TUPLE_WITH_ATTRIBUTES
 from ._bridge import VALUE as VALUE
 from ._bridge import Gathered as Gathered
+from ._bridge import lend as lend
 from .handle import LONG_CALL_BYTES, Engine
 
 # How to build an item, as steps of a stack machine. Each step pushes one value, and passes it
@@ -48,8 +49,7 @@ Program: TypeAlias = tuple[tuple[int, Any, Callable[[Any], Any] | None], ...]
 # What `RecordList.put` compares an item with. It is one of:
 #   (CONSTANT, the value, None)         (TUPLE, the class, a pattern for each member)
 #   (INT, FLOAT or BOOL, None, None)    (ARRAY, the dtype, the field)
-#   (SCALAR, NumPy's type, None)
-#   (TENSOR, the class, (bytes, bytes of a number, and tests of (name, is a method, its value)))
+#   (SCALAR, NumPy's type, None)        (TENSOR, the kind that `lend` takes, None)
 #   (VALUE, a function that returns the value's buffer or else None, None)
 Pattern: TypeAlias = tuple[int, Any, Any]
 
@@ -163,7 +163,7 @@ class RecordList(_bridge.ItemList):
     def set_rows(self, indices: Array | bytes, form: int, rows: Any, size: int = 0) -> int:
         """Store a row at each index, or a single row at all of them. The form has one field.
 
-        Rows that are no array, such as those from `store.memory_at`, come with their `size`.
+        Rows that are no array, such as those from `lend`, come with their `size`.
         """
         function = "ListSetLong" if (size or rows.nbytes) > LONG_CALL_BYTES else "ListSet"
         made: int = self._call(function, [indices, rows], self.number, form, 0)

@@ -214,7 +214,7 @@ def read_windows(
 
 
 def append(engine: Engine, values: list[Any], priority: float, highest: bool) -> int:
-    """Add a row, and return its id. Each value is a buffer, from `memory_at`, or None for zeros.
+    """Add a row, and return its id. Each value is a buffer, a tensor's loan, or None for zeros.
 
     With `highest` the row gets the highest stored priority, unless none is positive.
     """
@@ -242,11 +242,6 @@ def append_with_more(
     keeping = map(kept.__setitem__, ids.data, [objects] if objects else [])
     added: int = engine.call_all([call, ("Newest", [slot]), ("IDs", [slot, ids])], keeping)[0]
     return added
-
-
-def memory_at(address: int, size: int, owner: Any) -> Any:
-    """Bytes that have no buffer interface, such as a tensor's, as a value for `append`."""
-    return address, size, owner
 
 
 def head(engine: Engine) -> int:

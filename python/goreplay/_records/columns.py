@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.devices import import_torch, usable_device
 from .._base.types import Array, Shape
-from .._native import store
+from .._native import records
 from .._native.memory import Block
 from .._schema.arrays import NUMERIC_KINDS, fits_storage
 from .._schema.dtype_names import stored_dtype, stored_name
@@ -52,39 +52,23 @@ class TensorColumn(Column):
         size = torch.empty(0, dtype=self._dtype).element_size() if self.disguised else 0
         self.dtype = np.dtype(f"i{size}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
-        self.on_cpu, self._complex = self._device.type == "cpu", self._dtype.is_complex
+        self.on_cpu = self._device.type == "cpu"
         self.one_row = not shape or shape[0] == 1  # whether `torch.cat` gives each value one row
+        field = records.field(self._bytes, records.ARRAY, shape)
+        self.kind = self._dtype, self._dtype.is_complex, field  # as `lend` takes it
 
     def bytes_of(self, value: Any) -> Any:
+        if self.on_cpu and (loan := records.lend(self.kind, value)):
+            return loan
         if not (
             _is_plain_tensor(value, self._torch)
             and value.dtype is self._dtype
             and value.shape == self.shape
             and (value.is_cpu if self.on_cpu else value.device == self._device)
+            and fits_storage(value)  # or else the copy below would read out of bounds
         ):
             return None
-        lazy = value.is_neg() or (self._complex and value.is_conj())
-        if lazy or not (self.on_cpu and value.is_contiguous()):
-            if not fits_storage(value):  # the copy below would read out of bounds
-                return None
-            value = value.cpu().resolve_conj().resolve_neg().contiguous()
-        # A tensor whose storage has been freed or shrunk would be read out of bounds.
-        end = value.storage_offset() * self.dtype.itemsize + self._bytes
-        address = value.data_ptr()
-        if not address or value.untyped_storage().nbytes() < end:
-            return None
-        return store.memory_at(address, self._bytes, value)
-
-    def tests(self) -> list[tuple[str, bool, Any]]:
-        """What a tensor on the CPU must pass for its memory to be copied as it lies.
-
-        Each is a name, whether that is a method, and its value.
-        """
-        values = {"requires_grad": False, "is_cpu": True, "dtype": self._dtype, "shape": self.shape}
-        results = {"is_neg": False} | ({"is_conj": False} if self._complex else {})
-        if math.prod(self.shape) > 1:
-            results["is_contiguous"] = True
-        return [(sys.intern(name), name in results, x) for name, x in (values | results).items()]
+        return records.lend(self.kind, value.cpu().resolve_conj().resolve_neg().contiguous())
 
     def tensor(self, array: Array) -> Any:
         tensor = self._torch.from_numpy(array)

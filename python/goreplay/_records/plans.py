@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-import sys
 from typing import Any
 
 from .._native import records
@@ -100,8 +99,7 @@ def _value_pattern(column: Column) -> Pattern:
         return records.SCALAR, column.dtype.type, None
     if not column.on_cpu:
         return records.VALUE, if_in_order, None
-    sizes = size_of(column), column.dtype.itemsize
-    return records.TENSOR, sys.modules["torch"].Tensor, (*sizes, *column.tests())
+    return records.TENSOR, column.kind, None
 
 
 def _value_step(column: Column, index: int) -> tuple[Any, ...]:

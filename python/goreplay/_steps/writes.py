@@ -8,6 +8,7 @@ import numpy as np
 from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from .._native.constants import ADD_ANYWAY
+from .._native.marshalling import is_bare_tensor
 from .._native.replay import Replay, Steps
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
@@ -29,7 +30,7 @@ def add(table: "StepTable", step: Steps, stream: int) -> int:
 def count_rows(steps: Steps, stride: int) -> int:
     """The number of steps in these columns. Unless `stride` is 0, each has a stream of its own."""
     flags = steps.terminated
-    if type(flags) is not np.ndarray or flags.ndim != 1:
+    if not (type(flags) is _ARRAY or is_bare_tensor(flags)) or flags.ndim != 1:
         flags = _one_flag_for_each_step(flags)
     rows = flags.shape
     if stride and rows[0] > MAX_STREAMS:
@@ -55,9 +56,9 @@ def add_many(
     # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
     if (
         table.direct
-        and type(flags) is _ARRAY
+        and (type(flags) is _ARRAY or is_bare_tensor(flags))
         and flags.ndim == 1
-        and (rows := len(flags)) <= MAX_STREAMS
+        and (rows := flags.shape[0]) <= MAX_STREAMS
     ):
         ids = _empty(rows, INT64)
         table.calls.add_many(steps, ids, stream, stride, where)

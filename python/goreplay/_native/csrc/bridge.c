@@ -67,9 +67,9 @@ int describe_span(PyObject *item, Span *span, Py_buffer *view) {
         span->data = NULL;
         span->length = 0;
     } else if (PyTuple_CheckExact(item) && PyTuple_Size(item) == 3) {
-        span->data = PyLong_AsVoidPtr(PyTuple_GetItem(item, 0));
-        span->length = PyLong_AsSsize_t(PyTuple_GetItem(item, 1));
-        if (PyErr_Occurred()) return -1;
+        Loan loan = {PyTuple_GetItem(item, 0), PyLong_AsSsize_t(PyTuple_GetItem(item, 1)), span};
+        span->length = PyLong_AsSsize_t(PyTuple_GetItem(item, 2));
+        if (PyErr_Occurred() || locate(&loan) < 0) return -1;
     } else {
         if (PyObject_GetBuffer(item, view, PyBUF_SIMPLE) < 0) return -1;
         span->data = view->buf;
@@ -170,12 +170,16 @@ static PyObject *count_load(PyObject *module, PyObject *unused) {
     return Py_BuildValue("lN", loads, PyBool_FromLong(first_process != (long)getpid()));
 }
 
+static PyObject *is_bare_tensor(PyObject *module, PyObject *value) { return PyBool_FromLong(is_tensor(value)); }
+
 static PyMethodDef functions[] = {
     {"count_load", count_load, METH_NOARGS, NULL},
     {"has_room_for_threads", has_room_for_threads, METH_O, NULL},
     {"release_locks", release_locks, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
     {"distinct", (PyCFunction)(void (*)(void))distinct, METH_FASTCALL, NULL},
+    {"is_bare_tensor", is_bare_tensor, METH_O, NULL},
+    {"lend", (PyCFunction)(void (*)(void))lend, METH_FASTCALL, NULL},
     {"keeping_process_state", keeping_process_state, METH_O, NULL},
     {NULL},
 };
@@ -185,7 +189,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        find_array_type, add_descriptor_type,
+        find_array_type, prepare_tensors, add_descriptor_type,
         add_handle_type, add_item_types, add_lock_type, add_marshaller_type, add_picker_type, add_pool_type,
         add_reservation_type, add_watch_types,
 #ifdef __linux__

@@ -11,6 +11,7 @@ typedef struct {
 
 #define MAX_SPANS 1056
 #define FEW_SPANS 24
+#define MAX_AXES 64
 
 /* A table of spans, with the buffers that keep their memory in place. */
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
 /* Fills a table from a list or tuple, and returns its address as an int. Call close_table afterwards, even if it fails. */
 PyObject *open_table(Table *table, PyObject *items);
 void close_table(Table *table);
-/* Describes one item of such a list. Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
+/* Describes one item of such a list: None, a buffer, or a Loan as (storage, offset, bytes).
+ * Returns 1 if it took `view`, 0 if it did not, and -1 on an error. */
 int describe_span(PyObject *item, Span *span, Py_buffer *view);
 
 /* The start of a NumPy array, which every compiled user of NumPy 1 and 2 relies on too. The buffer
@@ -39,6 +41,31 @@ typedef struct {
 
 /* Returns NULL unless the value is a C-contiguous ndarray, and of no subclass. */
 Array *as_array(PyObject *value);
+
+/* What a tensor must be for its memory to be taken as it lies. */
+typedef struct {
+    PyObject *dtype; /* torch's */
+    int is_complex, axes;
+    const Py_ssize_t *shape;
+    Py_ssize_t size; /* in bytes */
+    int exactly; /* if not, it may require grad, and axes of length 1 may come and go */
+} Wanted;
+
+/* The bytes of a span, which start so many bytes into a tensor's storage. */
+typedef struct {
+    PyObject *storage;
+    Py_ssize_t offset;
+    Span *span;
+} Loan;
+
+/* In tensors.c. A subclass does not count as a tensor. */
+int is_tensor(PyObject *value);
+PyObject *torch_dtype(PyObject *numpy_dtype); /* or None */
+/* Returns 1 if it has filled the span and a loan that owns its storage, 0 if the value does not fit, and -1 on an error. */
+int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan);
+/* Points the span at where its bytes are now, so call it after any wait. Returns -1 if they are gone. */
+int locate(const Loan *loan);
+int prepare_tensors(PyObject *module);
 
 /* Creates a type and adds it to the module. Returns -1 on an error. */
 int add_type(PyObject *module, PyType_Spec *spec);
@@ -58,6 +85,9 @@ PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py
  * is filled, as it can in any call, wait or allocation. */
 PyObject *hidden_tuple(Py_ssize_t count); /* which the collector does not know of */
 PyObject *list_of_nones(Py_ssize_t count);
+
+/* In writing.c. */
+PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In draws.c. */
 PyObject *distinct(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -14,7 +14,6 @@
 /* Keeping one tensor keeps its whole block, so blocks are small. */
 #define BLOCK_BYTES 4096
 #define BLOCK_TENSORS 64
-#define MAX_AXES 64
 
 typedef struct { int64_t index, key, form, token, route; } Entry; /* records.Entry, in Go */
 

@@ -70,19 +70,18 @@ static PyObject *handle_call(PyObject *handle, PyObject *const *args, Py_ssize_t
     if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a name and spans");
     PyObject *spans = args[1], *result = NULL;
     int has_spans = spans != Py_None, listed = PyList_Check(spans) || PyTuple_Check(spans);
-    Table table;
+    PyObject *release = lock_attached(handle);
+    if (!release) return NULL;
+    Table table; /* it is filled after the wait for the lock, during which a tensor's memory may move */
     PyObject *address = listed ? open_table(&table, spans) : Py_NewRef(spans);
     PyObject *arguments = address ? hidden_tuple(has_spans + count - 1) : NULL;
     if (arguments) {
         if (has_spans) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
         for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, has_spans + i - 1, Py_NewRef(args[i]));
-        PyObject *release = lock_attached(handle);
-        if (release) {
-            result = call_binding(handle, args[0], arguments, has_spans);
-            unlock(release);
-        }
+        result = call_binding(handle, args[0], arguments, has_spans);
         Py_DECREF(arguments);
     }
+    unlock(release);
     Py_XDECREF(address);
     if (listed) close_table(&table);
     return result;

@@ -9,7 +9,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#define MAX_AXES 64
 #define EXACT_IN_FLOAT32 (1 << 24)
 
 typedef struct {
@@ -17,6 +16,7 @@ typedef struct {
     const char *format;
     PyObject *absent; /* the value that stands for an empty span, or Ellipsis if none does */
     PyObject *dtype, *scalar_type, *convert;
+    PyObject *tensor_dtype; /* NULL until a tensor has come, since torch may be imported late or never */
 } Parameter;
 
 typedef struct {
@@ -28,8 +28,9 @@ typedef struct {
 } Marshaller;
 
 typedef struct {
-    Py_buffer view; /* its obj is NULL if the value is in `array` or `number`, or absent */
+    Py_buffer view; /* its obj is NULL if the value is in `array`, `loan` or `number`, or absent */
     PyObject *array;
+    Loan loan;
     union { float single; double wide; int64_t whole; char flag; } number;
 } Held;
 
@@ -43,12 +44,19 @@ static PyTypeObject *spans_type;
 
 static Py_ssize_t *table_of(Spans *made) { return (Py_ssize_t *)(made->held + Py_SIZE((PyObject *)made)); }
 
-static PyObject *spans_address(Spans *made) { return PyLong_FromVoidPtr(table_of(made)); }
+/* A binding asks for this under the lock, just before it enters Go. */
+static PyObject *spans_address(Spans *made) {
+    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) {
+        if (made->held[i].loan.storage && locate(&made->held[i].loan) < 0) return NULL;
+    }
+    return PyLong_FromVoidPtr(table_of(made));
+}
 
 static void spans_dealloc(Spans *made) {
     for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) {
         PyBuffer_Release(&made->held[i].view);
         Py_XDECREF(made->held[i].array);
+        Py_XDECREF(made->held[i].loan.storage);
     }
     PyObject_Free(made);
     Py_DECREF(spans_type);
@@ -93,7 +101,17 @@ static int take_array(const Parameter *parameter, PyObject *value, Py_ssize_t ro
     return fits;
 }
 
-static int take(Marshaller *marshaller, const Parameter *parameter, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {
+static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, Held *held, Span *span) {
+    if (!parameter->tensor_dtype) parameter->tensor_dtype = torch_dtype(parameter->dtype);
+    Py_ssize_t shape[1 + MAX_AXES];
+    shape[0] = rows < 0 ? 1 : rows;
+    memcpy(shape + 1, parameter->shape, parameter->axes * sizeof *shape);
+    int is_complex = parameter->format[0] == 'Z';
+    Wanted wanted = {parameter->tensor_dtype, is_complex, 1 + parameter->axes, shape, shape[0] * parameter->bytes};
+    return borrow(value, &wanted, span, &held->loan);
+}
+
+static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {
     PyObject *type = (PyObject *)Py_TYPE(value);
     if (value == parameter->absent && value != Py_Ellipsis) return 0;
     if (rows < 0 && parameter->axes == 0 && take_number(parameter, value, held)) {
@@ -107,6 +125,8 @@ static int take(Marshaller *marshaller, const Parameter *parameter, PyObject *va
         *span = (Span){array->data, size, size};
         return 0;
     }
+    int borrowed = is_tensor(value) ? take_tensor(parameter, value, rows, held, span) : 0;
+    if (borrowed) return borrowed;
     if ((type != marshaller->array_type && type != parameter->scalar_type) || !take_array(parameter, value, rows, &held->view)) {
         PyObject *converted = PyObject_CallFunctionObjArgs(parameter->convert, value, rows_object, NULL);
         int status = converted ? PyObject_GetBuffer(converted, &held->view, PyBUF_SIMPLE) : -1;
@@ -129,7 +149,7 @@ static PyObject *marshal(Marshaller *marshaller, PyObject *const *args, Py_ssize
     *table_of(made) = marshaller->count;
     Span *spans = (Span *)(table_of(made) + 1);
     for (Py_ssize_t i = 0; i < marshaller->count; i++) {
-        const Parameter *parameter = &marshaller->parameters[i];
+        Parameter *parameter = &marshaller->parameters[i];
         if (take(marshaller, parameter, args[i + 1], args[0], rows, &made->held[i], &spans[parameter->place]) < 0) {
             Py_DECREF(made);
             return NULL;
@@ -172,6 +192,7 @@ static PyObject *marshaller_new(PyTypeObject *type, PyObject *args, PyObject *ke
 
 static void marshaller_dealloc(Marshaller *marshaller) {
     Py_DECREF(marshaller->source);
+    for (Py_ssize_t i = 0; marshaller->parameters && i < marshaller->count; i++) Py_XDECREF(marshaller->parameters[i].tensor_dtype);
     PyMem_Free(marshaller->parameters);
     free_object((PyObject *)marshaller);
 }

@@ -14,15 +14,16 @@ typedef struct {
     Number numbers[1 + MAX_VALUES];
     Py_buffer views[MAX_VALUES];
     PyObject *made[MAX_VALUES];
-    Py_ssize_t view_count, made_count;
+    Loan loans[MAX_VALUES];
+    Py_ssize_t view_count, made_count, loan_count;
 } Cells;
 
 static PyObject *insert_name, *set_name, *going_name, *zero;
-static PyObject *data_ptr_name, *offset_name, *storage_name, *nbytes_name;
 
 static void drop_cells(Cells *cells) {
     while (cells->view_count > 0) PyBuffer_Release(&cells->views[--cells->view_count]);
     while (cells->made_count > 0) Py_DECREF(cells->made[--cells->made_count]);
+    while (cells->loan_count > 0) Py_DECREF(cells->loans[--cells->loan_count].storage);
 }
 
 /* This and the next four return 1 if the value fits and has been added, 0 if it does not, and -1 on an error. */
@@ -52,30 +53,25 @@ static int add_number(Cells *cells, long kind, PyObject *value) {
     return overflow ? 0 : add_bytes(cells, number, kind == PYTHON_BOOL ? 1 : sizeof *number);
 }
 
-/* The result of a method, or -1 on an error. */
-static Py_ssize_t ask(PyObject *object, PyObject *name) {
-    PyObject *answer = object && !PyErr_Occurred() ? PyObject_CallMethodObjArgs(object, name, NULL) : NULL;
-    Py_ssize_t number = answer ? PyLong_AsSsize_t(answer) : -1;
-    Py_XDECREF(answer);
-    return number;
+/* `kind` is torch's dtype, whether that is complex, and the field. */
+static int borrow_as(PyObject *kind, PyObject *value, Span *span, Loan *loan) {
+    Field *field = (Field *)PyBytes_AsString(PyTuple_GetItem(kind, 2));
+    Wanted wanted = {PyTuple_GetItem(kind, 0), PyTuple_GetItem(kind, 1) == Py_True, field->axes, field->shape, field->size, .exactly = 1};
+    return borrow(value, &wanted, span, loan);
 }
 
-static int add_tensor(Cells *cells, PyObject *tests, PyObject *tensor) {
-    for (Py_ssize_t at = 2; at < PyTuple_Size(tests); at++) {
-        PyObject *test = PyTuple_GetItem(tests, at), *name = PyTuple_GetItem(test, 0);
-        PyObject *found = PyTuple_GetItem(test, 1) == Py_True ? PyObject_CallMethodObjArgs(tensor, name, NULL) : PyObject_GetAttr(tensor, name);
-        int passes = found ? PyObject_RichCompareBool(found, PyTuple_GetItem(test, 2), Py_EQ) : -1;
-        Py_XDECREF(found);
-        if (passes <= 0) return passes;
-    }
-    Py_ssize_t size = PyLong_AsSsize_t(PyTuple_GetItem(tests, 0)), item_size = PyLong_AsSsize_t(PyTuple_GetItem(tests, 1));
-    Py_ssize_t address = ask(tensor, data_ptr_name), offset = ask(tensor, offset_name);
-    PyObject *storage = PyErr_Occurred() ? NULL : PyObject_CallMethodObjArgs(tensor, storage_name, NULL);
-    Py_ssize_t room = ask(storage, nbytes_name);
-    Py_XDECREF(storage);
-    if (PyErr_Occurred()) return -1;
-    /* A tensor whose storage has been freed or shrunk would be read out of bounds. */
-    return address && offset * item_size + size <= room ? add_bytes(cells, (void *)address, size) : 0;
+static int add_tensor(Cells *cells, PyObject *kind, PyObject *value) {
+    int fits = borrow_as(kind, value, &cells->spans[cells->count++], &cells->loans[cells->loan_count]);
+    cells->loan_count += fits > 0;
+    return fits;
+}
+
+PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "lend takes a kind of tensor and a value");
+    Span span;
+    Loan loan;
+    int fits = borrow_as(args[0], args[1], &span, &loan);
+    return fits < 0 ? NULL : fits ? Py_BuildValue("Nnn", loan.storage, loan.offset, span.length) : Py_NewRef(Py_None);
 }
 
 static int add_item(Cells *cells, PyObject *pattern, PyObject *value) {
@@ -85,12 +81,7 @@ static int add_item(Cells *cells, PyObject *pattern, PyObject *value) {
     switch (kind) {
     case CONSTANT: return value == first;
     case SCALAR: return has_type ? add_buffer(cells, value) : 0;
-    case TENSOR: {
-        int fits = has_type ? add_tensor(cells, second, value) : 0;
-        if (fits >= 0 || !PyErr_ExceptionMatches(PyExc_RuntimeError)) return fits;
-        PyErr_Clear(); /* a sparse or nested tensor has no shape or no address */
-        return 0;
-    }
+    case TENSOR: return add_tensor(cells, first, value);
     case TUPLE: {
         Py_ssize_t count = PyTuple_Size(second);
         int fits = has_type && PyTuple_Size(value) == count;
@@ -113,8 +104,11 @@ static int add_item(Cells *cells, PyObject *pattern, PyObject *value) {
     }
 }
 
-static PyObject *call_locked(ItemList *list, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count) {
-    PyObject *release = lock_attached(list->handle), *result = release ? call_with_table(list, name, table, more, count) : NULL;
+static PyObject *call_locked(ItemList *list, PyObject *name, Cells *cells, PyObject *const *more, Py_ssize_t count) {
+    PyObject *release = lock_attached(list->handle);
+    int ready = release != NULL;
+    for (Py_ssize_t at = 0; ready && cells && at < cells->loan_count; at++) ready = locate(&cells->loans[at]) == 0;
+    PyObject *result = ready ? call_with_table(list, name, cells, more, count) : NULL;
     if (release) unlock(release);
     return result;
 }
@@ -149,7 +143,7 @@ PyObject *list_put(ItemList *list, PyObject *const *args, Py_ssize_t count) {
     if (count != 4 || !PyList_Check(args[0])) return PyErr_Format(PyExc_TypeError, "put takes forms, an index, an item and a limit");
     PyObject *forms = args[0], *index = args[1], *item = args[2], *limit = args[3];
     Cells cells;
-    cells.view_count = cells.made_count = 0;
+    cells.view_count = cells.made_count = cells.loan_count = 0;
     if ((cells.numbers[0].whole = PyLong_AsLongLong(index)) == -1 && PyErr_Occurred()) return NULL;
     for (Py_ssize_t at = 0; at < PyList_Size(forms); at++) {
         PyObject *form = Py_NewRef(PyList_GetItem(forms, at));
@@ -170,8 +164,8 @@ PyObject *list_put(ItemList *list, PyObject *const *args, Py_ssize_t count) {
 }
 
 int prepare_writing(void) {
-    PyObject **names[] = {&insert_name, &set_name, &going_name, &data_ptr_name, &offset_name, &storage_name, &nbytes_name};
-    const char *texts[] = {"ListInsert", "ListSet", "ListGoing", "data_ptr", "storage_offset", "untyped_storage", "nbytes"};
+    PyObject **names[] = {&insert_name, &set_name, &going_name};
+    const char *texts[] = {"ListInsert", "ListSet", "ListGoing"};
     for (size_t at = 0; at < sizeof names / sizeof *names; at++) {
         if (!(*names[at] = PyUnicode_InternFromString(texts[at]))) return -1;
     }

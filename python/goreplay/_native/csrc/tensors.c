@@ -1,0 +1,157 @@
+/* Borrows the memory of a torch tensor, without importing or linking torch.
+ *
+ * A loan names a place in a storage, and no address. While a call waits for its lock, another thread
+ * may give the storage other memory, as `resize_` does, and as a multiprocessing queue does to what it sends.
+ */
+#include "bridge.h"
+
+/* DLPack's DLTensor and DLPackExchangeAPI, in version 1 of that standard. */
+typedef struct {
+    void *data;
+    int32_t device_type, device_number, axes;
+    uint8_t type_code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} Description;
+
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate, *export_owned, *import_owned;
+    int (*describe)(void *tensor, Description *description);
+} Exchange;
+
+enum { DLPACK_CPU = 1 };
+
+enum { TORCH, TENSOR_CLASS, DTYPE, SHAPE, IS_CPU, REQUIRES_GRAD, IS_CONTIGUOUS, IS_NEG, IS_CONJ, STORAGE, DATA_PTR, NAMES };
+static PyObject *names[NAMES];
+static PyTypeObject *tensor_type;
+static const Exchange *exchange; /* NULL before torch 2.10 */
+
+static PyObject *torch_attribute(PyObject *name) {
+    PyObject *torch = PyDict_GetItem(PyImport_GetModuleDict(), names[TORCH]);
+    PyObject *found = torch && name ? PyObject_GetAttr(torch, name) : NULL;
+    PyErr_Clear();
+    return found;
+}
+
+int is_tensor(PyObject *value) {
+    if (tensor_type) return Py_TYPE(value) == tensor_type;
+    PyObject *type = torch_attribute(names[TENSOR_CLASS]);
+    if (type == (PyObject *)Py_TYPE(value)) {
+        PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+        const Exchange *offered = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+        if (offered && offered->major == 1 && offered->describe) exchange = offered;
+        PyErr_Clear();
+        Py_XDECREF(capsule);
+        tensor_type = (PyTypeObject *)Py_NewRef(type);
+    }
+    Py_XDECREF(type);
+    return Py_TYPE(value) == tensor_type;
+}
+
+PyObject *torch_dtype(PyObject *dtype) {
+    PyObject *name = PyObject_Str(dtype), *found = torch_attribute(name);
+    Py_XDECREF(name);
+    return found ? found : Py_NewRef(Py_None);
+}
+
+static PyObject *call(PyObject *object, int name) { return PyObject_CallMethodObjArgs(object, names[name], NULL); }
+
+/* Drops the answer, which is NULL after an error. */
+static int is(PyObject *answer, PyObject *wanted) {
+    Py_XDECREF(answer);
+    return answer == wanted;
+}
+
+static int has_shape(const Wanted *wanted, int axes, const int64_t *shape) {
+    if (wanted->exactly && axes != wanted->axes) return 0;
+    for (int theirs = 0, ours = 0;; theirs++, ours++) {
+        while (!wanted->exactly && theirs < axes && shape[theirs] == 1) theirs++;
+        while (!wanted->exactly && ours < wanted->axes && wanted->shape[ours] == 1) ours++;
+        if (theirs == axes || ours == wanted->axes) return theirs == axes && ours == wanted->axes;
+        if (shape[theirs] != wanted->shape[ours]) return 0;
+    }
+}
+
+static char *data_of(PyObject *tensor_or_storage) {
+    PyObject *answer = call(tensor_or_storage, DATA_PTR);
+    char *address = answer ? PyLong_AsVoidPtr(answer) : NULL;
+    Py_XDECREF(answer);
+    return address;
+}
+
+/* This and the next return NULL unless the tensor lies in C order on the CPU, with the wanted shape. */
+static char *address_by_attributes(PyObject *tensor, const Wanted *wanted) {
+    if (!is(PyObject_GetAttr(tensor, names[IS_CPU]), Py_True) || !is(call(tensor, IS_CONTIGUOUS), Py_True)) return NULL;
+    PyObject *sizes = PyObject_GetAttr(tensor, names[SHAPE]);
+    Py_ssize_t axes = sizes ? PyTuple_Size(sizes) : -1;
+    int64_t shape[MAX_AXES];
+    for (int axis = 0; axis < Py_MIN(axes, MAX_AXES); axis++) shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis));
+    Py_XDECREF(sizes);
+    return !PyErr_Occurred() && axes <= MAX_AXES && has_shape(wanted, axes, shape) ? data_of(tensor) : NULL;
+}
+
+/* One call of DLPack's tells as much as those four do. But it lacks some dtypes and devices. */
+static char *address_of(PyObject *tensor, const Wanted *wanted) {
+    Description found;
+    if (!exchange || exchange->describe(tensor, &found) != 0) {
+        PyErr_Clear();
+        return address_by_attributes(tensor, wanted);
+    }
+    if (!found.data || found.device_type != DLPACK_CPU || !has_shape(wanted, found.axes, found.shape)) return NULL;
+    int64_t stride = 1;
+    for (int axis = found.axes; found.strides && axis-- > 0; stride *= found.shape[axis]) {
+        if (found.shape[axis] != 1 && found.strides[axis] != stride) return NULL;
+    }
+    return (char *)found.data + found.byte_offset;
+}
+
+/* A tensor keeps its shape when its storage is freed or shrunk, and would then be read out of bounds. */
+static int lies_within(const Loan *loan) {
+    return loan->offset >= 0 && loan->offset <= PyObject_Size(loan->storage) - loan->span->length;
+}
+
+int locate(const Loan *loan) {
+    char *start = data_of(loan->storage);
+    if (start && lies_within(loan)) {
+        loan->span->data = start + loan->offset;
+        return 0;
+    }
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "a tensor's storage was freed or shrunk during the call");
+    return -1;
+}
+
+static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
+    if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
+    if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
+    /* These two let other threads run, so they come before all that describes the memory. */
+    if (!is(call(tensor, IS_NEG), Py_False)) return 0;
+    if (wanted->is_complex && !is(call(tensor, IS_CONJ), Py_False)) return 0;
+    /* This fails for a sparse tensor or one of torch.func, far sooner than DLPack would. */
+    if (!(loan->storage = call(tensor, STORAGE))) return 0;
+    char *address = address_of(tensor, wanted), *start = address ? data_of(loan->storage) : NULL;
+    *loan->span = (Span){address, wanted->size, wanted->size};
+    loan->offset = (uintptr_t)address - (uintptr_t)start;
+    return start && lies_within(loan);
+}
+
+int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan) {
+    *loan = (Loan){.span = span};
+    if (!wanted->size || !is_tensor(value)) return 0;
+    if (try_to_borrow(value, wanted, loan)) return 1;
+    Py_CLEAR(loan->storage);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+    PyErr_Clear(); /* Python copes with such a tensor, or says what is wrong with it */
+    return 0;
+}
+
+int prepare_tensors(PyObject *module) {
+    const char *texts[NAMES] = {
+        "torch", "Tensor", "dtype", "shape", "is_cpu", "requires_grad", "is_contiguous", "is_neg", "is_conj", "untyped_storage", "data_ptr",
+    };
+    for (int at = 0; at < NAMES; at++) {
+        if (!(names[at] = PyUnicode_InternFromString(texts[at]))) return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,218 @@
+"""The C module reads a tensor's memory where it lies. What it stores is still the value."""
+
+import contextlib
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import goreplay
+from goreplay import ReplayBuffer
+
+torch = pytest.importorskip("torch")
+
+DTYPES = ["bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64", "complex64"]
+
+
+def numbers(dtype, *shape):
+    drawn = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 99, shape)
+    values = torch.tensor(drawn).to(getattr(torch, dtype))
+    return values * (1 + 2j) if values.is_complex() else values
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+def views(dtype):
+    """Tensors of the shape (2, 3), most of whose memory does not spell their values."""
+    plain = numbers(dtype, 2, 3)
+    found = {
+        "plain": plain,
+        "offset": numbers(dtype, 5, 3)[2:4],
+        "transposed": numbers(dtype, 3, 2).t(),
+        "with gaps": numbers(dtype, 2, 6)[:, ::2],
+        "short rows": numbers(dtype, 2, 4)[:, :3],
+        "expanded": numbers(dtype, 3).expand(2, 3),
+        "conjugate": plain.conj(),
+        "subclass": plain.as_subclass(Subclass),
+    }
+    if dtype != "bool":
+        found["negative"] = plain._neg_view()
+    if plain.is_floating_point():
+        found["with grad"] = plain.clone().requires_grad_() * 2
+        found["parameter"] = torch.nn.Parameter(plain)
+    if hasattr(plain, "_lazy_clone"):
+        found["copy on write"] = plain.clone()._lazy_clone()
+    with torch.inference_mode():
+        found["inference"] = plain.clone()
+    return found
+
+
+def through_add(first, value, last):
+    buffer = ReplayBuffer(2, observation_space=first.numpy())
+    buffer.add(first, 0, 0, first, True)
+    return torch.tensor(buffer.get([buffer.add(value, 0, 0, last, True)]).obs[0])
+
+
+def through_add_vector(first, value, last):
+    buffer, zeros = ReplayBuffer(4, observation_space=first[0].numpy()), torch.zeros(len(first))
+    buffer.add_vector(first, zeros, zeros, first, zeros == 0)
+    return torch.tensor(buffer.get(buffer.add_vector(value, zeros, zeros, last, zeros == 0)).obs)
+
+
+def through_append(first, value, last):
+    items = goreplay.deque([(first, first)], 3)
+    items.append((first, first))
+    items.append((value, last))
+    return items[-1][0]
+
+
+def through_push(first, value, last):
+    memory = goreplay.ReplayMemory(2)
+    memory.push(first, 0, first, 0)
+    memory.push(value, 0, last, 0)
+    return memory.memory[1].state
+
+
+BUFFERS, CONTAINERS = [through_add, through_add_vector], [through_append, through_push]
+every_way = pytest.mark.parametrize("store", BUFFERS + CONTAINERS)
+
+
+@every_way
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_view_is_stored_as_its_values(store, dtype):
+    first = torch.zeros_like(numbers(dtype, 2, 3))
+    for name, view in views(dtype).items():
+        stored = store(first, view, first)
+        assert (stored.dtype, stored.tolist()) == (view.dtype, view.tolist()), name
+        if store in CONTAINERS:
+            assert (type(stored), stored.requires_grad) == (type(view), view.requires_grad), name
+
+
+@every_way
+def test_a_tensor_with_no_memory_of_its_own_is_stored_as_its_values(store):
+    first = numbers("float32", 2, 3)
+    zeros = torch._efficientzerotensor(4, 3)
+    has_storage = torch.__version__ >= (2, 1)  # before that, asking for it is an error
+    for value in (first.to_sparse(), *(zeros.split(2) if has_storage else ())):
+        stored = store(first, value, first)
+        assert stored.to_dense().clone().tolist() == value.to_dense().clone().tolist()
+
+
+@pytest.mark.parametrize("store", BUFFERS)
+def test_a_buffer_converts_another_dtype_and_refuses_another_shape(store):
+    first = numbers("float32", 2, 3)
+    for same in (first.int(), first.double(), first.bfloat16(), first[:, None, :, None]):
+        assert store(torch.zeros(2, 3), same, first).tolist() == first.tolist()
+    for shape in [(3, 2), (6,), (2, 2), (2, 3, 2), (2,), (), (0, 3)]:
+        with pytest.raises(ValueError, match="obs: expected shape"):
+            store(first, torch.zeros(shape), first)
+
+
+@pytest.mark.parametrize("store", BUFFERS)
+def test_a_buffer_refuses_a_tensor_that_has_no_numbers_to_read(store):
+    first, freed, shrunk = torch.ones(2, 3), torch.ones(3, 3)[1:], torch.ones(3, 3)[1:]
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(35)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that these two kinds are a prototype, or deprecated
+        nested = torch.nested.nested_tensor([*first])
+        quantized = torch.quantize_per_tensor(first, 0.5, 0, torch.qint32)
+    for value in (freed, shrunk, first.to("meta"), nested, quantized):
+        with pytest.raises(ValueError, match="obs: cannot read"):
+            store(first, value, first)
+
+
+def test_a_buffer_refuses_one_row_of_a_vmap():
+    buffer, first = ReplayBuffer(4), torch.ones(3)
+    buffer.add(first, 0, 0, first, True)
+    with pytest.raises(ValueError, match="obs: cannot read"):
+        torch.func.vmap(lambda row: buffer.add(row, 0, 0, first, True))(torch.ones(2, 3))
+    assert len(buffer) == 1
+
+
+@pytest.mark.parametrize("store", CONTAINERS)
+def test_a_container_keeps_the_shape_and_dtype_of_the_same_bytes(store):
+    first = numbers("int16", 2, 3)
+    others = [first.view(getattr(torch, x)) for x in ("bfloat16", "bits16") if hasattr(torch, x)]
+    for value in (*others, first[None], first.view(3, 2), first[0, 0], first[:0]):
+        for earlier in (first, value):
+            stored = store(earlier, value, earlier)
+            assert (stored.dtype, stored.shape) == (value.dtype, value.shape)
+            assert stored.view(torch.int16).tolist() == value.view(torch.int16).tolist()
+            assert stored is not value or not value.numel()
+
+
+class Meanwhile(torch.overrides.TorchFunctionMode):
+    """Acts when `later` is first looked at, as another thread could at that moment."""
+
+    def __init__(self, later, act):
+        super().__init__()
+        self.later, self.acts = later, [act]
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if self.acts and args and args[0] is self.later:
+            self.acts.pop()()
+        return function(*args, **kwargs or {})
+
+
+@every_way
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x.untyped_storage().resize_(1 << 16),
+        lambda x: x.resize_(99, 99),
+        lambda x: x.set_(torch.ones(1)),
+        lambda x: x.share_memory_(),
+    ],
+)
+def test_memory_that_moves_during_the_call_is_followed(store, move):
+    value, last, junk = numbers("float32", 3, 500)[1:].data, torch.zeros(2, 500), []
+    expected = value.tolist()
+
+    def act():
+        move(value)
+        junk.extend(torch.full((3, 500), -1.0) for _ in range(20))  # on the memory that was freed
+
+    with Meanwhile(last, act):
+        stored = store(torch.zeros(2, 500), value, last)
+    assert junk
+    assert stored.tolist() == expected
+
+
+@every_way
+@pytest.mark.parametrize("size", [0, 23])
+def test_memory_that_goes_during_the_call_is_not_read(store, size):
+    value, last = torch.ones(2, 3), torch.ones(2, 3)
+    shrinking = Meanwhile(last, lambda: value.untyped_storage().resize_(size))
+    with shrinking, pytest.raises(ValueError, match="freed or shrunk during the call"):
+        store(torch.ones(2, 3), value, last)
+
+
+@every_way
+def test_no_storage_is_kept(store):
+    first, value = torch.ones(2, 3), torch.ones(2, 3)
+    storage = torch.multiprocessing.reductions.StorageWeakRef(value.untyped_storage())
+    for last in (first, first.t().contiguous().t(), "not a tensor"):
+        with contextlib.suppress(TypeError):
+            store(first, value, last)
+    del value
+    assert storage.expired()
+
+
+def test_tensors_take_no_more_python_than_arrays():
+    def functions_run(make):
+        buffer, run = ReplayBuffer(9, observation_space=np.zeros(3, np.float32)), []
+        obs, column, flags = np.ones((2, 3), np.float32), np.ones(2, np.float32), np.ones(2, bool)
+        many = [*map(make, (obs, column, column, obs, flags))]
+        one = [values[0, ...] for values in many]
+        for profile in (None, None, lambda frame, event, _: run.append((event, frame.f_code))):
+            sys.setprofile(profile)
+            buffer.add(*one, stream=5)
+            buffer.add_vector(*many, stream=0)
+            sys.setprofile(None)
+        return {code.co_name for event, code in run if event == "call"}
+
+    assert functions_run(torch.tensor) == functions_run(np.array) >= {"add", "add_vector"}
