@@ -29,6 +29,15 @@ KINDS = {
         ["goreplay.List()", "self.x.sample(k, "],
         (2 * STACK, 2 * FRAME),
     ),
+    "steps that are each drawn on an array of zeros": (
+        program(
+            "m = collections.deque(maxlen=100_000)\n",
+            "x = np.zeros((192, 48), np.uint8)\nx[:4] = s[:, 0]\nm.append({'x': x})",
+            "learn(np.stack([e['x'] for e in random.sample(m, 16)]))",
+        ),
+        ["goreplay.deque(maxlen=100_000, compress=True)"],
+        (STACK, None),
+    ),
     "a dict of arrays from one line": (
         program(
             "d = {k: np.zeros((100_000, 4, 48, 48), np.uint8) for k in 'sn'}\n",

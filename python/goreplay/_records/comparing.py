@@ -62,7 +62,7 @@ def difference(ours: Any, theirs: Any, path: str = "", strict: bool = False) -> 
     if ours is theirs:
         return None
     kind = kind_of(ours)
-    if kind is not kind_of(theirs):
+    if kind is not kind_of(theirs) and not _are_twins(kind, kind_of(theirs)):
         return Difference(path, ours, theirs)
     if strict and not issubclass(kind, tuple | dict):
         mine = other = None
@@ -78,6 +78,12 @@ def difference(ours: Any, theirs: Any, path: str = "", strict: bool = False) -> 
         return None if same else Difference(path, ours, theirs)
     found = (difference(mine[name], other[name], path + name, strict) for name in mine)
     return next(filter(None, found), None)
+
+
+def _are_twins(*kinds: type) -> bool:
+    """Named tuple classes that one line made twice. A container keeps only the first 64."""
+    names = {(x.__name__, getattr(x, "_fields", None)) for x in kinds}
+    return len(names) == 1 and all(x.__bases__ == (tuple,) for x in kinds)
 
 
 def _are_object_vectors(*arrays: Any) -> bool:

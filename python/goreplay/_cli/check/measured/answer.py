@@ -33,7 +33,7 @@ def nothing_found(trial: Trial) -> str:
 
 def paragraphs(trial: Trial, memory: Memory, outcome: Outcome, diff: bool) -> Iterator[str]:
     if not pays(memory, outcome):
-        yield f"Leave this as it is: {_reason(trial, memory, outcome)}."
+        yield f"Leave this as it is: {_reason(trial, memory, outcome).rstrip('.')}."
         yield _basis(trial, memory, outcome)
         return
     assert outcome.times

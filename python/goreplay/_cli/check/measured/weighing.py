@@ -13,6 +13,7 @@ from .probes import Made, Origin
 
 _ASSUMED_CAPACITY = 1_000_000
 _FEWEST_STEPS, _LARGEST_BATCH = 16, 1024
+_FEW = 64
 _TRIAL = 200e6  # the most bytes to copy into a container
 _MINOR = 0.05  # a share of the memory that is not worth an edit
 
@@ -33,10 +34,13 @@ class _Found:
 def memories(ended: bool) -> list[Memory]:
     """The heaviest first."""
     found = list(_candidates(ended))
+    # Short lists in a list are its steps, and long ones are episodes, which get a container each.
+    held = {id(x) for each in found if each.part.kind != "other" for x in _held_by(each)}
+    found = [x for x in found if not any(id(y.value) in held and y.longest <= _FEW for y in x.made)]
     inner = {id(x.value) for each in found for x in each.made}
     groups = defaultdict[object, list[_Found]](list)
     for each in found:
-        if not any(id(x) in inner for made in each.made[:8] for x in _held(made.value)):
+        if not any(id(x) in inner for x in _held_by(each)):
             site, is_alone = each.part.site, each.part.kind in {"other", *libraries.KINDS}
             groups[site if is_alone else (site.path, site.scope)].append(each)
     weighed = [(memory, group) for group in groups.values() if (memory := _weighed(group))]
@@ -58,6 +62,8 @@ def _candidates(ended: bool) -> Iterator[_Found]:
         writes = [probes.indexed[x] for x in origin.uses if x in probes.indexed]
         # An array that is never indexed is a parameter, and one that is never written a table.
         live = [x for x in live if x.kind != "array" or any(writes) or (writes and x.blank)]
+        if len(live) > _FEW and live[0].kind in ("array", "other"):
+            continue  # the steps themselves
         if any(_lasts(x, origin) for x in live):
             kind = Counter(x.kind for x in live).most_common(1)[0][0]
             uses = {probes.sites[use]: at for use, at in origin.uses.items()}
@@ -90,6 +96,10 @@ def _has_grown(made: Made) -> bool:
 
 def _steps(made: Made) -> list[Any]:
     return sequences.steps(made.value, made.length >= _FEWEST_STEPS)
+
+
+def _held_by(each: _Found) -> list[Any]:
+    return [x for made in each.made[:8] for x in _held(made.value)]
 
 
 def _held(value: Any) -> list[Any]:
