@@ -10,7 +10,7 @@ import numpy as np
 
 from goreplay import Ragged, ReplayBuffer
 from support import report
-from support.harness import Fed, in_turns, isolated, ratio, resident_bytes
+from support.harness import Contender, Fed, contest, isolated, ratio, resident_bytes
 
 STEPS, EPISODE = 200_000, 1000
 # An episode's observations, each with the bytes of it that no earlier one had.
@@ -58,44 +58,51 @@ def measure(name: str) -> tuple[float, float]:
     return resident / STEPS, new / (2 * STEPS)
 
 
-def adding(rows: int | None, width: int) -> dict[str, Any]:
-    """Each step's five values are new arrays or new tensors. Without `rows` it calls `add`."""
+SIZES = {
+    "`add`, 17": (17,),
+    "`add`, 376": (376,),
+    "`add_vector`, 16 x 17": (16, 17),
+    "`add_vector`, 256 x 40": (256, 40),
+    "`add_vector`, 1,024 x 48": (1024, 48),
+}
+
+
+def _adding(make: Callable[[Any], Any], *shape: int) -> Fed:
+    """Steps whose five values `make` has just made, with observations of this shape."""
+    rng, rows, count = np.random.default_rng(0), shape[:-1], 50
+    buffer, last = ReplayBuffer(STEPS), make(np.zeros(shape, np.float32))
+    add = buffer.add_vector if rows else buffer.add
+
+    def floats(*more: int) -> Any:
+        return make(rng.random((*rows, *more), np.float32))
+
+    def feed() -> list[tuple[Any, ...]]:
+        nonlocal last
+        seen = [last, *(floats(shape[-1]) for _ in range(count))]
+        last = seen[-1]
+        return [
+            (obs, floats(6), floats(), next_obs, make(np.zeros(rows, bool)))
+            for obs, next_obs in itertools.pairwise(seen)
+        ]
+
+    return Fed(feed, lambda steps: [add(*step) for step in steps], count)
+
+
+def adding(as_tensors: bool) -> Contender:
     import torch
 
-    rng, leading, count = np.random.default_rng(0), () if rows is None else (rows,), 50
-
-    def fed(make: Callable[[Any], Any]) -> Fed:
-        buffer, last = ReplayBuffer(STEPS), make(np.zeros((*leading, width), np.float32))
-        add = buffer.add if rows is None else buffer.add_vector
-
-        def floats(*shape: int) -> Any:
-            return make(rng.random((*leading, *shape), np.float32))
-
-        def feed() -> list[tuple[Any, ...]]:
-            nonlocal last
-            seen = [last, *(floats(width) for _ in range(count))]
-            last = seen[-1]
-            return [
-                (obs, floats(6), floats(), next_obs, make(np.zeros(leading, bool)))
-                for obs, next_obs in itertools.pairwise(seen)
-            ]
-
-        return Fed(feed, lambda steps: [add(*step) for step in steps], count)
-
-    return {"arrays": fed(np.array), "tensors": fed(torch.tensor)}
+    make = torch.tensor if as_tensors else np.array
+    return Contender({name: _adding(make, *shape) for name, shape in SIZES.items()})
 
 
 def tensors() -> None:
     title = "Adding, in µs: with malloc pinned, and in brackets by default"
     report.table(title, "call", "arrays", "tensors", "tensors over arrays")
-    for rows, width in ((None, 17), (None, 376), (16, 17), (256, 40), (1024, 48)):
-        cells = []
-        for pinned in (True, False):
-            (run,) = in_turns(adding, [(rows, width)], pinned)
-            figures = *map(median, run.values()), ratio(run["tensors"], run["arrays"])
-            cells.append([f"{figure:.2f}" for figure in figures])
-        name = f"`add`, {width}" if rows is None else f"`add_vector`, {rows:,} x {width}"
-        report.row([name, *(f"{a} ({b})" for a, b in zip(*cells, strict=True))])
+    arrays, others = contest(adding, [[False], [True]], 9, 9, seconds=0.04)
+    runs = (arrays.pinned, others.pinned), (arrays.default, others.default)
+    for name in SIZES:
+        figures = [(median(a[name]), median(b[name]), ratio(b[name], a[name])) for a, b in runs]
+        report.row([name, *(f"{a:.2f} ({b:.2f})" for a, b in zip(*figures, strict=True))])
 
 
 def memory() -> None:
