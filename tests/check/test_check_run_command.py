@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from goreplay._cli.check.measured import comparing, trial
-from goreplay._cli.check.measured.jobs import Memory, Option, Result
+from goreplay._cli.check.measured.jobs import Memory, Option, Result, Site
+from goreplay._cli.check.measured.project import Files
+from goreplay._cli.check.measured.replay_lines import ReplayLines
 from support.check_kit import ANY_TOOL, apply, check
 from support.platforms import PROC
 from support.run_kit import measure, program
@@ -154,6 +156,21 @@ def test_the_help_says_that_the_program_really_runs():
 def test_what_pays(before, after, speed_up, pays):
     outcome = trial.Outcome(Option(after, False, False), times=comparing.Times(speed_up, 1, 10))
     assert trial.pays(Memory([], before, 0, 0, 0, False), outcome) is pays
+
+
+def test_the_batch_is_timed_and_the_network_is_not(tmp_path):
+    (path := tmp_path / "agent.py").write_text(
+        "def update(self, m):\n"
+        "    i = np.random.randint(9, size=4)\n"
+        "    s = m[i]\n"
+        "    s = torch.FloatTensor(s).to(self.device)\n"
+        "    a = self.policy.sample(s)\n"
+        "    q = self.Q1(s)\n"
+        "    y = s * 2\n"
+    )
+    lines = ReplayLines(Files(), {}, [Site(path, (3, 8, 3, 9), "")])
+    assert sorted(line for _, line in lines.timed) == [2, 3, 4]
+    assert lines.shown()[path, 5] == ("s",)
 
 
 def log(steps, lines, push, sample, disturbed=()):

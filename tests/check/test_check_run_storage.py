@@ -1,5 +1,7 @@
 """`goreplay check --run` finds each kind of storage, forecasts its size, and edits it."""
 
+import os
+
 import pytest
 
 from support.run_kit import measure, patched, program
@@ -217,7 +219,12 @@ model.learn(240)
 
 def test_an_sb3_model_gets_our_buffer_and_keeps_its_n_steps(tmp_path, monkeypatch):
     pytest.importorskip("stable_baselines3")
-    result = measure(tmp_path, monkeypatch, SB3, "--diff")
+    # As an installed package, so that none of the user's code runs once the model is made.
+    (installed := tmp_path / "site-packages").mkdir()
+    environment, _, training = SB3.partition("model = ")
+    (installed / "noise.py").write_text(environment)
+    monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
+    result = measure(tmp_path, monkeypatch, f"from noise import *\nmodel = {training}", "--diff")
     assert b"replay_buffer_class=goreplay.integrations.sb3.ReplayBuffer" in result.out, result.err
     assert b'replay_buffer_kwargs={"n_steps": 1}' in result.out
     assert "losses were the same" in result.err

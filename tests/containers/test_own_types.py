@@ -299,3 +299,9 @@ def test_changing_what_was_read_and_appending_it_raises(kind):
 def test_an_item_with_too_many_values_is_not_blamed_on_its_type():
     with pytest.warns(RuntimeWarning, match="past a limit, such as 256 values"):
         goreplay.deque((([n / 2] * 300, 1) for n in range(100)), by_value=[list])
+
+
+def test_a_named_tuple_whose_class_is_made_for_each_item_verifies():
+    with verified():
+        memory = goreplay.List(collections.namedtuple("Step", "reward")(x) for x in range(70))
+        assert memory[69].reward == 69

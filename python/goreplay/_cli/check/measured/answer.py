@@ -67,7 +67,7 @@ def _reason(trial: Trial, memory: Memory, outcome: Outcome) -> str:
         raise CannotCheckError(f"the program sampled too seldom to be timed. {_LONGER}.")
     sizes = f"it takes {size_text(before)} at capacity, and would take {size_text(after)}"
     if not times:
-        return f"{sizes}, with no batch to speed up"
+        return f"{sizes}, with replay no faster"
     if saves(before, after):
         least = size_text(SAVING_IF_SLOWER)
         return f"{sizes}, but replay {_speed(times)} is not worth a saving of under {least}"
@@ -105,14 +105,16 @@ def _basis(trial: Trial, memory: Memory, outcome: Outcome) -> str:
 
 
 def _storage(trial: Trial, memory: Memory) -> str:
-    site = memory.parts[0].site
-    source, code = trial.files[site.path]
-    match code.statement(node := trial.files.node(site)):
-        case ast.Assign([target]) | ast.AnnAssign(target):
-            node = target
-    node = node.func if isinstance(node, ast.Call) else node
-    more = f" and {len(memory.parts) - 1} more" * (len(memory.parts) > 1)
-    return f"`{' '.join(source.segment(node).split())[:60]}` ({_place(site.line)}){more}"
+    names = []
+    for site in (part.site for part in memory.parts[:3]):
+        source, code = trial.files[site.path]
+        match code.statement(node := trial.files.node(site)):
+            case ast.Assign([target]) | ast.AnnAssign(target):
+                node = target
+        node = node.func if isinstance(node, ast.Call) else node
+        names.append(f"`{' '.join(source.segment(node).split())[:60]}`")
+    more = [f"{len(memory.parts) - 3} more"] * (len(memory.parts) > 3)
+    return f"{' and '.join(dict.fromkeys(names + more))} ({_place(memory.parts[0].site.line)})"
 
 
 def _place(line: Line) -> str:

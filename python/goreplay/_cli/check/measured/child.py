@@ -70,7 +70,8 @@ class _Run:
 
     def _described(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
-        places = [f" at `{x.line}`" for x in frames if x.filename in self.files]
+        own = (x for x in frames if x.filename in self.files)
+        places = [f" at `{x.line}` in {self.files[x.filename].name}" for x in own]
         return f"{type(error).__name__}{''.join(places[-1:])}: {error}"
 
     def _hook_imports(self) -> None:

@@ -110,6 +110,13 @@ class Editor:
         ):
             found.other_values.remove(node)
             found.allocations = made = [*found.allocations, self._sequence_at(part)]
+        for value in list(found.other_values) if found and part.kind == "list" else ():
+            if found and last_name(getattr(value, "func", None)) == "load":  # from an older pickle
+                found.other_values.remove(value)
+                made = [
+                    *made,
+                    Allocation(value, Kind.LIST, source.wrap(value, "goreplay.List(", ")")),
+                ]
         for each in made:
             if each.obstacle:
                 raise ObstacleError((self.path, each.node.lineno), each.obstacle)
@@ -121,7 +128,7 @@ class Editor:
         if found and found.allocations:
             self._review(part, found)
             if not part.condition:
-                self._batch(part, found, options)
+                self._batch(part, found)
 
     def _sequence_at(self, part: Part) -> Allocation:
         node = self.files.node(part.site)
@@ -138,18 +145,13 @@ class Editor:
         known = name in self.code.imports or any(x.name == name for x in self.code.classes)
         return not (known or module == "builtins")
 
-    def _batch(self, part: Part, found: Storage, options: list[str]) -> None:
+    def _batch(self, part: Part, found: Storage) -> None:
         callers = {x for x in {path for path, _ in self.ran} if _mentions_a_method(x, found)}
         files = {path: self.files[path] for path in {self.path, *callers}}
-        # A list that is loaded from a file has to become a container too, to have its methods.
-        loaded = [x for x in found.other_values if isinstance(x, ast.Call) and part.kind == "list"]
-        always = loaded == found.other_values
+        always = not found.other_values
         changes = batches.edits(files, self.path, found.uses, part.members, always_container=always)
         for path, edits in changes.items():
             self.batch[path] += edits
-        for value in loaded if changes and always else ():
-            closing = "".join(f", {x}" for x in options) + ")"
-            self.batch[self.path] += self.source.wrap(value, "goreplay.List(", closing)
 
     # Arrays
 

@@ -11,12 +11,12 @@ from .jobs import Line, Site
 from .project import Files
 
 _MEMORY_CLASS = re.compile(r"(batch|buffer|memory|pool|queue|replay|storage|tree)(_\w+|\d*)$", re.I)
-# What a batch is made with. A call of anything else, such as a network, is not replay.
+# What a batch is made with, record classes included. Another call, as of a network, is not replay.
 _JOINING = re.compile(
     "append|array|as_tensor|asarray|astype|bool|cat|concatenate|contiguous|copy|cpu|cuda|dict|"
     "double|enumerate|expand_dims|extend|flatten|float|float32|from_numpy|get|hstack|int|int64|"
     "items|iter|keys|len|list|long|map|next|permute|range|reshape|squeeze|stack|swapaxes|tensor|to|"
-    "transpose|tuple|type|unsqueeze|values|view|vstack|zip|[A-Z].*"
+    "transpose|tuple|type|unsqueeze|values|view|vstack|zip|.*Tensor|[A-Z][a-z]{4}.*"
 )
 _SIMPLE = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.Return | ast.Delete
 
@@ -114,8 +114,8 @@ def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
     pending = [*ast.iter_child_nodes(scope)][::-1]
     while pending:
         node = pending.pop()
-        if isinstance(node, _SIMPLE | ast.For) and (isinstance(node, _SIMPLE) or _joins(node)):
-            yield node
+        if isinstance(node, _SIMPLE) or _is_loop_that_joins(node):
+            yield node  # type: ignore[misc]
         elif not isinstance(node, Function | ast.ClassDef | ast.expr):
             pending += [*ast.iter_child_nodes(node)][::-1]
 
@@ -128,15 +128,16 @@ def _joins(node: ast.AST, *others: str) -> bool:
     calls = _calls(node)
     if not calls and any(isinstance(x, ast.BinOp) for x in ast.walk(node)):
         return False  # arithmetic on a batch is part of the loss
-    return all(_JOINING.fullmatch(x) or x in others or words.is_random(x) for x in calls)
+    return all(_JOINING.fullmatch(x) or x in others for x in calls)
 
 
 def _is_loop_that_joins(node: ast.AST) -> bool:
-    return isinstance(node, ast.For) and _joins(node)
+    return isinstance(node, ast.For) and (_joins(node) or _draws(node))
 
 
 def _draws(statement: ast.stmt) -> bool:
-    return _joins(statement) and any(map(words.is_random, _calls(statement)))
+    draws = [x for x in _calls(statement) if words.is_random(x)]
+    return bool(draws) and _joins(statement, *draws, "min")
 
 
 def _takes(statement: ast.stmt, function: Function) -> bool:

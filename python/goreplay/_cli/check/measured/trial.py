@@ -59,7 +59,9 @@ class Trial:
         job = Job(seconds or _LONGEST, searching=seconds or _TRAINING)
         self.search = self.program.run(job, {})
         if self.search.error:
-            raise CannotCheckError(f"the program failed, before any edit: {self.search.error}")
+            error = f"the program failed, before any edit: {self.search.error}"
+            advice = "\nLower its capacity for this check: the sizes grow in step with it."
+            raise CannotCheckError(error + advice * ("allocate" in error))
         drawn = [x for x in self.search.memories if self._first_read(x) is not None]
         self.is_drawn = bool(drawn)
         self.memory = next(iter(drawn or self.search.memories), None)

@@ -1,6 +1,7 @@
 """Picks out the storage among all that the program made, and forecasts its size at capacity."""
 
 import math
+import numbers
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class _Found:
     steps: int = 0
     capacity: int = 0
     assumed: bool = False
+    is_numbers: bool = False  # such as priorities, which a container only makes slower
     alone: float = 0  # its bytes at capacity with those that it shares with another list
     # The bytes at capacity in goreplay, given `compress`. Arrays are tried together instead.
     forecast: Callable[[bool], float] | None = None
@@ -64,7 +66,7 @@ def _candidates(ended: bool) -> Iterator[_Found]:
         live = [x for x in live if x.kind != "array" or any(writes) or (writes and x.blank)]
         if len(live) > _FEW and live[0].kind in ("array", "other"):
             continue  # the steps themselves
-        if any(_lasts(x, origin) for x in live):
+        if any(is_library or _lasts(x, origin) for x in live):
             kind = Counter(x.kind for x in live).most_common(1)[0][0]
             uses = {probes.sites[use]: at for use, at in origin.uses.items()}
             yield _Found(Part(site, kind, uses), origin, [x for x in live if x.kind == kind])
@@ -122,13 +124,15 @@ def _weighed(group: list[_Found]) -> Memory | None:
         elif each not in lists:
             _weigh_library(each)
     group[:] = sorted((x for x in group if x.steps), key=lambda x: -_weight(x))
-    if not group:
+    if all(x.is_numbers for x in group):
         return None
     # What is drawn from the memory, or sits beside it, has a length of its own.
-    main = group[0]
+    main = next(x for x in group if not x.is_numbers)
     group[:] = [x for x in group if x.capacity == main.capacity or _weight(x) > _weight(main) / 4]
     before, weight = sum(x.part.before for x in group), sum(map(_weight, group))
-    parts = [x.part for x in group if max(x.part.before, x.alone) >= _MINOR * before]
+    parts = [
+        x.part for x in group if not x.is_numbers and max(x.part.before, x.alone) >= _MINOR * before
+    ]
     return Memory(parts or [main.part], before, weight, main.steps, main.capacity, main.assumed)
 
 
@@ -177,6 +181,7 @@ def _plan_sequences(
 ) -> None:
     types = sequences.mutable_types(runs[0])
     each.part.members = sequences.members(runs[0])
+    each.is_numbers = all(isinstance(x, numbers.Number) for x in runs[0])
 
     def forecast(compress: bool) -> float:
         tried = [
@@ -209,8 +214,8 @@ def _find_capacity(each: _Found, episodes: int) -> None:
         limits = [first.value.maxlen]
     else:
         scopes = {(x.path, x.scope) for x in (site, *each.part.uses)}
-        numbers = [(probes.sites[at], x) for at, x in probes.bounds.items() if x]
-        limits = [x for at, x in numbers if (at.path, at.scope) in scopes]
+        bounds = [(probes.sites[at], x) for at, x in probes.bounds.items() if x]
+        limits = [x for at, x in bounds if (at.path, at.scope) in scopes]
         limits += [first.length] * (len(first.value) == first.length)
     holders = (x.value for origin in list(probes.origins.values()) for x in origin.made[:8])
     most = next((x.maxlen for x in holders if _is_ring_of(x, each.made[-1].value, first.value)), 0)
