@@ -174,17 +174,17 @@ def test_each_draw_gives_the_same_items(tmp_path, draw, expected):
         (UNZIP + "s = np.stack(s)\nreturn s", "d = batch\n        return s"),
         (UNZIP + "if k:\n    s = np.stack(s)\n    return s", "if k:\n            return s"),
         (DRAW + "return np.vstack([[e.state] for e in batch])", "return batch.state"),
-        (UNZIP + "return np.array(s) if k > 9 else np.vstack(s)", "sample(k, np.array)"),
+        (UNZIP + "return np.array(s) if k > 9 else np.vstack(s)", "sample(k, (np.array, tuple"),
         (DRAW + "return np.stack([e[0] for e in batch]), batch[0][0].shape", "batch[0][0].shape"),
         (DRAW + "return np.stack([e.state for e in batch]), batch[1].reward", "batch.reward[1]"),
-        ("return np.array([self.steps[i][2] for i in range(k)])", "stack(range(k), np.array)[2]"),
+        ("return np.array([self.steps[i][2] for i in range(k)])", "np.array, tuple, tuple))[2]"),
         (DRAW + "c = list(zip(*batch))\nreturn np.stack(c[0]), c[-1]", "return c[0], c[-1]"),
         (DRAW + "b = Step(*zip(*batch))\nreturn np.stack(b.after), b.done", "return b.after, b."),
         (DRAW + "s, a, r, n, d = map(list, zip(*batch))\nreturn np.array(s), a", "k, tuple)"),
         (DRAW + "return np.vstack([e.reward for e in batch if e is not None])", "n batch.reward"),
         (DRAW + "return np.array([e[0] for e in batch]), [e[1] for e in batch]", "list(batch[1])"),
         (DRAW + "return np.array([s for s, _, _, _, _ in batch]), len(batch)", "len(batch.state)"),
-        (DRAW + "return np.stack(tuple(e.state for e in batch))", "sample(k, np.stack)"),
+        (DRAW + "return np.stack(tuple(e.state for e in batch))", "sample(k, (np.stack, tuple"),
         (DRAW + "return sum(e.reward * e.action for e in batch)", "zip(batch.action, batch.rew"),
         (DRAW + "return [e.state[1:] for e in batch if e.done]", "sample(k, tuple)"),
         (UNZIP + "x, y = np.stack(s), np.stack(s)\nx += 1\nreturn x, y", "np.copy(s), np.copy(s)"),
@@ -216,7 +216,7 @@ def test_a_converter_stays_and_gets_an_array(tmp_path, converter):
 
 @pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
 def test_a_file_without_numpy_needs_no_import(tmp_path):
-    sample = UNZIP + "return torch.tensor(s, dtype=torch.float32), torch.LongTensor(a)"
+    sample = DRAW + "return [torch.tensor(x, dtype=torch.float32) for x in zip(*batch)]"
     Program(tmp_path, sample, imports="import random, torch\n").check("sample(k, join={})")
 
 
@@ -239,7 +239,7 @@ def test_dicts_name_their_joins(tmp_path):
                 rewards.append(r)
             return np.array(states), np.array(rewards)
             """,
-            "k):\n        batch = self.steps.stack(np.random.randint(0, 40, k), np.array)\n",
+            "k):\n        batch = self.steps.stack(np.random.randint(0, 40, k), (np.array, ",
         ),
         (
             """
@@ -429,7 +429,35 @@ def test_a_function_with_another_caller_stays_and_is_copied(tmp_path, more):
     program.check("self.fit_stacked(self.memory.sample(k, join=", "n, d = zip(*steps)\n")
 
 
-@pytest.mark.parametrize(("join", "expected"), [("np.array", "np.array"), ("np.stack", "tuple")])
+@pytest.mark.parametrize(("join", "expected"), [("np.array", "(np.array"), ("np.stack", "tuple")])
 def test_a_shared_function_gets_an_array_only_if_it_needs_no_edit(tmp_path, join, expected):
     sample = UNZIP + f"return self.fit(s), self.fit([1])\ndef fit(self, x):\n    return {join}(x)"
-    Program(tmp_path, sample).check(f"sample(k, {expected})", f"return {join}(x)")
+    Program(tmp_path, sample).check(f"sample(k, {expected}", f"return {join}(x)")
+
+
+def test_a_join_whose_error_is_caught_still_raises(tmp_path):
+    sample = DRAW + "b = Step(*zip(*batch))\ntry:\n"
+    sample += "    after = torch.cat([s for s in b.after if s is not None])\n"
+    sample += "except Exception:\n    after = 'none'\nreturn after, torch.cat(b.state)"
+    program = Program(tmp_path, sample, feed=tensors)
+    program.feed = lambda rng, at: tensors(rng, 0)
+    program.check("sample(k, tuple)")
+
+
+def test_a_member_that_is_never_read_may_become_anything(tmp_path):
+    program = Program(tmp_path, UNZIP + "return np.stack(s)")
+    program.feed = lambda rng, at: (*arrays(rng, at)[:3], None if at % 2 else np.ones(3), False)
+    program.check("return s")
+
+
+def test_the_number_of_items_does_not_depend_on_the_shapes_that_were_seen(tmp_path):
+    program = Program(tmp_path, DRAW + "return np.vstack([e.state for e in batch]), len(batch)")
+    program.feed = lambda rng, at: (rng.random((2, 3)), *arrays(rng, at)[1:])
+    program.check("return batch.state, len(batch.action)")
+
+
+@pytest.mark.parametrize("value", ["[]", "pickle.load(k)"])
+def test_no_edit_if_another_file_assigns_the_storage(tmp_path, value):
+    learn = f"return self.memory.sample(k)\ndef load(self, k):\n    self.memory.steps = {value}"
+    program = Program(tmp_path, UNZIP + "return np.stack(s)", learn, always_container=True)
+    assert program.after == program.before

@@ -37,7 +37,7 @@ def edits(
         home: the one with the storage.
         uses: the mentions of the storage there.
         members: those of a step, in order, or none if `stack` would not take it apart.
-        always_container: whatever else is assigned to the storage, such as a loaded pickle, is
+        always_container: whatever else `home` assigns to the storage, such as a loaded pickle, is
             made a container too. Otherwise such a storage gets no edit.
     """
     project, code = Project(files), files[home].code
@@ -48,7 +48,10 @@ def edits(
     rewrites: Rewrites = {}
     for use in uses:
         made = draws.allocations(project, use)
-        if not (always_container or len(made) <= 1 or all(map(draws.is_new, made))) or None in made:
+        # What another file assigns to it is not edited, and so has none of a container's methods.
+        if not all(x in code.parent for x in made):
+            continue
+        if not (always_container or len(made) <= 1 or all(map(draws.is_new, made))):
             continue
         new = [x for x in made if draws.is_new(x)] or made
         steps = Steps(members, are_sequences, any(map(draws.has_blanks, new)))

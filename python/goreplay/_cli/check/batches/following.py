@@ -123,7 +123,11 @@ class Follower:
         if isinstance(next(code.scopes(name)), ast.ClassDef):
             self._let_go(value)
         for reader in readers:
-            if code.assignments(reader) == [name]:
+            # A join would move out of the `try`, whose handler may be there for its error.
+            is_tried = any(
+                isinstance(x, ast.Try) and x.handlers for x in _between(code, name, reader)
+            )
+            if code.assignments(reader) == [name] and not is_tried:
                 self.follow(reader, _marked(value, *_way(code, name, reader)))
             else:
                 self._let_go(value)
@@ -431,10 +435,14 @@ def _each(record: Record) -> Column | None:
     return Column(members, False, any(x.often for x in columns), any(x.maybe for x in columns))
 
 
+def _between(code: Code, binding: ast.AST, reader: ast.AST) -> set[ast.AST]:
+    """What lies around the reader, but not around the assignment."""
+    return set(code.ancestors(reader)).difference(code.ancestors(binding))
+
+
 def _way(code: Code, binding: ast.AST, reader: ast.AST) -> tuple[bool, bool]:
     """Whether the reader may run more than once for one assignment, and whether it may not run."""
-    shared, path = set(code.ancestors(binding)), [reader, *code.ancestors(reader)]
-    between = [x for x in path if x not in shared]
+    path, between = [reader, *code.ancestors(reader)], _between(code, binding, reader)
     often = any(
         x.generators[0].iter not in path
         if isinstance(x, Comprehension)

@@ -1,7 +1,6 @@
 """Chooses a join for each member, from all that the program does with its column."""
 
 import ast
-from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -14,6 +13,7 @@ ARRAY = "numpy.array"
 _JOINS = {f"numpy.{x}": f"numpy.{x}" for x in ("array", "concatenate", "stack", "vstack")}
 _JOINS |= {f"torch.{x}": f"torch.{x}" for x in ("cat", "stack", "vstack")}
 _JOINS |= {"numpy.asarray": ARRAY, "torch.concat": "torch.cat"}
+_STACKS = {ARRAY, "numpy.stack", "torch.stack"}  # each value becomes one row, whatever its shape
 _DTYPES = {"bool", "bool_", "double", "float", "float32", "float64", "int", "long", "uint8"}
 _DTYPES |= {"int8", "int16", "int32", "int64"}
 _TYPED = {f"torch.{x}Tensor" for x in ("", "Bool", "Byte", "Double", "Float", "Int", "Long")}
@@ -133,11 +133,6 @@ def _is_like_array(join: str, member: Member) -> bool:
     return is_vector and join in ("numpy.stack", "numpy.vstack")
 
 
-def _keeps_rows(join: str, member: Member) -> bool:
-    """Whether each value becomes one row of the result."""
-    return join in (ARRAY, "numpy.stack", "torch.stack") or _is_like_array(join, member)
-
-
 def _join_for(needs: list[Need], member: Member) -> str:
     """The one join that serves all these needs, or "" if there is none."""
     uses, reads = {x.use for x in needs}, [x for x in needs if x.join]
@@ -149,7 +144,7 @@ def _join_for(needs: list[Need], member: Member) -> str:
     # Where all are None the container gives None, and these joins raise. np.array does not.
     if (present and join == ARRAY) or (Use.MASK in uses and not present):
         return ""
-    if Use.LENGTH in uses and (present or not _keeps_rows(join, member)):
+    if Use.LENGTH in uses and (present or join not in _STACKS):
         return ""
     if _is_shared(reads) and any(x.use is Use.VIEW or _is_bare(x) for x in reads):
         return ""
@@ -195,22 +190,14 @@ def choose(found: Findings, members: list[Member], code: Code, place: ast.AST) -
             if _is_shared(reads) or call not in rewrites:
                 rewrites[call] = _without_join(call, joins[at], _is_shared(reads))
     for items in found.lengths:
-        rows = (at for at, x in enumerate(written) if not x or _keeps_rows(joins[at], members[at]))
+        rows = (at for at, x in enumerate(written) if not x or joins[at] in _STACKS)
         name = next((members[at].name for at in rows if members[at].name not in optional), None)
         if name is None:
             raise CannotRewriteError
         rewrites[items] = items, accessor(name, found.by_key)
 
-    joins_any = any(written)
-    if joins_any:  # a member that is never read may as well be like the others
-        join, text = Counter(x for x in zip(joins, written, strict=True) if x[1]).most_common()[0][
-            0
-        ]
-        for at, member in enumerate(members):
-            if not (found.lengths or any(at in x for x in ties)) and _fits(join, member):
-                written[at] = text
     listed = _literal(optional[0] if len(optional) == 1 else optional) if optional else ""
-    return Plan(_argument(written, members, found.by_key), listed, rewrites, joins_any)
+    return Plan(_argument(written, members, found.by_key), listed, rewrites, any(written))
 
 
 def accessor(name: str | int, by_key: bool) -> str:
