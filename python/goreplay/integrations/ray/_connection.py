@@ -105,21 +105,25 @@ class Connection:
 
     def begin(self, most: float | None = None) -> None:
         """Give all of this thread's waits from now on the buffer's timeout, or at `most` this."""
-        limits = [x for x in (self.plan.timeout, most) if x is not None]
-        self._thread.seconds, self._thread.start = min(limits, default=None), time.monotonic()
+        timeout = self.plan.timeout
+        seconds = timeout if most is None else min(most, math.inf if timeout is None else timeout)
+        self._thread.limit = seconds, time.monotonic()
 
     def left(self) -> float | None:
         """The seconds that this thread may still wait."""
-        if (seconds := getattr(self._thread, "seconds", None)) is None:
-            return None
-        return float(max(self._thread.start + seconds - time.monotonic(), 0))
+        seconds, start = getattr(self._thread, "limit", (None, 0))
+        return None if seconds is None else float(max(start + seconds - time.monotonic(), 0))
+
+    def acquire(self, lock: Lock) -> None:
+        """Take a lock that another thread may keep while it waits for a shard."""
+        if not lock.acquire(False):
+            left = self.left()
+            if not lock.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX)):
+                raise self.timed_out("another thread, which waits for a shard")
 
     @contextlib.contextmanager
     def holding(self, lock: Lock) -> Iterator[None]:
-        """Take a lock that another thread may keep while it waits for a shard."""
-        left = self.left()
-        if not lock.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX)):
-            raise self.timed_out("another thread, which waits for a shard")
+        self.acquire(lock)
         try:
             yield
         finally:
@@ -211,7 +215,7 @@ class Connection:
         return self._opened(shard, pieces)
 
     def timed_out(self, awaited: str) -> TimeoutError:
-        return TimeoutError(f"waited {self._thread.seconds:g} s for {awaited}")
+        return TimeoutError(f"waited {self._thread.limit[0]:g} s for {awaited}")
 
     def too_late(self, shard: int) -> TimeoutError:
         state = "is down" if shard in self._probes else "is busy, or has no node to run on"

@@ -89,8 +89,11 @@ class ShardedTable(BufferTable):
         return self._front.layout()
 
     def add(self, step: Steps, stream: int) -> None:
-        with self.calling():
-            self._writer.add(step, stream)
+        # `calling` is spelt out, since it would take a tenth of the time.
+        self.check_open()
+        self.connection.begin()
+        self._writer.add(step, stream)
+        self.connection.give_warnings()
 
     def add_many(self, steps: Steps, stream: Any, stride: int, where: Any = None) -> None:
         with self.calling():

@@ -95,16 +95,20 @@ class Writer:
     def add(self, step: Steps, stream: int) -> None:
         error = math.nan if step.error is None else float(conform("error", step.error, (), FLOAT64))
         self._wait_for_samples()
-        with self._connection.holding(self._lock):
-            self._front.layout_for(step, ())
+        self._connection.acquire(self._lock)  # `holding` would take a tenth of the time
+        try:
+            if self._judge.layout is None:
+                self._front.layout_for(step, ())
             outbox = self._outbox(self.shard_of(stream))
             self._make_room([outbox], 1)
             self._check_wiring(step, None, stream, 0, None)
-            outbox.stage([stream], [error], lambda: writes.add(outbox.table, step, stream))
+            outbox.stage([stream], [error], lambda: outbox.table.calls.add(step, stream))
             self._note_streams(stream, 1)
             if self._judge.settings.history_length:
                 self._remember(step, None, stream, 0, None, [stream])
             outbox.send_new()
+        finally:
+            self._lock.release()
 
     def add_many(self, steps: Steps, first: Any, stride: int, where: Any) -> None:
         """Row i belongs to the stream `first + i * stride` or, of an array, `first[i]`."""
@@ -152,7 +156,8 @@ class Writer:
     ) -> None:
         """Keep the last frames of the steps' streams, for `history`."""
         self._judge.calls.hear(steps, rows, first, stride, where, ONLY_ADD)
-        self._runs.update(streams)
+        for stream in streams:
+            self._runs[stream] += 1
 
     def unsure(self, streams: list[int]) -> list[int]:
         """The places of the streams whose stack may have frames that another process has added."""
