@@ -200,7 +200,7 @@ class Sampler:
             total = round(masses.sum())
             ranks: Array = random.choice(total, count, replace=False)
             return (ranks + random.random()) / total
-        points = random.random(count)
+        points: Array = random.random(count)
         if isinstance(self._sampler, Prioritized) and self._sampler.stratified:
             points = (random.permutation(count) + points) / count
         return points
