@@ -168,32 +168,33 @@ class Meanwhile(torch.overrides.TorchFunctionMode):
         lambda x: x.share_memory_(),
     ],
 )
-def test_memory_that_moves_during_the_call_is_followed(store, move):
-    value, last, junk = numbers("float32", 3, 500)[1:].data, torch.zeros(2, 500), []
+@pytest.mark.parametrize("width", [3, 500])
+def test_memory_that_moves_during_the_call_is_followed(store, move, width):
+    value, last, junk = numbers("float32", 3, width)[1:].data, torch.zeros(2, width), []
     expected = value.tolist()
 
     def act():
         move(value)
-        junk.extend(torch.full((3, 500), -1.0) for _ in range(20))  # on the memory that was freed
+        junk.extend(torch.full((3, width), -1.0) for _ in range(20))  # on the freed memory
 
     with Meanwhile(last, act):
-        stored = store(torch.zeros(2, 500), value, last)
+        stored = store(torch.zeros(2, width), value, last)
     assert junk
     assert stored.tolist() == expected
 
 
 @every_way
-@pytest.mark.parametrize("size", [0, 23])
+@pytest.mark.parametrize("size", [0, 2399])
 def test_memory_that_goes_during_the_call_is_not_read(store, size):
-    value, last = torch.ones(2, 3), torch.ones(2, 3)
+    value, last = torch.ones(2, 300), torch.ones(2, 300)
     shrinking = Meanwhile(last, lambda: value.untyped_storage().resize_(size))
     with shrinking, pytest.raises(ValueError, match="freed or shrunk during the call"):
-        store(torch.ones(2, 3), value, last)
+        store(torch.ones(2, 300), value, last)
 
 
 @every_way
 def test_no_storage_is_kept(store):
-    first, value = torch.ones(2, 3), torch.ones(2, 3)
+    first, value = torch.ones(2, 300), torch.ones(2, 300)
     storage = torch.multiprocessing.reductions.StorageWeakRef(value.untyped_storage())
     for last in (first, first.t().contiguous().t(), "not a tensor"):
         with contextlib.suppress(TypeError):

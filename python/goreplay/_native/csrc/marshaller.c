@@ -31,7 +31,7 @@ typedef struct {
     Py_buffer view; /* its obj is NULL if the value is in `array`, `loan` or `number`, or absent */
     PyObject *array;
     Loan loan;
-    union { float single; double wide; int64_t whole; char flag; } number;
+    union { float single; double wide; int64_t whole; char flag, few[128]; } number;
 } Held;
 
 /* One block: the Helds, then the table of spans. It passes for the table's address. */
@@ -108,7 +108,12 @@ static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, H
     memcpy(shape + 1, parameter->shape, parameter->axes * sizeof *shape);
     int is_complex = parameter->format[0] == 'Z';
     Wanted wanted = {parameter->tensor_dtype, is_complex, 1 + parameter->axes, shape, shape[0] * parameter->bytes};
-    return borrow(value, &wanted, span, &held->loan);
+    int borrowed = borrow(value, &wanted, span, &held->loan);
+    if (borrowed > 0 && wanted.size <= (Py_ssize_t)sizeof held->number.few) { /* copying so few bytes is quicker than locating them again */
+        span->data = memcpy(held->number.few, span->data, wanted.size);
+        Py_CLEAR(held->loan.storage);
+    }
+    return borrowed;
 }
 
 static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {

@@ -23,9 +23,10 @@ typedef struct {
 
 enum { DLPACK_CPU = 1 };
 
-enum { TORCH, TENSOR_CLASS, DTYPE, SHAPE, IS_CPU, REQUIRES_GRAD, IS_CONTIGUOUS, IS_NEG, IS_CONJ, STORAGE, DATA_PTR, NAMES };
+enum { TORCH, TENSOR_CLASS, BOOL_DTYPE, DTYPE, SHAPE, IS_CPU, REQUIRES_GRAD, IS_CONTIGUOUS, IS_NEG, IS_CONJ, STORAGE, DATA_PTR, NAMES };
 static PyObject *names[NAMES];
 static PyTypeObject *tensor_type;
+static PyObject *bool_dtype;
 static const Exchange *exchange; /* NULL before torch 2.10 */
 
 static PyObject *torch_attribute(PyObject *name) {
@@ -44,6 +45,7 @@ int is_tensor(PyObject *value) {
         if (offered && offered->major == 1 && offered->describe) exchange = offered;
         PyErr_Clear();
         Py_XDECREF(capsule);
+        bool_dtype = torch_attribute(names[BOOL_DTYPE]);
         tensor_type = (PyTypeObject *)Py_NewRef(type);
     }
     Py_XDECREF(type);
@@ -125,8 +127,8 @@ int locate(const Loan *loan) {
 static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
     if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
     if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
-    /* These two let other threads run, so they come before all that describes the memory. */
-    if (!is(call(tensor, IS_NEG), Py_False)) return 0;
+    /* These two let other threads run, so they come before all that describes the memory. A bool has no negative. */
+    if (wanted->dtype != bool_dtype && !is(call(tensor, IS_NEG), Py_False)) return 0;
     if (wanted->is_complex && !is(call(tensor, IS_CONJ), Py_False)) return 0;
     /* This fails for a sparse tensor or one of torch.func, far sooner than DLPack would. */
     if (!(loan->storage = call(tensor, STORAGE))) return 0;
@@ -148,7 +150,7 @@ int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan) {
 
 int prepare_tensors(PyObject *module) {
     const char *texts[NAMES] = {
-        "torch", "Tensor", "dtype", "shape", "is_cpu", "requires_grad", "is_contiguous", "is_neg", "is_conj", "untyped_storage", "data_ptr",
+        "torch", "Tensor", "bool", "dtype", "shape", "is_cpu", "requires_grad", "is_contiguous", "is_neg", "is_conj", "untyped_storage", "data_ptr",
     };
     for (int at = 0; at < NAMES; at++) {
         if (!(names[at] = PyUnicode_InternFromString(texts[at]))) return -1;
