@@ -198,8 +198,8 @@ class Sampler:
         random, count = self.random, request.count
         if self._needed(request):  # each step then has the mass 1
             total = round(masses.sum())
-            ranks: Array = random.choice(total, count, replace=False)
-            return (ranks + random.random()) / total
+            ranks: Array = random.choice(total, count, replace=False) + random.random()
+            return np.asarray(ranks / total)
         points: Array = random.random(count)
         if isinstance(self._sampler, Prioritized) and self._sampler.stratified:
             points = (random.permutation(count) + points) / count
