@@ -461,3 +461,60 @@ def test_no_edit_if_another_file_assigns_the_storage(tmp_path, value):
     learn = f"return self.memory.sample(k)\ndef load(self, k):\n    self.memory.steps = {value}"
     program = Program(tmp_path, UNZIP + "return np.stack(s)", learn, always_container=True)
     assert program.after == program.before
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "x = [y for y in n if y is not None]\nreturn torch.stack(x), 1 + len(x)",
+        "return torch.cat(s), [y is not None for y in s]",
+        "return f'{torch.cat(s)!r:>9}'",
+        "class Batch:\n    states = s\nreturn torch.cat(s), Batch.states",
+    ],
+)
+def test_other_uses_of_a_column_of_tensors_see_what_they_saw(tmp_path, rest):
+    program = Program(tmp_path, UNZIP + rest, feed=tensors)
+    program.check("self.steps.sample(k")
+    assert "torch.cat(s)" in program.text or "torch.stack(x)" in program.text
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "x = []\nfor e in batch:\n    x.append(e.action)\nelse:\n    random.random()\nreturn x",
+        "x = []\nfor _ in range(2):\n    for e in batch:\n        x.append(e.action)\nreturn x",
+    ],
+)
+def test_a_loop_that_does_more_than_fill_a_list_once_stays(tmp_path, rest):
+    Program(tmp_path, DRAW + rest).check("batch = self.steps.sample(k)\n")
+
+
+def test_a_method_with_a_variable_called_join_gains_no_parameter(tmp_path):
+    sample = "join = k\nreturn random.sample(self.steps, join)"
+    Program(tmp_path, sample, TUTORIAL, feed=tensors).check("def sample(self, k):")
+
+
+def test_a_method_that_python_calls_is_not_edited(tmp_path):
+    learn = FIT.format(more=", self([range(5)])").replace("fit", "__call__")
+    Program(tmp_path, "return random.sample(self.steps, k)", learn).check("d = zip(*steps)\n")
+
+
+def test_an_object_array_is_read_with_a_vector_of_indices(tmp_path):
+    sample = "batch = self.steps[np.random.randint(0, 40, k)]\nreturn map(np.stack, zip(*batch))"
+    program = Program(tmp_path, sample, new="np.empty(40, object)")
+    assert "self.steps.stack(np.random.randint(0, 40, k), np.stack)" in program.text
+
+
+@pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
+@pytest.mark.parametrize(
+    ("dtype", "cast", "join"),
+    [("float32", "", "tuple"), ("float32", ".cpu().float()", "(np.a"), ("float64", "", "(np.a")],
+)
+def test_a_tensor_keeps_its_dtype_when_a_state_is_later_a_list(
+    tmp_path, monkeypatch, dtype, cast, join
+):
+    seen = [x._replace(dtype=dtype) for x in members_of(arrays, FIELDS)]
+    monkeypatch.setitem(globals(), "members_of", lambda *_: seen)
+    program = Program(tmp_path, UNZIP + f"return torch.tensor(s){cast}")
+    program.feed = lambda rng, at: (np.ones(2, dtype) if at % 3 else [0.1, 0.2], 0, 0, 0, 0)
+    program.check(f"sample(k, {join}")

@@ -14,6 +14,7 @@ _JOINS = {f"numpy.{x}": f"numpy.{x}" for x in ("array", "concatenate", "stack", 
 _JOINS |= {f"torch.{x}": f"torch.{x}" for x in ("cat", "stack", "vstack")}
 _JOINS |= {"numpy.asarray": ARRAY, "torch.concat": "torch.cat"}
 _STACKS = {ARRAY, "numpy.stack", "torch.stack"}  # each value becomes one row, whatever its shape
+_MOVES = {"cpu", "cuda", "to"}
 _DTYPES = {"bool", "bool_", "double", "float", "float32", "float64", "int", "long", "uint8"}
 _DTYPES |= {"int8", "int16", "int32", "int64"}
 _TYPED = {f"torch.{x}Tensor" for x in ("", "Bool", "Byte", "Double", "Float", "Int", "Long")}
@@ -101,8 +102,11 @@ def need_of(code: Code, call: ast.Call, column: Column, members: list[Member]) -
         is_same = not options
     elif join == ARRAY or name in ("torch.tensor", "torch.as_tensor"):
         # With no dtype, torch makes float32 of Python's floats, and has its own rules for a mix.
+        # A later step may have a list of them, as a final state, where the run saw only arrays.
+        is_cast = _is_made_float(code, call)
         is_typed = _is_dtype(code, options.get("dtype")) or (
-            "dtype" not in options and all(x.kind == "array" and x.dtype for x in chosen)
+            "dtype" not in options
+            and all(x.kind == "array" and (is_cast or x.dtype == "float64") for x in chosen)
         )
         is_same = is_typed and options.keys() <= {"dtype", "device"}
     else:
@@ -110,6 +114,12 @@ def need_of(code: Code, call: ast.Call, column: Column, members: list[Member]) -
     if not (is_same and all(_fits(ARRAY, x) for x in chosen)):
         return Need(column, Use.OTHER)
     return Need(column, Use.COPY if name in (ARRAY, "torch.tensor") else Use.VIEW, ARRAY)
+
+
+def _is_made_float(code: Code, tensor: ast.expr) -> bool:
+    call = code.method_call(tensor)
+    name = last_name(call.func) if call else ""
+    return name == "float" or bool(call and name in _MOVES and _is_made_float(code, call))
 
 
 def _is_dtype(code: Code, node: ast.expr | None) -> bool:
