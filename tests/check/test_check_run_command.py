@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from goreplay._cli.check.measured import comparing, trial
+from goreplay._cli.check.measured import comparing, launching, trial
 from goreplay._cli.check.measured.jobs import Memory, Option, Result, Site
 from goreplay._cli.check.measured.project import Files
 from goreplay._cli.check.measured.replay_lines import ReplayLines
 from support.check_kit import ANY_TOOL, apply, check
-from support.platforms import PROC
+from support.platforms import PROC, SYMLINKS
 from support.run_kit import measure, program
 
 ARRAY = "a = np.zeros((100_000, 4, 48, 48), np.uint8)\n"
@@ -50,6 +50,34 @@ def test_a_module_runs_with_its_arguments_and_changes_no_file(tmp_path, monkeypa
     assert patch.name in report
     apply(ANY_TOOL, project, patch.read_bytes())
     assert "goreplay.zeros(" in (project / "agent" / "train.py").read_text()
+
+
+@SYMLINKS
+@pytest.mark.parametrize(
+    ("line", "is_stopped"),
+    [
+        ("open('large.pt', 'w').write('x')", False),
+        ("open(os.path.dirname(__file__) + '/small.pt', 'w').write('x')", False),
+        ("open(sys.argv[1].partition('=')[2], 'w').write('x')", False),
+        ("open('large.pt', 'a').write('x')", True),
+        ("open('../beside/old.pt', 'w')", True),
+        ("os.replace('small.pt', '../beside/old.pt')", True),
+        ("shutil.rmtree(os.path.realpath('../beside'))", True),
+    ],
+)
+def test_a_run_cannot_change_a_file_through_a_link_or_its_full_path(
+    line, is_stopped, tmp_path, monkeypatch
+):
+    project = tmp_path / "project"
+    files = {"project/large.pt": "large" * 999, "project/small.pt": "small", "beside/old.pt": "old"}
+    for name, text in {**files, "project/train.py": f"import os, shutil, sys\n{line}"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(launching, "_MOST_BYTES", 1000)
+    monkeypatch.chdir(project)
+    result = check("--run", project / "train.py", f"--save={project / 'small.pt'}")
+    assert ("does not let a run change" if is_stopped else "no list, deque") in result.err
+    assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
 @PROC
@@ -97,6 +125,7 @@ def test_a_program_that_never_repeats_itself_is_still_verified(tmp_path, monkeyp
     )
     report = " ".join(measure(tmp_path, monkeypatch, text).out.decode().split())
     assert "goreplay.zeros(" in report
+    assert "same reads" in report
     assert "Two runs of your program differ" in report
 
 

@@ -60,6 +60,16 @@ KINDS = {
         ["u, v = goreplay.deque(maxlen=200_000, compress=True), goreplay.deque("],
         (2 * STACK, None),
     ),
+    "steps beside a long list of priorities": (
+        program(
+            "class Tree:\n    def __init__(self):\n        self.sums = [0.0] * 2_000_000\n"
+            "tree, m = Tree(), collections.deque(maxlen=100_000)\n",
+            "m.append(s)\ntree.sums[t] = tree.sums[0] + 1",
+            "learn(np.stack(random.sample(m, 16)))",
+        ),
+        ["goreplay.deque(", "[0.0] * 2_000_000\n"],
+        (STACK, FRAME),
+    ),
     "a structured array": (
         program(
             "kind = np.dtype([('t', 'i4'), ('s', 'u1', (4, 48, 48))])\n"
@@ -130,6 +140,14 @@ LEFT = {
         program("m = []\n", "m.append(s)\nif t % 100 == 99:\n    m.clear()", "learn(*m[-4:])"),
         " kB at capacity",
     ),
+    "a ring that counts for itself": (
+        program(
+            "m, count = collections.deque(), 0\n",
+            "if count < 2000:\n    count += 1\nelse:\n    m.popleft()\nm.append(s)",
+            "if len(m) > 9999:\n    print('warm')\nlearn(m[0], m[-1])",
+        ),
+        "it takes 18.",
+    ),
     "an array of ones": (
         program(
             "a = np.ones((12_000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"
@@ -175,13 +193,13 @@ def test_tensors_keep_their_dtype_and_device_and_the_losses_are_compared(tmp_pat
     text = program(
         "import torch\n"
         "where, w = 'cpu', torch.rand(48, requires_grad=True)\n"
-        "a = torch.empty(20_000, 4, 48, 48).to(where)\n",
+        "a = torch.empty(20_000, 4, 48, 48, dtype=w.dtype).to(where)\n",
         "a[t] = torch.from_numpy(s) / 255",
         INDICES + "(a[i] @ w).mean().backward()\nlearn(a[i].numpy())",
     )
     result = measure(tmp_path, monkeypatch, text)
     report = " ".join(result.out.decode().split())
-    assert "a = goreplay.zeros((20_000, 4, 48, 48), dtype=torch.float32, device=where)" in report
+    assert "a = goreplay.zeros((20_000, 4, 48, 48), dtype=w.dtype, device=where)" in report
     assert "The first 45 losses were the same" in report
 
 

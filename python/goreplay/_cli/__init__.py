@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         usage="%(prog)s [--diff] [--seconds S] --run SCRIPT | -m MODULE [ARGUMENT ...]\n"
         "       %(prog)s [--diff] FILE",
         description="With --run or -m, your program REALLY RUNS, several times, in a temporary "
-        "copy of its folder. Whatever it does elsewhere, such as writing to an absolute path or "
+        "copy of its folder. Whatever it does elsewhere, such as calling a server or "
         "moving a robot, happens. The command finds the replay storage by its weight, runs the "
         "edited program, and offers the edit only if it pays. Given a FILE, it finds an edit by "
         "reading, and compares each class that goreplay has a replacement for with that.",

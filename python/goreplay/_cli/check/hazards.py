@@ -190,7 +190,12 @@ class _Reviewer:
         if isinstance(parent, ast.Subscript) and parent.value is use:
             if isinstance(parent.ctx, ast.Load):
                 self._rows(parent)
-        elif isinstance(parent, ast.Attribute) and parent.attr in ("shape", "dtype", "ndim", "nbytes"):
+        elif isinstance(parent, ast.Attribute) and parent.attr in (
+            "shape",
+            "dtype",
+            "ndim",
+            "nbytes",
+        ):
             pass
         elif call and last_name(call.func) in ("zeros_like", "empty_like"):
             self.review.copies.append(call)

@@ -41,7 +41,7 @@ def paragraphs(trial: Trial, memory: Memory, outcome: Outcome, diff: bool) -> It
     at = f"at {memory.capacity:,} steps" if memory.assumed else "at capacity"
     speed = _speed(outcome.times)
     cost = f" (the run {outcome.times.change:.0%} longer)" * speed.endswith("slower")
-    yield f"{sizes} {at}, replay {speed}{cost}, same samples"
+    yield f"{sizes} {at}, replay {speed}{cost}, same {'samples' if outcome.repeats else 'reads'}"
     edits = {trial.files[path].source: x for path, x in outcome.edits.items()}
     if not diff:
         yield "\n".join(line for source in edits for line in edit_lines(source, edits[source]))
@@ -110,7 +110,7 @@ def _storage(trial: Trial, memory: Memory) -> str:
         source, code = trial.files[site.path]
         match code.statement(node := trial.files.node(site)):
             case ast.Assign([target]) | ast.AnnAssign(target):
-                node = target
+                node = next((x for x in ast.walk(target) if code.assigned(x) is node), target)
         node = node.func if isinstance(node, ast.Call) else node
         names.append(f"`{' '.join(source.segment(node).split())[:60]}`")
     more = [f"{len(memory.parts) - 3} more"] * (len(memory.parts) > 3)

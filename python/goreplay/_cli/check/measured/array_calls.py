@@ -8,7 +8,8 @@ from ..source import Source
 from .jobs import ObstacleError, Part
 
 _BLANK = {"zeros", "empty", "ndarray"}
-_CONVERSIONS = {"astype", "bool", "byte", "cpu", "double", "float", "half", "int", "long", "to"}
+_CASTS = {"bool", "byte", "double", "float", "half", "int", "long"}
+_CONVERSIONS = {*_CASTS, "astype", "cpu", "to"}
 _KNOWN_ARGUMENTS = {"shape", "size", "dtype", "device", "fill_value"}
 
 
@@ -28,7 +29,9 @@ def arguments(source: Source, code: Code, part: Part, whole: ast.expr) -> tuple[
     if not (isinstance(node, ast.Call) and function and is_blank):
         raise ObstacleError(part.site.line, "it is not made as zeros, as goreplay.zeros is")
     given = arguments_of(node, "shape", *["fill_value"] * function.startswith("full"), "dtype")
-    shape, dtype = given.get("shape", given.get("size")), part.dtype
+    torch = next((x for x, full in code.imports.items() if full == "torch"), "torch")
+    shape = given.get("shape", given.get("size"))
+    dtype = f"{torch}.get_default_dtype()" if part.dtype else ""
     if part.dtype and function in _BLANK and (node.args[1:] or "*" in given):  # torch.zeros(n, 4)
         given = {x.arg or "**": x.value for x in node.keywords}
         size = f"({', '.join(map(text, node.args))}{',' * (len(node.args) == 1)})"
@@ -45,31 +48,32 @@ def arguments(source: Source, code: Code, part: Part, whole: ast.expr) -> tuple[
     written = converted or given.get("dtype")
     # goreplay.zeros makes a tensor only for one of torch's dtypes, and `float` is none.
     is_builtin = isinstance(written, ast.Name) and written.id in ("bool", "float", "int")
-    if part.dtype and (is_builtin or node is not whole):
-        dtype, written = part.dtype, None
-    if written:
+    if part.dtype and (is_builtin or (converted and _is_named_cast(converted))):
+        dtype = part.dtype.replace("torch", torch)
+    elif written:
         dtype = text(written)
-    elif dtype == part.dtype:
-        torch = next((x for x, full in code.imports.items() if full == "torch"), "torch")
-        dtype = dtype.replace("torch", torch)
     place = text(where) if (where := device or given.get("device")) else ""
     return [size, *[f"dtype={dtype}"] * bool(dtype), *[f"device={place}"] * bool(place)], place
 
 
 def _unconverted(code: Code, node: ast.expr) -> tuple[ast.expr, ast.expr | None, ast.expr | None]:
-    """The call inside the conversions, with the dtype of `astype` and the device of `to`."""
+    """The call inside the conversions, and the last dtype and device that they name."""
     dtype = device = None
     while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        name, given = node.func.attr, arguments_of(node, "first")
-        if name not in _CONVERSIONS or code.qualified(node.func):
+        given = arguments_of(node, "first", "dtype")
+        if node.func.attr not in _CONVERSIONS or code.qualified(node.func):
             break
-        if name == "astype":
-            dtype = dtype or given.get("dtype", given.get("first"))
-        target = given.get("device", given.get("first"))
-        if name == "to" and not code.qualified(target) and "type" not in last_name(target):
-            device = device or target
+        first = given.get("first")
+        is_dtype = "type" in node.func.attr + last_name(first) or code.qualified(first)
+        own = node if _is_named_cast(node) else given.get("dtype", first if is_dtype else None)
+        dtype, device = dtype or own, device or given.get("device", None if is_dtype else first)
         node = node.func.value
     return node, dtype, device
+
+
+def _is_named_cast(node: ast.expr) -> bool:
+    """Such as `.float()`, whose dtype is the same in every run."""
+    return isinstance(node, ast.Call) and last_name(node.func) in _CASTS
 
 
 def _repeats(node: ast.expr | None) -> ast.expr | None:

@@ -22,8 +22,11 @@ def written(array: Any) -> tuple[int, int]:
     across = (slice(width),) * (len(shape) > 1)
     rows = _extent(shape[0], lambda part: array[(part, *across)])
     # The second axis is time if every environment has been written to, but not to its end.
-    by_time = rows == shape[0] and len(shape) > 1 and shape[1] > shape[0]
-    return (1, _extent(shape[1], lambda part: array[:_RUN, part])) if by_time else (0, rows)
+    if rows == shape[0] and len(shape) > 1 and shape[1] > shape[0]:
+        times = _extent(shape[1], lambda part: array[:_RUN, part])
+        if len(shape) > 2 or times < shape[1] / 2:  # and not flat frames that end in zeros
+            return 1, times
+    return 0, rows
 
 
 def _extent(length: int, read: Any) -> int:

@@ -5,6 +5,7 @@ import importlib.machinery
 import os
 import pickle
 import random
+import re
 import runpy
 import sys
 import sysconfig
@@ -21,8 +22,10 @@ import numpy as np
 
 from ...._native import free_memory, system
 from . import arrays, probes, weighing
+from .guarding import Guard
 from .instrumenting import instrumented
 from .jobs import Job, Line
+from .launching import Program
 
 _LIBRARIES = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[3]]
 
@@ -33,10 +36,18 @@ def main() -> NoReturn:
 
 
 class _Run:
-    def __init__(self, folder: Path, job: Job, command: list[str], copy: Path, root: Path) -> None:
-        self.folder, self.job, self.command, self.copy, self.root = folder, job, command, copy, root
+    def __init__(self, folder: Path, job: Job, program: Program, copy: Path) -> None:
+        self.folder, self.job, self.copy, self.root = folder, job, copy, program.root
+        # A program often finds its own folder from these, and writes there.
+        self.command = [self._in_copy(x) for x in program.command]
+        sys.path[:] = [x if _has_libraries(Path(x)) else self._in_copy(x) for x in sys.path]
+        self.guard = Guard(folder, program.root, program.since)
         self.files: dict[str, Path] = {}  # the user's own, by the name that their code has
         self.exit, self.stopping = os._exit, threading.Event()
+
+    def _in_copy(self, word: str) -> str:
+        inside = re.compile(rf"(^|=){re.escape(str(self.root))}(?=$|[/\\])")
+        return inside.sub(lambda found: f"{found[1]}{self.copy}", word)
 
     def run(self) -> NoReturn:
         probes.process = os.getpid()
@@ -95,11 +106,11 @@ class _Run:
         def executing(loading: Any, module: types.ModuleType) -> None:
             exec_module(loading, module)
             if module.__name__ == "torch":
-                _prepare(module)
+                _prepare(module, self.guard)
 
         loader.get_code, loader.exec_module = instrumenting, executing
         if "torch" in sys.modules:
-            _prepare(sys.modules["torch"])
+            _prepare(sys.modules["torch"], self.guard)
 
     def _end(self, status: object) -> NoReturn:
         if os.getpid() != probes.process:  # a forked worker
@@ -171,9 +182,9 @@ def _seed() -> None:
     np.random.bit_generator.randbits = random.Random(0).getrandbits  # type: ignore[attr-defined]
 
 
-def _prepare(torch: Any) -> None:
+def _prepare(torch: Any, guard: Guard) -> None:
     torch.default_generator.manual_seed(0)
-    backward = torch.Tensor.backward
+    backward, save = torch.Tensor.backward, torch.save
 
     @wraps(backward)
     def showing(loss: Any, *arguments: Any, **options: Any) -> Any:
@@ -181,4 +192,9 @@ def _prepare(torch: Any) -> None:
         probes.show("losses", loss)
         return backward(loss, *arguments, **options)
 
-    torch.Tensor.backward = showing
+    @wraps(save)
+    def guarded(obj: Any, f: Any, *arguments: Any, **options: Any) -> Any:
+        guard.before_writing(f, os.O_WRONLY | os.O_TRUNC)  # torch opens it outside Python
+        return save(obj, f, *arguments, **options)
+
+    torch.Tensor.backward, torch.save = showing, guarded

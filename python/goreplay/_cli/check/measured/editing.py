@@ -146,7 +146,7 @@ class Editor:
         return not (known or module == "builtins")
 
     def _batch(self, part: Part, found: Storage) -> None:
-        callers = {x for x in {path for path, _ in self.ran} if _mentions_a_method(x, found)}
+        callers = {x for x in {path for path, _ in self.ran} if _may_use(x, found)}
         files = {path: self.files[path] for path in {self.path, *callers}}
         always = not found.other_values
         changes = batches.edits(files, self.path, found.uses, part.members, always_container=always)
@@ -230,11 +230,12 @@ def _applied(source: Source, node: ast.expr, edits: Iterable[Edit]) -> str:
     return text[source.start(node) : len(text) - after]
 
 
-def _mentions_a_method(path: Path, found: Storage) -> bool:
-    """Spares reading the many files that cannot be the memory's callers."""
+def _may_use(path: Path, found: Storage) -> bool:
+    """Spares reading the many files that have nothing to do with the memory."""
     methods = [getattr(x, "name", "_") for x in found.owner.body] if found.owner else []
     data = path.read_bytes()
-    return any(f".{name}(".encode() in data for name in methods if not name.startswith("_"))
+    names = [found.name, *(f"{x}(" for x in methods if not x.startswith("_"))]
+    return any(f".{name}".encode() in data for name in names)
 
 
 def _plain_name(source: Source, code: Code, nodes: list[ast.expr], parts: list[Part]) -> str:

@@ -56,10 +56,24 @@ def _has_length(node: ast.AST) -> bool:
     return any(isinstance(x, ast.Call) and last_name(x.func) == "len" for x in ast.walk(node))
 
 
+def _limit_tests(statement: ast.If | ast.While | ast.Return) -> list[ast.AST]:
+    """The comparisons in it that may ask whether a memory is full."""
+    if isinstance(statement, ast.Return):
+        return [statement.value] if statement.value and _has_length(statement) else []
+    branches = [x for x in statement.body + statement.orelse if not hasattr(x, "body")]
+    nodes = [y for x in branches for y in ast.walk(x)]
+    calls = {last_name(x.func) for x in nodes if isinstance(x, ast.Call)}
+    removes = calls & {"pop", "popleft", "remove"} or any(isinstance(x, ast.Del) for x in nodes)
+    changes = calls & {"append", "extend"} or any(isinstance(x, ast.Slice) for x in nodes)
+    is_limit = removes or (changes and _has_length(statement.test))
+    return [*ast.walk(statement.test)] if is_limit else []
+
+
 class _Instrumenter:
     def __init__(self, path: Path, job: Job) -> None:
         self.path, self.job, self.searching = path, job, job.searching is not None
         self.scope, self.names = "", set[str]()
+        self.limits = set[ast.AST]()
 
     def visit(self, node: Any, parent: ast.AST | None) -> Any:
         """Return what takes the node's place."""
@@ -71,6 +85,8 @@ class _Instrumenter:
             self.names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
         elif isinstance(node, ast.stmt):
             self.names = set()
+        if self.searching and isinstance(node, ast.If | ast.While | ast.Return):
+            self.limits.update(_limit_tests(node))
         bounds = self._bounds(node, parent) if self.searching else []
         for name, field in ast.iter_fields(node):
             if name not in _UNEVALUATED:
@@ -99,8 +115,8 @@ class _Instrumenter:
 
     def _bounds(self, node: ast.AST, parent: ast.AST | None) -> list[ast.expr]:
         match node:
-            case ast.Compare(left, _, [right]) if _has_length(left) != _has_length(right):
-                return [right if _has_length(left) else left]
+            case ast.Compare(left, _, [right]) if node in self.limits:
+                return [left, right]
             case ast.BinOp(_, ast.Mod(), right) if not isinstance(parent, ast.Compare):
                 return [right]
             case ast.UnaryOp(ast.USub(), operand) if isinstance(parent, ast.Slice):

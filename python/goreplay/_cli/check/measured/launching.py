@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,7 @@ class Program:
         self.command, self.folder = command, Path.cwd().resolve()
         above = (self.folder, *self.folder.parents)
         homes = (x for x in above if (x / ".git").exists() and x != Path.home())
-        self.root = next(homes, self.folder)
+        self.root, self.since = next(homes, self.folder), time.time()
 
     def run(self, job: Job, edited: Mapping[Path, bytes]) -> Result:
         with tempfile.TemporaryDirectory(prefix="goreplay-", ignore_cleanup_errors=True) as name:
@@ -36,7 +37,7 @@ class Program:
             for path, file in files.items():
                 file.parent.mkdir()
                 file.write_bytes(edited[path])
-            message = replace(job, edited=files), self.command, copy, self.root
+            message = replace(job, edited=files), self, copy
             (folder / "job").write_bytes(pickle.dumps(message))
             status = _wait(job, folder, copy / self.folder.relative_to(self.root))
             if (folder / "result").exists():
@@ -53,6 +54,7 @@ def _wait(job: Job, folder: Path, directory: Path) -> int | None:
     variables = {
         "GOREPLAY_VERIFY": str(int(job.verify)),
         system.PROCESS_TREE: str(folder),
+        "PWD": str(directory),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
         "TORCHDYNAMO_DISABLE": "1",  # it would spend the whole run compiling the probes

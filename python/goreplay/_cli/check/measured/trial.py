@@ -135,12 +135,15 @@ class Trial:
         if not result.error and any(same < count for same, count in counts.values()):
             # A difference counts only where the original agrees with itself.
             own = comparing.agreement(self._original, self._repeated)
-            outcome.repeats = all(same == count for same, count in own.values())
+            batches = [x for key, x in own.items() if key != "losses"] or own.values()
+            outcome.repeats = all(same == count for same, count in batches)
             for key, (same, count) in counts.items():
-                if outcome.repeats and same < min(count, own.get(key, (0, 0))[0]):
+                repeated, compared = own.get(key, (0, 0))
+                if same < min(count, repeated) and repeated == compared:
                     what = "loss" if key == "losses" else "batch"
                     outcome.failure = f"{what} number {same + 1} differs from the original's"
-        outcome.losses = counts.get("losses", (0, 0))[0] * outcome.repeats
+        same, count = counts.get("losses", (0, 0))
+        outcome.losses = same * (same == count)
         return result
 
     @cached_property

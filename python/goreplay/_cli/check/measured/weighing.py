@@ -46,11 +46,17 @@ def memories(ended: bool) -> list[Memory]:
             site, is_alone = each.part.site, each.part.kind in {"other", *libraries.KINDS}
             groups[site if is_alone else (site.path, site.scope)].append(each)
     weighed = [(memory, group) for group in groups.values() if (memory := _weighed(group))]
-    # An optimizer's dict can outweigh a memory that has only begun to fill.
-    weighed.sort(key=lambda x: -x[0].weight * (0.1 if x[0].parts[0].kind == "other" else 1))
+    weighed.sort(key=lambda pair: -_importance(pair[0]))
     for memory, group in weighed[:3]:
         _try(memory, group)
     return [memory for memory, _ in weighed[:3]]
+
+
+def _importance(memory: Memory) -> float:
+    """Its bytes at capacity, since much can outweigh a memory that has only begun to fill."""
+    if memory.parts[0].kind == "other":
+        return memory.weight
+    return min(memory.before, 100 * memory.weight) if memory.assumed else memory.before
 
 
 def _candidates(ended: bool) -> Iterator[_Found]:
@@ -143,6 +149,7 @@ def _weight(each: _Found) -> float:
 def _weigh_arrays(each: _Found) -> None:
     largest = max(each.made, key=lambda x: probes.size(x.value))
     each.part.blank = largest.blank
+    each.is_numbers = largest.value.ndim == 1 and not getattr(largest.value.dtype, "names", None)
     if is_tensor(value := largest.value):
         each.part.dtype = str(value.dtype)
         if value.device.type != "cpu":
