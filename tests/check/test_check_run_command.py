@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from goreplay._cli.check.measured import comparing, launching, trial
-from goreplay._cli.check.measured.jobs import Memory, Option, Result, Site
+from goreplay._cli.check.measured.jobs import Job, Memory, Option, Result, Site
 from goreplay._cli.check.measured.project import Files
 from goreplay._cli.check.measured.replay_lines import ReplayLines
+from goreplay._cli.check.source import Edit
 from support.check_kit import ANY_TOOL, apply, check
 from support.platforms import PROC, SYMLINKS
 from support.run_kit import measure, program
@@ -87,7 +88,7 @@ def test_an_endless_program_is_stopped_with_all_that_it_started(tmp_path, monkey
         "import os, signal, subprocess, sys, time\n"
         "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
         "sleep = [sys.executable, '-c', 'import time; time.sleep(60)']\n"
-        "others = [subprocess.Popen(sleep, start_new_session=x).pid for x in (False, True)]\n"
+        "others = [subprocess.Popen(sleep, start_new_session=x, env={}).pid for x in (0, 1)]\n"
         f"open({str(record)!r}, 'w').write(' '.join(map(str, [os.getpid(), *others])))\n"
         "time.sleep(60)\n"
     )
@@ -105,7 +106,7 @@ def test_an_endless_program_is_stopped_with_all_that_it_started(tmp_path, monkey
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("import absent_module", "before any edit: ModuleNotFoundError at `import absent_module`"),
+        ("\nimport absent", "any edit: ModuleNotFoundError at `import absent` in train.py, line 2"),
         ("import argparse; argparse.ArgumentParser().error('no --env')", "error: no --env"),
         (program(ARRAY, "a[t] = s", "pass"), "stored 240 steps in `a` (train.py, line 19), but"),
     ],
@@ -115,6 +116,16 @@ def test_a_program_that_cannot_be_measured_is_told_why(text, said, tmp_path, mon
     result = measure(tmp_path, monkeypatch, text)
     assert (result.status, result.out) == (2, b"")
     assert said in result.err
+
+
+def test_a_program_that_ends_too_soon_is_not_told_to_use_seconds(tmp_path, monkeypatch):
+    assert "Have it train for longer" in measure(tmp_path, monkeypatch, "").err
+
+
+def test_our_option_after_the_script_is_pointed_out(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text("import argparse; argparse.ArgumentParser().parse_args()")
+    monkeypatch.chdir(tmp_path)
+    assert "put it before the script" in check("--run", "train.py", "--diff").err
 
 
 def test_a_program_that_never_repeats_itself_is_still_verified(tmp_path, monkeypatch):
@@ -200,6 +211,15 @@ def test_the_batch_is_timed_and_the_network_is_not(tmp_path):
     lines = ReplayLines(Files(), {}, [Site(path, (3, 8, 3, 9), "")])
     assert sorted(line for _, line in lines.timed) == [2, 3, 4]
     assert lines.shown()[path, 5] == ("s",)
+
+
+def test_lines_that_an_edit_merges_do_not_count_as_more_progress(tmp_path):
+    (path := tmp_path / "a.py").write_text("a = 1\nb = 2\nc = 3\nd = 4\n")
+    run = trial.Trial.__new__(trial.Trial)
+    run.files, run._job = Files(), Job(1, timed={(path, 2), (path, 3)})
+    job, moved, _ = run._job_for({path: [Edit(0, 0, "import x\n"), Edit(6, 17, "b, c = x")]})
+    assert job.timed == {(path, 3)}
+    assert [old for old, new in moved.items() if new == (path, 3)] == [(path, 2)]
 
 
 def log(steps, lines, push, sample, disturbed=()):

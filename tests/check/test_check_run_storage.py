@@ -70,6 +70,15 @@ KINDS = {
         ["goreplay.deque(", "[0.0] * 2_000_000\n"],
         (STACK, FRAME),
     ),
+    "a small memory and a large one from one line": (
+        program(
+            "small, m = [collections.deque(maxlen=x) for x in (100, 100_000)]\n",
+            "small.append(s)\nm.append(s)",
+            "learn(m[0], small[0])",
+        ),
+        ["goreplay.deque(maxlen=x)"],
+        (STACK, FRAME),
+    ),
     "a structured array": (
         program(
             "kind = np.dtype([('t', 'i4'), ('s', 'u1', (4, 48, 48))])\n"
@@ -148,6 +157,15 @@ LEFT = {
         ),
         "it takes 18.",
     ),
+    "a list with a limit on its episodes": (
+        program(
+            "m, episode = [], []\n",
+            "episode.append(s)\nif t % 20 == 19:\n    m.append(episode)\n    episode = []\n"
+            "    del m[:-500]",
+            "learn(*random.choice(m))",
+        ),
+        "it takes 93.",  # MB, for 500 episodes of 20 steps of 9,360 bytes
+    ),
     "an array of ones": (
         program(
             "a = np.ones((12_000, 4, 48, 48), np.uint8)\n", "a[t] = s", INDICES + "learn(a[i])"
@@ -186,6 +204,20 @@ def test_an_edit_that_would_not_pay_or_be_right_is_not_offered(name, tmp_path, m
     assert result.status == 0
     assert answer.startswith("Leave this as it is: ")
     assert reason in answer
+
+
+def test_a_caller_that_would_change_a_stored_array_later_is_named(tmp_path, monkeypatch):
+    (tmp_path / "memory.py").write_text(
+        "import collections, random\n"
+        "m = collections.deque(maxlen=100_000)\n"
+        "def push(step):\n    m.append(step)\n"
+        "def sample():\n    return random.choice(m)\n"
+    )
+    put = "memory.push((s, n))\nif t == 9999:\n    n[:] = 0"
+    text = program("import memory\n", put, "learn(*memory.sample())")
+    result = measure(tmp_path, monkeypatch, text, "--diff")
+    assert (result.status, result.out) == (2, b"")
+    assert "a line that did not run changes `n`" in result.err
 
 
 def test_tensors_keep_their_dtype_and_device_and_the_losses_are_compared(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import os
 import shlex
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -74,12 +75,20 @@ def is_running(process: int) -> bool:
 
 
 def end_process_tree(leader: int, mark: str) -> None:
-    # Where /proc shows their variables, those that have left the process group are found too.
-    for variables in Path("/proc").glob("[0-9]*/environ"):
+    # Where there is a /proc, those that have left the process group are found too: by their
+    # parent or, if that has ended, by the variable.
+    found, children = [leader], defaultdict[int, list[int]](list)
+    for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            is_ours = b"_PROCESS_TREE=%s\0" % os.fsencode(mark) in variables.read_bytes()
-            if is_ours and (process := int(variables.parent.name)) != leader:
-                os.kill(process, signal.SIGKILL)
+            parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children[parent].append(int(folder.name))
+            if b"_PROCESS_TREE=%s\0" % os.fsencode(mark) in (folder / "environ").read_bytes():
+                found.append(int(folder.name))
+    for process in found:
+        found += children.pop(process, [])
+    for process in set(found) - {leader}:
+        with contextlib.suppress(OSError):
+            os.kill(process, signal.SIGKILL)
     with contextlib.suppress(OSError):
         os.killpg(leader, signal.SIGKILL)
 

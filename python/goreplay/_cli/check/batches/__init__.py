@@ -87,7 +87,7 @@ def _in_place(project: Project, draw: Draw, steps: Steps) -> Rewrites:
     follower.start(draw)
     plan = joins.choose(follower.found, steps.members, project.code(place), place)
     optional = [f"optional={plan.optional}"] if plan.optional else []
-    return plan.rewrites | {draw.node: draw.call(plan.join, *optional)}
+    return plan.rewrites | {draw.node: draw.written(plan.join, *optional)}
 
 
 def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
@@ -126,7 +126,7 @@ def _for_callers(project: Project, draw: Draw, steps: Steps) -> Rewrites:
     if len(rewrites) == len(inside.rewrites):
         raise CannotRewriteError
 
-    batch = draw.call("join", *["optional=optional"] * takes_optional)
+    batch = draw.written("join", *["optional=optional"] * takes_optional)
     if has_items and draw.method == "stack":
         batch = (*draw.as_list, " if join is None else ", *batch)
         is_whole = isinstance(code.parent[draw.node], ast.Assign | ast.Return)

@@ -25,7 +25,7 @@ class Draw(NamedTuple):
     loop: ast.For | ast.comprehension | None = None
     item: ast.expr | None = None  # where it does that
 
-    def call(self, *arguments: str) -> Parts:
+    def written(self, *arguments: str) -> Parts:
         rest = "".join(f", {each}" for each in arguments)
         return self.storage, f".{self.method}(", *self.argument, f"{rest})"
 
@@ -175,11 +175,11 @@ def _readers_of_copy(code: Code, copy: ast.Call) -> list[ast.Name]:
     function, loops = code.function(name), set(code.loops(name))
     if any(code.assignments(x) != [name] or code.function(x) is not function for x in readers):
         return []
-    spans = [y for x in readers for y in (x, *code.loops(x)) if y not in loops]
-    end = max((x.end_lineno or 0, x.end_col_offset or 0) for x in spans if isinstance(x, Located))
+    users = [y for x in readers for y in (x, *code.loops(x)) if y not in loops]
+    end = max((x.end_lineno or 0, x.end_col_offset or 0) for x in users if isinstance(x, Located))
     # A call that only gets the last result starts too late to matter.
     harmless: set[ast.AST] = {code.parent[x] for x in readers}
-    harmless |= set(code.ancestors(readers[-1])) if len(spans) == len(readers) else set()
+    harmless |= set(code.ancestors(readers[-1])) if len(users) == len(readers) else set()
     for node in ast.walk(function or code.tree):
         if not (isinstance(node, ast.expr) and position(copy) < position(node) < end):
             continue

@@ -16,7 +16,6 @@ from .jobs import Line, Memory
 from .trial import LEAST_SAVING, LEAST_SPEED_UP, SAVING_IF_SLOWER, Outcome, Trial, pays, saves
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
-_LONGER = "Give it longer with --seconds, or shorten its warm-up through its own arguments"
 
 
 def nothing_found(trial: Trial) -> str:
@@ -24,11 +23,17 @@ def nothing_found(trial: Trial) -> str:
     ran = f"the program {'ended after' if search.ended else 'ran for'} {search.seconds:.0f} s"
     if trial.memory:
         stored = f"{trial.memory.steps:,} steps in {_storage(trial, trial.memory)}"
-        return f"{ran} and stored {stored}, but never sampled them. {_LONGER}."
+        return f"{ran} and stored {stored}, but never sampled them. {_longer(trial)}."
     return (
-        f"{ran}, and no list, deque or array grew as replay storage does. {_LONGER}. Storage that "
-        "is on disk, in another process, or already goreplay's is not looked at."
+        f"{ran}, and no list, deque or array grew as replay storage does. {_longer(trial)}. "
+        "Storage that is on disk, in another process, or already goreplay's is not looked at."
     )
+
+
+def _longer(trial: Trial) -> str:
+    if trial.search.ended:
+        return "Have it train for longer, through its own arguments"
+    return "Give it longer with --seconds, or shorten its warm-up through its own arguments"
 
 
 def paragraphs(trial: Trial, memory: Memory, outcome: Outcome, diff: bool) -> Iterator[str]:
@@ -64,7 +69,7 @@ def _reason(trial: Trial, memory: Memory, outcome: Outcome) -> str:
     if outcome.failure:
         return f"the edited program is not right, as {outcome.failure}"
     if outcome.edits and not times:
-        raise CannotCheckError(f"the program sampled too seldom to be timed. {_LONGER}.")
+        raise CannotCheckError(f"the program sampled too seldom to be timed. {_longer(trial)}.")
     sizes = f"it takes {size_text(before)} at capacity, and would take {size_text(after)}"
     if not times:
         return f"{sizes}, with replay no faster"

@@ -29,6 +29,8 @@ def arguments(source: Source, code: Code, part: Part, whole: ast.expr) -> tuple[
     if not (isinstance(node, ast.Call) and function and is_blank):
         raise ObstacleError(part.site.line, "it is not made as zeros, as goreplay.zeros is")
     given = arguments_of(node, "shape", *["fill_value"] * function.startswith("full"), "dtype")
+    if not isinstance(given.get("fill_value", ast.Constant(0)), ast.Constant):
+        raise ObstacleError(part.site.line, "it may be filled with something other than zeros")
     torch = next((x for x, full in code.imports.items() if full == "torch"), "torch")
     shape = given.get("shape", given.get("size"))
     dtype = f"{torch}.get_default_dtype()" if part.dtype else ""

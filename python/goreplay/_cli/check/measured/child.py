@@ -37,16 +37,16 @@ def main() -> NoReturn:
 
 class _Run:
     def __init__(self, folder: Path, job: Job, program: Program, copy: Path) -> None:
-        self.folder, self.job, self.copy, self.root = folder, job, copy, program.root
+        self.folder, self.job, self.copy, self.project = folder, job, copy, program.project
         # A program often finds its own folder from these, and writes there.
         self.command = [self._in_copy(x) for x in program.command]
         sys.path[:] = [x if _has_libraries(Path(x)) else self._in_copy(x) for x in sys.path]
-        self.guard = Guard(folder, program.root, program.since)
+        self.guard = Guard(folder, program.project, program.since)
         self.files: dict[str, Path] = {}  # the user's own, by the name that their code has
         self.exit, self.stopping = os._exit, threading.Event()
 
     def _in_copy(self, word: str) -> str:
-        inside = re.compile(rf"(^|=){re.escape(str(self.root))}(?=$|[/\\])")
+        inside = re.compile(rf"(^|=){re.escape(str(self.project))}(?=$|[/\\])")
         return inside.sub(lambda found: f"{found[1]}{self.copy}", word)
 
     def run(self) -> NoReturn:
@@ -82,7 +82,12 @@ class _Run:
     def _described(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
         own = (x for x in frames if x.filename in self.files)
-        places = [f" at `{x.line}` in {self.files[x.filename].name}" for x in own]
+        # After an edit, the user's file has other line numbers.
+        places = [
+            f" at `{x.line}` in {self.files[x.filename].name}"
+            + f", line {x.lineno}" * (not self.job.edited)
+            for x in own
+        ]
         return f"{type(error).__name__}{''.join(places[-1:])}: {error}"
 
     def _hook_imports(self) -> None:
@@ -92,7 +97,7 @@ class _Run:
         def instrumenting(loading: Any, name: str) -> Any:
             path = Path(loading.path).resolve()
             if path.is_relative_to(self.copy):
-                path = self.root / path.relative_to(self.copy)
+                path = self.project / path.relative_to(self.copy)
             if any(map(_has_libraries, path.parents)):
                 return get_code(loading, name)
             file = str(self.job.edited.get(path, loading.path))
@@ -142,6 +147,7 @@ class _Run:
         except BaseException:
             traceback.print_exc()
         sys.stderr.flush()
+        system.end_process_tree(os.getpid(), str(self.folder))  # while its children can be traced
         self.exit(0)
 
     def _report(self) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import batches, hazards, plan, storage
+from .. import batches, flow, hazards, plan, storage, words
 from ..allocations import Allocation, Kind, allocation, extra_argument, with_argument
 from ..code import Code, last_name
 from ..source import Edit, Source
 from ..storage import Storage
 from . import array_calls
 from .instrumenting import is_factory
-from .jobs import Line, Memory, ObstacleError, Option, Part
+from .jobs import Line, Memory, ObstacleError, Option, Part, Result
 from .project import Files
 
 Edits = dict[Path, list[Edit]]
@@ -25,7 +25,7 @@ class Editor:
     files: Files
     memory: Memory
     option: Option
-    ran: set[Line]
+    search: Result
     edits: Edits = field(default_factory=lambda: defaultdict(list))
     batch: Edits = field(default_factory=lambda: defaultdict(list))
     notes: list[tuple[Line, str]] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Editor:
         for number, reason in sorted(review.obstacles + review.notes):
             line = self.path, number
             # A line that ran is judged by the verified run, if that would show its fault.
-            if number in own or (line in self.ran and not hazards.is_silent(reason)):
+            if number in own or (line in self.search.ran and not hazards.is_silent(reason)):
                 continue
             if (number, reason) in review.obstacles and part.kind != "array":
                 raise ObstacleError(line, reason)
@@ -127,8 +127,39 @@ class Editor:
                     self.edits[self.path] += self._before(each.node, f"from {module} import {top}")
         if found and found.allocations:
             self._review(part, found)
+            self._review_callers(found)
             if not part.condition:
                 self._batch(part, found)
+
+    def _review_callers(self, found: Storage) -> None:
+        """Refuse a line that did not run, and would change a value that its function has stored."""
+        writers = (self.code.function(x) for x in found.uses if flow.written(self.code, x))
+        functions = [(self.path, x) for x in writers if x]
+        for home, function in functions:
+            for path, number in self.search.callers.get((home, function.lineno), ()):
+                code = self.files[path].code
+                for call in code.calls:
+                    if (
+                        call.lineno <= number <= (call.end_lineno or 0)
+                        and last_name(call.func) == function.name
+                    ):
+                        self._review_arguments(path, call)
+                        if (outer := code.function(call)) and (path, outer) not in functions:
+                            functions.append((path, outer))
+
+    def _review_arguments(self, path: Path, call: ast.Call) -> None:
+        code = self.files[path].code
+        for name in flow.parts(code, [*call.args, *(x.value for x in call.keywords)]):
+            for node in code.mentions(name) if isinstance(name, ast.Name) else ():
+                if isinstance(node, ast.Name) and (path, node.lineno) not in self.search.ran:
+                    # `reward += x` only gives the name another number.
+                    rebinds = isinstance(code.parent[node], ast.AugAssign)
+                    if flow.changes(code, node) and (words.is_observation(node.id) or not rebinds):
+                        raise ObstacleError(
+                            (path, node.lineno),
+                            f"a line that did not run changes `{node.id}`, which may be stored by "
+                            "then. Store a copy of it",
+                        )
 
     def _sequence_at(self, part: Part) -> Allocation:
         node = self.files.node(part.site)
@@ -146,7 +177,7 @@ class Editor:
         return not (known or module == "builtins")
 
     def _batch(self, part: Part, found: Storage) -> None:
-        callers = {x for x in {path for path, _ in self.ran} if _may_use(x, found)}
+        callers = {x for x in {path for path, _ in self.search.ran} if _may_use(x, found)}
         files = {path: self.files[path] for path in {self.path, *callers}}
         always = not found.other_values
         changes = batches.edits(files, self.path, found.uses, part.members, always_container=always)

@@ -12,7 +12,7 @@ _DESTROYING = {"os.remove": [0], "os.rename": [0, 1], "os.truncate": [0], "shuti
 
 class Guard:
     def __init__(self, temporary: Path, root: Path, since: float) -> None:
-        self.temporary, self.root, self.since = temporary, root, since
+        self.temporary, self.project, self.since = temporary, root, since
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -31,13 +31,13 @@ class Guard:
         is_our_link = path.is_symlink() and path.parent.resolve().is_relative_to(self.temporary)
         if is_our_link and flags & os.O_TRUNC and not path.is_dir():
             path.unlink()  # so that the program makes a new file in the copy
-        elif not flags & os.O_APPEND or path.resolve().is_relative_to(self.root):
+        elif not flags & os.O_APPEND or path.resolve().is_relative_to(self.project):
             self._require_own(path.resolve())
 
     def _require_own(self, path: Path) -> None:
         # Libraries keep their caches and locks in hidden folders and empty files.
         is_hidden = any(x.startswith(".") for x in path.parts) and not path.is_relative_to(
-            self.root
+            self.project
         )
         if path.is_relative_to(self.temporary) or is_hidden or not path.exists():
             return

@@ -27,19 +27,19 @@ class Program:
         self.command, self.folder = command, Path.cwd().resolve()
         above = (self.folder, *self.folder.parents)
         homes = (x for x in above if (x / ".git").exists() and x != Path.home())
-        self.root, self.since = next(homes, self.folder), time.time()
+        self.project, self.since = next(homes, self.folder), time.time()
 
     def run(self, job: Job, edited: Mapping[Path, bytes]) -> Result:
         with tempfile.TemporaryDirectory(prefix="goreplay-", ignore_cleanup_errors=True) as name:
             folder = Path(name).resolve()
-            copy = _copy(self.root, folder / "copy")
+            copy = _copy(self.project, folder / "copy")
             files = {x: folder / f"edited{at}" / x.name for at, x in enumerate(edited)}
             for path, file in files.items():
                 file.parent.mkdir()
                 file.write_bytes(edited[path])
             message = replace(job, edited=files), self, copy
             (folder / "job").write_bytes(pickle.dumps(message))
-            status = _wait(job, folder, copy / self.folder.relative_to(self.root))
+            status = _wait(job, folder, copy / self.folder.relative_to(self.project))
             if (folder / "result").exists():
                 result: Result = pickle.loads((folder / "result").read_bytes())
                 if result.error.startswith("exit status"):

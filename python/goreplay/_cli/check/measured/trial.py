@@ -60,8 +60,11 @@ class Trial:
         self.search = self.program.run(job, {})
         if self.search.error:
             error = f"the program failed, before any edit: {self.search.error}"
-            advice = "\nLower its capacity for this check: the sizes grow in step with it."
-            raise CannotCheckError(error + advice * ("allocate" in error))
+            if "allocate" in error:
+                error += "\nLower its capacity for this check: the sizes grow in step with it."
+            if misplaced := next((x for x in command if x in ("--diff", "--seconds")), None):
+                error += f"\nIt was given {misplaced}. If that is ours, put it before the script."
+            raise CannotCheckError(error)
         drawn = [x for x in self.search.memories if self._first_read(x) is not None]
         self.is_drawn = bool(drawn)
         self.memory = next(iter(drawn or self.search.memories), None)
@@ -88,7 +91,7 @@ class Trial:
             or (saves(plain.after, compressed.after) and saving >= SAVING_IF_SLOWER)
         )
         options = [compressed] * worth + [plain]
-        self.editors = [Editor(self.files, memory, x, self.search.ran) for x in options]
+        self.editors = [Editor(self.files, memory, x, self.search) for x in options]
         try:
             for editor in self.editors:
                 editor.write()
@@ -190,7 +193,9 @@ class Trial:
         shown = {y: names for x, names in job.shown.items() for y in places.get(x, [x])[:1]}
         job = replace(job, timed=carried(job.timed), watched=carried(job.watched), shown=shown)
         texts = {path: self.files[path].source.edited(edits[path]) for path in edits}
-        return job, {x: y[0] for x, y in places.items() if y}, texts
+        # Of several lines that became others, only the first is sure to run as often as before.
+        firsts = {y[0]: x for x, y in reversed(places.items()) if y}
+        return job, dict.fromkeys(places, (Path(), 0)) | {x: y for y, x in firsts.items()}, texts
 
     def _places(self, path: Path, edits: Edits) -> Iterator[tuple[Line, list[Line]]]:
         source = self.files[path].source

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...._records.comparing import is_tensor
 from . import arrays, libraries, probes, sequences
-from .jobs import Memory, Option, Part
+from .jobs import Memory, Option, Part, Site
 from .probes import Made, Origin
 
 _ASSUMED_CAPACITY = 1_000_000
@@ -164,6 +164,9 @@ def _weigh_arrays(each: _Found) -> None:
 
 def _weigh_sequences(group: list[_Found]) -> None:
     """Together, since lists of states and of next states hold the same objects."""
+    for each in group:  # one class may make a large memory and a small one
+        largest = max(map(_own_limit, each.made))
+        each.made = [x for x in each.made if not 0 < _own_limit(x) < largest / 2]
     made = [(each, x) for each in group for x in each.made[:64]]
     runs, sizes = sequences.tried([_steps(x) for _, x in made], _TRIAL)
     for each in group:
@@ -215,20 +218,16 @@ def _rounds(each: _Found) -> list[list[Made]]:
 
 def _find_capacity(each: _Found, episodes: int) -> None:
     first, site = each.made[0], each.part.site
-    if first.length >= _FEWEST_STEPS and len(first.value) == first.length > each.steps:
-        limits = [first.length]
-    elif getattr(first.value, "maxlen", None):
-        limits = [first.value.maxlen]
+    bounds = [(probes.sites[at], x) for at, x in probes.bounds.items() if x]
+    if _own_limit(first) > each.steps or getattr(first.value, "maxlen", None):
+        limit = _own_limit(first)
     else:
         scopes = {(x.path, x.scope) for x in (site, *each.part.uses)}
-        bounds = [(probes.sites[at], x) for at, x in probes.bounds.items() if x]
         limits = [x for at, x in bounds if (at.path, at.scope) in scopes]
-        limits += [first.length] * (len(first.value) == first.length)
-    holders = (x.value for origin in list(probes.origins.values()) for x in origin.made[:8])
-    most = next((x.maxlen for x in holders if _is_ring_of(x, each.made[-1].value, first.value)), 0)
-    limit = max(limits, default=0)
-    if episodes > 1 and (most or episodes <= limit < each.steps):  # a limit on the episodes
-        each.capacity = each.steps * (most or limit) // episodes
+        limit = max([_own_limit(first), *limits])
+    most = max(_limits_on_episodes(each, bounds), default=0)
+    if episodes > 1 and (most or episodes <= limit < each.steps):
+        each.capacity = each.steps * max(most or limit, episodes) // episodes
     elif limit >= each.steps - 1:
         each.capacity = max(limit, each.steps)
     elif each.origin.deaths or _has_stopped_growing(each.made):  # such as one episode's steps
@@ -243,9 +242,20 @@ def _has_stopped_growing(lists: list[Made]) -> bool:
     return was_emptied or not is_written
 
 
-def _is_ring_of(holder: Any, *episodes: Any) -> bool:
-    is_ring = type(holder) is deque and holder.maxlen
-    return bool(is_ring) and any(x is y for x in _held(holder) for y in episodes)
+def _own_limit(made: Made) -> int:
+    """A deque's `maxlen`, or the length of a list that was made with all its slots."""
+    return getattr(made.value, "maxlen", None) or made.length * (len(made.value) == made.length)
+
+
+def _limits_on_episodes(each: _Found, bounds: list[tuple[Site, int]]) -> Iterator[int]:
+    """Those of the lists that hold these lists."""
+    episodes = {id(x.value) for x in each.made}
+    for origin in list(probes.origins.values()):
+        for holder in (x for x in origin.made[-8:] if x.kind in ("deque", "list")):
+            if any(id(x) in episodes for x in _held(holder.value)):
+                lines = {probes.sites[x].line for x in origin.uses}
+                yield getattr(holder.value, "maxlen", None) or 0
+                yield from (x for at, x in bounds if at.line in lines)
 
 
 def _narrow(each: _Found, sizes: list[float] | list[int]) -> None:
