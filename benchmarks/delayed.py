@@ -21,6 +21,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer
@@ -29,6 +30,7 @@ from support.cluster import Cluster, on
 from support.harness import isolated, ratio
 
 HOST, CAPACITY, CHUNK, BATCH = "replay", 8000, 100, 256
+CARTPOLE_BYTES = 62  # in a row of a Batch
 SECONDS = 1.0  # the least for which a loop is timed in each round
 ERRORS = np.random.default_rng(0).exponential(size=BATCH).astype(np.float32)
 
@@ -134,6 +136,37 @@ def _with_threads(learner: Learner) -> Learner:
     return learner._replace(batches=batches)
 
 
+class _Echo:
+    def reply(self, pieces: int, size: int) -> bytes | list[bytes]:
+        return bytes(size) if pieces == 1 else [bytes(size // pieces)] * pieces
+
+
+def _bare_steps_a_second(row_bytes: int, ahead: int) -> float:
+    """Ray alone: an actor sends zeros for so many batches, and they are copied into arrays.
+
+    It is the best of the ways to divide the batches among calls.
+    """
+    options: dict[str, Any] = {"enable_task_events": False, **on(HOST)}
+    actor: Any = ray.remote(**options)(_Echo).remote()
+
+    def rate(batches: int) -> float:
+        size = batches * BATCH * row_bytes
+        pieces = -(-size // 80_000)  # Ray sends a larger value through its object stores
+        method = actor.reply.options(num_returns=pieces)
+        coming = collections.deque(method.remote(pieces, size) for _ in range(ahead // batches))
+        count, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < SECONDS / 2:
+            reply = ray.get(coming.popleft())
+            coming.append(method.remote(pieces, size))
+            np.frombuffer(reply if pieces == 1 else b"".join(reply), np.uint8).copy()
+            count += batches
+        ray.get([x if pieces == 1 else x[0] for x in coming])
+        return count * BATCH / elapsed
+
+    rate(1)
+    return max(rate(batches) for batches in (1, 2, 4, 8, 16) if batches <= ahead)
+
+
 def _steps_a_second(learner: Learner, updating: bool, stored: set[int]) -> float:
     """Each turn starts with no batch under way, so none is drawn in another library's time."""
     with learner.batches() as batches:
@@ -225,6 +258,9 @@ def main() -> None:
         report.table("Steps a second", "", "goreplay", *peers, "ratio to the fastest")
         for case in cases:
             _compare(*case, arguments.rounds)
+        if arguments.only != "Atari":
+            bare = _bare_steps_a_second(CARTPOLE_BYTES, arguments.ahead)
+            print(f"\nBare Ray calls with CartPole's bytes: {bare:,.0f} steps a second.")
 
 
 if __name__ == "__main__":

@@ -124,6 +124,15 @@ func Mix(root int64, seed uint64) (int64, error) {
 	})
 }
 
+// Seed puts the buffer's generator in a state that depends on the seed alone.
+func Seed(root int64, seed uint64) (int64, error) {
+	return with(root, replayBuffer, func(e *engine) (int64, error) {
+		e.buffer.Sampler.Generator.Seed(0, 0)
+		e.buffer.Sampler.Mix(seed)
+		return 0, nil
+	})
+}
+
 // Prioritize is selector.Prioritize for a selector.Spec, as JSON. Its span has the errors.
 func Prioritize(args int64, sampler string) (_ int64, err error) {
 	defer recoverInto(&err)

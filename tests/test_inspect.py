@@ -459,3 +459,10 @@ def test_a_tree_that_is_larger_than_a_header(inspect):
     tree = trees.SumTree(2**17)
     tree.add([1.0, 5.0], [np.zeros(4096, np.uint8), "b"])
     assert inspect(tree).facts["Items"] == "2, and 131,070 None"
+
+
+def test_a_sharded_checkpoints_folder_is_recognized(tmp_path, capsys):
+    (shard := tmp_path / "generation-0123456789abcdef" / "shard-0.safetensors").parent.mkdir()
+    filled(np.arange(4)).save(shard)
+    assert main(["inspect", str(tmp_path)]) == 2
+    assert f"one shard's file at a time, such as {str(shard)!r}" in capsys.readouterr().err

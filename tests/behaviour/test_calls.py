@@ -197,3 +197,16 @@ def test_an_environment_is_recorded(make, rows):
     batch = buffer.get(buffer.ids())
     assert sorted(batch.obs.tolist()) == sorted(np.array(shown).tolist())
     assert batch.truncated.sum() == (rows or 1)
+
+
+def test_no_batch_from_before_a_clear_is_served_after_it(make):
+    buffer = make(30)
+    add(buffer, range(5))
+    with buffer.prefetch(2, ahead=4) as batches:
+        next(batches)
+        if make.kind == "shared":  # as another process's does, this bypasses the table
+            buffer._core.engine.clear()
+        else:
+            buffer.clear()
+        add(buffer, [9])
+        assert {name for _ in range(5) for name in next(batches).action} == {9}

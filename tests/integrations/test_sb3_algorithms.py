@@ -155,6 +155,13 @@ def test_a_saved_model_keeps_a_subclass(tmp_path):
     assert type(DQN.load(tmp_path / "model").replay_buffer) is Subclass
 
 
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # SB3 says so first
+def test_dqn_names_the_class_that_can_load_a_prioritized_n_step_model(tmp_path):
+    build(PrioritizedDQN, n_steps=3).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"load it with .*PrioritizedDQN\.load"):
+        DQN.load(tmp_path / "model")
+
+
 def test_a_buffer_from_another_number_of_environments_says_why_it_cannot_go_on(tmp_path):
     build().learn(8).save_replay_buffer(tmp_path / "buffer")
     model = build(envs=DummyVecEnv([lambda: Noise(BOX, ACTIONS["discrete"])] * 3))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from goreplay import Prioritized
+from goreplay import Prioritized, ReplayBuffer
 from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored, until
 
@@ -88,6 +88,49 @@ def test_a_task_that_forgets_to_flush_loses_no_step(cluster):
         ray.get(act.remote(buffer))
         buffer.wait_for(5, timeout=30)
         assert stored(buffer) == [*range(5)]
+
+
+@pytest.mark.parametrize("kind", ["task", "actor", "threaded", "async", "failing"])
+def test_the_shards_have_a_learners_last_update_when_it_has_returned(cluster, kind, tmp_path):
+    def learn(buffer, shard):
+        from goreplay.integrations.ray import _connection, _updates
+
+        _connection.HOLD_SECONDS = _updates.HOLD_SECONDS = 100  # so that no timer sends it
+        ray.kept, ids = buffer, buffer.ids()  # nor does dropping the handle
+        for error in (2, 3, 4):
+            buffer.sample(4)
+            buffer.update_priorities(ids, np.full(len(ids), error))
+        was_held = ray.get(shard.__ray_call__.remote(lambda x: x.stats()["priority_max"])) == 3
+        if kind == "failing":
+            raise KeyError(was_held)
+        return was_held
+
+    class Learner:
+        def run(self, *args):
+            return learn(*args)
+
+    class AsyncLearner:
+        async def run(self, *args):
+            return learn(*args)
+
+    with ShardedReplayBuffer(100, shards=1, sampler=EXACT) as buffer:
+        fill(buffer, range(9))
+        buffer.flush()
+        if kind == "task":
+            run = ray.remote(num_cpus=0)(learn)
+        else:
+            options = {"max_concurrency": 2} if kind == "threaded" else {}
+            actor = ray.remote(num_cpus=0, **options)(AsyncLearner if kind == "async" else Learner)
+            run = (learner := actor.remote()).run
+        try:
+            assert ray.get(run.remote(buffer, *shards_of(buffer)))
+        except KeyError as error:
+            assert error.cause.args == (True,)  # noqa: PT017
+        if kind != "task":
+            ray.kill(learner)
+        buffer.save(tmp_path)
+    with ReplayBuffer.load(*tmp_path.glob("*/shard-*")) as saved:
+        assert saved.priorities(saved.ids()).tolist() == [4] * 9
 
 
 def test_the_example_trains(cluster, capsys):

@@ -202,8 +202,9 @@ class Writing(Generic[Id, Ids]):
             IndexError: a step was never added.
             ValueError: the buffer keeps no extras, or these do not fit.
         """
-        layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
+        if not (layout := self._core.layout_to_update(steps)):
+            return 0
         return self._core.update_extras(steps, layout.extras_update(extras, steps.shape))
 
     def update_rewards(self, ids: Any, rewards: Any) -> int:
@@ -221,7 +222,8 @@ class Writing(Generic[Id, Ids]):
             IndexError: a step was never added.
             ValueError: the rewards do not have the shape of those that were added.
         """
-        layout = self._core.filled()
         steps = to_indices("ids", to_array("ids", ids))
+        if not (layout := self._core.layout_to_update(steps)):
+            return 0
         update = layout.rewards_update(rewards, steps.shape)
         return self._core.update_rewards(steps, *update)

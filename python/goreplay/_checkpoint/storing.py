@@ -143,7 +143,8 @@ def loading(path: Path, kind: str, in_memory: bool = True) -> Iterator[tuple[Any
         file = stack.enter_context(system.open_to_read(name))
         status = os.fstat(file)
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(errno.EISDIR, "a checkpoint is one file", name)
+            problem = "a checkpoint is one file. For a sharded one, use ShardedReplayBuffer.load"
+            raise IsADirectoryError(errno.EISDIR, problem, name)
         source = Source(file, [], status.st_size, stack.enter_context(progress.showing("loading")))
         with _blaming(f"cannot load {name!r}"):
             text = source.description()

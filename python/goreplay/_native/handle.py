@@ -152,6 +152,10 @@ class Engine(_bridge.Handle):
         else:
             self.call_all([("Mix", None, seed) for seed in seeds])
 
+    def seed(self, seed: int) -> None:
+        """As `reseed`, but the draws so far no longer count."""
+        self.call_all([("Seed", None, seed)])
+
     def size(self) -> int:
         size: int = self.call("Len", None)
         return size

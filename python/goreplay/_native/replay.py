@@ -189,7 +189,13 @@ class Replay:
         if type(stream) is not int:
             stream, each = 0, stream
         ids = np.empty(() if rows is None else rows, np.int64)
-        spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
+        if self.flat and steps.extras is None:
+            spans = self._pack_many(
+                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
+                steps.terminated, steps.truncated, steps.error, ids, where, each,
+            )  # fmt: skip
+        else:
+            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         verdict: int = self._call("AddMany", spans, stream, stride, hearing)
         return verdict
 

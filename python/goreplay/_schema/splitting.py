@@ -73,7 +73,7 @@ class Splitter(NamedTuple):
     def _split_mapping(
         self, name: str, skeleton: dict[Any, Any], value: Any, leading: Shape, at: int
     ) -> list[Any]:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, (dict, Mapping)):  # a dict is much quicker to recognize
             if is_reset_pair(value):
                 raise reset_pair_error(name)
             raise TypeError(

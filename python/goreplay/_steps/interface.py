@@ -41,6 +41,10 @@ class BufferTable(ABC):
             raise BlockingIOError
         raise ValueError("cannot sample from an empty buffer")
 
+    def layout_to_update(self, ids: Array) -> Layout | None:
+        """As `filled`, but None if there is no layout and the update is to skip these ids."""
+        return self.filled()
+
     @abstractmethod
     def find_layout(self) -> Layout | None:
         """The layout, which another process may have set. It raises if the table is closed."""

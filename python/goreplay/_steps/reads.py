@@ -51,8 +51,11 @@ def draw_ahead(
     table.engine.check_open()
     if table.copies.involved:
         table.copies.before_read(query.draw)
+    # Another process may have cleared it. Nothing else moves the first step while there is room.
+    if table.engine.shared and len(stored := table.ids()) < table.settings.capacity:
+        table.cleared_to = stored.start
     return ahead.take(
-        (table, table.resets, count),
+        (table, table.resets, table.cleared_to, count),
         lambda: table.read(count, None, query, hindsight, check),
         lambda: table.reader.start(count, query, hindsight),
     )

@@ -62,6 +62,7 @@ class StepTable(Table[Layout], BufferTable):
         # Set before there is a layout if pixels must not become floats until they are delivered.
         self.reads_bytes = False
         self.resets = 0  # a batch that was drawn ahead outlasts no `clear` or change of device
+        self.cleared_to = 0  # of a shared table, the first id after the last `clear` that was seen
         self.copies = self.engine.copies = Copies()
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:

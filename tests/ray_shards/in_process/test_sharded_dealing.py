@@ -99,3 +99,65 @@ def test_keys_in_another_order_are_no_obstacle_to_an_empty_shard():
         buffer.extend_from(source)
         batch = buffer.get(buffer.ids())
     assert batch.obs["b"].tolist() == batch.action.tolist() == [9, 0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("capacity", [30, 48, 60])
+def test_a_smaller_capacity_is_filled_however_uneven_the_shards_were(tmp_path, capacity):
+    with ShardedReplayBuffer(120, shards=3) as buffer:
+        for stream, names in enumerate([range(40), range(40, 46), range(46, 48)]):
+            kit.fill(buffer, names, stream=stream)
+        buffer.save(tmp_path)
+    with ShardedReplayBuffer.load(tmp_path, capacity=capacity) as loaded:
+        before = kit.stored(loaded)
+        assert len({*before}) == min(capacity, 48)
+        shards_of(loaded)[1].restart()
+        with pytest.warns(RuntimeWarning, match="shard 1 died"):
+            assert kit.stored(loaded) == before
+
+
+@pytest.mark.parametrize("held", [(25, 0, 0), (30, 0, 30), (0, 30, 7), (30, 30, 30)])
+@pytest.mark.parametrize("count", [1, 30, 53, 90])
+def test_extend_from_overwrites_only_when_every_shard_is_full(held, count):
+    kit.fill(source := ReplayBuffer(count), range(100, 100 + count))
+    with ShardedReplayBuffer(90, shards=3) as buffer:
+        for stream, size in enumerate(held):
+            if size:
+                kit.fill(buffer, range(size), stream=stream)
+        buffer.extend_from(source)
+        assert {*kit.stored(buffer)} >= {*range(100, 100 + count)}
+        assert len(buffer) == min(sum(held) + count, 90)
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_many_short_extensions_keep_the_newest_steps(count):
+    with ShardedReplayBuffer(84, shards=3) as buffer:
+        for stop in range(count, 253, count):
+            kit.fill(source := ReplayBuffer(count), range(stop - count, stop))
+            buffer.extend_from(source)
+            assert len(buffer) == min(stop, 84)
+            assert {*stored(buffer)} >= {*range(max(stop - 63, 0), stop)}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_mix_of_episodes_is_overwritten_while_there_is_room(seed):
+    rng, count = np.random.default_rng(seed), 0
+    with ShardedReplayBuffer(100, shards=int(rng.integers(2, 6))) as buffer:
+        while count < 100:
+            with ShardedReplayBuffer(300, shards=3) as source:
+                for stream in range(rng.integers(1, 4)):
+                    if length := min(int(rng.integers(1, 30)), 100 - count):
+                        kit.fill(source, range(count, count := count + length), stream=stream)
+                buffer.extend_from(source)
+            assert sorted(stored(buffer)) == [*range(count)]
+
+
+@pytest.mark.filterwarnings("ignore:goreplay. shard . is down")
+@pytest.mark.parametrize("lost", ["status", "add"])
+def test_extend_from_waits_for_a_shard_of_the_source(lost):
+    with ShardedReplayBuffer(90, shards=3) as source, ShardedReplayBuffer(90, shards=2) as buffer:
+        faults = ["call"] * 4
+        shards_of(source)[1].fault = lambda method: method == lost and faults and faults.pop()
+        for stream in range(3):
+            kit.fill(source, range(30 * stream, 30 * stream + 30), stream=stream)
+        buffer.extend_from(source)
+        assert sorted(stored(buffer)) == [*range(90)]

@@ -1,16 +1,18 @@
 """How few calls a learner makes, and that its draws and updates are right nonetheless."""
 
+import contextlib
 import time
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from goreplay import Prioritized, Uniform
+from goreplay import Hindsight, Prioritized, RateLimit, Uniform
 from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, fill, in_another_process, shards_of
 
-from goreplay.integrations.ray import _connection, _updates  # isort: skip
+from goreplay.integrations.ray import _connection, _table, _tasks, _updates  # isort: skip
 
 pytestmark = kit.MARKS
 EXACT = Prioritized(alpha=1, eps=0)
@@ -195,3 +197,190 @@ def test_a_prefetched_batch_misses_only_the_latest_updates(ahead):
             batch = buffer.sample(4, beta=turn / 20)
             assert turn - ahead <= batch.action.min() <= turn
         assert buffer.sample(5).action.tolist() == [19] * 5  # other arguments draw afresh
+
+
+down = pytest.mark.filterwarnings("ignore:goreplay. shard . is down")
+
+
+def cut(buffer, fault):
+    for shard in shards_of(buffer):
+        shard.fault = lambda method: fault
+
+
+@down
+@pytest.mark.parametrize("fault", ["call", KeyError("passing"), kit.GetTimeoutError()], ids=repr)
+@pytest.mark.parametrize("then", ["flush", "wait"])
+def test_an_update_outlasts_the_call_that_carries_it(fault, then, monkeypatch):
+    with filled(50) as buffer:
+        if then == "wait":
+            monkeypatch.setattr(_connection, "HOLD_SECONDS", 0.01)
+        learner = in_another_process(buffer)
+        ids = learn(learner, 3, np.random.default_rng(0)).ids
+        cut(buffer, fault)
+        assert learner.update_priorities(ids, np.full(16, 9)) == 16
+        with contextlib.suppress(KeyError, TimeoutError):
+            len(learner)
+        time.sleep(0.05)
+        cut(buffer, None)
+        if then == "flush":
+            learner.flush()
+        deadline = time.monotonic() + 10 * (then == "wait")
+        while (buffer.priorities(ids) != 9).any():
+            assert time.monotonic() < deadline
+
+
+@down
+def test_an_update_that_is_sent_again_undoes_no_later_one():
+    with filled(50) as buffer:
+        learner = in_another_process(buffer)
+        ids = learn(learner, 3, np.random.default_rng(0)).ids
+        learner.update_priorities(ids, np.full(16, 9))
+        cut(buffer, "reply")
+        len(learner)
+        cut(buffer, None)
+        buffer.update_priorities(ids, np.full(16, 5))
+        learner.flush()
+        assert (buffer.priorities(ids) == 5).all()
+
+
+@down
+@pytest.mark.parametrize("field", ["priorities", "reward", "extras"])
+def test_an_update_for_a_shard_that_is_cut_off_arrives_later(field):
+    with ShardedReplayBuffer(10, shards=2, sampler=EXACT) as buffer:
+        for stream in range(2):
+            fill(buffer, [0], stream=stream, extras=[0.0])
+        ids, values = buffer.ids(), np.array([7.0, 8.0])
+        shards_of(buffer)[1].fault = lambda method: "call"
+        assert getattr(buffer, "update_" + field.replace("reward", "rewards"))(ids, values) == 1
+        values[:] = 0
+        cut(buffer, None)
+        found = vars(buffer.get(ids)) | {"priorities": buffer.priorities(ids)}
+        assert found[field].tolist() == [7, 8]
+
+
+def test_a_worker_whose_tasks_cannot_be_seen_to_end_holds_no_update(monkeypatch):
+    with filled(50) as buffer:
+        monkeypatch.setattr(_tasks, "global_worker", SimpleNamespace(mode=kit.ray.WORKER_MODE))
+        monkeypatch.setattr(_table, "_end_task", lambda: None)
+        learner = in_another_process(buffer)
+        ids = learn(learner, 3, np.random.default_rng(0)).ids
+        learner.update_priorities(ids, np.full(16, 9))
+        assert (buffer.priorities(ids) == 9).all()
+
+
+def test_ids_of_the_first_release_are_skipped_like_any_from_before_a_load():
+    with filled(5) as buffer:
+        present = buffer.ids()[0]
+        epoch = 2000 + (present >> 43 == 2000)
+        ids = np.array([epoch << 43, (epoch << 43) + 1, (5 << 43) + 1, present])
+        assert buffer.update_priorities(ids, np.full(4, 9)) == 1
+        assert buffer.update_rewards(ids, np.full(4, 9)) == 1
+        assert buffer.priorities(ids).tolist() == [0, 0, 0, 9]
+        assert buffer.get(ids, missing="mask").valid.tolist() == [False, False, False, True]
+        with pytest.raises(IndexError, match="before a load"):
+            buffer.get(ids)
+
+
+def test_old_ids_are_skipped_after_loading_a_checkpoint_without_steps(tmp_path):
+    with ShardedReplayBuffer(10, shards=2) as buffer:
+        buffer.save(tmp_path)
+        fill(buffer, range(3), extras=np.zeros(3))
+        ids = buffer.ids()
+    with ShardedReplayBuffer.load(tmp_path) as loaded:
+        for update in (loaded.update_priorities, loaded.update_extras, loaded.update_rewards):
+            assert update(ids, np.ones(3)) == 0
+            with pytest.raises(IndexError, match="never added"):
+                update([3], [1])
+
+
+def test_any_steps_can_share_a_batch_without_replacement_after_all_shards_have_grown():
+    firsts, neighbours = set(), 0
+    for _ in range(25):
+        with ShardedReplayBuffer(40, shards=2, sampler=Uniform(replace=False)) as buffer:
+            for start, writer in ((0, buffer), (5, in_another_process(buffer))):
+                for stream in range(2):
+                    fill(writer, 100 * stream + start + np.arange(5), stream=stream)
+                writer.flush()
+                names = np.sort(buffer.sample(10).action)
+            firsts.add((names < 100).sum())
+            neighbours += (np.diff(names) == 1).sum()
+    assert len(firsts) > 2
+    assert 80 < neighbours < 135  # 106.6 on average, give or take 5.5
+
+
+def test_steps_are_chosen_freely_from_a_shard_that_has_just_grown():
+    with ShardedReplayBuffer(400, shards=1, sampler=Uniform(replace=False), seed=0) as buffer:
+        fill(buffer, range(100))
+        (puppet,), actor = shards_of(buffer), in_another_process(buffer)
+
+        def grow(method):
+            if method == "draw" and puppet.calls.count("draw") == 2:
+                fill(actor, range(100, 200))
+                actor.flush()
+
+        puppet.fault = grow
+        for names in np.sort(buffer.sample(100, batches=3).action):
+            assert 35 < (np.diff(names) == 1).sum() < 65
+            assert np.diff(names).all()
+
+
+def test_a_draw_without_replacement_takes_one_call_while_others_add():
+    with filled(sampler=Uniform(replace=False)) as buffer:
+        actor = in_another_process(buffer)
+        buffer.sample(1)
+
+        def work():
+            for turn in range(20):
+                fill(actor, range(5), stream=turn % 4)
+                actor.flush()
+                assert len({*buffer.sample(4000).ids}) == 4000
+
+        assert [x.count("draw") for x in calls_during(buffer, work)] == [20] * 4
+
+
+def goals_of_a_seed(who_adds, another_draws):
+    hindsight, found = Hindsight(lambda achieved, desired, extras: desired), []
+    with ShardedReplayBuffer(900, shards=2, seed=3) as buffer:
+        other = in_another_process(buffer)
+        writer = other if who_adds == "other" else buffer
+        for turn in range(8):
+            at = 20.0 * turn + np.arange(20)
+            obs, after = ({"achieved_goal": x, "desired_goal": 0 * x} for x in (at, at + 1))
+            writer.extend(obs, at, at, after, at == at[-1], stream=turn // 3)
+            writer.flush()
+            if another_draws:
+                other.sample(8, hindsight=hindsight)
+            found += [buffer.sample(8, hindsight=hindsight).reward.tolist() for _ in range(2)]
+    return found
+
+
+def test_a_seed_repeats_the_goals_of_hindsight_whoever_else_draws():
+    assert goals_of_a_seed("creator", False) == goals_of_a_seed("other", True)
+
+
+@pytest.mark.parametrize("ahead", [2, 8, 32])
+def test_prefetching_takes_no_more_batches_than_a_rate_limit_allows(ahead):
+    served = []
+    for prefetch in (0, ahead):
+        with filled(10, rate_limit=RateLimit(1, slack=8, timeout=0), prefetch=prefetch) as buffer:
+            served.append(0)
+            with contextlib.suppress(TimeoutError):
+                while buffer.sample(7):
+                    served[-1] += 1
+            assert buffer.stats()["sampled"] == 7 * served[-1]
+    assert served[1] == served[0] > 4
+
+
+@pytest.mark.parametrize("then", ["len", "flush", "end_task"])
+def test_no_batch_from_before_another_process_cleared_is_served(then):
+    with filled(50, prefetch=8) as buffer:
+        buffer.sample(4)
+        kit.until(lambda: sum(x.shard._sampled for x in shards_of(buffer)) == 4 * 9)
+        if then != "len":
+            getattr(buffer._core, then)()
+        with in_another_process(buffer) as other:
+            other.clear()
+            fill(other, [-1])
+        if then == "len":
+            len(buffer)
+        assert {name for _ in range(9) for name in buffer.sample(4).action} == {-1}

@@ -149,6 +149,39 @@ def test_history_follows_a_stream_from_process_to_process():
                 writer.flush()
 
 
+@pytest.mark.parametrize("stream", [None, 1])
+@pytest.mark.parametrize("event", ["clear", "restart"])
+@pytest.mark.parametrize("then", ["len", "flush", "end_task"])
+def test_history_is_what_will_be_stored_after_the_last_frames_are_gone(stream, event, then):
+    with ShardedReplayBuffer(100, shards=2, history_length=3) as buffer:
+        writer, shown = kit.in_another_process(buffer), []
+        for t in range(1, 10):
+            if t == 6:
+                len(writer)  # the shard now has every step
+                if then != "len":
+                    getattr(writer._core, then)()
+                if event == "clear":
+                    buffer.clear()
+                else:
+                    for puppet in shards_of(buffer):
+                        puppet.restart()
+                if then == "len":
+                    len(writer)
+            shown.append(writer.history(t, stream).tolist())
+            writer.add(t, 0, 0, t + 1, False, stream=stream)
+        writer.flush()
+        assert shown[5:] == buffer.get(buffer.ids()).obs.tolist()
+
+
+def test_history_on_a_writers_own_stream_calls_no_shard():
+    with ShardedReplayBuffer(100, shards=1, history_length=3) as buffer:
+        shards_of(buffer)[0].calls.clear()
+        for t in range(1, 6):
+            assert buffer.history(t).tolist() == [max(t - 2, 0), t - 1, t]
+            buffer.add(t, 0, 0, t + 1, False)
+        assert not shards_of(buffer)[0].calls
+
+
 def test_a_shard_whose_checkpoint_is_gone_comes_back_empty_and_says_so(tmp_path):
     with ShardedReplayBuffer(100, shards=1) as buffer:
         fill(buffer, range(5))

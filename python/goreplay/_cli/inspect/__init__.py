@@ -14,6 +14,7 @@ from .text import printable
 def run(checkpoint: Path, html: Path | None, directory: Path | None) -> int:
     """Print the report, write the page if one is asked for, and return the exit status."""
     try:
+        _refuse_sharded(checkpoint)
         if html is not None:
             _check_page(html, checkpoint)
         if (saver := saver_of(checkpoint) or "") in storing.CONTAINERS:
@@ -31,6 +32,14 @@ def run(checkpoint: Path, html: Path | None, directory: Path | None) -> int:
     encoding = sys.stdout.encoding or "utf-8"
     print(report.render(summary).encode(encoding, "backslashreplace").decode(encoding))
     return 0
+
+
+def _refuse_sharded(checkpoint: Path) -> None:
+    if shard := min(checkpoint.glob("generation-*/shard-0.safetensors"), default=None):
+        raise OSError(
+            f"{str(checkpoint)!r} is a ShardedReplayBuffer's folder. Inspect one shard's file at a "
+            f"time, such as {str(shard)!r}"
+        )
 
 
 def _check_page(html: Path, checkpoint: Path) -> None:

@@ -5,10 +5,11 @@ import contextlib
 import itertools
 import math
 import operator
+import os
 import pickle
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import ray
@@ -53,6 +54,10 @@ _DOWN = (
 )
 
 
+class ClosedError(ValueError):
+    """The shards have been ended."""
+
+
 def check_actor_options(options: Any) -> dict[str, Any]:
     if not isinstance(options, Mapping | None):
         raise TypeError(f"actor_options must be a dict, not {options!r:.80}")
@@ -95,10 +100,17 @@ class Connection:
         self._probes: dict[int, Any] = {}
         self._warnings: collections.deque[str] = collections.deque()
         self._lock = new_lock()
-        # By shard: since when calls have been held, and the calls.
-        self._held: dict[int, tuple[float, list[tuple[str, tuple[Any, ...]]]]] = {}
-        self._sending, self._has_timer = new_lock(), False
-        self._holds = self._delivered = 0  # calls of `hold`, and those known to have arrived
+        # By shard, the held calls with their numbers. They go with every call until a reply
+        # confirms them, since any call may be lost.
+        self._held: dict[int, list[tuple[int, str, tuple[Any, ...]]]] = {}
+        self._since: dict[int, float] = {}  # by shard, when they were first held or last sent
+        self._name, self._holds, self._settled = os.urandom(12), 0, 0
+        self._sending, self._has_timer = new_lock(), False  # a thread may take it again
+        self.resets = 0  # how often a reply has shown that a shard was cleared, or has restarted
+        self._marks: dict[int, tuple[Any, ...]] = {}  # what showed the last one of each shard
+        self._doubted: set[int] = set()  # the shards that `refresh` will ask
+        # `run`, by its shard and its reply's pieces. Ray is slow to set a method's options.
+        self._methods: dict[tuple[int, int], Any] = {}
         self._thread = threading.local()
         self._warned_of_uneven = False
         self._node = ray.get_runtime_context().get_node_id()
@@ -137,57 +149,97 @@ class Connection:
         # Without this check, the next call would have Ray start a cluster with its default
         # settings.
         if not ray.is_initialized():
-            raise ValueError("the buffer is closed: Ray has been shut down")
+            raise ClosedError("the buffer is closed: Ray has been shut down")
 
     def send(self, shard: int, method: str, *args: Any, size: float = 0) -> list[Any]:
         """Return references to the pieces of the reply, which is expected to have this size."""
-        pieces, run = math.ceil(size / _PIECE_BYTES), self.actors[shard].run
+        pieces = math.ceil(size / _PIECE_BYTES)
         self._check_ray()
         with self._sending:
-            _, calls = self._held.pop(shard, (0, []))
+            calls = []
+            if held := self._held.get(shard):
+                calls, self._since[shard] = [("catch_up", (self._name, held))], time.monotonic()
             message = pickle.dumps([*calls, (method, args)], 5)
             if 1 < pieces <= _MOST_PIECES:
-                return [*run.options(num_returns=pieces).remote(message, pieces)]
-            return [run.remote(message)]
+                if (key := (shard, pieces)) not in self._methods:
+                    self._methods[key] = self.actors[shard].run.options(num_returns=pieces)
+                return [*self._methods[key].remote(message, pieces)]
+            return [self.actors[shard].run.remote(message)]
 
     def hold(self, method: str, calls: Calls) -> None:
         """Have calls that need no reply travel in front of the next one to their shard."""
         with self._sending:
-            for shard, args in calls.items():
-                self._held.setdefault(shard, (time.monotonic(), []))[1].append((method, args))
             self._holds += 1
+            for shard, args in calls.items():
+                self._held.setdefault(shard, []).append((self._holds, method, args))
+                self._since.setdefault(shard, time.monotonic())
             if not self._has_timer:
                 self._has_timer = True
                 threading.Thread(target=self._watch_held, name="goreplay-hold", daemon=True).start()
 
     def _watch_held(self) -> None:
+        """Send the calls that nothing has carried in time, again and again until they arrive."""
+        pending: dict[int, Any] = {}
         while True:
             with self._sending:
-                if not self._held:
+                if not self._since:
                     self._has_timer = False
                     return
-                since = min(since for since, _ in self._held.values())
+                since = min(self._since.values())
             time.sleep(max(since + HOLD_SECONDS - time.monotonic(), 0))
-            with contextlib.suppress(Exception):  # Ray may be gone, and nobody is there to tell
-                self.send_held(since)
+            try:
+                self.begin(HOLD_SECONDS)
+                while pending:
+                    shard, answer = pending.popitem()
+                    if self.connected() and self.ready(answer):
+                        self.receive(shard, answer)
+                pending = self.send_held(since)
+            except ClosedError:
+                self.drop_held()
+            except Exception:  # nobody is there to tell, and the next call will meet it too
+                time.sleep(HOLD_SECONDS)
 
-    def send_held(self, since: float = math.inf) -> None:
-        """Send the calls that have been held since then or longer, and wait for no reply."""
+    def send_held(self, since: float = math.inf) -> dict[int, Any]:
+        """Send the calls that have waited since then or longer, and wait for no reply."""
         with self._sending:
-            for shard in [shard for shard, (first, _) in self._held.items() if first <= since]:
-                if self.connected():
-                    self.send(shard, "status")
-                self._held.pop(shard, None)
+            if not self.connected():
+                self.drop_held()
+            due = [shard for shard, first in self._since.items() if first <= since]
+            return {shard: self.send(shard, "status") for shard in due}
 
     def deliver_held(self) -> None:
-        """Return once the shards that are up have run every call that was ever held."""
-        if (holds := self._holds) != self._delivered:
-            self.ask("status", self.everyone)
-            self._delivered = holds
+        """Return once the shards have run every call that was ever held."""
+        if self._held:
+            self.insist("status", dict.fromkeys(self._held.copy(), ()))
+
+    def settle(self) -> None:
+        """As `deliver_held`, but wait for no shard that is down, and for no call a second time."""
+        before, self._settled = self._settled, self._holds
+        if self._held and before != self._holds:
+            self.begin()
+            self.ask("status", dict.fromkeys(self._held.copy(), ()))
 
     def drop_held(self) -> None:
         with self._sending:
             self._held.clear()
+            self._since.clear()
+
+    def _confirm(self, shard: int, number: int) -> None:
+        with self._sending:
+            if rest := [call for call in self._held.get(shard, ()) if call[0] > number]:
+                self._held[shard] = rest
+            elif self._held.pop(shard, None):
+                del self._since[shard]
+
+    def doubt(self) -> None:
+        """Other processes may now take their turn, and clear the buffer before this one goes on."""
+        self._doubted = {*self.everyone}
+
+    def refresh(self, shards: Iterable[int]) -> None:
+        """Bring `resets` up to date for these shards, if there has been a `doubt`."""
+        if self._doubted and (asked := self._doubted.intersection(shards)):
+            self.ask("status", dict.fromkeys(asked, ()))
+            self._doubted -= asked
 
     def ready(self, pending: Any, timeout: float = 0) -> bool:
         self._check_ray()
@@ -205,7 +257,7 @@ class Connection:
             if not isinstance(cause, _DOWN):
                 raise cause from None
             if not self.kv_store.get("open"):
-                raise ValueError("the buffer is closed") from None
+                raise ClosedError("the buffer is closed") from None
             self.heard.pop(shard, None)
             with self.holding(self._lock):
                 if shard not in self._probes:
@@ -223,10 +275,15 @@ class Connection:
 
     def _opened(self, shard: int, pieces: list[bytes]) -> Reply:
         """Queue a warning if the reply shows a restart that this process has not heard of."""
-        status, value = pickle.loads(message := b"".join(pieces))
+        status, value, confirmed = pickle.loads(message := b"".join(pieces))
+        if confirmed:
+            self._confirm(shard, confirmed)
         now = Status(*status)
         # The answer to a parcel may be read long after newer replies.
         self.heard[shard] = max(now, self.heard.get(shard, now), key=_AGE)
+        if (mark := (now.restarts, *now.cleared)) > self._marks.get(shard, (0, 0, 0)):
+            self._marks[shard] = mark
+            self.resets += 1
         if now.restarts > self.seen[shard][0]:
             with self.holding(self._lock):
                 restarts, lost = self.seen[shard]
@@ -285,6 +342,10 @@ class Connection:
             # Large replies cross the network side by side only if they are fetched together.
             pieces = iter(ray.get([*itertools.chain(*pending.values())], timeout=self.left()))
         except RayError:
+            # Ray logs any error that nobody has fetched, and `receive` raises only the first.
+            for piece in itertools.chain(*pending.values()):
+                with contextlib.suppress(RayError):
+                    ray.get([piece], timeout=0)
             found = {shard: self.receive(shard, x) for shard, x in pending.items()}
             return {shard: reply for shard, reply in found.items() if reply}
         return {x: self._opened(x, [next(pieces) for _ in parts]) for x, parts in pending.items()}
@@ -305,6 +366,9 @@ class Connection:
         if not self._warned_of_uneven:
             self._note_uneven(census)
         return census
+
+    def epochs(self) -> list[int]:
+        return [status.epoch for status in self.census().values()]
 
     def _note_uneven(self, census: Mapping[int, Status]) -> None:
         """Queue one warning if a shard is overwriting its steps while another has had none."""

@@ -1,4 +1,4 @@
-"""Deals stored steps out to shards, for `extend_from` and for a `load` with another number of them.
+"""Deals stored steps out to shards, for `extend_from` and for a `load` whose files do not fit them.
 
 The steps are laid end to end, episode by episode, and each shard takes a stretch of them.
 """
@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,27 @@ from ..._base.types import Array
 from ..._checkpoint import storing, typed_json
 from ..._steps import copying
 from ..._steps.table import StepTable
+from ._messages import Status
 from ._plan import Plan
 
 _PIECE_BYTES = 256 << 20  # about the most that is copied and sent at once
 
 
 class Deal:
-    def __init__(self, plan: Plan, total: int) -> None:
-        """`total` counts the steps of all the tables that are to be dealt."""
+    def __init__(self, plan: Plan, total: int, census: Sequence[Status] = ()) -> None:
+        """`total` counts the steps of all the tables. Without a census, the shards are empty."""
         self._total, self._kept = max(total, 1), min(max(total, 1), plan.capacity)
-        rooms = [*map(plan.capacity_of, range(plan.shards))]
-        self._edges = [0, *(x * self._kept // plan.capacity for x in itertools.accumulate(rooms))]
-        self._slack = int(min(rooms - np.diff(self._edges)))
+        # An episode over several stretches goes to the last, which is the least used shard.
+        used = [x.added - x.cleared[0] for x in census] or [0] * plan.shards
+        order = sorted(range(plan.shards), key=lambda shard: -used[shard])
+        self._places: list[int] = np.argsort(order).tolist()
+        rooms = np.array([*map(plan.capacity_of, order)])
+        free = rooms - ([census[shard].size for shard in order] if census else 0)
+        # The free room is used up before any step is overwritten.
+        over = max(self._kept - int(free.sum()), 0)
+        shares = _divided(self._kept - over, free) + _divided(over, rooms - free)
+        self._edges = [0, *np.cumsum(shares).tolist()]
+        self._slack = int(((free if free.any() else rooms) - shares)[shares > 0].min().clip(0))
         self._edges[-1] = plan.capacity  # the tables may have grown since they were counted
 
     def _stretch(self, offset: int, size: int) -> tuple[int, int]:
@@ -37,7 +46,8 @@ class Deal:
 
     def concerns(self, shard: int, offset: int, size: int) -> bool:
         start, stop = self._stretch(offset, size)
-        return start < stop and start <= self._edges[shard + 1] and self._edges[shard] < stop
+        place = self._places[shard]
+        return start < stop and start <= self._edges[place + 1] and self._edges[place] < stop
 
     def shares(self, table: StepTable, offset: int) -> list[tuple[Array, Array]]:
         """For each shard, its ids of a table and where their episodes end among them.
@@ -52,7 +62,24 @@ class Deal:
         cuts = np.clip(np.subtract(self._edges, start), 0, len(ids))
         whole = ends[np.searchsorted(ends, cuts, "right") - 1]
         cuts = np.where(cuts - whole <= self._slack, whole, cuts)
-        return [(ids[a:b], ends[(a < ends) & (ends < b)] - a) for a, b in itertools.pairwise(cuts)]
+        stretches = (cuts[place : place + 2] for place in self._places)
+        return [(ids[a:b], ends[(a < ends) & (ends < b)] - a) for a, b in stretches]
+
+
+def _divided(count: int, parts: Array) -> Array:
+    """Whole numbers that add up to `count`, in the proportions of `parts`."""
+    whole = max(int(parts.sum()), 1)
+    return np.diff([0, *(x * count // whole for x in itertools.accumulate(parts.tolist()))])
+
+
+def is_needed(plan: Plan, files: list[str], capacity: int) -> bool:
+    """Whether to deal a checkpoint of this capacity, or else give each shard its own file."""
+    if len(files) != plan.shards:
+        return True
+    if plan.capacity >= capacity:
+        return False
+    spare = [plan.capacity_of(shard) - counts(file)[0] for shard, file in enumerate(files)]
+    return min(spare) < 0 < max(spare)
 
 
 def portions(ids: Array, ends: Array, step_bytes: float) -> Iterator[Array]:

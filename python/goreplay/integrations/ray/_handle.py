@@ -137,7 +137,8 @@ class ShardedReplayBuffer(Buffer[None, None]):
             path: a folder that `save` wrote.
             device, rate_limit, n_step, gamma, seed, compress, check_wiring: as for the constructor,
                 and by default the saved buffer's.
-            capacity: likewise. If it is too small for the saved steps, the newest stay.
+            capacity: likewise. If it is too small for the saved steps, each shard's newest stay. If
+                one shard would overflow while another has room, the steps are dealt out.
             shards: likewise. With another number, the steps are dealt out and streams start anew.
             directory, write_batch, prefetch, timeout, actor_options: as for the constructor. A
                 checkpoint does not remember them.

@@ -1,6 +1,7 @@
 """Makes this process's batches from the shards' shares, on demand or ahead of it."""
 
 import dataclasses
+import itertools
 import weakref
 from concurrent import futures
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.types import Array
+from ..._native.constants import NO_STREAM
 from ..._native.replay import Among, Query
 from ..._steps.lookahead import Check, Finish, Lookahead
 from ..._steps.queries import check_size
@@ -64,8 +66,11 @@ class Reader:
             )
             if self._front.layout():  # a mistake should be raised before it counts as a draw
                 table.reader.plan(count, query, hindsight)
+        if ahead.depth:  # a `clear` reaches every shard, so one is enough to ask
+            everyone = self._connection.everyone
+            self._connection.refresh(itertools.islice(filter(self._connection.is_up, everyone), 1))
         draw = ahead.take(
-            (table.resets, request),
+            (table.resets, self._connection.resets, request),
             lambda: self.wait_and_draw(request, check, ahead.depth > 0),
             # Half of the batches are then on their way while the others are used.
             lambda: self._start(request, (ahead.depth + 1) // 2),
@@ -77,6 +82,8 @@ class Reader:
         arrays = _shares.join(plan, draw.shares, reader.outputs.empty)
         weights = arrays[plan.places["weights"]]
         weights[...] = (draw.weights**query.beta).reshape(weights.shape)
+        if not query.length:
+            arrays[plan.places["ids"]][...] = draw.ids.reshape(weights.shape)
         return reader.assemble(plan, arrays, query, hindsight), draw
 
     def wait_and_draw(self, request: Request, check: Check = bool, ahead: bool = False) -> Draw:
@@ -123,7 +130,12 @@ class Reader:
         if (ids < (-1 if query.mask else 0)).any():
             raise IndexError(f"step {ids.min()} was never added")
         connection, table = self._connection, self._front.delivering()
-        places = _ids.by_shard(_ids.checked(ids), connection.plan.shards)
+        given, ids = ids, _ids.checked(ids, connection.epochs)
+        if not query.mask and (ids < 0).any():
+            raise IndexError(
+                f"step {given[ids < 0][0]} is no longer stored: it is from before a load"
+            )
+        places = _ids.by_shard(ids, connection.plan.shards)
         try:
             replies = connection.insist(
                 "get", {x: (ids[rows], query) for x, rows in places.items()}
@@ -141,19 +153,23 @@ class Reader:
         plan = reader.plan(len(ids), query)
         return reader.assemble(plan, _shares.join(plan, shares, reader.outputs.empty), query, None)
 
-    def history(self, obs: Any, streams: Array, rows: list[int]) -> Any:
-        """The stacks for these streams, with those in some rows made by the streams' shards."""
+    def history(self, obs: Any, streams: Array, writer: str, places: dict[int, list[int]]) -> Any:
+        """The stacks for these streams, with those in some `places` made by each shard."""
         table, numbers = self._front.table, streams.reshape(-1)
-        part, shards = table.filled().obs, self._connection.plan.shards
+        part = table.filled().obs
         columns = [x if streams.ndim else x[None] for x in part.columns("obs", obs, streams.shape)]
 
         def packed(rows: Any) -> list[Any]:
             return [leaf.packed(x[rows]) for leaf, x in zip(part.leaves, columns, strict=True)]
 
         stacks = table.reader.stacks(packed(slice(None)), numbers, None)
-        places = {x: np.take(rows, at) for x, at in _ids.groups(numbers[rows] % shards)}
-        calls = {x: (numbers[at].tolist(), packed(at)) for x, at in places.items()}
+        calls = {x: (writer, numbers[at].tolist(), packed(at)) for x, at in places.items()}
         for shard, reply in self._connection.insist("history", calls).items():
-            for leaf, values in enumerate(reply.value or ()):
-                stacks[leaf] = with_rows(stacks[leaf], numbers.shape, places[shard], values)
+            rows = np.array(places[shard])
+            # A shard that has had no step has no frames either. Nor has a stream that nobody has.
+            found = reply.value or table.reader.stacks(
+                packed(rows), np.full(len(rows), NO_STREAM), None
+            )
+            for leaf, values in enumerate(found):
+                stacks[leaf] = with_rows(stacks[leaf], numbers.shape, rows, values)
         return table.reader.observation(x if streams.ndim else x[0] for x in stacks)

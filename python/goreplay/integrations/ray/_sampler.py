@@ -81,12 +81,12 @@ class Sampler:
             self._among == request.among and guess.sum() >= self._needed(request) and guess.any()
         )
         may_guess = known and self._guesses and not self._held_back(connection.heard.copy())
-        if may_guess and (draws := self._attempt(request, times, guess, tolerance)):
+        if may_guess and (draws := self._attempt(request, times, guess, tolerance, True)):
             return draws
         for _ in waits.naps(connection.left()):
             masses = self._survey(request)
-            self._guesses = not known or _alike(guess, masses, tolerance)
-            if masses is not None and (draws := self._attempt(request, times, masses, None)):
+            self._guesses = not known or _alike(guess, masses, tolerance, self._needed(request))
+            if masses is not None and (draws := self._attempt(request, times, masses, None, ahead)):
                 return draws
         raise connection.timed_out("a sample: the shards with steps are down")
 
@@ -138,10 +138,16 @@ class Sampler:
         )
 
     def _attempt(
-        self, request: Request, times: int, masses: Array, tolerance: float | None
+        self, request: Request, times: int, masses: Array, tolerance: float | None, paced: bool
     ) -> list[Draw]:
-        """Draws by these masses, or none if that fails. With a `tolerance` they are a guess."""
+        """Draws by these masses, or none if that fails. With a `tolerance` they are a guess.
+
+        `paced` checks the rate limit again by the replies, since other draws may have come first.
+        """
         generator, rows = self.random.bit_generator, request.batches * request.count
+        # A rate limit must allow each batch, with those before it counted as drawn.
+        while times > 1 and self._held_back(self._connection.heard.copy(), -(times - 1) * rows):
+            times -= 1
         before = generator.state
         points = np.concatenate(
             [self._points(request, masses) for _ in range(times * request.batches)]
@@ -153,6 +159,8 @@ class Sampler:
             labels += np.concatenate(
                 [self._relabelled(request) for _ in range(times * request.batches)]
             )
+        # The shards' own random numbers come from a point, so that a seed repeats them too.
+        seed = int(points[0] * 2**62)
         after = generator.state
         runs: dict[int, list[tuple[Array, bool]]] = {}
         for label, places in _ids.groups(labels):
@@ -164,6 +172,8 @@ class Sampler:
                 request.query,
                 request.hindsight,
                 [(len(p), r) for p, r in each],
+                seed,
+                (masses[x], taken[x] // request.count) if self._needed(request) else None,
             )
             for x, each in runs.items()
         }
@@ -171,13 +181,14 @@ class Sampler:
         drawn = {shard: len(taken[shard]) for shard in runs if now[shard]}
         good = len(drawn) == len(runs)
         if good and tolerance is not None:
-            good = _alike(masses, now, tolerance) and not self._held_back(census, len(points))
+            good = _alike(masses, now, tolerance, self._needed(request))
+        good = good and not (paced and self._held_back(census, rows))
         if good:
             order = np.concatenate([*taken.values()])
             ids, priorities = np.empty(len(order), np.int64), np.empty(len(order))
             ids[order] = np.frombuffer(b"".join(found[x].ids for x in runs), np.int64)
             priorities[order] = np.frombuffer(b"".join(found[x].priorities for x in runs))
-            # Two different points can fall on one step if its shard has shrunk meanwhile.
+            # A shard that has shrunk meanwhile may have had too few steps.
             batches = ids.reshape(-1, request.count)
             good = not self._needed(request) or bool(np.diff(np.sort(batches)).all())
         if not good:
@@ -229,9 +240,11 @@ class Sampler:
         return weights
 
 
-def _alike(guess: Array, masses: Array | None, tolerance: float) -> bool:
+def _alike(guess: Array, masses: Array | None, tolerance: float, counts: int) -> bool:
     if masses is None or not masses.any():
         return False
+    if counts:  # how a batch without replacement divides depends on more than the proportions
+        return bool((abs(guess - masses) <= tolerance * masses).all())
     parts = masses / masses.sum()
     return bool((abs(guess / guess.sum() - parts) <= tolerance * parts).all())
 

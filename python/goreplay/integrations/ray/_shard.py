@@ -43,12 +43,14 @@ class Shard:
         self._life = self.kv_store.take_number(f"lives/{index}")
         records = (self.kv_store.get(f"shard/{index}/{x}") for x in reversed(range(self._life)))
         before = next(filter(None, records), None)
-        self._seed = (plan.seed + index) % 2**128  # for the goals of hindsight
+        self._seed = (plan.seed + index) % 2**128
         self._failure: Exception | None = None
         self._origin = "empty, since there is no checkpoint"
         self._batches: dict[str, int] = {}  # the number of the last parcel from each writer
         # The buffer's own number for each stream, by the name that `_name` gives the stream.
         self._streams: dict[tuple[str, int], int] = {}
+        self._caught_up: dict[bytes, int] = {}  # the number of each process's last held call
+        self._confirmed = 0  # that of the last one in the message that is being answered
         self._epochs: list[int] = []
         self._next_stream = self._sampled = self._streams_kept = self._clears = 0
         self._cleared = (0, 0)
@@ -112,7 +114,7 @@ class Shard:
         why = f"{type(self._failure).__name__}: {self._failure}"
         self._origin = f"empty, since its checkpoint is unreadable ({why})"
         if files := self.kv_store.get("checkpoint"):
-            ours = [files[self._index]] if len(files) == self._plan.shards else files
+            ours = files if files == self.kv_store.get("dealt") else [files[self._index]]
             self.kv_store.put(f"unread/{self._index}", self._unread() | {*ours})
 
     def _unread(self) -> set[str]:
@@ -122,10 +124,10 @@ class Shard:
     def _restore(self) -> None:
         while files := self.kv_store.get("checkpoint"):
             try:
-                if len(files) == self._plan.shards:
-                    self._resume(files)
-                else:
+                if files == self.kv_store.get("dealt"):
                     self._take_share(files)
+                else:
+                    self._resume(files)
                 return
             except FileNotFoundError:
                 if self.kv_store.get("checkpoint") == files:  # or else a save has just replaced it
@@ -152,7 +154,7 @@ class Shard:
         self._clears, self._cleared = ledger.get("clears", 0), ledger.get("cleared", (0, 0))
 
     def _take_share(self, files: list[str]) -> None:
-        """Start from a checkpoint that has another number of shards."""
+        """Start from a checkpoint whose steps are dealt out anew."""
         sizes, added, ledgers = zip(*map(_dealing.counts, files), strict=True)
         deal, table = _dealing.Deal(self._plan, sum(sizes)), table_of(buffer := self._new_buffer())
         for at, offset in enumerate(itertools.accumulate(sizes[:-1], initial=0)):
@@ -200,13 +202,22 @@ class Shard:
 
         Ray passes bytes on as they are, which takes a fraction of the time of its own pickling.
         """
+        self._confirmed = 0
         for method, arguments in pickle.loads(message):
             value = getattr(self, method)(*arguments)
         life, table = (self._epoch, self._restarts, self._lost, self._origin), self._table
         status = *life, table.size(), table.added, self._sampled, self._cleared
-        reply = pickle.dumps((status, value), 5)
+        reply = pickle.dumps((status, value, self._confirmed), 5)
         cuts = [len(reply) * x // pieces for x in range(pieces + 1)]
         return reply if pieces == 1 else [reply[a:b] for a, b in itertools.pairwise(cuts)]
+
+    def catch_up(self, caller: bytes, calls: list[tuple[int, str, tuple[Any, ...]]]) -> None:
+        """Make those of a process's held calls that have not come before."""
+        for number, method, arguments in calls:
+            if number > self._caught_up.get(caller, 0):
+                self._caught_up[caller] = number
+                getattr(self, method)(*arguments)
+            self._confirmed = number
 
     def started(self) -> dict[str, Any] | None:
         """Raise whatever has spoilt the start, or return the parts of any loaded steps."""
@@ -347,16 +358,25 @@ class Shard:
         query: Query | None,
         hindsight: Hindsight | None,
         runs: list[tuple[int, bool]],
+        seed: int = 0,
+        distinct: tuple[float, Array] | None = None,
     ) -> tuple[Any, ...]:
         """The fields of Found, for the steps at these fractions of the shard's mass.
 
         With a query it makes a share of each run of them, which has a length and may be relabelled.
+        If no step may come twice in a batch, `distinct` has the number of steps that the fractions
+        were made for, and the batch of each.
         """
         if self._table.layout is None:
             return 0.0, 0.0, b"", b"", []
-        ids, priorities, (mass, least) = self._table.calls.locate(among, np.frombuffer(fractions))
+        locate, seed = self._table.calls.locate, seed + self._index
+        ids, priorities, (mass, least) = locate(among, np.frombuffer(fractions))
         if not mass:
             return 0.0, 0.0, b"", b"", []
+        if distinct and distinct[0] != mass:
+            ids, priorities, _ = locate(among, _distinct_fractions(round(mass), distinct[1], seed))
+        if hindsight:  # its goals must not depend on draws that were thrown away, or on others'
+            self._table.engine.seed(seed)
         shares, at = [], 0
         for length, relabelled in runs if query else ():
             assert query
@@ -374,21 +394,27 @@ class Shard:
     def get(self, ids: Array, query: Query) -> tuple[Any, ...] | None:
         local = self._local(ids)
         if not query.mask and (gone := local < self._table.added - len(self._buffer)).any():
-            why = "it has been overwritten"
+            why = "it has been overwritten or cleared"
             if local[gone][0] < 0:
                 why = "its id is from before a restart or a load, or from another buffer"
             raise IndexError(f"step {ids[gone][0]} is no longer stored: {why}")
-        return self._share(local, query, None) if self._table.layout else None
+        return self._share(local, query, None, drawn=False) if self._table.layout else None
 
-    def _share(self, local: Array, query: Query, hindsight: Hindsight | None) -> tuple[Any, ...]:
+    def _share(
+        self, local: Array, query: Query, hindsight: Hindsight | None, drawn: bool = True
+    ) -> tuple[Any, ...]:
         table = self._table
         plan, arrays = table.reader.arrays(local, query, hindsight)
-        arrays[plan.places["ids"]] = self._global(arrays[plan.places["ids"]])
+        ids = arrays[plan.places["ids"]]
+        # The learner works out a draw's weights, and has its ids, but not a sequence's later ones.
+        arrays[plan.places["ids"]] = None if drawn and not query.length else self._global(ids)
+        if drawn:
+            arrays[plan.places["weights"]] = None
         return (*_shares.pack(plan, arrays, table.filled(), table.engine.empty),)
 
-    def history(self, streams: list[int], leaves: list[Any]) -> list[Any] | None:
-        """The leaves of the stacks on numbered streams."""
-        numbers = np.array([self._stream_number("", stream) for stream in streams])
+    def history(self, writer: str, streams: list[int], leaves: list[Any]) -> list[Any] | None:
+        """The leaves of the stacks on a writer's streams."""
+        numbers = np.array([self._stream_number(writer, stream) for stream in streams])
         return self._table.reader.stacks(leaves, numbers, None) if self._table.layout else None
 
     def update_priorities(self, ids: bytes, errors: bytes) -> int:
@@ -408,6 +434,14 @@ class Shard:
     def _update(self, ids: Array, write: Callable[..., int], *values: Any) -> int:
         local = self._local(ids)
         return write(local, *values) if local.max() >= 0 else 0
+
+
+def _distinct_fractions(count: int, batches: Array, seed: int) -> Array:
+    """The middles of random ones of `count` steps. A batch has none twice, if there are enough."""
+    random, ranks = np.random.default_rng(seed), np.empty(len(batches))
+    for _, rows in _ids.groups(batches):
+        ranks[rows] = random.choice(count, len(rows), replace=len(rows) > count)
+    return (ranks + 0.5) / count
 
 
 def _runs(streams: Array, length: int) -> Iterator[tuple[int, Array]]:

@@ -21,6 +21,7 @@ class Share(NamedTuple):
 
     # Bytes for an array of a fixed shape. For observations, also the size of a frame and a message
     # of Go's package wire. That has `obs` and `next_obs` together, and the second is then None.
+    # So is an array that the caller will fill.
     arrays: list[Any]
     goals: list[Any] | None  # if hindsight has relabelled these rows
 
@@ -43,6 +44,7 @@ def pack(plan: Plan, arrays: list[Any], layout: Layout, empty: Empty) -> Share:
             message = wire.encode([arrays[at] for at in sides], frame, empty)
             arrays[sides[-1]], arrays[sides[0]] = None, (frame, message)
             plain -= {*sides}
+    plain -= {at for at, x in enumerate(arrays) if x is None}
     return Share([x.tobytes() if at in plain else x for at, x in enumerate(arrays)], goals)
 
 

@@ -22,11 +22,12 @@ from ..._steps.table import StepTable
 from ...batch import Batch
 from ...buffer import ReplayBuffer
 from ...hindsight import Hindsight
-from . import _dealing, _ids, _local, _pace
+from . import _dealing, _ids, _local, _pace, _tasks
 from ._checkpoints import Saved
-from ._connection import Calls, Connection, check_actor_options, start_shards, why_few
+from ._connection import Calls, ClosedError, Connection, check_actor_options, start_shards, why_few
 from ._front import Front
 from ._kv_store import KeyValueStore
+from ._messages import Status
 from ._plan import Plan
 from ._reader import Reader
 from ._sampler import Request, Sampler
@@ -46,7 +47,7 @@ class ShardedTable(BufferTable):
         self._front, self._sampler = Front(connection), Sampler(connection, creator)
         self._writer = Writer(connection, self._front)
         self._reader = Reader(connection, self._front, self._sampler)
-        self._updates = Updates(connection, self._sampler)
+        self._updates = Updates(connection, self._sampler, _tasks.at_each_end(_end_task))
         self.streams, self.closed, self.direct = self._front.table.streams, False, False
         self.settings = copy.copy(self.plan.settings)
         self.settings.capacity, self.settings.rate_limit = self.plan.capacity, self.plan.rate_limit
@@ -110,6 +111,13 @@ class ShardedTable(BufferTable):
     def flush(self) -> None:
         self._writer.flush()
         self.connection.deliver_held()
+        self.connection.doubt()
+
+    def end_task(self) -> None:
+        """Whoever waits for this Ray task or actor method must then find its updates applied."""
+        self.connection.doubt()
+        with contextlib.suppress(ClosedError):
+            self.connection.settle()
 
     def let_go(self) -> None:
         """Send what is waiting, and wait for nothing. A finalizer may call it at any time."""
@@ -123,7 +131,9 @@ class ShardedTable(BufferTable):
         self.check_open()
         if not (theirs := source.find_layout()):
             return
-        deal, offset = _dealing.Deal(self.plan, source.size()), 0
+        # `size` leaves out any shard that is down, and `pieces` waits for it.
+        sharded = isinstance(source, ShardedTable) and source._whole_census()
+        total, offset = sum(x.size for x in sharded) if sharded else source.size(), 0
         with self.calling():
             copying.check_stacking(self.settings, source.settings)
             shown = copying.layout_for(self.settings, theirs)
@@ -131,6 +141,7 @@ class ShardedTable(BufferTable):
             if self.plan.rate_limit:
                 _pace.wait_to_add(self.connection)
             copying.check_alike(self._front.propose(shown), theirs)
+            deal = _dealing.Deal(self.plan, total, self._whole_census())
             for _, table in source.pieces():
                 step_bytes = table.stats()["bytes_per_step"]
                 for shard, (ids, ends) in enumerate(deal.shares(table, offset)):
@@ -139,6 +150,12 @@ class ShardedTable(BufferTable):
                         self.connection.begin()  # each piece gets the whole timeout
                         self._writer.send_table(shard, piece)
                 offset += table.size()
+
+    def _whole_census(self) -> list[Status]:
+        with self.calling():
+            self._writer.flush()
+            replies = self.connection.insist("status", self.connection.everyone)
+            return [reply.status for reply in replies.values()]
 
     def pieces(self) -> Iterator[tuple[Array, StepTable]]:
         _stored.register()
@@ -202,7 +219,7 @@ class ShardedTable(BufferTable):
             if not layout or not (unsure := self._writer.unsure(streams.ravel().tolist())):
                 return stacks
             self._writer.push()
-            return self._reader.history(obs, streams, unsure)
+            return self._reader.history(obs, streams, self._writer.name, unsure)
 
     def use_device(self, device: str | None) -> None:
         self.check_open()
@@ -256,9 +273,7 @@ class ShardedTable(BufferTable):
         self.connection.begin()
         self.connection.drop_held()
         self._reader.close()
-        self._writer = Writer(
-            self.connection, self._front
-        )  # frees the steps that were waiting to be sent
+        self._writer = Writer(self.connection, self._front)  # frees any unsent steps
         _tables.pop(self.plan.name, None)
         if self.connection.connected():
             for actor in self.connection.actors:
@@ -280,18 +295,24 @@ class ShardedTable(BufferTable):
         extra = {"shards": self.plan.shards, "shards_down": down, "restarts": restarts}
         return {**stats, **extra, "steps_lost": lost}
 
+    def _checked(self, ids: Array) -> Array:
+        return _ids.checked(ids.ravel(), self.connection.epochs)
+
+    def layout_to_update(self, ids: Array) -> Layout | None:
+        if not (layout := self.find_layout()):  # the ids may be from before a load
+            self._checked(ids)
+        return layout
+
     def update_priorities(self, ids: Array, errors: Array) -> int:
         with self.calling(reads=True):
-            return self._updates.priorities(
-                _ids.checked(ids).ravel(), errors.ravel(), self._writer.calls
-            )
+            return self._updates.priorities(self._checked(ids), errors.ravel(), self._writer.calls)
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
         flat = [x if x is None else x.reshape(ids.size, *x.shape[ids.ndim :]) for x in columns]
         with self.calling(reads=True):
             return self._updates.send(
                 "update_extras",
-                _ids.checked(ids).ravel(),
+                self._checked(ids),
                 lambda rows: ([x if x is None else x[rows] for x in flat],),
             )
 
@@ -299,18 +320,22 @@ class ShardedTable(BufferTable):
         values = rewards.reshape(ids.size, len(owners))
         with self.calling(reads=True):
             return self._updates.send(
-                "update_rewards", _ids.checked(ids).ravel(), lambda rows: (owners, values[rows])
+                "update_rewards", self._checked(ids), lambda rows: (owners, values[rows])
             )
 
     def priorities(self, ids: Array) -> Array:
-        places = _ids.by_shard(_ids.checked(ids).ravel(), self.plan.shards)
-        calls, found = (
-            {shard: (ids.flat[rows],) for shard, rows in places.items()},
-            np.zeros(ids.shape),
-        )
+        with self.calling():
+            places, found = _ids.by_shard(self._checked(ids), self.plan.shards), np.zeros(ids.shape)
+        calls = {shard: (ids.flat[rows],) for shard, rows in places.items()}
         for shard, values in self._insist("priorities", calls).items():
             found.flat[places[shard]] = values
         return found
+
+
+def _end_task() -> None:
+    with contextlib.ExitStack() as each:  # so that one buffer's timeout leaves out no other
+        for table in _tables.copy().values():
+            each.callback(table.end_task)
 
 
 def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> ShardedTable:
@@ -323,6 +348,8 @@ def create(plan: Plan, actor_options: Any, saved: Saved | None = None) -> Sharde
         kv_store.put("open", True)
         if saved:
             kv_store.put("checkpoint", saved.files)
+            if _dealing.is_needed(plan, saved.files, saved.capacity):
+                kv_store.put("dealt", saved.files)
         table = ShardedTable(
             Connection(plan, start_shards(plan, options), [(0, 0)] * plan.shards), True
         )

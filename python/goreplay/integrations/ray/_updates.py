@@ -1,5 +1,6 @@
 """Sends updates to the shards. In a learner's loop, priorities travel with the next draw."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -9,13 +10,13 @@ import numpy as np
 
 from ..._base.types import Array
 from . import _ids
-from ._connection import HOLD_SECONDS, Connection
+from ._connection import HOLD_SECONDS, Calls, Connection
 from ._sampler import Draw, Sampler
 
 
 class Updates:
-    def __init__(self, connection: Connection, sampler: Sampler) -> None:
-        self._connection, self._sampler = connection, sampler
+    def __init__(self, connection: Connection, sampler: Sampler, may_hold: bool) -> None:
+        self._connection, self._sampler, self._may_hold = connection, sampler, may_hold
         self._updated_at = self._hold_until = -math.inf
         self._writes = 0  # the writer's count of calls, at the last draw
         self._drawn = np.empty(0, np.int64), np.empty(0)  # its ids, and their priorities
@@ -23,9 +24,8 @@ class Updates:
     def after_draw(self, draw: Draw, writes: int) -> None:
         # Only a loop is sure to draw again soon, so the first update is never held.
         now = time.monotonic()
-        self._hold_until = (
-            now + HOLD_SECONDS if now - self._updated_at < HOLD_SECONDS else -math.inf
-        )
+        loops = self._may_hold and now - self._updated_at < HOLD_SECONDS
+        self._hold_until = now + HOLD_SECONDS if loops else -math.inf
         self._writes, self._drawn = writes, (draw.ids, draw.priorities)
 
     def priorities(self, ids: Array, errors: Array, writes: int) -> int:
@@ -45,7 +45,7 @@ class Updates:
                     return 0
                 connection.hold("update_priorities", calls)
                 return int((ages < sizes).sum())
-        return sum(reply.value for reply in connection.ask("update_priorities", calls).values())
+        return self._apply("update_priorities", calls)
 
     def _expect(self, ids: Array, priorities: Array) -> None:
         """Tell the sampler how the masses will change, as far as the last draw shows."""
@@ -58,10 +58,18 @@ class Updates:
             self._sampler.expect(drawn, new - old)
 
     def send(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
-        """Send each shard that is up its ids, and its `share` of the other arguments."""
+        """Send each shard its ids, and its `share` of the other arguments."""
         places = _ids.by_shard(ids, self._connection.plan.shards).items()
         calls = {shard: (ids[rows], *share(rows)) for shard, rows in places}
-        return sum(reply.value for reply in self._connection.ask(method, calls).values())
+        return self._apply(method, calls)
+
+    def _apply(self, method: str, calls: Calls) -> int:
+        """A shard that is down may only be cut off, so its share is kept for later."""
+        replies = self._connection.ask(method, calls)
+        if missed := {shard: args for shard, args in calls.items() if shard not in replies}:
+            # The caller may reuse its arrays.
+            self._connection.hold(method, copy.deepcopy(missed))
+        return sum(reply.value for reply in replies.values())
 
 
 def ages_of(connection: Connection, ids: Array) -> tuple[Array, Array]:

@@ -33,8 +33,9 @@ class Writer:
         self._lock = new_lock()
         self._outboxes: dict[int, Outbox] = {}
         self.calls = 0  # how many have added steps
-        # For each numbered stream, the steps that it has had since another process could have.
+        # For each stream, the steps that it has had since another process could have changed it.
         self._runs: collections.Counter[int] = collections.Counter()
+        self._resets = 0  # the connection's, when those were last forgotten
         self._added_singly = False  # to OWN_STREAM
         self._numbered = False  # whether it has added to a stream that the caller numbered
         self._rows = 0  # how many unnamed rows it has added to
@@ -156,17 +157,36 @@ class Writer:
     ) -> None:
         """Keep the last frames of the steps' streams, for `history`."""
         self._judge.calls.hear(steps, rows, first, stride, where, ONLY_ADD)
+        runs, enough = self._runs, self._judge.settings.history_length or 0
         for stream in streams:
-            self._runs[stream] += 1
+            # A writer's own stream has had no step that it does not know of.
+            runs[stream] = runs.get(stream, enough if stream < 0 else 0) + 1
 
-    def unsure(self, streams: list[int]) -> list[int]:
-        """The places of the streams whose stack may have frames that another process has added."""
+    def unsure(self, streams: list[int]) -> dict[int, list[int]]:
+        """By shard, the places of the streams whose last frames may not be those that were heard.
+
+        Another process may have added to the stream or cleared it, or its shard may have restarted.
+        """
+        connection = self._connection
+        used = [(at, x) for at, x in enumerate(streams) if x >= 0 or x in self._runs]
+        connection.refresh(self.shard_of(x) for _, x in used)
+        if self._resets != connection.resets:
+            self._resets = connection.resets
+            self._forget_runs(own=True)
         earlier = (self._judge.settings.history_length or 1) - 1
-        return [at for at, x in enumerate(streams) if x >= 0 and self._runs[x] < earlier]
+        places: dict[int, list[int]] = {}
+        for at, stream in used:
+            if self._runs[stream] < earlier:
+                places.setdefault(self.shard_of(stream), []).append(at)
+        return places
+
+    def _forget_runs(self, own: bool) -> None:
+        runs = self._runs.copy().items()
+        self._runs = collections.Counter({x: 0 if own else n for x, n in runs if x < 0})
 
     def hand_over(self) -> None:
         """From now on, another process may go on with this one's numbered streams."""
-        self._runs.clear()
+        self._forget_runs(own=False)
 
     def send_table(self, shard: int, table: StepTable) -> None:
         """Have a shard copy a table's steps, and wait until it has."""

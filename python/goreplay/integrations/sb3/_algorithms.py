@@ -18,6 +18,11 @@ def agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
             raise ValueError(f"n_steps={n_steps} needs gamma: pass the algorithm's")
         return gamma
     if algorithm.n_steps not in (1, n_steps):
+        if hasattr(algorithm, "_sampler_options"):  # it has got a PrioritizedDQN's attributes
+            raise ValueError(
+                f"PrioritizedDQN saved this model, with n_steps={algorithm.n_steps}: load it with "
+                "goreplay.integrations.sb3.PrioritizedDQN.load"
+            )
         raise ValueError(
             f"SB3 does not hand n_steps={algorithm.n_steps} to a replay_buffer_class: pass "
             f"replay_buffer_kwargs={{'n_steps': {algorithm.n_steps}}} in its place"
