@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from goreplay._cli.check.measured import trial
 from support.run_kit import measure, patched, program
 
 FRAME, STEPS = 48 * 48, 100_000
@@ -265,6 +266,22 @@ class Noise(gym.Env):
 model = DQN("MlpPolicy", Noise(), buffer_size=50_000, n_steps=1, policy_kwargs={"net_arch": []})
 model.learn(240)
 """
+
+
+def test_a_run_that_is_slow_to_start_still_gets_to_its_losses(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.setattr(trial, "_TRAINING", 0.5)
+    runs = tmp_path / ".runs"
+    text = program(
+        "import time, torch\n"
+        f"print(file=(runs := open({str(runs)!r}, 'a')), flush=True)\n"
+        "time.sleep(2 * (runs.tell() > 2))\n"
+        "a = np.zeros((100_000, 4, 48, 48), np.uint8)\n",
+        "a[t] = s",
+        INDICES + "torch.tensor(a[i].mean(), requires_grad=True).backward()",
+    )
+    assert "losses were the same" in measure(project, monkeypatch, text, "--diff").err
 
 
 def test_an_sb3_model_gets_our_buffer_and_keeps_its_n_steps(tmp_path, monkeypatch):

@@ -131,16 +131,13 @@ class _Run:
     def _watch(self) -> NoReturn:
         job, parent, room = self.job, os.getppid(), free_memory.available()[0]
         while not self.stopping.wait(0.05):
-            now, since = time.perf_counter(), probes.training_since
+            now = time.perf_counter()
+            ran, trained = now - probes.started, now - (probes.training_since or now)
             if os.getppid() != parent:
                 system.end_process_tree(os.getpid(), str(self.folder))
-            enough = job.searching is not None and since and now - since > job.searching
+            is_done = ran > job.seconds or (trained > job.training and ran > job.least)
             # The trials need room too, and so does a verified run that gets as far.
-            if (
-                enough
-                or now - probes.started > job.seconds
-                or free_memory.available()[0] < room * 0.6
-            ):
+            if is_done or free_memory.available()[0] < room * 0.6:
                 break
         try:
             self._report()
@@ -159,7 +156,7 @@ class _Run:
             result.ended,
         )
         time.sleep(0 if ended else 0.05)  # for the program to reach a probe
-        if self.job.searching is not None:
+        if self.job.searching:
             result.ran = {probes.sites[x].line for x in list(probes.ran)}
             callers = defaultdict[Line, set[Line]](set)
             for site, file, line in list(probes.callers):

@@ -71,7 +71,7 @@ def _limit_tests(statement: ast.If | ast.While | ast.Return) -> list[ast.AST]:
 
 class _Instrumenter:
     def __init__(self, path: Path, job: Job) -> None:
-        self.path, self.job, self.searching = path, job, job.searching is not None
+        self.path, self.job, self.searching = path, job, job.searching
         self.scope, self.names = "", set[str]()
         self.limits = set[ast.AST]()
 

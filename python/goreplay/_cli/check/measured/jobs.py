@@ -1,5 +1,6 @@
 """What the command asks of one run of the program, and what that run sends back."""
 
+import math
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -73,8 +74,10 @@ class Memory:
 @dataclass
 class Job:
     seconds: float
-    # The search for storage: it ends this long after training starts, if that is sooner.
-    searching: float | None = None
+    # It ends sooner once it has trained for `training` seconds, and has run for `least`.
+    training: float = math.inf
+    least: float = 0
+    searching: bool = False  # for the storage
     verify: bool = False
     edited: dict[Path, Path] = field(default_factory=dict)  # the file to run in place of each
     timed: set[Line] = field(default_factory=set)  # where statements and functions start

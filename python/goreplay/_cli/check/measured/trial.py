@@ -56,7 +56,7 @@ class Trial:
     ) -> None:
         self.program, self.files, self.seconds, self.say = Program(command), Files(), seconds, say
         say("running the program, to find its storage")
-        job = Job(seconds or _LONGEST, searching=seconds or _TRAINING)
+        job = Job(seconds or _LONGEST, seconds or _TRAINING, searching=True)
         self.search = self.program.run(job, {})
         if self.search.error:
             error = f"the program failed, before any edit: {self.search.error}"
@@ -174,11 +174,14 @@ class Trial:
                 source = self.files[path].source
                 for edit in edits:
                     lines.add_edited(path, source.line_at(edit.start), source.line_at(edit.end))
-        seconds = min(_LONGEST, (self._first_read(self.memory) or 0) + _TRAINING)
+        least = self.seconds or min(_LONGEST, (self._first_read(self.memory) or 0) + _TRAINING)
+        # Imports can take much longer in one run than in another, so wait for the first loss.
+        longest = self.seconds or (_LONGEST if self.search.digests else least)
         watched = {
             (x.site.path, n) for x in parts for n in range(x.site.span[0], x.site.span[2] + 1)
         }
-        return Job(self.seconds or seconds, timed=lines.timed, watched=watched, shown=lines.shown())
+        job = Job(longest, _TRAINING, least)
+        return replace(job, timed=lines.timed, watched=watched, shown=lines.shown())
 
     def _job_for(self, edits: Edits) -> tuple[Job, dict[Line, Line], dict[Path, bytes]]:
         """The same job with the edited files' line numbers, the lines that moved, and the files."""
