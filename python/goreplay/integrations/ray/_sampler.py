@@ -148,7 +148,7 @@ class Sampler:
         # A rate limit must allow each batch, with those before it counted as drawn.
         while times > 1 and self._held_back(self._connection.heard.copy(), -(times - 1) * rows):
             times -= 1
-        before = generator.state
+        before, needed = generator.state, self._needed(request)
         points = np.concatenate(
             [self._points(request, masses) for _ in range(times * request.batches)]
         )
@@ -165,7 +165,10 @@ class Sampler:
         runs: dict[int, list[tuple[Array, bool]]] = {}
         for label, places in _ids.groups(labels):
             runs.setdefault(label // (2 * times), []).append((places, label % 2 == 1))
-        taken = {x: np.concatenate([places for places, _ in each]) for x, each in runs.items()}
+        taken = {
+            x: np.concatenate([places for places, _ in each]) if len(each) > 1 else each[0][0]
+            for x, each in runs.items()
+        }
         calls = {
             x: (
                 fractions[taken[x]].tobytes(),
@@ -173,7 +176,7 @@ class Sampler:
                 request.hindsight,
                 [(len(p), r) for p, r in each],
                 seed,
-                (masses[x], taken[x] // request.count) if self._needed(request) else None,
+                (masses[x], taken[x] // request.count) if needed else None,
             )
             for x, each in runs.items()
         }
@@ -181,7 +184,7 @@ class Sampler:
         drawn = {shard: len(taken[shard]) for shard in runs if now[shard]}
         good = len(drawn) == len(runs)
         if good and tolerance is not None:
-            good = _alike(masses, now, tolerance, self._needed(request))
+            good = _alike(masses, now, tolerance, needed)
         good = good and not (paced and self._held_back(census, rows))
         if good:
             order = np.concatenate([*taken.values()])
@@ -190,7 +193,7 @@ class Sampler:
             priorities[order] = np.frombuffer(b"".join(found[x].priorities for x in runs))
             # A shard that has shrunk meanwhile may have had too few steps.
             batches = ids.reshape(-1, request.count)
-            good = not self._needed(request) or bool(np.diff(np.sort(batches)).all())
+            good = not needed or bool(np.diff(np.sort(batches)).all())
         if not good:
             self._connection.hold("take_back", {x: (census[x].epoch, n) for x, n in drawn.items()})
             if tolerance is not None and generator.state == after:  # no other thread has drawn
@@ -201,7 +204,8 @@ class Sampler:
         draws = [Draw(a, b, c, []) for a, b, c in zip(*columns, strict=True)]
         for shard, each in runs.items():
             for (places, _), share in zip(each, found[shard].shares, strict=False):
-                draws[places.item(0) // rows].shares.append((places % rows, Share(*share)))
+                turn = places.item(0) // rows
+                draws[turn].shares.append((places % rows if turn else places, Share(*share)))
         return draws
 
     def _points(self, request: Request, masses: Array) -> Array:
