@@ -221,6 +221,26 @@ def test_a_caller_that_would_change_a_stored_array_later_is_named(tmp_path, monk
     assert "a line that did not run changes `n`" in result.err
 
 
+def test_a_step_may_be_changed_before_it_is_stored(tmp_path, monkeypatch):
+    text = program(
+        "m = collections.deque(maxlen=100_000)\ndef push(step):\n    m.append(step)\n",
+        "step = {'s': s}\nif t == 9999:\n    step['n'] = n\npush(step)",
+        "learn(random.choice(m)['s'])",
+    )
+    assert "goreplay.deque(" in patched(tmp_path, monkeypatch, text)[0]
+
+
+def test_the_lists_of_past_episodes_are_not_taken_for_a_growing_memory(tmp_path, monkeypatch):
+    text = program(
+        "import time\nepisode = collections.defaultdict(list)\n",
+        "episode['s'].append(s)\nif t % 50 == 49:\n    episode = collections.defaultdict(list)\n"
+        "time.sleep(60 * (t == 230))",
+        "learn(*episode['s'][-1:])",
+    )
+    result = measure(tmp_path, monkeypatch, text, "--seconds", "2")
+    assert "1,000,000" not in result.out.decode() + result.err
+
+
 def test_tensors_keep_their_dtype_and_device_and_the_losses_are_compared(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     text = program(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import batches, flow, hazards, plan, storage, words
 from ..allocations import Allocation, Kind, allocation, extra_argument, with_argument
-from ..code import Code, last_name
+from ..code import Code, last_name, position
 from ..source import Edit, Source
 from ..storage import Storage
 from . import array_calls
@@ -152,6 +152,8 @@ class Editor:
         for name in flow.parts(code, [*call.args, *(x.value for x in call.keywords)]):
             for node in code.mentions(name) if isinstance(name, ast.Name) else ():
                 if isinstance(node, ast.Name) and (path, node.lineno) not in self.search.ran:
+                    if _is_being_built(code, node, call):
+                        continue
                     # `reward += x` only gives the name another number.
                     rebinds = isinstance(code.parent[node], ast.AugAssign)
                     if flow.changes(code, node) and (words.is_observation(node.id) or not rebinds):
@@ -259,6 +261,17 @@ def _applied(source: Source, node: ast.expr, edits: Iterable[Edit]) -> str:
     after = len(source.text) - source.end(node)
     text = source.edited_text(edits)
     return text[source.start(node) : len(text) - after]
+
+
+def _is_being_built(code: Code, name: ast.Name, storing: ast.Call) -> bool:
+    """Whether the name holds a new value, which that call is yet to store."""
+    return position(name) < position(storing) and all(
+        isinstance(code.assigned(x), ast.Dict | ast.List | ast.Call)
+        and position(x) < position(name)
+        and code.function(x) is code.function(storing)
+        and code.loops(x) == code.loops(storing)
+        for x in code.assignments(name)
+    )
 
 
 def _may_use(path: Path, found: Storage) -> bool:

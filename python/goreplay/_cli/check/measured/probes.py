@@ -175,12 +175,16 @@ def _timed(method: Callable[..., _T], reads: bool) -> Callable[..., _T]:
     return timed
 
 
-def is_dead(made: Made) -> bool:
-    return sys.getrefcount(made.value) <= 2  # `made`, and the argument
+def forget_the_dead() -> None:
+    """Again and again, since a dead dict keeps its lists alive for as long as we hold it."""
+    count = 0
+    while count != (count := len(_known)):
+        for origin in list(origins.values()):
+            origin.made = [x for x in origin.made if not _forget_if_dead(origin, x)]
 
 
 def _forget_if_dead(origin: Origin, made: Made) -> bool:
-    if dead := is_dead(made):
+    if dead := sys.getrefcount(made.value) <= 2:  # `made`, and the argument
         _known.pop(id(made.value), None)
         origin.deaths += 1
     return dead

@@ -35,7 +35,9 @@ class _Found:
 
 def memories(ended: bool) -> list[Memory]:
     """The heaviest first."""
-    found = list(_candidates(ended))
+    if not ended:  # or else its variables are gone, and storage is dead like all else
+        probes.forget_the_dead()
+    found = list(_candidates())
     # Short lists in a list are its steps, and long ones are episodes, which get a container each.
     held = {id(x) for each in found if each.part.kind != "other" for x in _held_by(each)}
     found = [x for x in found if not any(id(y.value) in held and y.longest <= _FEW for y in x.made)]
@@ -59,14 +61,13 @@ def _importance(memory: Memory) -> float:
     return min(memory.before, 100 * memory.weight) if memory.assumed else memory.before
 
 
-def _candidates(ended: bool) -> Iterator[_Found]:
+def _candidates() -> Iterator[_Found]:
     for number, origin in list(probes.origins.items()):
         site = probes.sites[number]
         is_library = any(x.kind in libraries.KINDS for x in origin.made[:1])
         if origin.last_use < probes.training_clock and not is_library:
             continue  # settings, or data that is read once
-        # Once the program has ended, its variables are gone, and storage is dead like all else.
-        live = [x for x in origin.made if (ended or not probes.is_dead(x)) and _has_grown(x)]
+        live = [x for x in origin.made if _has_grown(x)]
         writes = [probes.indexed[x] for x in origin.uses if x in probes.indexed]
         # An array that is never indexed is a parameter, and one that is never written a table.
         live = [x for x in live if x.kind != "array" or any(writes) or (writes and x.blank)]
