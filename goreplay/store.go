@@ -31,7 +31,9 @@ func State(root int64) (string, error) {
 		if e.records != nil {
 			for _, pool := range e.records.Pools() {
 				now.Usage.Frames += pool.Live()
-				now.Usage.Slack += pool.Slack()
+				if e.store != nil { // a table's own count of bytes leaves it out
+					now.Usage.Slack += pool.Slack()
+				}
 			}
 		}
 		if e.buffer != nil {

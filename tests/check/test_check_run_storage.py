@@ -221,6 +221,28 @@ def test_a_caller_that_would_change_a_stored_array_later_is_named(tmp_path, monk
     assert "a line that did not run changes `n`" in result.err
 
 
+QUEUE = """\
+class Queue:
+    def __init__(self):
+        self.front, self.back = [], []
+    def push(self, step):
+        self.back.append(step)
+        if len(self.front) + len(self.back) > 100_000:
+            if not self.front:
+                self.front = self.back
+                self.back = []
+            self.front.pop(0)
+m = Queue()
+"""
+
+
+def test_the_forecast_allows_for_two_lists_that_take_turns(tmp_path, monkeypatch):
+    text = program(QUEUE, "m.push(s.astype(float))", "learn(random.choice(m.back))")
+    before, after = patched(tmp_path, monkeypatch, text)[1]
+    single = text.replace("self.front = self.back", "pass")
+    assert patched(tmp_path, monkeypatch, single)[1] == pytest.approx([before, after / 2], rel=0.05)
+
+
 def test_a_step_may_be_changed_before_it_is_stored(tmp_path, monkeypatch):
     text = program(
         "m = collections.deque(maxlen=100_000)\ndef push(step):\n    m.append(step)\n",

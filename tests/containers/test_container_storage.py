@@ -329,3 +329,14 @@ def test_making_a_subclass_calls_none_of_its_methods(kind):
     memory = Memory([(0, 0)])
     memory.extend([1], [2])
     assert list(memory) == [(0, 0), (1, 2)]
+
+
+def test_compressed_bytes_grow_with_each_frame():
+    """A forecast from a few hundred steps would be far off if they grew in large pieces."""
+    memory, rng, sizes = goreplay.List(compress=True), np.random.default_rng(0), []
+    for _ in range(200):
+        frame = np.zeros((84, 84), np.uint8)
+        frame[0] = rng.integers(256, size=84)
+        memory.append(frame)
+        sizes.append(memory.stats()["bytes"])
+    assert 84 < np.diff(sizes).min() <= np.diff(sizes).max() < 2000

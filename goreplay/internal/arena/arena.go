@@ -39,14 +39,24 @@ type freeBlock struct {
 type Arena struct {
 	region *region.Region
 	free   *[classCount]region.Ref
+	unused *int
 	piece  int
 }
 
 // New takes a section from r. No block will be larger than largest.
 func New(r *region.Region, largest int) (*Arena, error) {
-	free, err := region.Struct[[classCount]region.Ref](r)
-	return &Arena{region: r, free: free, piece: max(8*region.Aligned(largest), minPiece)}, err
+	state, err := region.Struct[struct {
+		free   [classCount]region.Ref
+		unused int
+	}](r)
+	if err != nil {
+		return nil, err
+	}
+	return &Arena{region: r, free: &state.free, unused: &state.unused, piece: max(8*region.Aligned(largest), minPiece)}, nil
 }
+
+// Unused is how much of the heap that the arena has taken is in no block that is in use.
+func (a *Arena) Unused() int { return *a.unused }
 
 // Piece is how much heap the arena takes at a time. Under an eighth of it is left over when the
 // next is taken.
@@ -76,6 +86,7 @@ func (a *Arena) Alloc(size int) region.Ref {
 		region.Set(a.region, &a.head(block+region.Ref(size)).freeBefore, 0)
 	}
 	region.Set(a.region, a.head(block), head{size: uint32(size)})
+	region.Set(a.region, a.unused, *a.unused-size)
 	return block + region.Ref(headSize)
 }
 
@@ -88,6 +99,7 @@ func (a *Arena) take(size int) (block region.Ref, room int) {
 	}
 	block, room = a.region.Alloc(a.piece), a.piece-headSize
 	*a.head(block + region.Ref(room)) = head{}
+	region.Set(a.region, a.unused, *a.unused+a.piece)
 	return block, room
 }
 
@@ -95,6 +107,7 @@ func (a *Arena) take(size int) (block region.Ref, room int) {
 func (a *Arena) Free(place region.Ref) {
 	block := place - region.Ref(headSize)
 	size, before := int(a.head(block).size), region.Ref(a.head(block).freeBefore)
+	region.Set(a.region, a.unused, *a.unused+size)
 	if after := block + region.Ref(size); a.head(after).size&isFree != 0 {
 		size += a.unlist(after)
 	}

@@ -17,8 +17,8 @@ func (a *Arena) AuditBlock(audit *region.Audit, place region.Ref, size int) int 
 }
 
 // AuditFree verifies the free lists, given the sum of AuditBlock over all blocks in use. It claims
-// the arena's part of the heap, and returns the size of that.
-func (a *Arena) AuditFree(audit *region.Audit, inUse int) int {
+// the arena's part of the heap.
+func (a *Arena) AuditFree(audit *region.Audit, inUse int) {
 	total := inUse
 	for class := range a.free {
 		// The links back rule out a circle.
@@ -37,6 +37,8 @@ func (a *Arena) AuditFree(audit *region.Audit, inUse int) int {
 		audit.Fail("an arena has a block that is neither in use nor on a free list, or is used twice")
 	}
 	size := total / (a.piece - headSize) * a.piece
+	if a.Unused() != size-inUse {
+		audit.Fail("an arena counts %d unused bytes, and has %d", a.Unused(), size-inUse)
+	}
 	audit.ClaimBytes("an arena", size)
-	return size
 }

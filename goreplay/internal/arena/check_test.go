@@ -40,6 +40,7 @@ func TestFlawsAreFound(t *testing.T) {
 		"the wrong class: wrong list":           func(g *gapped) { g.free[0], *g.listOf(208) = g.gap, 0 },
 		"a forgotten gap: with a neighbour":     func(g *gapped) { g.head(g.gap + 208).freeBefore = 0 },
 		"an imagined gap: with a neighbour":     func(g *gapped) { g.head(g.all[2].place - region.Ref(headSize)).freeBefore = 32 },
+		"a wrong count: unused bytes":           func(g *gapped) { *g.unused += 8 },
 		"a wild link: out of bounds":            func(g *gapped) { g.links(g.gap).next = 1 << 55 },
 	})
 }

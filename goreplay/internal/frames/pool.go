@@ -146,6 +146,14 @@ func (p *Pool) Slack() int {
 	return p.packer.blocks.Piece()
 }
 
+// Unused is the heap that is set aside for packed frames to come.
+func (p *Pool) Unused() int {
+	if p.packer == nil {
+		return 0
+	}
+	return p.packer.blocks.Unused()
+}
+
 // Put returns a counted reference to a frame with this value: hint if it has the value, else an
 // equal frame if the pool's index has one, else a new one.
 func (p *Pool) Put(value []byte, hint Ref) Ref {

@@ -15,8 +15,7 @@ type tableAudit struct {
 	audit       *region.Audit
 	censuses    map[*frames.Pool]*frames.Census
 	inArena     map[*arena.Arena]int // bytes
-	blockSizes  int
-	directories int // bytes
+	directories int                  // bytes
 }
 
 // Audit verifies the lists, the records, their frames and the count of bytes.
@@ -43,9 +42,10 @@ func (t *Table) Audit(a *region.Audit) {
 	for _, pool := range t.pools {
 		v.censuses[pool].End()
 	}
-	arenas := t.small.AuditFree(a, v.inArena[t.small]) + t.large.AuditFree(a, v.inArena[t.large])
+	t.small.AuditFree(a, v.inArena[t.small])
+	t.large.AuditFree(a, v.inArena[t.large])
 	// Nothing lists the directories that have been outgrown. Each was at most half of the next.
-	outgrown := t.state.unused - (arenas - v.blockSizes) - v.directories
+	outgrown := t.state.unused - v.directories
 	if outgrown < 0 || outgrown > v.directories {
 		a.Fail("the table's count of unused bytes is off by about %d", outgrown)
 	}
@@ -85,7 +85,7 @@ func (v *tableAudit) admit(record Record) *Form {
 	}
 	blocks := v.arenaOf(f)
 	v.inArena[blocks] += blocks.AuditBlock(v.audit, region.Ref(record), f.width)
-	if v.blockSizes += f.blockSize(); v.blockSizes > v.region.HeapUsed() {
+	if v.inArena[blocks] > v.region.HeapUsed() {
 		v.audit.Fail("the record at %#x is listed more than once", record)
 	}
 	return f

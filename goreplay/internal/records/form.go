@@ -65,9 +65,6 @@ type Form struct {
 // BodySize is the length of each record's Body.
 func (f *Form) BodySize() int { return f.checksums - formSize }
 
-// blockSize is what a record takes from its arena, which adds a header and has a smallest size.
-func (f *Form) blockSize() int { return max(region.Aligned(f.width)+8, 32) }
-
 type poolEntry struct {
 	format       frames.Format
 	firstSection int

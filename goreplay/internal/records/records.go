@@ -58,7 +58,7 @@ type tableState struct {
 	pools        [MaxPools]poolEntry
 	poolCount    int
 	live, made   int64  // records
-	unused       int    // of the region's heap, the bytes that arenas and directories have not filled
+	unused       int    // of the region's heap, the bytes that directories have not filled
 	newest       Record // Blank once it is gone
 	dead         Record // the first of those whose tokens nobody has taken yet
 }
@@ -125,7 +125,13 @@ func (t *Table) Live() int64 { return t.state.live }
 func (t *Table) Made() int64 { return t.state.made }
 
 // Bytes is the memory that the records, their frames and the lists take.
-func (t *Table) Bytes() int { return t.region.HeapUsed() - t.state.unused }
+func (t *Table) Bytes() int {
+	unused := t.state.unused + t.small.Unused() + t.large.Unused()
+	for _, pool := range t.pools {
+		unused += pool.Unused()
+	}
+	return t.region.HeapUsed() - unused
+}
 
 // Pools holds the frames of every form.
 func (t *Table) Pools() []*frames.Pool { return t.pools }
@@ -167,9 +173,7 @@ func (t *Table) Token(record Record) int64 {
 
 // Allocate returns a record whose body is still to be filled. The region must have Room for it.
 func (t *Table) Allocate(f *Form) Record {
-	before := t.region.HeapUsed()
 	place := t.arenaOf(f).Alloc(f.width)
-	t.state.unused += t.region.HeapUsed() - before - f.blockSize()
 	binary.LittleEndian.PutUint32(t.region.Bytes(place, formSize), uint32(f.Number))
 	clear(t.region.Bytes(place, f.width)[f.checksums:])
 	t.state.live++
@@ -318,7 +322,6 @@ func (t *Table) release(record Record) {
 
 func (t *Table) free(record Record, f *Form) {
 	t.arenaOf(f).Free(region.Ref(record))
-	t.state.unused += f.blockSize()
 }
 
 // TakeTokens writes the tokens of records that are gone, each once, and returns how many.

@@ -47,8 +47,8 @@ def forecast(arrays: list[Any], most: float, compress: bool, share: bool) -> flo
     extents = [written(x) for x in arrays]
     weight = sum(full_size(x) * n / x.shape[a] for x, (a, n) in zip(arrays, extents, strict=True))
     scale, readings = min(1, most / max(weight, 1)), []
-    # The growth over the second half leaves out what a container takes however little it holds.
-    for start, stop in (0, scale / 2), (scale / 2, scale):
+    # The growth after the first steps leaves out what a container takes however little it holds.
+    for start, stop in (0, scale / 8), (scale / 8, scale):
         copied = 0.0
         for array, container, (axis, extent) in zip(arrays, ours, extents, strict=True):
             rows = slice(math.ceil(extent * start), math.ceil(extent * stop))
@@ -56,8 +56,8 @@ def forecast(arrays: list[Any], most: float, compress: bool, share: bool) -> flo
             container[index] = array[index]
             copied += full_size(array) * rows.stop / array.shape[axis]
         readings.append((copied, sum(x.stats()["bytes"] for x in (ours[:1] if share else ours))))
-    (half, half_taken), (whole, taken) = readings
-    ratio = (taken - half_taken) / (whole - half) if whole > half and taken > half_taken else 1
+    copied, taken = (last - first for first, last in zip(*readings, strict=True))
+    ratio = taken / copied if copied > 0 and taken > 0 else 1
     return ratio * sum(map(full_size, arrays))
 
 

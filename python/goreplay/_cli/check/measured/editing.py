@@ -263,6 +263,21 @@ def _applied(source: Source, node: ast.expr, edits: Iterable[Edit]) -> str:
     return text[source.start(node) : len(text) - after]
 
 
+def takes_turns(files: Files, part: Part) -> bool:
+    """Whether the list is handed to another attribute and made anew, as in a queue of two lists."""
+    source, code = files[part.site.path]
+    found = part.kind == "list" and gathered(source, code, files.node(part.site))
+    if not found or len(found.allocations) < 2:
+        return False
+    makers = {code.function(x.node) for x in found.allocations}
+    for use in found.uses:
+        match code.parent[use]:
+            case ast.Assign([ast.Attribute()], value) if value is use:
+                if code.function(use) in makers:
+                    return True
+    return False
+
+
 def _is_being_built(code: Code, name: ast.Name, storing: ast.Call) -> bool:
     """Whether the name holds a new value, which that call is yet to store."""
     return position(name) < position(storing) and all(

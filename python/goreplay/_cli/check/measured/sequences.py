@@ -48,11 +48,11 @@ def forecast(runs: list[list[Any]], compress: bool, by_value: list[type], each: 
     """The bytes of a step in goreplay, with so many steps to each container."""
     ours = List[Any](compress=compress, by_value=by_value)
     items = [x for run in runs for x in run]
-    ours.extend(items[: len(items) // 2])
-    half, half_taken = len(ours), ours.stats()["bytes"]
-    ours.extend(items[half:])
-    growth = (ours.stats()["bytes"] - half_taken) / (len(items) - half)
-    if ours.stats()["kept_by_reference"] > half:  # `stats` knows less of what objects weigh
+    ours.extend(items[: len(items) // 8])
+    first, taken = len(ours), ours.stats()["bytes"]
+    ours.extend(items[first:])
+    growth = (ours.stats()["bytes"] - taken) / (len(items) - first)
+    if ours.stats()["kept_by_reference"] > len(items) / 2:  # `stats` knows less of objects' weight
         growth = max(growth, sum(tried([items], np.inf)[1]) / len(items))
     return float(growth + _CONTAINER[compress] / each)
 

@@ -10,7 +10,7 @@ from .. import patch
 from ..source import CannotCheckError
 from . import comparing, libraries
 from .comparing import Times
-from .editing import Editor, Edits
+from .editing import Editor, Edits, takes_turns
 from .jobs import Job, Line, Memory, ObstacleError, Option, Result
 from .launching import Program
 from .project import Files
@@ -79,6 +79,9 @@ class Trial:
 
     def best(self, memory: Memory) -> Outcome:
         """The edit to offer if one pays, or else the one that came closest."""
+        if takes_turns(self.files, memory.parts[0]):
+            # One fills as the other empties, and a container keeps its memory until it is dropped.
+            memory.options = [x._replace(after=2 * x.after) for x in memory.options]
         plain, compressed = memory.options or [Option(memory.before, False, False)] * 2
         # Only a list's reads can get quicker with no saving, by making the batch in one call.
         is_list = memory.parts[0].kind in ("deque", "list", "objects")
