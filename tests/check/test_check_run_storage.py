@@ -190,6 +190,14 @@ LEFT = {
         ),
         "finds a step by its identity",
     ),
+    "a memory that is smaller than goreplay's runtime": (
+        program(
+            "m = collections.deque(maxlen=200)\n",
+            "m.append((s[0, 0], n[0, 0]))",
+            "learn(*map(np.stack, zip(*random.sample(m, 60))))",
+        ),
+        "would take 4.",
+    ),
     "a dict of steps": (
         program("d = {}\n", "d[t] = (s, t)", INDICES + "learn(*[d[x][0] for x in i])"),
         "goreplay has no container for a dict",

@@ -16,6 +16,7 @@ _ASSUMED_CAPACITY = 1_000_000
 _FEWEST_STEPS, _LARGEST_BATCH = 16, 1024
 _FEW = 64
 _TRIAL = 200e6  # the most bytes to copy into a container
+_RUNTIME = 4e6  # bytes that the first container adds to a process
 _MINOR = 0.05  # a share of the memory that is not worth an edit
 
 
@@ -326,6 +327,6 @@ def _try(memory: Memory, group: list[_Found]) -> None:
     for compress in (False, True) if edited else ():
         alone = arrays.forecast(held, _TRIAL, compress, False)
         shared = arrays.forecast(held, _TRIAL, compress, True) if held[1:] else math.inf
-        after = left + sum(x.forecast(compress) for x in others if x.forecast)
+        after = _RUNTIME + left + sum(x.forecast(compress) for x in others if x.forecast)
         share = shared < 0.9 * alone
         memory.options.append(Option(after + (shared if share else alone), compress, share))
