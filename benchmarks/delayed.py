@@ -25,7 +25,7 @@ import ray
 
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer
-from support import network, play, report
+from support import echo, network, play, report
 from support.cluster import Cluster, on
 from support.harness import isolated, ratio
 
@@ -136,31 +136,23 @@ def _with_threads(learner: Learner) -> Learner:
     return learner._replace(batches=batches)
 
 
-class _Echo:
-    def reply(self, pieces: int, size: int) -> bytes | list[bytes]:
-        return bytes(size) if pieces == 1 else [bytes(size // pieces)] * pieces
-
-
 def _bare_steps_a_second(row_bytes: int, ahead: int) -> float:
     """Ray alone: an actor sends zeros for so many batches, and they are copied into arrays.
 
     It is the best of the ways to divide the batches among calls.
     """
-    options: dict[str, Any] = {"enable_task_events": False, **on(HOST)}
-    actor: Any = ray.remote(**options)(_Echo).remote()
+    actor = echo.start(on(HOST))
 
     def rate(batches: int) -> float:
-        size = batches * BATCH * row_bytes
-        pieces = -(-size // 80_000)  # Ray sends a larger value through its object stores
-        method = actor.reply.options(num_returns=pieces)
-        coming = collections.deque(method.remote(pieces, size) for _ in range(ahead // batches))
+        ask = echo.asker(actor, batches * BATCH * row_bytes)
+        coming = collections.deque(ask() for _ in range(ahead // batches))
         count, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < SECONDS / 2:
             reply = ray.get(coming.popleft())
-            coming.append(method.remote(pieces, size))
-            np.frombuffer(reply if pieces == 1 else b"".join(reply), np.uint8).copy()
+            coming.append(ask())
+            np.frombuffer(b"".join(reply), np.uint8).copy()
             count += batches
-        ray.get([x if pieces == 1 else x[0] for x in coming])
+        ray.get([x[0] for x in coming])
         return count * BATCH / elapsed
 
     rate(1)

@@ -24,7 +24,7 @@ from ray.cluster_utils import Cluster
 
 from goreplay import Prioritized
 from goreplay.integrations.ray import ShardedReplayBuffer, _local
-from support import play, report, sizing
+from support import echo, play, report, sizing
 from support.harness import Steps, in_turns, isolated, ratio
 
 # The recording is longer than the capacity, so that no frame is added while it is still stored.
@@ -33,6 +33,8 @@ PREFETCH, TURNS = (0, sizing.PREFETCH), 16
 WRITES = 10  # that are timed together, until the buffer has them all
 ON_THE_OTHER_NODE: dict[str, Any] = {"num_cpus": 0, "resources": {"replay": 1}}
 ERRORS = np.random.default_rng(0).exponential(size=BATCH)
+# For a step of a batch: the bytes that cross the network, and those of its arrays.
+ROW_BYTES = {"vectors": (190, 190), "Atari": (4500, 2 * 4 * 84 * 84)}
 
 Chunk = tuple[Any, ...]  # obs, action, reward, next_obs, terminated
 
@@ -173,13 +175,26 @@ def _vectors() -> Iterator[Chunk]:
 
 
 def learner_times(address: str, data: str) -> list[float]:
-    """The CPU time of all the learner's threads for a batch and its update, in µs, by PREFETCH."""
+    """The CPU time of all the learner's threads for a batch and its update, in µs.
+
+    The bare loop's comes first, and then one for each of PREFETCH.
+    """
     _connect(address)
     chunks = _chunks(stacked=True) if data == "Atari" else _vectors()
     errors = np.random.default_rng(0).exponential(size=(TURNS, sizing.BATCH))
 
+    shards = sizing.MEASURED_SHARDS
+
+    def cpu_time(turn: Callable[[Any], object]) -> float:
+        rounds = []
+        for _ in range(6):
+            start = time.process_time()
+            for each in errors:
+                turn(each)
+            rounds.append((time.process_time() - start) * 1e6 / TURNS)
+        return median(rounds[1:])
+
     def measure(prefetch: int) -> float:
-        shards, rounds = sizing.MEASURED_SHARDS, []
         options: dict[str, Any] = {
             "sampler": Prioritized(),
             "n_step": 3,
@@ -191,25 +206,32 @@ def learner_times(address: str, data: str) -> list[float]:
         ) as buffer:
             for at, chunk in enumerate(itertools.islice(chunks, CAPACITY // WRITE_BATCH)):
                 buffer.extend(*chunk, stream=at * shards * WRITE_BATCH // CAPACITY)
-            for _ in range(6):
-                start = time.process_time()
-                for turn in errors:
-                    buffer.update_priorities(buffer.sample(sizing.BATCH).ids, turn)
-                rounds.append((time.process_time() - start) * 1e6 / TURNS)
-        return median(rounds[1:])
+            return cpu_time(lambda x: buffer.update_priorities(buffer.sample(sizing.BATCH).ids, x))
+
+    def bare() -> float:
+        """One call to each of as many actors for a batch's bytes, and one write of its arrays."""
+        sent, made = ROW_BYTES[data]
+        actors = [echo.start(ON_THE_OTHER_NODE) for _ in range(shards)]
+        askers = [echo.asker(x, sent * sizing.BATCH // shards) for x in actors]
+        batch = np.zeros(sizing.BATCH * made, np.uint8)
+
+        def turn(_: object) -> None:
+            ray.get([piece for ask in askers for piece in ask()])
+            batch.fill(1)
+
+        return cpu_time(turn)
 
     # Ray prints a warning of many actors on few CPUs, and stdout is for the result.
     with contextlib.redirect_stdout(sys.stderr):
-        times = [*map(measure, PREFETCH)]
+        times = [bare(), *map(measure, PREFETCH)]
         ray.shutdown()
     return times
 
 
 def _measure_learner(address: str, kinds: list[str]) -> dict[str, list[float]]:
     title = f"The learner's CPU time for a batch of {sizing.BATCH} and its update"
-    report.table(
-        f"{title}, {sizing.MEASURED_SHARDS} shards, ms", "", *(f"`prefetch={x}`" for x in PREFETCH)
-    )
+    columns = "bare loop", *(f"`prefetch={x}`" for x in PREFETCH)
+    report.table(f"{title}, {sizing.MEASURED_SHARDS} shards, ms", "", *columns)
     found = {}
     for data in kinds:
         found[data] = isolated(learner_times, address, data)
