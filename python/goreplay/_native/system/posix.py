@@ -7,7 +7,6 @@ import math
 import mmap
 import os
 import shlex
-import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -74,6 +73,9 @@ def is_running(process: int) -> bool:
     return True
 
 
+_SIGKILL = 9  # on every POSIX system. Importing `signal` would slow down `import goreplay`.
+
+
 def end_process_tree(leader: int, mark: str) -> None:
     # Where there is a /proc, those that have left the process group are found too: by their
     # parent or, if that has ended, by the variable.
@@ -88,9 +90,9 @@ def end_process_tree(leader: int, mark: str) -> None:
         found += children.pop(process, [])
     for process in set(found) - {leader}:
         with contextlib.suppress(OSError):
-            os.kill(process, signal.SIGKILL)
+            os.kill(process, _SIGKILL)
     with contextlib.suppress(OSError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(leader, _SIGKILL)
 
 
 @contextlib.contextmanager
