@@ -13,7 +13,8 @@ def start(options: dict[str, Any]) -> Any:
         def reply(self, pieces: int, size: int) -> bytes | list[bytes]:
             return bytes(size) if pieces == 1 else [bytes(size // pieces)] * pieces
 
-    return ray.remote(enable_task_events=False, **options)(Echo).remote()
+    options = {"enable_task_events": False, **options}
+    return ray.remote(**options)(Echo).remote()
 
 
 def asker(actor: Any, size: int) -> Callable[[], list[Any]]:
