@@ -25,6 +25,7 @@ EXPECTED = {
     "oldest": [
         *ANYWHERE,
         r"could not import '(ale_py|cv2|minigrid|pettingzoo|safetensors|scipy|stable_baselines3).*",
+        "could not import 'ray'.*",  # the behaviour tests still run on the other kinds of buffer
         "module 'torch' has __version__ .*",
         "needs a torch that can simulate a device",
         "NumPy 1 cannot unpickle .*",

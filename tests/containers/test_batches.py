@@ -358,6 +358,7 @@ def test_verifying_calls_the_programs_own_join_once():
     assert next(calls) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*'np.bool_' scalars")  # from torch.tensor, on NumPy 1
 @pytest.mark.parametrize("make", VALUES)
 def test_verifying_passes_every_batch_that_can_be_made(make):
     memory = goreplay.List([(make(n), [n / 3, None]) for n in range(8)])
