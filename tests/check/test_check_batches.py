@@ -8,7 +8,6 @@ import types
 
 import numpy as np
 import pytest
-import torch
 
 import goreplay
 from goreplay._cli.check import batches
@@ -16,6 +15,8 @@ from goreplay._cli.check.batches import File, Member
 from goreplay._cli.check.code import Code
 from goreplay._cli.check.source import Source
 from goreplay._records.comparing import difference
+
+torch = pytest.importorskip("torch")
 
 IMPORTS = "import random\nimport numpy as np\nimport torch\n"
 MEMORY = """\
