@@ -159,16 +159,18 @@ class Replay:
         rows, each = len(ids), None
         if type(stream) is not int:
             stream, each = 0, stream
-        if self.flat and steps.extras is None:
-            spans = self._pack_many(
-                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
-                steps.terminated, steps.truncated, steps.error, ids, where, each,
-            )  # fmt: skip
-        else:
-            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
+        spans = self._spans(steps, rows, ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
         if verdict := self._call(function, spans, stream, stride, hearing):
             self._heed(verdict)
+
+    def _spans(self, steps: Steps, rows: int | None, ids: Array, where: Any, streams: Any) -> Any:
+        if self.flat and steps.extras is None:  # each value is its own leaf
+            return self._pack_many(
+                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
+                steps.terminated, steps.truncated, steps.error, ids, where, streams,
+            )  # fmt: skip
+        return self._pack_many(rows, *self._leaves(steps, rows), ids, where, streams)
 
     def _heed(self, verdict: int) -> None:
         if verdict & constants.MISTAKE_REFUSED:
@@ -189,13 +191,7 @@ class Replay:
         if type(stream) is not int:
             stream, each = 0, stream
         ids = np.empty(() if rows is None else rows, np.int64)
-        if self.flat and steps.extras is None:
-            spans = self._pack_many(
-                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
-                steps.terminated, steps.truncated, steps.error, ids, where, each,
-            )  # fmt: skip
-        else:
-            spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
+        spans = self._spans(steps, rows, ids, where, each)
         verdict: int = self._call("AddMany", spans, stream, stride, hearing)
         return verdict
 
@@ -206,7 +202,7 @@ class Replay:
         """
         calls = []
         for stream, steps, ids in runs:
-            spans = self._pack_many(len(ids), *self._leaves(steps, len(ids)), ids, None, None)
+            spans = self._spans(steps, len(ids), ids, None, None)
             long = len(ids) > self._long_rows
             calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
         for call in calls:

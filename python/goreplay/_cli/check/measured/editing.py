@@ -136,32 +136,30 @@ class Editor:
         writers = (self.code.function(x) for x in found.uses if flow.written(self.code, x))
         functions = [(self.path, x) for x in writers if x]
         for home, function in functions:
-            for path, number in self.search.callers.get((home, function.lineno), ()):
-                code = self.files[path].code
-                for call in code.calls:
-                    if (
-                        call.lineno <= number <= (call.end_lineno or 0)
-                        and last_name(call.func) == function.name
-                    ):
-                        self._review_arguments(path, call)
-                        if (outer := code.function(call)) and (path, outer) not in functions:
-                            functions.append((path, outer))
+            callers = self.search.callers.get((home, function.lineno), ())
+            for path, call in self.files.calls(callers):
+                if last_name(call.func) == function.name:
+                    self._review_arguments(path, call)
+                    outer = self.files[path].code.function(call)
+                    if outer and (path, outer) not in functions:
+                        functions.append((path, outer))
 
     def _review_arguments(self, path: Path, call: ast.Call) -> None:
         code = self.files[path].code
-        for name in flow.parts(code, [*call.args, *(x.value for x in call.keywords)]):
-            for node in code.mentions(name) if isinstance(name, ast.Name) else ():
-                if isinstance(node, ast.Name) and (path, node.lineno) not in self.search.ran:
-                    if _is_being_built(code, node, call):
-                        continue
-                    # `reward += x` only gives the name another number.
-                    rebinds = isinstance(code.parent[node], ast.AugAssign)
-                    if flow.changes(code, node) and (words.is_observation(node.id) or not rebinds):
-                        raise ObstacleError(
-                            (path, node.lineno),
-                            f"a line that did not run changes `{node.id}`, which may be stored by "
-                            "then. Store a copy of it",
-                        )
+        stored = flow.parts(code, [*call.args, *(x.value for x in call.keywords)])
+        mentions = (y for x in stored if isinstance(x, ast.Name) for y in code.mentions(x))
+        for node in mentions:
+            if not isinstance(node, ast.Name) or (path, node.lineno) in self.search.ran:
+                continue
+            # `reward += x` only gives the name another number.
+            is_sum = isinstance(code.parent[node], ast.AugAssign)
+            rebinds = is_sum and not words.is_observation(node.id)
+            if flow.changes(code, node) and not (rebinds or _is_being_built(code, node, call)):
+                raise ObstacleError(
+                    (path, node.lineno),
+                    f"a line that did not run changes `{node.id}`, which may be stored by then. "
+                    "Store a copy of it",
+                )
 
     def _sequence_at(self, part: Part) -> Allocation:
         node = self.files.node(part.site)

@@ -11,8 +11,8 @@ _DESTROYING = {"os.remove": [0], "os.rename": [0, 1], "os.truncate": [0], "shuti
 
 
 class Guard:
-    def __init__(self, temporary: Path, root: Path, since: float) -> None:
-        self.temporary, self.project, self.since = temporary, root, since
+    def __init__(self, temporary: Path, project: Path, since: float) -> None:
+        self.temporary, self.project, self.since = temporary, project, since
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:

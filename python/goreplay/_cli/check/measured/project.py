@@ -1,6 +1,7 @@
 """The user's files that ran, as syntax trees."""
 
 import ast
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from ..batches import File
 from ..code import Code
 from ..source import Source
 from .instrumenting import span
-from .jobs import Site
+from .jobs import Line, Site
 
 
 class Files(dict[Path, File]):
@@ -26,3 +27,10 @@ class Files(dict[Path, File]):
             nodes = reversed(self[site.path].code.nodes)
             self._nodes[site.path] = {span(x): x for x in nodes if isinstance(x, ast.expr)}
         return self._nodes[site.path][site.span]
+
+    def calls(self, lines: Iterable[Line]) -> Iterator[tuple[Path, ast.Call]]:
+        """Every call that covers one of these lines, with its file."""
+        for path, line in lines:
+            for call in self[path].code.calls:
+                if call.lineno <= line <= (call.end_lineno or 0):
+                    yield path, call

@@ -78,15 +78,13 @@ class ReplayLines:
                     self._add_callers(path, method)
 
     def _add_callers(self, path: Path, function: Function) -> None:
-        for other, line in self.callers.get((path, function.lineno), ()):
+        for other, call in self.files.calls(self.callers.get((path, function.lineno), ())):
             code = self.files[other].code
-            for call in code.calls:
-                if call.lineno <= line <= (call.end_lineno or 0):
-                    owner, statement = code.owner(call), code.statement(call)
-                    if owner and _MEMORY_CLASS.search(owner.name):
-                        self._add_class(other, owner)
-                    elif last_name(call.func) == function.name and _takes(statement, function):
-                        self._follow(other, statement)
+            owner, statement = code.owner(call), code.statement(call)
+            if owner and _MEMORY_CLASS.search(owner.name):
+                self._add_class(other, owner)
+            elif last_name(call.func) == function.name and _takes(statement, function):
+                self._follow(other, statement)
 
     def _follow(self, path: Path, first: ast.stmt) -> None:
         """Add a statement, the draw that it uses, and those that go on to join what it gives."""

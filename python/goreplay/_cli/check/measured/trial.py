@@ -183,8 +183,8 @@ class Trial:
         watched = {
             (x.site.path, n) for x in parts for n in range(x.site.span[0], x.site.span[2] + 1)
         }
-        job = Job(longest, _TRAINING, least)
-        return replace(job, timed=lines.timed, watched=watched, shown=lines.shown())
+        shown = lines.shown()
+        return Job(longest, _TRAINING, least, timed=lines.timed, watched=watched, shown=shown)
 
     def _job_for(self, edits: Edits) -> tuple[Job, dict[Line, Line], dict[Path, bytes]]:
         """The same job with the edited files' line numbers, the lines that moved, and the files."""
