@@ -11,7 +11,13 @@ from . import play
 
 Array = NDArray[Any]
 # The sizes of an observation and of an action.
-VECTORS = {"17 floats": (17, 6), "48 floats": (48, 12), "3 floats": (3, 1)}
+VECTORS = {
+    "3 floats": (3, 1),
+    "17 floats": (17, 6),
+    "40 floats": (40, 6),
+    "48 floats": (48, 12),
+    "376 floats": (376, 17),
+}
 DEPTH = 4
 _FIRST_STAMP = 0x3C000000  # added to serial numbers, so that their bits are a normal float32
 _STEPS_PER_ENV, _STEPS_IN_ALL = 2**23, 2**29  # any more, and the stamps would overflow

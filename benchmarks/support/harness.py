@@ -143,6 +143,16 @@ def _fed_microseconds(fed: Fed, seconds: float) -> float:
     return spent / (runs * calls) * 1e6
 
 
+def alternately(steps: Sequence[Fed], rounds: int, seconds: float) -> list[list[float]]:
+    """The µs of each step in each round, where the steps take turns in this process."""
+    times: list[list[float]] = [[] for _ in steps]
+    for _ in range(rounds):
+        for fed, found in zip(steps, times, strict=True):
+            _fed_microseconds(fed, seconds / 4)
+            found.append(_fed_microseconds(fed, seconds))
+    return times
+
+
 def _pin_malloc() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     if not (mallopt(_M_MMAP_THRESHOLD, 2**30) and mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .feeds import DEPTH, Array, Feed
+from .feeds import DEPTH, Array, Feed, Step
 from .libraries import GAMMA, Adapter, Sampled
 
 SIZE, _BATCHES = 32, 32
@@ -49,6 +49,14 @@ def steps(adapter: Adapter, feed: Feed) -> None:
     at_seams = 2 * DEPTH * adapter.task.envs / adapter.task.capacity * SIZE * _BATCHES
     assert wrong <= (0 if adapter.exact else at_seams + 3), f"{wrong} wrong steps"
     assert len(seen) > SIZE * _BATCHES / 2, "too few distinct steps"
+
+
+def batch(feed: Feed, sampled: Step, held: Array) -> None:
+    """One batch's steps equal those fed, byte for byte, and have serial numbers among `held`."""
+    serials = feed.serials(sampled.obs)
+    assert np.isin(serials, held).all(), "steps that should have been overwritten"
+    assert len(set(serials.tolist())) > len(serials) / 2, "too few distinct steps"
+    assert not _wrong(feed, list(sampled), 1, True).any(), "wrong steps"
 
 
 def sequences(adapter: Adapter, feed: Feed) -> None:
