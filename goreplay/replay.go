@@ -30,15 +30,27 @@ func Add(args, root, stream int64) (int64, error) {
 func AddMany(args, root, stream, streamStride int64, hearing int) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
-		steps := replay.Steps{
-			Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
-			Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
-			Values: in[abi.ManyValues:], Stream: stream, StreamStride: streamStride, Streams: ints(in[abi.ManyStreams]),
-			Hearing: replay.Hearing(hearing),
-		}
+		steps := manySteps(in, stream)
+		steps.StreamStride, steps.Hearing = streamStride, replay.Hearing(hearing)
 		err := e.buffer.Add(&steps, ints(in[abi.ManyIDs]))
 		return int64(steps.Verdict), err
 	})
+}
+
+// AddUnpaired is replay.Buffer.AddUnpaired. It has the spans of AddMany, without those of next_obs.
+func AddUnpaired(args, root, stream int64) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) {
+		in := spans(args)
+		return 0, e.buffer.AddUnpaired(manySteps(in, stream), ints(in[abi.ManyIDs]))
+	})
+}
+
+func manySteps(in [][]byte, stream int64) replay.Steps {
+	return replay.Steps{
+		Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
+		Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
+		Values: in[abi.ManyValues:], Stream: stream, Streams: ints(in[abi.ManyStreams]),
+	}
 }
 
 // EndEpisode is replay.Buffer.EndEpisode.

@@ -160,6 +160,18 @@ class Model:
         self.steps.append(step)
         return step.id
 
+    def extend_unpaired(self, steps, stream):
+        """Add steps whose `next_obs` is None."""
+        ids = []
+        for step, following in zip(steps, [*steps[1:], None], strict=True):
+            if step["terminated"] or (following and not step["truncated"]):
+                source = step if step["terminated"] else following
+                ids.append(self.add(**step | {"next_obs": source["obs"]}, stream=stream))
+            else:
+                ids.append(-1)
+                self.end_episode(stream)
+        return ids
+
     def end_episode(self, stream):
         if (last := self.last(stream)) and not last.ends:
             last.truncated = True

@@ -211,6 +211,13 @@ class Simulation:
         ids = self.buffer.extend(**self.columns(steps), stream=stream)
         assert ids.tolist() == [self.model.add(**step, stream=stream) for step in steps]
 
+    def extend_unpaired(self):
+        stream, with_error = self.stream(), self.chance(0.5)
+        steps = [self.step(stream, with_error) for _ in range(self.pick([1, 2, 5, 11]))]
+        steps = [step | {"next_obs": None} for step in steps]
+        ids = self.buffer.extend(**self.columns(steps), stream=stream)
+        assert ids.tolist() == self.model.extend_unpaired(steps, stream)
+
     def add_vector(self):
         base, with_error = self.pick([None, 0, 1]), self.chance(0.5)
         self.gave_a_stream |= base is not None
@@ -453,6 +460,7 @@ class Simulation:
             self.resize: 0.3, self.extend_from: 0.4, self.sample_episodes: 1.5,
             self.sample_with_hindsight: 4, self.check_passes: 0.3, self.check_missing: 0.7,
         }  # fmt: skip
+        rates[self.extend_unpaired] = 1.5
         for operation in self.random.choices(list(rates), list(rates.values()), k=operations):
             try:
                 operation()

@@ -28,6 +28,8 @@ type Steps struct {
 	Hearing              Hearing
 	// Add sets this if it has found a mistake. With wiring.Refused, it has added nothing.
 	Verdict wiring.Verdict
+
+	unpaired bool // see AddUnpaired. Such steps follow each other by construction, so their wiring is not judged.
 }
 
 func (s *Steps) stream(i int) int64 {
@@ -73,7 +75,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 			return err
 		}
 	}
-	judged := b.judge != nil && steps.Stream != NoStream && len(ids) > 0
+	judged := b.judge != nil && steps.Stream != NoStream && len(ids) > 0 && !steps.unpaired
 	if judged && steps.Hearing != OnlyAdd {
 		if judged = b.judge.Listens(steps.way(len(ids)), len(ids)); judged {
 			steps.Verdict = b.hear(steps, len(ids))
@@ -83,6 +85,23 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		b.region.Unreserve()
 		return nil
 	}
+	if steps.unpaired {
+		b.storeUnpaired(steps, priorities, ids)
+	} else {
+		b.storeSteps(steps, priorities, ids)
+	}
+	for i := 0; i < len(ids) && len(b.finishing.numbers) > 0; i++ {
+		b.finishing.note(ids[i], steps.stream(i))
+	}
+	if judged {
+		b.judge.Stored(steps.way(len(ids)), b.lastID)
+	}
+	b.region.Unreserve()
+	return nil
+}
+
+// storeSteps stores steps that Add has checked and made room for.
+func (b *Buffer) storeSteps(steps *Steps, priorities []float64, ids []int64) {
 	for start := 0; start < len(ids); start += blockSteps {
 		end := min(start+blockSteps, len(ids))
 		b.findFollowers(steps, start, end-start)
@@ -95,14 +114,6 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 			}
 		}
 	}
-	for i := 0; i < len(ids) && len(b.finishing.numbers) > 0; i++ {
-		b.finishing.note(ids[i], steps.stream(i))
-	}
-	if judged {
-		b.judge.Stored(steps.way(len(ids)), b.lastID)
-	}
-	b.region.Unreserve()
-	return nil
 }
 
 // addAlone commits the step by itself, since the next may reuse the frames that it has freed.

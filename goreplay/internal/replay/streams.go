@@ -18,7 +18,7 @@ const NoStream = math.MinInt64
 func (b *Buffer) admitStreams(steps *Steps, count int) error {
 	unknown := func() (found int) {
 		for i := range count {
-			if steps.keeps(i) && b.streams.Find(steps.stream(i)) == nil {
+			if (steps.keeps(i) || steps.StreamStride == 0) && b.streams.Find(steps.stream(i)) == nil {
 				found++
 			}
 		}

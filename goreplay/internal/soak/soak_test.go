@@ -73,6 +73,10 @@ func (s *soak) open() {
 func (s *soak) run() {
 	for turn := range *operations {
 		switch pick := s.random.IntN(10_000); {
+		case pick < 200:
+			s.addUnpaired(choose(s.random, 0, 1, 2, 3, 3, 8, 8, 20), s.stream())
+		case pick < 203:
+			s.addUnpaired(s.random.IntN(300), s.stream())
 		case pick < 3000:
 			s.addSteps(1, s.stream(), 0)
 		case pick < 3700:

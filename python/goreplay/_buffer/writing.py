@@ -4,7 +4,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from .._native.replay import Steps
+from .._native.replay import Steps, Unpaired
 from .._schema.arrays import to_array, to_indices, to_update
 from .._steps.interface import BufferTable
 
@@ -125,17 +125,29 @@ class Writing(Generic[Id, Ids]):
 
         Args:
             obs, action, reward, next_obs, terminated, truncated, error, extras: as for `add`, with
-                time on the first axis, or as a list with a value for each step.
-            stream, independent: as for `add`.
+                time on the first axis, or as a list with a value for each step. With None for
+                `next_obs`, each step gets the following `obs`, and a terminated one its own. A
+                truncated step, or an unfinished last one, has none: it is left out, and the step
+                before it is truncated.
+            stream, independent: as for `add`. Independent steps need their `next_obs`.
 
         Returns:
-            The steps' ids.
+            The steps' ids, with -1 for one that was left out.
 
         Raises:
             As `add`. No step is added then.
         """
-        steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
-        return self._core.add_many(steps, self._core.streams.number(stream, independent), 0)
+        number = self._core.streams.number(stream, independent)
+        if next_obs is not None:
+            steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
+            return self._core.add_many(steps, number, 0)
+        if independent:
+            raise ValueError(
+                "next_obs: no step follows an independent one, so each needs its own. Pass them "
+                "or, if the steps are in order, leave `independent` out"
+            )
+        steps = Unpaired(obs, action, reward, obs, terminated, truncated, error, extras)
+        return self._core.add_unpaired(steps, number)
 
     def extend_from(self, other: "Writing[Any, Any]") -> Ids:
         """Add a copy of another buffer's steps, with their episodes and errors.

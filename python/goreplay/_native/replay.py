@@ -33,6 +33,10 @@ class Steps:
     extras: Any = None
 
 
+class Unpaired(Steps):
+    """Consecutive steps that came without `next_obs`. It repeats `obs`, and is never stored."""
+
+
 class Input(NamedTuple):
     """One array of a step, as `add` takes it."""
 
@@ -44,6 +48,10 @@ class Input(NamedTuple):
     # The same for many rows, but it returns an array with an item for each.
     column: Callable[[Any, int | None], Any]
     absent: Any = ...  # a value that Go takes as an empty span
+
+    def checked(self, value: Any, rows: int) -> Any:
+        """The column of a value, or None for one that may be left out, and is."""
+        return None if value is None and self.absent is None else self.column(value, rows)
 
 
 class Inputs(Protocol):
@@ -120,7 +128,8 @@ class Replay:
         mistakes = {"mistakes": [Parameter("B", shape=(1,), size=1, other_type=bytearray)]}
         self._pack_one = _marshal(entries | mistakes, constants.ADD_SPANS)
         rows = {name: [_parameter(getattr(inputs, name))] for name in ("ids", "where", "streams")}
-        self._pack_many = _marshal(entries | rows, constants.ADD_MANY_SPANS)
+        self._entries = entries | rows
+        self._pack_many = _marshal(self._entries, constants.ADD_MANY_SPANS)
         self._read_places: dict[str, range] = {}
         place = 0
         for name in constants.READ_SPANS:
@@ -163,6 +172,15 @@ class Replay:
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
         if verdict := self._call(function, spans, stream, stride, hearing):
             self._heed(verdict)
+
+    def add_unpaired(self, steps: Unpaired, ids: Array, stream: int) -> None:
+        """Add the steps to one stream, each with the following `obs`, and write their ids."""
+        entries, rows = self._entries, len(ids)
+        names = (name for name, group in entries.items() for _ in group)
+        values = zip(names, [*self._leaves(steps, rows), ids, None, None], strict=True)
+        pack = _marshal(entries | {"next_obs": []}, constants.ADD_MANY_SPANS)
+        spans = pack(rows, *(value for name, value in values if name != "next_obs"))
+        self._call("AddUnpairedLong" if rows > self._long_rows else "AddUnpaired", spans, stream)
 
     def _spans(self, steps: Steps, rows: int | None, ids: Array, where: Any, streams: Any) -> Any:
         if self.flat and steps.extras is None:  # each value is its own leaf

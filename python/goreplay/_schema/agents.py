@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array, Shape
-from .._native.replay import OPTIONAL_PARTS, Steps
+from .._native.replay import OPTIONAL_PARTS, Steps, Unpaired
 from .arrays import BOOL
 from .leaves import Leaf
 from .messages import listed
@@ -29,6 +29,16 @@ def first_mapping(value: Any) -> Mapping[Any, Any] | None:
 
 def flags_part(agents: Sequence[Any]) -> Part:
     return Part(dict.fromkeys(agents), [_FLAG] * len(agents), False, agents)
+
+
+def following_rows(ended: Array) -> Array:
+    """For each step, the row that follows it in its episode, or else its own.
+
+    `ended` has a flag for each step and agent.
+    """
+    rows = np.arange(len(ended))
+    rows[:-1] += ~ended[:-1].all(1)
+    return rows
 
 
 # By the id of an agent's `terminated` in a batch: its `present`. A batch has zeros for an agent
@@ -86,11 +96,13 @@ class Agents:
         ends = steps.terminated
         terminated = self._joined("terminated", ends, leading)
         truncated = self._joined("truncated", steps.truncated, leading)
-        if _PRESENT and (known := _remembered(ends)):
-            return [terminated, truncated, self._joined("present", known, leading)]
         by_name = _named(ends, (), self.names, leading)
         flagged = by_name | _named(ends, (), [EVERYONE], leading)
         unseen = self._lacking("obs", steps.next_obs, leading)
+        if isinstance(steps, Unpaired):
+            unseen = unseen[self._following(terminated | ~flagged, truncated)]
+        if _PRESENT and (known := _remembered(ends)):
+            return [terminated, truncated, self._joined("present", known, leading)]
         unobserved = self._lacking("obs", steps.obs, leading)
         actionless = self._lacking("action", steps.action, leading)
         present = (flagged | (self._observes & ~unseen)) & ~unobserved & ~actionless
@@ -109,6 +121,17 @@ class Agents:
         if Agents.absent_in_batches and leading and isinstance(ends, Mapping):
             self._check_not_blank(steps, present & terminated & ~truncated)
         return [terminated | ~flagged, truncated & flagged, present]
+
+    def _following(self, terminated: Array, truncated: Array) -> Array:
+        """The row whose `obs` stands for each step's missing `next_obs`."""
+        rows = following_rows(terminated | truncated)
+        goes_on = rows > np.arange(len(rows))
+        if len(wrong := np.argwhere(truncated & ~terminated & goes_on[:, None])):
+            raise ValueError(
+                f"next_obs: the agent {self.names[wrong[0, 1]]!r} is truncated in step "
+                f"{wrong[0, 0]} while others go on, so no `obs` follows its own: pass next_obs"
+            )
+        return rows
 
     def _check_not_blank(self, steps: Steps, ended: Array) -> None:
         """Refuse columns that seem to be cut from a batch, and to have lost its `present`."""

@@ -81,10 +81,8 @@ class StepInputs:
     def columns(self, steps: Steps, rows: int) -> list[Any]:
         """Each leaf of many steps as an array, to slice. Raises as adding the steps would."""
         inputs = (each for group in self.by_argument.values() for each in group)
-        return [
-            None if value is None and each.absent is None else each.column(value, rows)
-            for each, value in zip(inputs, self.leaves(steps, rows), strict=True)
-        ]
+        found = zip(inputs, self.leaves(steps, rows), strict=True)
+        return [each.checked(value, rows) for each, value in found]
 
     def steps(self, columns: list[Any]) -> Steps:
         """The reverse of `columns`."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._base.types import Shape
-from .._native.replay import OPTIONAL_PARTS, Steps
+from .._native.replay import OPTIONAL_PARTS, Steps, Unpaired
 from .._schema import agents, windows
 from .._schema.arrays import FLOAT32, to_array
 from .._schema.inference import part_of_value
@@ -39,7 +39,7 @@ def layout_of(
         parts |= _agent_parts(flags, parts["reward"], settings.spaces.get("action"))
     layout = Layout(parts, settings.history_length, settings.spaces)
     if settings.history_length is None and 0 not in leading:
-        cut_sliding_windows(layout, obs, next_obs, leading)
+        cut_sliding_windows(layout, obs, None if isinstance(steps, Unpaired) else next_obs, leading)
     return layout
 
 
@@ -77,7 +77,10 @@ def _agent_parts(flags: Any, reward: Part, action_space: Part | None) -> dict[st
 
 def cut_sliding_windows(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
     before = layout.obs.columns("obs", obs, leading)
-    after = layout.obs.columns("next_obs", next_obs, leading)
+    if leading and next_obs is None:
+        after = [column[1:] for column in before]
+    else:
+        after = layout.obs.columns("next_obs", next_obs, leading)
     for at, leaf in enumerate(layout.obs.leaves):
         if not isinstance(leaf, VaryingLeaf):
             columns = (x[at] if leading else x[at][None] for x in (before, after))

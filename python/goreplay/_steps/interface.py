@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.types import Array
-from .._native.replay import Query, Steps
+from .._native.replay import Query, Steps, Unpaired
 from .._schema.layout import Layout
 from .._schema.parts import Part
 from ..batch import Batch
@@ -54,6 +54,10 @@ class BufferTable(ABC):
     @abstractmethod
     def add_many(self, steps: Steps, stream: Any, stride: int, where: Any = None) -> Any:
         """Add row i to the stream `stream + i * stride` or `stream[i]`."""
+
+    @abstractmethod
+    def add_unpaired(self, steps: Unpaired, stream: int) -> Any:
+        """The buffer's `extend` with no `next_obs`."""
 
     @abstractmethod
     def extend_from(self, source: "BufferTable") -> Any: ...

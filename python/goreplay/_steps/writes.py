@@ -9,7 +9,7 @@ from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from .._native.constants import ADD_ANYWAY
 from .._native.marshalling import is_bare_tensor
-from .._native.replay import Replay, Steps
+from .._native.replay import Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
 from . import first_step, pacing
@@ -81,7 +81,20 @@ def add_many_quietly(
         # An empty list shows no shape or dtype, so it is only checked for having no steps.
         first_step.layout_of(table.settings, steps, (0,), {}).inputs.columns(steps, 0)
         return ids
-    _write(table, steps, ids.shape, lambda: table.calls.add_many(steps, ids, stream, stride, where))
+
+    def write() -> None:
+        if isinstance(steps, Unpaired):
+            return table.calls.add_unpaired(steps, ids, stream)
+        return table.calls.add_many(steps, ids, stream, stride, where)
+
+    _write(table, steps, ids.shape, write)
+    return ids
+
+
+def add_unpaired(table: "StepTable", steps: Unpaired, stream: int) -> Array:
+    ids = add_many_quietly(table, steps, stream, 0, None)
+    if table.layout and len(ids):
+        table.after_adding(ids.max())
     return ids
 
 

@@ -64,7 +64,7 @@ class Front:
         trial.suggested = self.table.suggested
         trial.growth.stop()
         if rows:
-            writes.add_many(trial, steps, 0, 0, where)
+            writes.add_many_quietly(trial, steps, 0, 0, where)
         else:
             writes.add(trial, steps, 0)
         return trial.layout and self.propose(trial.layout)

@@ -100,6 +100,9 @@ class ShardedTable(BufferTable):
         with self.calling():
             self._writer.add_many(steps, stream, stride, where)
 
+    def add_unpaired(self, steps: Steps, stream: int) -> None:
+        self.add_many(steps, stream, 0)
+
     def end_episode(self, stream: int) -> None:
         with self.calling():
             self._writer.end_episode(stream)

@@ -11,9 +11,10 @@ import numpy as np
 from ..._base.types import Array
 from ..._native.constants import MANY_DRAWS, MISTAKE_REFUSED, NO_STREAM, ONLY_ADD
 from ..._native.locks import new_lock
-from ..._native.replay import Steps
+from ..._native.replay import Steps, Unpaired
 from ..._schema.arrays import FLOAT64, conform
 from ..._schema.layout import Layout
+from ..._schema.unpaired import paired
 from ..._steps import mistakes, writes
 from ..._steps.table import StepTable
 from . import _ids, _pace
@@ -113,12 +114,15 @@ class Writer:
 
     def add_many(self, steps: Steps, first: Any, stride: int, where: Any) -> None:
         """Row i belongs to the stream `first + i * stride` or, of an array, `first[i]`."""
-        rows = writes.count_rows(steps, stride)
+        rows, unpaired = writes.count_rows(steps, stride), isinstance(steps, Unpaired)
         with self._connection.holding(self._lock):
             if not (layout := self._front.layout_for(steps, (rows,), where)):
                 return
             # Every row is checked before any is staged, so that a bad call adds nothing.
-            columns = layout.inputs.columns(steps, rows)
+            if unpaired:
+                columns, where = paired(layout.inputs, steps, rows)
+            else:
+                columns = layout.inputs.columns(steps, rows)
             kept = np.arange(rows)
             if where is not None:
                 kept = np.flatnonzero(layout.inputs.where.convert(where, rows))
@@ -136,12 +140,17 @@ class Writer:
         with self._connection.holding(self._lock):
             self._make_room([*shares], len(kept))
             named, steps = streams if stride == 1 else first, layout.inputs.steps(columns)
-            self._check_wiring(steps, rows, named, stride, where)
+            if not unpaired:
+                self._check_wiring(steps, rows, named, stride, where)
+            elif rows and not where[0]:  # the step before it came in an earlier call
+                self._outbox(self.shard_of(first)).end_episode(first)
             for outbox, share in shares.items():
                 for start in range(0, len(share), outbox.most):
                     _stage(outbox, columns, share[start : start + outbox.most], streams, stride)
             self._note_streams(first, rows)
-            if self._judge.settings.history_length:
+            if unpaired and rows:  # its last episode is over, so `history` needs none of its frames
+                self._judge.end_episode(first)
+            elif self._judge.settings.history_length:
                 self._remember(steps, rows, named, stride, where, streams[kept].tolist())
             for outbox in shares:
                 outbox.send_new()
