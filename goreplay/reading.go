@@ -24,14 +24,15 @@ func batchOf(in [][]byte) replay.Batch {
 	}
 }
 
-// Read is replay.Buffer.Pick. Package abi lists its spans. It returns what `picked` does.
-func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool) (int64, error) {
+// Read is replay.Buffer.Pick. Package abi lists its spans, and the batch's Blocks come after those. It returns what `picked` does.
+func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool, overlap int) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
-		in := spans(args)
-		batch := batchOf(in)
+		in, end := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward)
+		batch := batchOf(in[:end])
+		batch.Blocks = in[end:]
 		return picked(e.buffer.Pick(&replay.Query{
 			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
-			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip), Batches: batches, Full: full, Mask: mask,
+			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip), Batches: batches, Full: full, Mask: mask, Overlap: overlap,
 		}, &batch, store.When(when)))
 	})
 }

@@ -147,7 +147,8 @@ class Batch(Generic[ArrayT]):
                 return RaggedArray(changed(leaf.values), changed(leaf.lengths))
             if isinstance(leaf, torch.Tensor):
                 return change(leaf)
-            array = np.asarray(leaf, order="C")  # torch takes no negative strides
+            # torch takes no negative strides, and would write to an array that is read-only.
+            array = np.require(leaf, requirements=["C", "W", "E"])
             return change(torch.from_numpy(array)) if array.dtype.kind in "biufc" else leaf
 
         return self._mapped(changed)

@@ -146,6 +146,14 @@ def test_fields_that_are_left_out_are_none(make, fields):
     assert_same(vars(part), vars(buffer.get_sequences(part.ids[:, 0], 3)) | left_out)
 
 
+def test_overlap_changes_no_value(run):
+    buffer, model = run.buffer, run.model
+    for batch in (buffer.sample(9, overlap=True), next(buffer.prefetch(9, overlap=True))):
+        run.check(batch, model.get(batch.action.tolist()))
+    batch = buffer.get_sequences(batch.ids, 3, overlap=True)
+    run.check(batch, model.get_sequences(batch.action[:, 0].tolist(), 3, 0, False))
+
+
 @pytest.mark.parametrize("ratio", [0, 0.75])
 def test_hindsight(run, ratio):
     def reward(achieved, desired, extras):

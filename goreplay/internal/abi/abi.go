@@ -120,6 +120,8 @@ func Python() map[string]string {
 	m.number("SEGMENTS_UNIFORMLY", int(compat.Uniformly))
 	m.number("SEGMENTS_WITHOUT_LAST_SLOT", int(compat.WithoutLastSlot))
 	m.number("MIN_INDEXED_SIZE", frames.MinIndexedSize)
+	m.number("LEDGER_HEAD", store.LedgerHead)
+	m.number("LEDGER_WORDS", store.LedgerWords)
 	m.number("COPY_NOW", int(store.Now))
 	m.number("COPY_SOON", int(store.Soon))
 	m.number("COPY_AHEAD", int(store.Ahead))

@@ -32,6 +32,9 @@ type Query struct {
 	Hindsight *Hindsight // nil for none
 
 	Skip uint // a bit for each Part whose leaves are not wanted, and are empty in the Batch
+
+	// Overlap, if above 0, gives the Batch's Blocks strips of up to so many steps, and not distinct frames.
+	Overlap int
 }
 
 // Batch is the caller's memory to fill. Weights has an entry for each step that is picked, and the
@@ -43,6 +46,9 @@ type Batch struct {
 	Terminated, Truncated []bool
 	Valid, IsFirst        []bool   // only for sequences, and with Mask
 	Leaves                [][]byte // the fields before the reward, in order
+	// Blocks is empty, or has the frames and the ledger of a store.Block for each leaf of an observation.
+	// Unless those are empty, they take that leaf's obs and next_obs, in place of Leaves.
+	Blocks [][]byte
 }
 
 // Read fills a batch. After store.ErrRoom, the same query draws the same steps again.
@@ -111,10 +117,11 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 		if b.fromLastStep(field) {
 			output.Slots = lasts
 		}
-		if !b.skips(q, field) && !b.isGoal(q.Hindsight, field) {
+		if !b.leavesOut(q, batch, field) && !b.isGoal(q.Hindsight, field) {
 			b.outputs = append(b.outputs, output)
 		}
 	}
+	b.outputs = b.appendBlocks(b.outputs, q, batch, firsts, lasts)
 	job, failure := b.Store.Pick(b.outputs, when)
 	return job, cmp.Or(err, failure)
 }
@@ -146,9 +153,9 @@ func (b *Buffer) checkBatch(q *Query, batch *Batch) error {
 	fits := q.BurnIn >= 0 && len(batch.Weights)%max(q.Batches, 1) == 0 && (q.Draw || len(q.IDs) == len(batch.Weights)) &&
 		len(batch.IDs) == entries && len(batch.Discount) == entries && len(batch.Reward) == entries*b.spec.Rewards &&
 		len(batch.Terminated) == entries && len(batch.Truncated) == entries &&
-		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.first[Reward]
+		len(batch.Valid) == flagged && len(batch.IsFirst) == flagged && len(batch.Leaves) == b.first[Reward] && b.blocksFit(q, batch)
 	for field, into := range batch.Leaves {
-		fits = fits && (b.skips(q, field) || b.Store.Fits(field, b.conversion(field), entries, len(into)))
+		fits = fits && (b.leavesOut(q, batch, field) || b.Store.Fits(field, b.conversion(field), entries, len(into)))
 	}
 	if !fits {
 		return fault.Value("the outputs do not hold %d steps of this buffer", entries)

@@ -47,6 +47,8 @@ type Output struct {
 	Slots   []int64
 	Into    []byte
 	Convert *Conversion // nil for the value as it is
+
+	listed []frames.Ref // for a Block: the frames that Into gets, in place of the slots' values
 }
 
 // ValueSize is the number of bytes that reading one value writes.
@@ -87,7 +89,7 @@ func (s *Store) Gather(outputs []Output) error {
 // place until its Wait returns.
 func (s *Store) Pick(outputs []Output, when When) (*Job, error) {
 	for _, o := range outputs {
-		if !s.Fits(o.Field, o.Convert, len(o.Slots), len(o.Into)) {
+		if o.listed == nil && !s.Fits(o.Field, o.Convert, len(o.Slots), len(o.Into)) {
 			return nil, fault.Value("%d bytes are no output for %d values of field %d", len(o.Into), len(o.Slots), o.Field)
 		}
 	}

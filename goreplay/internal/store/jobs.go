@@ -41,6 +41,7 @@ const (
 // neither the rows nor the lock.
 type Job struct {
 	outputs []Output
+	blocks  []Output     // those that list their frames. Each row stands for an equal part of them.
 	refs    []frames.Ref // row by row, and in each row output by output
 	rowRefs int
 	rows    int
@@ -98,7 +99,9 @@ func (s *Store) Reclaim() {
 func (s *Store) copyFrames(outputs []Output, when When) *Job {
 	rows, bytes, rowRefs := len(outputs[0].Slots), 0, 0
 	for _, o := range outputs {
-		bytes, rowRefs = bytes+len(o.Into), rowRefs+s.columns[o.Field].Frames
+		if bytes += len(o.Into); o.listed == nil {
+			rowRefs += s.columns[o.Field].Frames
+		}
 	}
 	for i := range outputs {
 		if o := &outputs[i]; o.Convert != nil && bytes > largestCache {
@@ -116,7 +119,7 @@ func (s *Store) copyFrames(outputs []Output, when When) *Job {
 	if j.views[0] = s; !j.useViews(s, outputs, 1, workers) {
 		workers = 1
 	}
-	for from, mostRows := 0, max(region.KeptScratch/(refSize*rowRefs), 1); from < rows; from += mostRows {
+	for from, mostRows := 0, max(region.KeptScratch/(refSize*max(rowRefs, 1)), 1); from < rows; from += mostRows {
 		if j.prepare(s, outputs, from, min(from+mostRows, rows)); workers == 1 {
 			j.copyRows(s, 0, j.rows)
 		} else {
@@ -174,11 +177,15 @@ func (s *Store) startJob(outputs []Output, refs, workers int, when When) *Job {
 
 // prepare takes over some rows of the outputs.
 func (j *Job) prepare(s *Store, outputs []Output, from, to int) {
-	j.region, j.rows, j.rowRefs, j.outputs = *s.region, to-from, 0, j.outputs[:0]
+	j.region, j.rows, j.rowRefs, j.outputs, j.blocks = *s.region, to-from, 0, j.outputs[:0], j.blocks[:0]
 	rowBytes := 0
 	for _, o := range outputs {
+		if o.listed != nil {
+			j.blocks, rowBytes = append(j.blocks, s.part(o, from, to, len(o.Slots))), rowBytes+len(o.Into)/len(o.Slots)+1
+			continue
+		}
 		size := s.ValueSize(o.Field, o.Convert)
-		j.outputs = append(j.outputs, Output{Field: o.Field, Into: o.Into[from*size : to*size], Convert: o.Convert})
+		j.outputs = append(j.outputs, Output{Field: o.Field, Slots: o.Slots[from:to], Into: o.Into[from*size : to*size], Convert: o.Convert})
 		j.rowRefs, rowBytes = j.rowRefs+s.columns[o.Field].Frames, rowBytes+size
 	}
 	j.share = max(shareBytes/rowBytes, 1)
@@ -189,14 +196,10 @@ func (j *Job) prepare(s *Store, outputs []Output, from, to int) {
 		}
 	}
 	offset := 0
-	for _, o := range outputs {
+	for _, o := range j.outputs {
 		count := s.columns[o.Field].Frames
-		for row, slot := range o.Slots[from:to] {
-			if refs := j.refs[row*j.rowRefs+offset:][:count]; slot == ring.None {
-				clear(refs)
-			} else {
-				copy(refs, s.Refs(s.Row(slot), o.Field))
-			}
+		for row, slot := range o.Slots {
+			s.copyRefs(j.refs[row*j.rowRefs+offset:][:count], slot, o.Field)
 		}
 		offset += count
 	}
@@ -258,6 +261,11 @@ func (j *Job) do(worker, item int) {
 }
 
 func (j *Job) eachFrame(view *Store, visit func(*frames.Pool, frames.Ref)) {
+	for _, o := range j.blocks {
+		for _, ref := range o.listed {
+			visit(view.columns[o.Field].pool, ref)
+		}
+	}
 	for refs := j.refs; len(refs) > 0; {
 		for _, o := range j.outputs {
 			c := &view.columns[o.Field]
@@ -271,6 +279,9 @@ func (j *Job) eachFrame(view *Store, visit func(*frames.Pool, frames.Ref)) {
 
 // copyRows goes row by row, so that frames which two fields share are cached for the second.
 func (j *Job) copyRows(view *Store, from, to int) {
+	for _, o := range j.blocks {
+		view.copyListed(view.part(o, from, to, j.rows))
+	}
 	for row := from; row < to; row++ {
 		at := row * j.rowRefs
 		for i := range j.outputs {

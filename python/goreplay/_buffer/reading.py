@@ -30,6 +30,7 @@ class Reading:
         fields: Iterable[str] | None = None,
         batches: int | None = None,
         hindsight: Hindsight | None = None,
+        overlap: bool = False,
     ) -> Batch:
         """Draw steps with the buffer's sampler.
 
@@ -42,6 +43,8 @@ class Reading:
             batches: draw this many at once, on a new first axis. Each is stratified and weighted by
                 itself, and `batch[i]` is one of them.
             hindsight: a `Hindsight`, to give some rows a goal that their episode has achieved.
+            overlap: copy the frames that stacks have in common only once. `obs` and `next_obs` may
+                then be read-only views of the same memory. A GPU gets each frame once anyway.
 
         Returns:
             A Batch with the leading shape (batch_size,). It shares no memory with the buffer.
@@ -53,7 +56,7 @@ class Reading:
         """
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         beta = checks.real("beta", beta, 0)
-        query = queries.transitions(table.settings, n_step, gamma, fields, beta, batches)
+        query = queries.transitions(table.settings, n_step, gamma, fields, beta, batches, overlap)
         if hindsight is not None:
             queries.checked_hindsight(hindsight)
         return table.read(count, None, query, hindsight)
@@ -93,12 +96,13 @@ class Reading:
         gamma: float | None = None,
         fields: Iterable[str] | None = None,
         missing: Literal["raise", "mask"] = "raise",
+        overlap: bool = False,
     ) -> Batch:
         """Read chosen steps.
 
         Args:
             ids: from `add`, `ids` or a Batch.
-            n_step, gamma, fields: as for `sample`.
+            n_step, gamma, fields, overlap: as for `sample`.
             missing: with "mask", a step that has been overwritten, or the id -1, gives zeros with
                 the id -1 and the weight 0. The Batch then has `valid` and `is_first`.
 
@@ -109,7 +113,7 @@ class Reading:
             IndexError: a step is no longer stored, or was never added.
         """
         wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        query = queries.transitions(table.settings, n_step, gamma, fields)
+        query = queries.transitions(table.settings, n_step, gamma, fields, overlap=overlap)
         return table.read(len(wanted), wanted, queries.with_missing(query, missing))
 
     def sample_sequences(
@@ -123,6 +127,7 @@ class Reading:
         beta: float = 0.4,
         fields: Iterable[str] | None = None,
         batches: int | None = None,
+        overlap: bool = False,
     ) -> Batch:
         """Draw steps as `sample` does, each with its neighbours in its stream.
 
@@ -132,7 +137,7 @@ class Reading:
             burn_in: how many more to put before the drawn one.
             cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
             full: draw only among the sequences that need no padding.
-            beta, fields, batches: as for `sample`.
+            beta, fields, batches, overlap: as for `sample`.
 
         Returns:
             A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
@@ -143,7 +148,7 @@ class Reading:
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         beta = checks.real("beta", beta, 0)
         query = queries.sequences(
-            table.settings, length, burn_in, cross_episodes, fields, beta, batches, full
+            table.settings, length, burn_in, cross_episodes, fields, beta, batches, full, overlap
         )
         return table.read(count, None, query)
 
@@ -156,12 +161,13 @@ class Reading:
         cross_episodes: bool = False,
         fields: Iterable[str] | None = None,
         missing: Literal["raise", "mask"] = "raise",
+        overlap: bool = False,
     ) -> Batch:
         """Read the sequences around chosen steps.
 
         Args:
             ids, missing: as for `get`.
-            length, burn_in, cross_episodes, fields: as for `sample_sequences`.
+            length, burn_in, cross_episodes, fields, overlap: as for `sample_sequences`.
 
         Returns:
             A Batch as from `sample_sequences`, with a row for each id, and weights of 1.
@@ -170,7 +176,9 @@ class Reading:
             IndexError: a step is no longer stored, or was never added.
         """
         wanted, table = to_indices("ids", to_vector("ids", ids)), self._core
-        query = queries.sequences(table.settings, length, burn_in, cross_episodes, fields)
+        query = queries.sequences(
+            table.settings, length, burn_in, cross_episodes, fields, overlap=overlap
+        )
         return table.read(len(wanted), wanted, queries.with_missing(query, missing))
 
     def sample_episodes(
@@ -217,18 +225,20 @@ class Reading:
         n_step: int | None = None,
         gamma: float | None = None,
         fields: Iterable[str] | None = None,
+        overlap: bool = False,
     ) -> Iterator[Batch]:
         """Iterate once, in random order, over the stored steps. It skips any that get overwritten.
 
         Args:
             batch_size: how many at a time. The last batch may have fewer.
-            n_step, gamma, fields: as for `sample`.
+            n_step, gamma, fields, overlap: as for `sample`.
 
         Returns:
             Batches as from `get`.
         """
         size, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
-        return passes.epoch(table, size, queries.transitions(table.settings, n_step, gamma, fields))
+        query = queries.transitions(table.settings, n_step, gamma, fields, overlap=overlap)
+        return passes.epoch(table, size, query)
 
     def priorities(self, ids: Any) -> Array:
         """The priorities of steps. They are 1 unless the sampler is `Prioritized`.

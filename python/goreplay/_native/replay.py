@@ -80,6 +80,7 @@ class Query(NamedTuple):
     batches: int = 0  # above 0 for that many, on a new first axis
     full: bool = False
     mask: bool = False  # whether a missing step gives zeros, and no error
+    overlap: int = 0  # how many steps in a row may have stacks that are views of the same frames
 
 
 class Among(NamedTuple):
@@ -94,8 +95,8 @@ class Among(NamedTuple):
 class Output(NamedTuple):
     """One array of a batch, which `make(*arguments)` returns."""
 
-    field: str  # of a Batch, or "agents" or "hindsight"
-    make: Callable[..., Array]
+    field: str  # of a Batch, or "agents", "hindsight" or "blocks"
+    make: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
@@ -230,13 +231,14 @@ class Replay:
     def picker(self, outputs: list[Output], steps: int) -> Pick:
         """A function that makes the outputs, for so many steps, and has Go pick steps for them."""
         spans = sum(map(len, self._read_places.values()))
-        more = range(spans, spans + sum(x.field == "hindsight" for x in outputs))
-        places = {name: iter(x) for name, x in (self._read_places | {"hindsight": more}).items()}
+        last = outputs[-1].field  # hindsight's arrays or the blocks come after Read's own spans
+        more = range(spans, spans + sum(x.field not in self._read_places for x in outputs))
+        places = {name: iter(x) for name, x in ({last: more} | self._read_places).items()}
         placed = tuple((next(places[name]), make, arguments) for name, make, arguments in outputs)
         # A read from a disk may be long, however small it is.
         on_disk, sizes = self._engine.disk is not None, self._sizes
         long_pick = on_disk or max(steps * sizes.picked, sizes.step) > LONG_CALL_BYTES
-        function = ("Relabel" if more else "Read") + ("Long" if long_pick else "")
+        function = ("Relabel" if last == "hindsight" else "Read") + ("Long" if long_pick else "")
         return _bridge.Picker(self._engine, function, more.stop, placed).pick
 
     def history(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.checks import MAX_BATCH
 from .._base.devices import import_torch, to_device
 from .._base.types import Array, Shape
 from .._native.handle import Engine
@@ -16,12 +17,22 @@ class Outputs:
     """Delivers NumPy arrays. `empty` allocates one for Go to fill, and `deliver` finishes them."""
 
     converts_on_device = False
+    most_overlap = MAX_BATCH  # for Query.overlap
 
     def __init__(self, engine: Engine) -> None:
         self.empty: Any = engine.empty
 
     def deliver(self, outputs: list[Any]) -> list[Any]:
         return outputs
+
+    def can_overlap(self, dtype: np.dtype[Any]) -> bool:
+        """Whether `read_only` can guard values of this dtype."""
+        return True
+
+    def read_only(self, view: Array) -> Any:
+        """Deliver a view whose memory others show too, so that a write to it raises."""
+        view.flags.writeable = False
+        return view
 
     def deliver_nested(self, value: Any) -> Any:
         """Deliver each leaf of a nested value. Text stays as it is, since no tensor can hold it."""
@@ -38,24 +49,39 @@ class Outputs:
     def _deliver_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, RaggedArray):
             return RaggedArray(*self.deliver([leaf.values, leaf.lengths]))
-        return leaf if leaf.dtype.kind == "O" else self.deliver([leaf])[0]
+        # A tensor is a stack that has been delivered from its block.
+        ready = not isinstance(leaf, np.ndarray) or leaf.dtype.kind == "O"
+        return leaf if ready else self.deliver([leaf])[0]
 
 
 class HostTensors(Outputs):
     """Delivers tensors on the CPU, which share the arrays' memory."""
 
+    # A pickled or pinned tensor keeps its strides, and can be written. So none may overlap itself.
+    most_overlap = 1
+
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._from_numpy = import_torch("device=").from_numpy
+        torch = import_torch("device=")
+        self._from_numpy, self._inference_mode = torch.from_numpy, torch.inference_mode
 
     def deliver(self, outputs: list[Any]) -> list[Any]:
         return list(map(self._from_numpy, outputs))
+
+    # The nearest that torch has to a read-only tensor is an inference tensor. Autograd cannot save
+    # one, so only bytes will do, which a network never takes as they are.
+    def can_overlap(self, dtype: np.dtype[Any]) -> bool:
+        return bool(dtype == np.uint8)
+
+    def read_only(self, view: Array) -> Any:
+        with self._inference_mode():
+            return self._from_numpy(view)
 
 
 class DeviceTensors(Outputs):
     """Tensors on an accelerator. Pixels become floats there, since bytes are less to send."""
 
-    converts_on_device = True
+    converts_on_device, most_overlap = True, 0
 
     def __init__(self, engine: Engine, device: str) -> None:
         self._device = device
@@ -68,15 +94,15 @@ class DeviceTensors(Outputs):
         return array
 
     def deliver(self, outputs: list[Any]) -> list[Any]:
+        return list(map(self.send, outputs))
+
+    def send(self, array: Array, rows: slice | None = None) -> Any:
         torch = import_torch("device=")
         # The copy from pinned memory is asynchronous. It must start from the tensor that owns the
         # memory, `array.base`, so that torch does not reuse that memory before the copy is done.
-        return [
-            to_device(array.base, self._device, non_blocking=True)
-            if isinstance(array.base, torch.Tensor)
-            else to_device(torch.from_numpy(array), self._device)
-            for array in outputs
-        ]
+        pinned = isinstance(array.base, torch.Tensor)
+        tensor: Any = array.base if pinned else torch.from_numpy(array)
+        return to_device(tensor[rows] if rows else tensor, self._device, non_blocking=pinned)
 
 
 def outputs_for(engine: Engine, device: str | None) -> Outputs:

@@ -37,6 +37,7 @@ def transitions(
     fields: Any = None,
     beta: float | None = None,
     batches: Any = None,
+    overlap: Any = False,
 ) -> Query:
     """A query for single steps or n-step windows.
 
@@ -48,12 +49,13 @@ def transitions(
         settings.gamma if gamma is None else checks.real("gamma", gamma, 0, 1),
         settings.n_step if n_step is None else checks.count("n_step", n_step, checks.MAX_CAPACITY),
     )
-    if fields is None and batches is None:
+    if fields is None and batches is None and overlap is False:
         return tuple.__new__(Query, drawing + _DEFAULTS)  # a third of the time of Query(...)
     return Query(
         *drawing,
         skip=0 if fields is None else _skipped(fields),
         batches=0 if batches is None else checks.integer("batches", batches, 1, checks.MAX_BATCH),
+        overlap=int(checks.flag("overlap", overlap)),
     )
 
 
@@ -66,14 +68,16 @@ def sequences(
     beta: float | None = None,
     batches: Any = None,
     full: Any = False,
+    overlap: Any = False,
 ) -> Query:
     """A query for sequences. `beta` means what it does for `transitions`."""
-    return transitions(settings, 1, None, fields, beta, batches)._replace(
+    query = transitions(settings, 1, None, fields, beta, batches, overlap)._replace(
         length=checks.integer("length", length, 1, checks.MAX_BATCH),
         burn_in=checks.integer("burn_in", burn_in, 0, checks.MAX_BATCH),
         cross_episodes=checks.flag("cross_episodes", cross_episodes),
         full=checks.flag("full", full),
     )
+    return query._replace(overlap=query.burn_in + query.length) if query.overlap else query
 
 
 def with_missing(query: Query, missing: Any) -> Query:
@@ -92,7 +96,7 @@ def of_options(
     settings: Settings, beta: float, options: dict[str, Any]
 ) -> tuple[Query, Hindsight | None]:
     """What to draw, for the options of `sample` or, if they have a length, of sequences."""
-    known: dict[str, Any] = {"fields": None, "batches": None}
+    known: dict[str, Any] = {"fields": None, "batches": None, "overlap": False}
     if options.get("length") is None:
         known |= {"n_step": None, "gamma": None, "hindsight": None}
         options = {name: value for name, value in options.items() if name != "length"}
@@ -102,8 +106,8 @@ def of_options(
         build = sequences
     if unknown := [name for name in options if name not in known]:
         raise TypeError(
-            f"prefetch got {unknown[0]!r}. It takes ahead, beta, batches and fields, and then "
-            "either n_step, gamma and hindsight or, for sequences, length with burn_in, "
+            f"prefetch got {unknown[0]!r}. It takes ahead, beta, batches, fields and overlap, and "
+            "then either n_step, gamma and hindsight or, for sequences, length with burn_in, "
             "cross_episodes and full"
         )
     known |= options

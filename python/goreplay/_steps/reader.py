@@ -18,14 +18,18 @@ from .._schema.leaves import Leaf, VaryingLeaf
 from ..batch import Batch
 from ..hindsight import Hindsight
 from . import queries
-from .outputs import Outputs
+from .blocks import Block
+from .outputs import DeviceTensors, Outputs
 from .relabelling import Relabelling
 from .settings import Settings
 from .varying_outputs import VaryingOutput, fill_all, measure_all, unpack_all
 
 _NUMBER, _FLAG = Leaf((), FLOAT32), Leaf((), BOOL)
 _MAX_PLANS = 16
-_shape_of = operator.attrgetter("length", "burn_in", "skip", "batches", "mask")  # of a query
+_SIDES = "obs", "next_obs"
+_UNUSED = bytearray, ()  # makes an empty span
+# What a plan needs to know of a query. It serves any beta and gamma.
+_shape_of = operator.attrgetter("n_step", "length", "burn_in", "skip", "batches", "mask", "overlap")
 
 
 class Plan(NamedTuple):
@@ -35,17 +39,28 @@ class Plan(NamedTuple):
     arrays: list[tuple[str, Leaf, Shape]]  # the field, the leaf and the leading axes of each
     varying: list[VaryingOutput]
     flat: bool  # whether the arrays are a Batch's fields as they are, and in their order
-    plain: bool  # whether they are flat, and have no `valid`
+    plain: bool  # whether they are flat, with no `valid` and no blocks
     relabelling: Relabelling | None
     places: dict[str, int]  # of each field's first array
+    blocks: list[Block | None]  # for each leaf of an observation, or empty if none has one
 
 
 class Reader:
     def __init__(
-        self, settings: Settings, layout: Layout, calls: Replay, outputs: Outputs, go_converts: bool
+        self,
+        settings: Settings,
+        layout: Layout,
+        calls: Replay,
+        outputs: Outputs,
+        go_converts: bool,
+        joins: bool,
     ) -> None:
-        """Unless `go_converts` pixels to floats, that happens as they are delivered."""
-        self._layout, self._calls, self.outputs = layout, calls, outputs
+        """Unless `go_converts` pixels to floats, that happens as they are delivered.
+
+        A reader that `joins` arrays from elsewhere gets every stack whole, and so has no blocks.
+        """
+        self._layout, self._calls, self.outputs, self._joins = layout, calls, outputs, joins
+        self._on_device = isinstance(outputs, DeviceTensors)
         conversions = settings.conversions(layout.obs)
         self._obs = [
             Leaf(leaf.shape, conversion.dtype) if conversion and go_converts else leaf
@@ -72,6 +87,21 @@ class Reader:
             )
             outputs.append(Output(name, empty, (axes + leaf.shape, leaf.dtype)))
         return outputs, varying
+
+    def _blocks(self, query: Query, leading: Shape, places: dict[str, int]) -> list[Block | None]:
+        if self._joins or not (query.overlap or self._on_device):
+            return []
+        sides, blocks = [places[x] for x in _SIDES if x in places], list[Block | None]()
+        for at, (leaf, field) in enumerate(zip(self._obs, self._layout.obs_fields, strict=True)):
+            # On the host, a late conversion would copy every frame of a block after all.
+            late = self._late and self._late[at]
+            fits = self._on_device or (self.outputs.can_overlap(leaf.dtype) and not late)
+            if fits and Block.pays(field, query, len(sides), math.prod(leading)):
+                shape = self._layout.stack + leaf.shape
+                blocks.append(Block(field, leaf.dtype, leading, shape, [x + at for x in sides]))
+            else:
+                blocks.append(None)
+        return blocks if any(blocks) else []
 
     def _plan(
         self, key: tuple[Any, ...], count: int, query: Query, hindsight: Hindsight | None = None
@@ -114,26 +144,33 @@ class Reader:
             steps += relabelling.step_count
         outputs, varying = self._outputs(arrays)
         places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
+        blocks = [] if hindsight else self._blocks(query, leading, places)
+        for block in blocks:
+            outputs += block.outputs(self.outputs) if block else [Output("blocks", *_UNUSED)] * 2
+            for place in block.places if block else ():
+                outputs[place] = Output(outputs[place].field, *_UNUSED)
         flat = layout.inputs.flat and not (layout.varies or self._late or query.skip)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         pick = self._calls.picker(outputs, steps)
         pick = _with_room(pick, varying) if varying else pick
         plan = self._plans[key] = Plan(
-            pick, arrays, varying, flat, flat and not flags, relabelling, places
+            pick, arrays, varying, flat, flat and not (flags or blocks), relabelling, places, blocks
         )
         return plan
 
     def _request(
         self, count: int, query: Query, hindsight: Hindsight | None
     ) -> tuple[Plan, tuple[Any, ...]]:
-        """The plan, and the arguments for its `pick`. A plan serves any beta and gamma."""
+        """The plan, and the arguments for its `pick`."""
+        if query.overlap > self.outputs.most_overlap:
+            query = query._replace(overlap=self.outputs.most_overlap)
         if hindsight is None:
             key: tuple[Any, ...] = count, _shape_of(query)
             return self._plans.get(key) or self._plan(key, count, query), query
         if query.n_step > self._capacity:  # no window is longer, and each step of one takes room
             query = query._replace(n_step=self._capacity)
-        key = count, _shape_of(query), query.n_step, Relabelling.key(hindsight)
+        key = count, _shape_of(query), Relabelling.key(hindsight)
         plan = self._plans.get(key) or self._plan(key, count, query, hindsight)
         assert plan.relabelling
         return plan, plan.relabelling.arguments(query)
@@ -144,8 +181,8 @@ class Reader:
     def arrays(
         self, ids: Array, query: Query, hindsight: Hindsight | None = None
     ) -> tuple[Plan, list[Any]]:
-        """Read steps, and leave it to somebody else to `assemble` them."""
-        plan, asked = self._request(len(ids), query, hindsight)
+        """Read steps, and leave it to somebody else to join and `assemble` them."""
+        plan, asked = self._request(len(ids), query._replace(overlap=0), hindsight)
         arrays = plan.pick(ids, asked, COPY_NOW).wait()
         assert arrays
         unpack_all(plan.varying, arrays)
@@ -187,12 +224,16 @@ class Reader:
     def assemble(
         self, plan: Plan, arrays: list[Any], query: Query, hindsight: Hindsight | None
     ) -> Batch:
+        for block in reversed(plan.blocks):
+            ledger, frames = arrays.pop(), arrays.pop()
+            if block:
+                block.deliver(self.outputs, frames, ledger, arrays)
         if not plan.flat:
             if hindsight and plan.relabelling:
                 plan.relabelling.apply(hindsight, query.gamma, arrays, plan.places)
             return self._nested_batch(iter(arrays), query)
-        arrays = self.outputs.deliver(arrays)
-        if plan.plain:
+        arrays = (self.outputs.deliver_nested if plan.blocks else self.outputs.deliver)(arrays)
+        if not (query.length or query.mask):
             return Batch(*arrays)
         batch = Batch(*arrays[:-2])
         batch.valid, batch.is_first = arrays[-2:]

@@ -71,7 +71,7 @@ class StepTable(Table[Layout], BufferTable):
         self.calls.new_mistakes[:] = self.copies.alert
         self.copies.alert = self.calls.new_mistakes
         self._go_converts = not (self.outputs.converts_on_device or self.reads_bytes)
-        self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
+        self._make_reader(layout)
         return {"replay": self.settings.spec(layout, self._go_converts, self.linked)}
 
     def use_device(self, device: str | None) -> None:
@@ -79,7 +79,12 @@ class StepTable(Table[Layout], BufferTable):
         self.settings.device, self.outputs = device, outputs_for(self.engine, device)
         self.resets += 1
         if layout := self.layout:
-            self.reader = Reader(self.settings, layout, self.calls, self.outputs, self._go_converts)
+            self._make_reader(layout)
+
+    def _make_reader(self, layout: Layout) -> None:
+        self.reader = Reader(
+            self.settings, layout, self.calls, self.outputs, self._go_converts, self.reads_bytes
+        )
 
     def size(self) -> int:
         if self.copies.involved:
