@@ -35,6 +35,14 @@ def test_an_example_updates_and_evaluates(name, lowest, highest, capsys, monkeyp
     assert not torch.equal(untrained, trained)
 
 
+def test_the_prioritized_example_sets_priorities(capsys):
+    pytest.importorskip("stable_baselines3")
+    example = importlib.import_module("prioritized_sac")
+    model = example.main(["--steps", str(example.WARM_UP + 3), "--episodes", "1"])
+    assert model.replay_buffer.stats()["priority_max"] > 1
+    assert capsys.readouterr().out.startswith("evaluation return: -")
+
+
 def test_hindsight_solves_bit_flipping_where_plain_dqn_does_not(capsys):
     pytest.importorskip("tqdm")
     importlib.import_module("bit_flip_dqn").main(["--bits", "14", "--rounds", "100"])

@@ -42,7 +42,8 @@ def test_every_public_class_has_a_specimen():
     classes = {f"{x.__module__}.{x.__name__}" for x in values if isinstance(x, type)}
     assert len(classes) > 25
     covered = set().union(*map(names_in, NEWEST.values()))
-    assert classes - covered == {"goreplay.integrations.sb3.PrioritizedDQN"}  # SB3 saves it
+    saved_by_sb3 = {f"goreplay.integrations.sb3.Prioritized{x}" for x in ("DQN", "SAC", "TD3")}
+    assert classes - covered == saved_by_sb3
 
 
 @pytest.mark.parametrize(("name", "number"), [(x, n) for n in FILES for x in FILES[n]])

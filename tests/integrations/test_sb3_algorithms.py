@@ -1,4 +1,4 @@
-"""SB3's algorithms on the SB3 buffer, and PrioritizedDQN."""
+"""SB3's algorithms on the SB3 buffer, and those with priorities."""
 
 import copy
 import io
@@ -17,7 +17,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from goreplay import Prioritized
-from goreplay.integrations.sb3 import PrioritizedDQN, ReplayBuffer
+from goreplay.integrations.sb3 import PrioritizedDQN, PrioritizedSAC, PrioritizedTD3, ReplayBuffer
 from support.adapter_kit import (
     ACTIONS,
     BOX,
@@ -29,6 +29,8 @@ from support.adapter_kit import (
     draw,
     one_thread,  # noqa: F401
 )
+
+PRIORITIZED = {PrioritizedDQN: DQN, PrioritizedSAC: SAC, PrioritizedTD3: TD3}
 
 
 def build(algorithm=DQN, envs=None, **options):
@@ -156,10 +158,11 @@ def test_a_saved_model_keeps_a_subclass(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # SB3 says so first
-def test_dqn_names_the_class_that_can_load_a_prioritized_n_step_model(tmp_path):
-    build(PrioritizedDQN, n_steps=3).save(tmp_path / "model")
-    with pytest.raises(ValueError, match=r"load it with .*PrioritizedDQN\.load"):
-        DQN.load(tmp_path / "model")
+@pytest.mark.parametrize("algorithm", PRIORITIZED)
+def test_sb3_names_the_class_that_can_load_a_prioritized_n_step_model(algorithm, tmp_path):
+    build(algorithm, n_steps=3).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=rf"load it with .*{algorithm.__name__}\.load"):
+        PRIORITIZED[algorithm].load(tmp_path / "model")
 
 
 def test_a_buffer_from_another_number_of_environments_says_why_it_cannot_go_on(tmp_path):
@@ -170,10 +173,10 @@ def test_a_buffer_from_another_number_of_environments_says_why_it_cannot_go_on(t
         model.learn(3)
 
 
-@pytest.mark.parametrize("algorithm", [DQN, SAC, PrioritizedDQN])
+@pytest.mark.parametrize("algorithm", [DQN, SAC, *PRIORITIZED])
 def test_a_saved_model_and_buffer_go_on(algorithm, tmp_path):
     options = {"replay_buffer_kwargs": {"n_steps": 3}}
-    if algorithm is PrioritizedDQN:
+    if algorithm in PRIORITIZED:
         options = {"n_steps": 3, "sampler": Prioritized(alpha=0.3), "beta": 0.7}
     model = build(algorithm, gamma=0.9, **options).learn(64)
     model.save(tmp_path / "model")
@@ -226,6 +229,93 @@ def test_a_prioritized_step_uses_the_weights_and_sets_the_priorities(n_steps):
         torch.testing.assert_close(got.grad, expected.grad)
     priorities[ids] = errors.detach().abs().numpy()
     assert steps.stats()["priority_total"] == pytest.approx(priorities.sum())
+
+
+def spy_on_draws(monkeypatch):
+    batches, original = [], ReplayBuffer._draw_in_engine
+
+    def spy(self, size, beta):
+        batches.append(original(self, size, beta=beta))
+        return batches[-1]
+
+    monkeypatch.setattr(ReplayBuffer, "_draw_in_engine", spy)
+    return batches
+
+
+@pytest.mark.parametrize(("algorithm", "scale"), [(PrioritizedSAC, 0.5), (PrioritizedTD3, 1)])
+def test_each_critics_loss_is_weighted_and_the_worst_sets_the_priority(
+    algorithm, scale, monkeypatch
+):
+    options = {"sampler": Prioritized(alpha=1, eps=0), "beta": 1, "n_steps": 3, "gamma": 0.9}
+    options |= {"ent_coef": 0} if algorithm is PrioritizedSAC else {}
+    model = build(algorithm, learning_starts=100, **options).learn(48)
+    steps, priorities = model.replay_buffer._steps, np.linspace(0.1, 3, 48)
+    steps.update_priorities(steps.ids(), priorities)
+    critic, next_values, gradients = copy.deepcopy(model.critic), [], []
+    batches = spy_on_draws(monkeypatch)
+    model.critic_target.register_forward_hook(lambda *call: next_values.append(call[-1]))
+    # The actor's loss adds to the critics' gradients afterwards.
+    model.critic.optimizer.register_step_pre_hook(
+        lambda *_: gradients.extend(x.grad.clone() for x in model.critic.parameters())
+    )
+    model.train(1, 32)
+
+    batch, ids = steps.get(batches[0].ids, n_step=3, gamma=0.9).to("cpu"), batches[0].ids
+    target = batch.target(torch.minimum(*next_values[0]))
+    errors = torch.cat(critic(batch.obs, batch.action), 1) - target
+    weights = torch.tensor(priorities[ids].min() / priorities[ids])
+    (loss := scale * (weights * errors.square().sum(1)).mean()).backward()
+    assert model.logger.name_to_value["train/critic_loss"] == pytest.approx(loss.item())
+    torch.testing.assert_close(gradients, [x.grad for x in critic.parameters()])
+    assert {*errors.abs().argmax(1).tolist()} == {0, 1}
+    priorities[ids] = errors.abs().amax(1).tolist()
+    assert steps.priorities(steps.ids()) == pytest.approx(priorities, rel=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", PRIORITIZED)
+def test_with_an_alpha_of_0_the_same_batches_train_as_in_sb3(algorithm, monkeypatch):
+    batches = spy_on_draws(monkeypatch)
+    options = {"learning_starts": 100, "learning_rate": 0.01}
+    ours = build(algorithm, sampler=Prioritized(alpha=0), **options).learn(48)
+    ours.train(5, 16)
+    theirs = build(PRIORITIZED[algorithm], **options).learn(48)
+    theirs.replay_buffer.sample = lambda _, env: ours.replay_buffer._samples(batches.pop(0), env)
+    theirs.train(5, 16)
+    assert not batches
+    assert_same(weights(ours), weights(theirs))
+
+
+def test_the_buffer_can_be_saved_during_train_and_is_back_after_an_error(tmp_path):
+    def interrupt(*_):
+        model.save_replay_buffer(tmp_path / "buffer")
+        raise KeyboardInterrupt(model.replay_buffer.size())
+
+    model = build(PrioritizedSAC, learning_starts=100).learn(48)
+    buffer = model.replay_buffer
+    model.critic.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt, match="24"):
+        model.train(1, 16)
+    assert model.replay_buffer is buffer
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert_same(draw(model.replay_buffer, 0), draw(buffer, 0))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda value, target: (value - target).square().mean(),
+        lambda value, target: torch.nn.functional.l1_loss(value, target),
+        lambda value, target: torch.nn.functional.mse_loss(target, value),
+        lambda value, target: torch.nn.functional.mse_loss(value, target, reduction="sum"),
+    ],
+)
+def test_a_loss_that_cannot_be_weighted_raises(loss):
+    class Other(SAC):
+        def train(self, gradient_steps, batch_size):
+            loss(torch.zeros(batch_size, 1), self.replay_buffer.sample(batch_size).rewards)
+
+    with pytest.raises(TypeError):
+        build(type("Both", (PrioritizedSAC, Other), {})).learn(48)
 
 
 def test_beta_rises_to_its_final_value(monkeypatch):

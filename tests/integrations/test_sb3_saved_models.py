@@ -20,7 +20,13 @@ from stable_baselines3 import DQN
 from stable_baselines3.common import buffers
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from goreplay.integrations.sb3 import HerReplayBuffer, PrioritizedDQN, ReplayBuffer
+from goreplay.integrations.sb3 import (
+    HerReplayBuffer,
+    PrioritizedDQN,
+    PrioritizedSAC,
+    PrioritizedTD3,
+    ReplayBuffer,
+)
 from support.adapter_kit import one_thread  # noqa: F401
 
 # cloudpickle writes out a class of a script's, with its bases and its metaclass by name.
@@ -35,11 +41,17 @@ MODELS = {
     "goals windows": (DQN, ReplayBuffer, {"n_steps": 3}, {}),
     "goals prioritized": (PrioritizedDQN, ReplayBuffer, {}, {"n_steps": 2}),
     "subclass": (DQN, Scripts, {"n_steps": 2}, {}),
+    "SAC": (PrioritizedSAC, ReplayBuffer, {"compress": True}, {"n_steps": 2}),
+    "TD3": (PrioritizedTD3, ReplayBuffer, {}, {"n_steps": 3}),
 }
+CONTINUOUS = ["SAC", "TD3"]
+SPECIMENS = {x: [3] if x in CONTINUOUS else [1, 2] for x in MODELS}
 PORTABLE = [name for name in MODELS if name != "subclass"]
 
 
 def environment(name):
+    if name in CONTINUOUS:
+        return gymnasium.make("Pendulum-v1")
     return BitFlippingEnv(4) if "goals" in name else gymnasium.make("CartPole-v1")
 
 
@@ -89,8 +101,9 @@ def test_a_model_with_sb3s_own_buffer_is_saved_as_ever():
     assert "goreplay" not in str(data)
 
 
-@pytest.mark.parametrize("source", ["new", 1, 2])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "source"), [(x, source) for x in MODELS for source in ["new", *SPECIMENS[x]]]
+)
 def test_a_saved_model_gets_its_buffer_and_options_back(name, source):
     algorithm, kind, options, own = MODELS[name]
     content = saved(name) if source == "new" else stored(source)[name]
@@ -106,12 +119,14 @@ WITHOUT_GOREPLAY = """
 import io, pickle, sys
 sys.modules["goreplay"] = type(sys)("a folder of that name")
 import gymnasium
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.envs import BitFlippingEnv
 for name, content in pickle.load(sys.stdin.buffer).items():
-    env = BitFlippingEnv(4) if "goals" in name else gymnasium.make("CartPole-v1")
-    DQN.load(io.BytesIO(content), env).save(again := io.BytesIO())
-    model = DQN.load(again, env)
+    algorithm = {"SAC": SAC, "TD3": TD3}.get(name, DQN)
+    task = "CartPole-v1" if algorithm is DQN else "Pendulum-v1"
+    env = BitFlippingEnv(4) if "goals" in name else gymnasium.make(task)
+    algorithm.load(io.BytesIO(content), env).save(again := io.BytesIO())
+    model = algorithm.load(again, env)
     model.predict(env.reset()[0])
     try:
         buffer = model.learn(24).replay_buffer
@@ -135,10 +150,13 @@ def test_a_saved_model_loads_and_learns_without_goreplay():
         "DictReplayBuffer",
         "True",
         "True",
+        "NStepReplayBuffer 2 0.99",
+        "NStepReplayBuffer 3 0.99",
         "NStepReplayBuffer 3 0.5",
     ]
 
 
 if __name__ == "__main__":  # how the files were written; a new format gets a new number
     with Path(__file__).with_name(f"models{sys.argv[1]}.pkl.gz").open("xb") as file:
-        file.write(gzip.compress(pickle.dumps({x: saved(x) for x in MODELS}, 4), mtime=0))
+        models = {x: saved(x) for x in MODELS if int(sys.argv[1]) in SPECIMENS[x]}
+        file.write(gzip.compress(pickle.dumps(models, 4), mtime=0))

@@ -1,4 +1,4 @@
-"""Replay buffers for Stable-Baselines3's off-policy algorithms, and a DQN with priorities."""
+"""Replay buffers for Stable-Baselines3's off-policy algorithms, and algorithms with priorities."""
 
 _NEEDS = (
     "goreplay.integrations.sb3 needs Stable-Baselines3 2.7 or later: run "
@@ -16,10 +16,11 @@ if "discounts" not in ReplayBufferSamples._fields:
 from ._buffer import ReplayBuffer  # noqa: E402
 from ._hindsight import HerReplayBuffer  # noqa: E402
 from ._models import make_models_portable  # noqa: E402
-from ._prioritized import PrioritizedDQN  # noqa: E402
+from ._prioritized import PrioritizedDQN, PrioritizedSAC, PrioritizedTD3  # noqa: E402
 
-__all__ = ["HerReplayBuffer", "PrioritizedDQN", "ReplayBuffer"]
+__all__ = ["HerReplayBuffer", "PrioritizedDQN", "PrioritizedSAC", "PrioritizedTD3", "ReplayBuffer"]
 
 # Pickles and saved models name a class by its module, and only this one's name is public.
-HerReplayBuffer.__module__ = PrioritizedDQN.__module__ = ReplayBuffer.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__
 make_models_portable()

@@ -18,10 +18,12 @@ def agreed_gamma(n_steps: int, gamma: float | None) -> float | None:
             raise ValueError(f"n_steps={n_steps} needs gamma: pass the algorithm's")
         return gamma
     if algorithm.n_steps not in (1, n_steps):
-        if hasattr(algorithm, "_sampler_options"):  # it has got a PrioritizedDQN's attributes
+        if hasattr(algorithm, "_sampler_options"):  # a prioritized algorithm's attribute
+            bases = type(algorithm).__mro__
+            name = "Prioritized" + bases[bases.index(OffPolicyAlgorithm) - 1].__name__
             raise ValueError(
-                f"PrioritizedDQN saved this model, with n_steps={algorithm.n_steps}: load it with "
-                "goreplay.integrations.sb3.PrioritizedDQN.load"
+                f"{name} saved this model, with n_steps={algorithm.n_steps}: load it with "
+                f"goreplay.integrations.sb3.{name}.load"
             )
         raise ValueError(
             f"SB3 does not hand n_steps={algorithm.n_steps} to a replay_buffer_class: pass "

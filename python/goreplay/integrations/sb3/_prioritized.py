@@ -1,44 +1,32 @@
-"""Stable-Baselines3's DQN, with priorities."""
+"""Stable-Baselines3's DQN, SAC and TD3, with priorities."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-import torch
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from ...samplers import Prioritized
 from .._api import checks, table_of
 from ._buffer import ReplayBuffer
+from ._draws import Draws
 
 _PRIORITIZED = Prioritized()
 
 
-def _refuse_own_sampling(buffer: Any) -> None:
+def _refuse_own_sampling(algorithm: object, buffer: Any) -> None:
     """Training calls neither of these methods, of a buffer or its class."""
     for name in ("sample", "_get_samples"):
         method = getattr(buffer, name)
         if getattr(method, "__func__", method) is not getattr(ReplayBuffer, name):
             raise TypeError(
-                f"PrioritizedDQN draws by priority, so this buffer's own `{name}` would never be "
-                "called: use the buffer with DQN, or leave replay_buffer_class out"
+                f"{type(algorithm).__name__} draws by priority, so this buffer's `{name}` would "
+                "never be called: use it with SB3's own algorithm, or leave replay_buffer_class out"
             )
 
 
-class PrioritizedDQN(DQN):
-    """SB3's DQN, which draws steps by their TD errors and weights its loss to make up for that.
-
-    Args:
-        policy, env, *args, **kwargs: as for DQN, `n_steps` among them.
-        sampler: how errors become priorities.
-        beta, final_beta: the exponent of the weights at the start and at the end of `learn`.
-
-    Raises:
-        TypeError: `sampler` is not a `Prioritized`, or `replay_buffer_class` does not derive from
-            this module's ReplayBuffer, or has its own way to sample.
-        ValueError: a beta is negative, or `replay_buffer_kwargs` has `gamma`, `n_steps` or
-            `sampler`.
-    """
+class _WithPriorities(OffPolicyAlgorithm):
+    """Comes before one of SB3's algorithms among the bases of a class."""
 
     def __init__(
         self,
@@ -50,6 +38,19 @@ class PrioritizedDQN(DQN):
         final_beta: float = 1.0,
         **kwargs: Any,
     ) -> None:
+        """Build the algorithm, with a buffer that keeps priorities.
+
+        Args:
+            policy, env, *args, **kwargs: as for SB3's class, `n_steps` among them.
+            sampler: how errors become priorities.
+            beta, final_beta: the exponent of the weights at the start and at the end of `learn`.
+
+        Raises:
+            TypeError: `sampler` is not a `Prioritized`, or `replay_buffer_class` does not derive
+                from this module's ReplayBuffer, or has its own way to sample.
+            ValueError: a beta is negative, or `replay_buffer_kwargs` has `gamma`, `n_steps` or
+                `sampler`.
+        """
         if not isinstance(sampler, Prioritized):
             raise TypeError(f"sampler must be goreplay.Prioritized(), not {sampler!r}")
         # Saved models hold these attributes, as JSON: their names must stay.
@@ -65,10 +66,11 @@ class PrioritizedDQN(DQN):
                 "replay_buffer_class must be None or derive from goreplay.integrations.sb3."
                 f"ReplayBuffer, not {self.replay_buffer_class!r}"
             )
-        _refuse_own_sampling(self.replay_buffer_class)
+        _refuse_own_sampling(self, self.replay_buffer_class)
         n_steps, options = self.n_steps, self.replay_buffer_kwargs
         if misplaced := sorted(options.keys() & {"gamma", "n_steps", "sampler"}):
-            raise ValueError(f"give {misplaced[0]} to PrioritizedDQN, not in replay_buffer_kwargs")
+            name = type(self).__name__
+            raise ValueError(f"give {misplaced[0]} to {name}, not in replay_buffer_kwargs")
         sampler = Prioritized(**self._sampler_options)
         self.replay_buffer_kwargs = {**options, "n_steps": n_steps, "_sampler": sampler}
         self.n_steps = 1  # otherwise SB3 warns that a custom buffer ignores it
@@ -78,10 +80,10 @@ class PrioritizedDQN(DQN):
             self.n_steps, self.replay_buffer_kwargs = n_steps, options
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load a buffer that a PrioritizedDQN saved, with its priorities.
+        """Load a buffer that one of these algorithms saved, with its priorities.
 
         Args:
-            path, truncate_last_traj: as for DQN.
+            path, truncate_last_traj: as in SB3.
 
         Raises:
             ValueError: the saved buffer has no priorities. The present one then stays.
@@ -97,13 +99,13 @@ class PrioritizedDQN(DQN):
     def _prioritized_buffer(self) -> ReplayBuffer:
         buffer = self.replay_buffer
         if not isinstance(buffer, ReplayBuffer) or not table_of(buffer._steps).settings.prioritized:
-            raise ValueError("this replay buffer has no priorities: no PrioritizedDQN made it")
-        _refuse_own_sampling(buffer)
+            raise ValueError("this replay buffer has no priorities: a uniform algorithm made it")
+        _refuse_own_sampling(self, buffer)
         buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
         return buffer
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        """Update the network on steps drawn by priority, and set their priorities anew.
+        """Update the networks on steps drawn by priority, and set their priorities anew.
 
         Args:
             gradient_steps: how many updates.
@@ -112,35 +114,24 @@ class PrioritizedDQN(DQN):
         Raises:
             ValueError: the buffer is empty, or has no priorities.
         """
-        buffer, optimizer = self._prioritized_buffer(), self.policy.optimizer
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(optimizer)
+        buffer = self._prioritized_buffer()
         remaining = max(self._current_progress_remaining, 0)  # the last rollout may overshoot
         beta = self.final_beta + (self.beta - self.final_beta) * remaining
-
-        losses = []
-        for _ in range(gradient_steps):
-            batch = buffer._draw_in_engine(batch_size, beta=beta)
-            errors = self._td_errors(buffer._samples(batch, self._vec_normalize_env))
-            buffer._steps.update_priorities(batch.ids, errors)
-            huber = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), "none")
-            loss = (buffer._tensors(batch.weights) * huber).mean()
-            optimizer.zero_grad()
-            torch.autograd.backward(loss)
-            torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
-            optimizer.step()
-            losses.append(loss.item())
-
-        self._n_updates += gradient_steps
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/loss", np.mean(losses))
+        try:
+            self.replay_buffer = cast(ReplayBuffer, Draws(buffer, beta))
+            super().train(gradient_steps, batch_size)
+        finally:
+            self.replay_buffer = buffer
         self.logger.record("train/beta", beta)
 
-    def _td_errors(self, data: Any) -> torch.Tensor:
-        """The TD error of each step, with the shape (B,)."""
-        discounts = self.gamma if data.discounts is None else data.discounts
-        with torch.no_grad():
-            best = self.q_net_target(data.next_observations).amax(1, keepdim=True)
-        taken = self.q_net(data.observations).gather(1, data.actions.long())
-        errors: torch.Tensor = taken - (data.rewards + (1 - data.dones) * discounts * best)
-        return errors.squeeze(1)
+
+class PrioritizedDQN(_WithPriorities, DQN):
+    """SB3's DQN, which draws steps by their TD errors and weights its loss to make up for that."""
+
+
+class PrioritizedSAC(_WithPriorities, SAC):
+    """SB3's SAC, which draws steps by the critics' largest TD error and weights their losses."""
+
+
+class PrioritizedTD3(_WithPriorities, TD3):
+    """SB3's TD3, which draws steps by the critics' largest TD error and weights their losses."""
