@@ -1,6 +1,7 @@
 """goreplay's drop-in classes beside the originals that they replace, in one run."""
 
 import argparse
+from collections.abc import Callable
 from statistics import median
 
 from support import callers, play, report
@@ -55,10 +56,10 @@ def _comparison(runs: list[tuple[Rounds, Rounds]]) -> list[str]:
     return [f"{pinned} ({default})" for pinned, default in zip(*cells, strict=True)]
 
 
-def samples() -> None:
+def samples(cells: list[tuple[str, str]]) -> None:
     title = "Sample, join and update, in µs"
     report.table(title, "class", "data", "call", "original", "goreplay", "speed-up")
-    for kind, data in SAMPLED:
+    for kind, data in cells:
         cases = [(side, kind, data) for side in SIDES]
         runs = [in_turns(callers.sampling, cases, pinned) for pinned in (True, False)]
         for method in ("sample", "sample_batch"):
@@ -77,17 +78,23 @@ def loops() -> None:
 
 
 def main() -> None:
-    parts = {"memory": memory, "samples": samples, "loops": loops}
+    parts: dict[str, Callable[[], None]] = {
+        "memory": memory,
+        "samples": lambda: samples([x for x in SAMPLED if set(x) >= set(args.having)]),
+        "loops": loops,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
+    words = sorted({word for cell in SAMPLED for word in cell})
+    parser.add_argument("--having", nargs="+", choices=words, default=[], help="of the samples")
+    args = parser.parse_args()
     if not callers.REFERENCE.is_dir():
         print(
             f"Skipped: no originals in {callers.REFERENCE}. GOREPLAY_ORIGINALS names their folder."
         )
         return
     isolated(play.record)
-    for name in [only] if only else parts:
+    for name in [args.only] if args.only else parts:
         parts[name]()
 
 

@@ -1,5 +1,6 @@
 """Values of every type come back from the replacements as they went in."""
 
+import gc
 import pickle
 import random
 import subprocess
@@ -222,3 +223,23 @@ def test_plain_mode_returns_tensors_to_their_device_and_the_rest_to_the_cpu(seco
     assert_same(plain.sample(1)[0].state, value)
     assert plain.sample_batch(1).non_final_mask.device == second_device
     assert_same(slow.sample(1)[0][0].state, value.cpu())
+
+
+def test_samples_of_small_tensors_bring_on_no_garbage_collections():
+    memory = ReplayMemory(200)
+    for step in range(200):
+        memory.push(*(torch.full((1, 4), step) for _ in range(4)))
+    kept = memory.sample(128)
+    numbers = [[value.tolist() for value in step] for step in kept]
+    memory.sample(128)
+    threshold = gc.get_threshold()
+    gc.set_threshold(500)  # fewer than a sample's 512 tensors
+    try:
+        gc.collect(0)
+        before = gc.get_stats()
+        for _ in range(5):
+            memory.sample(128)
+        assert gc.get_stats() == before
+    finally:
+        gc.set_threshold(*threshold)
+    assert [[value.tolist() for value in step] for step in kept] == numbers

@@ -22,6 +22,31 @@ def lend(kind: tuple[Any, bool, bytes], value: Any, /) -> tuple[Any, int, int] |
     value is a plain tensor of that kind, without grad and in C order on the CPU.
     """
 
+def put_row(
+    handle: Handle,
+    patterns: tuple[Any, ...],
+    values: tuple[Any, ...],
+    priority: float,
+    highest: bool,
+    /,
+) -> int | None:
+    """As `store.append`, if each value is None or fits its `records.Pattern`. Otherwise None.
+
+    The row ends with one more byte, which has a bit for each value that is None.
+    """
+
+def zipped(kind: type[_T], columns: Sequence[Sequence[Any]], /) -> list[_T]:
+    """`kind` of each row of the columns. A subclass of tuple is filled without its `__new__`."""
+
+def exact_leaves(
+    skeletons: tuple[Any, ...], values: tuple[Any, ...], rows: int | None, /
+) -> list[Any] | None:
+    """The leaves of values whose plain dicts, tuples and lists nest just as in their skeletons.
+
+    It is None for any others, and if a leaf is None or a dict. In a skeleton, `...` is a leaf that
+    may be anything, and False stands for a value that must be None, and has no leaf.
+    """
+
 def count_load() -> tuple[int, bool]:
     """Note that Go is about to be loaded. It returns a number that no ancestor has had, and whether
     another process made the first load."""
@@ -185,6 +210,9 @@ class Marshaller:
     def __init__(self, array_type: type, parameters: tuple[Parameter, ...], /) -> None: ...
     def marshal(self, rows: int | None, /, *values: Any) -> SupportsIndex:
         """The address of a table of spans, valid while it lives. `rows` asks for columns."""
+
+    def join(self, width: int, rows: int | None, values: list[Any], /) -> Any:
+        """Values of one dtype side by side, in an array whose last axis has `width` numbers."""
 
 class Pending:
     """A batch that has been picked, and whose frames Go may still be copying."""

@@ -31,6 +31,7 @@ from ._bridge import TUPLE_WITH_ATTRIBUTES as TUPLE_WITH_ATTRIBUTES
 from ._bridge import VALUE as VALUE
 from ._bridge import Gathered as Gathered
 from ._bridge import lend as lend
+from ._bridge import zipped as zipped
 from .handle import LONG_CALL_BYTES, Engine
 
 # How to build an item, as steps of a stack machine. Each step pushes one value, and passes it

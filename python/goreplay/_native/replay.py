@@ -1,5 +1,6 @@
 """Typed calls on an engine that holds steps in streams: Go's replay.Buffer."""
 
+import functools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -350,6 +351,17 @@ def _parameter(of: Input) -> Parameter:
         return Parameter("varying", shape=(0,), size=0, convert=of.convert)
     code, size = np.empty(1, of.dtype).data.format, math.prod(of.shape) * of.dtype.itemsize
     return Parameter(code, of.shape, size, of.absent, of.dtype, of.dtype.type, of.convert)
+
+
+def joiner(inputs: Sequence[Input]) -> Callable[[int | None, list[Any]], Array]:
+    """A function of `rows` and a value for each input, which puts those side by side in one array.
+
+    The inputs must have one dtype, and fixed shapes.
+    """
+    width = sum(math.prod(each.shape or ()) for each in inputs)
+    return functools.partial(
+        _bridge.Marshaller(np.ndarray, (*map(_parameter, inputs),)).join, width
+    )
 
 
 def _marshal(entries: dict[str, list[Parameter]], spans: Sequence[str]) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from . import _bridge, constants
+from ._bridge import put_row as put_row
 from .handle import LONG_CALL_BYTES, POOLED_BYTES, Call, Engine
 from .records import OWNED, FlatItem, RecordList
 

@@ -27,6 +27,7 @@ class Column:
     shape: Shape = (0,)
     dtype: np.dtype[Any] = np.dtype("uint8")
     disguised = False  # whether `dtype` is an integer that stands in for a dtype that NumPy lacks
+    is_light = False  # whether its values are small tensors in host memory
 
     def bytes_of(self, value: Any) -> Any:
         """The value as `store.append` takes it, or None if it does not belong in this column."""
@@ -53,6 +54,7 @@ class TensorColumn(Column):
         self.dtype = np.dtype(f"i{size}" if self.disguised else dtype)
         self._bytes = math.prod(shape) * self.dtype.itemsize
         self.on_cpu = self._device.type == "cpu"
+        self.is_light = self.on_cpu and self._bytes < _OWN_STORAGE_BYTES
         self.one_row = not shape or shape[0] == 1  # whether `torch.cat` gives each value one row
         field = records.field(self._bytes, records.ARRAY, shape)
         self.kind = self._dtype, self._dtype.is_complex, field  # as `lend` takes it

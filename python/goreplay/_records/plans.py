@@ -26,7 +26,7 @@ def pattern(form: Form) -> Pattern | None:
     made: list[Pattern] = []
     for part in form.parts:
         if isinstance(part, Column):
-            made.append(_value_pattern(part))
+            made.append(value_pattern(part))
         elif part is None:
             made.append((records.CONSTANT, None, None))
         elif isinstance(part, Group) and issubclass(part.kind, tuple) and not part.takes_attributes:
@@ -86,7 +86,7 @@ def _field(column: Column) -> bytes:
     return records.field(size_of(column), kind, column.shape)
 
 
-def _value_pattern(column: Column) -> Pattern:
+def value_pattern(column: Column) -> Pattern:
     def if_in_order(tensor: Any) -> Any:
         cell = column.bytes_of(tensor)
         return cell if cell is not None and tensor.is_contiguous() else None
@@ -95,8 +95,10 @@ def _value_pattern(column: Column) -> Pattern:
         return records.ARRAY, column.dtype, _field(column)
     if isinstance(column, PythonScalarColumn):
         return _NUMBERS[column.dtype.name], None, None
-    if not isinstance(column, TensorColumn):
+    if isinstance(column, NumpyScalarColumn):
         return records.SCALAR, column.dtype.type, None
+    if not isinstance(column, TensorColumn):  # it holds nothing
+        return records.CONSTANT, None, None
     if not column.on_cpu:
         return records.VALUE, if_in_order, None
     return records.TENSOR, column.kind, None

@@ -1,6 +1,5 @@
 """The engine's store, for steps made of any Python values."""
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -18,13 +17,14 @@ from .._native.table import Table
 from .._schema.fields import Field, inline_field, observation_field
 from .columns import Column, column_for, column_of_description
 from .flattening import Flattener
+from .plans import value_pattern
 from .watching import Watch
 
 _UINT8 = np.dtype("uint8")
-_ONE_BYTE = [bytes([bits]) for bits in range(256)]
 _STATES = ("state", "next_state")
 # A memory warns when it has kept this many states by reference, in under twice as many pushes.
 _ODD_STATES = 100
+_MOST_HELD = 1024  # steps of the last sample
 
 
 class RowLayout(NamedTuple):
@@ -84,6 +84,7 @@ class Rows(Table[RowLayout]):
         self._kept: dict[int, dict[int, Any]] = {}  # by step id, then by column
         self._flattener = Flattener(self.engine)
         self._last_gatherer: tuple[Any, Callable[[Selection], list[Array]]] | None = None
+        self._last_values: dict[int, Sequence[Any]] = {}  # by column
         self.variants: RecordList | None = None  # by slot, the values of other types than the first
         self._ever_odd = False  # while it is False, reads skip `_kept` and `variants`
         self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
@@ -117,6 +118,7 @@ class Rows(Table[RowLayout]):
 
     def _prepare(self, layout: RowLayout) -> dict[str, Any]:
         self._start_empty()  # an earlier first step may have been interrupted half way
+        self._patterns = tuple(map(value_pattern, layout.columns))
         options = self._options
         pair = [options[name] for name in _STATES]
         deepest_level = 1 << (self.capacity - 1).bit_length()
@@ -131,7 +133,7 @@ class Rows(Table[RowLayout]):
         compress = {"compress": "compress" in options}
         return {"store": spec | compress, "records": {"frames": 2 * self.capacity, **compress}}
 
-    def append(self, values: Sequence[Any], priority: float = 0.0, highest: bool = False) -> None:
+    def append(self, values: tuple[Any, ...], priority: float = 0.0, highest: bool = False) -> None:
         """Add a step. With `highest` it gets the highest stored priority, if one is positive."""
         if self.layout:
             if self.watch:
@@ -148,31 +150,32 @@ class Rows(Table[RowLayout]):
         )
 
     def _append(
-        self, layout: RowLayout, values: Sequence[Any], priority: float, highest: bool
+        self, layout: RowLayout, values: tuple[Any, ...], priority: float, highest: bool
     ) -> None:
+        step = store.put_row(self.engine, self._patterns, values, priority, highest)
+        if step is None:
+            step = self._append_converted(layout, values, priority, highest)
+        if self._kept:
+            self._kept.pop(step - self.capacity, None)
+        if step >= self._growth.next_check:
+            self._growth.check(self.engine, self.capacity)
+
+    def _append_converted(
+        self, layout: RowLayout, values: Sequence[Any], priority: float, highest: bool
+    ) -> int:
+        """Add a step that has values which are not in C order, or do not fit their columns."""
         cells: list[Any] = []
-        engine, absent, kept = self.engine, 0, {}
+        absent, odd = 0, {}
         for column, value in zip(layout.columns, values, strict=True):
             cell = column.bytes_of(value)
             if cell is None:
                 absent |= 1 << len(cells)
                 if value is not None:
-                    kept[len(cells)] = value
+                    odd[len(cells)] = value
             cells.append(cell)
-        cells.append(_ONE_BYTE[absent])
-        if kept:
-            step = self._append_odd(cells, kept, priority, highest)
-        else:
-            step = store.append(engine, cells, priority, highest)
-        if self._kept:
-            self._kept.pop(step - self.capacity, None)
-        if step >= self._growth.next_check:
-            self._growth.check(engine, self.capacity)
-
-    def _append_odd(
-        self, cells: list[Any], odd: dict[int, Any], priority: float, highest: bool
-    ) -> int:
-        """Add a step that has values which do not fit their columns."""
+        cells.append(bytes([absent]))
+        if not odd:
+            return store.append(self.engine, cells, priority, highest)
         record = self._flattener.flatten_copyable(odd, len(cells) - 1)
         if odd and not self._warned:
             self._count_odd_states(self.added, odd)
@@ -255,17 +258,24 @@ class Rows(Table[RowLayout]):
 
     def values(self, gathered: Gathered) -> list[Sequence[Any]]:
         """For each column, the values of the gathered rows as they were added."""
-        found = zip(self.columns, gathered.arrays, strict=True)
-        if gathered.apart:
-            columns = [column.values_apart(array) for column, array in found]
-        else:
-            columns = [column.values(array) if len(array) else [] for column, array in found]
-        flags = gathered.absent.tolist()
-        for row in itertools.compress(range(len(flags)), flags):
-            for number, values in enumerate(columns):
-                if flags[row] >> number & 1:
-                    patched = columns[number] = values if isinstance(values, list) else list(values)
-                    patched[row] = gathered.kept.get(row, {}).get(number)
+        columns: list[Sequence[Any]] = []
+        flags, kept = gathered.absent.tobytes(), gathered.kept
+        odd_rows = gathered.absent.nonzero()[0].tolist()
+        for number, (column, array) in enumerate(zip(self.columns, gathered.arrays, strict=True)):
+            if gathered.apart:
+                values = column.values_apart(array)
+            else:
+                values = column.values(array) if len(array) else []
+                if column.is_light and len(array) <= _MOST_HELD:
+                    # Python collects garbage whenever it has made some hundreds of objects more
+                    # than it has freed, which took as long as the rest of a sample. Freeing the
+                    # last sample's tensors only now, a column at a time, keeps the two in balance.
+                    self._last_values[number] = values
+            if odd_rows and (rows := [row for row in odd_rows if flags[row] >> number & 1]):
+                values = list(values)
+                for row in rows:
+                    values[row] = kept[row].get(number) if row in kept else None
+            columns.append(values)
         return columns
 
     def masses(self) -> Masses:

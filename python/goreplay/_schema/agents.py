@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array, Shape
-from .._native.replay import OPTIONAL_PARTS, Steps, Unpaired
+from .._native.marshalling import exact_leaves
+from .._native.replay import OPTIONAL_PARTS, Input, Steps, Unpaired, joiner
 from .arrays import BOOL
 from .leaves import Leaf
 from .messages import listed
@@ -73,6 +74,10 @@ class Agents:
     def __init__(self, names: Sequence[Any], parts: dict[str, Part]) -> None:
         self.names, self._parts = names, parts
         self._known, self._flags = {*names, EVERYONE}, flags_part([*names, EVERYONE])
+        self._by_name, self._all = (dict.fromkeys(names),), np.ones(len(names), BOOL)
+        self._joiners = {
+            name: joiner([_flag_input(f"{name}[{agent!r}]") for agent in names]) for name in FIELDS
+        }
         self._places = {name: [*self._find(part.skeleton)] for name, part in parts.items()}
         # For each agent, whether it has an observation, and an action, of its own.
         self._observes, self._acts = (
@@ -91,11 +96,17 @@ class Agents:
         """For each leaf, whether it belongs to an agent."""
         return [any(key in self._known for key in keys) for keys in key_paths(part.skeleton)]
 
-    def fields(self, steps: Steps, leading: Shape) -> list[Array]:
-        """An array for each of FIELDS, with the agents on its last axis."""
+    def fields(self, steps: Steps, leading: Shape, complete: bool) -> list[Array]:
+        """An array for each of FIELDS, with the agents on its last axis.
+
+        `complete` says that all arguments but the flags are known to have every agent.
+        """
         ends = steps.terminated
         terminated = self._joined("terminated", ends, leading)
         truncated = self._joined("truncated", steps.truncated, leading)
+        if complete and self._shows_everyone(steps, terminated, leading):
+            present = np.ones(terminated.shape, BOOL) if leading else self._all
+            return [terminated, truncated, present]
         by_name = _named(ends, (), self.names, leading)
         flagged = by_name | _named(ends, (), [EVERYONE], leading)
         unseen = self._lacking("obs", steps.next_obs, leading)
@@ -121,6 +132,17 @@ class Agents:
         if Agents.absent_in_batches and leading and isinstance(ends, Mapping):
             self._check_not_blank(steps, present & terminated & ~truncated)
         return [terminated | ~flagged, truncated & flagged, present]
+
+    def _shows_everyone(self, steps: Steps, terminated: Array, leading: Shape) -> bool:
+        """Whether every agent has a flag, and the steps cannot be a batch's with absent agents."""
+        ends = steps.terminated
+        if type(ends) is not dict or isinstance(steps, Unpaired):
+            return False
+        if ends.get(EVERYONE) is None and exact_leaves(self._by_name, (ends,), None) is None:
+            return False
+        if _PRESENT and id(next(iter(ends.values()))) in _PRESENT:
+            return False
+        return not (Agents.absent_in_batches and leading and terminated.any())
 
     def _following(self, terminated: Array, truncated: Array) -> Array:
         """The row whose `obs` stands for each step's missing `next_obs`."""
@@ -166,8 +188,12 @@ class Agents:
         return dict(zip(self.names, np.moveaxis(array, -1, 0).copy(), strict=True))
 
     def _joined(self, name: str, flags: Any, leading: Shape) -> Array:
+        if flags is False:
+            return np.zeros((*leading, len(self.names)), BOOL)
+        if (exact := exact_leaves(self._by_name, (flags,), None)) is not None:
+            return self._joiners[name](leading[0] if leading else None, exact)
         if (first := first_mapping(flags)) is None:
-            flags = {} if flags is False else {EVERYONE: flags}
+            flags = {EVERYONE: flags}
         elif strangers := first.keys() - self._known:
             raise ValueError(
                 f"{name}: the agents are {listed(self.names)}, not {listed(strangers)}. If agents "
@@ -180,6 +206,13 @@ class Agents:
             columns = np.array([x if type(x) is bool else _FLAG.column(name, x, ()) for x in given])
         joined: Array = columns[..., :-1] | columns[..., -1:]
         return joined
+
+
+def _flag_input(name: str) -> Input:
+    def column(value: Any, rows: int | None) -> Array:
+        return _FLAG.column(name, value, () if rows is None else (rows,))
+
+    return Input((), BOOL, column, column)
 
 
 def _named(value: Any, path: _Keys, keys: Sequence[Any], leading: Shape) -> Array:

@@ -1,12 +1,15 @@
 """Takes the arguments of `add`, `add_vector` and `extend` apart into the arrays that Go wants."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._native.replay import OPTIONAL_PARTS, Input, Steps
+from .._base.types import Shape
+from .._native.marshalling import exact_leaves
+from .._native.replay import OPTIONAL_PARTS, Input, Steps, joiner
 from . import rewards
 from .agents import FIELDS, Agents, remember
 from .arrays import BOOL, FLOAT32, FLOAT64, INT64, to_array
@@ -15,6 +18,8 @@ from .parts import Part
 
 _Convert: TypeAlias = Callable[[str, Leaf, bool, Any, int | None], Any]
 _FLAG = Leaf((), BOOL)
+_ARGUMENTS = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "error")
+_values_of = operator.attrgetter(*_ARGUMENTS, *OPTIONAL_PARTS)
 
 
 class StepInputs:
@@ -49,10 +54,27 @@ class StepInputs:
         self.ids = _input("ids", Leaf((), INT64))
         self.where = _input("where", _FLAG, _Mask(), absent=None)
         self.streams = _input("stream", Leaf((), INT64), absent=None)
+        later = (False if part is None else part.skeleton for _, part in self._every_optional)
+        parts = (obs, action, reward, obs)
+        self._skeletons = (*(part.skeleton for part in parts), ..., ..., ..., *later)
+        start = len(obs.leaves) + len(action.leaves)
+        self._rewards = slice(start, start + len(reward.leaves))
+        self._terminated = start + 1 + len(obs.leaves)  # its place, once the rewards are joined
+        self._join_rewards = None if reward.skeleton is None else joiner(_inputs("reward", reward))
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""
-        leading = () if rows is None else (rows,)
+        exact = exact_leaves(self._skeletons, _values_of(steps), rows)
+        found = exact or self._split(steps, () if rows is None else (rows,))
+        if self._join_rewards:
+            found[self._rewards] = [self._join_rewards(rows, found[self._rewards])]
+        if self._agents:  # Go works out the step's own flags from theirs
+            found += self._agents.fields(steps, () if rows is None else (rows,), bool(exact))
+            found[self._terminated] = found[self._terminated + 1] = False
+        return found
+
+    def _split(self, steps: Steps, leading: Shape) -> list[Any]:
+        """The leaves of the arguments, in whatever form these have come."""
         rest = []
         for name, part in self._every_optional:
             if (value := getattr(steps, name)) is not None:
@@ -63,20 +85,12 @@ class StepInputs:
                 rest += part.flattened(name, value, leading)
             elif part and part.leaves:
                 raise ValueError(f"{name}: this buffer keeps {name} with every step, and got none")
-        obs, action = self._obs, self._action
-        before, taken, after = [steps.obs], [steps.action], [steps.next_obs]
-        if obs.skeleton is not None:
-            before = obs.splitter.split("obs", obs.skeleton, steps.obs, leading)
-            after = obs.splitter.split("next_obs", obs.skeleton, steps.next_obs, leading)
-        if action.skeleton is not None:
-            taken = action.splitter.split("action", action.skeleton, steps.action, leading)
-        reward, terminated, truncated = steps.reward, steps.terminated, steps.truncated
-        if self._reward.skeleton is not None:
-            reward = rewards.joined(self._reward, reward, leading)
-        if self._agents:  # Go works out the step's own flags from theirs
-            rest += self._agents.fields(steps, leading)
-            terminated = truncated = False
-        return [*before, *taken, reward, *after, terminated, truncated, steps.error, *rest]
+        before = self._obs.flattened("obs", steps.obs, leading)
+        after = self._obs.flattened("next_obs", steps.next_obs, leading)
+        taken = self._action.flattened("action", steps.action, leading)
+        reward = self._reward.flattened("reward", steps.reward, leading)
+        ending = (steps.terminated, steps.truncated, steps.error)
+        return [*before, *taken, *reward, *after, *ending, *rest]
 
     def columns(self, steps: Steps, rows: int) -> list[Any]:
         """Each leaf of many steps as an array, to slice. Raises as adding the steps would."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.types import Shape
+from .._native.marshalling import exact_leaves
 from ..ragged import Graphs
 from .arrays import to_array
 from .leaves import Leaf, RaggedLeaf
@@ -49,6 +50,9 @@ class Splitter(NamedTuple):
         """The leaves, unchecked. The `leading` axes count steps."""
         if skeleton is None:
             return [value]
+        rows = leading[0] if leading else None
+        if (found := exact_leaves((skeleton,), (value,), rows)) is not None:
+            return found
         if not isinstance(skeleton, dict) and hasattr(value, "__dlpack__") and not is_rows(value):
             value = to_array(name, value)  # so that a tensor is read as an array would be
         if type(value) is not dict and self._holds_rows(name, skeleton, value, leading, at):

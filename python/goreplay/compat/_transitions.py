@@ -1,6 +1,5 @@
 """Gathered rows as a list of Transitions, or as one batch of tensors."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.devices import import_torch
+from .._native.records import zipped
 from .._records.columns import TensorColumn, concatenated
 from .._records.rows import Gathered, Rows
 from .._schema.arrays import readable
@@ -43,8 +43,7 @@ Transition.__module__ = TransitionBatch.__module__ = "goreplay.compat.replay_mem
 
 
 def as_list(rows: Rows, gathered: Gathered) -> list[Transition]:
-    fields = zip(*rows.values(gathered), strict=True)
-    return list(map(tuple.__new__, itertools.repeat(Transition), fields))
+    return zipped(Transition, rows.values(gathered))
 
 
 def as_batch(rows: Rows, gathered: Gathered) -> TransitionBatch:

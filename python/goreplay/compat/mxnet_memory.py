@@ -150,7 +150,7 @@ class ReplayMemory(Checkpointed):
                 row[0] = value
                 value = row[0, ...]
             step.append(value)
-        self._rows.append(step)
+        self._rows.append(tuple(step))
 
     def latest_slice(self) -> Array:
         """The stack to act on.

@@ -393,10 +393,10 @@ class PrioritizedReplayBuffer_slow(_Prioritized):
 
 
 def _on_cpu(*values: Any) -> tuple[Any, ...]:
-    return tuple(
-        value if getattr(value, "is_cpu", False) or not hasattr(value, "cpu") else value.cpu()
-        for value in values
-    )
+    for value in values:
+        if not getattr(value, "is_cpu", False) and hasattr(value, "cpu"):
+            return tuple(x.cpu() if hasattr(x, "cpu") else x for x in values)
+    return values
 
 
 def _finite(errors: Array) -> Array:

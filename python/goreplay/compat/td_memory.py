@@ -6,6 +6,7 @@ docs/migration.md lists every difference from the original.
 from typing import Any
 
 from .._native import store
+from .._native.records import zipped
 from .._records.rows import Gathered, Rows
 from . import _draws, _updates
 from ._checkpoints import Checkpointed
@@ -16,7 +17,7 @@ __all__ = ["ReplayMemory"]
 
 
 def _as_lists(rows: Rows, gathered: Gathered) -> list[list[Any]]:
-    return list(map(list, zip(*rows.values(gathered), strict=True)))
+    return zipped(list, rows.values(gathered))
 
 
 class _SegmentTree(HeapTree):

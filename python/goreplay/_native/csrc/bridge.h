@@ -88,6 +88,13 @@ PyObject *list_of_nones(Py_ssize_t count);
 
 /* In writing.c. */
 PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* In building.c. */
+PyObject *zipped(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* In nesting.c. */
+PyObject *exact_leaves(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In draws.c. */
 PyObject *distinct(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -112,6 +112,23 @@ PyObject *build(ItemList *list, Record *record, long purpose) {
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "a record's program makes no sense");
 }
 
+PyObject *zipped(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    PyObject *columns = count == 2 ? PySequence_Tuple(args[1]) : PyErr_Format(PyExc_TypeError, "zipped takes a finisher and columns");
+    PyObject *first = columns ? PyTuple_GetItem(columns, 0) : NULL;
+    Py_ssize_t length = first ? PySequence_Size(first) : -1, width = first ? PyTuple_Size(columns) : 0;
+    PyObject *rows = length < 0 ? NULL : list_of_nones(length);
+    for (Py_ssize_t at = 0; rows && at < length; at++) {
+        PyObject *row = hidden_tuple(width);
+        for (Py_ssize_t column = 0; row && column < width; column++) {
+            PyObject *value = PySequence_GetItem(PyTuple_GetItem(columns, column), at);
+            if (!value || PyTuple_SetItem(row, column, value) < 0) Py_CLEAR(row);
+        }
+        if (!(row = finish(args[0], row)) || PyList_SetItem(rows, at, row) < 0) Py_CLEAR(rows);
+    }
+    Py_XDECREF(columns);
+    return rows;
+}
+
 int prepare_building(void) {
     new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
     dict_name = PyUnicode_InternFromString("__dict__");

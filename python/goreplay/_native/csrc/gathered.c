@@ -160,7 +160,7 @@ static int fill_lanes(Gathered *self, Py_ssize_t route_length) {
         table->spans[2 + at] = span_of(lane->array->data, lane->rows * lane->field->size);
         table->spans[2 + count + at] = span_of(self->checksums + lane->checksums_at, (end - lane->checksums_at) * sizeof *self->checksums);
     }
-    PyObject *done = call_with_table(self->list, bytes > LONG_CALL_BYTES ? deal_long_name : deal_name, table, &self->list->number, 1);
+    PyObject *done = call_with_table(self->list->handle, bytes > LONG_CALL_BYTES ? deal_long_name : deal_name, table, &self->list->number, 1);
     PyMem_Free(table);
     Py_XDECREF(done);
     return done ? 0 : -1;
@@ -170,7 +170,7 @@ static int fill_lanes(Gathered *self, Py_ssize_t route_length) {
 static int read_records(Gathered *self) {
     struct { Py_ssize_t count; Span entries; } table = {1, span_of(self->entries, self->count * sizeof(Entry))};
     PyObject *routes = PyDict_New(), *release = routes ? lock_attached(self->list->handle) : NULL;
-    PyObject *surveyed = release ? call_with_table(self->list, survey_name, &table, &self->list->number, 1) : NULL;
+    PyObject *surveyed = release ? call_with_table(self->list->handle, survey_name, &table, &self->list->number, 1) : NULL;
     Py_ssize_t length = surveyed && list_forms(self, routes) == 0 ? plan_routes(self, routes) : -1;
     int status = length >= 0 && count_rows(self, routes) == 0 ? fill_lanes(self, length) : -1;
     if (release) unlock(release);

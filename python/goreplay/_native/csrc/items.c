@@ -40,13 +40,13 @@ PyObject *make_number(int64_t kind, const void *bytes) {
     return kind == PYTHON_INT ? PyLong_FromLongLong(number.whole) : PyFloat_FromDouble(number.real);
 }
 
-PyObject *call_with_table(ItemList *list, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count) {
+PyObject *call_with_table(PyObject *handle, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count) {
     Py_ssize_t root_at = table != NULL;
     PyObject *arguments = hidden_tuple(root_at + 1 + count), *address = arguments && table ? PyLong_FromVoidPtr(table) : NULL, *result = NULL;
     if (address) PyTuple_SetItem(arguments, 0, address);
     if (arguments && (address || !table)) {
         for (Py_ssize_t at = 0; at < count; at++) PyTuple_SetItem(arguments, root_at + 1 + at, Py_NewRef(more[at]));
-        result = call_binding(list->handle, name, arguments, root_at);
+        result = call_binding(handle, name, arguments, root_at);
     }
     Py_XDECREF(arguments);
     return result;
@@ -76,7 +76,7 @@ static int try_fetch(ItemList *list, Outputs *outputs, Record *record) {
     record->plan = Py_NewRef(list->last_plan);
     PyObject *release = make_room(record, outputs) == 0 ? lock_attached(list->handle) : NULL;
     if (!release) return -1;
-    PyObject *result = call_with_table(list, list_read_name, outputs, NULL, 0);
+    PyObject *result = call_with_table(list->handle, list_read_name, outputs, NULL, 0);
     int status = result ? PyObject_IsTrue(result) : -1;
     Py_XDECREF(result);
     /* Once the lock is dropped, another thread may overwrite the record and forget its objects. */
@@ -143,7 +143,7 @@ static PyObject *list_checked_length(ItemList *list, PyObject *unused) {
     int status = look_around(list->watch, 0, &changed);
     PyObject *release = judge(list->watch, status, changed, NULL) < 0 ? NULL : lock_attached(list->handle);
     if (!release) return NULL;
-    PyObject *length = call_with_table(list, list_len_name, NULL, &list->number, 1);
+    PyObject *length = call_with_table(list->handle, list_len_name, NULL, &list->number, 1);
     unlock(release);
     return length;
 }

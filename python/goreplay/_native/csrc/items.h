@@ -48,7 +48,7 @@ PyObject *look_up(PyObject *mapping, int64_t number);
 Field *field_of(PyObject *plan, Py_ssize_t index);
 PyObject *make_number(int64_t kind, const void *bytes);
 /* Calls a binding with a table of spans, the root and so many more arguments. The caller holds the lock. */
-PyObject *call_with_table(ItemList *list, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count);
+PyObject *call_with_table(PyObject *handle, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count);
 
 /* In building.c. `build` watches the item, unless it is OWNED or STACKED. */
 PyObject *build(ItemList *list, Record *record, long purpose);

@@ -52,12 +52,14 @@ static PyObject *spans_address(Spans *made) {
     return PyLong_FromVoidPtr(table_of(made));
 }
 
+static void let_go(Held *held) {
+    PyBuffer_Release(&held->view);
+    Py_XDECREF(held->array);
+    Py_XDECREF(held->loan.storage);
+}
+
 static void spans_dealloc(Spans *made) {
-    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) {
-        PyBuffer_Release(&made->held[i].view);
-        Py_XDECREF(made->held[i].array);
-        Py_XDECREF(made->held[i].loan.storage);
-    }
+    for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) let_go(&made->held[i]);
     PyObject_Free(made);
     Py_DECREF(spans_type);
 }
@@ -163,6 +165,39 @@ static PyObject *marshal(Marshaller *marshaller, PyObject *const *args, Py_ssize
     return (PyObject *)made;
 }
 
+/* The two usual sizes, of a flag and of a reward, are spelt out so that each copy is one instruction. */
+static void spread(char *to, Py_ssize_t stride, const char *from, Py_ssize_t bytes, Py_ssize_t rows) {
+    for (; rows-- > 0; to += stride, from += bytes) {
+        bytes == 1 ? memcpy(to, from, 1) : bytes == 4 ? memcpy(to, from, 4) : memcpy(to, from, bytes);
+    }
+}
+
+static PyObject *join(Marshaller *marshaller, PyObject *const *args, Py_ssize_t count) {
+    Parameter *parameters = marshaller->parameters;
+    if (count != 3 || !marshaller->count || PyList_Size(args[2]) != marshaller->count) {
+        return PyErr_Format(PyExc_TypeError, "join takes a width, rows and a list of %zd values", marshaller->count);
+    }
+    int leading = args[1] != Py_None;
+    Py_ssize_t shape[] = {leading ? PyLong_AsSsize_t(args[1]) : 1, PyLong_AsSsize_t(args[0])}, offset = 0;
+    Array *joined = PyErr_Occurred() ? NULL : new_array(parameters->dtype, 1 + leading, shape + !leading);
+    Py_ssize_t stride = joined ? shape[1] * joined->strides[leading] : 0;
+    for (Py_ssize_t i = 0; joined && i < marshaller->count; offset += parameters[i++].bytes) {
+        Held held = {0};
+        Span span = {0};
+        PyObject *value = Py_XNewRef(PyList_GetItem(args[2], i));
+        int status = value ? take(marshaller, &parameters[i], value, args[1], leading ? shape[0] : -1, &held, &span) : -1;
+        if (status >= 0 && (span.length != shape[0] * parameters[i].bytes || (span.length && offset + parameters[i].bytes > stride))) {
+            PyErr_SetString(PyExc_ValueError, "a value does not fit its place in a row");
+            status = -1;
+        }
+        if (status >= 0 && span.length) spread((char *)joined->data + offset, stride, span.data, parameters[i].bytes, shape[0]);
+        if (status < 0) Py_CLEAR(joined);
+        let_go(&held);
+        Py_XDECREF(value);
+    }
+    return (PyObject *)joined;
+}
+
 static int read_parameter(PyObject *described, Parameter *parameter, Py_ssize_t count) {
     PyObject *shape;
     if (!PyArg_ParseTuple(described, "sO!nOOOOn", &parameter->format, &PyTuple_Type, &shape, &parameter->bytes, &parameter->absent,
@@ -202,7 +237,11 @@ static void marshaller_dealloc(Marshaller *marshaller) {
     free_object((PyObject *)marshaller);
 }
 
-static PyMethodDef marshaller_methods[] = {{"marshal", (PyCFunction)(void (*)(void))marshal, METH_FASTCALL, NULL}, {NULL}};
+static PyMethodDef marshaller_methods[] = {
+    {"marshal", (PyCFunction)(void (*)(void))marshal, METH_FASTCALL, NULL},
+    {"join", (PyCFunction)(void (*)(void))join, METH_FASTCALL, NULL},
+    {NULL},
+};
 static PyType_Slot marshaller_slots[] = {{Py_tp_new, marshaller_new}, {Py_tp_dealloc, marshaller_dealloc}, {Py_tp_methods, marshaller_methods}, {0}};
 static PyType_Spec marshaller_spec = {"goreplay._native._bridge.Marshaller", sizeof(Marshaller), 0, Py_TPFLAGS_DEFAULT, marshaller_slots};
 

@@ -1,4 +1,4 @@
-/* Stores an item that has the form of a recent one, as nearly every item has.
+/* Stores an item that has the form of a recent one, or a row that has that of the first, as nearly all have.
  *
  * Python takes apart the others, and decides what can be copied. _native/records.py describes patterns.
  */
@@ -18,7 +18,7 @@ typedef struct {
     Py_ssize_t view_count, made_count, loan_count;
 } Cells;
 
-static PyObject *insert_name, *set_name, *going_name, *zero;
+static PyObject *insert_name, *set_name, *going_name, *append_name, *zero;
 
 static void drop_cells(Cells *cells) {
     while (cells->view_count > 0) PyBuffer_Release(&cells->views[--cells->view_count]);
@@ -104,11 +104,11 @@ static int add_item(Cells *cells, PyObject *pattern, PyObject *value) {
     }
 }
 
-static PyObject *call_locked(ItemList *list, PyObject *name, Cells *cells, PyObject *const *more, Py_ssize_t count) {
-    PyObject *release = lock_attached(list->handle);
+static PyObject *call_locked(PyObject *handle, PyObject *name, Cells *cells, PyObject *const *more, Py_ssize_t count) {
+    PyObject *release = lock_attached(handle);
     int ready = release != NULL;
     for (Py_ssize_t at = 0; ready && cells && at < cells->loan_count; at++) ready = locate(&cells->loans[at]) == 0;
-    PyObject *result = ready ? call_with_table(list, name, cells, more, count) : NULL;
+    PyObject *result = ready ? call_with_table(handle, name, cells, more, count) : NULL;
     if (release) unlock(release);
     return result;
 }
@@ -119,7 +119,7 @@ static int check_before_writing(ItemList *list, PyObject *index, PyObject *limit
     PyObject *changed = NULL;
     int status = look_around(list->watch, 0, &changed), replaces = limit == Py_None;
     if (status == 0 && is_watching(list->watch)) {
-        PyObject *key = call_locked(list, going_name, NULL, (PyObject *[]){list->number, index, replaces ? zero : limit, replaces ? Py_True : Py_False}, 4);
+        PyObject *key = call_locked(list->handle, going_name, NULL, (PyObject *[]){list->number, index, replaces ? zero : limit, replaces ? Py_True : Py_False}, 4);
         if (key) *going = PyLong_AsLongLong(key);
         status = key ? look_at_item(list->watch, *going, &changed) : -1;
         Py_XDECREF(key);
@@ -131,7 +131,7 @@ static PyObject *write_cells(ItemList *list, Cells *cells, PyObject *form, PyObj
     int64_t going = 0;
     if (check_before_writing(list, index, limit, &going) < 0) return NULL;
     PyObject *more[] = {list->number, form, zero, index, limit};
-    PyObject *made = limit == Py_None ? call_locked(list, set_name, cells, more, 3) : call_locked(list, insert_name, cells, more, 5);
+    PyObject *made = limit == Py_None ? call_locked(list->handle, set_name, cells, more, 3) : call_locked(list->handle, insert_name, cells, more, 5);
     list->revision++;
     if (made && going) forget_item(list->watch, going);
     if (!made || PyLong_AsLongLong(made) > list->quiet_until || PyThread_get_thread_ident() != list->quiet_thread) return made;
@@ -163,9 +163,30 @@ PyObject *list_put(ItemList *list, PyObject *const *args, Py_ssize_t count) {
     Py_RETURN_NONE;
 }
 
+PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 5 || !PyObject_TypeCheck(args[0], handle_type) || !PyTuple_Check(args[1]) || !PyTuple_Check(args[2])) {
+        return PyErr_Format(PyExc_TypeError, "put_row takes a handle, patterns, values, a priority and a flag");
+    }
+    PyObject *patterns = args[1], *values = args[2];
+    Cells cells;
+    cells.count = cells.view_count = cells.made_count = cells.loan_count = 0;
+    uint8_t absent = 0;
+    Py_ssize_t width = PyTuple_Size(patterns);
+    int fits = width <= 8 && PyTuple_Size(values) == width;
+    for (Py_ssize_t at = 0; fits > 0 && at < width; at++) {
+        PyObject *value = PyTuple_GetItem(values, at);
+        absent |= (value == Py_None) << at;
+        fits = value == Py_None ? add_bytes(&cells, NULL, 0) : add_item(&cells, PyTuple_GetItem(patterns, at), value);
+    }
+    add_bytes(&cells, &absent, 1);
+    PyObject *made = fits > 0 ? call_locked(args[0], append_name, &cells, args + 3, 2) : NULL;
+    drop_cells(&cells);
+    return fits ? made : Py_NewRef(Py_None);
+}
+
 int prepare_writing(void) {
-    PyObject **names[] = {&insert_name, &set_name, &going_name};
-    const char *texts[] = {"ListInsert", "ListSet", "ListGoing"};
+    PyObject **names[] = {&insert_name, &set_name, &going_name, &append_name};
+    const char *texts[] = {"ListInsert", "ListSet", "ListGoing", "Append"};
     for (size_t at = 0; at < sizeof names / sizeof *names; at++) {
         if (!(*names[at] = PyUnicode_InternFromString(texts[at]))) return -1;
     }
