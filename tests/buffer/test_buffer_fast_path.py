@@ -1,5 +1,6 @@
 """Values that the C fast path takes mean what they mean on the slow one, through a list."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -38,3 +39,33 @@ def test_an_array_with_the_same_bytes_in_another_shape_or_dtype_is_not_mistaken(
         flags, wrong = np.ones(rows, bool), right.reshape(rows + shape)
         with pytest.raises(ValueError, match="obs: expected shape"):
             add(wrong, np.zeros(rows, int), np.zeros(rows), wrong, flags)
+
+
+def test_float64_columns_round_as_in_numpy_and_never_overflow():
+    most, flags = float(np.finfo(np.float32).max), np.zeros(9, bool)
+    rewards = np.array([0.1, -0.0, 1e-50, 1e-40, most, most * (1 + 1e-9), np.inf, -np.inf, np.nan])
+    buffer = ReplayBuffer(99, check_wiring=False)
+    for given in (
+        rewards,
+        rewards,
+        rewards[:, None],
+        np.frombuffer(b"." + rewards.tobytes(), offset=1),
+    ):
+        ids = buffer.add_vector(flags, flags, given, flags, flags)
+        assert buffer.get(ids).reward.tobytes() == rewards.astype(np.float32).tobytes()
+    rewards[7] = -2 * most
+    with pytest.raises(ValueError, match="reward: expected float32"):
+        buffer.add_vector(flags, flags, rewards, flags, flags)
+    assert len(buffer) == 36
+
+
+def test_a_dict_of_columns_is_taken_by_its_keys():
+    a, b, flags = np.zeros((2, 3)), np.ones((2, 3)), np.ones(2, bool)
+    buffer = ReplayBuffer(99, check_wiring=False)
+    for obs in [{"b": b, "a": a}] * 2 + [{"a": a, "b": b}, collections.OrderedDict(a=a, b=b)]:
+        stored = buffer.get(buffer.add_vector(obs, a, flags, obs, flags))
+        assert all(x["b"].all() and not x["a"].any() for x in (stored.obs, stored.next_obs))
+    for wrong in ({"a": a}, {"a": a, "b": b, "c": a}, collections.defaultdict(lambda: b, a=a, c=a)):
+        with pytest.raises(ValueError, match="next_obs: expected the keys"):
+            buffer.add_vector(obs, a, flags, wrong, flags)
+    assert len(buffer) == 8

@@ -104,6 +104,13 @@ class Writing(Generic[Id, Ids]):
         """
         table = self._core
         first, stride = table.streams.rows(stream, independent)
+        if table.direct:
+            ids: Any = table.add_usual(
+                None, obs, action, reward, next_obs, terminated, truncated, error, extras,
+                first, stride, where, None,
+            )  # fmt: skip
+            if ids is not None:
+                return ids
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
         return table.add_many(steps, first, stride, where)
 

@@ -222,6 +222,15 @@ class Pending:
     def wait(self) -> list[Any] | None:
         """The arrays, once. None if the frames were lost, or if another process did the picking."""
 
+class Adder:
+    """`Replay.adder` makes it, and `AddUsual` there says what `add` takes."""
+
+    def __init__(self, handle: Handle, /, *parts: Any) -> None: ...
+    def add(self, /, *arguments: Any) -> Any: ...
+
+def flags_at(key: str, no: Any, yes: Any, dicts: Any, /) -> bytes | None:
+    """A byte for each dict's flag, which may be missing. None for anything but a list of such."""
+
 class Picker:
     """An output is (place among the spans, a function that makes its array, the arguments)."""
 

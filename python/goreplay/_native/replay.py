@@ -3,12 +3,14 @@
 import functools
 import json
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from . import _bridge, constants, loader
 from .constants import HEAR_AND_ADD, ROW_PARTS
@@ -112,6 +114,11 @@ Pending: TypeAlias = _bridge.Pending
 # Takes the ids or None, the query or else Relabel's arguments, and one of the constants COPY_*.
 Pick: TypeAlias = Callable[[Array | None, tuple[Any, ...], int], Pending]
 
+# Takes the number of rows or None, the values of Steps, add_many's `stream`, `stride` and `where`,
+# and None or a dict that must still be empty once the lock is held. It returns the ids, or None if
+# it has added nothing.
+AddUsual: TypeAlias = Callable[..., Array | None]
+
 
 class Replay:
     """The calls on one buffer, with names bound to the places that Go has published for them."""
@@ -183,6 +190,14 @@ class Replay:
         pack = _marshal(entries | {"next_obs": []}, constants.ADD_MANY_SPANS)
         spans = pack(rows, *(value for name, value in values if name != "next_obs"))
         self._call("AddUnpairedLong" if rows > self._long_rows else "AddUnpaired", spans, stream)
+
+    def adder(self, keys: tuple[Any, ...], table: Any) -> AddUsual:
+        """For a layout in which only `obs` may have keys. It calls the table's `after_adding`."""
+        return _bridge.Adder(
+            self._engine, self._pack_many, keys, np.dtype(np.int64), "AddMany", "AddManyLong",
+            HEAR_AND_ADD, self._heed, self.new_mistakes, weakref.proxy(table), MAX_STREAMS,
+            self._long_rows,
+        ).add  # fmt: skip
 
     def _spans(self, steps: Steps, rows: int | None, ids: Array, where: Any, streams: Any) -> Any:
         if self.flat and steps.extras is None:  # each value is its own leaf

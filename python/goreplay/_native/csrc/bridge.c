@@ -1,9 +1,11 @@
 /* The steps between Python and gopy's bindings that Python does slowly or cannot do. No Go here. */
 #include "bridge.h"
 
+#include <math.h>
 #include <unistd.h>
 
 static PyTypeObject *array_type;
+static PyObject *float64;
 
 Array *as_array(PyObject *value) {
     const int c_contiguous = 1;
@@ -22,6 +24,21 @@ static Array *make_array(PyObject *dtype, int axes, const Py_ssize_t *shape, voi
 }
 
 Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape) { return make_array(dtype, axes, shape, NULL); }
+
+Array *narrowed(const Array *array, PyObject *float32, Py_ssize_t count) {
+    const int aligned = 0x100;
+    Array *made = array->dtype == float64 && array->flags & aligned ? new_array(float32, 1, &count) : NULL;
+    if (!made) return NULL;
+    const double *wide = array->data;
+    float *narrow = made->data;
+    int overflows = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        narrow[i] = (float)wide[i];
+        overflows |= (fabsf(narrow[i]) == INFINITY) & (fabs(wide[i]) != INFINITY);
+    }
+    if (overflows) Py_CLEAR(made);
+    return made;
+}
 
 Array *new_array_on(PyObject *buffer, PyObject *dtype, int axes, const Py_ssize_t *shape) {
     Py_buffer view;
@@ -53,6 +70,7 @@ static int find_array_type(PyObject *module) {
     Array *array = (Array *)probe;
     if (dtype && array->dtype == dtype && array->axes == 2 && array->shape[1] == 3 && array->strides[0] == 24) {
         array_type = Py_TYPE(probe);
+        float64 = Py_NewRef(dtype);
         find_new_array(numpy);
     }
     Py_XDECREF(dtype);
@@ -194,7 +212,7 @@ PyMODINIT_FUNC PyInit__bridge(void) {
     int (*const adders[])(PyObject *) = {
         find_array_type, prepare_tensors, add_descriptor_type,
         add_handle_type, add_item_types, add_lock_type, add_marshaller_type, add_picker_type, add_pool_type,
-        add_reservation_type, add_watch_types,
+        add_adder_type, add_reservation_type, add_watch_types,
 #ifdef __linux__
         add_sharing,
 #endif

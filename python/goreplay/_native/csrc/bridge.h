@@ -60,6 +60,7 @@ typedef struct {
 
 /* In tensors.c. A subclass does not count as a tensor. */
 int is_tensor(PyObject *value);
+int has_wanted_shape(const Wanted *wanted, int axes, const int64_t *shape);
 PyObject *torch_dtype(PyObject *numpy_dtype); /* or None */
 /* Returns 1 if it has filled the span and a loan that owns its storage, 0 if the value does not fit, and -1 on an error. */
 int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan);
@@ -105,9 +106,12 @@ void free_with_fields(PyObject *self, PyObject *const *fields, size_t count);
 
 /* A new array, or NULL on an error. Its bytes are not set. */
 Array *new_array(PyObject *dtype, int axes, const Py_ssize_t *shape);
-/* The same on the memory of a buffer that is large enough and never moves. */
+/* A float64 array as a new one of `float32`. It is NULL for any other array, if a value is too large, or on an error. */
+Array *narrowed(const Array *array, PyObject *float32, Py_ssize_t count);
+/* As `new_array`, on the memory of a buffer that is large enough and never moves. */
 Array *new_array_on(PyObject *buffer, PyObject *dtype, int axes, const Py_ssize_t *shape);
 
+int add_adder_type(PyObject *module);
 int add_item_types(PyObject *module);
 int add_descriptor_type(PyObject *module);
 int add_handle_type(PyObject *module);

@@ -1,6 +1,6 @@
 /* Marshaller: checks the values of a step against their dtypes and shapes, and lists their bytes for Go.
  *
- * It takes only what is already exactly right. Anything else goes to a converter in Python, which
+ * It takes only what is right, or plainly can be. Anything else goes to a converter in Python, which
  * makes it right or says why it cannot be.
  */
 #include "bridge.h"
@@ -103,13 +103,33 @@ static int take_array(const Parameter *parameter, PyObject *value, Py_ssize_t ro
     return fits;
 }
 
-static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, Held *held, Span *span) {
-    if (!parameter->tensor_dtype) parameter->tensor_dtype = torch_dtype(parameter->dtype);
-    Py_ssize_t shape[1 + MAX_AXES];
+/* The result refers to `shape`, which needs room for one axis more than the parameter has. */
+static Wanted wanted_by(const Parameter *parameter, Py_ssize_t rows, Py_ssize_t *shape) {
     shape[0] = rows < 0 ? 1 : rows;
     memcpy(shape + 1, parameter->shape, parameter->axes * sizeof *shape);
     int is_complex = parameter->format[0] == 'Z';
-    Wanted wanted = {parameter->tensor_dtype, is_complex, 1 + parameter->axes, shape, shape[0] * parameter->bytes};
+    return (Wanted){parameter->tensor_dtype, is_complex, 1 + parameter->axes, shape, shape[0] * parameter->bytes};
+}
+
+/* Environments often give an array with other axes of length 1, or float64 for float32. */
+static int take_near_array(const Parameter *parameter, Array *array, Py_ssize_t rows, Held *held, Span *span) {
+    Py_ssize_t shape[1 + MAX_AXES];
+    Wanted wanted = wanted_by(parameter, rows, shape);
+    if (!has_wanted_shape(&wanted, array->axes, (const int64_t *)array->shape)) return 0;
+    if (array->dtype == parameter->dtype) {
+        held->array = Py_NewRef((PyObject *)array);
+    } else if (strcmp(parameter->format, "f") == 0) {
+        held->array = (PyObject *)narrowed(array, parameter->dtype, wanted.size / sizeof(float));
+    }
+    if (!held->array) return PyErr_Occurred() ? -1 : 0;
+    *span = (Span){((Array *)held->array)->data, wanted.size, wanted.size};
+    return 1;
+}
+
+static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, Held *held, Span *span) {
+    if (!parameter->tensor_dtype) parameter->tensor_dtype = torch_dtype(parameter->dtype);
+    Py_ssize_t shape[1 + MAX_AXES];
+    Wanted wanted = wanted_by(parameter, rows, shape);
     int borrowed = borrow(value, &wanted, span, &held->loan);
     if (borrowed > 0 && wanted.size <= (Py_ssize_t)sizeof held->number.few) { /* copying so few bytes is quicker than locating them again */
         span->data = memcpy(held->number.few, span->data, wanted.size);
@@ -132,8 +152,8 @@ static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, P
         *span = (Span){array->data, size, size};
         return 0;
     }
-    int borrowed = is_tensor(value) ? take_tensor(parameter, value, rows, held, span) : 0;
-    if (borrowed) return borrowed;
+    int taken = array ? take_near_array(parameter, array, rows, held, span) : is_tensor(value) ? take_tensor(parameter, value, rows, held, span) : 0;
+    if (taken) return taken;
     if ((type != marshaller->array_type && type != parameter->scalar_type) || !take_array(parameter, value, rows, &held->view)) {
         PyObject *converted = PyObject_CallFunctionObjArgs(parameter->convert, value, rows_object, NULL);
         int status = converted ? PyObject_GetBuffer(converted, &held->view, PyBUF_SIMPLE) : -1;

@@ -66,7 +66,7 @@ static int is(PyObject *answer, PyObject *wanted) {
     return answer == wanted;
 }
 
-static int has_shape(const Wanted *wanted, int axes, const int64_t *shape) {
+int has_wanted_shape(const Wanted *wanted, int axes, const int64_t *shape) {
     if (wanted->exactly && axes != wanted->axes) return 0;
     for (int theirs = 0, ours = 0;; theirs++, ours++) {
         while (!wanted->exactly && theirs < axes && shape[theirs] == 1) theirs++;
@@ -91,7 +91,7 @@ static char *address_by_attributes(PyObject *tensor, const Wanted *wanted) {
     int64_t shape[MAX_AXES];
     for (int axis = 0; axis < Py_MIN(axes, MAX_AXES); axis++) shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis));
     Py_XDECREF(sizes);
-    return !PyErr_Occurred() && axes <= MAX_AXES && has_shape(wanted, axes, shape) ? data_of(tensor) : NULL;
+    return !PyErr_Occurred() && axes <= MAX_AXES && has_wanted_shape(wanted, axes, shape) ? data_of(tensor) : NULL;
 }
 
 /* One call of DLPack's tells as much as those four do. But it lacks some dtypes and devices. */
@@ -101,7 +101,7 @@ static char *address_of(PyObject *tensor, const Wanted *wanted) {
         PyErr_Clear();
         return address_by_attributes(tensor, wanted);
     }
-    if (!found.data || found.device_type != DLPACK_CPU || !has_shape(wanted, found.axes, found.shape)) return NULL;
+    if (!found.data || found.device_type != DLPACK_CPU || !has_wanted_shape(wanted, found.axes, found.shape)) return NULL;
     int64_t stride = 1;
     for (int axis = found.axes; found.strides && axis-- > 0; stride *= found.shape[axis]) {
         if (found.shape[axis] != 1 && found.strides[axis] != stride) return NULL;
