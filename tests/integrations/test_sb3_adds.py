@@ -80,6 +80,9 @@ def test_what_sb3_takes_is_stored_as_sb3_stores_it(kind):
             continue
         taken += 1
         ours.add(*step)
+        if kind != "n-step":  # a buffer's later adds take a shorter way than its first
+            theirs.add(*copy.deepcopy(step))
+            ours.add(*step)
         assert_same_arrays(ours, theirs)
         if kind == "her":
             assert np.array_equal(ours.infos, theirs.infos)
@@ -101,3 +104,31 @@ def test_infos_that_do_not_fit_leave_no_step_without_them():
     with pytest.raises(ValueError, match="infos: expected"):
         buffer.add(obs, obs, np.arange(3), np.zeros(3), np.zeros(3), [{}, {}])
     assert buffer.size() == 0
+
+
+@pytest.mark.parametrize("kind", [ReplayBuffer, cleanrl.ReplayBuffer])
+def test_any_kind_of_timeout_flag_is_kept_until_its_step_is_overwritten(kind):
+    ours, theirs = (x(9, BOX, ACTIONS["discrete"], n_envs=3) for x in (kind, buffers.ReplayBuffer))
+    rng, flags = random.Random(0), [True, np.True_, 1, 0.0, *[False, np.False_, None] * 6]
+    for obs, next_obs in np.random.default_rng(0).random((40, 2, 3, 3), np.float32):
+        infos = [{} if x is None else {"TimeLimit.truncated": x} for x in rng.choices(flags, k=3)]
+        step = obs, next_obs, np.arange(3), np.ones(3), value(rng, (3,), 1).flat[0] > [0, 1, 1]
+        for buffer in (ours, theirs):
+            buffer.add(*step, infos)
+        assert_same_arrays(copy.deepcopy(ours), theirs)  # a look at its own arrays slows its adds
+        assert len(ours._only_timed_out) == (theirs.timeouts > theirs.dones).sum()
+
+
+def test_a_view_that_is_taken_during_an_add_shows_the_new_step():
+    buffer, views = ReplayBuffer(1, BOX, ACTIONS["discrete"]), []
+
+    class Reward:
+        """Stands for another thread, which runs between the add's checks and its write."""
+
+        def __array__(self, dtype=None, copy=None):
+            views.append(buffer.rewards[0])
+            return np.array([7.0])
+
+    for at, reward in enumerate([[1], [2], Reward()]):
+        buffer.add(np.eye(3)[[at]], np.eye(3)[[at - 2]], [0], reward, np.zeros(1, bool), [{}])
+    assert views[0].tolist() == buffer.sample(1).rewards[0].tolist() == [7]

@@ -20,6 +20,7 @@ from .._checkpoint import folders, storing
 from .._native.constants import MIN_INDEXED_SIZE
 from .._native.copies import ADDS
 from .._native.locks import new_lock
+from .._native.marshalling import flags_at
 from .._native.replay import Steps
 from .._native.system import at_fork
 from .._records.columns import ArrayColumn, outside_modes
@@ -28,7 +29,7 @@ from .._records.watching import Watch
 from .._schema.arrays import NUMERIC_KINDS, UnevenError, alike, cast, conform, numpy_dtype, to_array
 from .._schema.layout import Layout
 from .._schema.leaves import Leaf, objects
-from .._schema.messages import described, listed
+from .._schema.messages import described
 from .._schema.parts import Part
 from .._schema.skeletons import Nested, map_leaves
 from .._schema.spaces import part_of_space

@@ -21,7 +21,7 @@ from ._lockstep_arrays import ArrayAttribute, array_of
 OPTIONS = ("check_wiring", "compress", "directory")
 _FIXED = {"buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"}
 _STEPS_AT_ONCE = 256
-_BOOL = np.dtype(bool)
+_BOOL, _NO, _YES = np.dtype(bool), np.False_, np.True_
 _TIMEOUT = "TimeLimit.truncated"
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
@@ -231,10 +231,11 @@ class Lockstep(api.StandIn):
             self._sync_views()
             for name, checkout in list(self._checkouts.items()):
                 checkout.check_in(array_of(self, *name))  # so that only held rows keep their values
-            self._first_id, self._waiting = self._next_id(), None
-            self._to_join = self._to_join[:0]
+            self._waiting, self._to_join = None, self._to_join[:0]
             self._only_timed_out.clear()
             self._steps.clear()
+            state = self._table().state()
+            self._first_id = state.added - state.size  # another thread may have added since
 
     def stats(self) -> dict[str, float]:
         """Numbers for a logger.
@@ -305,68 +306,88 @@ class Lockstep(api.StandIn):
     def _flags(self, name: str, value: Any) -> Array:
         return api.cast(name, self._column(name, value), _BOOL)
 
-    def _timeouts(self, infos: Any) -> Array:
+    def _timeouts(self, infos: Any) -> Array | None:
+        """A flag for each environment, or None if none is set."""
         if not self.handle_timeout_termination:
-            return np.zeros(self.n_envs, bool)
+            return None
+        if (flags := api.flags_at(_TIMEOUT, _NO, _YES, infos)) and len(flags) == self.n_envs:
+            return np.frombuffer(flags, bool) if 1 in flags else None
+        if isinstance(infos, (dict, Mapping)):  # a dict is much quicker to recognize
+            return self._flags("infos", infos[_TIMEOUT]) if _TIMEOUT in infos else None
         if not isinstance(infos, Iterable):
             raise TypeError(f"infos: expected a dict for each environment, got {described(infos)}")
-        if not isinstance(infos, Mapping):
-            return self._flags("infos", [info.get(_TIMEOUT, False) for info in infos])
-        if _TIMEOUT in infos:
-            return self._flags("infos", infos[_TIMEOUT])
-        return np.zeros(self.n_envs, bool)
+        return self._flags("infos", [info.get(_TIMEOUT, False) for info in infos])
 
     def _observations(self, name: str, value: Any) -> Any:
         shapes = self._obs_shape
         if not isinstance(shapes, dict):
             return self._column(name, value, shapes)
         if not isinstance(value, Mapping) or not shapes.keys() <= value.keys():
-            raise ValueError(
-                f"{name}: expected a mapping of {api.listed(shapes)}, got {described(value)}"
-            )
+            raise ValueError(f"{name}: expected a mapping of {[*shapes]}, got {described(value)}")
         return {key: self._column(f"{name}[{key!r}]", value[key], x) for key, x in shapes.items()}
 
     def _add_row(
-        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Array, timeout: Array
+        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, timeout: Array | None
     ) -> None:
         """Add a step from each environment."""
-        action, flat = to_array("action", action), (self.n_envs, math.prod(self._action_shape))
-        if action.size != flat[0] * flat[1]:  # this alone is never broadcast by either library
-            raise self._misfit("action", action, (self.n_envs, *self._action_shape))
-        has_timeouts = 1 in timeout.tobytes()  # which is faster than `any`
-        table = self._table()
-
-        def add() -> None:
-            self._steps.add_vector(
-                self._observations("obs", obs),
-                action.reshape(flat),
-                self._column("reward", reward),
-                self._observations("next_obs", next_obs),
-                done & ~timeout if has_timeouts else done,
-                timeout,
-                stream=0,
-                extras=self._extras(),
-            )
-            if (ids_kept := self._only_timed_out) or has_timeouts:
-                first = self._next_id() - self.n_envs
-                gone = first - self.buffer_size * self.n_envs
-                ids_kept.difference_update(range(gone, gone + self.n_envs))
-                if has_timeouts:
-                    ids_kept.update((first + np.flatnonzero(timeout & ~done)).tolist())
-            if self._waiting and self.full:
-                self._waiting = None
-            if len(ids := self._to_join):
-                no, streams = np.zeros(len(ids), bool), (ids - self._first_id) % self.n_envs
-                table.updating().set_ends(ids, streams, no, no, ~no)
-                self._to_join = ids[:0]
-
+        table = table_of(self._steps)
+        # A buffer whose arrays have never been asked for has no views, and so needs no LOCK.
+        is_plain = not (self._checkouts or self._waiting or len(self._to_join))
+        if is_plain and timeout is None and table.direct:
+            ids = table.add_usual(
+                self.n_envs, obs, action, reward, next_obs, done, False, None, None,
+                0, 1, None, self._checkouts,
+            )  # fmt: skip
+            if ids is not None:
+                if self._only_timed_out:
+                    self._forget_timeouts(ids)
+                return
+        row = table, obs, next_obs, action, reward, done, timeout
         # Or else another thread could unpack the old row, and later store it over the step.
         with LOCK:
             if self._has_views():
                 count = 1 + self.optimize_memory_usage  # which puts `next_obs` in the row after
-                self._changing((self.pos + np.arange(count)) % self.buffer_size, add)
+                store = functools.partial(self._store_row, *row)
+                self._changing((self.pos + np.arange(count)) % self.buffer_size, store)
             else:
-                add()
+                self._store_row(*row)
+
+    def _store_row(self, table: api.StepTable, *row: Any) -> None:
+        obs, next_obs, action, reward, done, timeout = row
+        ends = done, False
+        if timeout is not None:
+            ends = (done := self._flags("done", done)) > timeout, timeout
+        step, ids = (obs, action, reward, next_obs, *ends, None, self._extras()), None
+        if table.direct:
+            ids = table.add_usual(self.n_envs, *step, 0, 1, None, None)
+        if ids is None:
+            ids = self._table().add_many(self._spread_row(api.Steps(*step)), 0, 1)
+        if self._only_timed_out:
+            self._forget_timeouts(ids)
+        if timeout is not None:
+            self._only_timed_out.update(ids[timeout > done].tolist())
+        if self._waiting and self.full:
+            self._waiting = None
+        if len(ids := self._to_join):
+            no, streams = np.zeros(len(ids), bool), (ids - self._first_id) % self.n_envs
+            table.updating().set_ends(ids, streams, no, no, ~no)
+            self._to_join = ids[:0]
+
+    def _forget_timeouts(self, ids: Array) -> None:
+        """Those of the row that these steps have overwritten."""
+        gone = ids.item(0) - self.buffer_size * self.n_envs
+        self._only_timed_out.difference_update(range(gone, gone + self.n_envs))
+
+    def _spread_row(self, row: api.Steps) -> api.Steps:
+        """Give each value a row for each environment, or say why it cannot have one."""
+        row.terminated = self._flags("done", row.terminated)
+        action, flat = to_array("action", row.action), (self.n_envs, math.prod(self._action_shape))
+        if action.size != flat[0] * flat[1]:  # this alone is never broadcast by either library
+            raise self._misfit("action", action, (self.n_envs, *self._action_shape))
+        row.obs, row.action = self._observations("obs", row.obs), action.reshape(flat)
+        row.reward = self._column("reward", row.reward)
+        row.next_obs = self._observations("next_obs", row.next_obs)
+        return row
 
     def _extras(self) -> Any:
         """Those of the row that is about to be added."""

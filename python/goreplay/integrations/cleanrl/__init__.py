@@ -79,16 +79,15 @@ class ReplayBuffer(Lockstep):
             TypeError, ValueError: a value does not fit its space, or the number of environments.
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
-        done, timeout = self._flags("done", done), self._timeouts(infos)
-        ended = done | timeout
-        if isinstance(infos, Mapping):
+        timeout = self._timeouts(infos)
+        if isinstance(infos, (dict, Mapping)):  # a dict is much quicker to recognize
             # CleanRL's scripts do not pass truncations, so the only sign of one is the masks that
             # Gymnasium puts in `infos` at an episode's end.
             for key in ("_episode", "_final_obs", "_final_observation"):
                 if key in infos:
-                    ended = ended | self._flags(f"infos[{key!r}]", infos[key])
-        terminated = done & ~timeout
-        self._add_row(obs, next_obs, action, reward, done, ended & ~terminated)
+                    cut = self._flags(f"infos[{key!r}]", infos[key]) > self._flags("done", done)
+                    timeout = cut if timeout is None else timeout | cut
+        self._add_row(obs, next_obs, action, reward, done, timeout)
 
     def sample(self, batch_size: int) -> _Samples:
         """Draw steps uniformly, with `numpy.random`.

@@ -27,6 +27,7 @@ _Env: TypeAlias = "gym.Env[Any, Any]"
 _VectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"
 _Buffer: TypeAlias = Buffer[Any, Any]
 _Info: TypeAlias = dict[str, Any]
+_NEXT_STEP, _SAME_STEP, _BOOL = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, np.dtype(bool)
 
 
 @overload
@@ -224,21 +225,22 @@ class _RecordVector(gym.vector.VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
         obs, space = _started(self._obs), self.single_observation_space
-        taken = values.copy("action", self.single_action_space, actions, batched=True)
-        result = shown, reward, *flags, info = self._step(actions)
-        terminated = to_array("terminated", flags[0]).astype(bool).reshape(-1)
-        truncated = to_array("truncated", flags[1]).astype(bool).reshape(-1)
+        taken = values.copy("action", self.single_action_space, actions, True)
+        is_same_step = self._mode is _SAME_STEP
+        result = self._step_keeping_final_obs(actions) if is_same_step else self.env.step(actions)
+        shown, reward, terminated, truncated, info = result
+        terminated, truncated = _flags("terminated", terminated), _flags("truncated", truncated)
         ended, real = terminated | truncated, ~self._resetting
-        if self._in_doubt.any():
+        if _any(self._in_doubt):
             # A step that only resets has no reward and no end, so a doubtful step with either is
             # real. The rest are left out, since losing a step is better than inventing one.
             rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
             real &= ~self._in_doubt | rewarded | ended
             self._in_doubt[:] = False
-        next_obs = self._obs = values.copy("next_obs", space, shown, batched=True)
-        if self._mode is AutoresetMode.NEXT_STEP:
+        next_obs = self._obs = values.copy("next_obs", space, shown, True)
+        if self._mode is _NEXT_STEP:
             self._resetting = ended
-        elif self._mode is AutoresetMode.SAME_STEP and ended.any():
+        elif is_same_step and _any(ended):
             next_obs = values.copy("next_obs", space, shown, batched=True)
             for row in np.flatnonzero(ended).tolist():
                 _put_final_obs(next_obs, row, space, _final_obs(info, row))
@@ -252,9 +254,9 @@ class _RecordVector(gym.vector.VectorWrapper):
         _CLAIMS.release(self)
         self.env.close(**kwargs)
 
-    def _step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
+    def _step_keeping_final_obs(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
         base = self.env.unwrapped
-        if self._mode is not AutoresetMode.SAME_STEP or not isinstance(base, SyncVectorEnv):
+        if not isinstance(base, SyncVectorEnv):
             return self.env.step(actions)
         # Gymnasium does not copy `final_obs` before it resets, and an environment that reuses its
         # array then overwrites it. So each environment is wrapped, for this step, to copy it.
@@ -296,6 +298,16 @@ def _started(obs: Any) -> Any:
     if obs is None:
         raise gym.error.ResetNeeded("call reset() on RecordTransitions before step()")
     return obs
+
+
+def _flags(name: str, value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype is _BOOL and value.ndim == 1:
+        return value
+    return to_array(name, value).astype(bool).reshape(-1)
+
+
+def _any(flags: Any) -> bool:
+    return 1 in flags.tobytes()  # which takes a tenth of the time of `any`
 
 
 def _final_obs(info: Any, row: int) -> Any:

@@ -13,6 +13,10 @@ from .. import _api as api
 from .._api import Array, Shape, to_array
 
 _Space: TypeAlias = "Space[Any]"
+# Asking for a space's type is many times quicker than `isinstance`, since Dict and Tuple are ABCs.
+_ARRAY_SPACES = {spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete}
+_ARRAY = np.ndarray
+_USUAL_VALUES = {_ARRAY, np.int64, int}
 
 
 def _walk(name: str, space: _Space, value: Any) -> Iterator[tuple[str, _Space, Any]]:
@@ -44,19 +48,19 @@ def _varies(space: _Space) -> bool:
 
 def copy(name: str, space: _Space, value: Any, batched: bool = False) -> Any:
     """Copy a value or a batch, since environments and callers may overwrite their arrays."""
-
-    def copied(path: str, part: _Space, leaf: Any) -> Any:
-        if not _varies(part):
-            try:
-                return to_array(path, leaf).copy()
-            except api.UnevenError:
-                api.part_of_space(path, part)  # if the space is at fault, this says so
-                raise
-        return api.objects(deepcopy([*leaf]), (len(leaf),)) if batched else deepcopy(leaf)
-
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return _build(space, (copied(*found) for found in _walk(name, space, value)))
-    return copied(name, space, value)
+    if type(space) in _ARRAY_SPACES and type(value) in _USUAL_VALUES:
+        array = value.copy() if type(value) is _ARRAY else np.array(value)
+        if array.dtype.kind in api.NUMERIC_KINDS:
+            return array
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        return _build(space, (copy(*found, batched) for found in _walk(name, space, value)))
+    elif _varies(space):
+        return api.objects(deepcopy([*value]), (len(value),)) if batched else deepcopy(value)
+    try:
+        return to_array(name, value).copy()
+    except api.UnevenError:
+        api.part_of_space(name, space)  # if the space is at fault, this says so
+        raise
 
 
 def put_row(name: str, space: _Space, batch: Any, row: int, value: Any) -> None:

@@ -74,7 +74,6 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
             TypeError, ValueError: a value does not fit its space, or the number of environments.
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
-        done = self._flags("done", done)
         self._add_row(obs, next_obs, action, reward, done, self._timeouts(infos))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
