@@ -13,7 +13,7 @@ from tensordict import lazy_stack
 from torchrl import data as rl
 from torchrl.envs import EnvCreator
 
-from goreplay.containers.arrays import zeros
+from goreplay._native.records import RecordList
 from goreplay.integrations.torchrl import Storage
 from support.platforms import FORK
 from support.safety_kit import in_child
@@ -77,14 +77,14 @@ def test_a_pytree_is_written_whole_too():
 
 
 def failing(monkeypatch, error, fails):
-    save, calls = zeros._save, itertools.count()
+    save, calls = RecordList.set_rows, itertools.count()
 
     def save_or_fail(*args):
         if fails(next(calls)):
             raise error
-        save(*args)
+        return save(*args)
 
-    monkeypatch.setattr(zeros, "_save", save_or_fail)
+    monkeypatch.setattr(RecordList, "set_rows", save_or_fail)
 
 
 def test_ctrl_c_between_two_keys_leaves_whole_steps(monkeypatch):
@@ -193,3 +193,27 @@ def test_a_parent_builds_on_no_steps_that_only_its_child_has(keys):
     buffer.empty()
     buffer.extend(played(3, 5).select(*keys))
     assert_alike(buffer[:], played(3, 5).select(*keys))
+
+
+@pytest.mark.parametrize("index", [[0, 4], [-1, 2], [[1], [3]], [5], [-6], []])
+def test_indices_count_within_the_stored_steps(index):
+    index, outcomes = torch.tensor(index, dtype=torch.int64), []
+    for buffer in both(rl.ReplayBuffer, size=8):
+        buffer.extend(played(0, 2))
+        buffer.extend(played(2, 5))
+        try:
+            outcomes.append(buffer.storage.get(index))
+        except IndexError:
+            outcomes.append(None)
+    if outcomes[1] is None:
+        assert outcomes[0] is None
+    else:
+        assert_alike(*outcomes)
+
+
+def test_one_step_is_not_spread_over_several_places():
+    buffer, _ = both(rl.ReplayBuffer, size=8)
+    buffer.extend(played(0, 5))
+    with pytest.raises(RuntimeError, match="batch size"):
+        buffer.storage.set(torch.arange(3), played(7, 8))
+    assert_alike(buffer[:], played(0, 5))

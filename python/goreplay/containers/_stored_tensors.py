@@ -4,6 +4,7 @@ TorchRL slices a whole storage before it picks any step, as in `storage[:][indic
 the places of its tensors, that code works as it is, and unpacks only the rows that it picks.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -57,8 +58,35 @@ class StoredTensor(torch.Tensor):
         """The plain tensor that this one stands for, as a view of the rows."""
         return _view(self.rows, self.places)
 
+    @functools.cached_property
+    def _grid(self) -> Array:
+        """`places` as an array, which is several times quicker to index."""
+        grid: Array = outside_modes(torch.Tensor.numpy, self.places)
+        return grid
+
+    @staticmethod
+    def are_indices(part: Any) -> bool:
+        """Whether a part of a key is of the kind that TorchRL's writers and samplers make."""
+        is_plain = type(part) is torch.Tensor and part.dtype is torch.int64
+        return bool(is_plain and part.is_cpu and part.ndim)
+
+    def _whole_rows(self, key: Any) -> Array | None:
+        """The numbers of the rows that an int or tensors of indices pick. None for other keys."""
+        try:
+            if type(key) is int:
+                return self._grid[key, ...]
+            parts = key if type(key) is tuple else (key,)
+            if parts and all(map(self.are_indices, parts)):
+                numbers: Array = self._grid[tuple(map(torch.Tensor.numpy, parts))]
+                return numbers
+        except (IndexError, RuntimeError):  # torch copes with such a key, or says what is wrong
+            pass
+        return None
+
     @untraced
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is not int and (numbers := self._whole_rows(key)) is not None:
+            return _read_numbers(self.rows, numbers)
         leading, rest = _split(key, self.places.ndim)
         places, is_copy = self.places[leading], any(map(_is_array, leading))
         if not rest:
@@ -68,6 +96,9 @@ class StoredTensor(torch.Tensor):
 
     @untraced
     def __setitem__(self, key: Any, value: Any) -> None:
+        numbers = self._whole_rows(key)
+        if numbers is not None and self.rows._packed.put_rows(numbers, value, _BYTES_AT_ONCE):
+            return
         leading, rest = _split(key, self.places.ndim)
         places = self.places[leading]
         if rest:
@@ -212,8 +243,12 @@ def _strides(rows: zeros, places: torch.Tensor) -> tuple[int, ...]:
 
 
 def _read(rows: zeros, places: torch.Tensor) -> Any:
-    block = rows._read(_numbers(places))
-    return rows._typed(block.reshape(*places.shape, *block.shape[1:]))
+    return _read_numbers(rows, _numbers(places).reshape(places.shape))
+
+
+def _read_numbers(rows: zeros, numbers: Array) -> Any:
+    block = rows._read(numbers.ravel())
+    return rows._typed(block.reshape(numbers.shape + block.shape[1:]))
 
 
 def _view(rows: zeros, places: torch.Tensor) -> Any:

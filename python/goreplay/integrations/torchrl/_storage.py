@@ -152,13 +152,25 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         """As in TorchRL."""
         self._check_process()
         self._check_whole()
-        data = super().get(self._usable(indices))
+        indices = self._usable(indices)
         parts = indices if type(indices) is tuple else (indices,)
+        if parts and self._holds(parts[0]):
+            return self._storage[indices]  # TorchRL would first cut each tensor down to the length
+        data = super().get(indices)
         is_sample = any(isinstance(part, torch.Tensor) and part.ndim for part in parts)
         # Samplers ask for `[:]` at every draw, and then use only a small tensor of it.
         if is_sample or all(type(part) is slice and part == slice(None) for part in parts):
             return data
         return changed(data, _plain_if_small, 0)
+
+    def _holds(self, part: Any) -> bool:
+        """Whether these are places of a TensorDict's stored steps, counted from the start."""
+        if not (
+            type(self._storage) is TensorDict and StoredTensor.are_indices(part) and part.numel()
+        ):
+            return False
+        low, high = part.aminmax()
+        return bool(low.item() >= 0 and high.item() < self._len_along_dim0)
 
     def _usable(self, index: Any) -> Any:
         """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""

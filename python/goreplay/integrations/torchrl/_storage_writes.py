@@ -15,7 +15,7 @@ from tensordict import TensorDict, is_leaf_nontensor, is_tensor_collection, is_t
 from torch.utils import _pytree
 from torchrl.data import RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
-from .._api import on_host
+from .._api import StoredTensor, on_host
 from ._storage_tensors import each, moved
 from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 
@@ -24,6 +24,7 @@ _SET_BY_SAMPLING = {("index",), ("index_generation",)}
 # TorchRL's own flag is False where it is missing. Its collectors may lay a storage out from a
 # made-up step that has it, and then write steps that do not.
 _RESET = "_reset"
+_TENSORS = {torch.Tensor, StoredTensor}
 
 
 class Write:
@@ -35,6 +36,8 @@ class Write:
         self._storage, self._cursor, self._set_cursor = storage, cursor, set_cursor
         self._plain, self._stands = plain, False
         self._length, self._last = storage._len, storage._last_cursor_index
+        # Each stored tensor beside the steps' values for it, if assigning those is all it takes.
+        self._pairs: list[tuple[Any, Any]] = []
 
     def run(self, data: Any) -> None:
         storage, is_first = self._storage, not self._storage.initialized
@@ -60,22 +63,41 @@ class Write:
 
     def _fits(self, data: Any) -> bool:
         """Whether the steps have the stored keys, shapes, dtypes and device, as nearly all do."""
-        storage = self._storage
+        storage, cursor, pairs = self._storage, self._cursor, list[tuple[Any, Any]]()
         first = data if is_tensor_collection(data) else next(iter(_pytree.tree_leaves(data)), None)
-        is_one = isinstance(self._cursor, int) or getattr(self._cursor, "ndim", 1) == 0
-        leading = getattr(first, "shape", ())[: storage.ndim - is_one]
+        is_one = isinstance(cursor, int) or getattr(cursor, "ndim", 1) == 0
+        leading = tuple(getattr(first, "shape", ()))[: storage.ndim - is_one]
         # Each question to a StoredTensor would otherwise go through Python.
         with torch._C.DisableTorchFunctionSubclass():
-            return _is_like(data, storage._storage, leading, storage.ndim)
+            if not _is_like(data, storage._storage, leading, storage.ndim, pairs):
+                return False
+        if type(cursor) is int or StoredTensor.are_indices(cursor):
+            picked = (*getattr(cursor, "shape", ()), *storage._total_shape[1:])
+            if leading == picked and {type(stored) for stored, _ in pairs} <= _TENSORS:
+                self._pairs = pairs
+        return True
+
+    def _write_pairs(self, data: Any) -> None:
+        """Do what TorchRL's `set` does. Its TensorDict takes longer to check than to write."""
+        storage, cursor = self._storage, self._cursor
+        if not self._pairs:
+            self._plain(data)
+            return
+        if self._set_cursor:
+            storage._set_last_cursor(cursor)
+            storage._get_new_len(self._pairs[0][1], cursor)
+        for stored, value in self._pairs:
+            stored[cursor] = value
+        storage._bump_mutation_revision()
 
     def _write_alike(self, data: Any) -> None:
         """Keep no copy of the old steps. Only Ctrl-C or a lack of memory can stop this halfway."""
         try:
-            self._plain(data)
+            self._write_pairs(data)
         except (MemoryError, OSError, KeyboardInterrupt, SystemExit) as error:
             torn = self._storage._torn
             self._storage._torn, self._storage._len = torn | self._overwritten(), self._length
-            self._plain(data)
+            self._write_pairs(data)
             self._storage._torn, self._stands = torn, True
             if not isinstance(error, Exception):
                 raise
@@ -140,24 +162,29 @@ class Write:
                 writer._cursor = int(places[0])
 
 
-def _is_like(data: Any, stored: Any, leading: Any, axes: int) -> bool:
+def _is_like(data: Any, stored: Any, leading: Any, axes: int, pairs: list[Any]) -> bool:
+    """Each leaf of `stored` is added to `pairs` beside that of `data`. So is a tensorclass."""
     if isinstance(stored, torch.Tensor):
         if not isinstance(data, torch.Tensor) or data.is_nested or data.layout is not torch.strided:
             return False
+        pairs.append((stored, data))
         alike = data.dtype is stored.dtype and data.device == stored.device
         return bool(alike and data.shape == leading + stored.shape[axes:])
-    if type(stored) is not TensorDict and is_non_tensor(stored):
-        return is_non_tensor(data)
+    is_mapping = type(stored) in (TensorDict, dict)
+    if not is_mapping and type(stored) is not tuple:
+        pairs.append((stored, data))
+        if is_non_tensor(stored):
+            return is_non_tensor(data)
     if type(data) is not type(stored):
         return False
-    if type(stored) in (TensorDict, dict) or is_tensorclass(stored):
+    if is_mapping or is_tensorclass(stored):
         ours, theirs = dict(stored.items()), dict(data.items())
     elif type(stored) is tuple:
         ours, theirs = dict(enumerate(stored)), dict(enumerate(data))
     else:
         return False
     for key, value in ours.items():
-        if not _is_like(theirs.get(key), value, leading, axes):
+        if not _is_like(theirs.get(key), value, leading, axes, pairs):
             return False
     return len(ours) == len(theirs)
 
