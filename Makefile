@@ -73,7 +73,7 @@ lint-python: install-dev
 
 # A benchmark that gets wrong data fails the run, but only after the others have reported.
 bench: install-bench
-	status=0; for name in containers arrays originals buffer algorithms frames inputs ways survival peers learner scaling training sharded imports; do \
+	status=0; for name in containers arrays originals buffer algorithms frames inputs ways adapters survival peers learner scaling training sharded imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
 

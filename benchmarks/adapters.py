@@ -1,0 +1,213 @@
+"""What adding costs through the integrations, beside the code that each one replaces or wraps."""
+
+import argparse
+import itertools
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from support import play, report, verify, workloads
+from support.feeds import Feed, Step
+from support.harness import Contender, Fed, contest, isolated, ratio
+from support.libraries import Task
+
+ATARI = "Atari"
+STORED, STORED_ATARI, CHECKED = 100_000, 10_000, 256
+
+
+class Case(NamedTuple):
+    """A row of a table."""
+
+    data: str
+    envs: int
+    variant: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.envs} x {self.data}{self.variant and ', '}{self.variant}"
+
+    def capacity(self, quick: bool) -> int:
+        return (STORED_ATARI if self.data == ATARI else STORED) // (4 if quick else 1)
+
+
+def in_bursts(arguments: Iterator[Any], call: Callable[..., object], count: int) -> Fed:
+    """Times several calls at once, since reading the clock would be a tenth of a short one."""
+
+    def burst(some: list[Any]) -> None:
+        for each in some:
+            call(*each)
+
+    return Fed(lambda: list(itertools.islice(arguments, count)), burst, count)
+
+
+def rows_of(feed: Feed, envs: int) -> Iterator[Step]:
+    """A step of each environment, for ever."""
+    while envs > 1:
+        yield feed.across()
+    while True:
+        yield from map(Step, *(column[:, None] for column in feed.run()))
+
+
+def as_given(case: Case, step: Step) -> Step:
+    """The step in the spaces and dtypes of the case's variant."""
+    if case.variant == "Dict":
+        obs, next_obs = ({"state": x, "goal": x[:, :3].copy()} for x in (step.obs, step.next_obs))
+        return step._replace(obs=obs, next_obs=next_obs)
+    if case.variant == "Discrete, float64 rewards":
+        action = (step.action[:, 0] * 6).astype(np.int64)
+        return step._replace(action=action, reward=step.reward.astype(np.float64))
+    return step
+
+
+def lockstep_add(kind: Any, case: Case, quick: bool, infos: Any) -> Fed:
+    """`add` of a full buffer that has SB3's interface, once its samples have been checked."""
+    from gymnasium import spaces
+
+    def space(rows: Any) -> Any:
+        if isinstance(rows, dict):
+            return spaces.Dict({key: space(x) for key, x in rows.items()})
+        return (
+            spaces.Box(0, 255, rows.shape[1:], rows.dtype) if rows.ndim > 1 else spaces.Discrete(6)
+        )
+
+    feed, capacity = Feed(case.data, case.envs), case.capacity(quick)
+    steps = (as_given(case, step) for step in rows_of(feed, case.envs))
+    first = next(steps)
+    buffer = kind(capacity, space(first.obs), space(first.action), "cpu", case.envs)
+    arguments = ((x.obs, x.next_obs, x.action, x.reward, x.terminated, infos) for x in steps)
+    for each in itertools.islice(arguments, capacity // case.envs + 2):
+        buffer.add(*each)
+
+    batch = buffer.sample(CHECKED)
+    obs = batch.observations["state"] if case.variant == "Dict" else batch.observations
+    sampled = batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.dones
+    for got, fed in zip(sampled, as_given(case, feed.steps(feed.serials(obs))), strict=True):
+        for a, b in [(got[x], fed[x]) for x in fed] if isinstance(fed, dict) else [(got, fed)]:
+            assert np.array_equal(a.reshape(b.shape), b), f"{case}: wrong samples"
+    return in_bursts(arguments, buffer.add, 1 if feed.images or case.envs > 16 else 16)
+
+
+def sb3(ours: bool, case: Case, quick: bool) -> Fed:
+    from stable_baselines3.common import buffers
+
+    from goreplay.integrations.sb3 import ReplayBuffer
+
+    theirs = buffers.DictReplayBuffer if case.variant == "Dict" else buffers.ReplayBuffer
+    infos = [{"TimeLimit.truncated": False} for _ in range(case.envs)]
+    return lockstep_add(ReplayBuffer if ours else theirs, case, quick, infos)
+
+
+def cleanrl(ours: bool, case: Case, quick: bool) -> Fed:
+    """CleanRL's own buffer is a copy of SB3's, and its scripts turn the timeouts off."""
+    from stable_baselines3.common import buffers
+
+    from goreplay.integrations.cleanrl import ReplayBuffer
+
+    def kind(*arguments: Any) -> Any:
+        made: Any = ReplayBuffer if ours else buffers.ReplayBuffer
+        return made(*arguments, handle_timeout_termination=False)
+
+    return lockstep_add(kind, case, quick, {})
+
+
+def record(ours: bool, case: Case, quick: bool) -> Fed:
+    """A step of the environment, recorded in a full buffer or else bare."""
+    import gymnasium as gym
+
+    import goreplay
+    from goreplay.integrations.gymnasium import RecordTransitions
+
+    rng, capacity = np.random.default_rng(0), case.capacity(quick)
+    env: Any = gym.make_vec(case.data, case.envs, case.variant or None)
+    if ours:
+        env = RecordTransitions(env, buffer := goreplay.ReplayBuffer(capacity))
+    env.reset(seed=0)
+    actions = ((x,) for _ in itertools.count() for x in rng.integers(2, size=(64, case.envs)))
+    if ours:
+        while len(buffer) < capacity:
+            env.step(*next(actions))
+        batch = buffer.sample(CHECKED)
+        moved = batch.obs[:, ::2] + 0.02 * batch.obs[:, 1::2]  # CartPole's law of motion
+        pushed = batch.next_obs[:, 1] > batch.obs[:, 1]
+        assert np.allclose(batch.next_obs[:, ::2], moved, atol=1e-6), f"{case}: wrong samples"
+        assert np.array_equal(pushed, batch.action), f"{case}: wrong actions"
+    return in_bursts(actions, env.step, 4)
+
+
+def storage(ours: bool, case: Case, quick: bool) -> Fed:
+    """`extend` of TorchRL's buffer with a step of each environment, or for one, `add`."""
+    feed, task = Feed(case.data, case.envs), Task(case.data, case.capacity(quick), envs=case.envs)
+    adapter = workloads.filled("TorchRL, Storage" if ours else "TorchRL", task, feed)
+    verify.steps(adapter, feed)
+    workload = workloads.Workload(adapter, feed)
+    return workload.add_vector(0) if case.envs > 1 else workload.add(0)
+
+
+VECTORS, DISCRETE, CARTPOLE = "17 floats", "Discrete, float64 rewards", "CartPole-v1"
+# For each part: its title, and its cases from the smallest up, as `contest` asks.
+PARTS = {
+    sb3: (
+        "`add` of the Stable-Baselines3 adapter, beside SB3's own",
+        [
+            *(Case(VECTORS, envs, x) for envs in (1, 16) for x in ("", "Dict")),
+            Case(VECTORS, 4, DISCRETE),
+            Case("376 floats", 4),
+            Case(VECTORS, 256),
+            Case(ATARI, 1),
+            Case(ATARI, 16),
+        ],
+    ),
+    cleanrl: (
+        "`add` of the CleanRL adapter, beside the original",
+        [Case(VECTORS, 1, DISCRETE), Case(VECTORS, 16), Case(ATARI, 1)],
+    ),
+    record: (
+        "A step under `RecordTransitions`, beside the bare step",
+        [Case(CARTPOLE, 4), Case(CARTPOLE, 64), Case(CARTPOLE, 256), Case(CARTPOLE, 16, "sync")],
+    ),
+    storage: (
+        "`extend` on `Storage`, beside `LazyTensorStorage`",
+        [
+            Case("376 floats", 1),
+            Case(VECTORS, 64),
+            Case("376 floats", 64),
+            Case("376 floats", 256),
+            Case(ATARI, 1),
+            Case(ATARI, 16),
+        ],
+    ),
+}
+NAMES = {part.__name__: part for part in PARTS}
+
+
+def prepare(name: str, ours: bool, quick: bool) -> Contender:
+    part = NAMES[name]
+    return Contender({str(case): part(ours, case, quick) for case in PARTS[part][1]})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=NAMES, nargs="+", default=list(NAMES))
+    parser.add_argument("--quick", action="store_true", help="smaller buffers and fewer rounds")
+    args = parser.parse_args()
+    isolated(play.record_game, play.GAME)
+    for name in args.only:
+        sides = [(name, ours, args.quick) for ours in (False, True)]
+        rounds = 3 if args.quick else 11
+        theirs, ours = contest(prepare, sides, rounds, rounds, seconds=0.03)
+        adds = name == "record"
+        figure = "added, as a share of the step" if adds else "speed-up"
+        report.table(
+            PARTS[NAMES[name]][0], "environments", "theirs, µs", "ours, µs", figure, "pinned"
+        )
+        for case in ours.default:
+            times = [f"{median(x.default[case]):,.1f}" for x in (theirs, ours)]
+            ratios = [ratio(a[case], b[case]) for a, b in zip(theirs[:2], ours[:2], strict=True)]
+            report.row(
+                [case, *times, *(f"{1 / x - 1:.2f}" if adds else f"{x:.2f}x" for x in ratios)]
+            )
+
+
+if __name__ == "__main__":
+    main()
