@@ -192,6 +192,16 @@ def test_memory_that_goes_during_the_call_is_not_read(store, size):
         store(torch.ones(2, 300), value, last)
 
 
+@pytest.mark.parametrize("store", BUFFERS)
+@pytest.mark.parametrize("width", [3, 500])
+def test_a_tensor_may_end_at_the_last_byte_of_its_storage_and_no_later(store, width):
+    first, value = torch.zeros(2, width), numbers("float32", 3, width)[1:]
+    assert store(first, value, first).tolist() == value.tolist()
+    value.untyped_storage().resize_(3 * width * 4 - 1)
+    with pytest.raises(ValueError, match="obs: cannot read"):
+        store(first, value, first)
+
+
 @every_way
 def test_no_storage_is_kept(store):
     first, value = torch.ones(2, 300), torch.ones(2, 300)

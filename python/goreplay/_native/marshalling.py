@@ -1,5 +1,6 @@
 """Turns the values of a frequent call into spans, in C: `csrc/marshaller.c`."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,3 +21,23 @@ class Parameter(NamedTuple):
     other_type: type | None = None  # one beside ndarray whose buffer may fit
     convert: Callable[[Any, int | None], Any] | None = None  # makes a buffer of any other value
     place: int = 0  # among the spans
+
+
+def stable_functions() -> bytes:
+    """For `csrc/tensors.c`: the addresses of these C functions, or nothing if torch lacks one."""
+    import ctypes  # which takes a while, unless torch has imported it
+
+    names = (
+        "torch_tensor_from_pyobject",
+        "aoti_torch_delete_tensor_object",
+        "torch_has_storage",
+        "torch_is_neg",
+        "torch_is_conj",
+        "aoti_torch_get_storage_size",
+        "aoti_torch_get_storage_offset",
+    )
+    try:
+        library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+        return b"".join(bytes(getattr(library, name)) for name in names)
+    except (OSError, AttributeError):
+        return b""

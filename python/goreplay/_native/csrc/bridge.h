@@ -12,6 +12,7 @@ typedef struct {
 #define MAX_SPANS 1056
 #define FEW_SPANS 24
 #define MAX_AXES 64
+#define FEW_BYTES 128
 
 /* A table of spans, with the buffers that keep their memory in place. */
 typedef struct {
@@ -49,6 +50,7 @@ typedef struct {
     const Py_ssize_t *shape;
     Py_ssize_t size; /* in bytes */
     int exactly; /* if not, it may require grad, and axes of length 1 may come and go */
+    char *room;  /* NULL, or FEW_BYTES into which a tensor that fits is copied */
 } Wanted;
 
 /* The bytes of a span, which start so many bytes into a tensor's storage. */
@@ -62,7 +64,8 @@ typedef struct {
 int is_tensor(PyObject *value);
 int has_wanted_shape(const Wanted *wanted, int axes, const int64_t *shape);
 PyObject *torch_dtype(PyObject *numpy_dtype); /* or None */
-/* Returns 1 if it has filled the span and a loan that owns its storage, 0 if the value does not fit, and -1 on an error. */
+/* Returns 1 if it has filled the span and the loan, 0 if the value does not fit, and -1 on an error.
+ * The loan owns its storage, which is NULL if the bytes have been copied. */
 int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan);
 /* Points the span at where its bytes are now, so call it after any wait. Returns -1 if they are gone. */
 int locate(const Loan *loan);

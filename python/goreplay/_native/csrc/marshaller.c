@@ -31,7 +31,7 @@ typedef struct {
     Py_buffer view; /* its obj is NULL if the value is in `array`, `loan` or `number`, or absent */
     PyObject *array;
     Loan loan;
-    union { float single; double wide; int64_t whole; char flag, few[128]; } number;
+    union { float single; double wide; int64_t whole; char flag, few[FEW_BYTES]; } number;
 } Held;
 
 /* One block: the Helds, then the table of spans. It passes for the table's address. */
@@ -130,12 +130,8 @@ static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, H
     if (!parameter->tensor_dtype) parameter->tensor_dtype = torch_dtype(parameter->dtype);
     Py_ssize_t shape[1 + MAX_AXES];
     Wanted wanted = wanted_by(parameter, rows, shape);
-    int borrowed = borrow(value, &wanted, span, &held->loan);
-    if (borrowed > 0 && wanted.size <= (Py_ssize_t)sizeof held->number.few) { /* copying so few bytes is quicker than locating them again */
-        span->data = memcpy(held->number.few, span->data, wanted.size);
-        Py_CLEAR(held->loan.storage);
-    }
-    return borrowed;
+    wanted.room = held->number.few;
+    return borrow(value, &wanted, span, &held->loan);
 }
 
 static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, PyObject *rows_object, Py_ssize_t rows, Held *held, Span *span) {

@@ -5,6 +5,8 @@
  */
 #include "bridge.h"
 
+#include <string.h>
+
 /* DLPack's DLTensor and DLPackExchangeAPI, in version 1 of that standard. */
 typedef struct {
     void *data;
@@ -28,6 +30,24 @@ static PyObject *names[NAMES];
 static PyTypeObject *tensor_type;
 static PyObject *bool_dtype;
 static const Exchange *exchange; /* NULL before torch 2.10 */
+
+/* Functions of torch's stable C interface, in the order of `stable_functions` in _native/marshalling.py. Each returns 0 unless it fails. */
+static struct {
+    int32_t (*open)(PyObject *tensor, void **handle), (*close)(void *handle);
+    int32_t (*has_storage)(void *handle, _Bool *), (*is_neg)(void *handle, _Bool *), (*is_conj)(void *handle, _Bool *);
+    int32_t (*storage_bytes)(void *handle, int64_t *), (*storage_offset)(void *handle, int64_t *);
+} stable; /* all NULL before torch 2.16 */
+static int has_sought_stable;
+
+static int find_stable_functions(void) {
+    PyObject *module = PyImport_ImportModule("goreplay._native.marshalling");
+    PyObject *addresses = module ? PyObject_CallMethod(module, "stable_functions", NULL) : NULL;
+    if (addresses && PyBytes_Size(addresses) == sizeof stable) memcpy(&stable, PyBytes_AsString(addresses), sizeof stable);
+    has_sought_stable = addresses != NULL;
+    Py_XDECREF(addresses);
+    Py_XDECREF(module);
+    return has_sought_stable;
+}
 
 static PyObject *torch_attribute(PyObject *name) {
     PyObject *torch = PyDict_GetItem(PyImport_GetModuleDict(), names[TORCH]);
@@ -124,9 +144,26 @@ int locate(const Loan *loan) {
     return -1;
 }
 
-static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
-    if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
-    if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
+/* This and the next fill the loan and its span, unless the tensor's bytes are not its values. This one needs no storage unless it `keeps` one. */
+static int ask_in_c(PyObject *tensor, const Wanted *wanted, Loan *loan, int keeps) {
+    void *handle;
+    if (stable.open(tensor, &handle) != 0) return 0;
+    _Bool has_storage, is_neg, is_conj;
+    int fits = !stable.has_storage(handle, &has_storage) && has_storage && (!keeps || (loan->storage = call(tensor, STORAGE)));
+    fits = fits && !stable.is_neg(handle, &is_neg) && !is_neg && !stable.is_conj(handle, &is_conj) && !is_conj;
+    char *address = fits ? address_of(tensor, wanted) : NULL;
+    int64_t bytes, items_before, items = 1;
+    fits = address && !stable.storage_bytes(handle, &bytes) && !stable.storage_offset(handle, &items_before);
+    stable.close(handle);
+    if (!fits) return 0;
+    for (int axis = 0; axis < wanted->axes; axis++) items *= wanted->shape[axis];
+    *loan->span = (Span){address, wanted->size, wanted->size};
+    loan->offset = items_before * (wanted->size / items);
+    /* A tensor with no memory at all has its offset for an address. */
+    return (uintptr_t)address != (uintptr_t)loan->offset && loan->offset >= 0 && loan->offset <= bytes - wanted->size;
+}
+
+static int ask_in_python(PyObject *tensor, const Wanted *wanted, Loan *loan) {
     /* These two let other threads run, so they come before all that describes the memory. A bool has no negative. */
     if (wanted->dtype != bool_dtype && !is(call(tensor, IS_NEG), Py_False)) return 0;
     if (wanted->is_complex && !is(call(tensor, IS_CONJ), Py_False)) return 0;
@@ -136,6 +173,19 @@ static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
     *loan->span = (Span){address, wanted->size, wanted->size};
     loan->offset = (uintptr_t)address - (uintptr_t)start;
     return start && lies_within(loan);
+}
+
+static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
+    if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
+    if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
+    if (!has_sought_stable && !find_stable_functions()) return 0;
+    int copies = wanted->room && wanted->size <= FEW_BYTES; /* which is quicker than locating so few bytes again */
+    int fits = stable.open ? ask_in_c(tensor, wanted, loan, !copies) : ask_in_python(tensor, wanted, loan);
+    if (fits && copies) {
+        loan->span->data = memcpy(wanted->room, loan->span->data, wanted->size);
+        Py_CLEAR(loan->storage);
+    }
+    return fits;
 }
 
 int borrow(PyObject *value, const Wanted *wanted, Span *span, Loan *loan) {

@@ -16,6 +16,7 @@ typedef struct {
     PyObject *made[MAX_VALUES];
     Loan loans[MAX_VALUES];
     Py_ssize_t view_count, made_count, loan_count;
+    char copies[FEW_SPANS][FEW_BYTES]; /* of the small tensors among the first values */
 } Cells;
 
 static PyObject *insert_name, *set_name, *going_name, *append_name, *zero;
@@ -54,15 +55,17 @@ static int add_number(Cells *cells, long kind, PyObject *value) {
 }
 
 /* `kind` is torch's dtype, whether that is complex, and the field. */
-static int borrow_as(PyObject *kind, PyObject *value, Span *span, Loan *loan) {
+static int borrow_as(PyObject *kind, PyObject *value, char *room, Span *span, Loan *loan) {
     Field *field = (Field *)PyBytes_AsString(PyTuple_GetItem(kind, 2));
-    Wanted wanted = {PyTuple_GetItem(kind, 0), PyTuple_GetItem(kind, 1) == Py_True, field->axes, field->shape, field->size, .exactly = 1};
+    Wanted wanted = {PyTuple_GetItem(kind, 0), PyTuple_GetItem(kind, 1) == Py_True, field->axes, field->shape, field->size, .exactly = 1, .room = room};
     return borrow(value, &wanted, span, loan);
 }
 
 static int add_tensor(Cells *cells, PyObject *kind, PyObject *value) {
-    int fits = borrow_as(kind, value, &cells->spans[cells->count++], &cells->loans[cells->loan_count]);
-    cells->loan_count += fits > 0;
+    char *room = cells->count < FEW_SPANS ? cells->copies[cells->count] : NULL;
+    Loan *loan = &cells->loans[cells->loan_count];
+    int fits = borrow_as(kind, value, room, &cells->spans[cells->count++], loan);
+    cells->loan_count += loan->storage != NULL;
     return fits;
 }
 
@@ -70,7 +73,7 @@ PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "lend takes a kind of tensor and a value");
     Span span;
     Loan loan;
-    int fits = borrow_as(args[0], args[1], &span, &loan);
+    int fits = borrow_as(args[0], args[1], NULL, &span, &loan);
     return fits < 0 ? NULL : fits ? Py_BuildValue("Nnn", loan.storage, loan.offset, span.length) : Py_NewRef(Py_None);
 }
 
