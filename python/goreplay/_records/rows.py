@@ -85,6 +85,7 @@ class Rows(Table[RowLayout]):
         self._flattener = Flattener(self.engine)
         self._last_gatherer: tuple[Any, Callable[[Selection], list[Array]]] | None = None
         self._last_values: dict[int, Sequence[Any]] = {}  # by column
+        self._most_read = 0  # steps, in one call of `values`
         self.variants: RecordList | None = None  # by slot, the values of other types than the first
         self._ever_odd = False  # while it is False, reads skip `_kept` and `variants`
         self._odd_states = self._odd_since = 0  # steps with a kept state, and the first one's id
@@ -259,6 +260,9 @@ class Rows(Table[RowLayout]):
     def values(self, gathered: Gathered) -> list[Sequence[Any]]:
         """For each column, the values of the gathered rows as they were added."""
         columns: list[Sequence[Any]] = []
+        if len(gathered.absent) > self._most_read:
+            self._most_read = len(gathered.absent)
+            _expect_joins(sum(array.nbytes for array in gathered.arrays))
         flags, kept = gathered.absent.tobytes(), gathered.kept
         odd_rows = gathered.absent.nonzero()[0].tolist()
         for number, (column, array) in enumerate(zip(self.columns, gathered.arrays, strict=True)):
@@ -353,6 +357,15 @@ class Rows(Table[RowLayout]):
             self.restore(state, transfer.of_pieces(state["content"]))
             self._kept = state["kept"]
             self._ever_odd |= bool(self._kept)
+
+
+def _expect_joins(size: int) -> None:
+    """Have malloc reuse the memory of the caller's `torch.cat`, which fresh pages slow tenfold.
+
+    glibc keeps twice as much free memory as the largest block that it has been given back, and
+    counts blocks of up to 32 MiB. Ours come from a pool, so it would not learn how large a batch is.
+    """
+    np.empty(min(size, 31 << 20), _UINT8)
 
 
 def _described(value: Any) -> str:
