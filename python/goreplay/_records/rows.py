@@ -363,7 +363,7 @@ def _expect_joins(size: int) -> None:
     """Have malloc reuse the memory of the caller's `torch.cat`, which fresh pages slow tenfold.
 
     glibc keeps twice as much free memory as the largest block that it has been given back, and
-    counts blocks of up to 32 MiB. Ours come from a pool, so it would not learn how large a batch is.
+    counts blocks of up to 32 MiB. Ours come from a pool, so it would never see one of a batch.
     """
     np.empty(min(size, 31 << 20), _UINT8)
 
