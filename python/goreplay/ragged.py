@@ -20,7 +20,7 @@ class Ragged:
 
     Args:
         shape: that of one entry, such as () for tokens or (3,) for a point cloud.
-        dtype: NumPy's or torch's.
+        dtype: NumPy's or torch's, or str or bytes for a list of texts.
     """
 
     shape: tuple[int, ...]
@@ -32,7 +32,10 @@ class RaggedArray:
     """A batch of arrays of different lengths. Index it as you would index `lengths`."""
 
     values: Any
-    """The entries of all the arrays, end to end: (total, *the shape of an entry)."""
+    """The entries of all the arrays, end to end: (total, *the shape of an entry).
+
+    Texts are in an object array, even in a batch of tensors.
+    """
     lengths: Any
     """int64: how many entries each array has. Its shape is the batch's, such as (B,) or (B, T)."""
 

@@ -90,6 +90,36 @@ def test_the_page_on_offline_data_runs_on_a_real_minari_file(tmp_path, monkeypat
     assert np.array_equal([x.next_obs["goal"] for x in loaded], -states[:, 1:])
 
 
+@pytest.mark.filterwarnings("ignore:.* is (set to )?None")
+def test_the_minari_recipe_takes_blackjacks_tuples(tmp_path, monkeypatch):
+    minari, gym = pytest.importorskip("minari"), pytest.importorskip("gymnasium")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, games = gym.make("Blackjack-v1"), []
+    for seed in range(30):
+        hands, over = [env.reset(seed=seed)[0]], False
+        while not over:
+            hand, _, over, *_ = env.step(1)
+            hands.append(hand)
+        games.append(np.array(hands))
+    # A first game with as many steps as a hand has numbers could be read either way round.
+    games.sort(key=lambda hands: len(hands) != 4)
+    assert {2, 3, 4} <= {*map(len, games)}
+    episodes = [
+        minari.data_collector.EpisodeBuffer(
+            observations=tuple(hands.T),
+            actions=np.ones(steps := len(hands) - 1, np.int64),
+            rewards=[0.0] * steps,
+            terminations=[False] * (steps - 1) + [True],
+            truncations=[False] * steps,
+        )
+        for hands in games
+    ]
+    minari.create_dataset_from_buffers("D4RL/pointmaze/umaze-v2", episodes, env)
+    for hands, got in zip(games, run("offline.md")["from_minari"].episodes(), strict=True):
+        assert np.array_equal(np.stack(got.obs, 1), hands[:-1])
+        assert np.array_equal(np.stack(got.next_obs, 1), hands[1:])
+
+
 def run(page):
     text, names = (DOCS / page).read_text(encoding="utf-8"), {}
     blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))

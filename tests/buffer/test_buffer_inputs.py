@@ -192,8 +192,15 @@ BAD_STEPS = [
 ]
 
 
-@pytest.mark.parametrize("method", ["add", "add_vector", "extend"])
-@pytest.mark.parametrize(("field", "value", "message"), BAD_STEPS)
+@pytest.mark.parametrize(
+    ("method", "field", "value", "message"),
+    [
+        (method, field, value, message)
+        for method in ("add", "add_vector", "extend")
+        for field, value, message in BAD_STEPS
+        if (method, field) != ("extend", "next_obs") or value is not None
+    ],
+)
 def test_a_bad_step_is_named_and_changes_nothing(method, field, value, message):
     buffer = ReplayBuffer(1, sampler=Prioritized())
     buffer.add(**GOOD)

@@ -23,13 +23,20 @@ def untouched(size):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        ({"reward": by_name(257, 0.0), "terminated": by_name(257, False)}, "256 agents, not 257"),
         (
-            {"obs": by_name(257, 0.0), "reward": by_name(257, 0.0), "terminated": by_name(257, 0)},
-            "256 agents, not 257",
+            {"reward": by_name(4097, 0.0), "terminated": by_name(4097, False)},
+            "4096 agents, not 4097",
         ),
-        ({"reward": by_name(257, 0.0)}, "a reward can have 256 entries, not 257.*one array"),
-        ({"obs": by_name(200, 0.0), "extras": by_name(56, 0)}, "256 arrays, not 257"),
+        (
+            {
+                "obs": by_name(4097, 0.0),
+                "reward": by_name(4097, 0.0),
+                "terminated": by_name(4097, 0),
+            },
+            "4096 agents, not 4097",
+        ),
+        ({"reward": by_name(4097, 0.0)}, "a reward can have 4096 entries, not 4097.*one array"),
+        ({"obs": by_name(4000, 0.0), "extras": by_name(96, 0)}, "4096 arrays, not 4097"),
     ],
 )
 def test_too_many(step, message):

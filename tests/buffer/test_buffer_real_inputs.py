@@ -172,7 +172,7 @@ def test_the_odd_row_is_named_with_a_mend(method, after_a_step):
         ([[1, 2], [3, None], [5, 6]], r"entry \[1\]\[1\]: expected numbers, got None"),
         ({"x": np.zeros(1000)}, r"got a dict with the keys \['x'\]$"),
         (SimpleNamespace(x=np.zeros(1000)), "got a value of type SimpleNamespace$"),
-        (np.full((3, 2), "a"), r"got an array of <U1 with shape \(3, 2\)$"),
+        (np.full((3, 2), "a"), r"got an array of <U1 with shape \(3, 2\)\. "),
         (np.full((3, 2), 0.5), "The first step chose int64: .* declare action_space$"),
     ],
 )

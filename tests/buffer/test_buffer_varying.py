@@ -122,7 +122,7 @@ def test_one_string_is_no_column_of_letters():
     "space",
     [
         Ragged((0,), "f4"),
-        Ragged((), str),
+        Ragged((2,), str),
         Ragged(3, "f4"),
         SimpleNamespace(shape=(None,), dtype="f4"),
     ],

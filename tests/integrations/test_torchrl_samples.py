@@ -223,8 +223,8 @@ def test_what_cannot_be_stored_is_refused_whole(message):
 
 def test_a_refused_first_batch_leaves_no_trace():
     buffer, data = ReplayBuffer(9), steps(4)
-    with pytest.raises(ValueError, match="256 arrays"):
-        buffer.extend(steps(4).update({("next", str(i)): torch.ones(4) for i in range(300)}))
+    with pytest.raises(ValueError, match="4096 arrays"):
+        buffer.extend(steps(4).update({("next", str(i)): torch.ones(4) for i in range(4100)}))
     assert_same(buffer[buffer.extend(data)], data)
 
 

@@ -29,7 +29,7 @@ type Ref uint64
 const (
 	offsetBits  = 44
 	maxChunks   = 2048
-	maxSections = 2048 // a pool of frames takes up to six, and a step can have 256 pools
+	maxSections = 2048 // a pool of frames takes up to six, and each size of frame has a pool
 
 	minChunk     = 256 << 10
 	largeSection = 64 << 10
@@ -123,7 +123,7 @@ func (r *Region) section(size int, gradual bool) ([]byte, error) {
 	h := r.header
 	if r.sectionsSeen == h.sectionCount {
 		if h.sectionCount == maxSections {
-			return nil, fault.Value("a buffer has at most %d sections", maxSections)
+			return nil, fault.Value("a buffer has at most %d sections, and these observations have arrays of too many sizes: join some", maxSections)
 		}
 		ref, err := r.placeSection(size, gradual)
 		if err != nil {

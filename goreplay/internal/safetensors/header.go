@@ -20,13 +20,14 @@ import (
 )
 
 // Version is the newest format that this release reads.
-const Version = 5
+const Version = 6
 
 const (
 	signature     = `{"__metadata__":{"format":"goreplay",`
 	checksumsName = "checksums"
 	maxHeader     = 16 << 20
-	maxTensors    = 4096
+	maxTensors    = 1 << 16
+	fewTensors    = 4096 // the most before format 6
 
 	// Each open tensor has a buffer that fits a core's cache, and all together fit the budget.
 	maxBuffer    = 256 << 10
@@ -84,6 +85,9 @@ func layOut(tensors []Tensor) ([]Tensor, error) {
 
 // encodeHeader returns everything that comes before the first tensor.
 func encodeHeader(version int, metadata map[string]string, tensors []Tensor) ([]byte, error) {
+	if len(tensors) > fewTensors {
+		version = max(version, 6)
+	}
 	entries := map[string]Tensor{}
 	for _, t := range tensors {
 		entries[t.Name] = t
@@ -115,13 +119,13 @@ func decodeMetadata(header []byte) (map[string]string, error) {
 }
 
 // decodeTensors returns the tensors in file order, once they are known to lie end to end.
-func decodeTensors(header []byte) ([]Tensor, error) {
+func decodeTensors(header []byte, version int) ([]Tensor, error) {
 	var entries map[string]Tensor
 	if err := json.Unmarshal(header[8:], &entries); err != nil {
 		return nil, err
 	}
 	delete(entries, "__metadata__")
-	if len(entries) == 0 || len(entries) > maxTensors {
+	if len(entries) == 0 || len(entries) > maxTensors || len(entries) > fewTensors && version < 6 {
 		return nil, fmt.Errorf("it lists %d tensors", len(entries))
 	}
 	var tensors []Tensor

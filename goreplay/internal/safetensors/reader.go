@@ -112,7 +112,7 @@ func (r *Reader) checkHeader(header []byte) ([]Tensor, error) {
 	case version > Version:
 		return nil, Damaged("its header fails its checksum, and claims the newer format %d", version)
 	}
-	tensors, err := decodeTensors(header)
+	tensors, err := decodeTensors(header, version)
 	if err != nil {
 		return nil, Damaged("its header makes no sense: %v", err)
 	}

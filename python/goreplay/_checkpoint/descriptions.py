@@ -16,6 +16,7 @@ from .._schema.fields import MAX_FRAMES, inline_field, varying_field
 from .._schema.skeletons import GRAPH, MAX_DEPTH, STORED_GRAPH
 
 _Leaf = tuple[Shape, np.dtype[Any], bool]  # the last is whether it varies
+_VARYING = ("ragged", "str", "bytes", "ragged str", "ragged bytes")
 _MAX_AXES, _MAX_KEYS = 64, 1 << 16
 
 
@@ -114,7 +115,7 @@ def _leaves(part: dict[str, Any]) -> list[_Leaf]:
 
 def _leaf(leaf: Any) -> _Leaf:
     shape, dtype, *kind = _items("a leaf", leaf, 3)
-    if kind and (kind[0] not in ("ragged", "str", "bytes") or 0 in _shape(shape)):
+    if kind and (kind[0] not in _VARYING or 0 in _shape(shape)):
         raise ValueError("a varying leaf is text, or ragged with entries of a size above 0")
     return _shape(shape), numeric_dtype(dtype), bool(kind)
 

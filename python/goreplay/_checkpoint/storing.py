@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 PICKLE_FORMAT = 1  # unless the description needs a newer one
 # A description has the key "format" only if format 1 cannot hold it. Pickles and Ray's manifest
 # have no format 2: it changed only the content of checkpoints.
-_FORMATS = (1, 3, 4, 5)
+_FORMATS = (1, 3, 4, 5, 6)
 # What reading a description that makes no sense can raise.
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 # The classes whose checkpoints hold a table of items, by their stored names, with their modules.

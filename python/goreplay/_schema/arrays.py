@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array, Shape
-from .messages import described, is_reset_pair, reset_pair_error, space_option
+from .messages import (
+    described,
+    flags_advice,
+    is_reset_pair,
+    lists_advice,
+    refused,
+    reset_pair_error,
+    space_option,
+)
 
 NUMERIC_KINDS = "biufc"
 INT64, FLOAT32, FLOAT64, BOOL = map(np.dtype, ("int64", "float32", "float64", "bool"))
@@ -26,6 +34,13 @@ _LIST_DTYPES = {
 
 class UnevenError(ValueError):
     """The entries of a list differ in shape, so it is no array."""
+
+
+class ListedTextError(TypeError):
+    """A list has a text or a dict among its entries."""
+
+    def advised(self, name: str) -> TypeError:
+        return TypeError(f"{self}{lists_advice(name)}")
 
 
 def to_array(name: str, value: Any) -> Array:
@@ -48,12 +63,12 @@ def to_array(name: str, value: Any) -> Array:
     if array.dtype.kind not in NUMERIC_KINDS:
         _blame_an_entry(name, value)
         too_large = "an integer of more than 64 bits" if isinstance(value, int) else None
-        mend = (
-            ". It is not the place for `info`"
-            if name == "truncated" and isinstance(value, Mapping)
-            else ""
-        )
-        raise TypeError(f"{name}: expected numbers, got {too_large or described(value)}{mend}")
+        message = f"{name}: expected numbers, got {too_large or refused(name, value)}"
+        if name == "truncated" and isinstance(value, Mapping):
+            message += ". It is not the place for `info`"
+        in_a_list = ": entry" in name and isinstance(value, str | bytes | Mapping)
+        has_texts = array.dtype.kind in "SU" and array.ndim > 0
+        raise (ListedTextError if in_a_list or has_texts else TypeError)(message)
     if isinstance(value, list | tuple) and array.dtype.kind == "f":
         _check_mixed_list(name, value, array)
     return array
@@ -154,9 +169,13 @@ def conform(
         array = to_array(name, value)
     except UnevenError as error:
         raise ValueError(f"{error}{_ragged_advice(name, inferred)}") from None
+    except ListedTextError as error:
+        raise error.advised(name) if inferred else error from None
     if array.shape != shape:
         if not alike(array.shape, shape) and (array.size or 0 not in shape[:1]):
             advice = _ragged_advice(name, inferred and array.ndim == len(shape))
+            if array.ndim > len(shape):
+                advice = flags_advice(name, bool(shape))
             raise ValueError(f"{name}: expected shape {shape}, got {array.shape}{advice}")
         array = array.reshape(shape)
     return cast(name, array, dtype, inferred)

@@ -10,8 +10,8 @@ import numpy as np
 from .._base.types import Shape
 from ..ragged import RaggedArray
 from . import skeletons
-from .arrays import UnevenError, to_array
-from .leaves import Leaf, RaggedLeaf, TextLeaf
+from .arrays import ListedTextError, UnevenError, to_array
+from .leaves import Leaf, RaggedLeaf, RaggedTextLeaf, TextLeaf
 from .messages import AmbiguousError, either_error, space_option
 from .parts import Part
 from .splitting import is_rows
@@ -132,6 +132,9 @@ def _holds_nested_steps(name: str, value: Any, leading: Shape) -> bool:
 
 def _leaf(name: str, value: Any, leading: Shape) -> Leaf:
     if isinstance(value, RaggedArray):
+        if value.values.dtype == object:
+            has_bytes = any(isinstance(x, bytes) for x in value.values[:1])
+            return RaggedTextLeaf(TextLeaf(bytes if has_bytes else str))
         entries = to_array(name, value.values)
         return RaggedLeaf(entries.shape[1:], entries.dtype)
     first = value
@@ -143,6 +146,8 @@ def _leaf(name: str, value: Any, leading: Shape) -> Leaf:
         return TextLeaf(str if isinstance(first, str) else bytes)
     try:
         array = to_array(name, value)
+    except ListedTextError as error:
+        raise error.advised(name) from None
     except UnevenError as error:
         steps = [to_array(name, step) for step in value] if leading else []
         if len({step.squeeze().shape for step in steps}) != 1:

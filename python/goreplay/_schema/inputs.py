@@ -14,6 +14,7 @@ from . import rewards
 from .agents import FIELDS, Agents, remember
 from .arrays import BOOL, FLOAT32, FLOAT64, INT64, to_array
 from .leaves import Leaf, VaryingLeaf
+from .messages import ZEROS
 from .parts import Part
 
 _Convert: TypeAlias = Callable[[str, Leaf, bool, Any, int | None], Any]
@@ -80,11 +81,14 @@ class StepInputs:
             if (value := getattr(steps, name)) is not None:
                 if part is None:
                     raise ValueError(
-                        f"{name}: the first step had none, and no {name}_space was declared"
+                        f"{name}: the first step had none, and no {name}_space was declared. "
+                        "Give that step zeros, with the nesting, shapes and dtypes of these"
                     )
                 rest += part.flattened(name, value, leading)
             elif part and part.leaves:
-                raise ValueError(f"{name}: this buffer keeps {name} with every step, and got none")
+                raise ValueError(
+                    f"{name}: this buffer keeps {name} with every step, and got none. Pass {ZEROS}"
+                )
         before = self._obs.flattened("obs", steps.obs, leading)
         after = self._obs.flattened("next_obs", steps.next_obs, leading)
         taken = self._action.flattened("action", steps.action, leading)

@@ -158,13 +158,17 @@ class Layout:
 def _check_counts(agents: int, rewards: int, arrays: int) -> None:
     most = checks.MAX_ARRAYS
     if agents > most:
-        raise ValueError(f"a step can have {most} agents, not {agents}")
+        raise ValueError(
+            f"a step can have {most} agents, not {agents}: stack their values into one array "
+            "for each argument, and pass one flag for all"
+        )
     if rewards > most:
         raise ValueError(f"a reward can have {most} entries, not {rewards}: pass them as one array")
     if arrays > most:
         raise ValueError(
             f"a step can have {most} arrays, not {arrays}, in obs, action and extras together"
             + (", where each agent's count separately" if agents else "")
+            + ": join those that are alike with np.stack"
         )
 
 

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import re
 import struct
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,11 +13,19 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from ..ragged import RaggedArray
-from .arrays import INT64, UnevenError, conform, to_array
+from .arrays import INT64, ListedTextError, UnevenError, conform, to_array
 from .dtype_names import stored_dtype, stored_name
-from .messages import described, either_error, is_reset_pair, reset_pair_error
+from .messages import (
+    described,
+    either_error,
+    is_reset_pair,
+    lists_advice,
+    refused,
+    reset_pair_error,
+)
 
 _BYTE = np.dtype(np.uint8)
+_LENGTH = struct.Struct("<I")
 
 
 class Leaf:
@@ -65,6 +75,8 @@ class Leaf:
                 raise either_error(name, value)
             try:
                 value = to_array(name, value)
+            except ListedTextError as error:
+                raise error.advised(name) if inferred else error from None
             except UnevenError:
                 if len(value) != leading[0]:
                     raise
@@ -89,6 +101,10 @@ class Leaf:
 
 class VaryingLeaf(Leaf, ABC):
     """A leaf with any number of entries, each of this shape. Its columns are object arrays."""
+
+    @abstractmethod
+    def declaration(self) -> str:
+        """How a caller writes it in a space."""
 
     @abstractmethod
     def _checked(self, name: str, value: Any) -> Any:
@@ -121,6 +137,8 @@ class VaryingLeaf(Leaf, ABC):
         if single or len(value) != leading[0]:
             raise ValueError(
                 f"{name}: expected one value for each of {leading[0]} steps, got {described(value)}"
+                # A first call's lists of texts may have been taken for the columns of a tuple.
+                + (lists_advice(name) if re.search(r"\S\[\d+]$", name) else "")
             )
         rows = (self._steps(f"{name}: entry [{at}]", x, leading[1:]) for at, x in enumerate(value))
         return [*itertools.chain.from_iterable(rows)]
@@ -140,7 +158,12 @@ class RaggedLeaf(VaryingLeaf):
     def description(self) -> tuple[Any, ...]:
         return *super().description(), "ragged"
 
+    def declaration(self) -> str:
+        return f"Ragged({tuple(self.shape)}, np.{self.dtype.type.__name__})"
+
     def _checked(self, name: str, value: Any) -> Array:
+        if value is None:
+            raise TypeError(f"{name}: expected an array, got {refused(name, value, '[]')}")
         array = to_array(name, value)
         if not array.size and array.shape[:1] == (0,):
             return self._empty()
@@ -172,12 +195,17 @@ class TextLeaf(VaryingLeaf):
     def description(self) -> tuple[Any, ...]:
         return *super().description(), self.kind.__name__
 
+    def declaration(self) -> str:
+        return self.kind.__name__
+
     def _checked(self, name: str, value: Any) -> Any:
         text = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
         if is_reset_pair(value):
             raise reset_pair_error(name)
         if not isinstance(text, str if self.kind is str else bytes | bytearray):
-            raise TypeError(f"{name}: expected {self.kind.__name__}, got {described(value)}")
+            got = refused(name, value, repr(self.kind()))
+            mend = lists_advice(name) if isinstance(value, list | tuple | np.ndarray) else ""
+            raise TypeError(f"{name}: expected {self.kind.__name__}, got {got}{mend}")
         return text
 
     def _bytes(self, value: Any) -> Any:
@@ -189,10 +217,56 @@ class TextLeaf(VaryingLeaf):
 
     def unpacked(self, sizes: Array, data: Array) -> Array:
         whole, ends = data.tobytes(), [0, *np.cumsum(sizes).tolist()]
-        texts: list[Any] = [whole[start:end] for start, end in itertools.pairwise(ends)]
-        if self.kind is str:
-            texts = [text.decode("utf-8", "surrogatepass") for text in texts]
+        texts = [self.decoded(whole[start:end]) for start, end in itertools.pairwise(ends)]
         return objects(texts, sizes.shape)
+
+    def decoded(self, text: bytes) -> str | bytes:
+        return text.decode("utf-8", "surrogatepass") if self.kind is str else text
+
+
+class RaggedTextLeaf(RaggedLeaf):
+    """A list of texts, such as a chat. Each is stored after its length in bytes."""
+
+    def __init__(self, entry: TextLeaf) -> None:
+        super().__init__((), _BYTE)
+        self.entry = entry
+
+    def description(self) -> tuple[Any, ...]:
+        return (), self.dtype.name, f"ragged {self.entry.kind.__name__}"
+
+    def declaration(self) -> str:
+        return f"Ragged((), {self.entry.declaration()})"
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if not isinstance(value, list | tuple | deque) and not getattr(value, "ndim", 0):
+            raise TypeError(f"{name}: expected a list of texts, got {refused(name, value, '[]')}")
+        return [self.entry._checked(f"{name}: entry [{at}]", x) for at, x in enumerate(value)]
+
+    def _bytes(self, value: Any) -> Any:
+        texts = map(self.entry._bytes, value)
+        return b"".join(_LENGTH.pack(len(text)) + text for text in texts)
+
+    def _empty(self) -> Any:
+        return []
+
+    def unpacked(self, sizes: Array, data: Array) -> RaggedArray:
+        whole, at, texts, counts = data.tobytes(), 0, [], [0]
+        for end in np.cumsum(sizes).tolist():
+            while at < end:
+                start = at + _LENGTH.size
+                at = start + _LENGTH.unpack_from(whole, at)[0]
+                texts.append(self.entry.decoded(whole[start:at]))
+            counts.append(len(texts))
+        lengths = np.diff(np.array(counts, INT64)).reshape(sizes.shape)
+        return RaggedArray(objects(texts, (len(texts),)), lengths)
+
+
+def ragged(entry: Leaf) -> RaggedLeaf | None:
+    """The leaf for any number of such entries, if there is one."""
+    if isinstance(entry, TextLeaf):
+        return RaggedTextLeaf(entry)
+    fits = type(entry) is Leaf and 0 not in entry.shape
+    return RaggedLeaf(entry.shape, entry.dtype) if fits else None
 
 
 def leaf_of_description(description: Sequence[Any]) -> Leaf:
@@ -201,7 +275,8 @@ def leaf_of_description(description: Sequence[Any]) -> Leaf:
         return Leaf(shape, stored_dtype(dtype))
     if kind == ["ragged"]:
         return RaggedLeaf(shape, stored_dtype(dtype))
-    return TextLeaf(str if kind == ["str"] else bytes)
+    text = TextLeaf(str if kind[0].endswith("str") else bytes)
+    return RaggedTextLeaf(text) if kind[0].startswith("ragged") else text
 
 
 def objects(values: Iterable[Any], shape: Shape) -> Array:

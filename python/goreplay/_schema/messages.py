@@ -8,6 +8,12 @@ import numpy as np
 
 _MOST_KEYS = 12
 _LONGEST_TEXT = 40
+_STORED_ARGUMENTS = ("obs", "action", "reward", "next_obs", "extras")
+ZEROS = "zeros, with the nesting, shapes and dtypes that it has in other steps"
+LISTS = (
+    "A list of texts is declared as Ragged((), str), and one of dicts as a dict of such. Store any "
+    "other list as text, with json.dumps"
+)
 
 
 def described(value: Any) -> str:
@@ -24,6 +30,31 @@ def described(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"a {kind} of {len(value)}"
     return f"a value of type {kind}"
+
+
+def refused(name: str, value: Any, blank: str = ZEROS) -> str:
+    """As `described`, but for a None in a step it also says what to pass."""
+    if value is not None or argument_of(name) not in _STORED_ARGUMENTS:
+        return described(value)
+    if name == "next_obs":
+        blank = "`obs` again if the step is terminated. Only `extend` takes None, for all its steps"
+    return f"None, which cannot be stored. In its place pass {blank}"
+
+
+def lists_advice(name: str) -> str:
+    return f". If it is a list whose length varies, declare {space_option(name)}. {LISTS}"
+
+
+def flags_advice(name: str, many: bool) -> str:
+    """For flags that have an axis too many."""
+    if (argument := argument_of(name)) not in ("terminated", "truncated"):
+        return ""
+    flags = f"np.swapaxes({argument}, 0, 1)" if many else argument
+    advice = (
+        f". If there is one for each agent, pass `dict(enumerate({flags}))`, and the other flag "
+        "and the reward likewise"
+    )
+    return advice + ("" if many else ". If there is one for each environment, call add_vector")
 
 
 def listed(keys: Any) -> str:

@@ -1,14 +1,14 @@
 """Reads a declared space: Gymnasium's, or any nesting of things with a shape and a dtype."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_origin
 
 from .._base import checks
 from ..ragged import Ragged
 from . import skeletons
 from .arrays import FLOAT32, NUMERIC_KINDS, numpy_dtype
-from .leaves import Leaf, RaggedLeaf, TextLeaf
-from .messages import described
+from .leaves import Leaf, RaggedLeaf, TextLeaf, ragged
+from .messages import LISTS, described
 from .parts import Part
 
 _MAX_AXES = 32
@@ -18,7 +18,10 @@ def part_of_space(name: str, space: Any) -> Part:
     leaves: list[Leaf] = []
     skeleton = _read(name, space, leaves, 0)
     if len(leaves) > checks.MAX_ARRAYS:
-        raise ValueError(f"{name}: a step can have {checks.MAX_ARRAYS} arrays, not {len(leaves)}")
+        raise ValueError(
+            f"{name}: a step can have {checks.MAX_ARRAYS} arrays, not {len(leaves)}: join those "
+            "that are alike into one"
+        )
     return Part(skeleton, leaves)
 
 
@@ -53,16 +56,19 @@ def _read_sequence(name: str, space: Any, leaves: list[Leaf], depth: int) -> Any
 
 
 def _ragged(name: str, entry: Leaf) -> RaggedLeaf:
-    if type(entry) is not Leaf or 0 in entry.shape:
+    if not (leaf := ragged(entry)):
         raise TypeError(
-            f"{name}: each entry of a Sequence, Graph or Ragged must be 1 or more numbers"
+            f"{name}: each entry of a Sequence, Graph or Ragged must be text or 1 or more numbers"
         )
-    return RaggedLeaf(entry.shape, entry.dtype)
+    return leaf
 
 
 def _leaf(name: str, space: Any) -> Leaf:
     if space is str or space is bytes:
         return TextLeaf(space)
+    entries = space.dtype if isinstance(space, Ragged) else None
+    if space is list or get_origin(space) is list or isinstance(entries, Mapping):
+        raise TypeError(f"{name}: {space} declares no shape and dtype. {LISTS}")
     if isinstance(space, type):
         raise TypeError(f"{name}: expected a shape and a dtype, got the type {space.__name__}")
     if any(kind.__name__ == "OneOf" for kind in type(space).__mro__):
@@ -72,12 +78,12 @@ def _leaf(name: str, space: Any) -> Leaf:
         )
     shape, dtype = getattr(space, "shape", None), getattr(space, "dtype", None)
     kind = "" if dtype is None else numpy_dtype(name, dtype).kind
-    if kind in ("U", "S") and not shape and not isinstance(space, Ragged):
+    if kind in ("U", "S") and not shape:
         return TextLeaf(str if kind == "U" else bytes)
     if not isinstance(shape, Sequence) or not kind or kind not in NUMERIC_KINDS:
         raise TypeError(
             f"{name}: expected a tuple as `shape` and a numeric `dtype`, or else str or bytes, got "
-            f"{space if isinstance(space, Ragged) else described(space)}"
+            + (f"{space}. {LISTS}" if isinstance(space, Ragged) else described(space))
         )
     if len(shape) > _MAX_AXES or any(length is None or length < 0 for length in shape):
         raise ValueError(

@@ -13,14 +13,15 @@ from .._base.types import Shape
 from .._native.marshalling import exact_leaves
 from ..ragged import Graphs
 from .arrays import to_array
-from .leaves import Leaf, RaggedLeaf
+from .leaves import Leaf, RaggedLeaf, ragged
 from .messages import (
     AmbiguousError,
-    described,
     either_error,
     is_reset_pair,
     listed,
+    refused,
     reset_pair_error,
+    space_option,
 )
 from .skeletons import Nested, count_leaves
 
@@ -81,7 +82,7 @@ class Splitter(NamedTuple):
             if is_reset_pair(value):
                 raise reset_pair_error(name)
             raise TypeError(
-                f"{name}: expected a mapping of {listed(skeleton)}, got {described(value)}"
+                f"{name}: expected a mapping of {listed(skeleton)}, got {refused(name, value)}"
             )
         given = set(value.keys())
         if self.agents:
@@ -120,9 +121,10 @@ class Splitter(NamedTuple):
             raise reset_pair_error(name)
         if not _has_items(value, len(skeleton)):
             rows = f", or one for each of {leading[0]} steps" if leading else ""
-            mend = "" if self.skips_other_keys else ". If it varies, declare it as Ragged"
+            may_vary = is_rows(value) and (not self.skips_other_keys or len(skeleton) == 1)
+            mend = _ragged_advice(name, skeleton, self.leaves[at:]) if may_vary else ""
             expected = f"a sequence of {len(skeleton)}{rows}"
-            raise ValueError(f"{name}: expected {expected}, got {described(value)}{mend}")
+            raise ValueError(f"{name}: expected {expected}, got {refused(name, value)}{mend}")
         if isinstance(skeleton, Graphs):  # Gymnasium gives None for the edges of a graph with none
             blanks = (leaf.blank(leading) for leaf in self.leaves[at:])
             return [blank if x is None else x for x, blank in zip(value, blanks, strict=False)]
@@ -174,6 +176,23 @@ class Splitter(NamedTuple):
         if as_rows and len(value) > 1:
             raise either_error(name, value, self.skips_other_keys)
         return False
+
+
+def _ragged_advice(name: str, skeleton: Any, leaves: list[Leaf]) -> str:
+    """How to store any number of the entries that a sequence had in the first step."""
+    declared = (leaf.declaration() if leaf else None for leaf in map(ragged, leaves))
+
+    def written(entry: Any) -> str | None:
+        if not isinstance(entry, dict):
+            return next(declared) if entry is None else None
+        items = {key: written(child) for key, child in entry.items()}
+        text = ", ".join(f"{key!r}: {item}" for key, item in items.items())
+        return f"{{{text}}}" if all(items.values()) else None
+
+    first, *rest = [*map(written, skeleton)] or [None]
+    if first and all(other == first for other in rest):
+        return f". If its length varies, declare it in {space_option(name)} as `{first}`"
+    return ". If its length varies, store it as text or bytes, with json.dumps or pickle.dumps"
 
 
 def _nests_arrays(skeleton: Any, value: Any) -> bool:

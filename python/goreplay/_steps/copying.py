@@ -93,8 +93,7 @@ def layout_for(settings: Settings, theirs: Layout) -> Layout:
 def _kind(field: RowField) -> Any:
     if not field.varying:
         return f"{field.dtype} of shape {tuple(field.shape)}"
-    shape, dtype, kind = field.varying.description()
-    return f"Ragged({tuple(shape)}, {dtype})" if kind == "ragged" else kind
+    return field.varying.declaration()
 
 
 def _by_name(layout: Layout) -> dict[str, RowField]:

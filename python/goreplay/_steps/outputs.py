@@ -48,7 +48,7 @@ class Outputs:
 
     def _deliver_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, RaggedArray):
-            return RaggedArray(*self.deliver([leaf.values, leaf.lengths]))
+            return RaggedArray(*map(self._deliver_leaf, (leaf.values, leaf.lengths)))
         # A tensor is a stack that has been delivered from its block.
         ready = not isinstance(leaf, np.ndarray) or leaf.dtype.kind == "O"
         return leaf if ready else self.deliver([leaf])[0]

@@ -8,6 +8,7 @@ from .._base import checks
 from .._base.types import Array, Self
 from .._native import replay
 from .._schema.layout import Layout
+from .._schema.leaves import RaggedTextLeaf
 from .._schema.parts import Part
 from ..rate_limit import RateLimit
 from ..samplers import Prioritized, Uniform
@@ -91,6 +92,8 @@ class Settings:
 
     def format(self, layout: Layout | None) -> int:
         """The oldest stored format that can describe a buffer with this layout."""
+        if _needs_format_6(self.spaces | (layout.parts if layout else {})):
+            return 6
         if not self.check_wiring:
             return 4
         by_key = self.conversion is not None and self.conversion.by_key
@@ -151,3 +154,10 @@ class Setting(Generic[_T]):
     def __get__(self, buffer: object, owner: type) -> _T: ...
     def __get__(self, buffer: object, owner: type) -> Any:
         return self if buffer is None else self._read(buffer)
+
+
+def _needs_format_6(parts: dict[str, Part]) -> bool:
+    """Earlier formats hold no lists of texts, and only 256 arrays, rewards and agents."""
+    stored = [x for name in parts.keys() - {"reward", "agents"} for x in parts[name].leaves]
+    most = max([len(stored), *(len(part.leaves) for part in parts.values())])
+    return most > 256 or any(isinstance(leaf, RaggedTextLeaf) for leaf in stored)

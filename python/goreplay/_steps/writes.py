@@ -13,6 +13,7 @@ from .._native.replay import AddUsual, Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
 from .._schema.layout import Layout
+from .._schema.messages import flags_advice
 from . import first_step, pacing
 
 if TYPE_CHECKING:
@@ -46,7 +47,10 @@ def _one_flag_for_each_step(flags: Any) -> Array:
         return np.empty(len(flags), bool)
     array = to_array("terminated", flags)
     if not array.ndim or array.size != len(array):
-        raise ValueError(f"terminated: expected one flag for each step, got shape {array.shape}")
+        raise ValueError(
+            f"terminated: expected one flag for each step, got shape {array.shape}"
+            + (flags_advice("terminated", True) if array.ndim else "")
+        )
     return array
 
 

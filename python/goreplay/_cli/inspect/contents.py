@@ -22,7 +22,7 @@ from ..._native.table import Table
 from ..._native.transfer import Source
 from ..._records.columns import NUMPY_DTYPES
 from ..._records.rows import Rows
-from ..._schema.leaves import RaggedLeaf, TextLeaf, VaryingLeaf
+from ..._schema.leaves import RaggedLeaf, RaggedTextLeaf, TextLeaf, VaryingLeaf
 from ..._steps.saving import KIND
 from ..._steps.settings import Settings
 from ..._steps.table import StepTable
@@ -226,7 +226,8 @@ def _of_buffer(saved: dict[str, Any], source: Source, engine: Engine) -> Content
     rewards = [math.prod(x.shape) for x in row if x.part == "reward"]
     for part, name, shape, dtype, number, varying in row:
         stacked = part in ("obs", "next_obs") and settings.history_length is not None
-        kind = varying.kind.__name__ if isinstance(varying, TextLeaf) else None
+        text = varying.entry if isinstance(varying, RaggedTextLeaf) else varying
+        kind = text.kind.__name__ if isinstance(text, TextLeaf) else None
         type_name = kind or (varying.dtype if varying else dtype).name
         within = (sum(rewards[: len(by_part[part])]), sum(rewards)) if part == "reward" else None
         by_part[part].append(Field(name, number, shape, dtype, type_name, stacked, varying, within))

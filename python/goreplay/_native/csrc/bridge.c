@@ -98,28 +98,41 @@ int describe_span(PyObject *item, Span *span, Py_buffer *view) {
     return took_view;
 }
 
+Py_ssize_t *new_spans(FewSpans *room, Py_ssize_t count) {
+    size_t size = sizeof count + count * sizeof(Span);
+    Py_ssize_t *table = count <= FEW_SPANS ? (void *)room : PyMem_Malloc(size);
+    if (!table) return (Py_ssize_t *)PyErr_NoMemory();
+    memset(table, 0, size);
+    *table = count;
+    return table;
+}
+
+void free_spans(FewSpans *room, Py_ssize_t *table) {
+    if (table != (void *)room) PyMem_Free(table);
+}
+
 PyObject *open_table(Table *table, PyObject *items) {
     int is_list = PyList_Check(items);
     table->views = table->few;
     table->view_count = 0;
-    table->count = is_list ? PyList_Size(items) : PyTuple_Size(items);
-    if (table->count < 0 || table->count > MAX_SPANS) {
-        return PyErr_Format(PyExc_TypeError, "a call takes a list of at most %d spans", MAX_SPANS);
-    }
-    if (table->count > FEW_SPANS) table->views = PyMem_Malloc(table->count * sizeof *table->views);
+    Py_ssize_t count = is_list ? PyList_Size(items) : PyTuple_Size(items);
+    table->listed = count < 0 ? NULL : new_spans(&table->room, count);
+    if (!table->listed) return count < 0 ? PyErr_Format(PyExc_TypeError, "a call takes a list of spans") : NULL;
+    if (count > FEW_SPANS) table->views = PyMem_Malloc(count * sizeof *table->views);
     if (!table->views) return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < table->count; i++) {
+    for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *item = is_list ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
-        int took_view = describe_span(item, &table->spans[i], &table->views[table->view_count]);
+        int took_view = describe_span(item, (Span *)(table->listed + 1) + i, &table->views[table->view_count]);
         if (took_view < 0) return NULL;
         table->view_count += took_view;
     }
-    return PyLong_FromVoidPtr(&table->count);
+    return PyLong_FromVoidPtr(table->listed);
 }
 
 void close_table(Table *table) {
     while (table->view_count > 0) PyBuffer_Release(&table->views[--table->view_count]);
     if (table->views != table->few) PyMem_Free(table->views);
+    free_spans(&table->room, table->listed);
 }
 
 PyObject *hidden_tuple(Py_ssize_t count) {

@@ -9,17 +9,25 @@ typedef struct {
     Py_ssize_t length, capacity;
 } Span;
 
-#define MAX_SPANS 1056
 #define FEW_SPANS 24
 #define MAX_AXES 64
 #define FEW_BYTES 128
+
+typedef struct {
+    Py_ssize_t count;
+    Span spans[FEW_SPANS];
+} FewSpans;
+
+/* Returns a table of so many empty spans, which lies in `room` if it fits. free_spans also takes the NULL of a failure. */
+Py_ssize_t *new_spans(FewSpans *room, Py_ssize_t count);
+void free_spans(FewSpans *room, Py_ssize_t *table);
 
 /* A table of spans, with the buffers that keep their memory in place. */
 typedef struct {
     Py_buffer few[FEW_SPANS], *views;
     Py_ssize_t view_count;
-    Py_ssize_t count; /* the table proper starts here */
-    Span spans[MAX_SPANS];
+    Py_ssize_t *listed; /* the table proper */
+    FewSpans room;
 } Table;
 
 /* Fills a table from a list or tuple, and returns its address as an int. Call close_table afterwards, even if it fails. */

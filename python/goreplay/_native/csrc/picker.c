@@ -140,18 +140,14 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
     /* While Go starts a helper, a Ctrl-C goes to some other thread. Python would then not notice it
      * before it next dropped the GIL, which a loop of reads may never do. */
     if (PyErr_CheckSignals() < 0) return NULL;
-    struct {
-        Py_ssize_t count;
-        Span spans[MAX_SPANS];
-    } table;
-    table.count = picker->span_count;
-    memset(table.spans, 0, table.count * sizeof(Span));
     Py_buffer wanted = {0};
     if (ids != Py_None && PyObject_GetBuffer(ids, &wanted, PyBUF_SIMPLE) < 0) return NULL;
-    table.spans[0] = (Span){wanted.buf, wanted.len, wanted.len};
+    FewSpans room;
+    Py_ssize_t *table = new_spans(&room, picker->span_count);
+    if (table) *(Span *)(table + 1) = (Span){wanted.buf, wanted.len, wanted.len};
 
     Py_ssize_t scalars = PyTuple_Size(query);
-    PyObject *arguments = hidden_tuple(3 + scalars), *address = arguments ? PyLong_FromVoidPtr(&table) : NULL;
+    PyObject *arguments = table ? hidden_tuple(3 + scalars) : NULL, *address = arguments ? PyLong_FromVoidPtr(table) : NULL;
     Pending *pending = NULL;
     if (address) {
         PyTuple_SetItem(arguments, 0, address);
@@ -159,11 +155,12 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
         for (Py_ssize_t i = 0; i < scalars; i++) PyTuple_SetItem(arguments, 3 + i, Py_NewRef(PyTuple_GetItem(query, i)));
         pending = (Pending *)PyType_GenericAlloc(pending_type, 0);
     }
-    if (pending && (!(pending->arrays = make_arrays(picker, table.spans)) || call_go(picker, pending, earlier, arguments) < 0)) {
+    if (pending && (!(pending->arrays = make_arrays(picker, (Span *)(table + 1))) || call_go(picker, pending, earlier, arguments) < 0)) {
         Py_CLEAR(pending);
     }
     Py_XDECREF(arguments);
     PyBuffer_Release(&wanted);
+    free_spans(&room, table);
     return (PyObject *)pending;
 }
 
@@ -177,7 +174,7 @@ static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         if (!PyArg_ParseTuple(PyTuple_GetItem(outputs, i), "nOO!", &place, &make, &PyTuple_Type, &with)) return NULL;
         if (place < 1 || place >= span_count) span_count = 0;
     }
-    if (span_count < 1 || span_count > MAX_SPANS) return PyErr_Format(PyExc_ValueError, "an output lies outside the spans");
+    if (span_count < 1) return PyErr_Format(PyExc_ValueError, "an output lies outside the spans");
     PyObject *call = PyObject_GetAttrString(handle, "call");
     Picker *picker = call ? (Picker *)PyType_GenericAlloc(type, 0) : NULL;
     if (!picker) {
