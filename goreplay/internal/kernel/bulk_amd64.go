@@ -24,6 +24,14 @@ func copyBulk(dst, src []byte) int {
 	return n
 }
 
+func copyFetchingBulk(dst, src, next []byte) int {
+	n := bulk(len(src), 128)
+	if n > 0 {
+		copyFetchingAVX2(&dst[0], &src[0], &next[0], n)
+	}
+	return n
+}
+
 func widenBulk(dst []float32, src []byte, scale Scale) int {
 	n := bulk(len(src), 16)
 	switch {
@@ -84,6 +92,9 @@ func fetchLine(at unsafe.Pointer)
 
 //go:noescape
 func copyAVX2(dst, src *byte, n int)
+
+//go:noescape
+func copyFetchingAVX2(dst, src, next *byte, n int)
 
 //go:noescape
 func widenAVX2(dst *float32, src *byte, n int, factor float32, divide bool)

@@ -22,6 +22,19 @@ TEXT ·fetchLine(SB), NOSPLIT, $0-8
 	PREFETCHT0 (SI)
 	RET
 
+#define COPY_BLOCK \
+	VMOVDQU (SI), Y0   \
+	VMOVDQU 32(SI), Y1 \
+	VMOVDQU 64(SI), Y2 \
+	VMOVDQU 96(SI), Y3 \
+	VMOVDQU Y0, (DI)   \
+	VMOVDQU Y1, 32(DI) \
+	VMOVDQU Y2, 64(DI) \
+	VMOVDQU Y3, 96(DI) \
+	ADDQ    $128, SI   \
+	ADDQ    $128, DI   \
+	SUBQ    $128, CX
+
 // func copyAVX2(dst, src *byte, n int)
 TEXT ·copyAVX2(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
@@ -29,18 +42,26 @@ TEXT ·copyAVX2(SB), NOSPLIT, $0-24
 	MOVQ n+16(FP), CX
 
 block:
-	VMOVDQU (SI), Y0
-	VMOVDQU 32(SI), Y1
-	VMOVDQU 64(SI), Y2
-	VMOVDQU 96(SI), Y3
-	VMOVDQU Y0, (DI)
-	VMOVDQU Y1, 32(DI)
-	VMOVDQU Y2, 64(DI)
-	VMOVDQU Y3, 96(DI)
-	ADDQ    $128, SI
-	ADDQ    $128, DI
-	SUBQ    $128, CX
-	JNZ     block
+	COPY_BLOCK
+	JNZ block
+	VZEROUPPER
+	RET
+
+// The second level of the cache can wait for more lines at once than the first.
+//
+// func copyFetchingAVX2(dst, src, next *byte, n int)
+TEXT ·copyFetchingAVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ next+16(FP), BX
+	MOVQ n+24(FP), CX
+
+block:
+	PREFETCHT1 (BX)
+	PREFETCHT1 64(BX)
+	ADDQ       $128, BX
+	COPY_BLOCK
+	JNZ        block
 	VZEROUPPER
 	RET
 

@@ -7,6 +7,7 @@ import "unsafe"
 func fetchLine(unsafe.Pointer) {}
 
 func copyBulk(_, _ []byte) int                        { return 0 }
+func copyFetchingBulk(_, _, _ []byte) int             { return 0 }
 func widenBulk([]float32, []byte, Scale) int          { return 0 }
 func narrowBulk([]byte, []float32, Scale) (int, bool) { return 0, true }
 func lookup16Bulk([]uint16, []byte, *[256]uint16) int { return 0 }

@@ -29,6 +29,13 @@ func Copy(dst, src []byte) {
 	copy(dst[done:], src[done:])
 }
 
+// CopyFetching is Copy, and meanwhile fetches next, which is as long as src and will be read soon.
+func CopyFetching(dst, src, next []byte) {
+	dst = dst[:len(src)]
+	done := copyFetchingBulk(dst, src, next)
+	copy(dst[done:], src[done:])
+}
+
 // Scatter copies each value of src, which has so many bytes, to places stride bytes apart in dst.
 func Scatter(dst []byte, stride int, src []byte, size int) {
 	if len(src) == 0 {

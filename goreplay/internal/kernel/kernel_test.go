@@ -65,6 +65,10 @@ func TestCopy(t *testing.T) {
 			if Copy(dst, src); !bytes.Equal(dst, src) {
 				t.Errorf("%d bytes differ", length)
 			}
+			next := noise(1, length)
+			if CopyFetching(dst, next, src); !bytes.Equal(dst, next) {
+				t.Errorf("%d bytes differ when others are fetched", length)
+			}
 		}
 	})
 }

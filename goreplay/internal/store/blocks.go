@@ -125,17 +125,3 @@ func (s *Store) part(o Output, from, to, parts int) Output {
 	o.listed, o.Into = o.listed[first:end], o.Into[first*size:end*size]
 	return o
 }
-
-func (s *Store) copyListed(o Output) {
-	pool, size := s.columns[o.Field].pool, s.frameSize(&o)
-	for i, ref := range o.listed {
-		if i+1 < len(o.listed) {
-			pool.Prefetch(o.listed[i+1])
-		}
-		if into := o.Into[i*size:]; o.Convert == nil {
-			pool.Read(ref, into)
-		} else {
-			o.Convert.apply(into, pool.View(ref, s.cutter.Scratch))
-		}
-	}
-}

@@ -279,23 +279,58 @@ func (j *Job) eachFrame(view *Store, visit func(*frames.Pool, frames.Ref)) {
 
 // copyRows goes row by row, so that frames which two fields share are cached for the second.
 func (j *Job) copyRows(view *Store, from, to int) {
-	for _, o := range j.blocks {
-		view.copyListed(view.part(o, from, to, j.rows))
+	for _, block := range j.blocks {
+		o := view.part(block, from, to, j.rows)
+		view.copyEndToEnd(&o, o.Into, o.listed, len(o.listed))
 	}
 	for row := from; row < to; row++ {
 		at := row * j.rowRefs
 		for i := range j.outputs {
 			o := &j.outputs[i]
 			c, size := &view.columns[o.Field], view.ValueSize(o.Field, o.Convert)
-			if ahead := at + c.prefetchRows()*j.rowRefs; ahead < len(j.refs) {
-				for _, ref := range j.refs[ahead:][:c.Frames] {
-					c.pool.Prefetch(ref)
+			refs, into := j.refs[at:][:c.Frames], o.Into[row*size:][:size]
+			if !c.Interleaved && c.copiesPlainly(o, refs[c.Frames-1]) {
+				// What lies past these rows is another worker's, and would only waste this one's cache.
+				if at+c.Frames < to*j.rowRefs && view.columns[j.outputs[(i+1)%len(j.outputs)].Field].pool == c.pool {
+					refs = refs[:c.Frames+1]
 				}
+				view.copyEndToEnd(o, into, refs, c.Frames)
+			} else {
+				if ahead := at + c.prefetchRows()*j.rowRefs; ahead < len(j.refs) {
+					for _, ref := range j.refs[ahead:][:c.Frames] {
+						c.pool.Prefetch(ref)
+					}
+				}
+				view.readFrames(c, refs, into, o.Convert)
 			}
-			view.readFrames(c, j.refs[at:][:c.Frames], o.Into[row*size:][:size], o.Convert)
 			at += c.Frames
 		}
 	}
+}
+
+// copyEndToEnd writes the first so many of refs. The rest, which are of the same pool, it may fetch.
+func (s *Store) copyEndToEnd(o *Output, into []byte, refs []frames.Ref, count int) {
+	const ahead = 4 // a packed or small frame takes less time than memory does to answer
+	c := &s.columns[o.Field]
+	for i, ref := range refs[:count] {
+		if i+1 < len(refs) && c.copiesPlainly(o, ref) && c.copiesPlainly(o, refs[i+1]) {
+			kernel.CopyFetching(into[i*c.pool.Size:], c.pool.Stored(ref), c.pool.Stored(refs[i+1]))
+			continue
+		}
+		if i+ahead < len(refs) {
+			c.pool.Prefetch(refs[i+ahead])
+		}
+		if o.Convert == nil {
+			c.pool.Read(ref, into[i*c.pool.Size:])
+		} else {
+			o.Convert.apply(into[i*c.pool.Size*o.Convert.ItemSize:], c.pool.View(ref, s.cutter.Scratch))
+		}
+	}
+}
+
+// copiesPlainly reports whether a frame is read by a mere copy, and one long enough to fetch the next meanwhile.
+func (c *column) copiesPlainly(o *Output, ref frames.Ref) bool {
+	return o.Convert == nil && c.pool.Size >= 4096 && ref != frames.Zeros && ref.Kind() == frames.Kind{}
 }
 
 // Rows of small frames go by faster than memory answers, so their fetches start further ahead.
