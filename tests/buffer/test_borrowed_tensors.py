@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import warnings
 
 import numpy as np
@@ -200,6 +201,47 @@ def test_a_tensor_may_end_at_the_last_byte_of_its_storage_and_no_later(store, wi
     value.untyped_storage().resize_(3 * width * 4 - 1)
     with pytest.raises(ValueError, match="obs: cannot read"):
         store(first, value, first)
+
+
+def through_extend(value):
+    buffer, zeros = ReplayBuffer(len(value), check_wiring=False), np.zeros(len(value))
+    buffer.add(value[0], 0.0, 0, value[0], True)
+    return (
+        buffer._core.engine,
+        lambda: buffer.extend(value, zeros, zeros, value, zeros == 0),
+        lambda: buffer.get(buffer.ids(), fields=["obs"]).obs,
+    )
+
+
+def through_assignment(value):
+    rows = goreplay.zeros((2, *value.shape), dtype=torch.uint8)
+    rows[0] = value
+    return rows._table.engine, lambda: rows.__setitem__(1, value), lambda: rows[1].numpy()
+
+
+@pytest.mark.parametrize("way", [through_extend, through_assignment])
+def test_no_other_thread_frees_memory_under_a_long_call(way):
+    # malloc gives a block of this size back to the system, so that to read it would be a crash.
+    value, done = numbers("uint8", 1, 4, 84, 84).repeat(1300, 1, 1, 1), threading.Event()
+    expected, (engine, write, read) = value[:1].clone().numpy(), way(value)
+
+    def free_once_go_has_the_buffer():
+        while not done.wait(0.001):
+            if not engine.lock.bare.acquire(blocking=False):
+                value.untyped_storage().resize_(0)
+                return
+            engine.lock.bare.release()
+
+    (thread := threading.Thread(target=free_once_go_has_the_buffer)).start()
+    try:
+        # The thread may also strike as the call gets the lock, which it then reports.
+        with contextlib.suppress(ValueError):
+            write()
+    finally:
+        done.set()
+        thread.join()
+    stored = read()
+    assert (stored[stored.any((1, 2, 3))] == expected).all()
 
 
 @every_way

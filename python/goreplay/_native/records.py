@@ -166,7 +166,9 @@ class RecordList(_bridge.ItemList):
 
         Rows that are no array, such as those from `lend`, come with their `size`.
         """
-        function = "ListSetLong" if (size or rows.nbytes) > LONG_CALL_BYTES else "ListSet"
+        # Without the GIL, another thread could free the memory of a tensor that is lent.
+        long = (size or rows.nbytes) > LONG_CALL_BYTES and not isinstance(rows, tuple)
+        function = "ListSetLong" if long else "ListSet"
         made: int = self._call(function, [indices, rows], self.number, form, 0)
         return made
 

@@ -98,6 +98,9 @@ PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py
 PyObject *hidden_tuple(Py_ssize_t count); /* which the collector does not know of */
 PyObject *list_of_nones(Py_ssize_t count);
 
+/* In marshaller.c. Whether this is a table of spans, of which one lies in a tensor's storage. */
+int has_loans(PyObject *spans);
+
 /* In writing.c. */
 PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -60,7 +60,13 @@ PyObject *bindings_of(PyObject *handle) { return ((Handle *)handle)->bindings; }
 PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
     Handle *handle = (Handle *)self;
     if (PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root)) < 0) return NULL;
-    PyObject *function = PyObject_GetAttr(handle->bindings, name);
+    /* A binding whose name ends in "Long" drops the GIL. Another thread could then free a tensor's memory under
+     * it, as a multiprocessing queue does to what it sends. So its twin without that ending takes any loans. */
+    Py_ssize_t last = PyUnicode_GetLength(name) - 1;
+    int keeps_gil = PyUnicode_ReadChar(name, last) == 'g' && has_loans(PyTuple_GetItem(arguments, 0));
+    name = keeps_gil ? PyObject_CallMethod(name, "removesuffix", "s", "Long") : Py_NewRef(name);
+    PyObject *function = name ? PyObject_GetAttr(handle->bindings, name) : NULL;
+    Py_XDECREF(name);
     PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
     Py_XDECREF(function);
     return result;

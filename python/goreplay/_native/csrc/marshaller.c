@@ -52,6 +52,13 @@ static PyObject *spans_address(Spans *made) {
     return PyLong_FromVoidPtr(table_of(made));
 }
 
+int has_loans(PyObject *spans) {
+    for (Py_ssize_t i = 0; Py_TYPE(spans) == spans_type && i < Py_SIZE(spans); i++) {
+        if (((Spans *)spans)->held[i].loan.storage) return 1;
+    }
+    return 0;
+}
+
 static void let_go(Held *held) {
     PyBuffer_Release(&held->view);
     Py_XDECREF(held->array);
