@@ -23,6 +23,7 @@ type engine struct {
 	records  *records.Table // nil for a replay buffer
 	buffer   *replay.Buffer // nil for a bare store
 	outputs  []store.Output
+	errors   []float64
 	revision int64 // counts the calls that may have changed the content
 }
 

@@ -2,6 +2,7 @@ package goreplay
 
 import (
 	"goreplay/goreplay/internal/abi"
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/replay"
 	"goreplay/goreplay/internal/selector"
 	"goreplay/goreplay/internal/wiring"
@@ -81,11 +82,18 @@ func Knows(root, stream int64) (bool, error) {
 	return with(root, replayBuffer, func(e *engine) (bool, error) { return e.buffer.Knows(stream), nil })
 }
 
-// UpdatePriorities is replay.Buffer.UpdatePriorities. Spans: ids, errors.
-func UpdatePriorities(args, root int64) (int, error) {
+// UpdatePriorities is replay.Buffer.UpdatePriorities. Spans: ids, and errors of 4 or 8 bytes each.
+func UpdatePriorities(args, root int64, errorSize int) (int, error) {
 	return change(root, replayBuffer, func(e *engine) (int, error) {
 		in := spans(args)
-		return e.buffer.UpdatePriorities(ints(in[0]), floats(in[1]))
+		errors := floats(in[1])
+		if errorSize == 4 {
+			errors = region.Scratch(e.region, &e.errors, len(in[1])/4)
+			for i, single := range singles(in[1]) {
+				errors[i] = float64(single)
+			}
+		}
+		return e.buffer.UpdatePriorities(ints(in[0]), errors)
 	})
 }
 

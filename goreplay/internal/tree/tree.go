@@ -128,12 +128,7 @@ func (t *Tree) Set(leaves []int64, priorities []float64) {
 	region.Note(t.region, t.positive)
 	for i, leaf := range leaves {
 		region.Note(t.region, &values[leaf])
-		if values[leaf] > 0 {
-			*t.positive--
-		}
-		if priorities[i] > 0 {
-			*t.positive++
-		}
+		*t.positive += int(oneIf(priorities[i] > 0)) - int(oneIf(values[leaf] > 0))
 		values[leaf] = math.Abs(priorities[i]) // the bits of -0 would sort last
 	}
 	t.summed = append(t.summed[:0], leaves...)
@@ -202,7 +197,7 @@ func parents(nodes []int64, levelSize int) []int64 {
 		return nodes[:levelSize]
 	}
 	for i := range nodes {
-		nodes[i] /= fanOut
+		nodes[i] >>= fanOutBits
 	}
 	return nodes
 }
@@ -220,13 +215,12 @@ func sum(c *[fanOut]float64) float64 {
 
 // rebound returns only the nodes whose extremes moved: few do, a level or two up.
 func rebound(below, above *level, nodes []int64) []int64 {
-	moved := nodes[:0]
+	moved := uint64(0)
 	for _, node := range nodes {
-		if bound(below, above, node) {
-			moved = append(moved, node)
-		}
+		nodes[moved] = node
+		moved += oneIf(bound(below, above, node))
 	}
-	return moved
+	return nodes[:moved]
 }
 
 // bound recomputes the extremes of a node, and reports whether they have moved.
@@ -235,11 +229,10 @@ func bound(below, above *level, node int64) bool {
 	// Taking one away wraps zero round to the largest integer, out of the minimum's way.
 	least := min(lo[0]-1, lo[1]-1, lo[2]-1, lo[3]-1, lo[4]-1, lo[5]-1, lo[6]-1, lo[7]-1) + 1
 	most := max(hi[0], hi[1], hi[2], hi[3], hi[4], hi[5], hi[6], hi[7])
-	if least == above.mins[node] && most == above.maxs[node] {
-		return false
-	}
+	// There is no branch, since a wrong guess would throw away the cache misses of the nodes that follow.
+	change := (least ^ above.mins[node]) | (most ^ above.maxs[node])
 	above.mins[node], above.maxs[node] = least, most
-	return true
+	return change != 0
 }
 
 // Find writes to leaves the leaf at each non-negative mass, and uses masses up. Total must be

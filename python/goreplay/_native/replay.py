@@ -299,7 +299,7 @@ class Replay:
         return ids, priorities, mass.tolist()
 
     def update_priorities(self, ids: Array, errors: Array) -> int:
-        applied: int = self._call("UpdatePriorities", [ids, errors])
+        applied: int = self._call("UpdatePriorities", [ids, errors], errors.itemsize)
         return applied
 
     def update_extras(self, ids: Array, columns: Sequence[Any]) -> int:

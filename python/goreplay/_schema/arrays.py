@@ -248,12 +248,12 @@ def to_indices(name: str, array: Array) -> Array:
 
 
 def to_update(ids: Any, errors: Any) -> list[Array]:
-    """Ids as int64, and an error for each as float64."""
+    """Ids as int64, and an error for each as float32 or float64."""
     usual = (
         type(ids) is type(errors) is np.ndarray and ids.dtype is INT64 and errors.dtype is FLOAT32
     )
     if usual and ids.shape == errors.shape:
-        return [np.ascontiguousarray(ids), errors.astype(FLOAT64, "C")]
+        return [np.ascontiguousarray(ids), np.ascontiguousarray(errors)]
     steps, values = to_indices("ids", to_array("ids", ids)), to_array("errors", errors)
     if values.shape != steps.shape and not (
         values.shape == (*steps.shape, 1) or steps.shape == (*values.shape, 1)

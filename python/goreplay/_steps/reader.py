@@ -82,10 +82,11 @@ class Reader:
                 outputs.append(Output(name, varying[-1].empty, (self.outputs.empty,)))
                 continue
             small = math.prod(axes + leaf.shape) * leaf.dtype.itemsize < POOLED_BYTES
-            empty = (
-                np.empty if small and not self.outputs.converts_on_device else self.outputs.empty
-            )
-            outputs.append(Output(name, empty, (axes + leaf.shape, leaf.dtype)))
+            if small and not self._on_device:
+                like = np.empty(axes + leaf.shape, leaf.dtype)
+                outputs.append(Output(name, np.empty_like, (like,)))
+            else:
+                outputs.append(Output(name, self.outputs.empty, (axes + leaf.shape, leaf.dtype)))
         return outputs, varying
 
     def _blocks(self, query: Query, leading: Shape, places: dict[str, int]) -> list[Block | None]:
@@ -216,6 +217,8 @@ class Reader:
         def finish() -> Batch | None:
             if not (arrays := pending.wait()):
                 return None
+            if plan.plain:
+                return Batch(*self.outputs.deliver(arrays))
             unpack_all(plan.varying, arrays)
             return self.assemble(plan, arrays, query, hindsight)
 

@@ -81,9 +81,14 @@ static int find_array_type(PyObject *module) {
 
 int describe_span(PyObject *item, Span *span, Py_buffer *view) {
     int took_view = 0;
+    Array *array = as_array(item);
     if (item == Py_None) {
         span->data = NULL;
         span->length = 0;
+    } else if (array && array->axes > 0 && array->shape[array->axes - 1] > 1) { /* a shorter axis may have any stride */
+        span->data = array->data;
+        span->length = array->strides[array->axes - 1];
+        for (int axis = 0; axis < array->axes; axis++) span->length *= array->shape[axis];
     } else if (PyTuple_CheckExact(item) && PyTuple_Size(item) == 3) {
         Loan loan = {PyTuple_GetItem(item, 0), PyLong_AsSsize_t(PyTuple_GetItem(item, 1)), span};
         span->length = PyLong_AsSsize_t(PyTuple_GetItem(item, 2));

@@ -13,9 +13,16 @@
 enum { FILLED, LACKED_ROOM };
 
 typedef struct {
+    Py_ssize_t place;
+    PyObject *make, *arguments;
+} Output;
+
+typedef struct {
     PyObject_HEAD
-    PyObject *handle, *call, *name, *outputs;
-    Py_ssize_t span_count;
+    PyObject *source; /* which owns the handle, the name and all that the outputs refer to */
+    PyObject *handle, *call, *name;
+    Py_ssize_t span_count, output_count;
+    Output *outputs;
 } Picker;
 
 typedef struct {
@@ -29,6 +36,8 @@ typedef struct {
 } Pending;
 
 static PyTypeObject *pending_type;
+static PyObject *done_name, *wait_name, *wait_long_name;
+static PyObject *empty_like; /* NumPy's, whose arguments take longer to parse than a small array does to make */
 
 /* Returns 1 if the arrays are filled, 0 if they are worthless, and -1 on an error. */
 static int finish_job(Pending *pending, int may_drop_gil) {
@@ -39,14 +48,14 @@ static int finish_job(Pending *pending, int may_drop_gil) {
     PyObject *result = Py_False;
     /* A forked child has neither the job's threads nor a runtime that it may enter. */
     if (pending->process == (long)getpid()) {
-        const char *wait = "Wait";
+        PyObject *wait = wait_name;
         if (may_drop_gil) { /* but not for nothing, since getting it back can take milliseconds */
-            PyObject *done = PyObject_CallMethod(bindings, "Done", "O", job);
-            if (!done || !PyObject_IsTrue(done)) wait = "WaitLong";
+            PyObject *done = PyObject_CallMethodObjArgs(bindings, done_name, job, NULL);
+            if (!done || !PyObject_IsTrue(done)) wait = wait_long_name;
             Py_XDECREF(done);
             PyErr_Clear();
         }
-        result = PyObject_CallMethod(bindings, wait, "O", job);
+        result = PyObject_CallMethodObjArgs(bindings, wait, job, NULL);
     } else {
         Py_INCREF(result);
     }
@@ -80,29 +89,21 @@ static void pending_dealloc(Pending *pending) {
     Py_DECREF(pending_type);
 }
 
-/* The span stays valid without its view, since an array that nobody else has cannot be resized. */
-static int describe(PyObject *array, Span *span) {
-    Array *plain = as_array(array);
-    if (plain && plain->axes > 0) {
-        Py_ssize_t size = plain->strides[plain->axes - 1];
-        for (int axis = 0; axis < plain->axes; axis++) size *= plain->shape[axis];
-        *span = (Span){plain->data, size, size};
-        return 0;
-    }
-    Py_buffer view;
-    if (PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) return -1;
-    *span = (Span){view.buf, view.len, view.len};
-    PyBuffer_Release(&view);
-    return 0;
+static PyObject *make_array(PyObject *make, PyObject *arguments) {
+    Array *like = make == empty_like ? as_array(PyTuple_GetItem(arguments, 0)) : NULL;
+    return like ? (PyObject *)new_array(like->dtype, like->axes, like->shape) : PyObject_Call(make, arguments, NULL);
 }
 
 static PyObject *make_arrays(Picker *picker, Span *spans) {
-    Py_ssize_t count = PyTuple_Size(picker->outputs);
-    PyObject *arrays = list_of_nones(count);
-    for (Py_ssize_t i = 0; arrays && i < count; i++) {
-        PyObject *output = PyTuple_GetItem(picker->outputs, i);
-        PyObject *array = PyObject_Call(PyTuple_GetItem(output, 1), PyTuple_GetItem(output, 2), NULL);
-        if (!array || PyList_SetItem(arrays, i, array) < 0 || describe(array, &spans[PyLong_AsSsize_t(PyTuple_GetItem(output, 0))]) < 0) Py_CLEAR(arrays);
+    PyObject *arrays = list_of_nones(picker->output_count);
+    for (Py_ssize_t i = 0; arrays && i < picker->output_count; i++) {
+        const Output *output = &picker->outputs[i];
+        PyObject *array = make_array(output->make, output->arguments);
+        Py_buffer view;
+        int took_view = array && PyList_SetItem(arrays, i, array) == 0 ? describe_span(array, &spans[output->place], &view) : -1;
+        /* The span stays valid without its view, since an array that nobody else has cannot be resized. */
+        if (took_view > 0) PyBuffer_Release(&view);
+        if (took_view < 0) Py_CLEAR(arrays);
     }
     return arrays;
 }
@@ -165,36 +166,29 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
 }
 
 static PyObject *picker_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    PyObject *handle, *name, *outputs, *make, *with;
-    Py_ssize_t span_count, place;
-    if (!PyArg_ParseTuple(args, "O!UnO!", handle_type, &handle, &name, &span_count, &PyTuple_Type, &outputs)) {
-        return NULL;
+    PyObject *outputs;
+    Picker *picker = (Picker *)PyType_GenericAlloc(type, 0);
+    if (!picker) return NULL;
+    picker->source = Py_NewRef(args);
+    if (PyArg_ParseTuple(args, "O!UnO!", handle_type, &picker->handle, &picker->name, &picker->span_count, &PyTuple_Type, &outputs) &&
+        (picker->call = PyObject_GetAttrString(picker->handle, "call"))) {
+        picker->output_count = PyTuple_Size(outputs);
+        if (!(picker->outputs = PyMem_Calloc(picker->output_count + 1, sizeof(Output)))) PyErr_NoMemory();
     }
-    for (Py_ssize_t i = 0; i < PyTuple_Size(outputs); i++) {
-        if (!PyArg_ParseTuple(PyTuple_GetItem(outputs, i), "nOO!", &place, &make, &PyTuple_Type, &with)) return NULL;
-        if (place < 1 || place >= span_count) span_count = 0;
+    int fits = picker->span_count >= 1;
+    for (Py_ssize_t i = 0; i < picker->output_count && !PyErr_Occurred(); i++) {
+        Output *output = &picker->outputs[i];
+        PyArg_ParseTuple(PyTuple_GetItem(outputs, i), "nOO!", &output->place, &output->make, &PyTuple_Type, &output->arguments);
+        fits = fits && output->place >= 1 && output->place < picker->span_count;
     }
-    if (span_count < 1) return PyErr_Format(PyExc_ValueError, "an output lies outside the spans");
-    PyObject *call = PyObject_GetAttrString(handle, "call");
-    Picker *picker = call ? (Picker *)PyType_GenericAlloc(type, 0) : NULL;
-    if (!picker) {
-        Py_XDECREF(call);
-        return NULL;
-    }
-    picker->call = call;
-    picker->handle = Py_NewRef(handle);
-    picker->name = Py_NewRef(name);
-    picker->outputs = Py_NewRef(outputs);
-    picker->span_count = span_count;
+    if (!fits && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "an output lies outside the spans");
+    if (PyErr_Occurred()) Py_CLEAR(picker);
     return (PyObject *)picker;
 }
 
 static void picker_dealloc(Picker *picker) {
-    Py_DECREF(picker->outputs);
-    Py_DECREF(picker->name);
-    Py_DECREF(picker->call);
-    Py_DECREF(picker->handle);
-    free_object((PyObject *)picker);
+    PyMem_Free(picker->outputs);
+    free_with_fields((PyObject *)picker, (PyObject *[]){picker->source, picker->call}, 2);
 }
 
 static PyMethodDef picker_methods[] = {{"pick", (PyCFunction)(void (*)(void))picker_pick, METH_FASTCALL, NULL}, {NULL}};
@@ -211,6 +205,13 @@ static PyType_Spec pending_spec = {
 };
 
 int add_picker_type(PyObject *module) {
+    PyObject *numpy = PyImport_ImportModule("numpy");
+    empty_like = numpy ? PyObject_GetAttrString(numpy, "empty_like") : NULL;
+    Py_XDECREF(numpy);
+    if (!empty_like || !(done_name = PyUnicode_InternFromString("Done")) || !(wait_name = PyUnicode_InternFromString("Wait")) ||
+        !(wait_long_name = PyUnicode_InternFromString("WaitLong"))) {
+        return -1;
+    }
     pending_type = (PyTypeObject *)PyType_FromSpec(&pending_spec);
     return pending_type && PyModule_AddType(module, pending_type) == 0 ? add_type(module, &picker_spec) : -1;
 }

@@ -308,7 +308,8 @@ class ShardedTable(BufferTable):
 
     def update_priorities(self, ids: Array, errors: Array) -> int:
         with self.calling(reads=True):
-            return self._updates.priorities(self._checked(ids), errors.ravel(), self._writer.calls)
+            wide = errors.astype(np.float64).ravel()
+            return self._updates.priorities(self._checked(ids), wide, self._writer.calls)
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
         flat = [x if x is None else x.reshape(ids.size, *x.shape[ids.ndim :]) for x in columns]
