@@ -42,6 +42,18 @@ def prefetch(stored: int) -> None:
         report.row([f"B={size}: {CASES[case]}", *times, _speed_up(peers, found[0], cell)])
 
 
+def drawing(stored: int) -> None:
+    cells = [f"drawing {size}" for size in learners.WAIT_SECONDS]
+    setups, task = [PREFETCHING, OURS, learners.BARE], tuple(Task(ATARI, stored, prioritized=True))
+    cases = [(setup, task, cells) for setup in setups]
+    found = contest(learners.prepare, cases, ROUNDS, ROUNDS, ROUND_SECONDS)
+    headings = "`next` of `prefetch`", "`sample`", learners.BARE, "speed-up", "over the bare loop"
+    report.table("The wait for an Atari batch alone, in µs", "B", *headings)
+    for cell in cells:
+        times = [f"{median(result.default[cell]):,.0f}" for result in found]
+        report.row([cell.split()[1], *times, *(_speed_up([x], found[0], cell) for x in found[1:])])
+
+
 def writer(stored: int) -> None:
     title = "Atari `add` beside a reader that loops on `sample`, in µs"
     report.table(title, "reader", "figure", "alone", "beside", "ratio")
@@ -62,7 +74,7 @@ def fields(stored: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (prefetch, writer, fields)}
+    parts = {part.__name__: part for part in (prefetch, drawing, writer, fields)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     parser.add_argument("--quick", action="store_true", help="small buffers: only a smoke test")

@@ -15,7 +15,7 @@ STORED = {ATARI: 50_000, VECTORS: 1_000_000, WIDE_VECTORS: 1_000_000}
 ROUNDS, PINNED_ROUNDS, LENGTH = 11, 5, 40
 OURS, TENSORS = "goreplay", "goreplay, tensors"
 FLOAT32, COMPRESS = "goreplay, float32", "goreplay, compress"
-PRIORITIZED = "goreplay, prioritized"
+PRIORITIZED, OVERLAP = "goreplay, prioritized", "goreplay, overlap"
 SB3 = ["Stable-Baselines3", "Stable-Baselines3, optimize_memory_usage"]
 LABELS = {
     "add": "add",
@@ -115,7 +115,8 @@ def _fastest(times: dict[str, dict[str, list[float]]], setups: Sequence[str], ce
 def training(bench: Bench) -> None:
     steps, floats = ["step 32", "step 256"], ["float32 32", "float32 256"]
     peers = ["cpprb", "cpprb, next_of", "Tianshou", "TorchRL"]
-    images: dict[str, Sequence[str]] = {OURS: steps, COMPRESS: steps, FLOAT32: floats}
+    images: dict[str, Sequence[str]] = dict.fromkeys([OURS, OVERLAP, COMPRESS], steps)
+    images[FLOAT32] = floats
     images |= dict.fromkeys(
         sorted([*peers, "cpprb, stack_compress", "Tianshou, stack_num"], key=str.lower),
         (*steps, *floats),
@@ -133,6 +134,8 @@ def training(bench: Bench) -> None:
         bench.note("training step, geometric mean", ["", ""], default, pinned)
     compressed = next(x for x in bench.training[ATARI] if x.startswith(COMPRESS))
     for cell in steps:
+        bench.compare("Atari, overlap", bench.training[ATARI], cell, OVERLAP)
+    for cell in steps:
         bench.compare("Atari, compressed", bench.training[ATARI], cell, compressed)
     for cell in floats:
         bench.compare(ATARI, bench.training[ATARI], cell, FLOAT32)
@@ -140,9 +143,11 @@ def training(bench: Bench) -> None:
 
 def floor(bench: Bench) -> None:
     task = Task(ATARI, bench.stored(ATARI), prioritized=True)
-    cells: dict[str, Sequence[str]] = {x: ["sample 256"] for x in (OURS, *workloads.FLOORS)}
-    results = bench.run("Prioritized, beside the copy alone", task, cells)
-    bench.compare("Atari, beside the copy alone", results, "sample 256")
+    cells, setups = ["step 32", "sample 256", "step 256"], [OURS, OVERLAP, *workloads.FLOORS]
+    results = bench.run("Prioritized, beside the copy alone", task, dict.fromkeys(setups, cells))
+    for cell in cells:
+        bench.compare("Atari, beside the copy alone", results, cell, OURS, workloads.COPIES)
+        bench.compare("the same with overlap", results, cell, OVERLAP, workloads.OVERLAPPING_COPIES)
 
 
 def uniform(bench: Bench) -> None:

@@ -18,8 +18,10 @@ from .libraries import Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
 # Set-ups that only copy frames with NumPy, to show the least time that a sample could take.
-_COPIES = ("copy, stacks", "copy, frames", "copy, frames in pairs")
-FLOORS = (*_COPIES, *(f"{copy}, threads" for copy in _COPIES))
+_STACKS, _PAIRS, _ONCE = "copy, stacks", "copy, frames in pairs", "copy, each frame once"
+COPIES = [x + more for x in (_STACKS, "copy, frames", _PAIRS) for more in ("", ", threads")]
+OVERLAPPING_COPIES = [_ONCE, f"{_ONCE}, threads"]
+FLOORS = COPIES + OVERLAPPING_COPIES
 _THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as goreplay uses for such a batch
 _CACHE_LINE, _ADDS_PER_TIMING = 64, 16
 
@@ -28,7 +30,11 @@ def read(obs: Any, next_obs: Any) -> None:
     """Read one item from each cache line, since a real user of the batch would pay for that."""
     for output in (obs, next_obs):
         array = output if type(output) is np.ndarray else output.numpy()
-        array.ravel("K")[:: _CACHE_LINE // array.itemsize].copy()
+        if array.ndim > 2 and not array.flags.c_contiguous and array[0].flags.c_contiguous:
+            # `ravel` would first copy the whole of a view that has gaps between its rows.
+            array.reshape(len(array), -1)[:, :: _CACHE_LINE // array.itemsize].copy()
+        else:
+            array.ravel("K")[:: _CACHE_LINE // array.itemsize].copy()
 
 
 def float_tensors(adapter: Adapter) -> Callable[[Any], Any]:
@@ -150,41 +156,59 @@ class Workload:
         return Fed(partial(self.take, ADDS_PER_STEP), step)
 
 
-def _floor(setup: str, task: Task, feed: Feed, size: int) -> Fed:
-    """A step that only copies obs and next_obs, into arrays that are allocated beforehand."""
+def stored_frames(feed: Feed, count: int, by_stack: bool = False) -> Array:
+    """The newest frame of so many steps, or else their stacks, in one plain array."""
+    example = feed.run().obs[0]
+    stored = np.empty((count, *example.shape[not by_stack :]), example.dtype)
+    stacks = (stack for _ in itertools.count() for stack in feed.run().obs)
+    for at, stack in enumerate(itertools.islice(stacks, count)):
+        stored[at] = stack if by_stack else stack[-1]
+    return stored
+
+
+def _floor(setup: str, stored: Array, feed: Feed, kind: str, size: int) -> Fed:
+    """A sample that only copies obs and next_obs, into arrays that are allocated beforehand.
+
+    A training step first assigns four new frames or stacks. It has no priorities to draw by or set.
+    """
     threads = _THREADS if setup.endswith(", threads") else 1
     setup, helpers = setup.removesuffix(", threads"), ThreadPoolExecutor(_THREADS)
-    by_stack = setup == FLOORS[0]
-    example = feed.run().obs[0]
-    stored = np.empty((task.capacity + DEPTH, *example.shape[not by_stack :]), example.dtype)
-    stacks = (stack for _ in itertools.count() for stack in feed.run().obs)
-    for at, stack in enumerate(itertools.islice(stacks, len(stored))):
-        stored[at] = stack if by_stack else stack[-1]
+    capacity, rng = len(stored) - DEPTH, np.random.default_rng(0)
     # Added to a step's index, these give the rows to copy. Axes: obs or next_obs, step, frame.
-    offsets = np.arange(2)[:, None, None] + np.arange(1 if by_stack else DEPTH)
-    out, rng = np.zeros((2, size, *example.shape), example.dtype), np.random.default_rng(0)
+    offsets = np.arange(2)[:, None, None] + np.arange(1 if setup == _STACKS else DEPTH)
+    if setup == _ONCE:
+        offsets = np.arange(DEPTH + 1)[None, None]
+    out = np.zeros((len(offsets), size, offsets.shape[-1], *stored.shape[1:]), stored.dtype)
     rows = out.reshape(-1, *stored.shape[1:])
+    obs, next_obs = (out[0, :, :-1], out[0, :, 1:]) if setup == _ONCE else out
+    stacks = (stack for _ in itertools.count() for stack in feed.run().next_obs)
+    slots, adds = itertools.cycle(range(capacity)), ADDS_PER_STEP * (kind == "step")
 
-    def places() -> Array:
-        wanted = rng.integers(task.capacity, size=(size, 1)) + offsets
+    def inputs() -> tuple[Array, list[Array]]:
+        wanted = rng.integers(capacity, size=(size, 1)) + offsets
         # "In pairs" copies each next_obs right after its obs, while their shared frames are cached.
-        return (wanted.swapaxes(0, 1) if setup == FLOORS[2] else wanted).ravel()
+        wanted = wanted.swapaxes(0, 1) if setup == _PAIRS else wanted
+        new = itertools.islice(stacks, adds)
+        return wanted.ravel(), [x if setup == _STACKS else x[-1] for x in new]
 
     def copy_part(wanted: Array, number: int) -> None:
         part = slice(len(rows) * number // threads, len(rows) * (number + 1) // threads)
         # In its default mode, `take` would copy through a temporary array.
         stored.take(wanted[part], axis=0, out=rows[part], mode="clip")
 
-    def copy(wanted: Array) -> None:
+    def copy(given: tuple[Array, list[Array]]) -> None:
+        wanted, new = given
+        for value in new:
+            stored[next(slots)] = value
         others = [helpers.submit(copy_part, wanted, number) for number in range(1, threads)]
         copy_part(wanted, 0)
         for other in others:
             other.result()
-        read(*out)
+        read(obs, next_obs)
 
-    copy(wanted := places())
-    assert np.array_equal(rows, stored[wanted])
-    return Fed(places, copy)
+    copy(first := inputs())
+    assert np.array_equal(rows, stored[first[0]])
+    return Fed(inputs, copy)
 
 
 def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contender:
@@ -193,7 +217,8 @@ def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contende
     feed = Feed(task.data, task.envs)
     asked = {cell: (cell.split()[0], int(cell.split()[1])) for cell in cells}
     if setup in FLOORS:
-        return Contender({x: _floor(setup, task, feed, size) for x, (_, size) in asked.items()})
+        stored = stored_frames(feed, task.capacity + DEPTH, setup.startswith(_STACKS))
+        return Contender({x: _floor(setup, stored, feed, *how) for x, how in asked.items()})
     try:
         _rehearse(setup, task, feed)
         before = _live_bytes()

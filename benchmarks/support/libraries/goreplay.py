@@ -1,5 +1,5 @@
-"""goreplay. Options: tensors, float32 (tensors / 255), compress, prioritized, prefetch and one
-thread.
+"""goreplay. Options: tensors, float32 (tensors / 255), compress, prioritized, prefetch, overlap
+and one thread.
 """
 
 import os
@@ -18,6 +18,7 @@ class Buffer(Adapter):
         if "one thread" in options:
             os.environ["GOMAXPROCS"] = "1"  # in time, since Go loads only with the first step
         self._prefetches = "prefetch" in options
+        self._overlap = "overlap" in options
         self.scaled = "float32" in options
         self.tensors = self.scaled or "tensors" in options
         self._buffer = ReplayBuffer(
@@ -47,7 +48,12 @@ class Buffer(Adapter):
             self._batches = self._buffer.prefetch(size, beta=BETA)
 
     def sample(self, size: int) -> Sampled:
-        b = next(self._batches) if self._prefetches else self._buffer.sample(size, beta=BETA)
+        if self._prefetches:
+            b = next(self._batches)
+        elif self._overlap:
+            b = self._buffer.sample(size, beta=BETA, overlap=True)
+        else:
+            b = self._buffer.sample(size, beta=BETA)
         return Sampled(b.obs, b.action, b.reward, b.next_obs, b.terminated, b.ids, b.weights)
 
     def sample_sequences(self, size: int) -> Sampled:
