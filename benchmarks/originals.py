@@ -60,11 +60,14 @@ def samples(cells: list[tuple[str, str]]) -> None:
     title = "Sample, join and update, in µs"
     report.table(title, "class", "data", "call", "original", "goreplay", "speed-up")
     for kind, data in cells:
-        cases = [(side, kind, data) for side in SIDES]
+        cases = [(side, kind, data) for side in (*SIDES, *["bare"] * (kind == "plain"))]
         runs = [in_turns(callers.sampling, cases, pinned) for pinned in (True, False)]
         for method in ("sample", "sample_batch"):
-            times = [(original["sample"], ours[method]) for original, ours in runs]
+            times = [(original["sample"], ours[method]) for original, ours, *_ in runs]
             report.row([CLASSES[kind], data, f"`{method}`", *_comparison(times)])
+        if kind == "plain":
+            times = [(bare["sample"], ours["sample"]) for _, ours, bare in runs]
+            report.row([CLASSES[kind], data, "`sample`, beside a bare loop", *_comparison(times)])
 
 
 def loops() -> None:

@@ -3,6 +3,7 @@
 Each public function measures one side, "original" or "goreplay", and runs in a process of its own.
 """
 
+import gc
 import importlib
 import itertools
 import os
@@ -101,14 +102,45 @@ def folded_step_bytes(side: str) -> float:
     return _marginal_bytes(episodes, add)
 
 
+class _BareMemory:
+    """Does only what a memory that copies must: it reads some rows and makes a tensor of each.
+
+    It checks nothing, draws with NumPy, reuses its outputs, and turns garbage collection off.
+    """
+
+    def __init__(self, data: str, capacity: int, batch_size: int) -> None:
+        states = (play.stacks(x) if x.ndim == 3 else x for x in _episodes(data))
+        rows = itertools.islice(itertools.chain.from_iterable(states), capacity + 1)
+        seen = torch.from_numpy(np.stack([*rows]))
+        actions = torch.ones(capacity, 1, dtype=torch.int64)
+        self._columns = seen[:-1], actions, seen[1:], torch.ones(capacity)
+        self._outputs = [x[:batch_size].clone() for x in self._columns]
+        self._floats = [x.float() if x.dtype is torch.uint8 else None for x in self._outputs]
+        gc.disable()
+
+    def sample(self, size: int) -> list[tuple[Any, ...]]:
+        rows, columns = torch.from_numpy(np.random.randint(len(self._columns[0]), size=size)), []
+        for column, output, floats in zip(self._columns, self._outputs, self._floats, strict=True):
+            torch.index_select(column, 0, rows, out=output)
+            joined = output if floats is None else floats.copy_(output)
+            columns.append(joined.unsafe_split_with_sizes((1,) * size))
+        return list(zip(*columns, strict=True))
+
+
 def sampling(side: str, kind: str, data: str) -> Steps:
-    """Steps that sample, join the tensors and update priorities, by `sample` or `sample_batch`."""
+    """Steps that sample, join the tensors and update priorities, by `sample` or `sample_batch`.
+
+    For a plain memory, the side may also be "bare".
+    """
     batch_size, capacity = (128, 100_000) if data == "CartPole" else (32, 20_000)
     module = _load(side, "replay_memory")
-    memory, pushed = _make(module, kind, capacity), 0
-    for episode in _episodes(data):
-        if pushed < capacity:
-            pushed += _push(memory, episode)
+    if side == "bare":
+        memory: Any = _BareMemory(data, capacity, batch_size)
+    else:
+        memory, pushed = _make(module, kind, capacity), 0
+        for episode in _episodes(data):
+            if pushed < capacity:
+                pushed += _push(memory, episode)
     errors = itertools.cycle(np.random.rand(64, batch_size).astype(np.float32))
 
     def learn(sample: Callable[[int], Any], join: Callable[[Any], object]) -> None:
