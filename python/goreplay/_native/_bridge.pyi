@@ -256,6 +256,9 @@ class Block(bytearray):
         """A buffer for each row, or None if those are not all of it. If a few of them outlive the
         others for long, the pages of the others are freed. Use the block only through them."""
 
+    def rows(self, array: Any, size: int, /) -> list[Any] | None:
+        """As `pieces`, but they are the rows of an array in C order, which have `size` bytes."""
+
 class Pool:
     def take(self, size: int, /) -> Block:
         """A writable buffer that returns to the pool when nothing refers to it."""

@@ -169,10 +169,8 @@ def _rows(array: Array) -> Iterable[Array]:
     """The rows of a gathered array. Keeping a large one does not keep the others' memory."""
     block: Any = getattr(array.base, "base", array.base)
     size = array[:1].nbytes
-    is_pooled = size >= _OWN_STORAGE_BYTES and type(block) is Block and array.flags.c_contiguous
-    if is_pooled and (pieces := block.pieces(len(array), size)):
-        shape, dtype = array.shape[1:], array.dtype
-        return [np.ndarray(shape, dtype, piece) for piece in pieces]
+    if size >= _OWN_STORAGE_BYTES and type(block) is Block and (rows := block.rows(array, size)):
+        return rows
     return array if array.ndim > 1 else [array[row, ...] for row in range(len(array))]
 
 

@@ -83,7 +83,7 @@ static int take_number(const Parameter *parameter, PyObject *value, Held *held) 
         held->number.flag = value == Py_True;
         return code == '?';
     }
-    if (PyFloat_CheckExact(value)) return take_real(code, PyFloat_AsDouble(value), held);
+    if (PyFloat_Check(value)) return take_real(code, PyFloat_AsDouble(value), held); /* as NumPy's float64 is */
     if (!PyLong_CheckExact(value)) return 0;
     int overflow;
     int64_t whole = held->number.whole = PyLong_AsLongLongAndOverflow(value, &overflow);

@@ -181,6 +181,20 @@ static PyObject *block_pieces(PyObject *self, PyObject *args) {
     return pieces;
 }
 
+static PyObject *block_rows(PyObject *self, PyObject *args) {
+    PyObject *array;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "On", &array, &size)) return NULL;
+    Array *whole = as_array(array);
+    if (!whole || !whole->axes || whole->data != ((Block *)self)->mapping.start) Py_RETURN_NONE;
+    PyObject *rows = PyObject_CallMethod(self, "pieces", "nn", whole->shape[0], size);
+    for (Py_ssize_t at = 0; rows && rows != Py_None && at < whole->shape[0]; at++) {
+        Array *row = new_array_on(PyList_GetItem(rows, at), whole->dtype, whole->axes - 1, whole->shape + 1);
+        if (!row || PyList_SetItem(rows, at, (PyObject *)row) < 0) Py_CLEAR(rows);
+    }
+    return rows;
+}
+
 static void piece_dealloc(PyObject *self) {
     Block *block = ((Piece *)self)->block;
     Pool *pool = block->pool;
@@ -207,7 +221,7 @@ static PyMethodDef pool_methods[] = {
 static PyType_Slot pool_slots[] = {{Py_tp_methods, pool_methods}, {Py_tp_dealloc, pool_dealloc}, {0}};
 static PyType_Spec pool_spec = {"goreplay._native._bridge.Pool", sizeof(Pool), 0, Py_TPFLAGS_DEFAULT, pool_slots};
 
-static PyMethodDef block_methods[] = {{"pieces", block_pieces, METH_VARARGS, NULL}, {NULL}};
+static PyMethodDef block_methods[] = {{"pieces", block_pieces, METH_VARARGS, NULL}, {"rows", block_rows, METH_VARARGS, NULL}, {NULL}};
 static PyType_Slot block_slots[] = {{Py_bf_getbuffer, block_get_buffer}, {Py_tp_methods, block_methods}, {Py_tp_dealloc, block_dealloc}, {0}};
 static PyType_Spec block_spec = {
     "goreplay._native._bridge.Block", sizeof(Block), 0,
