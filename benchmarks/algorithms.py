@@ -1,4 +1,4 @@
-"""What hindsight, full sequences, episodes, resizing and the checks of the wiring cost."""
+"""What hindsight, full sequences, episodes, forgetting, resizing and the wiring's checks cost."""
 
 import argparse
 import itertools
@@ -106,6 +106,38 @@ def windows(steps: int, prioritized: bool) -> Steps:
     return {"plain": lambda: turn(False), "full": lambda: turn(True), "episodes": episodes}
 
 
+def forgetting(steps: int, prioritized: bool) -> Steps:
+    """Each turn adds 64 steps, samples 32 and updates their priorities. Each way has a buffer."""
+    sampler, errors = Prioritized() if prioritized else Uniform(), np.arange(32.0)
+    rng, zeros = np.random.default_rng(0), np.zeros(steps, np.int64)
+    obs, ends = rng.random((steps, 4), np.float32), np.arange(steps) % 32 == 31
+    columns = obs, zeros, zeros, np.roll(obs, -1, 0) + ends[:, None].astype(np.float32), ends
+
+    def way(removes: int = 0, newest: int | None = None, **options: Any) -> Callable[[], None]:
+        buffer = ReplayBuffer(steps, sampler=sampler, seed=0, **options)
+        starts = itertools.cycle(range(0, steps, 64))
+
+        def turn() -> None:
+            at = next(starts)
+            buffer.extend(*(x[at : at + 64] for x in columns))
+            ids = buffer.sample(32, newest=newest).ids
+            buffer.update_priorities(ids, errors)
+            if removes:
+                buffer.remove(ids[:removes])
+
+        buffer.extend(*columns)
+        for _ in range(3):  # the first draws make the index
+            turn()
+        return turn
+
+    return {
+        "plain": way(),
+        "remove": way(removes=8),
+        "newest": way(newest=steps // 4),
+        "max_draws": way(max_draws=1),
+    }
+
+
 def resizing(steps: int) -> dict[str, float]:
     """The seconds that each way takes to make a buffer of so many Atari steps."""
     buffer, seconds = ReplayBuffer(steps, sampler=Prioritized(), history_length=4), {}
@@ -199,6 +231,18 @@ def report_windows() -> None:
         report.row([f"{steps:,}", sampler, plain, full, f"{factor:.2f}x", episodes])
 
 
+def report_forgetting() -> None:
+    report.table(
+        "Forgetting", "steps", "sampler", "plain, µs", "`remove`", "`newest`", "`max_draws`"
+    )
+    cases = [[steps, x] for x in (False, True) for steps in (40_000, 4_000_000)]
+    for (steps, prioritized), run in zip(cases, in_turns(forgetting, cases), strict=True):
+        plain, *others = run.values()
+        ratios = [f"{ratio(times, plain):.2f}x" for times in others]
+        sampler = "prioritized" if prioritized else "uniform"
+        report.row([f"{steps:,}", sampler, f"{median(plain):.0f}", *ratios])
+
+
 def report_resizing() -> None:
     report.table("Resizing", "call", "seconds", "against `load`")
     for name, seconds in (times := isolated(resizing, 100_000)).items():
@@ -210,6 +254,7 @@ def main() -> None:
         "hindsight": report_hindsight,
         "ends": report_ends,
         "windows": report_windows,
+        "forgetting": report_forgetting,
         "resizing": report_resizing,
         "wiring": report_wiring,
     }

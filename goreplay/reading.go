@@ -25,7 +25,7 @@ func batchOf(in [][]byte) replay.Batch {
 }
 
 // Read is replay.Buffer.Pick. Package abi lists its spans, and the batch's Blocks come after those. It returns what `picked` does.
-func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool, overlap int) (int64, error) {
+func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, length, burnIn int, cross bool, skip, batches int, full, mask bool, overlap int, newest int64) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in, end := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward)
 		batch := batchOf(in[:end])
@@ -33,18 +33,20 @@ func Read(args, root int64, when int, draw bool, beta, gamma float64, nStep, len
 		return picked(e.buffer.Pick(&replay.Query{
 			Draw: draw, Beta: beta, IDs: ints(in[abi.ReadWanted]), Gamma: gamma, NStep: nStep,
 			Length: length, BurnIn: burnIn, CrossEpisodes: cross, Skip: uint(skip), Batches: batches, Full: full, Mask: mask, Overlap: overlap,
+			Newest: newest,
 		}, &batch, store.When(when)))
 	})
 }
 
 // Relabel is Read for transitions with replay.Hindsight, whose goals have so many leaves. Without ids it draws.
 // After Read's spans come the ledger, and the columns AchievedGoals, NewGoals, Extras and any Inner.
-func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
+func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batches int, newest int64, strategy int, ratio float64, achieved, desired, leaves int) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {
 		in, end, extras := spans(args), abi.ReadLeaves+e.buffer.First(replay.Reward), e.buffer.First(replay.Extras+1)-e.buffer.First(replay.Extras)
 		batch, columns := batchOf(in[:end]), in[end+1:]
 		return picked(e.buffer.Pick(&replay.Query{
 			Draw: len(in[abi.ReadWanted]) == 0, IDs: ints(in[abi.ReadWanted]), Beta: beta, Gamma: gamma, NStep: nStep, Skip: uint(skip), Batches: batches,
+			Newest: newest,
 			Hindsight: &replay.Hindsight{
 				Strategy: replay.Strategy(strategy), Ratio: ratio, Achieved: achieved, Desired: desired, Ledger: ints(in[end]),
 				AchievedGoals: columns[:leaves], NewGoals: columns[leaves:][:leaves],
@@ -66,8 +68,10 @@ func Rescore(args int64, gamma float64, width int) (_ int64, err error) {
 }
 
 // DrawEpisodes is replay.Buffer.DrawEpisodes. Its span has the ids.
-func DrawEpisodes(args, root int64, maxLength int) (int, error) {
-	return with(root, replayBuffer, func(e *engine) (int, error) { return e.buffer.DrawEpisodes(maxLength, ints(spans(args)[0])) })
+func DrawEpisodes(args, root int64, maxLength int, newest int64) (int, error) {
+	return with(root, replayBuffer, func(e *engine) (int, error) {
+		return e.buffer.DrawEpisodes(maxLength, newest, ints(spans(args)[0]))
+	})
 }
 
 // GroupEpisodesLong is replay.Buffer.GroupEpisodes. Spans: ids, lengths.
@@ -86,9 +90,9 @@ func ShuffleLong(args, root int64) (int64, error) {
 }
 
 // Locate is replay.Buffer.Locate. Spans: fractions, ids, and room for its two results.
-func Locate(args, root int64, burnIn, length int, cross, episodes bool) (int64, error) {
+func Locate(args, root int64, burnIn, length int, cross, episodes bool, newest int64) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (_ int64, err error) {
-		in, among := spans(args), replay.Among{BurnIn: burnIn, Length: length, Cross: cross, Episodes: episodes}
+		in, among := spans(args), replay.Among{BurnIn: burnIn, Length: length, Cross: cross, Episodes: episodes, Newest: newest}
 		floats(in[2])[0], floats(in[2])[1], err = e.buffer.Locate(among, floats(in[0]), ints(in[1]))
 		return 0, err
 	})

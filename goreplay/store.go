@@ -61,9 +61,19 @@ func CheckLong(root int64) (int64, error) {
 	})
 }
 
-// Len returns the number of stored steps.
+// Len returns the number of stored steps, without any that are removed or spent.
 func Len(root int64) (int64, error) {
-	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Size, nil })
+	return with(root, anyStore, func(e *engine) (int64, error) {
+		if e.buffer != nil {
+			return e.buffer.Len(), nil
+		}
+		return e.store.Size, nil
+	})
+}
+
+// Oldest returns the id of the oldest row, or Added if there is none.
+func Oldest(root int64) (int64, error) {
+	return with(root, anyStore, func(e *engine) (int64, error) { return e.store.Added - e.store.Size, nil })
 }
 
 // Added returns the id that the next step will get.

@@ -466,3 +466,15 @@ def test_a_sharded_checkpoints_folder_is_recognized(tmp_path, capsys):
     filled(np.arange(4)).save(shard)
     assert main(["inspect", str(tmp_path)]) == 2
     assert f"one shard's file at a time, such as {str(shard)!r}" in capsys.readouterr().err
+
+
+def test_removed_steps_are_left_out_and_cut_their_episodes(inspect):
+    buffer = filled(np.arange(10), [1, 1, 1, 2, np.nan, 2, 3, 3, 3], sampler=RAW, max_draws=1)
+    buffer.remove([4])
+    buffer.sample(2)
+    found = inspect(buffer).facts
+    assert found["Steps"].startswith("8 of 100")
+    assert (found["Removed"], found["Spent"]) == ("1 steps", "2 steps")
+    assert found["Episodes"] == "4 (3 terminated, 1 broken off), 2 whole"
+    assert found["Return"] == "min 3, median 6, mean 6, max 9"
+    assert "Warning" not in found

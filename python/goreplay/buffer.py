@@ -51,6 +51,8 @@ class ReplayBuffer(Buffer[int, Array]):
         shared: one buffer for this process and all that multiprocessing hands it to.
         directory: keep the frames in a nameless file there, for more than RAM. Implies `shared`.
         rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
+        max_draws: no step is drawn more often, even within a batch, and `len` counts those that
+            have a draw left. With 1 it is a queue, in the sampler's order.
         check_wiring: refuse steps that show a mistake in the loop, such as an unhandled autoreset.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
@@ -79,6 +81,7 @@ class ReplayBuffer(Buffer[int, Array]):
         shared: bool = False,
         directory: storing.Path | None = None,
         rate_limit: RateLimit | None = None,
+        max_draws: int | None = None,
         check_wiring: bool = True,
         seed: int | None = None,
     ) -> None:
@@ -99,6 +102,7 @@ class ReplayBuffer(Buffer[int, Array]):
             conversion=ConversionOptions(obs_dtype, obs_divisor) if converts else None,
             spaces={part: part_of_space(name, x) for part, name, x in declared if x is not None},
             rate_limit=rate_limit,
+            max_draws=max_draws,
             compress=checks.flag("compress", compress),
             check_wiring=checks.flag("check_wiring", check_wiring),
         )

@@ -14,6 +14,7 @@ from goreplay import Hindsight, Prioritized, Uniform
 chisquare = pytest.importorskip("scipy.stats").chisquare
 
 LEVEL = 1e-4
+UNEVEN = pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
 # The stream of each episode of 7 steps. The shard with the fewest steps has the largest errors.
 STREAMS = np.array([0] * 10 + [1, 2, 2, 2])
 NAMES = np.arange(7 * len(STREAMS))
@@ -181,7 +182,7 @@ def test_each_order_of_an_epoch_is_as_likely(make):
     assert fits(found, dict.fromkeys(itertools.permutations(range(4)), 1))
 
 
-@pytest.mark.filterwarnings("ignore:goreplay. shard 0 is overwriting")
+@UNEVEN
 @pytest.mark.parametrize("sampler", [Uniform(), Prioritized(alpha=1, stratified=False)], ids=repr)
 @pytest.mark.parametrize("strategy", ["future", "final", "episode"])
 def test_hindsight_goals_follow_their_strategy_in_every_slice(make, strategy, sampler):
@@ -201,3 +202,102 @@ def test_hindsight_goals_follow_their_strategy_in_every_slice(make, strategy, sa
     pairs = np.stack([batches.action, batches.obs["desired_goal"]], -1)
     for part in (pairs.reshape(-1, 2), pairs[:, 0], pairs[:, -1]):
         assert fits(map(tuple, part.tolist()), chances)
+
+
+def in_order(make, sampler, **options):
+    """It has had NAMES in order, an episode at a time, after steps that have vast priorities."""
+    buffer = make(3 * 70 if make.kind == "sharded" else 120, sampler=sampler, seed=1, **options)
+    add(buffer, range(1000, 1060), 0, error=np.full(60, 1e30))
+    for names, stream in zip(NAMES.reshape(-1, 7), STREAMS, strict=True):
+        add(buffer, names, stream, error=ERRORS[names])
+        len(buffer)  # sends them, since shards go by when their steps arrive
+    return buffer
+
+
+def ids_of(buffer, names):
+    ids = buffer.ids()
+    return ids[np.isin(buffer.get(ids).action, names)]
+
+
+def check_weights(batches, sampler, among, beta):
+    masses = masses_of(sampler)
+    drawn = masses[batches.action]
+    by_buffer = getattr(sampler, "normalize", "") == "buffer"
+    least = masses[among].min() if by_buffer else drawn.min(-1, keepdims=True)
+    np.testing.assert_allclose(batches.weights, (least / drawn) ** beta, 1e-6)
+
+
+@UNEVEN
+@pytest.mark.parametrize("removed", [[], [3, 60, 61, 75, 97]], ids=["whole", "with gaps"])
+@pytest.mark.parametrize("sampler", SAMPLERS, ids=repr)
+def test_the_newest_steps_have_the_chances_and_weights_of_a_buffer_of_their_own(
+    make, sampler, removed
+):
+    buffer = in_order(make, sampler)
+    assert buffer.remove(ids_of(buffer, removed)) == len(removed)
+    for newest in (17, 45):
+        among, masses = np.setdiff1d(NAMES[-newest:], removed), masses_of(sampler)
+        batches = buffer.sample(8, batches=1500, newest=newest, beta=0.7)
+        for part in (batches.action, batches.action[:, :2]):
+            assert fits(part, {x: masses[x] for x in among})
+        check_weights(batches, sampler, among, 0.7)
+    assert not fits(batches.action, {x: masses[x] * (1 + x % 2 / 4) for x in among})
+
+
+@UNEVEN
+@pytest.mark.parametrize("sampler", [Uniform(), Prioritized()], ids=repr)
+def test_the_newest_sequences_and_episodes_follow_their_distributions(make, sampler):
+    buffer, masses = in_order(make, sampler), masses_of(sampler)
+    found = buffer.sample_sequences(8, 3, burn_in=2, full=True, batches=800, newest=32).action
+    assert fits(found[..., 2], {x: masses[x] for x in NAMES[-32:] if 2 <= x % 7 <= 4})
+    found = [buffer.sample_episodes(1, newest=32).action.item(0) for _ in range(200)]
+    assert fits(found, dict.fromkeys([70, 77, 84, 91], 1))
+
+
+def chances_in_turn(masses, most, count):
+    """Of each batch, if its places are drawn one by one among the steps that have a draw left."""
+    chances = {(): 1.0}
+    for _ in range(count):
+        left = {x: [at for at in range(len(masses)) if x.count(at) < most] for x in chances}
+        chances = {
+            (*x, at): chances[x] * masses[at] / masses[left[x]].sum()
+            for x in left
+            for at in left[x]
+        }
+    return chances
+
+
+@pytest.mark.parametrize(
+    ("sampler", "most"),
+    [
+        (Uniform(), 1),
+        (Uniform(), 2),
+        (Uniform(replace=False), 2),
+        (Prioritized(alpha=1, stratified=False), 1),
+        (Prioritized(alpha=1, stratified=False, normalize="buffer"), 2),
+    ],
+    ids=repr,
+)
+def test_under_max_draws_each_place_has_the_chances_of_the_steps_that_are_left(make, sampler, most):
+    buffer, found = make(30, sampler=sampler, max_draws=most, seed=4), []
+    errors = np.array([2.0, 1, 3])
+    masses = masses_of(sampler, errors)
+    for _ in range(200 if make.kind == "sharded" else 1000):
+        add(buffer, [0], 1, error=errors[:1])
+        add(buffer, [1, 2], 0, error=errors[1:])
+        batch = buffer.sample(3, beta=0.5)
+        least = masses[slice(None) if most > 1 else batch.action].min()
+        assert batch.weights == pytest.approx((least / masses[batch.action]) ** 0.5)
+        found.append(tuple(batch.action.tolist()))
+        buffer.clear()
+    assert fits(found, chances_in_turn(masses, most if sampler != SAMPLERS[1] else 1, 3))
+    if isinstance(sampler, Prioritized):
+        assert not fits(found, chances_in_turn(np.ones(3), most, 3))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS, ids=repr)
+def test_a_limit_on_draws_that_is_not_reached_changes_no_chance(make, sampler):
+    buffer = filled(make, sampler, max_draws=10**6)
+    batches = buffer.sample(64, batches=100, beta=0.7)
+    assert fits(batches.action, masses_of(sampler))
+    check_weights(batches, sampler, NAMES, 0.7)

@@ -180,7 +180,7 @@ def test_hindsight(run, ratio):
 
 def test_episodes_and_epochs(run):
     buffer, model = run.buffer, run.model
-    short = {x: length for x, length in model.whole_episodes().items() if length <= 5}
+    short = {x: len(ids) for x, ids in model.whole_episodes().items() if len(ids) <= 5}
     batch = buffer.sample_episodes(len(short), max_length=5)
     names = batch.action[:, 0].tolist()
     assert sorted(names) == sorted(short)

@@ -205,3 +205,12 @@ def test_a_data_loaders_worker_does_not_read_old_steps(buffer):
     outcome(ADD, buffer)
     with pytest.raises(RuntimeError, match="shared=True"):
         [next(batches) for _ in range(5)]
+
+
+@each_method
+def test_a_child_cannot_draw_from_its_own_copy_of_a_queue(method):
+    add_chain(queue := ReplayBuffer(9, max_draws=1), range(4))
+    with Child(method, queue) as child:
+        assert [child(x) for x in ("b.get([0])", SAMPLE)] == ["ran", "raised"]
+        assert (child("b.remove([0])"), outcome(SAMPLE, queue)) == ("ran", "raised")
+        assert [child(x) for x in (ADD, SAMPLE)] == ["ran", "ran"]  # it trains by itself

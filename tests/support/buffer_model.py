@@ -3,6 +3,8 @@
 The model keeps every step for ever, as whole arrays, and searches where the engine keeps links.
 """
 
+import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -108,6 +110,8 @@ class Step:
     truncated: bool
     extras: object
     priority: float
+    removed: bool = False
+    draws: int = 0
 
     @property
     def first(self):
@@ -126,13 +130,34 @@ class Model:
         self.history_length, self.padding = history_length, padding
         self.obs_dtype, self.obs_divisor = obs_dtype, obs_divisor
         self.prioritized = isinstance(sampler, Prioritized)
+        self.max_draws = None
         self.steps = []  # since the last clear
         self.added = self.episodes = self.breaks = 0
         self.oldest = 0  # no step before this id comes back when the capacity grows
 
     @property
+    def rows(self):
+        return [step for step in self.steps[-self.capacity :] if step.id >= self.oldest]
+
+    @property
     def stored(self):
-        return {step.id: step for step in self.steps[-self.capacity :] if step.id >= self.oldest}
+        return {step.id: step for step in self.rows if not step.removed}
+
+    def drawable(self, newest=None):
+        """For each step that a draw may find, how often it still may."""
+        first, most = self.added - (newest or self.added), self.max_draws or math.inf
+        return {i: most - x.draws for i, x in self.stored.items() if i >= first and x.draws < most}
+
+    def count_draws(self, ids):
+        for i in ids if self.max_draws else ():
+            self.stored[i].draws += 1
+            assert self.stored[i].draws <= self.max_draws
+
+    def remove(self, ids):
+        known = [step for i, step in self.stored.items() if i in ids]
+        for step in known:
+            step.removed = True
+        return len(known)
 
     def last(self, stream):
         return next((step for step in reversed(self.steps) if step.stream == stream), None)
@@ -207,12 +232,15 @@ class Model:
         return len(known)
 
     def resize(self, capacity):
-        self.oldest, self.capacity = min(self.stored, default=self.added), capacity
+        self.oldest, self.capacity = min((x.id for x in self.rows), default=self.added), capacity
 
     def extend_from(self, other):
         streams, first = defaultdict(object), self.added
         self.episodes += len(other.runs())
-        for step in other.stored.values():
+        for step in other.rows:
+            if step.removed:
+                streams.pop(step.stream, None)
+                continue
             self.steps.append(replace(step, id=self.added, stream=streams[step.stream]))
             self.added += 1
         return list(range(first, self.added))
@@ -237,11 +265,12 @@ class Model:
     def run(self, step, cross_episodes):
         """The stored steps of this step's episode, or of its whole stream."""
         runs = [[]]
-        for other in self.stored.values():
+        for other in self.rows:
             if other.stream == step.stream:
-                if other.first and not cross_episodes:
+                if other.removed or (other.first and not cross_episodes):
                     runs.append([])
-                runs[-1].append(other)
+                if not other.removed:
+                    runs[-1].append(other)
         (run,) = [run for run in runs if step.id in [other.id for other in run]]
         return run, [other.id for other in run].index(step.id)
 
@@ -250,11 +279,16 @@ class Model:
         found = (self.run(step, False) for step in self.stored.values())
         return [run for run, at in found if at == 0]
 
-    def whole_episodes(self):
-        def finished(last):
-            return last.ends or self.last(last.stream) is not last
+    def whole_episodes(self, newest=None):
+        """The ids of each that a draw may find, by its first."""
 
-        return {run[0].id: len(run) for run in self.runs() if run[0].first and finished(run[-1])}
+        def finished(last):
+            later = (x for x in self.steps if x.stream == last.stream and x.id > last.id)
+            return last.ends or any(x.first for x in itertools.islice(later, 1))
+
+        found = ([x.id for x in run] for run in self.runs() if run[0].first and finished(run[-1]))
+        drawable = self.drawable(newest).keys()
+        return {ids[0]: ids for ids in found if drawable >= {*ids}}
 
     def full(self, length, burn_in, cross_episodes):
         """The steps around which a sequence needs no padding."""

@@ -128,6 +128,7 @@ class Simulation:
         )
         options["obs_dtype"], options["obs_divisor"] = pick(CONVERSIONS[: None if has_bytes else 1])
         self.model = Model(capacity, **options)
+        self.model.max_draws = options["max_draws"] = pick([None, None, None, None, 1, 2, 7])
         self.observe, self.device = (OBSERVATIONS | COMPRESSIBLE)[kind], device
         self.reward_shape = pick([(), (), (1,), (2, 3)])
         self.has_extras, self.nested_action = self.chance(0.5), self.chance(0.5)
@@ -297,6 +298,11 @@ class Simulation:
         recent = range(max(0, added - self.model.capacity - 2), added)
         return self.random.choices([-1, *recent], k=5)
 
+    def remove(self):
+        if self.model.added:
+            ids = self.issued_ids()[: self.pick([1, 1, 2, 5])]
+            assert self.buffer.remove(ids) == self.model.remove(ids)
+
     def update_priorities(self):
         if self.model.added:
             ids, errors = self.issued_ids(), [self.error() for _ in range(5)]
@@ -330,6 +336,9 @@ class Simulation:
     def window(self):
         return {"n_step": self.pick([None, None, 1, 4]), "gamma": self.pick([None, None, 0, 0.25])}
 
+    def newest(self):
+        return self.pick([None, None, None, 1, 3, 10, 40])
+
     def sequence(self):
         length, burn_in = self.pick([1, 2, 5]), self.pick([0, 1, 3])
         return {"length": length, "burn_in": burn_in, "cross_episodes": self.chance(0.5)}
@@ -339,41 +348,58 @@ class Simulation:
         sequences, batches = self.chance(0.6), self.pick([None, None, 1, 3])
         options = self.sequence() if sequences else self.window()
         draw = self.buffer.sample_sequences if sequences else self.buffer.sample
-        more, among = {"beta": beta, "batches": batches}, list(model.stored)
+        more, fit = {"beta": beta, "batches": batches, "newest": self.newest()}, model.stored
         if sequences and self.chance(0.7):
             # The same few come again, so that the engine has to keep them up to date.
             options = self.pick([options, *self.usual_sequences])
-            more["full"], among = True, model.full(**options)
-        distinct = model.sampler == Uniform(replace=False)
-        if sum(model.stored[i].priority > 0 for i in among) < (size if distinct else 1):
-            with pytest.raises(ValueError, match=r"empty|priorit|without replacement|full seq"):
-                draw(size, **more, **options)
+            more["full"], fit = True, model.full(**options)
+
+        def population():
+            found = model.drawable(more["newest"]).items()
+            return {i: left for i, left in found if i in fit and model.stored[i].priority > 0}
+
+        among, distinct = population(), model.sampler == Uniform(replace=False)
+        places = size * (batches or 1)
+        possible = len(among) >= (size if distinct else 1) and sum(among.values()) >= places
+        # Under max_draws, whether later batches find different steps depends on the earlier ones.
+        certain = possible and not (distinct and model.max_draws and len(among) < places)
+        try:
+            drawn = draw(size, **more, **options)
+        except ValueError as error:
+            if certain or "cannot sample" not in str(error):
+                raise
             return
-        drawn = draw(size, **more, **options)
+        assert possible
         for batch in [drawn[i] for i in range(batches)] if batches else [drawn]:
             ids = (batch.ids[:, options["burn_in"]] if sequences else batch.ids).tolist()
             assert len(set(ids) if distinct else ids) == size
             expected = (model.get_sequences if sequences else model.get)(ids, **options)
-            self.compare(batch, expected, model.weights(ids, beta, among))
-        if "full" in more and not model.prioritized:  # none may be missing from the population
-            many = draw(len(among) * (1 if distinct else 25), full=True, fields=[], **options)
-            assert set(many.ids[:, options["burn_in"]].tolist()) == set(among)
+            self.compare(batch, expected, model.weights(ids, beta, population()))
+            model.count_draws(ids)
+        if not model.prioritized and not model.max_draws:  # none may be missing from the population
+            more |= {"batches": None, "fields": []}
+            many = draw(len(among) * (1 if distinct else 25), **more, **options).ids
+            assert {*(many[:, options["burn_in"]] if sequences else many).tolist()} == {*among}
 
     def sample_episodes(self):
-        most = self.pick([None, None, 2])
-        whole = {i: n for i, n in self.model.whole_episodes().items() if n <= (most or n)}
+        most, newest = self.pick([None, None, 2]), self.newest()
+        found = self.model.whole_episodes(newest).items()
+        whole = {i: ids for i, ids in found if len(ids) <= (most or len(ids))}
         with pytest.raises(ValueError, match=rf"empty|only {len(whole)} are finished"):
-            self.buffer.sample_episodes(len(whole) + 1, max_length=most)
+            self.buffer.sample_episodes(len(whole) + 1, max_length=most, newest=newest)
         if whole:
-            batch = self.buffer.sample_episodes(min(len(whole), 4), max_length=most)
+            batch = self.buffer.sample_episodes(min(len(whole), 4), max_length=most, newest=newest)
             ids = batch.ids[:, 0].tolist()
             assert len(set(ids)) == min(len(whole), 4)
-            expected = self.model.get_sequences(ids, max(map(whole.get, ids)), 0, False)
+            expected = self.model.get_sequences(ids, max(len(whole[i]) for i in ids), 0, False)
             self.compare(batch, expected, [1] * len(ids))
+            self.model.count_draws([i for first in ids for i in whole[first]])
 
     def sample_with_hindsight(self):
         model, window, batches = self.model, self.window(), self.pick([1, 1, 2])
-        if not self.has_goals or not any(step.priority for step in model.stored.values()):
+        newest = self.newest()
+        among = [i for i in model.drawable(newest) if model.stored[i].priority]
+        if not self.has_goals or len(among) < (batches if model.max_draws else 1):
             return
 
         def numbers(goal):
@@ -396,8 +422,11 @@ class Simulation:
             ratio=self.pick([0, 0.5, 0.8, 1]),
             compute_terminated=self.pick([None, terminated]),
         )
-        size = min(len(model.stored), 4)
-        drawn = self.buffer.sample(size, hindsight=hindsight, batches=batches, **window)
+        size = min(len(among) // batches or 1, 4)
+        more = {"hindsight": hindsight, "batches": batches, "newest": newest}
+        drawn = self.buffer.sample(size, **more, **window)
+        assert {*drawn.ids.ravel().tolist()} <= {*among}
+        model.count_draws(drawn.ids.ravel().tolist())
         for batch in (drawn[i] for i in range(batches)):
             got, new = tree_map(as_array, self.arrays(vars(batch))), 0
             for at, step in enumerate(map(model.stored.get, batch.ids.tolist())):
@@ -444,7 +473,7 @@ class Simulation:
     def check_totals(self):
         model, stats = self.model, self.buffer.stats()
         assert self.buffer.ids().tolist() == list(model.stored)
-        assert len(self.buffer) == stats["size"] == len(model.stored)
+        assert len(self.buffer) == stats["size"] == len(model.drawable())
         assert (stats["episodes"], stats["unannounced_breaks"]) == (model.episodes, model.breaks)
         if model.prioritized:
             priorities = [step.priority for step in model.stored.values()]
@@ -459,6 +488,7 @@ class Simulation:
             self.add_independent: 1, self.history_vector: 1, self.update_rewards: 1,
             self.resize: 0.3, self.extend_from: 0.4, self.sample_episodes: 1.5,
             self.sample_with_hindsight: 4, self.check_passes: 0.3, self.check_missing: 0.7,
+            self.remove: 1.5,
         }  # fmt: skip
         rates[self.extend_unpaired] = 1.5
         for operation in self.random.choices(list(rates), list(rates.values()), k=operations):

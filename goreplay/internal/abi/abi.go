@@ -114,6 +114,7 @@ func Python() map[string]string {
 	m.number("FLAG_TERMINATED", replay.FlagTerminated)
 	m.number("FLAG_TRUNCATED", replay.FlagTruncated)
 	m.number("FLAG_FIRST", replay.FlagFirst)
+	m.number("FLAG_REMOVED", replay.FlagRemoved)
 	m.number("SEARCH_REJECT", int(compat.Reject))
 	m.number("SEARCH_WALK_BACK", int(compat.WalkBack))
 	m.number("SEARCH_CONSECUTIVE", int(compat.Consecutive))

@@ -31,7 +31,7 @@ func Load(reader *safetensors.Reader, subject Subject) (*Job, error) {
 	}
 	plans := []func() error{l.loadRecords}
 	if l.Store != nil {
-		plans = []func() error{l.checkStore, l.loadFrames, l.loadRows, l.loadStreams, l.loadRecords}
+		plans = []func() error{l.checkStore, l.loadFrames, l.loadRows, l.loadStreams, l.loadMarks, l.loadRecords}
 	}
 	for _, plan := range plans {
 		if err := plan(); err != nil {

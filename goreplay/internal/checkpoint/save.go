@@ -50,7 +50,7 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 		if described, err = v.content(); err != nil {
 			return nil, err
 		}
-		tensors = v.tensors(described)
+		tensors = append(v.tensors(described), v.drawsTensors()...)
 	}
 	var lists *recordSaver
 	if subject.Records != nil && subject.Records.Lists() > 0 {
@@ -62,7 +62,7 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 		return nil, err
 	}
 	metadata := map[string]string{DescriptionKey: plan.Description, contentKey: string(text)}
-	if v.writer, err = safetensors.NewWriter(to, max(v.version(), lists.version(), plan.Version), metadata, tensors); err != nil {
+	if v.writer, err = safetensors.NewWriter(to, max(v.version(), v.forgettingVersion(), lists.version(), plan.Version), metadata, tensors); err != nil {
 		return nil, err
 	}
 	job.file = v.writer
@@ -74,6 +74,7 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 	}
 	if buffer != nil {
 		v.saveStreams(job)
+		v.saveDraws(job)
 	}
 	if lists != nil {
 		lists.plan(job, v.writer)

@@ -67,7 +67,7 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 	if err := b.admitStreams(steps, newStreams); err != nil {
 		return err
 	}
-	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
+	if b.holdsAdding() {
 		return fault.ErrWait
 	}
 	if steps.Hearing != OnlyHear {

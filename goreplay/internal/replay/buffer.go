@@ -32,8 +32,10 @@ type Buffer struct {
 	region  *region.Region
 	streams *stream.Table
 	counts  *Counts
-	edits   editLog // of priorities, and of the flag that EndEpisode sets
-	ends    editLog // of what SetEnds changes
+	edits   editLog // of priorities, of the flag that EndEpisode sets, and of whether a step can be drawn
+	ends    editLog // of where SetEnds and Remove cut or join episodes
+
+	forgetting *forgetting
 
 	// This process's own, made when first needed.
 	candidates []*candidates // the one that was last used comes last
@@ -101,6 +103,9 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	if b.counts, err = region.Struct[Counts](r); err != nil {
 		return nil, err
 	}
+	if b.forgetting, err = region.Struct[forgetting](r); err != nil {
+		return nil, err
+	}
 	if b.edits, err = newEditLog(r, spec.Capacity); err != nil {
 		return nil, err
 	}
@@ -124,6 +129,7 @@ func (b *Buffer) Clear() {
 	b.dropStreams(func(*stream.Stream) bool { return true })
 	region.Set(b.region, &b.counts.Credit, 0)
 	region.Set(b.region, &b.counts.Mistakes, 0)
+	b.forgetting.forgettings++
 	b.Store.Clear()
 	if b.judge != nil {
 		b.judge.Clear()

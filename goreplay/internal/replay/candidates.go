@@ -4,25 +4,18 @@ import (
 	"cmp"
 	"slices"
 
-	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/selector"
 )
 
-// A demand says which steps may be drawn: those that have a full sequence around them or, with
-// episodes, those that start a whole, finished episode of at most this length.
-type demand struct {
-	burnIn, length  int
-	cross, episodes bool
-}
-
-// candidates are the steps that meet a demand. Each process keeps its own, in a region apart, and
+// candidates are the steps that an Among describes, whatever its Newest. Each process keeps its own, in a region apart, and
 // brings them up to date before a draw. So adding costs no more, and checkpoints hold nothing of them.
 //
-// A candidate stays one until its anchor is overwritten, which is the oldest step that it needs.
+// A candidate stays one until its anchor is overwritten, which is the oldest step that it needs, or
+// until a step that it needs is removed. One that is spent has the chance 0.
 type candidates struct {
-	demand
+	Among
 	region  *region.Region
 	ring    ring.Ring // a second view of the store's, which prepares the chances
 	chances *selector.Priorities
@@ -31,15 +24,22 @@ type candidates struct {
 
 	oldest, next int64 // the ids that have been looked at
 	edit         int64 // the next entry of Buffer.edits
-	ends         int64 // the count of Buffer.ends. No caller of SetEnds draws candidates, so a change just starts them anew
+	relinkings   int64 // the buffer's count. No caller of SetEnds draws sequences or episodes, so a change just starts those anew
 }
 
-// A program has a demand or two. One that goes on making new ones should not keep memory for each.
+func (c *candidates) needsLinks() bool { return c.Episodes || c.BurnIn+c.Length > 1 }
+
+// A program has a kind of draw or two. One that goes on making new ones should not keep memory for each.
 const maxDemands = 8
 
-// candidatesFor returns the steps that meet a demand now.
-func (b *Buffer) candidatesFor(d demand) (*candidates, error) {
-	at := slices.IndexFunc(b.candidates, func(c *candidates) bool { return c.demand == d })
+// candidatesFor returns them as they are now.
+func (b *Buffer) candidatesFor(d Among) (*candidates, error) {
+	if b.spec.MaxDraws > 0 {
+		if err := b.mapMarks(); err != nil {
+			return nil, err
+		}
+	}
+	at := slices.IndexFunc(b.candidates, func(c *candidates) bool { return c.Among == d })
 	if at < 0 && len(b.candidates) == maxDemands {
 		at = 0
 	}
@@ -47,7 +47,7 @@ func (b *Buffer) candidatesFor(d demand) (*candidates, error) {
 	if at >= 0 {
 		c = b.candidates[at]
 		b.candidates = slices.Delete(b.candidates, at, at+1)
-		if c.demand != d || c.next <= b.oldest() || !b.edits.has(c.edit) || c.ends != b.ends.count {
+		if c.Among != d || c.next <= b.oldest() || !b.edits.has(c.edit) || c.needsLinks() && c.relinkings != b.forgetting.relinkings {
 			c.region.Close()
 			c = nil
 		}
@@ -62,13 +62,13 @@ func (b *Buffer) candidatesFor(d demand) (*candidates, error) {
 	return c, b.catchUp(c)
 }
 
-func (b *Buffer) newCandidates(d demand) (*candidates, error) {
+func (b *Buffer) newCandidates(d Among) (*candidates, error) {
 	r, err := region.Create(nil)
 	if err != nil {
 		return nil, err
 	}
-	c := &candidates{demand: d, region: r, ring: *b.Store.Ring, oldest: b.oldest(), next: b.oldest(), edit: b.edits.count}
-	c.ends = b.ends.count
+	c := &candidates{Among: d, region: r, ring: *b.Store.Ring, oldest: b.oldest(), next: b.oldest(), edit: b.edits.count}
+	c.relinkings = b.forgetting.relinkings
 	var failures [3]error
 	c.chances, failures[0] = selector.NewPriorities(r, &c.ring, 0)
 	c.members, failures[1] = r.GradualSection(int(c.ring.Capacity))
@@ -77,7 +77,7 @@ func (b *Buffer) newCandidates(d demand) (*candidates, error) {
 		r.Close()
 		return nil, err
 	}
-	b.edits.watched, b.ends.watched = true, true
+	b.edits.watched = true
 	return c, nil
 }
 
@@ -92,27 +92,26 @@ func (b *Buffer) catchUp(c *candidates) error {
 	for ; c.oldest < b.oldest(); c.oldest++ {
 		anchor := b.Store.Slot(c.oldest + b.Store.Capacity) // the step that has taken its place
 		if reach := c.reach(anchor); *reach > 0 {
-			slot := (anchor + int64(*reach) - 1) % b.Store.Capacity
-			*reach, *c.member(slot) = 0, false
-			c.chances.Put(slot, 0)
+			c.evict((anchor + int64(*reach) - 1) % b.Store.Capacity)
+			*reach = 0
 		}
 	}
-	if c.episodes {
+	if c.Episodes {
 		for id := c.next; id < b.Store.Added; id++ {
 			b.admitEpisodesAt(c, b.Store.Slot(id))
 		}
 	} else {
-		for slot := range b.runsFrom(c.next, c.cross) {
+		for slot := range b.runsFrom(c.next, c.Cross) {
 			b.admitSequences(c, slot)
 		}
 	}
 	for c.next = b.Store.Added; c.edit < b.edits.count; c.edit++ {
 		switch slot := b.edits.slot(c.edit); {
 		case slot >= b.Store.Size:
-		case c.episodes:
-			b.admitEpisodesAt(c, slot)
-		case *c.member(slot):
-			c.chances.Put(slot, b.priority(slot))
+		case c.Episodes:
+			b.reviseEpisodes(c, slot)
+		default:
+			b.reviseSequences(c, slot)
 		}
 	}
 	return nil
@@ -123,22 +122,52 @@ func (b *Buffer) admit(c *candidates, anchor, slot int64, chance float64) {
 	c.chances.Put(slot, chance)
 }
 
+func (c *candidates) evict(slot int64) {
+	*c.member(slot) = false
+	c.chances.Put(slot, 0)
+}
+
+func (b *Buffer) chance(slot int64) float64 {
+	if !b.drawable(slot) {
+		return 0
+	}
+	return b.priority(slot)
+}
+
 // admitSequences admits each full sequence that ends at this step, or at one that follows it.
 func (b *Buffer) admitSequences(c *candidates, last int64) {
-	span := c.burnIn + c.length
-	anchor, steps := b.walkBack(last, span, c.cross)
+	span := c.BurnIn + c.Length
+	anchor, steps := b.walkBack(last, span, c.Cross)
 	for ; steps < span && last != ring.None; steps++ {
-		last = b.after(last, c.cross)
+		last = b.after(last, c.Cross)
 	}
 	if last == ring.None {
 		return
 	}
 	drawn := anchor
-	for range c.burnIn {
+	for range c.BurnIn {
 		drawn = b.following(drawn)
 	}
-	for ; last != ring.None; anchor, drawn, last = b.following(anchor), b.following(drawn), b.after(last, c.cross) {
-		b.admit(c, anchor, drawn, b.priority(drawn))
+	for ; last != ring.None; anchor, drawn, last = b.following(anchor), b.following(drawn), b.after(last, c.Cross) {
+		b.admit(c, anchor, drawn, b.chance(drawn))
+	}
+}
+
+// reviseSequences looks again at a step whose priority has changed, or whether it can be drawn.
+func (b *Buffer) reviseSequences(c *candidates, slot int64) {
+	if *c.member(slot) {
+		c.chances.Put(slot, b.chance(slot))
+	}
+	if !c.needsLinks() || !b.isRemoved(slot) {
+		return
+	}
+	// Beyond another removed step, that one's own entry in the log does the same.
+	c.evict(slot)
+	for at, left := b.preceding(slot), c.Length-1; at != ring.None && left > 0; at, left = b.before(at, c.Cross), left-1 {
+		c.evict(at)
+	}
+	for at, left := b.following(slot), c.BurnIn; at != ring.None && left > 0; at, left = b.after(at, c.Cross), left-1 {
+		c.evict(at)
 	}
 }
 
@@ -146,7 +175,7 @@ func (b *Buffer) admitSequences(c *candidates, last int64) {
 // and the one before if it starts another in the same stream.
 func (b *Buffer) admitEpisodesAt(c *candidates, slot int64) {
 	admitEndingAt := func(last int64) {
-		if first, _ := b.walkBack(last, c.length, false); b.link(first).has(FlagFirst) {
+		if first := b.drawableFrom(last, c.Length); first != ring.None {
 			b.admit(c, first, first, 1)
 		}
 	}
@@ -155,64 +184,42 @@ func (b *Buffer) admitEpisodesAt(c *candidates, slot int64) {
 		admitEndingAt(slot)
 	}
 	if l.has(FlagFirst) {
-		if last := b.before(slot, true); last != ring.None && !b.link(last).has(flagsEnd) {
+		if last := b.preceding(slot); last != ring.None && !b.link(last).has(flagsEnd) {
 			admitEndingAt(last)
 		}
 	}
 }
 
-func (b *Buffer) among(c *candidates) selector.Population {
-	return selector.Population{Ring: b.Store.Ring, Priorities: c.chances, Region: b.region}
+// drawableFrom returns the first step of a slot's episode, if up to so many steps, which can all be
+// drawn, lead from there to the slot. Otherwise it returns ring.None.
+func (b *Buffer) drawableFrom(slot int64, most int) int64 {
+	for ; slot != ring.None && most > 0 && b.drawable(slot); slot, most = b.preceding(slot), most-1 {
+		if b.link(slot).has(FlagFirst) {
+			return slot
+		}
+	}
+	return ring.None
 }
 
-// fullSequences is the population of a query that is Full.
-func (b *Buffer) fullSequences(q *Query, batchSize int) (selector.Population, error) {
-	c, err := b.candidatesFor(demand{burnIn: q.BurnIn, length: q.Length, cross: q.CrossEpisodes})
-	if err != nil {
-		return selector.Population{}, err
-	}
-	if c.chances.Positive() == 0 {
-		within, drawable := "one episode", ""
-		if q.CrossEpisodes {
-			within = "one stream"
+// reviseEpisodes looks again at a step whose flags have changed, or whether it can be drawn.
+func (b *Buffer) reviseEpisodes(c *candidates, slot int64) {
+	if !b.drawable(slot) {
+		if !b.link(slot).has(FlagFirst) {
+			slot = b.drawableFrom(b.preceding(slot), c.Length)
 		}
-		if b.Store.Priorities != nil {
-			drawable = ", around a step whose priority is above 0"
+		if slot != ring.None {
+			c.evict(slot)
 		}
-		err = fault.Value("cannot sample full sequences: among the %d stored steps, no %d follow each other in %s%s",
-			b.Store.Size, q.BurnIn+q.Length, within, drawable)
+		return
 	}
-	if found, sampler := c.chances.Positive(), b.spec.Sampler; err == nil && found < batchSize && !sampler.Replace && !sampler.Prioritized {
-		err = fault.Value("cannot sample %d of %d full sequences without replacement", batchSize, found)
-	}
-	return b.among(c), err
-}
-
-// DrawEpisodes writes the first ids of different episodes that are whole, finished and no longer
-// than maxLength, and returns the length of the longest.
-func (b *Buffer) DrawEpisodes(maxLength int, ids []int64) (longest int, err error) {
-	if b.spec.RateLimit.HoldsSampling(b.Store.Size, b.counts.Credit) {
-		return 0, fault.ErrWait
-	}
-	c, err := b.candidatesFor(demand{length: maxLength, episodes: true})
-	if err != nil {
-		return 0, err
-	}
-	if found := c.chances.Positive(); found < len(ids) {
-		short := ""
-		if maxLength < ring.MaxCapacity {
-			short = ", and no longer than max_length"
+	// If a draw of the step has been taken back, its episode may be whole again.
+	for left := c.Length; b.spec.MaxDraws > 0 && left > 0 && b.following(slot) != ring.None; left-- {
+		if b.link(slot).has(flagsEnd) {
+			break
 		}
-		return 0, fault.Value("cannot sample %d episodes: only %d are finished and stored whole%s", len(ids), found, short)
+		if slot = b.following(slot); b.link(slot).has(FlagFirst) {
+			break
+		}
 	}
-	weights := region.SliceOf[float32](region.BytesOf(region.Scratch(b.region, &b.priorities, len(ids))))
-	region.Note(b.region, b.Sampler.Generator)
-	if err := b.Sampler.DrawDistinct(b.among(c), ids, weights); err != nil {
-		return 0, err
-	}
-	b.spend(len(ids))
-	for i, slot := range ids {
-		ids[i], longest = b.Store.ID(slot), max(longest, b.stepsFrom(slot))
-	}
-	return longest, nil
+	b.admitEpisodesAt(c, slot)
 }

@@ -9,7 +9,7 @@ import (
 // Check is region.Check for the buffer.
 func (b *Buffer) Check() error { return b.region.Check(b) }
 
-// Audit verifies the store, the links and the streams. It leaves out the indexes that each process
+// Audit verifies the store, the links, the marks and the streams. It leaves out the indexes that each process
 // keeps for itself.
 func (b *Buffer) Audit(a *region.Audit) {
 	b.streams.Audit(a)
@@ -24,6 +24,7 @@ func (b *Buffer) Audit(a *region.Audit) {
 	for slot := range b.Store.Size {
 		b.auditLink(a, slot)
 	}
+	b.auditMarks(a)
 	for s := range b.streams.All() {
 		if s.Last < 0 || s.Last >= b.Store.Added {
 			a.Fail("stream %d ends on step %d, which was never added", s.Number, s.Last)
@@ -36,13 +37,13 @@ func (b *Buffer) Audit(a *region.Audit) {
 
 func (b *Buffer) auditLink(a *region.Audit, slot int64) {
 	id, l := b.Store.ID(slot), b.link(slot)
-	if l.has(^byte(flagsEnd | FlagFirst)) {
+	if l.has(^byte(flagsEnd | FlagFirst | FlagRemoved)) {
 		a.Fail("step %d has the unknown flags %#b", id, l.flags())
 	}
 	if next := b.following(slot); l.on() != 0 && (next == ring.None || b.link(next).back() != l.on()) {
 		a.Fail("step %d links on to step %d, which does not link back", id, id+l.on())
 	}
-	before := b.before(slot, true)
+	before := b.preceding(slot)
 	if before == ring.None {
 		return
 	}

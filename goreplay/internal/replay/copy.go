@@ -40,6 +40,7 @@ func (b *Buffer) copierOf(from *Buffer, fields []int64) (*copier, error) {
 // to no stream here. fields has, for each field but the link, the other's field with the same values.
 //
 // Unless chosen is empty, it takes only the steps with those ids, as far as they are still stored.
+// It leaves out those that are removed.
 //
 // It reserves room step by step, since room for the worst case could be many times what is needed.
 // So if memory runs out, the steps so far stay.
@@ -51,7 +52,7 @@ func (b *Buffer) Extend(from *Buffer, fields, chosen []int64) error {
 	if err != nil {
 		return err
 	}
-	if b.spec.RateLimit.HoldsAdding(b.Store.Size, b.counts.Credit) {
+	if b.holdsAdding() {
 		return fault.ErrWait
 	}
 	if c.keepsPriorities() {
@@ -62,7 +63,7 @@ func (b *Buffer) Extend(from *Buffer, fields, chosen []int64) error {
 	if err := b.takeOverLinks(from); err != nil {
 		return err
 	}
-	return c.copySteps(chosen)
+	return c.copySteps(from.withoutRemoved(chosen))
 }
 
 // Succeed makes a new buffer go on from where another stands: it takes over that one's steps with
@@ -119,7 +120,7 @@ func (c *copier) copySteps(chosen []int64) error {
 			return err
 		}
 		back := int64(0)
-		if c.from.before(slot, true) != ring.None {
+		if c.from.preceding(slot) != ring.None {
 			back = c.from.link(slot).back()
 		}
 		if len(chosen) > 0 {
@@ -129,6 +130,9 @@ func (c *copier) copySteps(chosen []int64) error {
 			}
 		}
 		c.copyStep(slot, back)
+		if err := c.to.RestoreMark(c.to.Store.Slot(c.to.Store.Added-1), c.from.Draws(slot)); err != nil {
+			return err
+		}
 		c.to.region.Commit()
 	}
 	c.to.region.Unreserve()

@@ -15,7 +15,7 @@ import (
 //	| its length | the low half of each step's id | room, up to a power of two |
 //
 // A list that outgrows its room moves to the arena's end, as do those on either side of an end
-// that SetEnds has changed. When the arena is full, all are made anew from the stored steps, which
+// that SetEnds or Remove has changed. When the arena is full, all are made anew from the stored steps, which
 // takes at most half of it.
 type episodeLists struct {
 	region        *region.Region
@@ -82,7 +82,7 @@ func (b *Buffer) listNewSteps() bool {
 	return true
 }
 
-// listChangedEnds gives new lists to the episodes that SetEnds may have cut or joined, once to each.
+// listChangedEnds gives new lists to the episodes that may have been cut or joined, once to each.
 func (b *Buffer) listChangedEnds() bool {
 	e := b.lists
 	for fresh := e.used; e.end < b.ends.count; e.end++ {
@@ -149,6 +149,9 @@ func (b *Buffer) episodeOf(slot int64) (halves []uint32, position int) {
 func (b *Buffer) GroupEpisodes(first int64, ids, lengths []int64) (count int) {
 	end, written := first+int64(min(len(ids), len(lengths))), 0
 	for slot := range b.runsFrom(max(first, b.oldest()), false) {
+		if b.isRemoved(slot) {
+			continue
+		}
 		start := written
 		for ; slot != ring.None && b.Store.ID(slot) < end; slot = b.after(slot, false) {
 			ids[written] = b.Store.ID(slot)

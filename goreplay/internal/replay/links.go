@@ -24,6 +24,7 @@ const (
 	FlagTerminated = 1 << iota
 	FlagTruncated
 	FlagFirst
+	FlagRemoved
 
 	flagsEnd = FlagTerminated | FlagTruncated
 )
@@ -64,10 +65,20 @@ func (b *Buffer) following(slot int64) int64 {
 	return b.Store.Slot(b.Store.ID(slot) + distance)
 }
 
-// after is following, but stops at an episode's end unless told to cross it.
+// preceding is the reverse of following.
+func (b *Buffer) preceding(slot int64) int64 {
+	distance := b.link(slot).back()
+	if distance == 0 {
+		return ring.None
+	}
+	return b.Store.Slot(b.Store.ID(slot) - distance)
+}
+
+// after is following, but stops at an episode's end unless told to cross it. It never leads to a
+// removed step, or from one.
 func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
 	next := b.following(slot)
-	if next != ring.None && !crossEpisodes && b.link(next).has(FlagFirst) {
+	if next != ring.None && b.parted(slot, next, crossEpisodes) {
 		return ring.None
 	}
 	return next
@@ -75,11 +86,15 @@ func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
 
 // before is the reverse of after.
 func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
-	l := b.link(slot)
-	if l.back() == 0 || !crossEpisodes && l.has(FlagFirst) {
+	earlier := b.preceding(slot)
+	if earlier != ring.None && b.parted(earlier, slot, crossEpisodes) {
 		return ring.None
 	}
-	return b.Store.Slot(b.Store.ID(slot) - l.back())
+	return earlier
+}
+
+func (b *Buffer) parted(slot, next int64, crossEpisodes bool) bool {
+	return !crossEpisodes && b.link(next).has(FlagFirst) || b.isRemoved(slot) || b.isRemoved(next)
 }
 
 // oldest is the id of the oldest stored step.

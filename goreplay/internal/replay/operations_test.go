@@ -34,7 +34,7 @@ type operations struct {
 
 func (o *operations) next() operation {
 	stream := o.random.Int64N(3)
-	switch pick := o.random.IntN(23); {
+	switch pick := o.random.IntN(24); {
 	case pick < 5:
 		return o.add("add", stream, 0, 1)
 	case pick < 6:
@@ -74,7 +74,7 @@ func (o *operations) next() operation {
 	case pick < 20:
 		return whole("draw of episodes", func(b *replay.Buffer) []any {
 			ids := make([]int64, 2)
-			longest, err := b.DrawEpisodes(3, ids)
+			longest, err := b.DrawEpisodes(3, 0, ids)
 			return []any{ids, longest, err}
 		})
 	case pick < 21:
@@ -90,11 +90,18 @@ func (o *operations) next() operation {
 		return whole("change of flags", func(b *replay.Buffer) []any {
 			return []any{b.SetEnds(ids, streams, ends, make([]bool, len(ids)), []bool{true, true, false})}
 		})
+	case pick < 22:
+		ids := o.ids()[:2]
+		return whole("removal", func(b *replay.Buffer) []any {
+			removed, err := b.Remove(ids)
+			return []any{removed, err}
+		})
 	}
+	newest := int64(o.random.IntN(3) * 4)
 	return whole("draw", func(b *replay.Buffer) []any {
 		batch := emptyBatch(4)
 		batch.Leaves = zeros(slices.Concat(o.spec.Obs, o.spec.Obs, o.spec.Extras), 4)
-		return []any{b.Read(&replay.Query{Draw: true, Beta: 1, Gamma: 0.5, NStep: nStep}, batch), *batch}
+		return []any{b.Read(&replay.Query{Draw: true, Beta: 1, Gamma: 0.5, NStep: nStep, Newest: newest}, batch), *batch}
 	})
 }
 

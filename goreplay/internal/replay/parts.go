@@ -51,6 +51,7 @@ type Spec struct {
 	Sampler       selector.Spec       `json:"sampler"`
 	Compress      bool                `json:"compress"`
 	RateLimit     *RateLimit          `json:"rate_limit"` // nil for no limit
+	MaxDraws      uint32              `json:"max_draws"`  // of one step, or 0 for no limit. At most ring.MaxCapacity
 	Wiring        *Wiring             `json:"wiring"`     // nil for no checks
 }
 

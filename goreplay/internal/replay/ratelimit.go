@@ -27,6 +27,14 @@ func (l *RateLimit) HoldsSampling(size int64, credit float64) bool {
 	return l != nil && (size < l.MinSize || credit < -l.Slack)
 }
 
+func (b *Buffer) holdsAdding() bool {
+	return b.spec.RateLimit != nil && b.spec.RateLimit.HoldsAdding(b.Len(), b.counts.Credit)
+}
+
+func (b *Buffer) holdsSampling() bool {
+	return b.spec.RateLimit != nil && b.spec.RateLimit.HoldsSampling(b.Len(), b.counts.Credit)
+}
+
 // earn comes before a step is committed.
 func (b *Buffer) earn() {
 	if limit := b.spec.RateLimit; limit != nil && b.Store.Size >= limit.MinSize {

@@ -16,6 +16,8 @@ type Query struct {
 	Draw bool
 	Beta float64
 	IDs  []int64
+	// Newest, if above 0, draws only among so many of the last steps that were added.
+	Newest int64
 	// Batches, if above 0, is how many equal parts of the Batch are each drawn by itself.
 	Batches int
 	// With Mask, an id that is no longer stored, or is -1, gives zeros in place of an error.
@@ -92,6 +94,9 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	if err := b.choose(q, picked, batch.Weights); err != nil {
 		return nil, err
 	}
+	if q.Draw && b.spec.MaxDraws > 0 && b.region.Shared() {
+		when = store.Now // another process could revoke a job, and its steps would be spent for nothing
+	}
 	for _, slot := range picked {
 		b.fetchRow(slot)
 	}
@@ -123,7 +128,10 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	}
 	b.outputs = b.appendBlocks(b.outputs, q, batch, firsts, lasts)
 	job, failure := b.Store.Pick(b.outputs, when)
-	return job, cmp.Or(err, failure)
+	if err = cmp.Or(err, failure); err != nil && q.Draw {
+		b.unclaim(false, picked...)
+	}
+	return job, err
 }
 
 func (b *Buffer) skips(q *Query, field int) bool {
@@ -173,38 +181,13 @@ func (b *Buffer) choose(q *Query, slots []int64, weights []float32) error {
 		}
 	}
 	for i, id := range q.IDs {
-		if slots[i], weights[i] = b.Store.Slot(id), 1; slots[i] == ring.None {
+		if slots[i], weights[i] = b.slotOf(id), 1; slots[i] == ring.None {
 			if weights[i] = 0; !q.Mask {
 				return b.missing(id)
 			}
 		}
 	}
 	return nil
-}
-
-func (b *Buffer) draw(q *Query, slots []int64, weights []float32) (err error) {
-	if b.spec.RateLimit.HoldsSampling(b.Store.Size, b.counts.Credit) {
-		return fault.ErrWait
-	}
-	from, full := b.Store.Population(), q.Full && b.Store.Size > 0
-	if full {
-		if from, err = b.fullSequences(q, len(slots)/max(q.Batches, 1)); err != nil {
-			return err
-		}
-	}
-	region.Note(b.region, b.Sampler.Generator)
-	batches := max(q.Batches, 1)
-	for at, size := 0, len(slots)/batches; batches > 0 && err == nil; at, batches = at+size, batches-1 {
-		if full {
-			err = b.Sampler.DrawAmong(from, q.Beta, slots[at:][:size], weights[at:][:size])
-		} else {
-			err = b.Sampler.Draw(from, q.Beta, slots[at:][:size], weights[at:][:size])
-		}
-	}
-	if err == nil {
-		b.spend(len(slots))
-	}
-	return err
 }
 
 // Shuffle puts ids in a random order.
@@ -217,6 +200,9 @@ func (b *Buffer) missing(id int64) error {
 	why := "is no longer stored"
 	if id < 0 || id >= b.Store.Added {
 		why = "was never added"
+	}
+	if b.Store.Slot(id) != ring.None {
+		return fault.Index("step %d %s: it has been removed", id, why)
 	}
 	if b.Store.Size == 0 {
 		return fault.Index("step %d %s: the buffer is empty", id, why)

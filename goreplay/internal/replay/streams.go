@@ -114,6 +114,7 @@ func (b *Buffer) SetEnds(ids, streams []int64, terminated, truncated, join []boo
 	if err := b.checkStored(ids); err != nil {
 		return err
 	}
+	b.forgetting.relinkings++
 	for i, id := range ids {
 		slot := b.Store.Slot(id)
 		l := b.linkToChange(slot)

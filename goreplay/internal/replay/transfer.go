@@ -13,12 +13,15 @@ type State struct {
 	Counts
 	Generator []byte `json:"generator"`
 	Streams   int    `json:"streams"`
+	Removed   int64  `json:"removed,omitempty"`
+	Spent     int64  `json:"spent,omitempty"`
 }
 
 // State returns a copy of the buffer's state.
 func (b *Buffer) State() (State, error) {
 	generator, err := b.Sampler.Generator.MarshalBinary()
-	return State{Counts: *b.counts, Generator: generator, Streams: b.streams.Len()}, err
+	removed, spent := b.Forgotten()
+	return State{Counts: *b.counts, Generator: generator, Streams: b.streams.Len(), Removed: removed, Spent: spent}, err
 }
 
 // Restore takes over the counts and the generator of a State.

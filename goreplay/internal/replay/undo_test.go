@@ -30,6 +30,10 @@ var undoSpecs = map[string]replay.Spec{
 		Obs:       []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
 		RateLimit: &replay.RateLimit{SamplesPerInsert: 1.5, MinSize: 2, Slack: 1e9},
 	},
+	"with a limit on draws": {
+		Capacity: 13, Sampler: byPriority, MaxDraws: 2,
+		Obs: []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}},
+	},
 	"compressed stacks": {
 		Capacity: 7, Sampler: byPriority, Compress: true,
 		Obs: []store.Field{{Size: 2 * 512, ItemSize: 1, Frames: 2}},

@@ -10,7 +10,7 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
-// checkIssued allows overwritten steps and the -1 of padding: an update skips those.
+// checkIssued allows overwritten and removed steps and the -1 of padding: an update skips those.
 func (b *Buffer) checkIssued(ids []int64) error {
 	for _, id := range ids {
 		if id < -1 || id >= b.Store.Added {
@@ -39,7 +39,7 @@ func (b *Buffer) UpdatePriorities(ids []int64, errors []float64) (int, error) {
 	}
 	slots, priorities := region.Scratch(b.region, &b.drawn, len(ids))[:0], all[:0]
 	for i, id := range ids {
-		if slot := b.Store.Slot(id); slot != ring.None {
+		if slot := b.slotOf(id); slot != ring.None {
 			slots, priorities = append(slots, slot), append(priorities, all[i])
 		}
 	}
@@ -64,7 +64,7 @@ func (b *Buffer) Priorities(ids []int64, into []float64) error {
 		return err
 	}
 	for i, id := range ids {
-		if into[i] = 0; b.Store.Slot(id) != ring.None {
+		if into[i] = 0; b.slotOf(id) != ring.None {
 			into[i] = b.priority(b.Store.Slot(id))
 		}
 	}
@@ -89,7 +89,7 @@ func (b *Buffer) UpdateRewards(ids, owners []int64, rewards []float32) (applied 
 		return 0, err
 	}
 	for i, id := range ids {
-		if slot := b.Store.Slot(id); slot != ring.None {
+		if slot := b.slotOf(id); slot != ring.None {
 			cell, values := b.Store.Cell(b.Store.Row(slot), b.first[Reward]), region.BytesOf(rewards[i*width:][:width])
 			b.region.NoteBytes(cell)
 			for j, owner := range owners {
@@ -126,7 +126,7 @@ func (b *Buffer) UpdateExtras(ids []int64, given []bool, columns [][]byte) (int,
 	replaced := region.Scratch(b.region, &b.replaced, len(ids)*varyingLeaves)[:0]
 	var pool *frames.Pool
 	for i, id := range ids {
-		slot := b.Store.Slot(id)
+		slot := b.slotOf(id)
 		if slot != ring.None {
 			applied++
 		}
@@ -186,7 +186,7 @@ func (b *Buffer) Overwrite(ids []int64, part Part, leaf int, column []byte) erro
 
 func (b *Buffer) checkStored(ids []int64) error {
 	for _, id := range ids {
-		if b.Store.Slot(id) == ring.None {
+		if b.slotOf(id) == ring.None {
 			return b.missing(id)
 		}
 	}

@@ -15,6 +15,7 @@ type Priorities struct {
 	tree  *tree.Tree
 	ring  *ring.Ring
 	start int64
+	span  *tree.Span // if set, Total, Min and Find know only these leaves
 	// Scratch.
 	leaves  []int64
 	highest []float64
@@ -45,10 +46,20 @@ func (p *Priorities) leaf(slot int64) int64 {
 }
 
 // Total is the sum of all priorities.
-func (p *Priorities) Total() float64 { return p.tree.Total() }
+func (p *Priorities) Total() float64 {
+	if p.span != nil {
+		return p.span.Total()
+	}
+	return p.tree.Total()
+}
 
 // Min is the smallest positive priority, or 0 if there is none.
-func (p *Priorities) Min() float64 { return p.tree.Min() }
+func (p *Priorities) Min() float64 {
+	if p.span != nil {
+		return p.span.Min()
+	}
+	return p.tree.Min()
+}
 
 // Max is the largest priority.
 func (p *Priorities) Max() float64 { return p.tree.Max() }
@@ -120,7 +131,7 @@ func (p *Priorities) Set(slots []int64, priorities []float64) error {
 
 // CheckMass returns an error unless there is a slot to find.
 func (p *Priorities) CheckMass() error {
-	if p.tree.Total() == 0 {
+	if p.Total() == 0 {
 		return fault.Value("cannot sample: none of the %d stored steps has a priority above 0", p.ring.Size)
 	}
 	return nil
@@ -136,7 +147,11 @@ func (p *Priorities) Find(masses []float64, slots []int64) error {
 			return fault.Value("a mass cannot be %g", mass)
 		}
 	}
-	p.tree.Find(masses, slots)
+	if p.span != nil {
+		p.span.Find(masses, slots)
+	} else {
+		p.tree.Find(masses, slots)
+	}
 	for i := range masses {
 		masses[i] = p.tree.Get(slots[i])
 		if slots[i] += p.start; slots[i] >= p.ring.Capacity {

@@ -50,7 +50,11 @@ func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slo
 	if err := from.Priorities.Find(masses, slots); err != nil || len(slots) == 0 {
 		return err
 	}
-	priorities, least := masses, from.Priorities.Min()
+	p.weigh(masses, from.Priorities.Min(), beta, weights)
+	return nil
+}
+
+func (p *prioritized) weigh(priorities []float64, least, beta float64, weights []float32) {
 	if !p.WeighByBuffer {
 		least = slices.Min(priorities)
 	}
@@ -61,7 +65,6 @@ func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slo
 	for i, weight := range priorities {
 		weights[i] = float32(weight)
 	}
-	return nil
 }
 
 func (p *prioritized) Locate(from Population, fractions []float64, slots []int64) error {

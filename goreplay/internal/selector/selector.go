@@ -15,6 +15,7 @@ import (
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/tree"
 )
 
 // Population is what there is to draw from. Slots 0 to Size-1 hold steps, and there is at least one.
@@ -22,6 +23,7 @@ type Population struct {
 	*ring.Ring
 	Priorities *Priorities    // nil unless the Spec is Prioritized
 	Region     *region.Region // for region.Scratch
+	older      int64          // how many steps Sampler.Newest has left out
 }
 
 // Selector is a policy for drawing slots. It may keep scratch, but no state: all state lies in the
@@ -94,8 +96,12 @@ type Sampler struct {
 	policy    Selector
 
 	// Scratch, for drawing among some of the steps.
-	distinct withoutReplacement
-	masses   []float64
+	distinct   withoutReplacement
+	masses     []float64
+	rankRing   ring.Ring
+	rankCursor ring.Cursor
+	span       tree.Span
+	narrowed   Priorities
 }
 
 // New takes a sampler's section from r.
@@ -125,15 +131,18 @@ func (s *Sampler) Prioritize(errors []float64) (bad int, err error) {
 
 var errEmpty = fault.Value("cannot sample from an empty buffer")
 
-// Draw is Selector.Draw, for a population that may be empty.
+// Draw is Selector.Draw, for a population that may be empty, or only some of the stored steps.
 func (s *Sampler) Draw(from Population, beta float64, slots []int64, weights []float32) error {
 	if from.Size == 0 {
 		return errEmpty
 	}
+	if _, byPriority := s.policy.(*prioritized); !byPriority && (from.Priorities != nil || from.older > 0) {
+		return s.drawByRank(s.policy, from, slots, weights)
+	}
 	return s.policy.Draw(from, s.random, beta, slots, weights)
 }
 
-// Locate is Selector.Locate, for a population that may be empty and fractions that may be bad.
+// Locate is Selector.Locate, for any population that Draw takes, and fractions that may be bad.
 func (s *Sampler) Locate(from Population, fractions []float64, slots []int64) error {
 	if from.Size == 0 {
 		return errEmpty
@@ -143,5 +152,8 @@ func (s *Sampler) Locate(from Population, fractions []float64, slots []int64) er
 			return fault.Value("cannot locate %d steps, one of them at the fraction %g", len(slots), fraction)
 		}
 	}
-	return s.policy.Locate(from, fractions, slots)
+	if from.Priorities != nil {
+		return (&prioritized{}).Locate(from, fractions, slots)
+	}
+	return s.policy.Locate(s.ranks(from), fractions, slots)
 }

@@ -92,7 +92,8 @@ func randomSpec(random *rand.Rand) (spec replay.Spec, leaves []*kind) {
 	spec = replay.Spec{
 		Capacity: choose[int64](random, 1, 2, 5, 17, 70, 200), Rewards: 1, History: choose(random, 0, 0, 0, 1, 3),
 		RepeatPadding: choose(random, false, true), Compress: choose(random, false, false, true),
-		Extras: []store.Field{{Size: choose(random, 3, 8, 20), ItemSize: 1}},
+		MaxDraws: choose[uint32](random, 0, 0, 0, 0, 1, 3),
+		Extras:   []store.Field{{Size: choose(random, 3, 8, 20), ItemSize: 1}},
 		Sampler: choose(random,
 			selector.Spec{Replace: true}, selector.Spec{},
 			selector.Spec{Prioritized: true, Alpha: 0.6, Eps: 1e-6, Stratified: true},

@@ -22,18 +22,20 @@ type step struct {
 	reward                       float32
 	first, terminated, truncated bool
 	priority                     float64
+	removed                      bool
+	draws                        uint32
 	before, after                *step // in its stream
 }
 
 type model struct {
 	spec   replay.Spec
 	added  int64
-	stored []*step // oldest first
+	stored []*step // oldest first, with those that are removed
 	lasts  map[int64]*step
 }
 
 func (m *model) find(id int64) *step {
-	if at := int64(len(m.stored)) - (m.added - id); at >= 0 && id < m.added {
+	if at := int64(len(m.stored)) - (m.added - id); at >= 0 && id < m.added && !m.stored[at].removed {
 		return m.stored[at]
 	}
 	return nil
@@ -43,9 +45,24 @@ func (m *model) priorityOf(tdError float64) float64 {
 	return math.Pow(max(math.Abs(tdError)+m.spec.Sampler.Eps, m.spec.Sampler.Floor), m.spec.Sampler.Alpha)
 }
 
-// extremes returns the smallest positive priority and the largest, or zeros.
-func (m *model) extremes() (least, most float64) {
+func (m *model) drawable(s *step) bool {
+	return !s.removed && (m.spec.MaxDraws == 0 || s.draws < m.spec.MaxDraws)
+}
+
+// population is the steps that a query may draw.
+func (m *model) population(q *replay.Query) (steps []*step) {
 	for _, s := range m.stored {
+		if m.drawable(s) && (q.Newest == 0 || s.id >= m.added-q.Newest) && (s.priority > 0 || !m.spec.Sampler.Prioritized) &&
+			!(q.Full && slices.Contains(m.sequence(s, q), nil)) {
+			steps = append(steps, s)
+		}
+	}
+	return steps
+}
+
+// extremes returns the smallest positive priority and the largest, or zeros.
+func extremes(steps []*step) (least, most float64) {
+	for _, s := range steps {
 		if most = max(most, s.priority); s.priority > 0 && (least == 0 || s.priority < least) {
 			least = s.priority
 		}
@@ -80,7 +97,7 @@ func (m *model) add(stream int64, s *step, obs, next [][]byte) int64 {
 		s.next = append(s.next, append(slices.Clone(s.obs[leaf][1:]), input))
 	}
 	if s.priority < 0 && m.spec.Sampler.Prioritized {
-		if _, s.priority = m.extremes(); s.priority == 0 {
+		if _, s.priority = extremes(m.stored); s.priority == 0 {
 			s.priority = 1
 		}
 	}
@@ -106,7 +123,7 @@ func (m *model) sequence(s *step, q *replay.Query) []*step {
 	}
 	for t := q.BurnIn; t+1 < len(steps) && steps[t] != nil; t++ {
 		if after := steps[t].after; after != nil && (q.CrossEpisodes || !after.first) {
-			steps[t+1] = after
+			steps[t+1] = m.find(after.id)
 		}
 	}
 	return steps
@@ -126,7 +143,7 @@ func (m *model) batch(picks []*step, q *replay.Query) *replay.Batch {
 		last, reward, discount := &step{}, 0.0, 0.0
 		if want.IDs = append(want.IDs, -1); s != nil {
 			want.IDs[i], last, reward, discount = s.id, s, float64(s.reward), q.Gamma
-			for n := 1; n < q.NStep && last.after != nil && !last.after.first; n++ {
+			for n := 1; n < q.NStep && last.after != nil && !last.after.first && !last.after.removed; n++ {
 				last = last.after
 				reward, discount = reward+discount*float64(last.reward), discount*q.Gamma
 			}

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -95,6 +96,8 @@ func (s *soak) run() {
 			s.updatePriorities()
 		case pick < 6900:
 			s.updateExtras()
+		case pick < 7000:
+			s.remove()
 		case pick < 9990:
 			s.read()
 		case pick < 9998:
@@ -201,8 +204,14 @@ func (s *soak) checkTotals() {
 	if rows := s.buffer.Store; rows.Size != int64(len(s.stored)) || rows.Added != s.added {
 		s.Fatalf("%d of %d steps are stored, not %d of %d", rows.Size, rows.Added, len(s.stored), s.added)
 	}
+	if s.chance(0.1) { // seldom, since the engine brings its marks up to date when it is asked
+		drawable := slices.DeleteFunc(slices.Clone(s.stored), func(x *step) bool { return !s.drawable(x) })
+		if s.buffer.Len() != int64(len(drawable)) {
+			s.Fatalf("the length is %d, not %d", s.buffer.Len(), len(drawable))
+		}
+	}
 	if tree := s.buffer.Store.Priorities; tree != nil {
-		least, most := s.extremes()
+		least, most := extremes(s.stored)
 		total := 0.0
 		for _, stored := range s.stored {
 			total += stored.priority
@@ -262,6 +271,19 @@ func (s *soak) updatePriorities() {
 	s.checkTotals()
 }
 
+func (s *soak) remove() {
+	ids, want := s.issuedIDs(), 0
+	for _, id := range ids {
+		if found := s.find(id); found != nil {
+			found.removed, found.priority, want = true, 0, want+1
+		}
+	}
+	if removed, err := s.buffer.Remove(ids); err != nil || removed != want {
+		s.Fatalf("%d steps were removed, not %d: %v", removed, want, err)
+	}
+	s.checkTotals()
+}
+
 func (s *soak) updateExtras() {
 	ids, leaf, want := s.issuedIDs(), s.random.IntN(len(s.spec.Extras)), 0
 	var values [][]byte
@@ -290,6 +312,7 @@ func (s *soak) read() {
 		count = 400 // enough for a job in memory too
 	}
 	if q.Draw = len(s.stored) == 0 || s.chance(0.7); q.Draw {
+		q.Newest, q.Full = choose[int64](s.random, 0, 0, 0, 1, 9, 66), q.Length > 0 && s.chance(0.3)
 		s.pick(count, q)
 		return
 	}
@@ -338,12 +361,24 @@ func (s *soak) pick(count int, q *replay.Query) {
 		got = s.emptyBatch(count, q, room)
 		job, err = s.buffer.Pick(q, got, when)
 	}
-	how := s.spec.Sampler
-	least, _ := s.extremes()
+	how, among, left := s.spec.Sampler, []*step(nil), 0
+	if q.Draw {
+		among = s.population(q)
+	}
+	for _, step := range among {
+		left += cmp.Or(int(s.spec.MaxDraws-step.draws), count)
+	}
+	least, _ := extremes(among)
 	distinct := q.Draw && !how.Prioritized && !how.Replace
-	if q.Draw && (len(s.stored) == 0 || how.Prioritized && least == 0 || distinct && count > len(s.stored)) {
+	if q.Draw && (left < count || distinct && count > len(among)) {
 		if !errors.Is(err, fault.ErrValue) && !errors.Is(err, fault.ErrWait) {
 			s.Fatalf("an impossible draw gave %v", err)
+		}
+		return
+	}
+	if slices.ContainsFunc(q.IDs, func(id int64) bool { return s.find(id) == nil }) {
+		if !errors.Is(err, fault.ErrIndex) {
+			s.Fatalf("reading a removed step gave %v", err)
 		}
 		return
 	}
@@ -351,8 +386,12 @@ func (s *soak) pick(count int, q *replay.Query) {
 	picks := make([]*step, count)
 	for i := range picks {
 		id := got.IDs[i*max(q.BurnIn+q.Length, 1)+q.BurnIn]
-		if picks[i] = s.find(id); picks[i] == nil || !q.Draw && id != q.IDs[i] || distinct && slices.Contains(picks[:i], picks[i]) {
+		if picks[i] = s.find(id); picks[i] == nil || !q.Draw && id != q.IDs[i] || distinct && slices.Contains(picks[:i], picks[i]) ||
+			q.Draw && !(slices.Contains(among, picks[i]) && s.drawable(picks[i])) {
 			s.Fatalf("%+v picked the ids %v", q, got.IDs)
+		}
+		if q.Draw && s.spec.MaxDraws > 0 {
+			picks[i].draws++
 		}
 	}
 	s.checkWeights(got.Weights, picks, q, least)

@@ -22,6 +22,7 @@ class Buffer(Writing[Id, Ids], Reading):
     compress = Setting[bool]()
     check_wiring = Setting[bool]()
     rate_limit = Setting[RateLimit | None]()
+    max_draws = Setting[int | None]()
 
     @property
     def capacity(self) -> int:
@@ -48,7 +49,7 @@ class Buffer(Writing[Id, Ids], Reading):
         self._core.use_device(device_name(device))
 
     def ids(self) -> Array:
-        """The ids of the stored steps.
+        """The ids of the stored steps. Unlike `len`, it includes those that have had `max_draws`.
 
         Returns:
             An int64 array, oldest first.
@@ -71,7 +72,7 @@ class Buffer(Writing[Id, Ids], Reading):
         """Wait until other threads or processes have added enough steps.
 
         Args:
-            size: how many must be stored.
+            size: what `len` must reach.
             timeout: in seconds, or None for no limit.
 
         Raises:

@@ -31,6 +31,7 @@ class Reading:
         batches: int | None = None,
         hindsight: Hindsight | None = None,
         overlap: bool = False,
+        newest: int | None = None,
     ) -> Batch:
         """Draw steps with the buffer's sampler.
 
@@ -45,18 +46,22 @@ class Reading:
             hindsight: a `Hindsight`, to give some rows a goal that their episode has achieved.
             overlap: copy the frames that stacks have in common only once. `obs` and `next_obs` may
                 then be read-only views of the same memory. A GPU gets each frame once anyway.
+            newest: draw only among the last so many steps that were added, with the chances and
+                weights of a buffer that has no others.
 
         Returns:
             A Batch with the leading shape (batch_size,). It shares no memory with the buffer.
 
         Raises:
             ValueError: the buffer is empty, every priority is 0, or there are too few steps to draw
-                without replacement.
+                without replacement or under `max_draws`.
             TimeoutError: the rate limit has held the call back for its whole timeout.
         """
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         beta = checks.real("beta", beta, 0)
-        query = queries.transitions(table.settings, n_step, gamma, fields, beta, batches, overlap)
+        query = queries.transitions(
+            table.settings, n_step, gamma, fields, beta, batches, overlap, newest
+        )
         if hindsight is not None:
             queries.checked_hindsight(hindsight)
         return table.read(count, None, query, hindsight)
@@ -67,7 +72,8 @@ class Reading:
         """Iterate over samples without end, while another core copies the ones to come.
 
         Each `next` returns a batch and draws a later one. So a batch misses the steps and priority
-        updates of the last `ahead` turns, and a seed still repeats a run.
+        updates of the last `ahead` turns, and a seed still repeats a run. Under `max_draws` nothing
+        is drawn ahead.
 
         Args:
             batch_size: how many steps or sequences.
@@ -103,7 +109,7 @@ class Reading:
         Args:
             ids: from `add`, `ids` or a Batch.
             n_step, gamma, fields, overlap: as for `sample`.
-            missing: with "mask", a step that has been overwritten, or the id -1, gives zeros with
+            missing: with "mask", a step that is no longer stored, or the id -1, gives zeros with
                 the id -1 and the weight 0. The Batch then has `valid` and `is_first`.
 
         Returns:
@@ -128,6 +134,7 @@ class Reading:
         fields: Iterable[str] | None = None,
         batches: int | None = None,
         overlap: bool = False,
+        newest: int | None = None,
     ) -> Batch:
         """Draw steps as `sample` does, each with its neighbours in its stream.
 
@@ -137,7 +144,8 @@ class Reading:
             burn_in: how many more to put before the drawn one.
             cross_episodes: go on past an episode's end, where a sequence is otherwise padded.
             full: draw only among the sequences that need no padding.
-            beta, fields, batches, overlap: as for `sample`.
+            beta, fields, batches, overlap, newest: as for `sample`. `newest` and the buffer's
+                `max_draws` apply to the drawn step, not to its neighbours.
 
         Returns:
             A Batch with the leading shape (batch_size, burn_in + length), `valid` and `is_first`.
@@ -148,8 +156,9 @@ class Reading:
         count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
         beta = checks.real("beta", beta, 0)
         query = queries.sequences(
-            table.settings, length, burn_in, cross_episodes, fields, beta, batches, full, overlap
-        )
+            table.settings, length, burn_in, cross_episodes, fields, beta, batches, full, overlap,
+            newest,
+        )  # fmt: skip
         return table.read(count, None, query)
 
     def get_sequences(
@@ -182,14 +191,20 @@ class Reading:
         return table.read(len(wanted), wanted, queries.with_missing(query, missing))
 
     def sample_episodes(
-        self, count: int, *, max_length: int | None = None, fields: Iterable[str] | None = None
+        self,
+        count: int,
+        *,
+        max_length: int | None = None,
+        fields: Iterable[str] | None = None,
+        newest: int | None = None,
     ) -> Batch:
         """Draw different episodes, whole and finished. Each is as likely, whatever the sampler.
 
         Args:
             count: how many.
             max_length: longer episodes are never drawn.
-            fields: as for `sample`.
+            fields, newest: as for `sample`. `newest` and the buffer's `max_draws` apply to every
+                step of an episode.
 
         Returns:
             A Batch as from `sample_sequences`, padded to the longest episode, with weights of 1.
@@ -200,7 +215,7 @@ class Reading:
         """
         count, table = checks.integer("count", count, 1, MAX_BATCH), self._core
         longest = MAX_CAPACITY if max_length is None else max_length
-        query = queries.sequences(table.settings, 1, 0, False, fields)
+        query = queries.sequences(table.settings, 1, 0, False, fields, newest=newest)
         return table.sample_episodes(
             count, checks.count("max_length", longest, MAX_CAPACITY), query
         )
@@ -227,7 +242,7 @@ class Reading:
         fields: Iterable[str] | None = None,
         overlap: bool = False,
     ) -> Iterator[Batch]:
-        """Iterate once, in random order, over the stored steps. It skips any that get overwritten.
+        """Iterate once, in random order, over the stored steps. It skips any that go meanwhile.
 
         Args:
             batch_size: how many at a time. The last batch may have fewer.
@@ -244,7 +259,7 @@ class Reading:
         """The priorities of steps. They are 1 unless the sampler is `Prioritized`.
 
         Args:
-            ids: from `add`, `ids` or a Batch. Overwritten steps and the id -1 have the priority 0.
+            ids: from `add`, `ids` or a Batch. It is 0 for a step that is gone, and for the id -1.
 
         Returns:
             A float64 array of the shape of `ids`.

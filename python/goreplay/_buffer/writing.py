@@ -194,7 +194,7 @@ class Writing(Generic[Id, Ids]):
         """Set the priorities of steps from the learner's errors.
 
         Args:
-            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            ids: from a Batch. Steps that are no longer stored, and the id -1, are skipped.
             errors: one for each id. Where an id comes twice, the last error wins.
 
         Returns:
@@ -211,7 +211,7 @@ class Writing(Generic[Id, Ids]):
         """Overwrite the extras of steps.
 
         Args:
-            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            ids: from a Batch. Steps that are no longer stored, and the id -1, are skipped.
             extras: with a row for each id. A mapping may leave keys out.
 
         Returns:
@@ -230,7 +230,7 @@ class Writing(Generic[Id, Ids]):
         """Overwrite the rewards of single steps. Later n-step returns use the new ones.
 
         Args:
-            ids: from a Batch. Overwritten steps and the id -1 are skipped.
+            ids: from a Batch. Steps that are no longer stored, and the id -1, are skipped.
             rewards: with a row for each id. A mapping may leave keys out. An agent's reward stays
                 as it is in the steps where that agent is not `present`.
 
@@ -246,3 +246,24 @@ class Writing(Generic[Id, Ids]):
             return 0
         update = layout.rewards_update(rewards, steps.shape)
         return self._core.update_rewards(steps, *update)
+
+    def remove(self, ids: Any) -> int:
+        """Take steps out, such as those of a crashed episode. Nothing draws or reads them again.
+
+        Windows, sequences and episodes stop at the gap. Other steps keep their values, stacks
+        included. A removed step's place is used again only when its turn to be overwritten comes.
+
+        Args:
+            ids: from `add`, `ids` or a Batch, in any shape. They are skipped as in an update.
+
+        Returns:
+            How many steps were removed.
+
+        Raises:
+            IndexError: a step was never added.
+        """
+        steps = to_indices("ids", to_array("ids", ids))
+        if not steps.size:
+            self._core.find_layout()  # raises if the buffer is closed
+            return 0
+        return self._core.remove(steps)

@@ -41,7 +41,8 @@ class Ticket(NamedTuple):
 
 
 class Copies:
-    def __init__(self) -> None:
+    def __init__(self, counts_draws: bool = False) -> None:
+        self._counts_draws = counts_draws
         self.alert = bytearray(1)
         self.involved = False  # whether there is a parent or a child to look out for
         self.remedy = _REMEDY
@@ -63,7 +64,7 @@ class Copies:
 
     def after_fork(self) -> None:
         inherited = vars(self).copy()
-        Copies.__init__(self)
+        Copies.__init__(self, self._counts_draws)
         self.alert, self.remedy = inherited["alert"], inherited["remedy"]
         if board := inherited["_anonymous"]:
             self._watch([*inherited["_parents"], (board, inherited["_counts_at_fork"])])
@@ -145,6 +146,11 @@ class Copies:
     def before_read(self, drawing: bool = False) -> None:
         self.check_children()
         self._check_parents()
+        if drawing and self._counts_draws and self._parents and ADDS not in self._written:
+            raise RuntimeError(
+                "this process has its own copy of the buffer, so its draws would not count "
+                f"towards max_draws in its parent or in other children. {self.remedy}"
+            )
         self._has_drawn |= drawing
         if drawing and ADDS in self._written:
             self._train_alone()

@@ -25,9 +25,9 @@ Call: TypeAlias = tuple[Any, ...]
 
 
 class State(NamedTuple):
-    """A buffer's counts at one moment. The last six are 0 unless it holds steps in streams."""
+    """A buffer's counts at one moment. From `sampled` on they are 0 unless it has streams."""
 
-    size: int = 0
+    size: int = 0  # rows, also those of steps that are removed or spent
     added: int = 0
     frames: int = 0
     bytes: int = 0
@@ -38,8 +38,14 @@ class State(NamedTuple):
     streams: int = 0
     breaks: int = 0
     final_starts: int = 0
+    removed: int = 0
+    spent: int = 0
     # The bits of the mistakes that began too late in the run to be refused.
     mistakes: int = 0
+
+    @property
+    def drawable(self) -> int:
+        return self.size - self.removed - self.spent
 
 
 class Engine(_bridge.Handle):
@@ -166,8 +172,8 @@ class Engine(_bridge.Handle):
         return added
 
     def ids(self) -> range:
-        size, added = self.call_all([("Len", None), ("Added", None)])
-        return range(added - size, added)
+        """Those of all rows, even if their steps are removed."""
+        return range(*self.call_all([("Oldest", None), ("Added", None)]))
 
     def clear(self) -> None:
         self.call("ClearLong", None)

@@ -84,6 +84,7 @@ class Query(NamedTuple):
     full: bool = False
     mask: bool = False  # whether a missing step gives zeros, and no error
     overlap: int = 0  # how many steps in a row may have stacks that are views of the same frames
+    newest: int = 0  # above 0 to draw only among the last so many steps
 
 
 class Among(NamedTuple):
@@ -93,6 +94,7 @@ class Among(NamedTuple):
     length: int = 0
     cross_episodes: bool = False
     episodes: bool = False
+    newest: int = 0
 
 
 class Output(NamedTuple):
@@ -267,16 +269,39 @@ class Replay:
         own = 0 if numbered is None else self._engine.own_stream
         return bool(self._call("History", [streams, *obs, *stacks], own, bool(numbered)))
 
-    def draw_episodes(self, count: int, max_length: int) -> tuple[Array, int]:
+    def draw_episodes(self, count: int, max_length: int, newest: int) -> tuple[Array, int]:
         """The first ids of so many whole episodes, and the length of the longest."""
         ids = np.empty(count, np.int64)
-        return ids, self._call("DrawEpisodes", [ids], max_length)
+        return ids, self._call("DrawEpisodes", [ids], max_length, newest)
 
     def group_episodes(self, stored: range) -> tuple[Array, Array]:
         """Those of these ids that are still stored, episode by episode, and where each ends."""
         ids, lengths = (np.empty(len(stored), np.int64) for _ in range(2))
         count = self._call("GroupEpisodesLong", [ids, lengths], stored.start)
         return ids[: lengths[:count].sum()], np.cumsum(lengths[:count])
+
+    def remove(self, ids: Array) -> int:
+        removed: int = self._call("Remove", [ids])
+        return removed
+
+    def stored(self, ids: Array) -> Array:
+        """Whether each of these steps can be read."""
+        self._call("Stored", [ids, flags := np.empty(ids.shape, bool)])
+        return flags
+
+    def removed(self) -> int:
+        """The number of rows whose steps are removed."""
+        count: int = self._call("Removed", None)
+        return count
+
+    def forgettings(self) -> int:
+        """A number that grows with each `clear` and `remove`, in any process."""
+        count: int = self._call("Forgettings", None)
+        return count
+
+    def take_back(self, ids: Array, episodes: bool) -> None:
+        """Under `max_draws`, undo the draws that `locate` has counted."""
+        self._call("TakeBack", [ids], episodes)
 
     def shuffle(self, ids: Array) -> None:
         self._call("ShuffleLong", [ids])

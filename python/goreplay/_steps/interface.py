@@ -84,6 +84,8 @@ class BufferTable(ABC):
     @abstractmethod
     def update_rewards(self, ids: Array, owners: Array, rewards: Array) -> int: ...
     @abstractmethod
+    def remove(self, ids: Array) -> int: ...
+    @abstractmethod
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
     ) -> Batch:
@@ -97,7 +99,7 @@ class BufferTable(ABC):
 
     @abstractmethod
     def sample_episodes(self, count: int, max_length: int, query: Query) -> Batch:
-        """`query` reads sequences by id. It gets the length of the longest episode."""
+        """`query` reads sequences by id. It has `newest`, and gets the longest episode's length."""
 
     @abstractmethod
     def group_episodes(self) -> tuple[Array, Array]:

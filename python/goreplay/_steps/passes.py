@@ -1,6 +1,6 @@
 """Passes over all stored steps, which take many reads.
 
-Others may add between the reads, so each copes with steps that have been overwritten meanwhile.
+Others may write between the reads, so each copes with steps that have gone meanwhile.
 """
 
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..batch import Batch
 from .interface import BufferTable
-from .queries import Query
+from .queries import LARGE_PARTS, Query
 
 
 def episodes(table: BufferTable, query: Query) -> Iterator[Batch]:
@@ -20,10 +20,11 @@ def episodes(table: BufferTable, query: Query) -> Iterator[Batch]:
     def read() -> Iterator[Batch]:
         for start, end in itertools.pairwise(itertools.chain([0], ends)):
             batch = table.read(int(end - start), ids[start:end], query)
-            if batch.valid[0]:
+            if batch.valid.all():
                 yield batch
-            elif batch.valid[-1]:  # the oldest steps go first
-                yield batch[batch.valid]
+                continue
+            edges = np.flatnonzero(np.diff([False, *batch.valid.tolist(), False]))
+            yield from (batch[np.arange(*run)] for run in edges.reshape(-1, 2))
 
     return read()
 
@@ -43,7 +44,9 @@ def epoch(table: BufferTable, size: int, query: Query) -> Iterator[Batch]:
                 return
             try:
                 batch = table.read(len(wanted), wanted, query)
-            except IndexError:
+            except IndexError:  # a sharded table does not know which steps others have removed
+                found = table.read(len(wanted), wanted, query._replace(mask=True, skip=LARGE_PARTS))
+                wanted = wanted[found.valid.tolist()]
                 continue
             wanted = order[:0]
             yield batch

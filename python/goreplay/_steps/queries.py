@@ -12,6 +12,7 @@ from ..hindsight import Hindsight
 from .settings import Settings
 
 __all__ = [
+    "LARGE_PARTS",
     "Query",
     "check_size",
     "checked_hindsight",
@@ -27,6 +28,7 @@ _FIELDS = [field.name for field in dataclasses.fields(Batch)]
 _LARGE = {
     name: 1 << ROW_PARTS.index(name) for name in ("obs", "action", "next_obs", *OPTIONAL_PARTS)
 }
+LARGE_PARTS = sum(_LARGE.values())
 _DEFAULTS = tuple(Query._field_defaults.values())
 
 
@@ -38,6 +40,7 @@ def transitions(
     beta: float | None = None,
     batches: Any = None,
     overlap: Any = False,
+    newest: Any = None,
 ) -> Query:
     """A query for single steps or n-step windows.
 
@@ -49,13 +52,14 @@ def transitions(
         settings.gamma if gamma is None else checks.real("gamma", gamma, 0, 1),
         settings.n_step if n_step is None else checks.count("n_step", n_step, checks.MAX_CAPACITY),
     )
-    if fields is None and batches is None and overlap is False:
+    if fields is None and batches is None and overlap is False and newest is None:
         return tuple.__new__(Query, drawing + _DEFAULTS)  # a third of the time of Query(...)
     return Query(
         *drawing,
         skip=0 if fields is None else _skipped(fields),
         batches=0 if batches is None else checks.integer("batches", batches, 1, checks.MAX_BATCH),
         overlap=int(checks.flag("overlap", overlap)),
+        newest=0 if newest is None else checks.count("newest", newest, 2**62),
     )
 
 
@@ -69,9 +73,10 @@ def sequences(
     batches: Any = None,
     full: Any = False,
     overlap: Any = False,
+    newest: Any = None,
 ) -> Query:
     """A query for sequences. `beta` means what it does for `transitions`."""
-    query = transitions(settings, 1, None, fields, beta, batches, overlap)._replace(
+    query = transitions(settings, 1, None, fields, beta, batches, overlap, newest)._replace(
         length=checks.integer("length", length, 1, checks.MAX_BATCH),
         burn_in=checks.integer("burn_in", burn_in, 0, checks.MAX_BATCH),
         cross_episodes=checks.flag("cross_episodes", cross_episodes),
@@ -96,7 +101,7 @@ def of_options(
     settings: Settings, beta: float, options: dict[str, Any]
 ) -> tuple[Query, Hindsight | None]:
     """What to draw, for the options of `sample` or, if they have a length, of sequences."""
-    known: dict[str, Any] = {"fields": None, "batches": None, "overlap": False}
+    known: dict[str, Any] = {"fields": None, "batches": None, "overlap": False, "newest": None}
     if options.get("length") is None:
         known |= {"n_step": None, "gamma": None, "hindsight": None}
         options = {name: value for name, value in options.items() if name != "length"}
@@ -106,9 +111,9 @@ def of_options(
         build = sequences
     if unknown := [name for name in options if name not in known]:
         raise TypeError(
-            f"prefetch got {unknown[0]!r}. It takes ahead, beta, batches, fields and overlap, and "
-            "then either n_step, gamma and hindsight or, for sequences, length with burn_in, "
-            "cross_episodes and full"
+            f"prefetch got {unknown[0]!r}. It takes ahead, beta, batches, fields, overlap and "
+            "newest, and then either n_step, gamma and hindsight or, for sequences, length with "
+            "burn_in, cross_episodes and full"
         )
     known |= options
     hindsight = checked_hindsight(known.pop("hindsight", None))

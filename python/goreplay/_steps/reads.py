@@ -1,5 +1,6 @@
 """Reads a StepTable's steps: waits under a rate limit, and looks out for a child's lost writes."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,13 +50,14 @@ def draw_ahead(
     check: Check = bool,
 ) -> Batch:
     table.engine.check_open()
+    if table.settings.max_draws:  # a batch that is drawn ahead may be dropped, with its draws
+        return table.read(count, None, query, hindsight, check)
     if table.copies.involved:
         table.copies.before_read(query.draw)
-    # Another process may have cleared it. Nothing else moves the first step while there is room.
-    if table.engine.shared and len(stored := table.ids()) < table.settings.capacity:
-        table.cleared_to = stored.start
+    # Another process may have cleared it, or removed steps.
+    forgettings = table.calls.forgettings() if table.engine.shared and table.find_layout() else 0
     return ahead.take(
-        (table, table.resets, table.cleared_to, count),
+        (table, table.resets, forgettings, count),
         lambda: table.read(count, None, query, hindsight, check),
         lambda: table.reader.start(count, query, hindsight),
     )
@@ -65,14 +67,19 @@ def sample_episodes(table: "StepTable", count: int, max_length: int, query: Quer
     def draw() -> Batch:
         table.copies.before_read(drawing=True)
         table.filled(drawing=True)
-        ids, longest = table.calls.draw_episodes(count, max_length)
-        return table.read(count, ids, query._replace(length=longest))
+        forgettings = table.calls.forgettings()
+        ids, longest = table.calls.draw_episodes(count, max_length, query.newest)
+        batch = table.read(count, ids, query._replace(length=longest))
+        if forgettings != table.calls.forgettings():
+            raise IndexError
+        return batch
 
     def attempt() -> Batch:
-        try:
-            return draw()
-        except IndexError:  # an episode's start was overwritten between the two calls
-            return table.exclusively(draw)
+        if not table.settings.max_draws:  # or else the draws of a failed attempt would be lost
+            # Between the two calls, an episode's start may be overwritten, or any step removed.
+            with contextlib.suppress(IndexError):
+                return draw()
+        return table.exclusively(draw)
 
     limit = table.settings.rate_limit
     return pacing.in_turn(limit, False, attempt, table.engine.has_peers) if limit else attempt()
@@ -86,13 +93,16 @@ def group_episodes(table: "StepTable") -> tuple[Array, Array]:
 def stored_ids(table: "StepTable", shuffled: bool = False) -> Array:
     stored = table.ids()
     ids = np.arange(stored.start, stored.stop, dtype=np.int64)
+    if stored and table.calls.removed():
+        ids = still_stored(table, ids)
     if stored and shuffled:
         table.calls.shuffle(ids)
     return ids
 
 
 def still_stored(table: "StepTable", ids: Array) -> Array:
-    return ids[ids >= table.ids().start]
+    stored: Array = ids[table.calls.stored(ids)] if table.find_layout() else ids
+    return stored
 
 
 def history(table: "StepTable", obs: Any, streams: Array) -> Any:

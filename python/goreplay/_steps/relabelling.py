@@ -105,7 +105,8 @@ class Relabelling:
 
     def arguments(self, query: Query) -> tuple[Any, ...]:
         """Those of the facade's Relabel."""
-        return query.beta, query.gamma, query.n_step, query.skip, query.batches, *self._options
+        drawing = query.beta, query.gamma, query.n_step, query.skip, query.batches, query.newest
+        return drawing + self._options
 
     def used(self, arrays: list[Any]) -> list[Any]:
         """Take `self.arrays` off the end of a batch's, and return the parts that Go has filled.

@@ -37,6 +37,7 @@ class Settings:
     rate_limit: RateLimit | None
     compress: bool = False
     check_wiring: bool = True
+    max_draws: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.sampler, Uniform | Prioritized):
@@ -49,6 +50,8 @@ class Settings:
         self.padding = checks.choice("padding", self.padding, "zero", "repeat")
         if (length := self.history_length) is not None:
             self.history_length = checks.count("history_length", length, checks.MAX_HISTORY)
+        if self.max_draws is not None:
+            self.max_draws = checks.count("max_draws", self.max_draws, checks.MAX_CAPACITY)
         if self.rate_limit:
             checks.integer("min_size", self.rate_limit.min_size, 1, self.capacity)
         if "obs" in self.spaces:
@@ -76,6 +79,7 @@ class Settings:
             "sampler": self.sampler._spec(),
             "compress": self.compress,
             "rate_limit": self.rate_limit and self.rate_limit._spec(),
+            "max_draws": self.max_draws or 0,
             "wiring": {"linked": linked or self.links_steps} if self.check_wiring else None,
         }
 
@@ -92,7 +96,7 @@ class Settings:
 
     def format(self, layout: Layout | None) -> int:
         """The oldest stored format that can describe a buffer with this layout."""
-        if _needs_format_6(self.spaces | (layout.parts if layout else {})):
+        if self.max_draws or _needs_format_6(self.spaces | (layout.parts if layout else {})):
             return 6
         if not self.check_wiring:
             return 4

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 def summary(table: "StepTable") -> str:
     closed, capacity = table.engine.closed, table.settings.capacity
-    return "closed" if closed else f"{table.state().size} of {capacity} steps"
+    return "closed" if closed else f"{table.state().drawable} of {capacity} steps"
 
 
 def stats(table: "StepTable") -> dict[str, float]:
@@ -20,9 +20,10 @@ def stats(table: "StepTable") -> dict[str, float]:
         state, masses = table.calls.state_and_masses()
     else:
         state, masses = table.state(), Masses()
-    names = ("size", "added", "sampled", "episodes", "streams", "frames", "bytes")
+    names = ("added", "sampled", "episodes", "streams", "frames", "bytes")
     stats: dict[str, float] = {
         "capacity": table.settings.capacity,
+        "size": state.drawable,
         **{name: getattr(state, name) for name in names},
         "unannounced_breaks": state.breaks,
         "starts_from_final_obs": state.final_starts,

@@ -30,6 +30,7 @@ class StepTable(Table[Layout], BufferTable):
     update_priorities = writes.update_priorities
     update_extras = writes.update_extras
     update_rewards = writes.update_rewards
+    remove = writes.remove
     extend_from = copying.extend_from
     pieces = copying.pieces
     knows = streams.knows
@@ -62,9 +63,8 @@ class StepTable(Table[Layout], BufferTable):
         self.linked = False
         # Set before there is a layout if pixels must not become floats until they are delivered.
         self.reads_bytes = False
-        self.resets = 0  # a batch that was drawn ahead outlasts no `clear` or change of device
-        self.cleared_to = 0  # of a shared table, the first id after the last `clear` that was seen
-        self.copies = self.engine.copies = Copies()
+        self.resets = 0  # a batch that was drawn ahead outlasts no `clear`, `remove` or new device
+        self.copies = self.engine.copies = Copies(settings.max_draws is not None)
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
         self.calls = Replay(self.engine, layout.inputs, layout.sizes, self.advisor.error)

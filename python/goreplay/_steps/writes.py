@@ -190,3 +190,9 @@ def update_priorities(table: "StepTable", ids: Array, errors: Array) -> int:
 
 def update_rewards(table: "StepTable", ids: Array, owners: Array, rewards: Array) -> int:
     return updating(table).update_rewards(ids, owners, rewards)
+
+
+def remove(table: "StepTable", ids: Array) -> int:
+    removed = updating(table).remove(ids)
+    table.resets += removed > 0
+    return removed

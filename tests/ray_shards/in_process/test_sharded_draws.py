@@ -268,19 +268,6 @@ def test_a_worker_whose_tasks_cannot_be_seen_to_end_holds_no_update(monkeypatch)
         assert (buffer.priorities(ids) == 9).all()
 
 
-def test_ids_of_the_first_release_are_skipped_like_any_from_before_a_load():
-    with filled(5) as buffer:
-        present = buffer.ids()[0]
-        epoch = 2000 + (present >> 43 == 2000)
-        ids = np.array([epoch << 43, (epoch << 43) + 1, (5 << 43) + 1, present])
-        assert buffer.update_priorities(ids, np.full(4, 9)) == 1
-        assert buffer.update_rewards(ids, np.full(4, 9)) == 1
-        assert buffer.priorities(ids).tolist() == [0, 0, 0, 9]
-        assert buffer.get(ids, missing="mask").valid.tolist() == [False, False, False, True]
-        with pytest.raises(IndexError, match="before a load"):
-            buffer.get(ids)
-
-
 def test_old_ids_are_skipped_after_loading_a_checkpoint_without_steps(tmp_path):
     with ShardedReplayBuffer(10, shards=2) as buffer:
         buffer.save(tmp_path)

@@ -13,14 +13,14 @@ from support import sharded_kit as kit
 from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored
 
 # After the kit, which skips this file if there is no Ray.
-from goreplay.integrations.ray import _connection, _pace, _shard  # isort: skip
+from goreplay.integrations.ray import _connection, _life, _pace  # isort: skip
 
 pytestmark = [*kit.MARKS, pytest.mark.filterwarnings("ignore:goreplay. shard . (is down|died)")]
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(_shard, "_RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(_life, "_RETRY_SECONDS", (0, 0, 0))
 
 
 def fail_once(puppet, method, fault):

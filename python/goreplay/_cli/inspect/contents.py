@@ -16,6 +16,7 @@ from ..._base.sizes import size_text
 from ..._base.types import Array, Shape
 from ..._checkpoint import storing, typed_json
 from ..._native import free_memory, store, system
+from ..._native.constants import FLAG_REMOVED
 from ..._native.handle import Engine
 from ..._native.shared import SharedEngine
 from ..._native.table import Table
@@ -109,6 +110,10 @@ class Contents:
         if self.size:
             store.gather(self.engine, oldest_first, [], 0)
         self._slots = oldest_first.slots
+        self._kept = np.arange(self.size)  # where each row lies among those of the file
+        if self.state.removed and bookkeeping:
+            self._kept = np.flatnonzero(self.read(bookkeeping)["flags"] & FLAG_REMOVED == 0)
+            self._slots, self.size = self._slots[self._kept], len(self._kept)
 
     def find(self, *names: str) -> Field | None:
         return next((field for field in self.fields if field.name in names), None)
@@ -154,9 +159,16 @@ class Contents:
         return {row: np.asarray(value) for row, value in values.items() if value is not None}
 
     def links(self) -> Array:
-        """Each step's neighbours in its stream, and its flags. Only a ReplayBuffer has them."""
+        """Each step's neighbours in its stream, and its flags. Only a ReplayBuffer has them.
+
+        `previous` counts rows, and is 0 if that step is gone.
+        """
         assert self._bookkeeping
-        return self.read(self._bookkeeping)
+        links = self.read(self._bookkeeping)
+        wanted = self._kept - links["previous"]
+        rows = np.searchsorted(self._kept, wanted)
+        links["previous"] = np.where(self._kept[rows] == wanted, np.arange(self.size) - rows, 0)
+        return links
 
     def is_none(self, field: Field, rows: slice = slice(None)) -> Array:
         if self.saver == BUFFER or self._bookkeeping is None:

@@ -29,7 +29,7 @@ def find(contents: Contents) -> Episodes:
 def _by_links(links: Array) -> Episodes:
     rows, flags = np.arange(len(links)), links["flags"]
     first, before = flags & FLAG_FIRST > 0, rows - links["previous"]
-    firsts = np.where(first | (before < 0), rows, before)
+    firsts = np.where(first, rows, before)
     # Follow the links back to each episode's first stored step. Each pass doubles the distance.
     while not np.array_equal(further := firsts[firsts], firsts):
         firsts = further

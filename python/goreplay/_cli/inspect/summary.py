@@ -47,6 +47,9 @@ def summarize(path: Path, contents: Contents) -> Summary:
     summary.note_settings(contents.settings)
     size = contents.size
     summary.note("Steps", f"{size:,} of {contents.capacity:,}, and {contents.added:,} ever added")
+    for label, count in [("Removed", contents.state.removed), ("Spent", contents.state.spent)]:
+        if count:
+            summary.note(label, f"{count:,} steps")
     if size:
         _note_bytes(summary, contents)
         with np.errstate(all="ignore"):  # rewards can be any float

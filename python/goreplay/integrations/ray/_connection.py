@@ -36,7 +36,9 @@ _PROBE_SECONDS, _PROBE_AGAIN_SECONDS = 0.1, 5.0
 # through both nodes' object stores, which takes several times the CPU and more round trips.
 _PIECE_BYTES, _MOST_PIECES = 80_000, 100
 HOLD_SECONDS = 1.0  # the longest that a call waits for another to travel with
-_AGE = operator.attrgetter("restarts", "added", "cleared")  # orders one shard's statuses
+_AGE = operator.attrgetter(
+    "restarts", "added", "cleared", "removals"
+)  # orders one shard's statuses
 _SPREAD = "A stream stays on one shard, so use at least as many streams as shards."
 # The errors that mean a shard is down for now, and worth waiting for. Other RayErrors are raised,
 # because no wait mends a bad runtime_env or impossible resources.
@@ -106,7 +108,7 @@ class Connection:
         self._since: dict[int, float] = {}  # by shard, when they were first held or last sent
         self._name, self._holds, self._settled = os.urandom(12), 0, 0
         self._sending, self._has_timer = new_lock(), False  # a thread may take it again
-        self.resets = 0  # how often a reply has shown that a shard was cleared, or has restarted
+        self.resets = 0  # how often a reply has shown a `clear`, a `remove` or a restart
         self._marks: dict[int, tuple[Any, ...]] = {}  # what showed the last one of each shard
         self._doubted: set[int] = set()  # the shards that `refresh` will ask
         # `run`, by its shard and its reply's pieces. Ray is slow to set a method's options.
@@ -281,7 +283,7 @@ class Connection:
         now = Status(*status)
         # The answer to a parcel may be read long after newer replies.
         self.heard[shard] = max(now, self.heard.get(shard, now), key=_AGE)
-        if (mark := (now.restarts, *now.cleared)) > self._marks.get(shard, (0, 0, 0)):
+        if (mark := (now.restarts, *now.cleared, now.removals)) > self._marks.get(shard, (0,) * 4):
             self._marks[shard] = mark
             self.resets += 1
         if now.restarts > self.seen[shard][0]:
@@ -367,14 +369,11 @@ class Connection:
             self._note_uneven(census)
         return census
 
-    def epochs(self) -> list[int]:
-        return [status.epoch for status in self.census().values()]
-
     def _note_uneven(self, census: Mapping[int, Status]) -> None:
         """Queue one warning if a shard is overwriting its steps while another has had none."""
         unused = [shard for shard, x in census.items() if not x.added and not x.restarts]
         wrapped = [
-            shard for shard, x in census.items() if x.added > x.size == self.plan.capacity_of(shard)
+            shard for shard, x in census.items() if x.added > x.rows == self.plan.capacity_of(shard)
         ]
         if unused and wrapped:
             with self._lock:
@@ -389,7 +388,7 @@ class Connection:
 def why_few(census: Mapping[int, Status]) -> str:
     """Likely reasons why the shards have few steps, to add to the message of a timeout."""
     unsent = "Steps stay with their writer until its batch is full or it calls `flush`."
-    empty = [shard for shard, status in census.items() if not status.size]
+    empty = [shard for shard, status in census.items() if not status.rows]
     return f"{unsent} Now {_are_empty(empty)}. {_SPREAD}" if empty else unsent
 
 

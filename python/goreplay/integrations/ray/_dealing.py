@@ -32,10 +32,10 @@ class Deal:
         order = sorted(range(plan.shards), key=lambda shard: -used[shard])
         self._places: list[int] = np.argsort(order).tolist()
         rooms = np.array([*map(plan.capacity_of, order)])
-        free = rooms - ([census[shard].size for shard in order] if census else 0)
+        free = rooms - ([census[shard].rows for shard in order] if census else 0)
         # The free room is used up before any step is overwritten.
         over = max(self._kept - int(free.sum()), 0)
-        shares = _divided(self._kept - over, free) + _divided(over, rooms - free)
+        shares = divided(self._kept - over, free) + divided(over, rooms - free)
         self._edges = [0, *np.cumsum(shares).tolist()]
         self._slack = int(((free if free.any() else rooms) - shares)[shares > 0].min().clip(0))
         self._edges[-1] = plan.capacity  # the tables may have grown since they were counted
@@ -57,7 +57,8 @@ class Deal:
         """
         ids, ends = table.group_episodes()
         start, stop = self._stretch(offset, len(ids))
-        kept = ids > ids.max(initial=0) - (stop - start)
+        kept = np.ones(len(ids), bool)
+        kept[np.argsort(ids, kind="stable")[: max(len(ids) - (stop - start), 0)]] = False
         ids, ends = ids[kept], np.concatenate([[0], np.cumsum(kept)[ends - 1]])
         cuts = np.clip(np.subtract(self._edges, start), 0, len(ids))
         whole = ends[np.searchsorted(ends, cuts, "right") - 1]
@@ -66,7 +67,7 @@ class Deal:
         return [(ids[a:b], ends[(a < ends) & (ends < b)] - a) for a, b in stretches]
 
 
-def _divided(count: int, parts: Array) -> Array:
+def divided(count: int, parts: Array) -> Array:
     """Whole numbers that add up to `count`, in the proportions of `parts`."""
     whole = max(int(parts.sum()), 1)
     return np.diff([0, *(x * count // whole for x in itertools.accumulate(parts.tolist()))])
@@ -104,6 +105,7 @@ def counts(path: str) -> tuple[int, int, dict[str, Any]]:
         header = file.read(min(int.from_bytes(file.read(8), "little"), os.path.getsize(path)))
     with storing.as_damage():
         metadata = json.loads(header)["__metadata__"]
-        cursor = json.loads(metadata["content"]).get("cursor") or {"size": 0, "added": 0}
+        content = json.loads(metadata["content"])
+        cursor = content.get("cursor") or {"size": 0, "added": 0}
         ledger = typed_json.loads(metadata["description"])["attributes"]["ledger"]
-        return cursor["size"], cursor["added"], ledger
+        return cursor["size"] - content.get("replay", {}).get("removed", 0), cursor["added"], ledger

@@ -9,7 +9,7 @@ same local ids again for other steps, and the epoch tells the two apart. Every i
 
 import itertools
 import secrets
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
@@ -46,16 +46,9 @@ def decode(ids: Array, shards: int, epoch: int | Array) -> Array:
     return np.where(ids >> _PLACE_BITS == epoch, (ids >> 1) % MAX_PLACES // shards, -1)
 
 
-def checked(steps: Array, epochs: Callable[[], list[int]]) -> Array:
-    """Raises IndexError for a number that cannot be an id, except -1.
-
-    Version 0.1.0 gave out even and small ids too. Those of none of the present `epochs` become -1.
-    """
+def checked(steps: Array) -> Array:
+    """Raises IndexError for a number that cannot be an id, except -1."""
     if (unknown := ((steps < _SMALLEST_ID) | (steps % 2 == 0)) & (steps != -1)).any():
-        theirs = steps >> _PLACE_BITS
-        old = unknown & (theirs > 0) & ~np.isin(theirs, epochs())
-        if not (unknown := unknown & ~old).any():
-            return np.where(old, -1, steps)
         raise IndexError(
             f"step {steps[unknown][0]} was never added: a sharded buffer's ids come from its "
             "batches or `ids()`, and need all 64 bits"

@@ -12,10 +12,14 @@ class Status(NamedTuple):
     restarts: int
     lost: int  # how many steps all of its restarts have lost
     origin: str  # what it last started from, in words for a warning
-    size: int
+    size: int  # as `len` counts
     added: int
     sampled: int
     cleared: tuple[int, int]  # `added` and `sampled` at the last `clear`
+    rows: int  # in use, also by steps that are removed or spent
+    stored: int  # of those, the ones that can be read
+    removals: int  # calls of `remove` since it started
+    waived: int  # samples that a rate limit has allowed in all, and no step was left for
 
 
 class Reply(NamedTuple):
@@ -40,6 +44,6 @@ class Found(NamedTuple):
 
     mass: float  # the total priority of the steps that it could have drawn
     least: float  # the smallest of those priorities
-    ids: bytes
+    ids: bytes  # under `max_draws`, -1 where a step had no draw left
     priorities: bytes
     shares: list[Any]  # one for each set of rows that was asked for

@@ -3,6 +3,7 @@
 A separate limit in each shard would stall the writers of a shard that is seldom drawn from.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -26,7 +27,22 @@ def totals(shards: Collection[Status]) -> tuple[int, int, int]:
 def held_back(limit: RateLimit, adding: bool, shards: Collection[Status], but: int = 0) -> bool:
     """Whether adding, or else sampling, must wait, `but` for so many of the latest samples."""
     size, added, sampled = totals(shards)
-    return pacing.held_back(limit, adding, size, added, sampled - but)
+    return pacing.held_back(limit, adding, size, added, sampled + _waived(shards) - but)
+
+
+def _waived(shards: Collection[Status]) -> int:
+    return max((shard.waived for shard in shards), default=0)
+
+
+def starved(connection: Connection, census: dict[int, Status]) -> BlockingIOError:
+    """For a draw that must wait for steps under `max_draws`. It lets the writers go on."""
+    limit = connection.plan.rate_limit
+    assert limit
+    if held_back(limit, True, census.values()):
+        _, added, sampled = totals(census.values())
+        unused = math.ceil((added - limit.min_size) * limit.samples_per_insert) - sampled
+        connection.ask("waive", dict.fromkeys(census, (unused,)))
+    return BlockingIOError(why_few(census))
 
 
 def wait_to_add(connection: Connection) -> None:

@@ -48,5 +48,7 @@ class Plan:
 
     def staging(self, capacity: int) -> Settings:
         """The settings of a table that holds steps in transit, and returns them just as added."""
-        unset: dict[str, Any] = dict.fromkeys(["history_length", "device", "conversion"])
+        unset: dict[str, Any] = dict.fromkeys(
+            ["history_length", "device", "conversion", "max_draws"]
+        )
         return replace(self.settings, capacity=capacity, compress=True, check_wiring=False, **unset)

@@ -53,7 +53,9 @@ class Reader:
             query._replace(draw=False, beta=0.0, batches=0, full=False),
         )
         among = Among(query.burn_in, query.length, query.cross_episodes) if query.full else Among()
-        request = Request(count, among, by_id, max(query.batches, 1))
+        request = Request(count, among._replace(newest=query.newest), by_id, max(query.batches, 1))
+        if table.settings.max_draws:  # a batch that is drawn ahead may be dropped, with its draws
+            ahead = Lookahead(0)
         if hindsight:
             # The caller's functions stay in this process. A shard only asks whether there are any.
             stand_ins: dict[str, Any] = {
@@ -66,7 +68,7 @@ class Reader:
             )
             if self._front.layout():  # a mistake should be raised before it counts as a draw
                 table.reader.plan(count, query, hindsight)
-        if ahead.depth:  # a `clear` reaches every shard, so one is enough to ask
+        if ahead.depth:  # a `clear` or a `remove` reaches every shard, so one is enough to ask
             everyone = self._connection.everyone
             self._connection.refresh(itertools.islice(filter(self._connection.is_up, everyone), 1))
         draw = ahead.take(
@@ -130,12 +132,7 @@ class Reader:
         if (ids < (-1 if query.mask else 0)).any():
             raise IndexError(f"step {ids.min()} was never added")
         connection, table = self._connection, self._front.delivering()
-        given, ids = ids, _ids.checked(ids, connection.epochs)
-        if not query.mask and (ids < 0).any():
-            raise IndexError(
-                f"step {given[ids < 0][0]} is no longer stored: it is from before a load"
-            )
-        places = _ids.by_shard(ids, connection.plan.shards)
+        places = _ids.by_shard(_ids.checked(ids), connection.plan.shards)
         try:
             replies = connection.insist(
                 "get", {x: (ids[rows], query) for x, rows in places.items()}

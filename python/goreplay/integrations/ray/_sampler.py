@@ -19,7 +19,7 @@ from ..._native.replay import Among, Query
 from ..._schema.arrays import FLOAT64
 from ...hindsight import Hindsight
 from ...samplers import Prioritized
-from . import _ids, _pace
+from . import _arrivals, _ids, _pace
 from ._connection import Connection, why_few
 from ._messages import Found, Status
 from ._shares import Share
@@ -37,6 +37,7 @@ class Request(NamedTuple):
     batches: int = 1
     hindsight: Hindsight | None = None  # as a shard gets it, with the ratio 1
     ratio: float = 0.0
+    newest: tuple[int, ...] = ()  # how many of `among.newest` each shard has, once that is known
 
 
 class Draw(NamedTuple):
@@ -76,6 +77,7 @@ class Sampler:
         tolerance = _ROUNDING if plan.seeded and self._creator else _TOLERANCE
         if ahead or plan.prefetch:
             tolerance = _AHEAD
+        request = self._dated(request)
         guess = np.maximum(self._masses, 0)
         known = (
             self._among == request.among and guess.sum() >= self._needed(request) and guess.any()
@@ -88,7 +90,22 @@ class Sampler:
             self._guesses = not known or _alike(guess, masses, tolerance, self._needed(request))
             if masses is not None and (draws := self._attempt(request, times, masses, None, ahead)):
                 return draws
+            request = self._dated(request)
         raise connection.timed_out("a sample: the shards with steps are down")
+
+    def _dated(self, request: Request) -> Request:
+        """Find out which shards have the newest steps, if only those are wanted."""
+        if not (newest := request.among.newest):
+            return request
+        calls = dict.fromkeys(self._connection.everyone, (newest,))
+        found = {x: reply.value for x, reply in self._connection.ask("arrivals", calls).items()}
+        counts = _arrivals.divide(newest, found, self._plan.shards)
+        return request._replace(newest=tuple(counts.tolist()))
+
+    def take_back(self, ids: Array, episodes: bool) -> None:
+        """These steps or episodes were drawn, and nobody will get them."""
+        places = _ids.by_shard(ids, self._plan.shards).items()
+        self._connection.hold("take_back", {x: (ids[rows], episodes) for x, rows in places})
 
     def _held_back(self, census: dict[int, Status], but: int = 0) -> bool:
         limit = self._plan.rate_limit
@@ -101,11 +118,16 @@ class Sampler:
         )
 
     def _ask(
-        self, among: Among, calls: dict[int, tuple[Any, ...]]
+        self, request: Request, calls: dict[int, tuple[Any, ...]]
     ) -> tuple[dict[int, Status], dict[int, Found], Array]:
         """Call every shard. Return the statuses and finds of those that are up, and all masses."""
         nothing: tuple[Any, ...] = (b"", None, None, [])
-        everyone = {x: (among, *calls.get(x, nothing)) for x in self._connection.everyone}
+        among = request.among
+        each = [among._replace(newest=x or -1) for x in request.newest]
+        everyone = {
+            x: (each[x] if each else among, *calls.get(x, nothing))
+            for x in self._connection.everyone
+        }
         rows = {shard: len(call[0]) // FLOAT64.itemsize for shard, call in calls.items()}
         shift = self._shifts[key := object()] = np.zeros(self._plan.shards)
         try:
@@ -122,20 +144,28 @@ class Sampler:
         self._among, self._masses = among, masses + shift
         return self._connection.census(replies), found, masses
 
-    def _survey(self, request: Request) -> Array | None:
-        """The masses, or None if a draw needs a shard that is down. Raises if none is possible."""
-        census, _, masses = self._ask(request.among, {})
-        if self._held_back(census):
+    def _survey(self, request: Request, begun: bool = False) -> Array | None:
+        """The masses, or None if a draw needs a shard that is down. Raises if none is possible.
+
+        A draw that has `begun` has passed the rate limit.
+        """
+        census, _, masses = self._ask(request, {})
+        if not begun and self._held_back(census):
             self._guesses = False
             raise BlockingIOError(why_few(census))
-        if masses.any() and masses.sum() >= self._needed(request):
+        enough = masses.any() and masses.sum() >= self._needed(request)
+        if (most := self._plan.settings.max_draws) and not begun:  # it would count draws in vain
+            enough &= most * sum(x.size for x in census.values()) >= request.count * request.batches
+        if enough:
             return masses
         if len(census) < self._plan.shards:
             return None
+        raise self._lack(request, census, int(masses.sum()))
+
+    def _lack(self, request: Request, census: dict[int, Status], found: int) -> Exception:
+        """What to raise if only so many steps are fit for a draw, which needs more."""
         size = sum(status.size for status in census.values())
-        raise ValueError(
-            _shortage(request, size, int(masses.sum()), self._plan.settings.prioritized)
-        )
+        return ValueError(_shortage(request, size, found, self._plan.settings.prioritized))
 
     def _attempt(
         self, request: Request, times: int, masses: Array, tolerance: float | None, paced: bool
@@ -162,9 +192,7 @@ class Sampler:
         # The shards' own random numbers come from a point, so that a seed repeats them too.
         seed = int(points[0] * 2**62)
         after = generator.state
-        runs: dict[int, list[tuple[Array, bool]]] = {}
-        for label, places in _ids.groups(labels):
-            runs.setdefault(label // (2 * times), []).append((places, label % 2 == 1))
+        runs = runs_of(labels, times)
         taken = {
             x: np.concatenate([places for places, _ in each]) if len(each) > 1 else each[0][0]
             for x, each in runs.items()
@@ -180,8 +208,8 @@ class Sampler:
             )
             for x, each in runs.items()
         }
-        census, found, now = self._ask(request.among, calls)
-        drawn = {shard: len(taken[shard]) for shard in runs if now[shard]}
+        census, found, now = self._ask(request, calls)
+        drawn = [found[shard].ids for shard in runs if now[shard]]
         good = len(drawn) == len(runs)
         if good and tolerance is not None:
             good = _alike(masses, now, tolerance, needed)
@@ -189,13 +217,13 @@ class Sampler:
         if good:
             order = np.concatenate([*taken.values()])
             ids, priorities = np.empty(len(order), np.int64), np.empty(len(order))
-            ids[order] = np.frombuffer(b"".join(found[x].ids for x in runs), np.int64)
+            ids[order] = np.frombuffer(b"".join(drawn), np.int64)
             priorities[order] = np.frombuffer(b"".join(found[x].priorities for x in runs))
             # A shard that has shrunk meanwhile may have had too few steps.
             batches = ids.reshape(-1, request.count)
-            good = not needed or bool(np.diff(np.sort(batches)).all())
+            good = not needed or bool(np.diff(np.sort(batches)).all() and ids.min() >= 0)
         if not good:
-            self._connection.hold("take_back", {x: (census[x].epoch, n) for x, n in drawn.items()})
+            self.take_back(np.frombuffer(b"".join(drawn), np.int64), request.among.episodes)
             if tolerance is not None and generator.state == after:  # no other thread has drawn
                 generator.state = before
             return []
@@ -244,6 +272,17 @@ class Sampler:
         return weights
 
 
+def runs_of(labels: Array, times: int) -> dict[int, list[tuple[Array, bool]]]:
+    """By shard, the places of each run of rows, and whether those are relabelled.
+
+    A row's label is `2 * (shard * times + its time)`, and 1 more if it is relabelled.
+    """
+    runs: dict[int, list[tuple[Array, bool]]] = {}
+    for label, places in _ids.groups(labels):
+        runs.setdefault(label // (2 * times), []).append((places, label % 2 == 1))
+    return runs
+
+
 def _alike(guess: Array, masses: Array | None, tolerance: float, counts: int) -> bool:
     if masses is None or not masses.any():
         return False
@@ -264,18 +303,22 @@ def _locate(points: Array, masses: Array) -> tuple[Array, Array]:
 def _shortage(request: Request, size: int, found: int, prioritized: bool) -> str:
     """Why nothing can be drawn from `size` steps, of which so many were `found` fit."""
     count, among = request.count, request.among
+    steps = f"{among.newest} newest steps" if among.newest else f"{size} stored steps"
     if not size:
         return "cannot sample from an empty buffer: have the writers flushed?"
     if among.episodes:
-        short = ", and no longer than max_length" * (among.length < MAX_CAPACITY)
+        short = f" among the {steps}" * bool(among.newest)
+        short += ", and no longer than max_length" * (among.length < MAX_CAPACITY)
         return f"cannot sample {count} episodes: only {found} are finished and stored whole{short}"
     if found:
         kind = "full sequences" if among.length else "steps"
         return f"cannot sample {count} of {found} {kind} without replacement"
+    if not among.length and not prioritized:
+        return f"cannot sample: the {steps} have all been removed"
     if not among.length:
-        return f"cannot sample: none of the {size} stored steps has a priority above 0"
+        return f"cannot sample: none of the {steps} has a priority above 0"
     return (
-        f"cannot sample full sequences: among the {size} stored steps, no "
+        f"cannot sample full sequences: among the {steps}, no "
         f"{among.burn_in + among.length} follow each other in one "
         f"{'stream' if among.cross_episodes else 'episode'}"
         f"{', around a step whose priority is above 0' * prioritized}"

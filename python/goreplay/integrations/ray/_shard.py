@@ -1,10 +1,9 @@
-"""One shard: a ReplayBuffer, and the records that let it restart after a death.
+"""One shard: the calls that it serves on its ReplayBuffer.
 
 Ray runs one of a shard's calls at a time. All come through `run`.
 """
 
 import itertools
-import os
 import pickle
 import time
 from collections.abc import Callable, Iterator
@@ -19,11 +18,11 @@ from ..._native.replay import Among, Query, Steps
 from ..._schema.layout import Layout
 from ..._steps import copying, queries, writes
 from ..._steps.first_step import cut_sliding_windows
-from ..._steps.table import StepTable, table_of
-from ...buffer import ReplayBuffer
+from ..._steps.table import StepTable
 from ...hindsight import Hindsight
 from . import _dealing, _ids, _shares
-from ._kv_store import KeyValueStore
+from ._arrivals import Arrivals
+from ._life import Life
 from ._messages import Parcel
 from ._plan import Plan
 
@@ -31,171 +30,15 @@ _SLICE_BYTES = 4 << 20  # the most bytes of steps that are unpacked at once
 # A parcel is stored in slices of at most 1/32 of the capacity. Within a slice the steps are grouped
 # by stream, so they keep their order of arrival only from one slice to the next.
 _SLICES = 32
-_RECORD_SECONDS = 1.0  # between two records of a shard's progress
-_RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
 
 
-class Shard:
+class Shard(Life):
     def __init__(self, plan: Plan, index: int) -> None:
-        self._plan, self._index, self.kv_store = plan, index, KeyValueStore(plan.name)
-        # Each life has a record of its own. A shard that was cut off, and given up for dead, may
-        # still write to its record once the network is back.
-        self._life = self.kv_store.take_number(f"lives/{index}")
-        records = (self.kv_store.get(f"shard/{index}/{x}") for x in reversed(range(self._life)))
-        before = next(filter(None, records), None)
-        self._seed = (plan.seed + index) % 2**128
-        self._failure: Exception | None = None
-        self._origin = "empty, since there is no checkpoint"
-        self._batches: dict[str, int] = {}  # the number of the last parcel from each writer
-        # The buffer's own number for each stream, by the name that `_name` gives the stream.
-        self._streams: dict[tuple[str, int], int] = {}
+        super().__init__(plan, index)
         self._caught_up: dict[bytes, int] = {}  # the number of each process's last held call
         self._confirmed = 0  # that of the last one in the message that is being answered
-        self._epochs: list[int] = []
-        self._next_stream = self._sampled = self._streams_kept = self._clears = 0
-        self._cleared = (0, 0)
-        # If the real buffer cannot be made, this empty one lets the shard still reply and report
-        # why. It never gets a step.
-        self._buffer = self._stand_in = ReplayBuffer(1, sampler=plan.settings.sampler)
-        # Errors are kept for `started` to raise. Ray never restarts an actor whose constructor has
-        # raised.
-        self._try_to_restore(_RETRY_SECONDS if before else ())
-        try:
-            self._need_buffer()
-        except Exception as error:
-            self._failure = self._failure or error
-            self._origin += f", and takes no steps until it can make a buffer ({error})"
-        self._epoch = _ids.new_epoch(self._epochs)
-        self._epochs.append(self._epoch)
-        self._restarts = self._lost = 0
-        if before:
-            restarts, lost, added, clears = before
-            if self._clears < clears:  # the checkpoint has steps that have been cleared since
-                self._empty(clears)
-            self._restarts, self._lost = restarts + 1, lost + max(added - self._table.added, 0)
-            # Steps may have been lost, so no stream may go on from its last saved step, even if the
-            # next `obs` happens to match. Forgetting the names starts each one anew.
-            self._streams.clear()
-        self._record_progress()
-
-    def _need_buffer(self) -> None:
-        if self._buffer is self._stand_in:
-            self._buffer = self._new_buffer()
-
-    def _new_buffer(self) -> ReplayBuffer:
-        plan, settings = self._plan, self._plan.settings
-        shared = (
-            "sampler",
-            "n_step",
-            "gamma",
-            "history_length",
-            "padding",
-            "compress",
-            "check_wiring",
-        )
-        return ReplayBuffer(
-            plan.capacity_of(self._index),
-            directory=plan.directory,
-            seed=self._seed,
-            **{name: getattr(settings, name) for name in shared},
-        )
-
-    def _try_to_restore(self, pauses: tuple[float, ...]) -> None:
-        for pause in (0, *pauses):
-            time.sleep(pause)
-            try:
-                self._restore()
-            except Exception as error:
-                # The traceback is dropped because its frames keep a half-read buffer alive.
-                self._failure = error.with_traceback(None)
-            else:
-                self._failure = None
-                return
-        why = f"{type(self._failure).__name__}: {self._failure}"
-        self._origin = f"empty, since its checkpoint is unreadable ({why})"
-        if files := self.kv_store.get("checkpoint"):
-            ours = files if files == self.kv_store.get("dealt") else [files[self._index]]
-            self.kv_store.put(f"unread/{self._index}", self._unread() | {*ours})
-
-    def _unread(self) -> set[str]:
-        """The checkpoint files that this shard has ever failed to read. They may still be good."""
-        return set(self.kv_store.get(f"unread/{self._index}", ()))
-
-    def _restore(self) -> None:
-        while files := self.kv_store.get("checkpoint"):
-            try:
-                if files == self.kv_store.get("dealt"):
-                    self._take_share(files)
-                else:
-                    self._resume(files)
-                return
-            except FileNotFoundError:
-                if self.kv_store.get("checkpoint") == files:  # or else a save has just replaced it
-                    raise
-
-    def _load(self, files: list[str], index: int, **changes: Any) -> ReplayBuffer:
-        path, plan = files[index], self._plan
-        buffer = ReplayBuffer.load(path, shared=False, directory=plan.directory, **changes)
-        if vars(buffer).get("ledger", {}).get("shard") != [index, len(files)]:
-            raise ValueError(f"{path!r} is not shard {index} of {len(files)}")
-        return buffer
-
-    def _resume(self, files: list[str]) -> None:
-        plan, index = self._plan, self._index
-        changes = {name: getattr(plan.settings, name) for name in ("compress", "check_wiring")}
-        buffer = self._load(
-            files, index, capacity=plan.capacity_of(index), seed=self._seed, **changes
-        )
-        ledger = vars(buffer)["ledger"]
-        self._buffer, self._origin = buffer, f"from {files[index]!r}"
-        self._batches, self._streams = ledger["batches"], ledger["streams"]
-        self._epochs, self._next_stream = ledger["epochs"], ledger["next_stream"]
-        self._sampled = ledger["sampled"]
-        self._clears, self._cleared = ledger.get("clears", 0), ledger.get("cleared", (0, 0))
-
-    def _take_share(self, files: list[str]) -> None:
-        """Start from a checkpoint whose steps are dealt out anew."""
-        sizes, added, ledgers = zip(*map(_dealing.counts, files), strict=True)
-        deal, table = _dealing.Deal(self._plan, sum(sizes)), table_of(buffer := self._new_buffer())
-        for at, offset in enumerate(itertools.accumulate(sizes[:-1], initial=0)):
-            if deal.concerns(self._index, offset, sizes[at]):
-                with self._load(files, at) as old:
-                    ids, _ = deal.shares(table_of(old), offset)[self._index]
-                    copying.extend(table, table_of(old), np.sort(ids))
-        self._buffer, self._origin = buffer, f"from {os.path.dirname(files[0])!r}"
-        self._epochs = [epoch for ledger in ledgers for epoch in ledger["epochs"]]
-        self._cleared = table.added, 0
-        if self._index == 0:  # it keeps the old shards' counts, so that a rate limit goes on
-            cleared = [*map(sum, zip(*(x.get("cleared", (0, 0)) for x in ledgers), strict=True))]
-            self._sampled = sum(ledger["sampled"] for ledger in ledgers)
-            self._cleared = table.added - (sum(added) - cleared[0]), cleared[1]
-
-    def save(self, path: str) -> set[str]:
-        """Write a checkpoint, and return the older files that must not be removed."""
-        self._need_buffer()
-        # Checkpoints store this attribute, so its name and its keys must stay.
-        vars(self._buffer)["ledger"] = {
-            "shard": [self._index, self._plan.shards],
-            "batches": self._batches,
-            "streams": self._streams,
-            "epochs": self._epochs,
-            "next_stream": self._next_stream,
-            "sampled": self._sampled,
-            "clears": self._clears,
-            "cleared": self._cleared,
-        }
-        self._buffer.save(path)
-        return self._unread()
-
-    def _record_progress(self) -> None:
-        """Record how many steps have been added, so that a restart can tell how many it lost."""
-        record = self._restarts, self._lost, self._table.added, self._clears
-        self.kv_store.put(f"shard/{self._index}/{self._life}", record)
-        self._next_record = time.monotonic() + _RECORD_SECONDS
-
-    @property
-    def _table(self) -> StepTable:
-        return table_of(self._buffer)
+        self._streams_kept = self._removals = self._waived = 0
+        self._arrivals = Arrivals(self._table.added)
 
     def run(self, message: bytes, pieces: int = 1) -> bytes | list[bytes]:
         """Make some calls, and reply with the status and the value of the last, in so many pieces.
@@ -206,7 +49,9 @@ class Shard:
         for method, arguments in pickle.loads(message):
             value = getattr(self, method)(*arguments)
         life, table = (self._epoch, self._restarts, self._lost, self._origin), self._table
-        status = *life, table.size(), table.added, self._sampled, self._cleared
+        rows, removed = table.ids(), table.calls.removed() if table.layout else 0
+        counts = table.size(), rows.stop, self._sampled, self._cleared
+        status = *life, *counts, len(rows), len(rows) - removed, self._removals, self._waived
         reply = pickle.dumps((status, value, self._confirmed), 5)
         cuts = [len(reply) * x // pieces for x in range(pieces + 1)]
         return reply if pieces == 1 else [reply[a:b] for a, b in itertools.pairwise(cuts)]
@@ -229,7 +74,7 @@ class Shard:
         pass
 
     def stats(self) -> dict[str, float]:
-        return self._buffer.stats() | {"sampled": self._sampled}
+        return self._buffer.stats() | {"sampled": self._sampled, "rows": len(self._table.ids())}
 
     def ids(self) -> Array:
         return self._global(self._buffer.ids())
@@ -239,17 +84,26 @@ class Shard:
         ids, ends = self._table.group_episodes()
         return self._global(ids), ends, self._buffer.stats()["bytes_per_step"]
 
-    def piece(self, ids: Array) -> StepTable | None:
-        local = self._local(ids)
-        return _dealing.piece(self._table, local) if local.min() >= 0 else None
+    def piece(self, ids: Array) -> tuple[StepTable, Array] | None:
+        """A copy of those of these steps that are still stored, and a flag for each that is."""
+        if (local := self._local(ids)).min() < 0:
+            return None
+        return _dealing.piece(self._table, local), self._table.calls.stored(local)
+
+    def arrivals(self, newest: int) -> bytes:
+        return self._arrivals.of_last(min(newest, len(self._table.ids())))
+
+    def waive(self, samples: int) -> None:
+        self._waived = max(self._waived, samples)
+
+    def remove(self, ids: Array) -> int:
+        self._removals += 1
+        return self._update(ids, self._table.remove) if len(ids) else 0
 
     def clear(self) -> None:
         self._empty(self._clears + 1)
+        self._waived = 0
         self._record_progress()
-
-    def _empty(self, clears: int) -> None:
-        self._table.clear()
-        self._clears, self._cleared = clears, (self._table.added, self._sampled)
 
     def _global(self, local: Array) -> Array:
         return _ids.encode(local, self._index, self._plan.shards, self._epoch)
@@ -283,6 +137,7 @@ class Shard:
                 for stream in {*parcel.ends, *parcel.streams.tolist()}:
                     self._streams.pop(_name(writer, stream), None)
                 outcome = error
+            self._arrivals.note(self._table.added)
         if parcel.flushed or time.monotonic() >= self._next_record:
             self._record_progress()
         return outcome
@@ -295,7 +150,7 @@ class Shard:
             return
         staged: StepTable = pickle.loads(parcel.steps)
         try:
-            if (self._table.added + staged.size()) * self._plan.shards > _ids.MAX_PLACES:
+            if (self._table.added + len(staged.ids())) * self._plan.shards > _ids.MAX_PLACES:
                 raise OverflowError("the shard has used up its ids")
             if len(parcel.streams):
                 self._copy(staged, writer, parcel)
@@ -365,36 +220,69 @@ class Shard:
 
         With a query it makes a share of each run of them, which has a length and may be relabelled.
         If no step may come twice in a batch, `distinct` has the number of steps that the fractions
-        were made for, and the batch of each.
+        were made for, and the batch of each. A negative `newest` leaves the shard out.
         """
-        if self._table.layout is None:
+        if self._table.layout is None or among.newest < 0:
             return 0.0, 0.0, b"", b"", []
         locate, seed = self._table.calls.locate, seed + self._index
-        ids, priorities, (mass, least) = locate(among, np.frombuffer(fractions))
+        points = np.frombuffer(fractions)
+        if distinct and 0 < (mass := locate(among, points[:0])[2][0]) != distinct[0]:
+            points = _distinct_fractions(round(mass), distinct[1], seed)
+        ids, priorities, (mass, least) = locate(among, points)
         if not mass:
             return 0.0, 0.0, b"", b"", []
-        if distinct and distinct[0] != mass:
-            ids, priorities, _ = locate(among, _distinct_fractions(round(mass), distinct[1], seed))
-        if hindsight:  # its goals must not depend on draws that were thrown away, or on others'
-            self._table.engine.seed(seed)
-        shares, at = [], 0
-        for length, relabelled in runs if query else ():
-            assert query
-            shares.append(
-                self._share(ids[at : at + length], query, hindsight if relabelled else None)
-            )
-            at += length
-        self._sampled += len(ids)
+        shares = self._shares(ids, query, hindsight, runs, seed) if query else []
+        self._sampled += int(np.count_nonzero(ids >= 0))
         return mass, least, self._global(ids).tobytes(), priorities.tobytes(), shares
 
-    def take_back(self, epoch: int, count: int) -> None:
-        """So many of the steps that were drawn have been thrown away."""
-        self._sampled -= count * (epoch == self._epoch)
+    def read_drawn(
+        self,
+        ids: Array,
+        query: Query,
+        hindsight: Hindsight | None,
+        runs: list[tuple[int, bool]],
+        seed: int,
+        full: bool,
+    ) -> list[Any] | None:
+        """The shares of steps that `draw` has found without a query, or None if one is gone."""
+        local = self._local(ids)
+        if not self._stored(local).all():
+            return None
+        bare = query._replace(skip=queries.LARGE_PARTS)
+        if full and not self._table.read(len(local), local, bare).valid.all():
+            return None
+        return self._shares(local, query, hindsight, runs, seed + self._index)
+
+    def _shares(
+        self,
+        local: Array,
+        query: Query,
+        hindsight: Hindsight | None,
+        runs: list[tuple[int, bool]],
+        seed: int,
+    ) -> list[Any]:
+        if hindsight:  # its goals must not depend on draws that were thrown away, or on others'
+            self._table.engine.seed(seed)
+        ends = itertools.accumulate(length for length, _ in runs)
+        return [
+            self._share(local[end - length : end], query, hindsight if relabelled else None)
+            for (length, relabelled), end in zip(runs, ends, strict=True)
+        ]
+
+    def take_back(self, ids: Array, episodes: bool) -> None:
+        """These steps or episodes were drawn, and have been thrown away."""
+        local = self._local(ids)
+        if len(local := local[local >= 0]):
+            self._sampled -= len(local)
+            self._table.calls.take_back(local, episodes)
+
+    def _stored(self, local: Array) -> Array:
+        return self._table.calls.stored(local) if self._table.layout else np.zeros(len(local), bool)
 
     def get(self, ids: Array, query: Query) -> tuple[Any, ...] | None:
         local = self._local(ids)
-        if not query.mask and (gone := local < self._table.added - len(self._buffer)).any():
-            why = "it has been overwritten or cleared"
+        if not query.mask and (gone := ~self._stored(local)).any():
+            why = "it has been overwritten, removed or cleared"
             if local[gone][0] < 0:
                 why = "its id is from before a restart or a load, or from another buffer"
             raise IndexError(f"step {ids[gone][0]} is no longer stored: {why}")

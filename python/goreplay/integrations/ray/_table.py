@@ -27,6 +27,7 @@ from ._checkpoints import Saved
 from ._connection import Calls, ClosedError, Connection, check_actor_options, start_shards, why_few
 from ._front import Front
 from ._kv_store import KeyValueStore
+from ._limited import LimitedSampler
 from ._messages import Status
 from ._plan import Plan
 from ._reader import Reader
@@ -44,7 +45,8 @@ _tables: dict[str, "ShardedTable"] = {}
 class ShardedTable(BufferTable):
     def __init__(self, connection: Connection, creator: bool) -> None:
         self.connection, self.plan = connection, connection.plan
-        self._front, self._sampler = Front(connection), Sampler(connection, creator)
+        kind = LimitedSampler if self.plan.settings.max_draws else Sampler
+        self._front, self._sampler = Front(connection), kind(connection, creator)
         self._writer = Writer(connection, self._front)
         self._reader = Reader(connection, self._front, self._sampler)
         self._updates = Updates(connection, self._sampler, _tasks.at_each_end(_end_task))
@@ -134,9 +136,9 @@ class ShardedTable(BufferTable):
         self.check_open()
         if not (theirs := source.find_layout()):
             return
-        # `size` leaves out any shard that is down, and `pieces` waits for it.
+        # `stored_ids` leaves out any shard that is down, and `pieces` waits for it.
         sharded = isinstance(source, ShardedTable) and source._whole_census()
-        total, offset = sum(x.size for x in sharded) if sharded else source.size(), 0
+        total, offset = sum(x.stored for x in sharded) if sharded else len(source.stored_ids()), 0
         with self.calling():
             copying.check_stacking(self.settings, source.settings)
             shown = copying.layout_for(self.settings, theirs)
@@ -152,7 +154,7 @@ class ShardedTable(BufferTable):
                         piece = _dealing.piece(table, portion)
                         self.connection.begin()  # each piece gets the whole timeout
                         self._writer.send_table(shard, piece)
-                offset += table.size()
+                offset += len(table.stored_ids())
 
     def _whole_census(self) -> list[Status]:
         with self.calling():
@@ -167,9 +169,9 @@ class ShardedTable(BufferTable):
             ids, ends, step_bytes = self._insist("episodes", {shard: ()})[shard]
             in_order = np.sort(ids)
             for portion in _dealing.portions(ids, ends, step_bytes):
-                if table := self._insist("piece", {shard: (portion,)})[shard]:
-                    copied = portion[len(portion) - table.size() :]  # the oldest steps go first
-                    yield offset + np.searchsorted(in_order, copied), table
+                if found := self._insist("piece", {shard: (portion,)})[shard]:
+                    table, copied = found
+                    yield offset + np.searchsorted(in_order, portion[copied]), table
             offset += len(ids)
 
     def read(
@@ -189,15 +191,17 @@ class ShardedTable(BufferTable):
             return batch
 
     def sample_episodes(self, count: int, max_length: int, query: Query) -> Batch:
-        request = Request(count, Among(length=max_length, episodes=True))
+        request = Request(count, Among(length=max_length, episodes=True, newest=query.newest))
         with self.calling(reads=True):
             while True:
                 draw = self._reader.wait_and_draw(request)
-                # An episode's start may be overwritten between the two calls.
+                lengths = draw.priorities
+                # Between the two calls, an episode's start may be overwritten, or any step removed.
                 with contextlib.suppress(IndexError):
-                    return self._reader.get(
-                        draw.ids, query._replace(length=int(draw.priorities.max()))
-                    )
+                    batch = self._reader.get(draw.ids, query._replace(length=int(lengths.max())))
+                    if int(batch.valid.sum()) == lengths.sum():
+                        return batch
+                self._sampler.take_back(draw.ids, episodes=True)
                 if self.connection.left() == 0:
                     raise self.connection.timed_out("episodes that stay until they have been read")
 
@@ -288,7 +292,8 @@ class ShardedTable(BufferTable):
         names = ReplayBuffer(1, sampler=self.plan.settings.sampler).stats()
         stats = {name: sum(shard[name] for shard in shards) for name in names}
         stats["capacity"] = self.plan.capacity
-        stats["bytes_per_step"] = stats["bytes"] / stats["size"] if stats["size"] else 0.0
+        rows = sum(shard["rows"] for shard in shards)
+        stats["bytes_per_step"] = stats["bytes"] / rows if rows else 0.0
         if self.plan.settings.prioritized:
             drawable = [shard for shard in shards if shard["priority_total"]]
             stats["priority_min"] = min((x["priority_min"] for x in drawable), default=0.0)
@@ -298,25 +303,22 @@ class ShardedTable(BufferTable):
         extra = {"shards": self.plan.shards, "shards_down": down, "restarts": restarts}
         return {**stats, **extra, "steps_lost": lost}
 
-    def _checked(self, ids: Array) -> Array:
-        return _ids.checked(ids.ravel(), self.connection.epochs)
-
     def layout_to_update(self, ids: Array) -> Layout | None:
         if not (layout := self.find_layout()):  # the ids may be from before a load
-            self._checked(ids)
+            _checked(ids)
         return layout
 
     def update_priorities(self, ids: Array, errors: Array) -> int:
         with self.calling(reads=True):
             wide = errors.astype(np.float64).ravel()
-            return self._updates.priorities(self._checked(ids), wide, self._writer.calls)
+            return self._updates.priorities(_checked(ids), wide, self._writer.calls)
 
     def update_extras(self, ids: Array, columns: list[Array | None]) -> int:
         flat = [x if x is None else x.reshape(ids.size, *x.shape[ids.ndim :]) for x in columns]
         with self.calling(reads=True):
             return self._updates.send(
                 "update_extras",
-                self._checked(ids),
+                _checked(ids),
                 lambda rows: ([x if x is None else x[rows] for x in flat],),
             )
 
@@ -324,16 +326,24 @@ class ShardedTable(BufferTable):
         values = rewards.reshape(ids.size, len(owners))
         with self.calling(reads=True):
             return self._updates.send(
-                "update_rewards", self._checked(ids), lambda rows: (owners, values[rows])
+                "update_rewards", _checked(ids), lambda rows: (owners, values[rows])
             )
+
+    def remove(self, ids: Array) -> int:
+        with self.calling(reads=True):
+            return self._updates.remove(_checked(ids))
 
     def priorities(self, ids: Array) -> Array:
         with self.calling():
-            places, found = _ids.by_shard(self._checked(ids), self.plan.shards), np.zeros(ids.shape)
+            places, found = _ids.by_shard(_checked(ids), self.plan.shards), np.zeros(ids.shape)
         calls = {shard: (ids.flat[rows],) for shard, rows in places.items()}
         for shard, values in self._insist("priorities", calls).items():
             found.flat[places[shard]] = values
         return found
+
+
+def _checked(ids: Array) -> Array:
+    return _ids.checked(ids.ravel())
 
 
 def _end_task() -> None:

@@ -57,6 +57,19 @@ class Updates:
             self._drawn = drawn, new
             self._sampler.expect(drawn, new - old)
 
+    def remove(self, ids: Array) -> int:
+        """Every shard hears of it, so that any reply tells others to drop prefetched batches."""
+        connection, places = self._connection, _ids.by_shard(ids, self._connection.plan.shards)
+        self._hold_until = -math.inf  # a held update would count the removed steps as applied
+        calls = {shard: (ids[places.get(shard, slice(0))],) for shard in connection.everyone}
+        if (ages_of(connection, ids[ids >= 0])[0] < 0).any():
+            # This raises, so that no shard takes its share of ids that another would refuse.
+            connection.insist("priorities", {shard: calls[shard] for shard in places})
+        replies = connection.ask("remove", calls)
+        if down := {shard: calls[shard] for shard in places if shard not in replies}:
+            replies |= connection.insist("remove", down)
+        return sum(reply.value for reply in replies.values())
+
     def send(self, method: str, ids: Array, share: Callable[[Array], tuple[Any, ...]]) -> int:
         """Send each shard its ids, and its `share` of the other arguments."""
         places = _ids.by_shard(ids, self._connection.plan.shards).items()
@@ -73,13 +86,13 @@ class Updates:
 
 
 def ages_of(connection: Connection, ids: Array) -> tuple[Array, Array]:
-    """As last heard: how many steps each id's shard has had after it, and how many it stores.
+    """As last heard: how many steps each id's shard has had after it, and how many rows it has.
 
     An age is negative if the shard is down, has restarted, or had not given out the id.
     """
     shards, figures = connection.plan.shards, np.zeros((connection.plan.shards, 3), np.int64)
     for shard, status in connection.heard.copy().items():
-        figures[shard] = status.epoch, status.added, status.size
+        figures[shard] = status.epoch, status.added, status.rows
     epochs, added, sizes = figures[_ids.shards_of(ids, shards)].T
     local = _ids.decode(ids, shards, epochs)
     return np.where(local < 0, -1, added - 1 - local), sizes
