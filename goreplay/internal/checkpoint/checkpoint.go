@@ -71,6 +71,7 @@ type part struct {
 	Column
 	start, width int // within the field's cell
 	pool         *frames.Pool
+	chained      bool
 }
 
 func (p *part) of(s *store.Store, row store.Row) []byte {
@@ -78,6 +79,9 @@ func (p *part) of(s *store.Store, row store.Row) []byte {
 }
 
 func (p *part) tensor(name string, rows int64) safetensors.Tensor {
+	if p.chained {
+		return safetensors.Tensor{Name: name, DType: "I64", Shape: []int64{rows, 1}}
+	}
 	if p.pool != nil {
 		return safetensors.Tensor{Name: name, DType: "I64", Shape: []int64{rows, int64(p.width / 8)}}
 	}
@@ -93,8 +97,8 @@ func partsOf(s *store.Store, columns []Column) []part {
 			return nil
 		}
 		value, described := safetensors.Tensor{DType: column.DType, Shape: column.Shape}, s.Field(field)
-		p := part{Column: column, start: start, width: int(value.Bytes()), pool: s.Pool(field)}
-		if start += p.width; p.width < 0 || start > described.Size || p.pool != nil && p.width != described.Size {
+		p := part{Column: column, start: start, width: int(value.Bytes()), pool: s.Pool(field), chained: described.Chained}
+		if start += p.width; p.width < 0 || start > described.Size || (p.pool != nil || p.chained) && p.width != described.Size {
 			return nil
 		}
 		if p.pool != nil {

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -21,6 +22,7 @@ type loader struct {
 	reader *safetensors.Reader
 	parts  []part
 	groups map[string]*frameReader
+	chain  chainReader
 }
 
 // Load plans the filling of a new subject. Unless the job completes, that must be thrown away.
@@ -31,7 +33,7 @@ func Load(reader *safetensors.Reader, subject Subject) (*Job, error) {
 	}
 	plans := []func() error{l.loadRecords}
 	if l.Store != nil {
-		plans = []func() error{l.checkStore, l.loadFrames, l.loadRows, l.loadStreams, l.loadMarks, l.loadRecords}
+		plans = []func() error{l.checkStore, l.loadFrames, l.openChain, l.loadRows, l.loadApart, l.loadStreams, l.loadMarks, l.loadRecords}
 	}
 	for _, plan := range plans {
 		if err := plan(); err != nil {
@@ -83,6 +85,9 @@ func (l *loader) rowReader(prefix string, parts []part, rows int64) (func() (sto
 	tensors, groups := make([]*bufio.Reader, len(parts)), make([]*frameReader, len(parts))
 	for i, p := range parts {
 		var err error
+		if p.chained {
+			p.width = numberSize
+		}
 		if tensors[i], err = l.reader.Open(prefix+p.Name, rows, p.width); err != nil {
 			return nil, err
 		}
@@ -93,7 +98,10 @@ func (l *loader) rowReader(prefix string, parts []part, rows int64) (func() (sto
 	return func() (store.Row, error) {
 		draft := l.Store.Draft()
 		for i, tensor := range tensors {
-			cell := parts[i].of(l.Store, draft)
+			cell := l.chain.numberOf(&parts[i])
+			if !parts[i].chained {
+				cell = parts[i].of(l.Store, draft)
+			}
 			_, err := io.ReadFull(tensor, cell)
 			for refs := region.SliceOf[frames.Ref](cell); groups[i] != nil && len(refs) > 0 && err == nil; refs = refs[1:] {
 				refs[0], err = groups[i].take(int64(refs[0]))
@@ -127,10 +135,13 @@ func (l *loader) loadRows() error {
 	if l.Cursor.Size == s.Capacity {
 		s.Head = l.Cursor.Head // a draw names a slot, so each row goes back to its own
 	}
-	l.then(l.Cursor.Written, func(int64) error {
-		_, rowErr := readRow()
+	l.then(l.Cursor.Written, func(i int64) error {
+		draft, rowErr := readRow()
 		priority, err := readPriority()
 		if err := errors.Join(rowErr, err); err != nil {
+			return err
+		}
+		if err := l.importRow(draft, i); err != nil {
 			return err
 		}
 		if err := selector.Check(priority); err != nil {
@@ -159,6 +170,9 @@ func (l *loader) loadStreams() error {
 		open, openErr := readOpen()
 		tail, tailErr := readTail()
 		if err := errors.Join(keyErr, lastErr, openErr, tailErr); err != nil {
+			return err
+		}
+		if err := cmp.Or(l.chain.expectApart(), l.chain.read(tail)); err != nil {
 			return err
 		}
 		defer l.Region.Commit()

@@ -33,6 +33,7 @@ type saver struct {
 	writer  *safetensors.Writer
 	groups  []*frameWriter // one for each pool
 	groupOf []*frameWriter // by part
+	chain   chainWriter
 }
 
 // Save plans the writing of a checkpoint.
@@ -69,10 +70,11 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 	for _, group := range v.groups {
 		group.open(job, v.writer)
 	}
-	if s != nil {
+	if v.chain.open(v.writer); s != nil {
 		v.saveRows(job)
 	}
 	if buffer != nil {
+		v.chain.saveApart(job, v.writer)
 		v.saveStreams(job)
 		v.saveDraws(job)
 	}
@@ -86,6 +88,9 @@ func Save(to io.WriterAt, subject Subject, plan Plan) (*Job, error) {
 // version is the oldest format that can hold the store, so that earlier releases read what they can.
 func (v *saver) version() int {
 	const oldMaxFrames = 1024
+	if len(v.chain.leaves) > 0 {
+		return chainedVersion
+	}
 	for i, p := range v.parts {
 		if p.pool != nil && (p.Groups > 1 || v.store.Field(p.Field).Frames > oldMaxFrames || v.groupOf[i].hasPalettes()) {
 			return 5
@@ -109,6 +114,7 @@ func (v *saver) assignGroups() {
 		v.groupOf[i], p.Group = v.groups[at], v.groups[at].name
 		p.Interleaved, p.Groups = v.store.Field(p.Field).Interleaved, v.store.Field(p.Field).Groups
 	}
+	v.chain = newChainWriter(v.buffer, v.parts, len(v.groups))
 }
 
 func (v *saver) content() (content, error) {
@@ -142,6 +148,7 @@ func (v *saver) tensors(described content) (tensors []safetensors.Tensor) {
 		for _, p := range tailParts(v.parts, v.buffer) {
 			tensors = append(tensors, p.tensor(tailPrefix+p.Name, streams))
 		}
+		tensors = append(tensors, v.chain.describe(streams)...)
 	}
 	for _, group := range v.groups {
 		tensors = append(tensors, group.tensors()...)
@@ -157,6 +164,10 @@ func (v *saver) rowWriter(prefix string, parts []part) func(store.Row) {
 	}
 	return func(row store.Row) {
 		for i, tensor := range tensors {
+			if parts[i].chained {
+				writeWord(tensor, uint64(v.chain.numberOf(&parts[i])))
+				continue
+			}
 			cell := parts[i].of(v.store, row)
 			if v.groupOf[i] == nil {
 				write(tensor, cell)
@@ -173,7 +184,7 @@ func (v *saver) saveRows(job *Job) {
 	s, writeRow, priorities := v.store, v.rowWriter("", v.parts), v.writer.Tensor(prioritiesName)
 	job.then(s.Written, func(i int64) error {
 		slot := (s.Oldest() + i) % s.Capacity
-		if writeRow(s.Row(slot)); s.Priorities != nil {
+		if writeRow(v.chain.export(s, slot)); s.Priorities != nil {
 			writeWord(priorities, math.Float64bits(s.Priorities.Of(slot)))
 		}
 		return v.writer.Err()
@@ -187,7 +198,7 @@ func (v *saver) saveStreams(job *Job) {
 		writeWord(v.writer.Tensor(streamKeysName), uint64(streams[i].Number))
 		writeWord(v.writer.Tensor(streamLastsName), uint64(streams[i].Last))
 		write(v.writer.Tensor(streamOpenName), region.BytesOf([]bool{streams[i].Open}))
-		writeTail(v.buffer.Tail(streams[i]))
+		writeTail(v.chain.exportTail(streams[i]))
 		return v.writer.Err()
 	})
 }

@@ -19,6 +19,10 @@ const (
 	minRecent, maxRecent = 1 << 8, 1 << 16
 )
 
+// MinIndexedSize is the size below which a lone frame is shared with its neighbours only: an index
+// entry would cost more than it is likely to save.
+const MinIndexedSize = 256
+
 const bucketSize = int(unsafe.Sizeof(Zeros))
 
 type bucketEntry struct {

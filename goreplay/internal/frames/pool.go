@@ -160,9 +160,11 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	if p.Varying {
 		return p.putVarying(value, hint)
 	}
-	encoding, payload := p.scale(value[:p.Size], p.narrowed)
-	ref := hint
-	if hint != Zeros && p.holds(hint, encoding, payload) {
+	// A verbatim hint is compared with the value itself, which need then not be narrowed.
+	ref, same := hint, hint != Zeros && hint.verbatim() && bytes.Equal(p.verbatimData(hint), value[:p.Size])
+	if same {
+		p.Retain(hint)
+	} else if encoding, payload := p.scale(value[:p.Size], p.narrowed); !hint.verbatim() && p.holds(hint, encoding, payload) {
 		p.Retain(hint)
 	} else {
 		if p.packer != nil && hint != Zeros {
@@ -238,6 +240,19 @@ func (p *Pool) Retain(ref Ref) Ref {
 		region.Set(p.region, count, *count+1)
 	}
 	return ref
+}
+
+// ReleaseUnlessLast is Release, unless that would free the frame. It reports whether it was.
+func (p *Pool) ReleaseUnlessLast(ref Ref) bool {
+	if ref == Zeros {
+		return true
+	}
+	count := p.count(ref)
+	if *count == 1 {
+		return false
+	}
+	region.Set(p.region, count, *count-1)
+	return true
 }
 
 // Release drops one reference, and frees the frame with its last.

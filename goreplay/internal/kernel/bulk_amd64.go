@@ -32,6 +32,31 @@ func copyFetchingBulk(dst, src, next []byte) int {
 	return n
 }
 
+func copyPastCacheBulk(dst, src []byte) int {
+	n := bulk(len(src), cacheLine)
+	if n > 0 {
+		copyPastCacheAVX2(&dst[0], &src[0], n)
+	}
+	return n
+}
+
+// minCellSize is one vector register.
+const minCellSize = 32
+
+func fillBulk(c Cells, values unsafe.Pointer) (done bool) {
+	if done = useAVX2 && c.Size >= minCellSize; done {
+		fillAVX2(&c.Rows[0], len(c.Rows), c.Offset, values, c.Size)
+	}
+	return done
+}
+
+func mismatchBulk(c Cells, values unsafe.Pointer) (row int, done bool) {
+	if done = useAVX2 && c.Size >= minCellSize; done {
+		row = mismatchAVX2(&c.Rows[0], len(c.Rows), c.Offset, values, c.Size)
+	}
+	return row, done
+}
+
 func widenBulk(dst []float32, src []byte, scale Scale) int {
 	n := bulk(len(src), 16)
 	switch {
@@ -87,6 +112,11 @@ func deinterleave4Bulk(planes [][]byte, src []byte) int {
 //go:noescape
 func Prefetch(bytes []byte)
 
+// FetchEach is Fetch for many addresses, which may be nil.
+//
+//go:noescape
+func FetchEach(addresses []unsafe.Pointer)
+
 //go:noescape
 func fetchLine(at unsafe.Pointer)
 
@@ -95,6 +125,15 @@ func copyAVX2(dst, src *byte, n int)
 
 //go:noescape
 func copyFetchingAVX2(dst, src, next *byte, n int)
+
+//go:noescape
+func copyPastCacheAVX2(dst, src *byte, n int)
+
+//go:noescape
+func fillAVX2(rows *unsafe.Pointer, count, offset int, values unsafe.Pointer, size int)
+
+//go:noescape
+func mismatchAVX2(rows *unsafe.Pointer, count, offset int, values unsafe.Pointer, size int) int
 
 //go:noescape
 func widenAVX2(dst *float32, src *byte, n int, factor float32, divide bool)

@@ -65,6 +65,25 @@ block:
 	VZEROUPPER
 	RET
 
+// func copyPastCacheAVX2(dst, src *byte, n int)
+TEXT ·copyPastCacheAVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+
+line:
+	VMOVDQU  (SI), Y0
+	VMOVDQU  32(SI), Y1
+	VMOVNTDQ Y0, (DI)
+	VMOVNTDQ Y1, 32(DI)
+	ADDQ     $64, SI
+	ADDQ     $64, DI
+	SUBQ     $64, CX
+	JNZ      line
+	SFENCE
+	VZEROUPPER
+	RET
+
 // WIDEN turns 16 bytes into floats, and scales them by Y15 with OP. It reads too slowly for the
 // processor to fetch a cold frame ahead by itself. A prefetch past the end is harmless.
 #define WIDEN(OP, STORE) \

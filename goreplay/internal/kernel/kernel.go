@@ -36,38 +36,18 @@ func CopyFetching(dst, src, next []byte) {
 	copy(dst[done:], src[done:])
 }
 
-// Scatter copies each value of src, which has so many bytes, to places stride bytes apart in dst.
-func Scatter(dst []byte, stride int, src []byte, size int) {
-	if len(src) == 0 {
-		return
-	}
-	count := len(src) / size
-	to, from := unsafe.Pointer(&dst[:(count-1)*stride+size][0]), unsafe.Pointer(&src[0])
-	// For a short value, two moves that may overlap cost far less than a call of copy.
-	switch {
-	case size >= 4 && size <= 8:
-		scatterEnds[[4]byte](to, from, stride, size, count)
-	case size >= 8 && size <= 16:
-		scatterEnds[[8]byte](to, from, stride, size, count)
-	case size >= 16 && size <= 32:
-		scatterEnds[[16]byte](to, from, stride, size, count)
-	case size >= 32 && size <= 64:
-		scatterEnds[[32]byte](to, from, stride, size, count)
-	default:
-		for i := range count {
-			copy(dst[i*stride:][:size], src[i*size:])
-		}
-	}
-}
+const cacheLine = 64
 
-func scatterEnds[T any](to, from unsafe.Pointer, stride, size, count int) {
-	var part T
-	rest := size - int(unsafe.Sizeof(part))
-	for i := range count {
-		cell, value := unsafe.Add(to, i*stride), unsafe.Add(from, i*size)
-		first, last := *(*T)(value), *(*T)(unsafe.Add(value, rest))
-		*(*T)(cell), *(*T)(unsafe.Add(cell, rest)) = first, last
+// CopyPastCache is Copy for a dst that is not cached and will not soon be read. It spares the
+// processor from first fetching what it overwrites.
+func CopyPastCache(dst, src []byte) {
+	const least = 2 << 10 // below it, waiting for the last writes takes longer than fetching
+	if dst = dst[:len(src)]; len(src) >= least {
+		done := copy(dst, src[:-uintptr(unsafe.Pointer(&dst[0]))%cacheLine])
+		done += copyPastCacheBulk(dst[done:], src[done:])
+		dst, src = dst[done:], src[done:]
 	}
+	copy(dst, src)
 }
 
 // Widen32 writes the float of each byte of src to dst.

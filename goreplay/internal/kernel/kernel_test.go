@@ -167,14 +167,3 @@ func TestWideningPastTheCacheGivesTheSameBitsAtAnyAlignment(t *testing.T) {
 		}
 	}
 }
-
-func TestScatterWritesEachValueAndNothingBetween(t *testing.T) {
-	for size := 1; size <= 70; size++ {
-		const count, gap = 3, 5
-		src, dst := noise(size, count*size), guarded(t, 1, count*(size+gap)-gap)
-		want := bytes.Join(slices.Collect(slices.Chunk(src, size)), bytes.Repeat([]byte{guard}, gap))
-		if Scatter(dst, size+gap, src, size); !bytes.Equal(dst, want) {
-			t.Errorf("values of %d bytes became %v", size, dst)
-		}
-	}
-}

@@ -49,19 +49,49 @@ func Set[T any](r *Region, place *T, value T) {
 	*place = value
 }
 
+// NoteEach is NoteBytes for so many bytes at an offset from each address that is not nil, and is quicker.
+func (r *Region) NoteEach(starts []unsafe.Pointer, offset, size int) {
+	if r.files == nil {
+		return
+	}
+	log, used := r.openLog(len(starts) * (Aligned(size) + entryEndSize))
+	chunk, chunkStart, chunkSize := Ref(0), uintptr(0), uintptr(0)
+	for _, start := range starts {
+		if start == nil {
+			continue
+		}
+		old := BytesAt(start, offset, size)
+		if address(old)-chunkStart >= chunkSize {
+			chunk = r.locate(address(old)) >> offsetBits << offsetBits
+			chunkStart, chunkSize = r.chunkAddress(chunk), uintptr(len(r.chunks[chunk>>offsetBits]))
+		}
+		used = appendEntry(log, used, old, chunk+Ref(address(old)-chunkStart))
+	}
+	atomic.StoreInt64(&r.header.log.used, int64(used))
+}
+
 func (r *Region) record(old []byte) {
+	log, used := r.openLog(Aligned(len(old)) + entryEndSize)
+	atomic.StoreInt64(&r.header.log.used, int64(appendEntry(log, used, old, r.locate(address(old)))))
+}
+
+// openLog returns the log, with room for so many more bytes, and how much of it is in use.
+func (r *Region) openLog(room int) (log []byte, used int) {
 	if Interrupt != nil {
 		Interrupt()
 	}
 	state := &r.header.log
-	end := int(state.used) + Aligned(len(old)) + entryEndSize
-	if state.chunk == 0 || end > len(r.chunks[state.chunk]) {
+	if end := int(state.used) + room; state.chunk == 0 || end > len(r.chunks[state.chunk]) {
 		r.growLog(end)
 	}
-	log := r.chunks[state.chunk]
-	copy(log[state.used:], old)
-	*As[entryEnd](log[end-entryEndSize:]) = entryEnd{r.locate(address(old)), len(old)}
-	atomic.StoreInt64(&state.used, int64(end))
+	return r.chunks[state.chunk], int(state.used)
+}
+
+func appendEntry(log []byte, used int, old []byte, place Ref) (end int) {
+	end = used + Aligned(len(old)) + entryEndSize
+	copy(log[used:], old)
+	*As[entryEnd](log[end-entryEndSize:]) = entryEnd{place, len(old)}
+	return end
 }
 
 // growLog panics with its error, since its callers are past the point of returning one. The next

@@ -10,6 +10,7 @@
 package replay
 
 import (
+	"cmp"
 	"slices"
 
 	"goreplay/goreplay/internal/fault"
@@ -48,11 +49,16 @@ type Buffer struct {
 	inputSizes []int          // of each value that Add takes
 	varying    []int          // the fields whose values have any length
 
-	obsSize  int // bytes of an observation, as Add takes it
-	addsRuns bool
+	// The fields but the link, by whether they refer to frames, and the leaves among them. A chained
+	// leaf has a cell only in tails, and so is not among cellFields.
+	framed, framedLeaves, cellFields, cellLeaves []int
+	chain                                        *chain // nil unless a leaf is chained
+	tailWidth                                    int
+	linkOffset                                   int // in a row
+	longestRun                                   int
 
 	// Scratch.
-	block         block
+	run           *run
 	heard         heardCall
 	values        [][]byte
 	columns       []store.Values
@@ -72,7 +78,7 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		return nil, fault.Value("an observation needs at least one array")
 	}
 	fields, first := spec.fields()
-	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first, judge: newJudge(spec), paddings: map[int64]padding{}}
+	b := &Buffer{spec: spec, region: r, leaves: len(spec.Obs), first: first, judge: newJudge(spec), paddings: map[int64]padding{}, run: new(run)}
 	for field, f := range fields[:first[Link]] {
 		if _, observed := b.observedLeaf(field); observed && spec.History > 0 {
 			f.Size /= spec.History
@@ -82,24 +88,35 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 		}
 		b.inputSizes = append(b.inputSizes, f.Size)
 	}
-	var err error
-	b.Store, err = store.New(r, store.Spec{
+	rows := store.Spec{
 		Capacity: spec.Capacity, Fields: fields, Prioritized: spec.Sampler.Prioritized, Compress: spec.Compress,
-		History: spec.History,
-	})
-	if err != nil {
+		History: spec.History, HolderFields: b.leaves,
+	}
+	for leaf, f := range spec.Obs {
+		if f.Chained && spec.History == 0 {
+			b.chain = cmp.Or(b.chain, &chain{Buffer: b})
+			b.chain.chained = append(b.chain.chained, leaf)
+			rows.Chain, rows.Pairs = b.chain, append(rows.Pairs, [2]int{b.field(Obs, leaf), leaf})
+		}
+	}
+	var err error
+	if b.Store, err = store.New(r, rows); err != nil {
 		return nil, err
 	}
+	b.sortFields()
 	if b.Sampler, err = selector.New(r, spec.Sampler); err != nil {
 		return nil, err
 	}
-	if b.streams, err = stream.New(r, b.Store.PrefixWidth(b.leaves)); err != nil {
+	tailSize := b.tailWidth
+	if b.chain != nil {
+		if b.chain.spares, err = region.Struct[spares](r); err != nil {
+			return nil, err
+		}
+		tailSize = b.chain.holderSize()
+	}
+	if b.streams, err = stream.New(r, tailSize); err != nil {
 		return nil, err
 	}
-	for _, size := range b.inputSizes[:b.leaves] {
-		b.obsSize += size
-	}
-	b.addsRuns = b.canAddRuns()
 	if b.counts, err = region.Struct[Counts](r); err != nil {
 		return nil, err
 	}
@@ -111,6 +128,26 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 	}
 	b.ends, err = newEditLog(r, spec.Capacity)
 	return b, err
+}
+
+func (b *Buffer) sortFields() {
+	stepSize := 0
+	for field, size := range b.inputSizes {
+		fields, leaves := &b.cellFields, &b.cellLeaves
+		if b.Store.Pool(field) != nil {
+			fields, leaves = &b.framed, &b.framedLeaves
+		} else if size == 0 {
+			continue
+		}
+		if field < b.leaves {
+			*leaves = append(*leaves, field)
+		}
+		if stepSize += size; !b.Store.Field(field).Chained {
+			*fields = append(*fields, field)
+		}
+	}
+	b.tailWidth, b.linkOffset = b.Store.PrefixWidth(b.leaves), b.Store.Cells(nil, b.first[Link]).Offset
+	b.longestRun = min(max(runBytes/max(stepSize, 1), 1), store.MaxRun)
 }
 
 // Close frees what this view keeps outside the buffer's region.
@@ -138,9 +175,9 @@ func (b *Buffer) Clear() {
 }
 
 // Begin comes before every other method of a buffer in a shared region, and region.Commit after.
-// It takes back the step or update that a dead process left half written, or completes its Clear.
+// It takes back the run of steps or the update that a dead process left half written, or completes its Clear.
 func (b *Buffer) Begin() error {
-	if err := b.region.Begin(b.Store.Priorities.Repair); err != nil {
+	if err := b.region.Begin(func() { b.Store.Priorities.Repair(store.MaxRun) }); err != nil {
 		return err
 	}
 	b.Store.Trim()

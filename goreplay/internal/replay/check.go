@@ -21,6 +21,9 @@ func (b *Buffer) Audit(a *region.Audit) {
 		}
 	}
 	b.Store.AuditWith(a, tails, b.leaves)
+	if b.chain != nil {
+		b.chain.Audit(a)
+	}
 	for slot := range b.Store.Size {
 		b.auditLink(a, slot)
 	}
@@ -37,7 +40,7 @@ func (b *Buffer) Audit(a *region.Audit) {
 
 func (b *Buffer) auditLink(a *region.Audit, slot int64) {
 	id, l := b.Store.ID(slot), b.link(slot)
-	if l.has(^byte(flagsEnd | FlagFirst | FlagRemoved)) {
+	if l.flags()&^(flagsEnd|FlagFirst|FlagRemoved) != 0 {
 		a.Fail("step %d has the unknown flags %#b", id, l.flags())
 	}
 	if next := b.following(slot); l.on() != 0 && (next == ring.None || b.link(next).back() != l.on()) {

@@ -35,3 +35,23 @@ func TestFlawsAreFound(t *testing.T) {
 		"a leaked tail: above its references":            func(b *Buffer) { b.streams.Remove(b.streams.Find(0)) },
 	})
 }
+
+func TestFlawsOfHoldersAreFound(t *testing.T) {
+	// Step 0 is held by step 1, step 1 by a spare, and step 2 by the tail.
+	build := func(t *testing.T) *Buffer {
+		b, err := New(regiontest.New(t), Spec{
+			Capacity: 8, Rewards: 1, Obs: []store.Field{{Size: 1, ItemSize: 1, Chained: true}}, Conversions: []*store.Conversion{nil},
+		})
+		regiontest.Check(t, err)
+		steps := &Steps{Values: [][]byte{{2, 3, 8}, {1, 2, 7}, make([]byte, 12)}, Terminated: make([]bool, 3)}
+		regiontest.Check(t, b.Add(steps, make([]int64, 3)))
+		return b
+	}
+	regiontest.CheckFlaws(t, build, (*Buffer).Check, regiontest.Flaws[*Buffer]{
+		"no holder: nothing holds the next_obs of step 2": func(b *Buffer) { b.chain.letGo(b.link(2)) },
+		"a stranger's tail: 0 by their own":               func(b *Buffer) { b.streams.Find(0).Last = 1 },
+		"a miscount: by the 2 spares":                     func(b *Buffer) { b.chain.inUse++ },
+		"freed too soon: two owners":                      func(b *Buffer) { b.chain.freeSpare(b.link(1).holder()); b.chain.inUse++ },
+		"a leak: neither in use nor on a free list":       func(b *Buffer) { b.chain.letGo(b.link(1)); b.chain.free = 0 },
+	})
+}

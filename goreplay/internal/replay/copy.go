@@ -92,7 +92,7 @@ func (b *Buffer) Succeed(from *Buffer, fields []int64) error {
 		}
 		draft := b.Store.Draft()
 		for leaf := range b.leaves {
-			c.copyCell(draft, tail, leaf, b.nextFrames(b.Store.Slot(s.Last), leaf))
+			c.copyCell(draft, origin{row: tail, slot: ring.None}, leaf, b.nextFrames(b.Store.Slot(s.Last), leaf))
 		}
 		if err := b.RestoreStream(s.Number, s.Last, s.Open, draft); err != nil {
 			return err
@@ -162,28 +162,38 @@ func (c *copier) makeRoom(row store.Row, fields int) error {
 // copyStep links the copy to the one so many ids back, unless that is 0.
 func (c *copier) copyStep(slot, back int64) {
 	to, from := c.to, c.from
-	row, old, draft := from.Store.Row(slot), from.link(slot), to.Store.Draft()
+	row, old, draft := origin{from.Store.Row(slot), slot}, from.link(slot), to.Store.Draft()
+	l := to.newLink(draft, old.flags())
 	before, follows := to.Store.Slot(to.Store.Added-back), back > 0 && !old.has(FlagFirst)
+	if before != ring.None {
+		l.setBack(back)
+		to.linkToChange(before).setOn(back)
+	}
+	var spare store.Row
+	if to.chain != nil {
+		spare = to.chain.giveSpare(l)
+	}
 	for leaf := range to.leaves {
-		obs := to.field(Obs, leaf)
+		obs, holder := to.field(Obs, leaf), draft
+		if to.spec.Obs[leaf].Chained {
+			holder = spare
+		}
 		c.copyCell(draft, row, obs, to.nextFrames(before, leaf))
 		var slid []frames.Ref
 		if to.Store.Pool(obs) != nil {
 			slid = to.Store.Refs(draft, obs)[1:]
 		}
-		c.copyCell(draft, row, to.field(NextObs, leaf), slid)
+		c.copyCell(holder, row, to.field(NextObs, leaf), slid)
 	}
 	for field := to.first[Action]; field < to.first[Link]; field++ {
 		if c.fields[field] >= 0 {
 			c.copyCell(draft, row, field, nil)
 		}
 	}
-	if before == ring.None {
-		back = 0
-	} else {
-		to.linkToChange(before).setOn(back)
+	obs := func(leaf int) []byte { return to.Store.Value(to.Store.Head, to.field(Obs, leaf)) }
+	if before != ring.None && to.chain != nil && to.chain.leadsTo(before, obs) {
+		to.chain.letGo(to.link(before))
 	}
-	link(to.Store.Cell(draft, to.first[Link])).reset(back, old.flags())
 	if !follows {
 		region.Set(to.region, &to.counts.Episodes, to.counts.Episodes+1)
 	}
@@ -191,7 +201,7 @@ func (c *copier) copyStep(slot, back int64) {
 	if c.keepsPriorities() {
 		priority = to.spec.Sampler.Convert(from.Store.Priorities.Of(slot), from.spec.Sampler)
 	}
-	to.earn()
+	to.earn(1)
 	to.Store.Push(priority)
 }
 
@@ -209,17 +219,33 @@ func (b *Buffer) nextFrames(slot int64, leaf int) []frames.Ref {
 	return b.Store.Refs(b.Store.Row(slot), b.field(NextObs, leaf))
 }
 
-func (c *copier) copyCell(draft, row store.Row, field int, hints []frames.Ref) {
-	to, from, source := c.to.Store, c.from.Store, int(c.fields[field])
+// An origin is a stored step's row, or else a tail, which has no slot.
+type origin struct {
+	row  store.Row
+	slot int64
+}
+
+// copyCell fills a cell of a draft, a spare or a tail. A chained obs has none, and goes straight to the next slot.
+func (c *copier) copyCell(draft store.Row, of origin, field int, hints []frames.Ref) {
+	to, from, theirs := c.to.Store, c.from.Store, int(c.fields[field])
 	f := to.Field(field)
 	if leaf, observed := c.to.observedLeaf(field); !f.Varying && (!observed || !c.to.stacks(leaf)) {
-		from.Read(row, source, c.value[:f.Size], nil)
-		to.Put(draft, field, c.value[:f.Size], hints)
+		value := c.value[:f.Size]
+		if of.slot == ring.None {
+			from.Read(of.row, theirs, value, nil)
+		} else {
+			from.ReadSlot(of.slot, theirs, value, nil)
+		}
+		if f.Chained && field >= c.to.leaves {
+			to.PutStates(to.Head, field, value)
+		} else {
+			to.Put(draft, field, value, hints)
+		}
 		return
 	}
 	// Frame by frame, so that padding stays padding and takes no room.
-	pool, refs := from.Pool(source), to.Refs(draft, field)
-	for i, ref := range from.Refs(row, source) {
+	pool, refs := from.Pool(theirs), to.Refs(draft, field)
+	for i, ref := range from.Refs(of.row, theirs) {
 		hint, value := frames.Zeros, c.value
 		if i < len(hints) {
 			hint = hints[i]

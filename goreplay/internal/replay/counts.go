@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/ring"
-	"goreplay/goreplay/internal/stream"
 )
 
 // Counts tallies draws, and how episodes began.
@@ -23,16 +21,17 @@ type Counts struct {
 	Credit  float64 `json:"credit"`  // under a RateLimit, the samples that adds have earned and nobody has drawn
 }
 
-// countEpisode records the first step of an episode, before the step changes its stream.
-func (b *Buffer) countEpisode(s *stream.Stream, matchesTail bool, values [][]byte) {
+// countEpisode records the first step of an episode. open says that the one before had not ended,
+// and continues that the obs is the next_obs of a stored step of that one.
+func (b *Buffer) countEpisode(open, continues bool, values [][]byte) {
 	c := b.counts
 	region.Note(b.region, c)
 	c.Episodes++
 	switch {
-	case s.Open:
+	case open:
 		c.Breaks++
 	// An observation that never changes, as in a bandit, does not count.
-	case matchesTail && b.Store.Slot(s.Last) != ring.None && !slices.EqualFunc(b.leavesOf(NextObs, values), b.leavesOf(Obs, values), bytes.Equal):
+	case continues && !slices.EqualFunc(b.leavesOf(NextObs, values), b.leavesOf(Obs, values), bytes.Equal):
 		c.FinalStarts++
 	}
 }

@@ -135,12 +135,7 @@ type heardCall struct {
 func (c *heardCall) Stream(row int) (int64, bool) { return c.steps.stream(row), c.steps.keeps(row) }
 
 func (c *heardCall) Flags(row int) (terminated, truncated bool) {
-	b := c.buffer
-	if b.spec.Agents == 0 {
-		return c.steps.Terminated[row], c.steps.truncates(row)
-	}
-	return jointFlags(region.SliceOf[bool](c.value(b.field(Agents, agentsTerminated), row)),
-		region.SliceOf[bool](c.value(b.field(Agents, agentsTruncated), row)))
+	return c.buffer.flagsOf(&c.steps, row)
 }
 
 func (c *heardCall) value(field, row int) []byte {

@@ -45,7 +45,9 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 			}
 		}
 		s := b.streams.Find(number)
-		continues := b.putObs(row(i), values, s) && s.Open
+		var d difference
+		b.putObs(row(i), s, values, &d)
+		continues := s != nil && s.Open && b.matches(d)
 		if i == 0 {
 			misuse = b.checkAsking(number, s, values, own, continues, count == 1)
 		}
@@ -55,6 +57,10 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 		field := b.field(Obs, leaf)
 		if b.spec.Obs[leaf].Varying {
 			err = cmp.Or(b.Store.ReadVarying(field, count, row, into[leaf]), err)
+			continue
+		}
+		if b.Store.Pool(leaf) == nil {
+			convert.Write(into[leaf], obs[leaf])
 			continue
 		}
 		for i, size := 0, b.Store.ValueSize(field, convert); i < count; i++ {

@@ -3,18 +3,29 @@ package replay
 import (
 	"encoding/binary"
 	"iter"
+	"unsafe"
 
+	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
+	"goreplay/goreplay/internal/store"
 )
 
-// link is the cell that places a step in its stream. Checkpoints hold it as it is:
+// A link places a step in its stream. Checkpoints hold it in this form:
 //
 //	| ids back to the step before (4) | ids on to the step after (4) | flags (1) |
 //
-// A distance of 0 means that there is no such step.
-type link []byte
+// A distance of 0 means that there is no such step. A row's cell is the same, unless it names the
+// step's holder in place of the distances: see chain.
+type link struct {
+	cell      *[linkSize]byte
+	distances *[distancesSize]byte
+}
 
-const linkSize = 9
+const (
+	distancesSize = 8
+	flagsAt       = distancesSize
+	linkSize      = distancesSize + 1
+)
 
 // LinkColumns are the names and types of a link's three numbers in a checkpoint.
 var LinkColumns = []struct{ Name, DType string }{{"previous", "uint32"}, {"next", "uint32"}, {"flags", "uint8"}}
@@ -29,30 +40,67 @@ const (
 	flagsEnd = FlagTerminated | FlagTruncated
 )
 
-func (b *Buffer) link(slot int64) link { return b.Store.Cell(b.Store.Row(slot), b.first[Link]) }
+// These say what holds a step's next_obs, if the next step does not. No file has them.
+const (
+	flagInTail = 64
+	flagSpare  = 128
+
+	flagsHeld = flagInTail | flagSpare
+)
+
+func endFlags(terminated, truncated bool) (flags byte) {
+	if terminated {
+		flags = FlagTerminated
+	}
+	if truncated {
+		flags |= FlagTruncated
+	}
+	return flags
+}
+
+func (b *Buffer) linkCell(slot int64) *[linkSize]byte { return b.linkCellOf(b.Store.Row(slot)) }
+
+func (b *Buffer) linkCellOf(row store.Row) *[linkSize]byte {
+	return (*[linkSize]byte)(row[b.linkOffset:])
+}
+
+func (b *Buffer) link(slot int64) link {
+	cell := b.linkCell(slot)
+	l := link{cell, (*[distancesSize]byte)(cell[:])}
+	if l.has(flagsHeld) {
+		l.distances = (*[distancesSize]byte)(unsafe.Add(b.region.Chunks().At(l.holder()), b.tailWidth))
+	}
+	return l
+}
 
 // linkToChange is link for a stored step that is about to be edited.
 func (b *Buffer) linkToChange(slot int64) link {
-	b.region.NoteBytes(b.link(slot))
-	return b.link(slot)
+	l := b.link(slot)
+	if region.Note(b.region, l.cell); l.has(flagsHeld) {
+		region.Note(b.region, l.distances)
+	}
+	return l
 }
 
-func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l)) }
-func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l[4:])) }
-func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l, uint32(ids)) }
-func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l[4:], uint32(ids)) }
-func (l link) flags() byte        { return l[8] }
-func (l link) has(flag byte) bool { return l[8]&flag != 0 }
-func (l link) reset(back int64, flags byte) {
-	binary.LittleEndian.PutUint64(l, uint64(back))
-	l[8] = flags
+// newLink starts the link of a row that is being filled, with no neighbours.
+func (b *Buffer) newLink(row store.Row, flags byte) link {
+	cell := b.linkCellOf(row)
+	*cell = [linkSize]byte{flagsAt: flags}
+	return link{cell, (*[distancesSize]byte)(cell[:])}
 }
 
-func (l link) unmark(flags byte) { l[8] &^= flags }
+func (l link) back() int64        { return int64(binary.LittleEndian.Uint32(l.distances[:])) }
+func (l link) on() int64          { return int64(binary.LittleEndian.Uint32(l.distances[4:])) }
+func (l link) setBack(ids int64)  { binary.LittleEndian.PutUint32(l.distances[:], uint32(ids)) }
+func (l link) setOn(ids int64)    { binary.LittleEndian.PutUint32(l.distances[4:], uint32(ids)) }
+func (l link) flags() byte        { return l.cell[flagsAt] &^ flagsHeld }
+func (l link) has(flag byte) bool { return l.cell[flagsAt]&flag != 0 }
+func (l link) unmark(flags byte)  { l.cell[flagsAt] &^= flags }
+func (l link) holder() region.Ref { return region.Ref(binary.LittleEndian.Uint64(l.cell[:])) }
 
 func (l link) mark(flag byte, on bool) {
 	if on {
-		l[8] |= flag
+		l.cell[flagsAt] |= flag
 	}
 }
 

@@ -34,7 +34,11 @@ type operations struct {
 
 func (o *operations) next() operation {
 	stream := o.random.Int64N(3)
-	switch pick := o.random.IntN(24); {
+	switch pick := o.random.IntN(26); {
+	case pick >= 24:
+		part, leaf := replay.Part(pick-24), len(o.spec.Obs)-1
+		ids, value := o.ids()[:1], o.observation(o.screen(stream))[leaf]
+		return whole("overwrite", func(b *replay.Buffer) []any { return []any{b.Overwrite(ids, part, leaf, value)} })
 	case pick < 5:
 		return o.add("add", stream, 0, 1)
 	case pick < 6:

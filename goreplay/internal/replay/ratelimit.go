@@ -35,11 +35,18 @@ func (b *Buffer) holdsSampling() bool {
 	return b.spec.RateLimit != nil && b.spec.RateLimit.HoldsSampling(b.Len(), b.counts.Credit)
 }
 
-// earn comes before a step is committed.
-func (b *Buffer) earn() {
-	if limit := b.spec.RateLimit; limit != nil && b.Store.Size >= limit.MinSize {
-		region.Set(b.region, &b.counts.Credit, b.counts.Credit+limit.SamplesPerInsert)
+// earn comes before so many steps are pushed.
+func (b *Buffer) earn(steps int) {
+	limit := b.spec.RateLimit
+	if limit == nil {
+		return
 	}
+	// They earn one by one, so that the sum is rounded alike however they are cut into calls.
+	credit := b.counts.Credit
+	for size := max(b.Store.Size, limit.MinSize); size < b.Store.Size+int64(steps) && limit.MinSize <= b.Store.Capacity; size++ {
+		credit += limit.SamplesPerInsert
+	}
+	region.Set(b.region, &b.counts.Credit, credit)
 }
 
 func (b *Buffer) spend(samples int) {

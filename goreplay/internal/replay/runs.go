@@ -1,181 +1,385 @@
 package replay
 
 import (
-	"bytes"
-	"slices"
+	"encoding/binary"
 	"unsafe"
 
+	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
+	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
 )
 
-// Nearly every step merely follows the one before it: its stream's episode is open, its obs is that
-// step's next_obs, and any stack has slid on by one frame. A run of such steps is added column by
-// column, with the same result as addStep gives.
+// Steps are added in runs, which fill neighbouring rows. What lies in the rows themselves goes
+// column by column. Links and frames depend on the step before, and so go step by step.
+//
+// The steps of a run have either one stream or each its own.
 
-const (
-	// Steps are checked in blocks of this many, whose scratch stays in the cache.
-	blockSteps = 128
-	// A stack is compared twice, so this much of a block's observations is taken at a time. More
-	// threads do not help, since the time goes on fetching them from memory.
-	comparedBytes = 32 << 10
-)
+// A run's columns are read more than once, so it is kept short enough for the cache.
+const runBytes = 128 << 10
 
-// A block has an entry in each slice for each of its steps.
-type block struct {
-	start   int // the place of its first step in the call
-	follows []bool
-	streams []*stream.Stream
-	tails   []*byte // the start of each stream's
+type run struct {
+	*Steps
+	start, end int // of the call's steps
+	count      int // of those that are kept
+	inserted   bool
+
+	// These have an entry for each step from start on. A step that is left out has no row, and
+	// one without a stream has no tail. lasts has the link of the step before, if that stays stored.
+	rows, tails, lasts    []unsafe.Pointer
+	streams               []*stream.Stream
+	differences           []difference
+	terminated, truncated []bool
+	scratch               runScratch
 }
 
-// canAddRuns reports whether runs are allowed. They keep no undo log, and know nothing of the
-// options that need a look at each step.
-func (b *Buffer) canAddRuns() bool {
-	plain := !b.region.Shared() && !b.spec.Compress && b.spec.RateLimit == nil && b.spec.Agents == 0
-	for field := range b.first[Link] {
-		_, observed := b.observedLeaf(field)
-		f := b.Store.Field(field)
-		plain = plain && !f.Varying && !f.Interleaved && (observed || f.Frames == 0)
+type runScratch struct {
+	rows, tails, lasts, others [store.MaxRun]unsafe.Pointer
+	streams                    [store.MaxRun]*stream.Stream
+	differences                [store.MaxRun]difference
+	flags                      [2][store.MaxRun]bool
+	priorities                 [store.MaxRun]float64
+}
+
+// A difference is how a step's obs departs from the next_obs before it in its stream.
+type difference struct {
+	leaves  int32
+	dropped int32 // of those leaves, the ones that are blank because their agent has left
+	chained bool  // whether any of them is
+}
+
+// addRun adds steps from start on, and returns where it stopped. It commits.
+func (b *Buffer) addRun(steps *Steps, start int, priorities []float64, ids []int64) int {
+	b.Store.Reclaim()
+	r := b.planRun(steps, start, len(ids))
+	b.findLasts(r)
+	b.noteRun(r)
+	b.fillRows(r)
+	b.Store.EvictRun(r.count)
+	b.compareCells(r)
+	b.linkRun(r, ids[r.start:r.end])
+	b.fillTails(r)
+	b.earn(r.count)
+	if r.count > 0 {
+		b.Store.PushRun(r.count, r.kept(priorities))
 	}
-	return plain
+	if r.inserted && b.streams.Crowded() {
+		b.dropStreams(b.finished)
+	}
+	b.region.Commit()
+	return r.end
 }
 
-// findFollowers fills b.block for so many steps.
-func (b *Buffer) findFollowers(steps *Steps, start, count int) {
-	k := &b.block
-	k.start = start
-	follows, streams, tails := resized(&k.follows, count), resized(&k.streams, count), resized(&k.tails, count)
-	if !b.addsRuns || steps.Stream == NoStream {
-		clear(follows)
+// planRun finds the rows and the streams of as many steps as can make one run.
+func (b *Buffer) planRun(steps *Steps, start, end int) *run {
+	r := b.run
+	r.Steps, r.start, r.inserted = steps, start, false
+	length := min(end-start, b.longestRun, int(b.Store.Capacity-b.Store.Head))
+	length = b.findStreams(r, r.distinctStreams(length))
+	r.end, r.rows, r.tails, r.streams = start+length, r.scratch.rows[:length], r.scratch.tails[:length], r.scratch.streams[:length]
+
+	row, width, rows := unsafe.Pointer(&b.Store.Row(b.Store.Head)[0]), b.Store.Width, r.rows
+	count := 0
+	for at := range rows {
+		if steps.keeps(start + at) {
+			rows[at] = unsafe.Add(row, count*width)
+			count++
+		} else {
+			rows[at] = nil
+		}
+	}
+	r.count = count
+	r.differences = r.scratch.differences[:length]
+	clear(r.differences)
+
+	r.terminated, r.truncated = steps.Terminated[start:r.end], r.scratch.flags[1][:length]
+	if b.spec.Agents > 0 {
+		r.terminated = r.scratch.flags[0][:length]
+		for at := range length {
+			r.terminated[at], r.truncated[at] = b.flagsOf(steps, start+at)
+		}
+	} else if len(steps.Truncated) > 0 {
+		r.truncated = steps.Truncated[start:r.end]
+	} else {
+		clear(r.truncated)
+	}
+	return r
+}
+
+// distinctStreams shortens a run of listed streams until no number can come twice.
+func (r *run) distinctStreams(length int) int {
+	if len(r.Streams) == 0 {
+		return length
+	}
+	var seen [4096]bool
+	for at, number := range r.Streams[r.start:][:length] {
+		met := &seen[uint64(number)%uint64(len(seen))]
+		if *met {
+			return at
+		}
+		*met = true
+	}
+	return length
+}
+
+// findStreams makes the streams that are missing. A run ends on the one that calls for a sweep, so
+// that sweeps come at the same steps however those are cut into calls.
+func (b *Buffer) findStreams(r *run, length int) int {
+	streams, tails := r.scratch.streams[:length], r.scratch.tails[:length]
+	if r.Stream == NoStream {
+		clear(streams)
+		clear(tails)
+		return length
+	}
+	if len(r.Streams) == 0 && len(r.Where) == 0 && b.streams.FindEach(r.stream(r.start), r.StreamStride, streams, tails) {
+		return length
+	}
+	for at := range streams {
+		if streams[at], tails[at] = nil, nil; !r.keeps(r.start + at) {
+			continue
+		}
+		number := r.stream(r.start + at)
+		s := b.streams.Find(number)
+		if s == nil {
+			s, r.inserted = b.streams.Insert(number), true
+			s.Last = -1
+		}
+		if streams[at], tails[at] = s, stream.TailStart(s); r.inserted && b.streams.Crowded() {
+			return at + 1
+		}
+	}
+	return length
+}
+
+// findLasts finds the link of the step that each one follows in its stream, and starts to fetch it.
+func (b *Buffer) findLasts(r *run) {
+	r.lasts = r.scratch.lasts[:len(r.streams)]
+	links, width, capacity := unsafe.Pointer(b.linkCell(0)), int64(b.Store.Width), b.Store.Capacity
+	survivor, slotOfZero := b.survivor(r), b.Store.Head-b.Store.Added
+	for at, s := range r.streams {
+		if r.lasts[at] = nil; s != nil && s.Last >= survivor {
+			slot := slotOfZero + s.Last
+			r.lasts[at] = unsafe.Add(links, (slot+capacity&(slot>>63))*width)
+		}
+	}
+	if r.StreamStride != 0 {
+		kernel.FetchEach(r.lasts)
 		return
 	}
-	found := count
-	if steps.StreamStride == 0 {
-		found = max(1-start, 0)
-	}
-	if len(steps.Streams) > 0 {
-		b.findListed(steps.Streams[start:][:count])
-	} else {
-		b.streams.FindOpen(steps.stream(start), steps.StreamStride, follows[:found], streams, tails)
-	}
-	for at := 0; at < found && len(steps.Where) > 0; at++ {
-		follows[at] = follows[at] && steps.Where[start+at]
-	}
-	for i := start + found; i < start+count; i++ {
-		follows[i-start] = steps.keeps(i) && steps.keeps(i-1) && !steps.ends(i-1)
-	}
-	share := max(comparedBytes/max(b.obsSize, 1), 1)
-	for from := 0; from < count; from += share {
-		b.compare(steps, from, min(from+share, count))
+	for before, at := r.nextKept(0), 1; at < len(r.rows); at++ {
+		if at > before && r.streams[at] != nil {
+			r.lasts[at], before = unsafe.Add(r.rows[before], b.linkOffset), at
+		}
 	}
 }
 
-// findListed is stream.Table.FindOpen for a block whose streams are listed. A stream may come twice,
-// and its tail changes in between, so a step is added alone if its number may have come before.
-func (b *Buffer) findListed(numbers []int64) {
-	var seen [4096]bool
-	k := &b.block
-	for at, number := range numbers {
-		b.streams.FindOpen(number, 0, k.follows[at:at+1], k.streams[at:], k.tails[at:])
-		met := &seen[uint64(number)%uint64(len(seen))]
-		k.follows[at], *met = k.follows[at] && !*met, true
+// noteRun notes, all at once, the rows, the streams and the links of their last steps.
+func (b *Buffer) noteRun(r *run) {
+	if !b.region.Shared() {
+		return
+	}
+	from, to := 0, len(r.rows)
+	if r.StreamStride == 0 {
+		from = r.nextKept(0)
+		to = min(from+1, to)
+	}
+	b.Store.NoteRun(r.count)
+	b.streams.NoteEach(r.tails[from:to])
+	b.region.NoteEach(r.lasts[from:to], 0, linkSize)
+}
+
+// nextKept returns the first entry from this one on that has a row, or the number of entries.
+func (r *run) nextKept(at int) int {
+	for at < len(r.rows) && r.rows[at] == nil {
+		at++
+	}
+	return at
+}
+
+// column returns a field's values, from the run's first step on.
+func (b *Buffer) column(r *run, field int) []byte {
+	return r.Values[field][r.start*b.inputSizes[field]:]
+}
+
+// compareCells finds the differences in the leaves that are not cut into frames.
+func (b *Buffer) compareCells(r *run) {
+	for _, leaf := range b.cellLeaves {
+		before, obs := b.Store.Cells(r.tails, leaf), b.column(r, b.field(Obs, leaf))
+		if r.StreamStride == 0 && r.count > 1 && r.Stream != NoStream {
+			// Only the first step finds the next_obs before it in the tail. For the others it is in the column.
+			next, others := b.column(r, leaf), r.scratch.others[:len(r.rows)]
+			last := unsafe.Add(r.tails[r.nextKept(0)], before.Offset)
+			for at, row := range r.rows {
+				if others[at] = nil; row != nil {
+					others[at], last = last, unsafe.Pointer(&next[at*before.Size])
+				}
+			}
+			before.Rows, before.Offset = others, 0
+		}
+		for at := before.Mismatch(obs, 0); at < len(r.rows); at = before.Mismatch(obs, at+1) {
+			b.differs(&r.differences[at], leaf, obs[at*before.Size:][:before.Size])
+		}
 	}
 }
 
-// compare takes back the flag of each step, in a part of the block, whose observations do not follow.
-func (b *Buffer) compare(steps *Steps, from, to int) {
-	k := &b.block
-	first, follows, tails := k.start+from, k.follows[from:to], k.tails[from:to]
-	for leaf := range b.leaves {
-		size, frame := b.inputSizes[leaf], b.inputSizes[leaf]
-		if pool := b.Store.Pool(leaf); pool != nil {
-			frame = pool.Size
-		}
-		obs, next := steps.Values[b.field(Obs, leaf)], steps.Values[b.field(NextObs, leaf)]
-		if steps.StreamStride == 0 {
-			// The tail of each step but the call's first is yet to be made, from the step before.
-			second := max(first, 1)
-			keepEqual(follows[second-first:], obs[second*size:], next[(second-1)*size:], size, size)
-			tails = tails[:second-first]
-		}
-		for end := size; end > 0; end -= frame {
-			b.Store.KeepMatching(follows, tails, leaf, (size-end)/frame, obs[first*size+end-frame:], size)
-			// After one frame comes the slide, since each test fails at once for some kind of data.
-			if end == size && frame < size {
-				keepEqual(follows, obs[first*size+frame:], next[first*size:], size-frame, size)
+func (b *Buffer) differs(d *difference, leaf int, value []byte) {
+	d.chained = d.chained || b.spec.Obs[leaf].Chained
+	if d.leaves++; b.agentDropped(leaf, value) {
+		d.dropped++
+	}
+}
+
+// matches reports whether the obs is where its stream left off.
+func (b *Buffer) matches(d difference) bool {
+	return d.leaves == d.dropped && int(d.dropped) < b.leaves
+}
+
+// linkRun joins each step to its stream, and stores its frames.
+func (b *Buffer) linkRun(r *run, ids []int64) {
+	id, previous := b.Store.Added, -1
+	for at := 0; at < len(r.rows); at++ {
+		if len(b.framed) == 0 {
+			if followers := b.linkFollowers(r, at, id, ids); followers > 0 {
+				at, id = at+followers, id+int64(followers)
+				if previous = at - 1; at == len(r.rows) {
+					break
+				}
 			}
 		}
-	}
-}
-
-// keepEqual takes back each flag whose values differ. Those lie stride bytes apart in both columns.
-func keepEqual(flags []bool, one, other []byte, size, stride int) {
-	for i, flag := range flags {
-		flags[i] = flag && bytes.Equal(one[i*stride:][:size], other[i*stride:][:size])
-	}
-}
-
-// addRun adds the followers from step i on, as far as the block and the ring go, and returns how many.
-func (b *Buffer) addRun(steps *Steps, i int, priorities []float64, ids []int64) int {
-	k := &b.block
-	count := slices.Index(k.follows[i-k.start:], false)
-	if count < 0 {
-		count = len(k.follows) - (i - k.start)
-	}
-	count = min(count, int(b.Store.Capacity-b.Store.Head))
-	streams, tails := k.streams[i-k.start:][:count], k.tails[i-k.start:][:count]
-	if steps.StreamStride == 0 && i+count > 1 {
-		s := b.streams.Find(steps.Stream)
-		for at := range streams {
-			streams[at], tails[at] = s, unsafe.SliceData(b.streams.Tail(s))
+		values := b.valuesOf(r.Steps, r.start+at)
+		if ids[at] = -1; r.rows[at] != nil {
+			b.linkStep(r, at, previous, id, values)
+			ids[at], id, previous = id, id+1, at
 		}
 	}
-	column := func(field int) []byte {
-		return steps.Values[field][i*b.inputSizes[field]:][:count*b.inputSizes[field]]
-	}
-	b.Store.Reclaim()
-	for leaf := range b.leaves {
-		b.Store.Slide(b.field(Obs, leaf), b.field(NextObs, leaf), tails, column(b.field(NextObs, leaf)))
-	}
-	for field := b.first[Action]; field < b.first[Link]; field++ {
-		b.Store.PutColumn(field, count, column(field))
-	}
-	b.linkRun(steps, i, streams, ids[i:][:count])
-	if len(priorities) > 0 {
-		priorities = priorities[i:][:count]
-	}
-	b.Store.PushRun(count, priorities)
-	return count
 }
 
-// linkRun goes in the order of the steps, since one may overwrite the step that another follows.
-func (b *Buffer) linkRun(steps *Steps, first int, streams []*stream.Stream, ids []int64) {
-	cells, width := b.Store.Cells(b.first[Link]), b.Store.Width
-	id, slot, capacity := b.Store.Added, int(b.Store.Head), int(b.Store.Capacity)
-	links := unsafe.Pointer(&cells[:(capacity-1)*width+linkSize][0])
-	ids, oldest := ids[:len(streams)], b.oldest()
-	for at, terminated := range steps.Terminated[first:][:len(streams)] {
-		s, back, flags := streams[at], 0, byte(0)
-		if s.Last >= max(oldest, id-int64(capacity)) { // or else that step has been overwritten
-			back = int(id - s.Last)
-			before := slot - back
-			if before < 0 {
-				before += capacity
+// survivor is the id of the oldest step that the run leaves stored.
+func (b *Buffer) survivor(r *run) int64 {
+	return max(b.oldest(), b.Store.Added+int64(r.count)-b.Store.Capacity)
+}
+
+// linkFollowers is linkStep for the steps from an entry on, for as long as each has no frames and
+// simply goes on with its stream's episode. Nearly all do. It returns their number.
+func (b *Buffer) linkFollowers(r *run, from int, id int64, ids []int64) int {
+	rows := r.rows[from:]
+	streams, lasts, differences := r.streams[from:][:len(rows)], r.lasts[from:][:len(rows)], r.differences[from:][:len(rows)]
+	terminated, truncated, ids := r.terminated[from:][:len(rows)], r.truncated[from:][:len(rows)], ids[from:][:len(rows)]
+	held := byte(0)
+	if b.chain != nil {
+		held = flagInTail
+	}
+	for at, row := range rows {
+		s, last, own := streams[at], (*[linkSize]byte)(lasts[at]), (*[linkSize]byte)(unsafe.Add(row, b.linkOffset))
+		if last == nil || !s.Open || differences[at].leaves != 0 || last[flagsAt]&flagsHeld != held {
+			return at
+		}
+		back, ends := uint32(id-s.Last), endFlags(terminated[at], truncated[at])
+		if held == 0 {
+			binary.LittleEndian.PutUint64(own[:], uint64(back))
+		} else {
+			// The tail passes from the last step to this one.
+			inTail := (*[distancesSize]byte)(unsafe.Add(stream.TailStart(s), b.tailWidth))
+			binary.LittleEndian.PutUint64(own[:], binary.LittleEndian.Uint64(last[:]))
+			binary.LittleEndian.PutUint32(last[:], binary.LittleEndian.Uint32(inTail[:]))
+			binary.LittleEndian.PutUint32(inTail[:], back)
+			last[flagsAt] &^= flagInTail
+		}
+		binary.LittleEndian.PutUint32(last[4:], back)
+		own[flagsAt], s.Last, s.Open, ids[at] = held|ends, id, ends == 0, id
+		id++
+	}
+	return len(rows)
+}
+
+// linkStep is for any entry that has a row. previous is the last such entry before it, or -1.
+func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
+	s, d, slot := r.streams[at], &r.differences[at], b.Store.Head+id-b.Store.Added
+	if len(b.framed) > 0 {
+		b.putFrames(b.Store.Row(slot), s, values, d)
+	}
+	l := b.newLink(b.Store.Row(slot), endFlags(r.terminated[at], r.truncated[at]))
+	if s == nil {
+		l.mark(FlagFirst, true)
+		region.Set(b.region, &b.counts.Episodes, b.counts.Episodes+1)
+		if b.chain != nil {
+			b.putChained(b.chain.giveSpare(l), r.Steps, r.start+at)
+		}
+		return
+	}
+	stored, matches := s.Last >= max(b.oldest(), id-b.Store.Capacity), s.Last >= 0 && b.matches(*d)
+	if stored {
+		l.setBack(id - s.Last)
+	}
+	if r.lasts[at] != nil {
+		last := (slot + b.Store.Capacity - l.back()) % b.Store.Capacity
+		if d.chained && s.Last >= b.Store.Added {
+			b.putChained(b.streams.Tail(s), r.Steps, r.start+previous) // fillCells comes later
+		}
+		b.linkToChange(last).setOn(l.back())
+		if d.chained {
+			b.chain.detach(last)
+		} else if b.chain != nil && b.link(last).has(flagInTail) {
+			b.chain.letGo(b.link(last))
+		}
+	}
+	if l.mark(FlagFirst, !matches || !s.Open); l.has(FlagFirst) {
+		b.countEpisode(s.Open, matches && stored, values)
+	}
+	if s.Last, s.Open = id, !l.has(flagsEnd); b.chain != nil {
+		b.chain.hold(l, stream.TailPlace(s), flagInTail)
+	}
+}
+
+// putChained fills a holder from the next_obs of step i.
+func (b *Buffer) putChained(holder store.Row, steps *Steps, i int) {
+	for _, leaf := range b.chain.chained {
+		b.Store.Put(holder, leaf, steps.Values[leaf][i*b.inputSizes[leaf]:], nil)
+	}
+}
+
+func (b *Buffer) fillRows(r *run) {
+	for _, field := range b.cellFields {
+		b.Store.Cells(r.rows, field).Fill(b.column(r, field))
+	}
+	for slot, at := b.Store.Head, r.nextKept(0); b.chain != nil && at < len(r.rows); {
+		end := len(r.rows)
+		if r.count < end {
+			for end = at; end < len(r.rows) && r.rows[end] != nil; {
+				end++
 			}
-			link(region.BytesAt(links, before*width, linkSize)).setOn(int64(back))
 		}
-		if terminated {
-			flags = FlagTerminated
+		for _, leaf := range b.chain.chained {
+			field, size := b.field(Obs, leaf), b.inputSizes[leaf]
+			b.Store.PutStates(slot, field, b.column(r, field)[at*size:end*size])
 		}
-		link(region.BytesAt(links, slot*width, linkSize)).reset(int64(back), flags)
-		s.Last, s.Open, ids[at] = id, !terminated, id
-		id, slot = id+1, slot+1
+		slot, at = slot+int64(end-at), r.nextKept(end)
 	}
-	for at := 0; at < len(streams) && len(steps.Truncated) > 0; at++ {
-		if steps.Truncated[first+at] {
-			b.link(b.Store.Head+int64(at)).mark(FlagTruncated, true)
-			streams[at].Open = false
+}
+
+func (b *Buffer) fillTails(r *run) {
+	if r.StreamStride == 0 && r.count > 1 {
+		last := len(r.rows) - 1
+		for r.rows[last] == nil {
+			last--
+		}
+		clear(r.tails[:last])
+	}
+	for _, leaf := range b.cellLeaves {
+		b.Store.Cells(r.tails, leaf).Fill(b.column(r, leaf))
+	}
+}
+
+// kept picks the run's priorities from those of the call, if that has any.
+func (r *run) kept(priorities []float64) []float64 {
+	if len(priorities) == 0 {
+		return nil
+	}
+	kept := r.scratch.priorities[:0]
+	for at, priority := range priorities[r.start:r.end] {
+		if r.rows[at] != nil {
+			kept = append(kept, priority)
 		}
 	}
+	return kept
 }

@@ -3,6 +3,7 @@ package replay_test
 import (
 	"bytes"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -12,13 +13,18 @@ import (
 	"goreplay/goreplay/internal/store"
 )
 
-// A shared buffer adds each step by itself, so it shows what a private one's runs must come to.
 func TestRunsStoreWhatSingleStepsDo(t *testing.T) {
 	regiontest.Long(t)
 	lone, stack := store.Field{Size: 32, ItemSize: 1, Frames: 1}, store.Field{Size: 3 * 16, ItemSize: 1, Frames: 3}
 	floats := store.Field{Size: 2 * 256, ItemSize: 4, Float: true, Frames: 2}
+	vector := store.Field{Size: 33, ItemSize: 1, Chained: true}
 	for seed, spec := range []replay.Spec{
 		{Capacity: 700, Obs: []store.Field{lone}},
+		{Capacity: 700, Obs: []store.Field{vector}, RateLimit: &replay.RateLimit{SamplesPerInsert: 0.1, MinSize: 300, Slack: 1e9}},
+		{Capacity: 1, Obs: []store.Field{vector}},
+		{Capacity: 40, Obs: []store.Field{vector, {Size: 5, ItemSize: 1}, {Size: 9, ItemSize: 1, Chained: true}}},
+		{Capacity: 90, Obs: []store.Field{vector, stack, vector}},
+		{Capacity: 60, Obs: []store.Field{{Size: 2 * 512, ItemSize: 1, Frames: 2, Interleaved: true}}, Compress: true},
 		{Capacity: 1, Obs: []store.Field{lone}},
 		{Capacity: 5, Obs: []store.Field{lone, lone, {Size: 5, ItemSize: 1}}},
 		{Capacity: 150, Obs: []store.Field{stack, {Size: 0, ItemSize: 1}}},
@@ -33,9 +39,17 @@ func TestRunsStoreWhatSingleStepsDo(t *testing.T) {
 		for call := range 150 {
 			steps, count := o.manySteps()
 			alone, inRuns := make([]int64, count), make([]int64, count)
-			regiontest.Check(t, u.view.Add(steps, alone))
-			regiontest.Check(t, u.twin.Add(steps, inRuns))
-			if !slices.Equal(alone, inRuns) || !bytes.Equal(u.steps(u.view.Buffer), u.steps(u.twin)) {
+			single, whole := u.view.Buffer, u.twin
+			if call%2 == 0 {
+				single, whole = whole, single
+			}
+			for i := range count {
+				regiontest.Check(t, single.Add(stepOf(steps, i, count), alone[i:][:1]))
+			}
+			regiontest.Check(t, whole.Add(steps, inRuns))
+			// A run frees frames later, so it may share one that a single step packs anew, in other bytes.
+			alike := bytes.Equal(u.steps(single), u.steps(whole)) || spec.Compress && reflect.DeepEqual(u.readAll(single), u.readAll(whole))
+			if !slices.Equal(alone, inRuns) || !alike {
 				t.Fatalf("spec %d: the buffers differ after call %d", seed, call)
 			}
 			if call == 100 {
@@ -44,6 +58,31 @@ func TestRunsStoreWhatSingleStepsDo(t *testing.T) {
 			}
 		}
 	}
+}
+
+func (u *undoTest) readAll(b *replay.Buffer) *replay.Batch {
+	query, batch := &replay.Query{NStep: nStep, Gamma: 0.5}, emptyBatch(int(b.Store.Size))
+	for id := b.Store.Added - b.Store.Size; id < b.Store.Added; id++ {
+		query.IDs = append(query.IDs, id)
+	}
+	batch.Leaves = zeros(slices.Concat(u.spec.Obs, u.spec.Obs, u.spec.Extras), len(query.IDs))
+	regiontest.Check(u, b.Read(query, batch))
+	return batch
+}
+
+func stepOf(steps *replay.Steps, i, count int) *replay.Steps {
+	one := &replay.Steps{
+		Stream: steps.Stream + int64(i)*steps.StreamStride, Terminated: entry(steps.Terminated, i, count),
+		Truncated: entry(steps.Truncated, i, count), Where: entry(steps.Where, i, count), Errors: entry(steps.Errors, i, count),
+	}
+	for _, column := range steps.Values {
+		one.Values = append(one.Values, entry(column, i, count))
+	}
+	return one
+}
+
+func entry[T any](column []T, i, count int) []T {
+	return column[i*len(column)/count:][:len(column)/count]
 }
 
 // manySteps mostly follow their streams. One in 30 differs from that in one byte of one frame.

@@ -70,15 +70,6 @@ func (b *Buffer) dropFinishing() {
 	}
 }
 
-func (b *Buffer) newStream(number int64) *stream.Stream {
-	if b.streams.Crowded() {
-		b.dropStreams(b.finished)
-	}
-	s := b.streams.Insert(number)
-	s.Last = -1
-	return s
-}
-
 // finished reports whether a stream has nothing left that a later step could use.
 func (b *Buffer) finished(s *stream.Stream) bool { return !s.Open && b.Store.Slot(s.Last) == ring.None }
 

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"goreplay/goreplay/internal/fault"
+	"goreplay/goreplay/internal/ring"
 	"goreplay/goreplay/internal/store"
 	"goreplay/goreplay/internal/stream"
 )
@@ -53,6 +54,56 @@ func (b *Buffer) RestoreStream(number, last int64, open bool, tail store.Row) er
 	}
 	s := b.streams.Insert(number)
 	s.Last, s.Open = last, open
-	copy(b.streams.Tail(s), tail)
+	copy(b.streams.Tail(s), tail[:b.tailWidth])
+	inTail := func(leaf int) []byte { return b.Store.Cell(tail, leaf) }
+	if slot := b.Store.Slot(last); b.chain != nil && slot != ring.None && b.link(slot).has(flagSpare) && b.chain.leadsTo(slot, inTail) {
+		b.chain.hold(b.linkToChange(slot), stream.TailPlace(s), flagInTail)
+	}
 	return nil
+}
+
+// A step is apart if it has chained leaves, and the next step does not hold its next_obs.
+
+// StepsApart counts them.
+func (b *Buffer) StepsApart() int64 {
+	if b.chain == nil {
+		return 0
+	}
+	return b.chain.inUse + b.chain.inTails()
+}
+
+// Apart returns the holder of a stored step that is apart, or else nil.
+func (b *Buffer) Apart(slot int64) store.Row {
+	_, holder := b.chain.Holder(slot)
+	return holder
+}
+
+// Export returns a step's row as a checkpoint holds it, for which it may use scratch of a row's
+// width. Unless the step is apart, it also returns how many ids on the next step is.
+func (b *Buffer) Export(slot int64, scratch store.Row) (row store.Row, on int64) {
+	row, l := b.Store.Row(slot), b.link(slot)
+	if !l.has(flagsHeld) {
+		return row, l.on()
+	}
+	copy(scratch, row)
+	*b.newLink(scratch, l.flags()).distances = *l.distances
+	return scratch, 0
+}
+
+// Import is the reverse of Export, for the draft that is to be pushed next. With an `on` of 0, a
+// step that has chained leaves gets a holder, which the caller must find with Apart and fill.
+func (b *Buffer) Import(draft store.Row, on int64) error {
+	cell := b.linkCellOf(draft)
+	l := link{cell, (*[distancesSize]byte)(cell[:])}
+	if l.has(flagsHeld) || on != 0 && on != l.on() {
+		return fault.Value("a step has unknown flags, or a next_obs that is not its successor's")
+	}
+	if b.chain == nil || on != 0 {
+		return nil
+	}
+	err := b.region.Reserve(b.spareRoom())
+	if err == nil {
+		b.chain.giveSpare(l)
+	}
+	return err
 }

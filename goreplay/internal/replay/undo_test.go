@@ -38,6 +38,14 @@ var undoSpecs = map[string]replay.Spec{
 		Capacity: 7, Sampler: byPriority, Compress: true,
 		Obs: []store.Field{{Size: 2 * 512, ItemSize: 1, Frames: 2}},
 	},
+	"vectors": {
+		Capacity: 13, Sampler: byPriority,
+		Obs: []store.Field{{Size: 33, ItemSize: 1, Chained: true}, {Size: 2, ItemSize: 1}},
+	},
+	"vectors beside a stack": {
+		Capacity: 6, Sampler: byPriority,
+		Obs: []store.Field{{Size: 2 * 16, ItemSize: 1, Frames: 2}, {Size: 9, ItemSize: 1, Chained: true}},
+	},
 	"varying values": {
 		Capacity: 5, Sampler: byPriority, History: 2,
 		Obs: []store.Field{{Size: 2 * 8, ItemSize: 8, Frames: 2, Varying: true}},
@@ -72,7 +80,9 @@ func TestAKillAtAnyNoteLeavesWholeSteps(t *testing.T) {
 					u.perform(clearing)
 				}
 				u.perform(operations.next())
-				patches += u.view.Store.Pool(0).Tally(frames.Kind{Form: frames.Patch}).Frames
+				if spec.Compress {
+					patches += u.view.Store.Pool(0).Tally(frames.Kind{Form: frames.Patch}).Frames
+				}
 			}
 			if spec.Compress && patches < 260 {
 				t.Errorf("only %d patches were seen", patches)
@@ -136,14 +146,14 @@ func (u *undoTest) open(r *region.Region) view {
 }
 
 func (u *undoTest) perform(op operation) {
-	want, streams := u.content(u.twin), u.streams()
+	want, streams := u.steps(u.twin), u.streams()
 	for done, at := 0, 1; done < op.parts; at++ {
 		var result string
 		if !killedAt(at, func() { result = op.run(u.view.Buffer, done, op.parts); u.view.region.Commit() }) {
 			if expected := op.run(u.twin, done, op.parts); result != expected {
 				u.Fatalf("%s gave %s, not %s", op.name, result, expected)
 			}
-			if got := u.content(u.view.Buffer); !bytes.Equal(got, u.content(u.twin)) {
+			if got := u.steps(u.view.Buffer); !bytes.Equal(got, u.steps(u.twin)) {
 				u.Fatalf("the buffers differ after a whole %s", op.name)
 			} else if at == 1 && !bytes.Equal(got, want) {
 				u.Fatalf("%s changed the buffer with no note", op.name)
@@ -152,12 +162,12 @@ func (u *undoTest) perform(op operation) {
 		}
 		u.takeOver()
 		kept := 0
-		for got := u.content(u.view.Buffer); !bytes.Equal(got, want); kept++ {
+		for got := u.steps(u.view.Buffer); !bytes.Equal(got, want); kept++ {
 			if done+kept == op.parts {
 				u.Fatalf("a kill at note %d of %s left no whole prefix of it", at, op.name)
 			}
 			op.run(u.twin, done+kept, done+kept+1)
-			want = u.content(u.twin)
+			want = u.steps(u.twin)
 		}
 		if done += kept; kept > 0 && done < op.parts {
 			u.partial++
@@ -219,10 +229,7 @@ func (f *memoryFile) WriteAt(data []byte, offset int64) (int, error) {
 	return copy((*f)[offset:], data), nil
 }
 
-// content is a checkpoint of a buffer that has passed its Check, and the memory that it takes.
-func (u *undoTest) content(b *replay.Buffer) []byte { return fmt.Append(u.steps(b), b.Store.Usage()) }
-
-// steps is content without the size of the heap, which depends on the order of frees and allocations.
+// steps is a checkpoint of a buffer that has passed its Check, which also finds any leak.
 func (u *undoTest) steps(b *replay.Buffer) []byte {
 	var plan checkpoint.Plan
 	for field := range b.Store.Fields() {

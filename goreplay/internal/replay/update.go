@@ -173,11 +173,15 @@ func (b *Buffer) Overwrite(ids []int64, part Part, leaf int, column []byte) erro
 	if err := b.checkStored(ids); err != nil {
 		return err
 	}
-	if err := b.Store.ReserveReplacements(field, len(ids)); err != nil {
+	replace, err := b.Store.Replace, b.Store.ReserveReplacements(field, len(ids))
+	if b.Store.Field(field).Chained {
+		replace, err = b.chain.overwrite, b.region.Reserve(len(ids)*b.spareRoom())
+	}
+	if err != nil {
 		return err
 	}
 	for i, id := range ids {
-		b.Store.Replace(b.Store.Slot(id), field, column[i*size:][:size])
+		replace(b.Store.Slot(id), field, column[i*size:][:size])
 		b.region.Commit() // the next step may reuse the frames that this one has freed
 	}
 	b.region.Unreserve()

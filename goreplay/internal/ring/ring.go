@@ -40,8 +40,15 @@ type Ring struct {
 	// PrepareBeside, if set, gets the memory for whatever else is kept for each of the first slots.
 	PrepareBeside func(slots int) error
 	rows          region.Gradual
+	beside        []array
 	blank         []byte // stands in for the rows that have no memory yet
 	region        *region.Region
+}
+
+// An array has so many bytes for each slot.
+type array struct {
+	*region.Gradual
+	width int
 }
 
 // New takes the sections of a ring from r.
@@ -67,12 +74,27 @@ func New(r *region.Region, capacity int64, width int) (*Ring, error) {
 	return ring, ring.Prepare(1)
 }
 
+// Beside takes a section with so many bytes for each slot, whose memory Prepare gets with the rows'.
+func (r *Ring) Beside(width int) (*region.Gradual, error) {
+	section, err := r.region.GradualSection(int(r.Capacity) * width)
+	if err != nil {
+		return nil, err
+	}
+	r.beside = append(r.beside, array{&section, width})
+	return &section, r.Prepare(1)
+}
+
 // Prepare gets the memory for so many more rows. It comes before they are written.
 func (r *Ring) Prepare(rows int) error {
 	if !region.NeedsBacking {
 		return nil
 	}
 	slots := int(min(r.Written+int64(rows), r.Capacity))
+	for _, a := range r.beside {
+		if err := a.Back(slots * a.width); err != nil {
+			return err
+		}
+	}
 	if err := r.rows.Back(slots * r.Width); err != nil || r.PrepareBeside == nil {
 		return err
 	}

@@ -161,10 +161,10 @@ func (p *Priorities) Find(masses []float64, slots []int64) error {
 	return nil
 }
 
-// Repair recomputes the sums after an undo. The mass must start at slot 0, as a shared buffer's
-// does. It does nothing if p is nil.
-func (p *Priorities) Repair() {
+// Repair recomputes the sums after an undo, which may have taken back so many new rows. The mass
+// must start at slot 0, as a shared buffer's does. It does nothing if p is nil.
+func (p *Priorities) Repair(rows int64) {
 	if p != nil {
-		p.tree.Repair(min(p.ring.Written+1, p.ring.Capacity))
+		p.tree.Repair(min(p.ring.Written+rows, p.ring.Capacity))
 	}
 }

@@ -26,6 +26,9 @@ var kinds = []*kind{
 	kindOf(store.Field{Size: 5, ItemSize: 1}),
 	kindOf(store.Field{ItemSize: 1}),
 	kindOf(store.Field{Size: 36, ItemSize: 1, Frames: 1}),
+	kindOf(store.Field{Size: 28, ItemSize: 1, Chained: true}),
+	kindOf(store.Field{Size: 68, ItemSize: 4, Float: true, Chained: true}),
+	kindOf(store.Field{Size: 300, ItemSize: 1, Chained: true}),
 	kindOf(store.Field{Size: 260, ItemSize: 1, Frames: 1}),
 	kindOf(store.Field{Size: 3 * 16, ItemSize: 1, Frames: 3}),
 	kindOf(store.Field{Size: 2 * 256, ItemSize: 1, Frames: 2}),
@@ -110,7 +113,7 @@ func randomSpec(random *rand.Rand) (spec replay.Spec, leaves []*kind) {
 		k := choose(random, kinds...)
 		field := k.field
 		if spec.History > 0 && field.Size > 0 {
-			field.Size, field.Frames, field.Interleaved = spec.History*field.Size, spec.History, false
+			field.Size, field.Frames, field.Interleaved, field.Chained = spec.History*field.Size, spec.History, false, false
 		}
 		var convert *store.Conversion
 		if field.ItemSize == 1 && random.IntN(6) == 0 {

@@ -106,6 +106,8 @@ func (s *Store) Pick(outputs []Output, when When) (*Job, error) {
 				size := s.ValueSize(o.Field, o.Convert)
 				s.ReadSlot(slot, o.Field, o.Into[row*size:][:size], o.Convert)
 			}
+		case c.Chained:
+			s.gatherChained(o)
 		case c.pool == nil:
 			s.gatherCells(o)
 		default:
@@ -169,11 +171,14 @@ func gatherFixed[T any](rows *ring.Ring, offset int, o *Output) {
 
 // ReadSlot is Read for the row in a slot. A slot of ring.None gives zeros.
 func (s *Store) ReadSlot(slot int64, field int, into []byte, convert *Conversion) {
-	if slot == ring.None {
+	switch {
+	case slot == ring.None:
 		clear(into)
-		return
+	case s.columns[field].pool == nil:
+		convert.Write(into, s.Value(slot, field))
+	default:
+		s.Read(s.Row(slot), field, into, convert)
 	}
-	s.Read(s.Row(slot), field, into, convert)
 }
 
 // Read writes one value of a row to into, which has ValueSize bytes.

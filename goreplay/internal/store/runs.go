@@ -1,90 +1,66 @@
 package store
 
 import (
-	"bytes"
 	"unsafe"
 
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
-	"goreplay/goreplay/internal/region"
 )
 
-// A run is the rows from Head on, short of the ring's end. It is written in place, one field at a
-// time, and then pushed. It takes no notes, so it is only for a private region. The rows that it is
-// compared with and made from are given by their first bytes.
+// A run is some rows from Head on, short of the ring's end. It is written in place, one field at a
+// time, between NoteRun and PushRun, and is committed or undone as a whole.
 
-// Cells returns the ring from a field's cell in slot 0 on. The next slot's lies Width bytes further.
-func (s *Store) Cells(field int) []byte { return s.Rows()[s.columns[field].offset:] }
+// MaxRun is the most rows that a run may have.
+const MaxRun = 256
 
-func (s *Store) runCells(field int) []byte { return s.Cells(field)[int(s.Head)*s.Width:] }
+// A dropped frame has lost its last reference during a run. It is freed only when the run is
+// pushed, since an undo could not bring back a frame that the run had filled again.
+type dropped struct {
+	pool *frames.Pool
+	ref  frames.Ref
+}
 
-// KeepMatching takes back the flag of each row whose field, or else that field's frame of a given
-// age, is not the row's value. The newest frame has the age 0, and values lie stride bytes apart. A
-// narrowed or compressed frame matches nothing.
-func (s *Store) KeepMatching(flags []bool, rows []*byte, field, age int, values []byte, stride int) {
-	c := &s.columns[field]
-	if c.pool != nil {
-		c.pool.KeepVerbatim(flags, rows, c.offset+c.width-refSize*(1+age), values, stride)
-		return
+// NoteRun comes before any change to the next rows.
+func (s *Store) NoteRun(count int) {
+	s.region.NoteBytes(s.Rows()[int(s.Head)*s.Width:][:count*s.Width])
+}
+
+// EvictRun gives up what the next rows refer to, so that their references can be overwritten.
+func (s *Store) EvictRun(count int) {
+	s.dropped = s.dropped[:0] // only now, since a failing disk may have cut the last run short
+	old := min(s.Head+int64(count), s.Written)
+	if s.chain != nil {
+		s.chain.Evict(s.Head, old)
 	}
-	for i, row := range rows {
-		flags[i] = flags[i] && bytes.Equal(c.cellOf(row), values[i*stride:][:c.width])
+	for slot := s.Head; slot < old && len(s.pools) > 0; slot++ {
+		s.Drop(s.Row(slot), len(s.columns))
 	}
 }
 
-func (c *column) cellOf(row *byte) []byte {
-	return region.BytesAt(unsafe.Pointer(row), c.offset, c.width)
-}
-
-// PutColumn fills so many cells of a run, for a field that is kept in the row.
-func (s *Store) PutColumn(field, count int, values []byte) {
-	if size := s.columns[field].width; size > 0 {
-		kernel.Scatter(s.runCells(field), s.Width, values[:count*size], size)
-	}
-}
-
-// Slide fills two fields of a run. Each row's state takes over the cell of the field next in its
-// tail. The tail then drops its oldest frame for the last one of the row's value, and the row's next
-// becomes a copy of that. A field without frames is replaced whole.
-func (s *Store) Slide(state, next int, tails []*byte, values []byte) {
-	c, size := &s.columns[next], len(values)/len(tails)
-	states, nexts := s.runCells(state), s.runCells(next)
-	if c.pool != nil && !c.pool.Indexed {
-		before, after := region.SliceOf[frames.Ref](states), region.SliceOf[frames.Ref](nexts)
-		c.pool.Shift(before, after, s.Width/refSize, tails, c.offset, values)
-		return
-	}
-	for i, tail := range tails {
-		carried, value := c.cellOf(tail), values[i*size:][:size]
-		before, after := states[i*s.Width:][:c.width], nexts[i*s.Width:][:c.width]
-		if c.pool != nil {
-			newest := c.pool.Put(value[size-c.pool.Size:], frames.Zeros)
-			value = c.slid(carried, newest, before, after, s.Refs(s.draft, next))
+// Drop is Release for use in a run.
+func (s *Store) Drop(row Row, fields int) {
+	for _, field := range s.framed {
+		if pool := s.columns[field].pool; field < fields {
+			for _, ref := range s.Refs(row, field) {
+				if !pool.ReleaseUnlessLast(ref) {
+					s.dropped = append(s.dropped, dropped{pool, ref})
+				}
+			}
 		}
-		copy(before, carried)
-		copy(after, value)
-		copy(carried, value)
 	}
 }
 
-// slid makes the cell that follows a tail's, counted for a row and for the tail, and gives up the
-// frames of the two cells that are about to be overwritten.
-func (c *column) slid(tail []byte, newest frames.Ref, oldState, oldNext []byte, refs []frames.Ref) []byte {
-	copy(refs, region.SliceOf[frames.Ref](tail)[1:])
-	for _, ref := range refs[:len(refs)-1] {
-		c.pool.Retain(ref)
-	}
-	refs[len(refs)-1] = newest
-	for i, ref := range refs {
-		c.pool.Retain(ref)
-		c.pool.Release(region.SliceOf[frames.Ref](oldState)[i])
-		c.pool.Release(region.SliceOf[frames.Ref](oldNext)[i])
-	}
-	return region.BytesOf(refs)
+// Cells is a field's column in some rows, which are given by their first bytes.
+func (s *Store) Cells(rows []unsafe.Pointer, field int) kernel.Cells {
+	c := &s.columns[field]
+	return kernel.Cells{Rows: rows, Offset: c.offset, Size: c.width}
 }
 
 // PushRun is Push for a run. Without priorities, each row gets the highest one stored, or 1.
 func (s *Store) PushRun(count int, priorities []float64) {
+	for _, frame := range s.dropped {
+		frame.pool.Release(frame.ref)
+	}
 	s.Priorities.PutRun(s.Head, count, priorities)
 	s.Advance(int64(count))
 }

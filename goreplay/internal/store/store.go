@@ -33,6 +33,19 @@ type Field struct {
 	// Each frame of a varying field is a value of any length. Size is then that of their lengths,
 	// which take 8 bytes each.
 	Varying bool `json:"varying"`
+	// Of a chained pair of fields, neither has a cell in the ring's rows. The states lie in an array
+	// of their own, by slot, and a successor lies where the Chain says.
+	Chained bool `json:"chained"`
+}
+
+// A Chain knows where the successors of chained fields lie.
+type Chain interface {
+	// Holder returns the slot whose states are the successors of this one's, or else a Row that has them.
+	Holder(slot int64) (int64, Row)
+	// Holders counts those Rows.
+	Holders() int
+	// Evict tells that the rows in some slots are about to be overwritten.
+	Evict(from, to int64)
 }
 
 const (
@@ -44,11 +57,14 @@ const (
 type Spec struct {
 	Capacity int64   `json:"capacity"`
 	Fields   []Field `json:"fields"`
-	// Each pair is a state field and the field of its successor. It only tells Append where to
-	// look for shared frames first.
-	Pairs       [][2]int `json:"pairs"`
-	Prioritized bool     `json:"prioritized"`
-	Compress    bool     `json:"compress"`
+	// Each pair is a state field and the field of its successor. Unless they are chained, it only
+	// tells Append where to look for shared frames first.
+	Pairs [][2]int `json:"pairs"`
+	Chain Chain    `json:"-"` // nil unless a field is chained
+	// A holder starts with the cells of so many fields, and goes on with the chained successors among them.
+	HolderFields int  `json:"-"`
+	Prioritized  bool `json:"prioritized"`
+	Compress     bool `json:"compress"`
 	// History, if above 0, says that only one frame in so many of a value can be new.
 	History int `json:"-"`
 	// Rotation is the slot at which priority mass starts. Mass runs on from there, round the ring.
@@ -58,9 +74,10 @@ type Spec struct {
 type column struct {
 	Field
 	offset, width int
-	pool          *frames.Pool // nil if the value is in the row
-	predecessor   int          // the state field that this one succeeds, or -1
-	successor     int          // the reverse
+	pool          *frames.Pool    // nil if the value is in the row
+	predecessor   int             // the state field that this one succeeds, or -1
+	successor     int             // the reverse
+	states        *region.Gradual // of a chained pair
 }
 
 // Row is the cells of a row, or of its first few fields.
@@ -73,6 +90,9 @@ type Store struct {
 	region     *region.Region
 	columns    []column
 	pools      []*frames.Pool
+	framed     []int // the fields that have a pool
+	chain      Chain
+	dropped    []dropped
 	rowRoom    int // the most heap that one row can take
 	slack      int
 	draft      Row
@@ -87,16 +107,19 @@ type Store struct {
 
 // New takes the sections of a store from r.
 func New(r *region.Region, spec Spec) (*Store, error) {
-	s := &Store{region: r}
+	s := &Store{region: r, chain: spec.Chain}
 	width, largest, aligned := 0, 0, false
 	for _, field := range spec.Fields {
-		if err := field.check(); err != nil {
+		if err := field.check(spec.Chain != nil); err != nil {
 			return nil, err
 		}
 		c := column{Field: field, offset: width, width: field.Size, predecessor: -1, successor: -1}
 		if field.Frames > 0 {
 			c.offset, c.width = region.Aligned(width), refSize*field.Frames
 			largest, aligned = max(largest, field.Size), true
+		}
+		if field.Chained {
+			c.width = 0
 		}
 		width = c.offset + c.width
 		s.columns = append(s.columns, c)
@@ -108,7 +131,10 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 	if s.Ring, err = ring.New(r, spec.Capacity, width); err != nil {
 		return nil, err
 	}
-	if s.draft, err = r.Section(width); err != nil {
+	if err = s.placeChained(spec); err != nil {
+		return nil, err
+	}
+	if s.draft, err = r.Section(max(width, s.PrefixWidth(len(s.columns)))); err != nil {
 		return nil, err
 	}
 	if s.cutter.Scratch, err = r.Section(2 * region.Aligned(largest)); err != nil {
@@ -125,14 +151,15 @@ func New(r *region.Region, spec Spec) (*Store, error) {
 	return s, s.assignPools(spec)
 }
 
-func (f Field) check() error {
+func (f Field) check(hasChain bool) error {
+	canChain := hasChain && f.Frames == 0 && f.Size > 0
 	framesFit := f.Frames == 0 || f.Frames > 0 && f.Size > 0 && f.Size%(f.Frames*max(f.ItemSize, 1)) == 0
 	canInterleave := kernel.CanInterleave(f.Frames, f.ItemSize, f.Groups)
 	canVary := f.Frames > 0 && f.Size == lengthSize*f.Frames && !f.Interleaved
 	if f.Size >= maxValueSize {
 		return fault.Value("an array or stack must be under 2 GB, and one has %d bytes", f.Size)
 	}
-	if f.Size < 0 || f.ItemSize < 1 || !framesFit || f.Interleaved && !canInterleave || f.Varying && !canVary {
+	if f.Size < 0 || f.ItemSize < 1 || !framesFit || f.Interleaved && !canInterleave || f.Varying && !canVary || f.Chained && !canChain {
 		return fault.Value("cannot store %d bytes as %d frames with items of %d bytes", f.Size, f.Frames, f.ItemSize)
 	}
 	return nil
@@ -161,6 +188,7 @@ func (s *Store) assignPools(spec Spec) error {
 		if c.Frames == 0 {
 			continue
 		}
+		s.framed = append(s.framed, i)
 		at := slices.IndexFunc(s.pools, func(p *frames.Pool) bool { return p.Format == c.format(compress) })
 		if at < 0 {
 			pool, err := frames.NewPool(s.region, c.format(compress), 2*int(s.Capacity))
@@ -201,12 +229,14 @@ func (s *Store) Pool(field int) *frames.Pool { return s.columns[field].pool }
 func (s *Store) Fields() int { return len(s.columns) }
 
 // PrefixWidth is the length of a Row that holds only the first count fields.
-func (s *Store) PrefixWidth(count int) int {
-	last := &s.columns[count-1]
-	return last.offset + last.width
+func (s *Store) PrefixWidth(count int) (width int) {
+	for _, c := range s.columns[:count] {
+		width = max(width, c.offset+c.width)
+	}
+	return width
 }
 
-// Cell returns a field's bytes within a row.
+// Cell returns a field's bytes within a row. A chained field has them only in a holder.
 func (s *Store) Cell(row Row, field int) []byte {
 	c := &s.columns[field]
 	return row[c.offset : c.offset+c.width]
@@ -230,6 +260,12 @@ func (s *Store) Usage() Usage {
 	usage := Usage{Slack: s.slack, Heap: s.region.HeapUsed(), Bytes: s.region.HeapUsed() + int(s.Written)*s.Width}
 	for _, pool := range s.pools {
 		usage.Frames += pool.Live()
+	}
+	for _, c := range s.columns {
+		if c.Chained && c.predecessor >= 0 {
+			usage.Frames += int(s.Size) + s.chain.Holders()
+			usage.Bytes += int(s.Written) * c.width
+		}
 	}
 	if s.Priorities != nil {
 		usage.Bytes += int(s.Written) * (8*7 + 24) / 7 // a leaf, and a seventh of an inner node

@@ -22,11 +22,16 @@ func (s *Store) Reserve(rows, extra int) error {
 // Draft returns the row to fill next, zeroed. It may commit.
 func (s *Store) Draft() Row {
 	s.Reclaim()
+	s.NextRow()
+	clear(s.draft)
+	return s.draft
+}
+
+// NextRow comes between the Puts of one row and those of the next.
+func (s *Store) NextRow() {
 	for _, pool := range s.pools {
 		pool.Forget()
 	}
-	clear(s.draft)
-	return s.draft
 }
 
 // Put fills an empty cell. Frame i of the value is compared first with hints[i], if there is one.
@@ -88,12 +93,18 @@ func (s *Store) Release(row Row, fields int) {
 func (s *Store) Push(priority float64) int64 {
 	row := s.Row(s.Head)
 	if s.Head < s.Written {
-		s.Release(row, len(s.columns))
+		s.evict(s.Head)
 	}
 	s.region.NoteBytes(row)
 	copy(row, s.draft)
 	s.Priorities.Put(s.Head, priority)
 	return s.Advance(1)
+}
+
+func (s *Store) evict(slot int64) {
+	if s.Release(s.Row(slot), len(s.columns)); s.chain != nil {
+		s.chain.Evict(slot, slot+1)
+	}
 }
 
 // Append adds a row with one value for each field, and returns its id. An empty value is zeros.
@@ -142,7 +153,7 @@ func (s *Store) Clear() {
 // Trim zeroes the rows that a Rewind has left behind. It commits each, to keep the undo log short.
 func (s *Store) Trim() {
 	for slot := s.Written - 1; slot >= s.Size; slot-- {
-		s.Release(s.Row(slot), len(s.columns))
+		s.evict(slot)
 		s.region.NoteBytes(s.Row(slot))
 		clear(s.Row(slot))
 		s.Priorities.Put(slot, 0)

@@ -61,8 +61,19 @@ func (t *Table) Tail(s *Stream) []byte {
 	return region.BytesAt(unsafe.Pointer(s), recordSize, t.tailSize)
 }
 
+// TailStart is the address of a stream's Tail.
+func TailStart(s *Stream) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(s), recordSize) }
+
+// TailPlace is where that lies in the region.
+func TailPlace(s *Stream) region.Ref { return s.place + region.Ref(recordSize) }
+
 // Note comes before a change to a stream or its tail.
 func (t *Table) Note(s *Stream) { t.region.NoteBytes(t.region.Bytes(s.place, recordSize+t.tailSize)) }
+
+// NoteEach is Note for the streams that have these TailStarts. It skips nil.
+func (t *Table) NoteEach(tails []unsafe.Pointer) {
+	t.region.NoteEach(tails, -recordSize, recordSize+t.tailSize)
+}
 
 func (t *Table) at(place region.Ref) *Stream { return (*Stream)(t.region.Chunks().At(place)) }
 
@@ -83,22 +94,25 @@ func (t *Table) Find(number int64) *Stream {
 	return nil
 }
 
-// FindOpen looks for the streams first, first+stride and so on. For each it says whether that has an
-// open episode and, if so, gives its record and the start of its tail.
-func (t *Table) FindOpen(first, stride int64, open []bool, streams []*Stream, tails []*byte) {
+// FindEach looks for the streams first, first+stride and so on, and gives each one's record and
+// TailStart. It returns false as soon as one is missing.
+func (t *Table) FindEach(first, stride int64, streams []*Stream, tails []unsafe.Pointer) bool {
 	chunks, buckets := t.region.Chunks(), (*[bucketCount]region.Ref)(t.buckets)
-	streams, tails = streams[:len(open)], tails[:len(open)]
-	for i := range open {
-		open[i] = false
-		for place := buckets[hash(first)]; place != 0; {
+	tails = tails[:len(streams)]
+	for i := range streams {
+		for place := buckets[hash(first)]; ; {
+			if place == 0 {
+				return false
+			}
 			s := (*Stream)(chunks.At(place))
 			if place = s.next; s.Number == first {
-				open[i], streams[i], tails[i] = s.Open, s, unsafe.SliceData(t.Tail(s))
+				streams[i], tails[i] = s, TailStart(s)
 				break
 			}
 		}
 		first += stride
 	}
+	return true
 }
 
 // Insert adds a stream, with a zeroed tail, under a number that Find does not know.

@@ -62,11 +62,15 @@ class Writing(Generic[Id, Ids]):
         else:
             number = table.streams.number(stream, independent)
         calls = table.calls
-        if calls.flat and extras is None:
-            added = calls.add_flat(values, number)
-        else:
-            step = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
-            added = calls.add(step, number)
+        try:
+            if calls.flat and extras is None:
+                added = calls.add_flat(values, number)
+            else:
+                added = calls.add(Steps(*values, extras), number)
+        except BlockingIOError:
+            added = -1
+        if added < 0:  # the rate limit makes it wait
+            return table.add(Steps(*values, extras), number)
         if calls.new_mistakes[0] or added >= table.growth.next_check:
             table.after_adding(added)
         return added

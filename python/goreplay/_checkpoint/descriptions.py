@@ -84,7 +84,7 @@ def check_field(field: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> No
     """Any cut into frames will do, so that later releases may choose other ones."""
     checks.integer("frames", field["frames"], 0, MAX_FRAMES)
     checks.integer("groups", field.get("groups", 1), 1, MAX_FRAMES)
-    uncut = {"frames": 0, "interleaved": False, "groups": 1}
+    uncut = {"frames": 0, "interleaved": False, "groups": 1, "chained": False}
     if field | uncut != {**inline_field(shape, dtype), **uncut}:
         raise ValueError(f"a field does not hold {dtype} of shape {shape}")
 

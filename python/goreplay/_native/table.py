@@ -41,6 +41,7 @@ class Table(ABC, Generic[_Layout]):
 
     def open(self, layout: _Layout) -> None:
         """Take a layout that is known ahead of any write."""
+        layout = self._fitted(layout)
         self.engine.open(self._prepare(layout))
         self.layout = layout
 
@@ -56,6 +57,10 @@ class Table(ABC, Generic[_Layout]):
                 if self.layout is None:
                     self.open(layout)
         return self.layout
+
+    def _fitted(self, layout: _Layout) -> _Layout:
+        """The layout that this table takes when it is offered one."""
+        return layout
 
     def first_write(self, layout: _Layout, write: Callable[[_Layout], _T]) -> _T:
         """Call `write` under this layout, and keep the layout only if it has stored something.
@@ -96,7 +101,7 @@ class Table(ABC, Generic[_Layout]):
     def _build(
         self, layout: _Layout, write: Callable[[_Layout], _T], worth_keeping: Callable[[], bool]
     ) -> _T:
-        engine, seeds = self.engine, self.engine.pending_seeds.copy()
+        engine, seeds, layout = self.engine, self.engine.pending_seeds.copy(), self._fitted(layout)
         text = self._layout_text(layout) if engine.shared else ""
         try:
             engine.open(self._prepare(layout))

@@ -24,6 +24,7 @@ class _Newer(TypedDict, total=False):
     """Keys that format 1 lacks, and that are left out unless they are needed."""
 
     varying: bool
+    chained: bool  # whether a step's next_obs is read from the next step's row
     groups: int  # of interleaved frames, one after the other
 
 

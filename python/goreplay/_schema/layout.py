@@ -1,5 +1,6 @@
 """The layout of a ReplayBuffer's steps: their parts, and the engine's field for each leaf."""
 
+import copy
 import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from .._base.types import Array, Self, Shape
 from .._native.constants import LINK_COLUMNS, MIN_INDEXED_SIZE, ROW_PARTS
 from .._native.replay import OPTIONAL_PARTS, Sizes
 from .._native.transfer import SavedColumn, column
-from . import agents, rewards
+from . import agents, rewards, vectors
 from .arrays import BOOL, INT64
 from .fields import Field, history_field, inline_field, observation_field, varying_field
 from .inputs import StepInputs
@@ -63,10 +64,6 @@ class Layout:
         self.varies = any(part.varies for part in stored)
         self.obs_fields = obs_fields or [*map(self._obs_field, self.obs.leaves)]
         self.step_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.row())
-        # Of large frames, a read takes only the references while it holds the lock.
-        deferred = [x for x in self.obs_fields if x["frames"] and x["size"] >= MIN_INDEXED_SIZE]
-        saved = 2 * sum(x["size"] - 8 * x["frames"] for x in deferred)
-        self.sizes = Sizes(self.step_bytes, self.step_bytes - saved)
         self.inputs = StepInputs(self.obs, self.action, self.reward, self.optional, self.agents)
 
     @classmethod
@@ -89,6 +86,23 @@ class Layout:
     def fits_format_1(self) -> bool:
         return not (self.varies or self.agents or self.reward.skeleton is not None)
 
+    @property
+    def chained(self) -> bool:
+        return any(field.get("chained") for field in self.obs_fields)
+
+    @property
+    def sizes(self) -> Sizes:
+        # Of large frames, a read takes only the references while it holds the lock.
+        deferred = [x for x in self.obs_fields if x["frames"] and x["size"] >= MIN_INDEXED_SIZE]
+        saved = 2 * sum(x["size"] - 8 * x["frames"] for x in deferred)
+        return Sizes(self.step_bytes, self.step_bytes - saved)
+
+    def fitted(self, on_disk: bool, compress: bool) -> Self:
+        """This layout, as a buffer with these options keeps it."""
+        layout = copy.copy(self)
+        layout.obs_fields = [vectors.fitted(x, on_disk, compress) for x in self.obs_fields]
+        return layout
+
     def part(self, name: str) -> Part:
         """One of ROW_PARTS. It has no leaves if this buffer lacks it."""
         return self.parts.get("obs" if name == "next_obs" else name, _ABSENT)
@@ -97,7 +111,7 @@ class Layout:
         if isinstance(leaf, VaryingLeaf):
             return varying_field(self._history_length or 1)
         if self._history_length is None:
-            return observation_field(leaf.shape, leaf.dtype)
+            return vectors.by_shape(observation_field(leaf.shape, leaf.dtype))
         return history_field(leaf.shape, leaf.dtype, self._history_length)
 
     def row(self) -> list[RowField]:

@@ -4,8 +4,9 @@ from typing import Any
 
 from .._base.types import Shape
 from .._native.replay import OPTIONAL_PARTS, Steps, Unpaired
-from .._schema import agents, windows
+from .._schema import agents, vectors, windows
 from .._schema.arrays import FLOAT32, to_array
+from .._schema.fields import observation_field
 from .._schema.inference import part_of_value
 from .._schema.layout import Layout
 from .._schema.leaves import Leaf, VaryingLeaf
@@ -39,7 +40,7 @@ def layout_of(
         parts |= _agent_parts(flags, parts["reward"], settings.spaces.get("action"))
     layout = Layout(parts, settings.history_length, settings.spaces)
     if settings.history_length is None and 0 not in leading:
-        cut_sliding_windows(layout, obs, None if isinstance(steps, Unpaired) else next_obs, leading)
+        choose_cuts(layout, obs, None if isinstance(steps, Unpaired) else next_obs, leading)
     return layout
 
 
@@ -75,7 +76,8 @@ def _agent_parts(flags: Any, reward: Part, action_space: Part | None) -> dict[st
     return {"reward": reward, "agents": agents.flags_part(names)}
 
 
-def cut_sliding_windows(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
+def choose_cuts(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
+    """Keep each leaf of the observations in the way that suits its first steps."""
     before = layout.obs.columns("obs", obs, leading)
     if leading and next_obs is None:
         after = [column[1:] for column in before]
@@ -83,5 +85,6 @@ def cut_sliding_windows(layout: Layout, obs: Any, next_obs: Any, leading: Shape)
         after = layout.obs.columns("next_obs", next_obs, leading)
     for at, leaf in enumerate(layout.obs.leaves):
         if not isinstance(leaf, VaryingLeaf):
-            columns = (x[at] if leading else x[at][None] for x in (before, after))
-            layout.obs_fields[at] = windows.sliding_field(layout.obs_fields[at], *columns)
+            old, new = (x[at] if leading else x[at][None] for x in (before, after))
+            cut = windows.sliding_field(observation_field(leaf.shape, leaf.dtype), old, new)
+            layout.obs_fields[at] = vectors.by_first_step(cut, old[:1], new[:1])

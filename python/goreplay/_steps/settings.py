@@ -96,7 +96,8 @@ class Settings:
 
     def format(self, layout: Layout | None) -> int:
         """The oldest stored format that can describe a buffer with this layout."""
-        if self.max_draws or _needs_format_6(self.spaces | (layout.parts if layout else {})):
+        parts = self.spaces | (layout.parts if layout else {})
+        if self.max_draws or (layout and layout.chained) or _needs_format_6(parts):
             return 6
         if not self.check_wiring:
             return 4

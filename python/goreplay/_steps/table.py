@@ -55,7 +55,7 @@ class StepTable(Table[Layout], BufferTable):
     def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
         super().__init__(engine)
         self.settings, self.streams, self.suggested = settings, Streams(self.engine), {}
-        self.direct = False  # until there is a layout, and for good under a rate limit
+        self.direct = False  # until there is a layout
         self.growth = GrowthWatch()
         self.outputs = outputs_for(self.engine, settings.device)
         self.advisor = mistakes.Advisor()
@@ -65,6 +65,9 @@ class StepTable(Table[Layout], BufferTable):
         self.reads_bytes = False
         self.resets = 0  # a batch that was drawn ahead outlasts no `clear`, `remove` or new device
         self.copies = self.engine.copies = Copies(settings.max_draws is not None)
+
+    def _fitted(self, layout: Layout) -> Layout:
+        return layout.fitted(self.engine.disk is not None, self.settings.compress)
 
     def _prepare(self, layout: Layout) -> dict[str, Any]:
         self.calls = Replay(self.engine, layout.inputs, layout.sizes, self.advisor.error)

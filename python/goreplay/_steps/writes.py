@@ -75,8 +75,13 @@ def add_many(
         and (rows := flags.shape[0]) <= MAX_STREAMS
     ):
         ids = _empty(rows, INT64)
-        table.calls.add_many(steps, ids, stream, stride, where)
+        try:
+            table.calls.add_many(steps, ids, stream, stride, where)
+        except BlockingIOError:
+            rows = -1  # the wait comes outside this block, or its own error would seem to be a fault here
     else:
+        rows = -1
+    if rows < 0:
         ids = add_many_quietly(table, steps, stream, stride, where)
         rows = len(ids) if table.layout else 0
     if rows:
@@ -143,7 +148,7 @@ def _write(table: "StepTable", steps: Steps, leading: Shape, write: Callable[[],
 
     def attempt() -> _T:
         if table.layout or table.find_layout():
-            table.direct = not table.settings.rate_limit
+            table.direct = True
             return write()
         shown = first_step.layout_of(table.settings, steps, leading, table.suggested)
         return table.first_write(shown, lambda _: write())

@@ -17,7 +17,7 @@ from ..._native.constants import NO_STREAM
 from ..._native.replay import Among, Query, Steps
 from ..._schema.layout import Layout
 from ..._steps import copying, queries, writes
-from ..._steps.first_step import cut_sliding_windows
+from ..._steps.first_step import choose_cuts
 from ..._steps.table import StepTable
 from ...hindsight import Hindsight
 from . import _dealing, _ids, _shares
@@ -188,7 +188,7 @@ class Shard(Life):
                 if table.layout is None:
                     first_layout = Layout(layout.parts, table.settings.history_length, layout.parts)
                     if table.settings.history_length is None:
-                        cut_sliding_windows(first_layout, x.obs, x.next_obs, run.shape)
+                        choose_cuts(first_layout, x.obs, x.next_obs, run.shape)
                     table.open(first_layout)
                 writes.add_accepted(table, steps, number)
 

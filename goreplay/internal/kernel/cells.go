@@ -1,0 +1,79 @@
+package kernel
+
+import (
+	"bytes"
+	"unsafe"
+
+	"goreplay/goreplay/internal/region"
+)
+
+// Cells is a column whose values lie anywhere: one of Size bytes at an Offset from each of some
+// addresses. A nil address is a row to skip.
+//
+// A small value takes so little time that a bounds check or a call for each would show, so the
+// loops here check their lengths once and then work on addresses.
+type Cells struct {
+	Rows         []unsafe.Pointer
+	Offset, Size int
+}
+
+func (c Cells) cell(row int) []byte { return region.BytesAt(c.Rows[row], c.Offset, c.Size) }
+
+// start is the address of a column that has a value for each row, or nil if there is nothing to do.
+func (c Cells) start(values []byte) unsafe.Pointer {
+	if len(c.Rows)*c.Size == 0 {
+		return nil
+	}
+	return unsafe.Pointer(&values[:len(c.Rows)*c.Size][0])
+}
+
+// Fill copies value i of a column to the cell of row i.
+func (c Cells) Fill(values []byte) {
+	// For a short value, two moves that may overlap cost far less than a call of copy.
+	switch from := c.start(values); {
+	case from == nil || fillBulk(c, from):
+	case c.Size >= 4 && c.Size <= 8:
+		fillByEnds[[4]byte](c, from)
+	case c.Size >= 8 && c.Size <= 16:
+		fillByEnds[[8]byte](c, from)
+	case c.Size >= 16 && c.Size <= 32:
+		fillByEnds[[16]byte](c, from)
+	default:
+		for i, row := range c.Rows {
+			if row != nil {
+				copy(c.cell(i), values[i*c.Size:])
+			}
+		}
+	}
+}
+
+func fillByEnds[T any](c Cells, from unsafe.Pointer) {
+	var part T
+	rest := c.Size - int(unsafe.Sizeof(part))
+	for i, row := range c.Rows {
+		if row != nil {
+			cell, value := unsafe.Add(row, c.Offset), unsafe.Add(from, i*c.Size)
+			first, last := *(*T)(value), *(*T)(unsafe.Add(value, rest))
+			*(*T)(cell), *(*T)(unsafe.Add(cell, rest)) = first, last
+		}
+	}
+}
+
+// Mismatch returns the first row, from a given one on, whose cell differs from its value in a
+// column. If there is none, it returns the number of rows.
+func (c Cells) Mismatch(values []byte, from int) int {
+	c.Rows, values = c.Rows[from:], values[from*c.Size:]
+	start := c.start(values)
+	if start == nil {
+		return from + len(c.Rows)
+	}
+	if found, done := mismatchBulk(c, start); done {
+		return from + found
+	}
+	for i, row := range c.Rows {
+		if row != nil && !bytes.Equal(c.cell(i), region.BytesAt(start, i*c.Size, c.Size)) {
+			return from + i
+		}
+	}
+	return from + len(c.Rows)
+}

@@ -1,0 +1,53 @@
+package kernel
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+	"unsafe"
+)
+
+const cellGap = 5
+
+// spacedCells lie cellGap bytes apart, with guards between. The second is skipped.
+func spacedCells(size int) (Cells, []byte) {
+	memory := bytes.Repeat([]byte{guard}, 4*(cellGap+size)+cellGap)
+	cells := Cells{Rows: make([]unsafe.Pointer, 4), Offset: cellGap, Size: size}
+	for _, row := range []int{0, 2, 3} {
+		cells.Rows[row] = unsafe.Pointer(&memory[row*(cellGap+size)])
+	}
+	return cells, memory
+}
+
+func TestFillWritesEachValueAndNothingElse(t *testing.T) {
+	eachVersion(t, func(t *testing.T) {
+		for size := 1; size <= 140; size++ {
+			cells, memory := spacedCells(size)
+			values, want := noise(size, 4*size), slices.Clone(memory)
+			for _, row := range []int{0, 2, 3} {
+				copy(want[row*(cellGap+size)+cellGap:], values[row*size:][:size])
+			}
+			if cells.Fill(values); !bytes.Equal(memory, want) {
+				t.Errorf("values of %d bytes became %v", size, memory)
+			}
+		}
+	})
+}
+
+func TestMismatchSeesEveryByteOfTheRowsThatAreThere(t *testing.T) {
+	eachVersion(t, func(t *testing.T) {
+		for size := 1; size <= 140; size++ {
+			cells, _ := spacedCells(size)
+			values := noise(size, 4*size)
+			cells.Fill(values)
+			for at := range values {
+				want := []int{0, 4, 2, 3}[at/size]
+				values[at] ^= 1 << (at % 8)
+				if first, later := cells.Mismatch(values, 0), cells.Mismatch(values, at/size+1); first != want || later != 4 {
+					t.Fatalf("a change in byte %d, with values of %d, is found in row %d and then %d", at, size, first, later)
+				}
+				values[at] ^= 1 << (at % 8)
+			}
+		}
+	})
+}

@@ -1,0 +1,92 @@
+package store
+
+import (
+	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/parallel"
+	"goreplay/goreplay/internal/ring"
+)
+
+// placeChained gives each chained pair its array, and its successor a cell in the holders.
+func (s *Store) placeChained(spec Spec) error {
+	end := s.PrefixWidth(spec.HolderFields)
+	for _, pair := range spec.Pairs {
+		state, next := &s.columns[pair[0]], &s.columns[pair[1]]
+		if !state.Chained {
+			continue
+		}
+		states, err := s.Beside(state.Size)
+		if err != nil {
+			return err
+		}
+		state.states, state.successor = states, pair[1]
+		next.states, next.offset, next.width, next.predecessor = states, end, next.Size, pair[0]
+		end += next.Size
+	}
+	return nil
+}
+
+// Value returns the bytes of a stored row's field, unless that has frames.
+func (s *Store) Value(slot int64, field int) []byte {
+	c := &s.columns[field]
+	if !c.Chained {
+		return s.Cell(s.Row(slot), field)
+	}
+	if c.predecessor >= 0 {
+		var holder Row
+		if slot, holder = s.chain.Holder(slot); holder != nil {
+			return s.Cell(holder, field)
+		}
+	}
+	return c.states.Bytes[int(slot)*c.Size:][:c.Size]
+}
+
+// PutStates writes a chained field's values for the slots from one on.
+func (s *Store) PutStates(slot int64, field int, values []byte) {
+	c := &s.columns[field]
+	states := c.states.Bytes[int(slot)*c.Size:][:len(values)]
+	s.region.NoteBytes(states)
+	kernel.CopyPastCache(states, values)
+}
+
+// FetchState hints that a chained field's value in a slot will soon be read.
+func (s *Store) FetchState(slot int64, field int) {
+	const most = 256 // bytes, or one batch would push itself out of the cache
+	c := &s.columns[field]
+	kernel.Prefetch(c.states.Bytes[int(slot)*c.Size:][:min(c.Size, most)])
+}
+
+func (s *Store) gatherChained(o *Output) {
+	const (
+		block = 64      // rows
+		ahead = 4 << 10 // bytes in flight
+	)
+	size := s.columns[o.Field].Size
+	early := max(ahead/size, 1)
+	gather := func(_, item int) {
+		var values [block][]byte
+		slots, into := o.Slots[item*block:min((item+1)*block, len(o.Slots))], o.Into[item*block*size:]
+		for i, slot := range slots {
+			if slot != ring.None {
+				if values[i] = s.Value(slot, o.Field); i < early {
+					kernel.Prefetch(values[i])
+				}
+			}
+		}
+		for i, value := range values[:len(slots)] {
+			if i+early < len(slots) {
+				kernel.Prefetch(values[i+early])
+			}
+			if copy(into[i*size:], value) == 0 {
+				clear(into[i*size:][:size])
+			}
+		}
+	}
+	blocks := (len(o.Slots) + block - 1) / block
+	if workers := parallel.Workers(len(o.Into)); workers > 1 {
+		parallel.Run(workers, blocks, gather)
+		return
+	}
+	for item := range blocks {
+		gather(0, item)
+	}
+}
