@@ -19,9 +19,8 @@ func (b *Buffer) AddUnpaired(steps Steps, ids []int64) error {
 		return err
 	}
 	steps.Where = region.Scratch(b.region, new([]bool), len(ids))
-	flags := heardCall{buffer: b, steps: steps}
 	for i := range ids {
-		terminated, truncated := flags.Flags(i)
+		terminated, truncated := b.flagsOf(&steps, i)
 		steps.Where[i] = terminated || !truncated && i < len(ids)-1
 	}
 	return b.Add(&steps, ids)
@@ -51,9 +50,9 @@ func (b *Buffer) storeUnpaired(steps *Steps, priorities []float64, ids []int64) 
 		piece.Terminated, piece.Truncated, piece.Where = steps.Terminated[from:to], rowsOf(steps.Truncated, from, to), steps.Where[from:to]
 		b.storeSteps(&piece, rowsOf(priorities, from, to), ids[from:to])
 	}
-	flags, first := heardCall{buffer: b, steps: *steps}, 0
+	first := 0
 	for i := range ids {
-		if terminated, _ := flags.Flags(i); terminated || !steps.keeps(i) {
+		if terminated, _ := b.flagsOf(steps, i); terminated || !steps.keeps(i) {
 			storeRows(first, i, 1)
 			storeRows(i, i+1, 0)
 			b.EndEpisode(steps.Stream)

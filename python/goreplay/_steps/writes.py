@@ -70,18 +70,14 @@ def add_many(
     # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
     if (
         table.direct
+        and not table.settings.rate_limit
         and (type(flags) is _ARRAY or is_bare_tensor(flags))
         and flags.ndim == 1
         and (rows := flags.shape[0]) <= MAX_STREAMS
     ):
         ids = _empty(rows, INT64)
-        try:
-            table.calls.add_many(steps, ids, stream, stride, where)
-        except BlockingIOError:
-            rows = -1  # the wait comes outside this block, or its own error would seem to be a fault here
+        table.calls.add_many(steps, ids, stream, stride, where)
     else:
-        rows = -1
-    if rows < 0:
         ids = add_many_quietly(table, steps, stream, stride, where)
         rows = len(ids) if table.layout else 0
     if rows:

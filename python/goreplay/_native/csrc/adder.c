@@ -72,6 +72,7 @@ static PyObject *call_go(Adder *adder, PyObject *spans, Py_ssize_t rows, PyObjec
         if (unless == Py_None || PyDict_Size(unless) == 0) verdict = call_binding(adder->engine, name, arguments, 1);
         unlock(release);
     }
+    if (!verdict && PyErr_ExceptionMatches(PyExc_BlockingIOError)) PyErr_Clear(); /* the long way waits for a rate limit */
     Py_XDECREF(arguments);
     return verdict;
 }
