@@ -289,6 +289,7 @@ def test_the_manual_rebuilds_observations_without_goreplay(history_length, manua
     def obs(t):
         stack = film[t : t + 4]
         leaves = {"first": stack, "last": stack.T.astype(np.int16), "small": np.float16([t])}
+        leaves |= {"vector": np.arange(9.0) + t, "twin": np.arange(9.0) - t}
         for kind in (np.float32, np.float64):
             scaled = [kind(stack), stack / kind(255), stack * kind(1 / 255), stack / kind(7)]
             leaves[kind.__name__] = scaled[t % 4]
@@ -296,7 +297,7 @@ def test_the_manual_rebuilds_observations_without_goreplay(history_length, manua
 
     buffer = ReplayBuffer(9, history_length=history_length)
     for t in range(20):
-        buffer.add(obs(t), t, t, obs(t + 1), t == 14)
+        buffer.add(obs(t + (t > 14)), t, t, obs(t + 1 + (t > 14)), t == 14)
     buffer.save(path)
     batch = buffer.get(buffer.ids())
     expected = {"action": batch.action, "reward": batch.reward}

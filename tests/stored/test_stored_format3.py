@@ -43,8 +43,9 @@ def test_an_earlier_release_is_told_to_upgrade(name, tmp_path):
     buffers = [specimens.build(name), ReplayBuffer(1, **specimens.SPECIMENS[name][0])]
     for buffer in buffers[: 1 if name == "agents" else 2]:
         buffer.save(tmp_path / "now")
-        assert version(tmp_path / "now") == "3"
-        assert b"\x8c\x06format\x94K\x03" in pickle.dumps(buffer, 4)
+        number = 6 if name == "by_key" and len(buffer) else 3  # its steps have a vector too
+        assert version(tmp_path / "now") == str(number)
+        assert b"\x8c\x06format\x94K" + bytes([number]) in pickle.dumps(buffer, 4)
 
 
 def test_a_flat_window_and_independent_steps_stay_format_1(tmp_path):

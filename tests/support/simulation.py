@@ -53,6 +53,7 @@ def cloud(number):
 OBSERVATIONS = {
     "scalar": lambda f: np.int64(f[-1] % 3),
     "vector": lambda f: FLOATS[f[-1]].ravel()[-17:],
+    "wide_vector": lambda f: np.sin(FLOATS[f[-1]].ravel() + f[-1] / 13),
     "stack": lambda f: PIXELS[f],
     "channel_last": lambda f: PIXELS[f].transpose(1, 2, 0),
     "float_stack": lambda f: FLOATS[f],
