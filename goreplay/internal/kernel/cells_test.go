@@ -34,6 +34,18 @@ func TestFillWritesEachValueAndNothingElse(t *testing.T) {
 	})
 }
 
+func TestCopyPastCacheAtEveryAlignment(t *testing.T) {
+	eachVersion(t, func(t *testing.T) {
+		for shift := range 70 {
+			src := noise(shift, 2040+3*shift)
+			dst := guarded(t, shift, len(src))
+			if CopyPastCache(dst, src); !bytes.Equal(dst, src) {
+				t.Errorf("%d bytes, shifted by %d, have changed", len(src), shift)
+			}
+		}
+	})
+}
+
 func TestMismatchSeesEveryByteOfTheRowsThatAreThere(t *testing.T) {
 	eachVersion(t, func(t *testing.T) {
 		for size := 1; size <= 140; size++ {

@@ -20,7 +20,7 @@ def by_shape(field: Field) -> Field:
 
 
 def by_first_step(field: Field, obs: Array, next_obs: Array) -> Field:
-    """The same, given a step as well. A larger frame stays one unless it looks like measurements."""
+    """The same, given a step. A larger frame stays one unless it looks like measurements."""
     if field["frames"] == 1 and field["float"] and MIN_INDEXED_SIZE <= field["size"] <= _MAX_BYTES:
         new = np.setdiff1d(next_obs, obs).astype(np.float64)
         new = new[np.abs(new) < 2**20]
