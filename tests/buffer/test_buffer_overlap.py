@@ -11,7 +11,7 @@ from support.stack_kit import FORMS, SIDE, filled, read_in_every_way, spelt_out
 
 FRAME = SIDE * SIDE
 OPTIONS = [{}, {"compress": True, "episode": 9, "wild": {61, 120}}, {"obs_divisor": 255}]
-CASES = [(form, x) for form in FORMS for x in OPTIONS if form != "floats" or "obs_divisor" not in x]
+CASES = [(form, x) for form in FORMS for x in OPTIONS[: 2 if form in ("floats", "depth") else 3]]
 CASES += [(form, {"device": "cpu"}) for form in ("channels last", "floats", "dict")]
 
 

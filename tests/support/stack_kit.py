@@ -15,6 +15,7 @@ FORMS = {
     "colour": lambda x: np.stack([x, x // 2, x // 3], 1),
     "two cameras, channels last": lambda x: np.stack([x, 255 - x]).transpose(0, 2, 3, 1),
     "floats": lambda x: x / np.float32(255),
+    "depth": lambda x: x.astype(np.uint16) * 99,
     "history": lambda x: x[-1],
     "dict": lambda x: {
         "points": x[0, 0, : x[0, 0, 0] % 4],

@@ -7,9 +7,10 @@ import numpy as np
 
 from .._base.types import Array, Shape
 from .._native.constants import LEDGER_HEAD, LEDGER_WORDS, MIN_INDEXED_SIZE
-from .._native.replay import Output, Query
+from .._native.replay import Query
 from .._schema.arrays import INT64
 from .._schema.fields import Field
+from .._schema.leaves import Leaf
 from .outputs import DeviceTensors, Outputs
 
 # To send a smaller batch takes less time than the calls that would expand it on the device.
@@ -28,6 +29,11 @@ class Block:
         groups, depth = field.get("groups") or 1, field["frames"]
         self._stack = groups, depth // groups, math.prod(shape) // depth
         self._frames = len(places) * self._rows * depth
+        # What Go fills, each with its leading axes.
+        self.arrays: list[tuple[Leaf, Shape]] = [
+            (Leaf(self._stack[-1:], dtype), (self._frames,)),
+            (Leaf((), INT64), (LEDGER_HEAD + LEDGER_WORDS * self._frames,)),
+        ]
 
     @staticmethod
     def pays(field: Field, query: Query, sides: int, rows: int) -> bool:
@@ -39,13 +45,6 @@ class Block:
             return False
         in_a_row = query.overlap or query.burn_in + query.length
         return in_a_row > 1 or (sides == 2 and query.n_step < depth)
-
-    def outputs(self, outputs: Outputs) -> list[Output]:
-        frames, ledger = (self._frames, self._stack[-1]), LEDGER_HEAD + LEDGER_WORDS * self._frames
-        return [
-            Output("blocks", outputs.empty, (frames, self._dtype)),
-            Output("blocks", outputs.empty, ((ledger,), INT64)),
-        ]
 
     def deliver(self, outputs: Outputs, frames: Array, ledger: Array, arrays: list[Any]) -> None:
         """Put each side in its place among the arrays, as the caller is to get it."""

@@ -25,8 +25,8 @@ class Outputs:
     def deliver(self, outputs: list[Any]) -> list[Any]:
         return outputs
 
-    def can_overlap(self, dtype: np.dtype[Any]) -> bool:
-        """Whether `read_only` can guard values of this dtype."""
+    def takes_block(self, dtype: np.dtype[Any]) -> bool:
+        """Whether stacks of this dtype can be delivered from a Block."""
         return True
 
     def read_only(self, view: Array) -> Any:
@@ -70,7 +70,7 @@ class HostTensors(Outputs):
 
     # The nearest that torch has to a read-only tensor is an inference tensor. Autograd cannot save
     # one, so only bytes will do, which a network never takes as they are.
-    def can_overlap(self, dtype: np.dtype[Any]) -> bool:
+    def takes_block(self, dtype: np.dtype[Any]) -> bool:
         return bool(dtype == np.uint8)
 
     def read_only(self, view: Array) -> Any:
@@ -92,6 +92,10 @@ class DeviceTensors(Outputs):
         block = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu", pin_memory=True)
         array: Array = block.numpy()
         return array
+
+    def takes_block(self, dtype: np.dtype[Any]) -> bool:
+        # Not every torch and device can index wider unsigned numbers, or complex ones.
+        return dtype.kind in "bif" or dtype == np.uint8
 
     def deliver(self, outputs: list[Any]) -> list[Any]:
         return list(map(self.send, outputs))

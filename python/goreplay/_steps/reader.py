@@ -96,7 +96,7 @@ class Reader:
         for at, (leaf, field) in enumerate(zip(self._obs, self._layout.obs_fields, strict=True)):
             # On the host, a late conversion would copy every frame of a block after all.
             late = self._late and self._late[at]
-            fits = self._on_device or (self.outputs.can_overlap(leaf.dtype) and not late)
+            fits = self.outputs.takes_block(leaf.dtype) and (self._on_device or not late)
             if fits and Block.pays(field, query, len(sides), math.prod(leading)):
                 shape = self._layout.stack + leaf.shape
                 blocks.append(Block(field, leaf.dtype, leading, shape, [x + at for x in sides]))
@@ -147,8 +147,11 @@ class Reader:
         places = {name: at for at, (name, *_) in reversed([*enumerate(arrays)])}
         blocks = [] if hindsight else self._blocks(query, leading, places)
         for block in blocks:
-            outputs += block.outputs(self.outputs) if block else [Output("blocks", *_UNUSED)] * 2
-            for place in block.places if block else ():
+            if not block:
+                outputs += [Output("blocks", *_UNUSED)] * 2
+                continue
+            outputs += self._outputs([("blocks", *array) for array in block.arrays])[0]
+            for place in block.places:
                 outputs[place] = Output(outputs[place].field, *_UNUSED)
         flat = layout.inputs.flat and not (layout.varies or self._late or query.skip)
         if len(self._plans) >= _MAX_PLANS:
