@@ -62,6 +62,8 @@ class Inputs(Protocol):
 
     by_argument: dict[str, list[Input]]  # in the order of Steps
     flat: bool  # whether each argument is one array, and there is no optional part
+    # As `exact_leaves` takes them, or None if there is more to `leaves` than that.
+    plain_skeletons: tuple[Any, ...] | None
     ids: Input
     where: Input
     streams: Input
@@ -193,10 +195,12 @@ class Replay:
         spans = pack(rows, *(value for name, value in values if name != "next_obs"))
         self._call("AddUnpairedLong" if rows > self._long_rows else "AddUnpaired", spans, stream)
 
-    def adder(self, keys: tuple[Any, ...], table: Any) -> AddUsual:
-        """For a layout in which only `obs` may have keys. It calls the table's `after_adding`."""
+    def adder(self, skeletons: tuple[Any, ...] | None, table: Any) -> AddUsual:
+        """Takes `Inputs.plain_skeletons`, and the table whose `after_adding` is due at times."""
+        if skeletons is None:
+            return lambda *_: None
         return _bridge.Adder(
-            self._engine, self._pack_many, keys, np.dtype(np.int64), "AddMany", "AddManyLong",
+            self._engine, self._pack_many, skeletons, np.dtype(np.int64), "AddMany", "AddManyLong",
             HEAR_AND_ADD, self._heed, self.new_mistakes, weakref.proxy(table), MAX_STREAMS,
             self._long_rows,
         ).add  # fmt: skip

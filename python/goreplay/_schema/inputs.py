@@ -62,6 +62,7 @@ class StepInputs:
         self._rewards = slice(start, start + len(reward.leaves))
         self._terminated = start + 1 + len(obs.leaves)  # its place, once the rewards are joined
         self._join_rewards = None if reward.skeleton is None else joiner(_inputs("reward", reward))
+        self.plain_skeletons = None if self._join_rewards or agents else self._skeletons
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""

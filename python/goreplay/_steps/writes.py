@@ -9,10 +9,9 @@ from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
 from .._native.constants import ADD_ANYWAY
 from .._native.marshalling import is_bare_tensor
-from .._native.replay import AddUsual, Replay, Steps, Unpaired
+from .._native.replay import Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
 from .._schema.arrays import INT64, to_array
-from .._schema.layout import Layout
 from .._schema.messages import flags_advice
 from . import first_step, pacing
 
@@ -52,15 +51,6 @@ def _one_flag_for_each_step(flags: Any) -> Array:
             + (flags_advice("terminated", True) if array.ndim else "")
         )
     return array
-
-
-def adder(table: "StepTable", layout: Layout) -> AddUsual:
-    """`add_many` as one native call, if nothing is nested but an `obs` that is a flat dict."""
-    obs, others = layout.obs.skeleton, [x for name, x in layout.parts.items() if name != "obs"]
-    is_flat = obs is None or (type(obs) is dict and all(x is None for x in obs.values()))
-    if is_flat and not layout.agents and all(x.skeleton is None for x in others):
-        return table.calls.adder(tuple(obs or ()), table)
-    return lambda *_: None
 
 
 def add_many(

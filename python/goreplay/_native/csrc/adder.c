@@ -8,7 +8,7 @@
 typedef struct {
     PyObject_HEAD
     PyObject *source; /* which owns the rest */
-    PyObject *engine, *pack, *keys, *ids_dtype, *short_name, *long_name, *hearing, *heed, *mistakes, *table;
+    PyObject *engine, *pack, *skeletons, *ids_dtype, *short_name, *long_name, *hearing, *heed, *mistakes, *table;
     Py_ssize_t most_rows, long_rows;
 } Adder;
 
@@ -17,42 +17,17 @@ enum { ROWS, OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, ERRORS, EXTRA
 
 static PyObject *zero, *growth_name, *next_check_name, *shape_name;
 
-static void push(PyObject *tuple, Py_ssize_t *at, PyObject *value) { PyTuple_SetItem(tuple, (*at)++, Py_NewRef(value)); }
-
-/* Returns 0 unless an observation with keys is a dict that has just those. */
-static int push_observation(Adder *adder, PyObject *tuple, Py_ssize_t *at, PyObject *obs) {
-    Py_ssize_t count = PyTuple_Size(adder->keys);
-    if (!count) push(tuple, at, obs);
-    if (count && !(PyDict_Check(obs) && PyDict_Size(obs) == count)) return 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *key = PyTuple_GetItem(adder->keys, i);
-        PyObject *value = PyDict_Contains(obs, key) > 0 ? PyObject_GetItem(obs, key) : NULL;
-        if (!value) return 0;
-        PyTuple_SetItem(tuple, (*at)++, value);
-    }
-    return 1;
-}
-
 /* The Marshaller's spans, or NULL. There is then an error only if the long way would not find it again. */
 static PyObject *spans_of(Adder *adder, PyObject *const *args, Py_ssize_t rows, PyObject *ids, PyObject *streams) {
-    int has_extras = args[EXTRAS] != Py_None;
-    Py_ssize_t at = 1, leaves = Py_MAX(PyTuple_Size(adder->keys), 1);
-    PyObject *values = hidden_tuple(9 + 2 * leaves + has_extras), *spans = NULL;
-    PyObject *count = values ? PyLong_FromSsize_t(rows) : NULL;
-    int fits = count && PyTuple_SetItem(values, 0, count) == 0;
-    for (int argument = OBS; fits && argument < EXTRAS + has_extras; argument++) {
-        if (argument == OBS || argument == NEXT_OBS) {
-            fits = push_observation(adder, values, &at, args[argument]);
-        } else {
-            push(values, &at, args[argument]);
-        }
+    PyObject *values = Py_BuildValue("[n]", rows), *last[] = {ids, args[WHERE], streams};
+    int fits = values != NULL;
+    for (int argument = OBS; fits && argument <= EXTRAS; argument++) {
+        fits = collect_leaves(PyTuple_GetItem(adder->skeletons, argument - OBS), args[argument], rows, values) > 0;
     }
-    if (fits) {
-        push(values, &at, ids);
-        push(values, &at, args[WHERE]);
-        push(values, &at, streams);
-        spans = PyObject_Call(adder->pack, values, NULL);
-    }
+    for (int i = 0; fits && i < 3; i++) fits = PyList_Append(values, last[i]) == 0;
+    PyObject *tuple = fits ? PyList_AsTuple(values) : NULL;
+    PyObject *spans = tuple ? PyObject_Call(adder->pack, tuple, NULL) : NULL;
+    Py_XDECREF(tuple);
     Py_XDECREF(values);
     if (!spans && (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError))) PyErr_Clear();
     return spans;
@@ -60,18 +35,14 @@ static PyObject *spans_of(Adder *adder, PyObject *const *args, Py_ssize_t rows, 
 
 /* Go's verdict, or NULL. Whoever fills `unless` and then reads the buffer cannot miss these steps. */
 static PyObject *call_go(Adder *adder, PyObject *spans, Py_ssize_t rows, PyObject *stream, PyObject *stride, PyObject *unless) {
-    PyObject *arguments = hidden_tuple(5), *verdict = NULL;
-    PyObject *release = arguments ? lock_attached(adder->engine) : NULL;
-    if (release) {
-        Py_ssize_t first = 0, after_root = 2;
-        push(arguments, &first, spans);
-        push(arguments, &after_root, stream);
-        push(arguments, &after_root, stride);
-        push(arguments, &after_root, adder->hearing);
-        PyObject *name = rows > adder->long_rows ? adder->long_name : adder->short_name;
-        if (unless == Py_None || PyDict_Size(unless) == 0) verdict = call_binding(adder->engine, name, arguments, 1);
-        unlock(release);
-    }
+    PyObject *release = lock_attached(adder->engine), *verdict = NULL;
+    if (!release) return NULL;
+    PyObject *name = rows > adder->long_rows ? adder->long_name : adder->short_name;
+    PyObject *arguments = unless == Py_None || PyDict_Size(unless) == 0 ? hidden_tuple(5) : NULL;
+    PyObject *values[] = {spans, Py_None /* for the root */, stream, stride, adder->hearing};
+    for (int i = 0; arguments && i < 5; i++) PyTuple_SetItem(arguments, i, Py_NewRef(values[i]));
+    if (arguments) verdict = call_binding(adder->engine, name, arguments, 1);
+    unlock(release);
     if (!verdict && PyErr_ExceptionMatches(PyExc_BlockingIOError)) PyErr_Clear(); /* the long way waits for a rate limit */
     Py_XDECREF(arguments);
     return verdict;
@@ -121,10 +92,13 @@ static PyObject *adder_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     Adder *adder = (Adder *)PyType_GenericAlloc(type, 0);
     if (!adder) return NULL;
     adder->source = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "O!OO!OUUOOYOnn", handle_type, &adder->engine, &adder->pack, &PyTuple_Type, &adder->keys, &adder->ids_dtype,
+    if (!PyArg_ParseTuple(args, "O!OO!OUUOOYOnn", handle_type, &adder->engine, &adder->pack, &PyTuple_Type, &adder->skeletons, &adder->ids_dtype,
                           &adder->short_name, &adder->long_name, &adder->hearing, &adder->heed, &adder->mistakes, &adder->table,
                           &adder->most_rows, &adder->long_rows)) {
         Py_CLEAR(adder);
+    } else if (PyTuple_Size(adder->skeletons) != EXTRAS - ROWS) {
+        Py_CLEAR(adder);
+        PyErr_SetString(PyExc_ValueError, "csrc/adder.c needs an argument for each value of Steps");
     }
     return (PyObject *)adder;
 }

@@ -228,7 +228,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        find_array_type, prepare_tensors, add_descriptor_type,
+        find_array_type, prepare_nesting, prepare_tensors, add_descriptor_type,
         add_handle_type, add_item_types, add_lock_type, add_marshaller_type, add_picker_type, add_pool_type,
         add_adder_type, add_reservation_type, add_watch_types,
 #ifdef __linux__

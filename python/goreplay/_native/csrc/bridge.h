@@ -108,7 +108,9 @@ PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
 /* In building.c. */
 PyObject *zipped(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
-/* In nesting.c. */
+/* In nesting.c. The first returns 1 if it has appended the value's leaves, 0 if that is built otherwise, and -1 on an error. */
+int collect_leaves(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves);
+int prepare_nesting(PyObject *module);
 PyObject *exact_leaves(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In draws.c. */

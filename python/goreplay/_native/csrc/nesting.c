@@ -4,12 +4,9 @@
  */
 #include "bridge.h"
 
-/* These return 1 if they have appended the value's leaves, 0 if it is built otherwise, and -1 on an error. */
-static int collect(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves);
-
 /* Takes over the reference to the member, which is NULL if it is missing. */
 static int collect_member(PyObject *skeleton, PyObject *member, Py_ssize_t rows, PyObject *leaves) {
-    int fits = member ? collect(skeleton, member, rows, leaves) : PyErr_Occurred() ? -1 : 0;
+    int fits = member ? collect_leaves(skeleton, member, rows, leaves) : PyErr_Occurred() ? -1 : 0;
     Py_XDECREF(member);
     return fits;
 }
@@ -26,15 +23,27 @@ static int collect_items(PyObject *skeleton, PyObject *value, Py_ssize_t rows, P
 
 static int is_sequence(PyObject *value) { return PyTuple_CheckExact(value) || PyList_CheckExact(value); }
 
-static int collect(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves) {
+/* Stable-Baselines3 gives an OrderedDict. Other subclasses may have their own ways, and are left to Python. */
+static PyObject *ordered_dict;
+
+static int is_dict(PyObject *value) { return PyDict_CheckExact(value) || (PyObject *)Py_TYPE(value) == ordered_dict; }
+
+int prepare_nesting(PyObject *module) {
+    PyObject *collections = PyImport_ImportModule("collections");
+    ordered_dict = collections ? PyObject_GetAttrString(collections, "OrderedDict") : NULL;
+    Py_XDECREF(collections);
+    return ordered_dict ? 0 : -1;
+}
+
+int collect_leaves(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves) {
     if (skeleton == Py_False) return value == Py_None;
     /* None stands for an absent agent, and a dict in a tuple may be the `info` of a reset. */
-    if (skeleton == Py_None && (value == Py_None || PyDict_CheckExact(value))) return 0;
+    if (skeleton == Py_None && (value == Py_None || is_dict(value))) return 0;
     if (skeleton == Py_None || skeleton == Py_Ellipsis) return PyList_Append(leaves, value) < 0 ? -1 : 1;
     if (is_sequence(skeleton)) { /* with an item for each row, the items may be steps and not parts */
         return is_sequence(value) && PySequence_Size(value) != rows ? collect_items(skeleton, value, rows, leaves) : 0;
     }
-    int fits = PyDict_CheckExact(skeleton) && PyDict_CheckExact(value) && PyDict_Size(value) == PyDict_Size(skeleton);
+    int fits = PyDict_CheckExact(skeleton) && is_dict(value) && PyDict_Size(value) == PyDict_Size(skeleton);
     PyObject *key, *child;
     for (Py_ssize_t at = 0; fits > 0 && PyDict_Next(skeleton, &at, &key, &child);) {
         fits = collect_member(child, Py_XNewRef(PyDict_GetItemWithError(value, key)), rows, leaves);
