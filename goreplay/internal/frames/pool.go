@@ -78,6 +78,7 @@ type Pool struct {
 	found      *kernel.Palette         // of the frame being stored, and nil unless the pool looks for palettes
 	readers    *Readers                // nil unless the pool is Protected
 	packer     *packer                 // nil unless the pool compresses or is varying
+	foresight  foresight
 }
 
 // NewPool takes its sections from r. The index is sized for about expected frames; it grows for more.
@@ -195,7 +196,7 @@ func (p *Pool) Forget() {
 func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	var hash uint32
 	if p.Indexed {
-		hash = hashOf(payload)
+		hash = p.hash(payload)
 		if found := p.find(hash, encoding, payload); found != Zeros {
 			return p.Retain(found)
 		}

@@ -247,6 +247,11 @@ func (f *Form) isOneStack() bool {
 	return f != nil && len(f.Fields) == 1 && f.Fields[0].Frames > 1
 }
 
+// isOneFrame reports whether a form is a single value, all of which is one frame.
+func (f *Form) isOneFrame() bool {
+	return len(f.Fields) == 1 && f.Fields[0].Frames == 1 && f.Fields[0].framed() == f.Fields[0].Size
+}
+
 // follows reports whether one stack begins with the second frame of another.
 func (t *Table) follows(record, before Record, f *Form) bool {
 	return f.Fields[0].Refs(t.Body(record, f))[0] == f.Fields[0].Refs(t.Body(before, f))[1]

@@ -1,0 +1,79 @@
+package frames
+
+import (
+	"unsafe"
+
+	"goreplay/goreplay/internal/kernel"
+)
+
+// Storing or freeing a small frame takes far less time than its cache misses in the index, each of
+// which waits for the one before. Those of many frames can all wait at once.
+
+const (
+	// MaxForeseen is how many values, and how many references, Foresee takes.
+	MaxForeseen = 32
+	// Beside the copy of a larger frame, the misses do not count.
+	maxForeseenSize = 8 << 10
+)
+
+type foresight struct {
+	values []byte
+	hashes [2 * MaxForeseen]uint32 // those of the values come first
+}
+
+// CanForesee reports whether Foresee is worth its time.
+func (p *Pool) CanForesee() bool { return p.Indexed && p.Size <= maxForeseenSize }
+
+// Foresee fetches what it takes to Put the values, which lie end to end, and to Release the
+// references. Put relies on the values' hashes, so call Foresee again before those change or go.
+func (p *Pool) Foresee(values []byte, going []Ref) {
+	for _, ref := range going {
+		if ref != Zeros {
+			kernel.Fetch(p.count(ref))
+		}
+	}
+	p.foresight.values = values
+	hashes := p.foresight.hashes[:0]
+	for ; len(values) > 0; values = values[p.Size:] {
+		hash := hashOf(values[:p.Size])
+		hashes = append(hashes, hash)
+		kernel.Fetch(p.bucket(hash))
+	}
+	for _, ref := range going {
+		if ref != Zeros && *p.count(ref) == 1 {
+			hashes = append(hashes, p.entry(ref).hash)
+			kernel.Fetch(p.bucket(p.entry(ref).hash))
+			p.Prefetch(ref) // a new frame will take its place
+		}
+	}
+	p.fetchChains(hashes)
+}
+
+// fetchChains walks the buckets of the hashes side by side. Few have more than three frames.
+func (p *Pool) fetchChains(hashes []uint32) {
+	var room [2 * MaxForeseen]*Ref
+	links := room[:len(hashes)]
+	for i, hash := range hashes {
+		links[i] = p.bucket(hash)
+	}
+	for range 3 {
+		further := links[:0]
+		for _, link := range links {
+			if *link != Zeros {
+				further = append(further, &p.entry(*link).next)
+				kernel.Fetch(further[len(further)-1])
+			}
+		}
+		links = further
+	}
+}
+
+// hash is hashOf, which it spares for a value that has been foreseen.
+func (p *Pool) hash(payload []byte) uint32 {
+	values := p.foresight.values
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(payload))) - uintptr(unsafe.Pointer(unsafe.SliceData(values)))
+	if offset < uintptr(len(values)) && len(payload) == p.Size && int(offset)%p.Size == 0 {
+		return p.foresight.hashes[int(offset)/p.Size]
+	}
+	return hashOf(payload)
+}
