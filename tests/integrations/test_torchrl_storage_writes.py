@@ -217,3 +217,31 @@ def test_one_step_is_not_spread_over_several_places():
     with pytest.raises(RuntimeError, match="batch size"):
         buffer.storage.set(torch.arange(3), played(7, 8))
     assert_alike(buffer[:], played(0, 5))
+
+
+def test_steps_that_are_views_of_the_storage_are_copied_as_they_were():
+    buffer, _ = both(rl.ReplayBuffer, size=8)
+    buffer.extend(played(0, 8))
+    buffer.storage.set(torch.arange(1, 5), buffer[:4], set_cursor=False)
+    assert_alike(buffer[:], played(0, 8)[[0, 0, 1, 2, 3, 5, 6, 7]])
+
+
+@pytest.mark.parametrize("place", [8, -9])
+def test_a_place_beyond_the_storage_is_refused_and_one_from_the_end_is_not(place):
+    for keys in (["action", "pixels"], ["pixels", "action"]):  # whichever is written first
+        data = played(8, 10).select(*keys).update(played(8, 10))
+        storage = Storage(8)
+        storage.set(torch.arange(8), played(0, 8).select(*keys).update(played(0, 8)))
+        with pytest.raises(IndexError):
+            storage.set(torch.tensor([0, place]), data)
+        storage.set(torch.tensor([-1, 1]), data)
+        assert_alike(storage[:], played(0, 10)[[0, 9, 2, 3, 4, 5, 6, 8]])
+
+
+def test_autograd_notices_that_a_small_tensor_has_been_overwritten():
+    buffer = rl.ReplayBuffer(storage=Storage(2))
+    buffer.extend({"x": torch.ones(2)})
+    loss = (buffer[:]["x"] * torch.ones(2, requires_grad=True)).sum()
+    buffer.extend({"x": torch.zeros(2)})
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss.backward()

@@ -22,6 +22,9 @@ def lend(kind: tuple[Any, bool, bytes], value: Any, /) -> tuple[Any, int, int] |
     value is a plain tensor of that kind, without grad and in C order on the CPU.
     """
 
+def copy_rows(target: Any, indices: Any, source: Any, /) -> None:
+    """`target[indices] = source`, for a vector of int64 and two results of `lend`."""
+
 def put_row(
     handle: Handle,
     patterns: tuple[Any, ...],

@@ -3,7 +3,6 @@
 It is a class of its own because `__getattr__` makes every attribute of a `zeros` slow to read.
 """
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,7 +40,6 @@ class PackedRows:
         self.table, self.list = table, table.flattener.record_list(number)
         self._shape, self._column, self._checkout, self._aliases = shape, column, checkout, aliases
         self._is_structured = isinstance(column, StructuredColumn)
-        self._description = column.description()
         parts: list[Any] = [column]
         if isinstance(column, StructuredColumn):
             parts = [*column.leaves, Group(tuple, len(column.leaves))]
@@ -139,16 +137,10 @@ class PackedRows:
             rows: Array | bytes = (key * gap).to_bytes(8, "little")
         else:
             rows = np.arange(key * gap, key * gap + count * step, step, dtype=np.int64)
-        return self._put_cells(rows, cells, size)
+        return self.put_cells(rows, cells, size)
 
-    def put_rows(self, rows: Array, value: Any, most_bytes: int) -> bool:
-        """As `put`, for rows by their numbers, whose axes are the first ones of the value."""
-        column, size = _block_of(self._description, rows.shape)
-        if not 0 < size <= most_bytes or (cells := column.bytes_of(value)) is None:
-            return False
-        return self._put_cells(np.ascontiguousarray(rows), cells, size)
-
-    def _put_cells(self, rows: Array | bytes, cells: Any, size: int) -> bool:
+    def put_cells(self, rows: Array | bytes, cells: Any, size: int) -> bool:
+        """The same for rows by their numbers, and the result of a column's `bytes_of`."""
         with LOCK:
             if self._checkout.windows or self.real is not None or self.is_closed:
                 return False
@@ -169,20 +161,14 @@ class _Line(NamedTuple):
     rows: int
 
 
-@functools.lru_cache(256)
-def _block_of(row: tuple[Any, ...], leading: Shape) -> tuple[Column, int]:
-    """Rows of this description along some axes as one value, and its size."""
-    kind, shape, *details = row
-    column = column_of_description((kind, leading + shape, *details))
-    return column, cuts.size_of(column)
-
-
 def _lines_of(shape: Shape, row: Column) -> tuple[_Line | None, _Line | None]:
     """The lines of the first two axes, where their rows are evenly spaced."""
     leading = shape[: len(shape) - len(row.shape)]
 
     def line(others: Shape, gap: int, step: int) -> _Line | None:
-        column, size = _block_of(row.description(), others)
+        kind, _, *details = row.description()
+        column = column_of_description((kind, others + row.shape, *details))
+        size = cuts.size_of(column)
         return _Line(column, size, gap, step, math.prod(others)) if size else None
 
     first = line(leading[1:], math.prod(leading[1:]), 1)

@@ -4,6 +4,7 @@ TorchRL slices a whole storage before it picks any step, as in `storage[:][indic
 the places of its tensors, that code works as it is, and unpacks only the rows that it picks.
 """
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -14,7 +15,7 @@ from torch.utils import _pytree
 
 from .._base.compiling import untraced
 from .._base.devices import call_and_wait
-from .._base.types import Array
+from .._base.types import Array, Shape
 from .._records.columns import outside_modes
 from .._schema.arrays import to_array
 from ._indexing import as_tuple, on_host
@@ -31,7 +32,7 @@ _NO_MEMORY = "this view of stored rows has no memory of its own: use its `.conti
 _METADATA = {"shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad", "grad_fn"}
 _METADATA |= {"names", "nbytes", "itemsize", "size", "dim", "ndimension", "numel", "nelement"}
 _METADATA |= {"element_size", "stride", "storage_offset", "__len__", "__hash__"}
-_BYTES_AT_ONCE = 1 << 24
+BYTES_AT_ONCE = 1 << 24
 
 
 class StoredTensor(torch.Tensor):
@@ -54,39 +55,28 @@ class StoredTensor(torch.Tensor):
         vars(tensor).update(rows=rows, places=places)
         return tensor
 
+    @classmethod
+    def of_arrays(cls, arrays: dict[Any, zeros], leading: Shape) -> dict[Any, "StoredTensor"]:
+        """One for all the rows of each array, which lie along these axes."""
+        places = outside_modes(lambda: torch.arange(math.prod(leading), device="cpu").view(leading))
+        return {name: cls(rows, places) for name, rows in arrays.items()}
+
     def plain(self) -> Any:
         """The plain tensor that this one stands for, as a view of the rows."""
         return _view(self.rows, self.places)
 
     @functools.cached_property
-    def _grid(self) -> Array:
+    def grid(self) -> Array:
         """`places` as an array, which is several times quicker to index."""
         grid: Array = outside_modes(torch.Tensor.numpy, self.places)
         return grid
 
-    @staticmethod
-    def are_indices(part: Any) -> bool:
-        """Whether a part of a key is of the kind that TorchRL's writers and samplers make."""
-        is_plain = type(part) is torch.Tensor and part.dtype is torch.int64
-        return bool(is_plain and part.is_cpu and part.ndim)
-
-    def _whole_rows(self, key: Any) -> Array | None:
-        """The numbers of the rows that an int or tensors of indices pick. None for other keys."""
-        try:
-            if type(key) is int:
-                return self._grid[key, ...]
-            parts = key if type(key) is tuple else (key,)
-            if parts and all(map(self.are_indices, parts)):
-                numbers: Array = self._grid[tuple(map(torch.Tensor.numpy, parts))]
-                return numbers
-        except (IndexError, RuntimeError):  # torch copes with such a key, or says what is wrong
-            pass
-        return None
-
     @untraced
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is not int and (numbers := self._whole_rows(key)) is not None:
-            return _read_numbers(self.rows, numbers)
+        parts = key if type(key) is tuple else (key,)
+        if parts and all(map(is_index_vector, parts)):
+            with contextlib.suppress(IndexError, RuntimeError):  # torch copes, or says why not
+                return _read_numbers(self.rows, self.grid[tuple(map(torch.Tensor.numpy, parts))])
         leading, rest = _split(key, self.places.ndim)
         places, is_copy = self.places[leading], any(map(_is_array, leading))
         if not rest:
@@ -96,9 +86,6 @@ class StoredTensor(torch.Tensor):
 
     @untraced
     def __setitem__(self, key: Any, value: Any) -> None:
-        numbers = self._whole_rows(key)
-        if numbers is not None and self.rows._packed.put_rows(numbers, value, _BYTES_AT_ONCE):
-            return
         leading, rest = _split(key, self.places.ndim)
         places = self.places[leading]
         if rest:
@@ -185,9 +172,15 @@ class StoredTensor(torch.Tensor):
         return _read(self.rows, self.places)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        if self.nbytes > _BYTES_AT_ONCE:
+        if self.nbytes > BYTES_AT_ONCE:
             return f"<a tensor in goreplay: shape {tuple(self.shape)}, {self.dtype}>"
         return repr(_read(self.rows, self.places))
+
+
+def is_index_vector(part: Any) -> bool:
+    """Whether a part of a key is of the kind that TorchRL's writers and samplers make."""
+    is_plain = type(part) is torch.Tensor and part.dtype is torch.int64
+    return bool(is_plain and part.is_cpu and part.ndim == 1 and part.numel())
 
 
 def _is_array(part: Any) -> bool:
@@ -275,12 +268,12 @@ def _write(rows: zeros, places: torch.Tensor, value: Any) -> None:
     # A few rows at a time, since the value may be a file that is larger than the memory.
     size = math.prod(shape) * column.dtype.itemsize
     if (
-        size > _BYTES_AT_ONCE
+        size > BYTES_AT_ONCE
         and places.ndim
         and len(places) > 1
         and getattr(value, "rows", 0) is not rows
     ):
-        step = max(len(places) * _BYTES_AT_ONCE // size, 1)
+        step = max(len(places) * BYTES_AT_ONCE // size, 1)
         for start in range(0, len(places), step):
             _write(rows, places[start : start + step], value[start : start + step])
     elif size:

@@ -23,7 +23,7 @@ from .._native.locks import new_lock
 from .._native.marshalling import flags_at
 from .._native.replay import Steps
 from .._native.system import at_fork
-from .._records.columns import ArrayColumn, outside_modes
+from .._records.columns import ArrayColumn
 from .._records.items import ItemTable
 from .._records.watching import Watch
 from .._schema.arrays import NUMERIC_KINDS, UnevenError, alike, cast, conform, numpy_dtype, to_array
@@ -47,16 +47,17 @@ from ..containers._row_array import RowArray
 from ..containers.arrays import packed_zeros, zeros
 
 if TYPE_CHECKING:
+    from ..containers._assignments import assignment
     from ..containers._stored_tensors import SHARING, StoredTensor
 else:
 
     def __getattr__(name: str) -> Any:
-        """These two need torch, which Gymnasium's users may lack."""
-        if name not in ("SHARING", "StoredTensor"):
+        """These need torch, which Gymnasium's users may lack."""
+        if name not in ("SHARING", "StoredTensor", "assignment"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ..containers import _stored_tensors
+        from ..containers import _assignments, _stored_tensors
 
-        return getattr(_stored_tensors, name)
+        return getattr(_assignments if name == "assignment" else _stored_tensors, name)
 
 
 def advised(table: StepTable, advice: dict[int, str], remedy: str = "") -> StepTable:

@@ -216,6 +216,7 @@ static PyMethodDef functions[] = {
     {"distinct", (PyCFunction)(void (*)(void))distinct, METH_FASTCALL, NULL},
     {"is_bare_tensor", is_bare_tensor, METH_O, NULL},
     {"lend", (PyCFunction)(void (*)(void))lend, METH_FASTCALL, NULL},
+    {"copy_rows", (PyCFunction)(void (*)(void))copy_rows, METH_FASTCALL, NULL},
     {"put_row", (PyCFunction)(void (*)(void))put_row, METH_FASTCALL, NULL},
     {"zipped", (PyCFunction)(void (*)(void))zipped, METH_FASTCALL, NULL},
     {"exact_leaves", (PyCFunction)(void (*)(void))exact_leaves, METH_FASTCALL, NULL},

@@ -103,6 +103,7 @@ int has_loans(PyObject *spans);
 
 /* In writing.c. */
 PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *copy_rows(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In building.c. */

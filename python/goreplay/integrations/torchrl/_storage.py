@@ -165,12 +165,11 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     def _holds(self, part: Any) -> bool:
         """Whether these are places of a TensorDict's stored steps, counted from the start."""
-        if not (
-            type(self._storage) is TensorDict and StoredTensor.are_indices(part) and part.numel()
-        ):
+        is_vector = type(part) is torch.Tensor and part.dtype is torch.int64 and part.ndim == 1
+        if not (is_vector and part.is_cpu and type(self._storage) is TensorDict):
             return False
-        low, high = part.aminmax()
-        return bool(low.item() >= 0 and high.item() < self._len_along_dim0)
+        places = part.tolist()
+        return bool(places) and min(places) >= 0 and max(places) < self._len_along_dim0
 
     def _usable(self, index: Any) -> Any:
         """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""

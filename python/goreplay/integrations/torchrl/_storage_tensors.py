@@ -9,7 +9,7 @@ from tensordict import TensorDict, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
 
 from ...containers.arrays import zeros
-from .._api import MIN_INDEXED_SIZE, StoredTensor, outside_modes
+from .._api import MIN_INDEXED_SIZE, StoredTensor
 
 # The rows of each large tensor, and the shape of the storage.
 Frames: TypeAlias = tuple[dict[Any, zeros], Any]
@@ -72,12 +72,8 @@ def placeholder(tensor: Any, batch_axes: int) -> torch.Tensor:
 
 def with_frames(data: Any, rows: dict[Any, zeros], leading: Any) -> Any:
     """The data, with a StoredTensor in the place of each placeholder."""
-    places = outside_modes(lambda: torch.arange(math.prod(leading), device="cpu").view(leading))
-
-    def restored(name: Any, tensor: Any, batch_axes: int) -> Any:
-        return StoredTensor(rows[name], places) if name in rows else tensor
-
-    return changed(data, restored, len(leading))
+    stored = StoredTensor.of_arrays(rows, leading)
+    return changed(data, lambda name, tensor, _: stored.get(name, tensor), len(leading))
 
 
 def loaded_into(old: Any, new: Any) -> Any:

@@ -15,7 +15,7 @@ from tensordict import TensorDict, is_leaf_nontensor, is_tensor_collection, is_t
 from torch.utils import _pytree
 from torchrl.data import RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
-from .._api import StoredTensor, on_host
+from .._api import Array, assignment, on_host
 from ._storage_tensors import each, moved
 from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 
@@ -24,7 +24,6 @@ _SET_BY_SAMPLING = {("index",), ("index_generation",)}
 # TorchRL's own flag is False where it is missing. Its collectors may lay a storage out from a
 # made-up step that has it, and then write steps that do not.
 _RESET = "_reset"
-_TENSORS = {torch.Tensor, StoredTensor}
 
 
 class Write:
@@ -36,8 +35,6 @@ class Write:
         self._storage, self._cursor, self._set_cursor = storage, cursor, set_cursor
         self._plain, self._stands = plain, False
         self._length, self._last = storage._len, storage._last_cursor_index
-        # Each stored tensor beside the steps' values for it, if assigning those is all it takes.
-        self._pairs: list[tuple[Any, Any]] = []
 
     def run(self, data: Any) -> None:
         storage, is_first = self._storage, not self._storage.initialized
@@ -48,8 +45,10 @@ class Write:
                     data = each(lambda *parts: torch.stack(parts), *data)
             if is_first or isinstance(data, list):
                 self._plain(data if storage.shared_init else moved(data, storage.device))
+            elif assign := assignment(_pairs(storage._storage, data), self._cursor):
+                self._write_alike(lambda: self._count(assign()))
             elif self._fits(data) or self._fits(data := moved(data, storage.device)):
-                self._write_alike(data)
+                self._write_alike(lambda: self._plain(data))
             else:
                 self._write_unlike(data)
         except BaseException:
@@ -61,43 +60,35 @@ class Write:
                 self._wind_writer_back()
             raise
 
-    def _fits(self, data: Any) -> bool:
-        """Whether the steps have the stored keys, shapes, dtypes and device, as nearly all do."""
-        storage, cursor, pairs = self._storage, self._cursor, list[tuple[Any, Any]]()
-        first = data if is_tensor_collection(data) else next(iter(_pytree.tree_leaves(data)), None)
-        is_one = isinstance(cursor, int) or getattr(cursor, "ndim", 1) == 0
-        leading = tuple(getattr(first, "shape", ()))[: storage.ndim - is_one]
-        # Each question to a StoredTensor would otherwise go through Python.
-        with torch._C.DisableTorchFunctionSubclass():
-            if not _is_like(data, storage._storage, leading, storage.ndim, pairs):
-                return False
-        if type(cursor) is int or StoredTensor.are_indices(cursor):
-            picked = (*getattr(cursor, "shape", ()), *storage._total_shape[1:])
-            if leading == picked and {type(stored) for stored, _ in pairs} <= _TENSORS:
-                self._pairs = pairs
-        return True
-
-    def _write_pairs(self, data: Any) -> None:
-        """Do what TorchRL's `set` does. Its TensorDict takes longer to check than to write."""
-        storage, cursor = self._storage, self._cursor
-        if not self._pairs:
-            self._plain(data)
-            return
+    def _count(self, indices: Array) -> None:
+        """Do the rest of what TorchRL's `set` does, for steps that have been assigned."""
+        storage = self._storage
         if self._set_cursor:
-            storage._set_last_cursor(cursor)
-            storage._get_new_len(self._pairs[0][1], cursor)
-        for stored, value in self._pairs:
-            stored[cursor] = value
+            storage._set_last_cursor(indices.item(-1))  # a tensor would take it three operators
+            storage._last_cursor = self._cursor
+            if self._length < storage.max_size:
+                steps = len(indices) * storage._total_shape[1:].numel()
+                storage._len = min(self._length + steps, storage.max_size)
         storage._bump_mutation_revision()
 
-    def _write_alike(self, data: Any) -> None:
+    def _fits(self, data: Any) -> bool:
+        """Whether the steps have the stored keys, shapes, dtypes and device, as nearly all do."""
+        storage = self._storage
+        first = data if is_tensor_collection(data) else next(iter(_pytree.tree_leaves(data)), None)
+        is_one = isinstance(self._cursor, int) or getattr(self._cursor, "ndim", 1) == 0
+        leading = getattr(first, "shape", ())[: storage.ndim - is_one]
+        # Each question to a StoredTensor would otherwise go through Python.
+        with torch._C.DisableTorchFunctionSubclass():
+            return _is_like(data, storage._storage, leading, storage.ndim)
+
+    def _write_alike(self, write: Callable[[], None]) -> None:
         """Keep no copy of the old steps. Only Ctrl-C or a lack of memory can stop this halfway."""
         try:
-            self._write_pairs(data)
+            write()
         except (MemoryError, OSError, KeyboardInterrupt, SystemExit) as error:
             torn = self._storage._torn
             self._storage._torn, self._storage._len = torn | self._overwritten(), self._length
-            self._write_pairs(data)
+            write()
             self._storage._torn, self._stands = torn, True
             if not isinstance(error, Exception):
                 raise
@@ -162,29 +153,39 @@ class Write:
                 writer._cursor = int(places[0])
 
 
-def _is_like(data: Any, stored: Any, leading: Any, axes: int, pairs: list[Any]) -> bool:
-    """Each leaf of `stored` is added to `pairs` beside that of `data`. So is a tensorclass."""
+def _pairs(stored: Any, data: Any) -> list[tuple[Any, Any]]:
+    """Each stored leaf beside the steps' values for it or None. Empty if those have other keys."""
+    if type(stored) not in (TensorDict, dict):
+        return [(stored, data)]
+    theirs, pairs = dict(data.items()) if type(data) is type(stored) else {}, []
+    for key, value in stored.items():
+        if isinstance(value, torch.Tensor):
+            pairs.append((value, theirs.pop(key, None)))
+        elif inner := _pairs(value, theirs.pop(key, None)):
+            pairs += inner
+        else:
+            return []
+    return [] if theirs else pairs
+
+
+def _is_like(data: Any, stored: Any, leading: Any, axes: int) -> bool:
     if isinstance(stored, torch.Tensor):
         if not isinstance(data, torch.Tensor) or data.is_nested or data.layout is not torch.strided:
             return False
-        pairs.append((stored, data))
         alike = data.dtype is stored.dtype and data.device == stored.device
         return bool(alike and data.shape == leading + stored.shape[axes:])
-    is_mapping = type(stored) in (TensorDict, dict)
-    if not is_mapping and type(stored) is not tuple:
-        pairs.append((stored, data))
-        if is_non_tensor(stored):
-            return is_non_tensor(data)
+    if type(stored) is not TensorDict and is_non_tensor(stored):
+        return is_non_tensor(data)
     if type(data) is not type(stored):
         return False
-    if is_mapping or is_tensorclass(stored):
+    if type(stored) in (TensorDict, dict) or is_tensorclass(stored):
         ours, theirs = dict(stored.items()), dict(data.items())
     elif type(stored) is tuple:
         ours, theirs = dict(enumerate(stored)), dict(enumerate(data))
     else:
         return False
     for key, value in ours.items():
-        if not _is_like(theirs.get(key), value, leading, axes, pairs):
+        if not _is_like(theirs.get(key), value, leading, axes):
             return False
     return len(ours) == len(theirs)
 
