@@ -181,19 +181,20 @@ PARTS = {
 NAMES = {part.__name__: part for part in PARTS}
 
 
-def prepare(name: str, ours: bool, quick: bool) -> Contender:
-    part = NAMES[name]
-    return Contender({str(case): part(ours, case, quick) for case in PARTS[part][1]})
+def prepare(name: str, ours: bool, quick: bool, text: str) -> Contender:
+    cases = [case for case in PARTS[NAMES[name]][1] if text in str(case)]
+    return Contender({str(case): NAMES[name](ours, case, quick) for case in cases})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=NAMES, nargs="+", default=list(NAMES))
     parser.add_argument("--quick", action="store_true", help="smaller buffers and fewer rounds")
+    parser.add_argument("--rows", default="", help="only those whose name has this text")
     args = parser.parse_args()
     isolated(play.record_game, play.GAME)
     for name in args.only:
-        sides = [(name, ours, args.quick) for ours in (False, True)]
+        sides = [(name, ours, args.quick, args.rows) for ours in (False, True)]
         rounds = 3 if args.quick else 11
         theirs, ours = contest(prepare, sides, rounds, rounds, seconds=0.03)
         adds = name == "record"

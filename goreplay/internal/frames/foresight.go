@@ -21,8 +21,10 @@ type foresight struct {
 	hashes [2 * MaxForeseen]uint32 // those of the values come first
 }
 
-// CanForesee reports whether Foresee is worth its time.
-func (p *Pool) CanForesee() bool { return p.Indexed && p.Size <= maxForeseenSize }
+// CanForesee reports whether Foresee is worth its time. Such a pool never needs Forget.
+func (p *Pool) CanForesee() bool {
+	return p.Indexed && p.Size <= maxForeseenSize && p.packer == nil && p.recent == nil
+}
 
 // Foresee fetches what it takes to Put the values, which lie end to end, and to Release the
 // references. Put relies on the values' hashes, so call Foresee again before those change or go.

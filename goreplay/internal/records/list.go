@@ -6,7 +6,6 @@ import (
 	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
-	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
@@ -116,16 +115,13 @@ func (l List) Set(indices []int64, v Values) error {
 	if err != nil {
 		return err
 	}
-	foresees := rows > 1 && v.Form.isOneFrame() && v.Form.Fields[0].pool.CanForesee()
-	if foresees {
-		defer v.Form.Fields[0].pool.Foresee(nil, nil)
+	if rows > 1 && v.Form.hasLoneFrames() {
+		l.setLoneFrames(indices, v)
+		return nil
 	}
 	// A row's last step lies just before it, unless each call brings a row for each environment.
 	back, other := int64(1), int64(len(indices))
 	for i, index := range indices {
-		if foresees && i%frames.MaxForeseen == 0 {
-			l.foresee(indices[i:min(i+frames.MaxForeseen, rows)], v, i)
-		}
 		index, _ = l.Index(index)
 		before := Blank
 		if index >= back && v.Form.isOneStack() && l.table.FormOf(l.At(index-back)) == v.Form {
@@ -138,23 +134,6 @@ func (l List) Set(indices []int64, v Values) error {
 		l.Adopt(index, record)
 	}
 	return nil
-}
-
-// foresee tells the pool of the rows from first on, and of the frames that they will replace.
-func (l List) foresee(indices []int64, v Values, first int) {
-	t, field := l.table, &v.Form.Fields[0]
-	for _, index := range indices {
-		if record := l.At(index); record != Blank {
-			kernel.Fetch(region.At[byte](t.region, region.Ref(record)))
-		}
-	}
-	going := make([]frames.Ref, 0, frames.MaxForeseen)
-	for _, index := range indices {
-		if record := l.At(index); t.FormOf(record) == v.Form {
-			going = append(going, field.Refs(t.Body(record, v.Form))[0])
-		}
-	}
-	field.pool.Foresee(v.Columns[0][first*field.Size:][:len(indices)*field.Size], going)
 }
 
 // Insert adds one record before an index, which is first clamped to the list. If the list would

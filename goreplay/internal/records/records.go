@@ -175,10 +175,15 @@ func (t *Table) Token(record Record) int64 {
 func (t *Table) Allocate(f *Form) Record {
 	place := t.arenaOf(f).Alloc(f.width)
 	binary.LittleEndian.PutUint32(t.region.Bytes(place, formSize), uint32(f.Number))
-	clear(t.region.Bytes(place, f.width)[f.checksums:])
 	t.state.live++
-	t.state.made++
+	t.renew(Record(place), f)
 	return Record(place)
+}
+
+// renew prepares a record for new values.
+func (t *Table) renew(record Record, f *Form) {
+	clear(t.region.Bytes(region.Ref(record), f.width)[f.checksums:])
+	t.state.made++
 }
 
 // Values is the content of one or more new records: for each field of the form, the values of all
@@ -245,11 +250,6 @@ func (t *Table) make(v Values, row int, before Record) Record {
 // isOneStack reports whether a form, which may be nil, is a single value of several frames.
 func (f *Form) isOneStack() bool {
 	return f != nil && len(f.Fields) == 1 && f.Fields[0].Frames > 1
-}
-
-// isOneFrame reports whether a form is a single value, all of which is one frame.
-func (f *Form) isOneFrame() bool {
-	return len(f.Fields) == 1 && f.Fields[0].Frames == 1 && f.Fields[0].framed() == f.Fields[0].Size
 }
 
 // follows reports whether one stack begins with the second frame of another.

@@ -363,6 +363,36 @@ func TestListsShareFramesAndReuseMemory(t *testing.T) {
 	}
 }
 
+func TestBatchesOfVectorsThatPartlyRepeatTheOneBeforeAreStoredAsGiven(t *testing.T) {
+	const envs, batches = 70, 3
+	m := newModel(t, 0, false)
+	seeds := func(step int) (items []item) {
+		for env := range envs {
+			items = append(items, item{form: floats, seed: 3 * (env + step*envs/2)})
+		}
+		return items
+	}
+	for _, list := range m.lists[:2] {
+		regiontest.Check(t, list.Splice(0, 0, envs*batches, 0))
+	}
+	for step := range 3 * batches {
+		indices := make([]int64, envs)
+		for env := range indices {
+			indices[env] = int64(step%batches*envs + env)
+		}
+		obs, next := seeds(step), seeds(step+1)
+		for env := step % 7; env < envs; env += 7 {
+			obs[env].seed++ // an episode starts
+		}
+		for at, items := range [][]item{obs, next} {
+			regiontest.Check(t, m.lists[at].Set(indices, m.values(items...)))
+			for env, it := range items {
+				m.checkRecord(m.lists[at].At(indices[env]), it)
+			}
+		}
+	}
+}
+
 func TestARefusedCallChangesNothing(t *testing.T) {
 	m := newModel(t, 0, false)
 	list := m.lists[0]
