@@ -5,6 +5,11 @@ func Remove(args, root int64) (int, error) {
 	return change(root, replayBuffer, func(e *engine) (int, error) { return e.buffer.Remove(ints(spans(args)[0])) })
 }
 
+// Reinstate is replay.Buffer.Reinstate. Its span has the ids.
+func Reinstate(args, root int64) (int64, error) {
+	return change(root, replayBuffer, func(e *engine) (int64, error) { return 0, e.buffer.Reinstate(ints(spans(args)[0])) })
+}
+
 // Stored is replay.Buffer.Stored. Spans: ids, flags.
 func Stored(args, root int64) (int64, error) {
 	return with(root, replayBuffer, func(e *engine) (int64, error) {

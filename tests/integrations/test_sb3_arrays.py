@@ -82,6 +82,8 @@ CHANGES = [
     "import copy; r = b.rewards[:]; copy.copy(b).rewards[0] = 9; b.sample(9)",
     "old = b.observations; b.observations = old + 1; old[1] = 2; b.next_observations[:] = old",
     "b.timeouts[7] = 1; b.pos = 8",
+    "b.pos -= 1",
+    "b.pos -= 3; b.rewards[b.pos] = 7; b.pos += 2",
 ]
 
 
@@ -309,7 +311,7 @@ def test_a_data_set_can_be_written_into_an_empty_buffer(space, count):
         ("b.n_envs = 1", AttributeError, "n_envs is fixed"),
         ("b.action_space = b.observation_space", AttributeError, "action_space is fixed"),
         ("b.dones[:] = 0.5", ValueError, "only 0 and 1"),
-        ("b.pos = 2", AttributeError, "call reset"),
+        ("b.pos -= 7", ValueError, "pos must lie between 0"),
         ("b.rewards = NEW[:5]", ValueError, r"rewards: expected shape \(10, 2\)"),
         ("b.actions = np.full((10, 2, 1), 0.7)", TypeError, "not all int64"),
         ("b.observations = {}", ValueError, "expected a dict with the keys"),

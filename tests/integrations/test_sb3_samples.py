@@ -118,8 +118,8 @@ def test_misuse_is_named():
     with pytest.raises(ValueError, match=r"obs: expected shape \(2, 3\)"):
         buffer.add(obs.T, *rest)
     buffer.add(obs, *rest)
-    with pytest.raises(AttributeError, match="call reset"):
-        buffer.pos = 0
+    with pytest.raises(ValueError, match="pos must lie between 0"):
+        buffer.pos = -1
     buffer.n_steps = 3
     with pytest.raises(ValueError, match="n_steps=3 needs gamma"):
         buffer.sample(1)

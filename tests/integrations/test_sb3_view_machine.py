@@ -77,6 +77,11 @@ class Machine(ViewMachine):
     def move_on(self):
         self.ours.pos = self.theirs.pos = self.theirs.pos + 1
 
+    @precondition(lambda self: self.theirs.pos)
+    @rule(rows=st.integers(1, 3))
+    def go_back(self, rows):
+        self.ours.pos = self.theirs.pos = max(self.theirs.pos - rows, 0)
+
 
 TestBuffers = Machine.TestCase
 TestBuffers.settings = QUICK

@@ -150,6 +150,28 @@ func (b *Buffer) Remove(ids []int64) (removed int, err error) {
 	return removed, nil
 }
 
+// Reinstate is for a caller that is about to overwrite rows with other steps. They are no longer
+// removed, and get the highest priority.
+func (b *Buffer) Reinstate(ids []int64) error {
+	for _, id := range ids {
+		if b.Store.Slot(id) == ring.None {
+			return b.missing(id)
+		}
+	}
+	b.forgetting.relinkings++
+	for _, id := range ids {
+		slot := b.Store.Slot(id)
+		if b.isRemoved(slot) {
+			b.setMark(slot, 0)
+			b.linkToChange(slot).unmark(FlagRemoved)
+			b.ends.add(slot)
+		}
+		b.edits.add(slot)
+		b.Store.Priorities.Put(slot, b.Store.Priorities.HighestOr(1))
+	}
+	return nil
+}
+
 // MaxDraws is that of the Spec.
 func (b *Buffer) MaxDraws() uint32 { return b.spec.MaxDraws }
 

@@ -288,6 +288,10 @@ class Replay:
         removed: int = self._call("Remove", [ids])
         return removed
 
+    def reinstate(self, ids: Array) -> None:
+        """Make these rows count as new steps again, even if they are removed."""
+        self._call("Reinstate", [ids])
+
     def stored(self, ids: Array) -> Array:
         """Whether each of these steps can be read."""
         self._call("Stored", [ids, flags := np.empty(ids.shape, bool)])

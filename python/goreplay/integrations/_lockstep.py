@@ -13,6 +13,7 @@ import numpy as np
 from ..buffer import ReplayBuffer
 from ..samplers import Prioritized, Uniform
 from . import _api as api
+from . import _lockstep_rewind as rewind
 from ._api import LOCK, Array, Self, Shape, checks, described, mistakes, table_of, to_array
 from ._lockstep_arrays import ArrayAttribute, array_of
 
@@ -61,6 +62,8 @@ class Lockstep(api.StandIn):
     _not_done: Array = np.empty(0, np.int64)
     # The ids of the newest steps that have lost their flags, and must run on into the next.
     _to_join: Array = np.empty(0, np.int64)
+    # From when `pos` is set back until a new row is added: the first id of the row at `pos`.
+    _resume_id: int | None = None
 
     def _open(
         self,
@@ -182,14 +185,15 @@ class Lockstep(api.StandIn):
     @property
     def pos(self) -> int:
         """The row that the next `add` writes. Raising it stores the rows it passes as steps."""
-        return (self._next_id() - self._first_id) // self.n_envs % self.buffer_size
+        return (self._write_id() - self._first_id) // self.n_envs % self.buffer_size
 
     @pos.setter
     def pos(self, value: int) -> None:
-        rows = checks.integer("pos", value, 0, self.buffer_size) - self.pos
-        if rows < 0:
-            raise _cannot_go_back("pos")
-        self._store_as_steps(rows)
+        least = -self.buffer_size if self.full else 0  # `pos -= 5` may pass the ring's start
+        if (rows := checks.integer("pos", value, least, self.buffer_size) - self.pos) < 0:
+            rewind.go_back(self, -rows)
+        else:
+            self._store_as_steps(rows)
 
     @property
     def full(self) -> bool:
@@ -199,7 +203,7 @@ class Lockstep(api.StandIn):
     @full.setter
     def full(self, value: bool) -> None:
         if self.full and not value:
-            raise _cannot_go_back("full")
+            raise AttributeError("full cannot be set back: to start again, call reset()")
         if value and not self.full:
             # The ring turns all the way round, so that the next `add` still writes the same row.
             self._store_as_steps(self.buffer_size)
@@ -231,7 +235,7 @@ class Lockstep(api.StandIn):
             self._sync_views()
             for name, checkout in list(self._checkouts.items()):
                 checkout.check_in(array_of(self, *name))  # so that only held rows keep their values
-            self._waiting, self._to_join = None, self._to_join[:0]
+            self._waiting, self._to_join, self._resume_id = None, self._to_join[:0], None
             self._only_timed_out.clear()
             self._steps.clear()
             state = self._table().state()
@@ -254,6 +258,10 @@ class Lockstep(api.StandIn):
         # in the middle of `add`.
         return self._table().added
 
+    def _write_id(self) -> int:
+        """The first id of the row that the next `add` writes."""
+        return self._next_id() if self._resume_id is None else self._resume_id
+
     def _check_filled(self) -> None:
         api.before_own_draw(table := self._table())
         if not table.size():
@@ -274,8 +282,9 @@ class Lockstep(api.StandIn):
     def _ids(self, rows: Array, envs: Array) -> Array:
         """The ids of the steps in rows that are stored."""
         # On Windows numpy.random gives 32-bit integers, which ids can outgrow.
-        ages = (self.pos - 1 - rows.astype(np.int64)) % self.buffer_size
-        ids: Array = self._next_id() - (ages + 1) * self.n_envs + envs
+        newest = ((end := self._next_id()) - self._first_id) // self.n_envs - 1
+        ages = (newest - rows.astype(np.int64)) % self.buffer_size
+        ids: Array = end - (ages + 1) * self.n_envs + envs
         return ids
 
     def _column(self, name: str, value: Any, shape: Shape = ()) -> Array:
@@ -333,7 +342,7 @@ class Lockstep(api.StandIn):
         table = table_of(self._steps)
         # A buffer whose arrays have never been asked for has no views, and so needs no LOCK.
         is_plain = not (self._checkouts or self._waiting or len(self._to_join))
-        if is_plain and timeout is None and table.direct:
+        if is_plain and timeout is None and self._resume_id is None and table.direct:
             ids = table.add_usual(
                 self.n_envs, obs, action, reward, next_obs, done, False, None, None,
                 0, 1, None, self._checkouts,
@@ -358,7 +367,9 @@ class Lockstep(api.StandIn):
         if timeout is not None:
             ends = (done := self._flags("done", done)) > timeout, timeout
         step, ids = (obs, action, reward, next_obs, *ends, None, self._extras()), None
-        if table.direct:
+        if self._resume_id is not None:
+            ids = rewind.store(self, self._table(), self._spread_row(api.Steps(*step)))
+        elif table.direct:
             ids = table.add_usual(self.n_envs, *step, 0, 1, None, None)
         if ids is None:
             ids = self._table().add_many(self._spread_row(api.Steps(*step)), 0, 1)
@@ -392,7 +403,3 @@ class Lockstep(api.StandIn):
     def _extras(self) -> Any:
         """Those of the row that is about to be added."""
         return None
-
-
-def _cannot_go_back(name: str) -> AttributeError:
-    return AttributeError(f"{name} cannot be set back: to start again, call reset()")

@@ -225,6 +225,16 @@ class StepArray(api.RowArray):
         if (held := rows < buffer._held_rows()).any():
             self._change_steps(rows[held], block[held])
             rows, block = rows[~held], block[~held]
+        self._keep(rows, block)
+
+    def _keep_shown(self, rows: Array) -> None:
+        """These rows are about to lose their steps, and must go on showing their values."""
+        for start in range(0, len(rows), most := self._rows_at_once()):
+            self._keep(some := rows[start : start + most], self._load(some))
+
+    def _keep(self, rows: Array, block: Array) -> None:
+        """Give rows the values to show while they hold no steps."""
+        buffer = self._buffer
         waiting, name = buffer._waiting or {}, (self._name, self._key)
         # Zeros are what such rows show anyway, and `buffer.rewards *= 2` should take no memory.
         if len(rows) and (name in waiting or block.any() or np.signbit(block).any()):

@@ -145,7 +145,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
             ends = np.flatnonzero(dones) + 1
             starts, episode = np.append(0, ends), np.searchsorted(ends, np.arange(size), "right")
             lengths = np.append(ends - starts[:-1], 0)
-            lengths[0] *= self._next_id() - self._first_id == size * self.n_envs
+            lengths[0] *= self._next_id() - self._first_id <= self.buffer_size * self.n_envs
             found[:, rows, env] = rows[starts[episode]], lengths[episode]
         found.flags.writeable = False
         return found[0], found[1]
