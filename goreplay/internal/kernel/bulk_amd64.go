@@ -112,6 +112,12 @@ func deinterleave4Bulk(planes [][]byte, src []byte) int {
 //go:noescape
 func Prefetch(bytes []byte)
 
+// FetchItems hints at the first head bytes, and the last byte, of item index>>shift for each index.
+// Items have this size. An index outside the array does no harm.
+//
+//go:noescape
+func FetchItems(array []byte, size, head, shift int, indices []int64)
+
 // FetchEach is Fetch for many addresses, which may be nil.
 //
 //go:noescape

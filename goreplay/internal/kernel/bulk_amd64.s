@@ -2,6 +2,41 @@
 
 // Every count n is a positive multiple of its loop's block.
 
+// Hints fetch into the second level of the cache, which can wait for more lines at once than the first.
+
+// func FetchItems(array []byte, size, head, shift int, indices []int64)
+TEXT ·FetchItems(SB), NOSPLIT, $0-72
+	MOVQ array_base+0(FP), DI
+	MOVQ size+24(FP), R8
+	MOVQ head+32(FP), R9
+	MOVQ shift+40(FP), CX
+	MOVQ indices_base+48(FP), BX
+	MOVQ indices_len+56(FP), DX
+	JMP  test
+
+item:
+	MOVQ  (BX), SI
+	ADDQ  $8, BX
+	SARQ  CX, SI
+	IMULQ R8, SI
+	ADDQ  DI, SI
+	XORQ  AX, AX
+	JMP   more
+
+line:
+	PREFETCHT1 (SI)(AX*1)
+	ADDQ       $64, AX
+
+more:
+	CMPQ       AX, R9
+	JLT        line
+	PREFETCHT1 -1(SI)(R8*1)
+
+test:
+	DECQ DX
+	JGE  item
+	RET
+
 // func Prefetch(bytes []byte)
 TEXT ·Prefetch(SB), NOSPLIT, $0-24
 	MOVQ bytes_base+0(FP), SI
@@ -10,7 +45,7 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-24
 	ANDQ $-64, SI
 
 line:
-	PREFETCHT0 (SI)
+	PREFETCHT1 (SI)
 	ADDQ       $64, SI
 	CMPQ       SI, CX
 	JB         line
@@ -19,7 +54,7 @@ line:
 // func fetchLine(at unsafe.Pointer)
 TEXT ·fetchLine(SB), NOSPLIT, $0-8
 	MOVQ       at+0(FP), SI
-	PREFETCHT0 (SI)
+	PREFETCHT1 (SI)
 	RET
 
 #define COPY_BLOCK \
@@ -47,8 +82,6 @@ block:
 	VZEROUPPER
 	RET
 
-// The second level of the cache can wait for more lines at once than the first.
-//
 // func copyFetchingAVX2(dst, src, next *byte, n int)
 TEXT ·copyFetchingAVX2(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), DI

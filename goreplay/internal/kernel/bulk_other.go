@@ -18,6 +18,9 @@ func lookup32Bulk([]uint32, []byte, *[256]uint32) int { return 0 }
 func interleave4Bulk([]byte, [][]byte) int            { return 0 }
 func deinterleave4Bulk([][]byte, []byte) int          { return 0 }
 
+// FetchItems hints at the first head bytes, and the last byte, of item index>>shift for each index.
+func FetchItems(_ []byte, _, _, _ int, _ []int64) {}
+
 // FetchEach is Fetch for many addresses, which may be nil.
 func FetchEach([]unsafe.Pointer) {}
 

@@ -48,11 +48,15 @@ func (s *Store) PutStates(slot int64, field int, values []byte) {
 	kernel.CopyPastCache(states, values)
 }
 
-// FetchState hints that a chained field's value in a slot will soon be read.
-func (s *Store) FetchState(slot int64, field int) {
+// Fetch hints that both ends of these slots' rows, and their short chained states, will soon be read.
+func (s *Store) Fetch(slots []int64) {
 	const most = 256 // bytes, or one batch would push itself out of the cache
-	c := &s.columns[field]
-	kernel.Prefetch(c.states.Bytes[int(slot)*c.Size:][:min(c.Size, most)])
+	kernel.FetchItems(s.Rows(), s.Width, 1, 0, slots)
+	for i := range s.columns {
+		if c := &s.columns[i]; c.Chained && c.predecessor < 0 && c.Size <= most {
+			kernel.FetchItems(c.states.Bytes, c.Size, c.Size, 0, slots)
+		}
+	}
 }
 
 func (s *Store) gatherChained(o *Output) {

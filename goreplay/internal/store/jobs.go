@@ -10,7 +10,6 @@ import (
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
-	"goreplay/goreplay/internal/ring"
 )
 
 // When says when the frames of a batch are copied.
@@ -190,11 +189,7 @@ func (j *Job) prepare(s *Store, outputs []Output, from, to int) {
 	}
 	j.share = max(shareBytes/rowBytes, 1)
 	j.refs = slices.Grow(j.refs[:0], j.rows*j.rowRefs)[:j.rows*j.rowRefs]
-	for _, slot := range outputs[0].Slots[from:to] {
-		if slot != ring.None {
-			kernel.Fetch(&s.Row(slot)[0]) // nobody can start copying until all these rows have come
-		}
-	}
+	kernel.FetchItems(s.Rows(), s.Width, 1, 0, outputs[0].Slots[from:to]) // nobody can start copying until all have come
 	offset := 0
 	for _, o := range j.outputs {
 		count := s.columns[o.Field].Frames

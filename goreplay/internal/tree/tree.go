@@ -166,13 +166,10 @@ func (t *Tree) SetRun(first int64, priorities []float64) {
 // fetchPaths starts every cache miss of a batch at once.
 func (t *Tree) fetchPaths(leaves []int64) {
 	for depth := 0; len(leaves) > 1 && len(t.levels[depth].sums) >= coldLevel; depth++ {
-		level := &t.levels[depth]
-		for _, leaf := range leaves {
-			node := leaf >> (fanOutBits * depth)
-			if kernel.Fetch(&level.sums[node]); depth > 0 {
-				kernel.Fetch(&level.mins[node])
-				kernel.Fetch(&level.maxs[node])
-			}
+		level, shift := &t.levels[depth], fanOutBits*depth
+		if kernel.FetchItems(region.BytesOf(level.sums), 8, 0, shift, leaves); depth > 0 {
+			kernel.FetchItems(region.BytesOf(level.mins), 8, 0, shift, leaves)
+			kernel.FetchItems(region.BytesOf(level.maxs), 8, 0, shift, leaves)
 		}
 	}
 }
