@@ -312,7 +312,10 @@ func (s *soak) read() {
 		count = 400 // enough for a job in memory too
 	}
 	if q.Draw = len(s.stored) == 0 || s.chance(0.7); q.Draw {
-		q.Newest, q.Full = choose[int64](s.random, 0, 0, 0, 1, 9, 66), q.Length > 0 && s.chance(0.3)
+		q.Newest, q.Full = choose[int64](s.random, 0, 0, 0, 1, 9, 66), q.Length > 0 && s.chance(0.5)
+		if q.Full && s.chance(0.9) { // the same few come again, so that their indexes are kept up to date
+			q.Length, q.BurnIn = 2, 2*s.random.IntN(2)
+		}
 		s.pick(count, q)
 		return
 	}
