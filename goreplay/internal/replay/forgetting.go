@@ -95,10 +95,11 @@ func (b *Buffer) Len() int64 {
 // Forgettings grows with each Clear and Remove, which a batch that was drawn ahead must not outlast.
 func (b *Buffer) Forgettings() int64 { return b.forgetting.forgettings }
 
-// isRemoved looks at the row only if some step may be, since that would often miss the cache.
-func (b *Buffer) isRemoved(slot int64) bool {
-	return b.forgetting.tally.removed > 0 && b.link(slot).has(FlagRemoved)
-}
+// anyRemoved comes before a look at a row's flag, which would often miss the cache. It may still be
+// true after the last removed step has been overwritten.
+func (b *Buffer) anyRemoved() bool { return b.forgetting.tally.removed > 0 }
+
+func (b *Buffer) isRemoved(slot int64) bool { return b.anyRemoved() && b.link(slot).has(FlagRemoved) }
 
 // drawable needs mapMarks if there is a MaxDraws.
 func (b *Buffer) drawable(slot int64) bool {
@@ -111,7 +112,7 @@ func (b *Buffer) drawable(slot int64) bool {
 // slotOf is the slot of a step that a caller may read or update, or ring.None.
 func (b *Buffer) slotOf(id int64) int64 {
 	slot := b.Store.Slot(id)
-	if slot != ring.None && b.isRemoved(slot) {
+	if b.anyRemoved() && slot != ring.None && b.link(slot).has(FlagRemoved) {
 		return ring.None
 	}
 	return slot

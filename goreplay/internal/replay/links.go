@@ -125,8 +125,12 @@ func (b *Buffer) preceding(slot int64) int64 {
 // after is following, but stops at an episode's end unless told to cross it. It never leads to a
 // removed step, or from one.
 func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
-	next := b.following(slot)
-	if next != ring.None && b.parted(slot, next, crossEpisodes) {
+	l := b.link(slot)
+	if l.on() == 0 || l.has(FlagRemoved) {
+		return ring.None
+	}
+	next := b.Store.Slot(b.Store.ID(slot) + l.on())
+	if next != ring.None && (!crossEpisodes && b.link(next).has(FlagFirst) || b.anyRemoved() && b.link(next).has(FlagRemoved)) {
 		return ring.None
 	}
 	return next
@@ -134,15 +138,15 @@ func (b *Buffer) after(slot int64, crossEpisodes bool) int64 {
 
 // before is the reverse of after.
 func (b *Buffer) before(slot int64, crossEpisodes bool) int64 {
-	earlier := b.preceding(slot)
-	if earlier != ring.None && b.parted(earlier, slot, crossEpisodes) {
+	l := b.link(slot)
+	if l.back() == 0 || l.has(FlagRemoved) || !crossEpisodes && l.has(FlagFirst) {
+		return ring.None
+	}
+	earlier := b.Store.Slot(b.Store.ID(slot) - l.back())
+	if b.anyRemoved() && earlier != ring.None && b.link(earlier).has(FlagRemoved) {
 		return ring.None
 	}
 	return earlier
-}
-
-func (b *Buffer) parted(slot, next int64, crossEpisodes bool) bool {
-	return !crossEpisodes && b.link(next).has(FlagFirst) || b.isRemoved(slot) || b.isRemoved(next)
 }
 
 // oldest is the id of the oldest stored step.

@@ -1,6 +1,5 @@
 """Reads a StepTable's steps: waits under a rate limit, and looks out for a child's lost writes."""
 
-import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,9 +75,10 @@ def sample_episodes(table: "StepTable", count: int, max_length: int, query: Quer
 
     def attempt() -> Batch:
         if not table.settings.max_draws:  # or else the draws of a failed attempt would be lost
-            # Between the two calls, an episode's start may be overwritten, or any step removed.
-            with contextlib.suppress(IndexError):
+            try:
                 return draw()
+            except IndexError:  # between the calls, a start was overwritten or a step removed
+                pass
         return table.exclusively(draw)
 
     limit = table.settings.rate_limit
