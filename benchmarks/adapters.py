@@ -10,11 +10,12 @@ import numpy as np
 
 from support import play, report, verify, workloads
 from support.feeds import Feed, Step
-from support.harness import Contender, Fed, contest, isolated, ratio
+from support.harness import Fed, alternately, isolated, ratio
 from support.libraries import Task
 
 ATARI = "Atari"
 STORED, STORED_ATARI, CHECKED = 100_000, 10_000, 256
+ROUNDS, SECONDS = 21, 0.01
 
 
 class Case(NamedTuple):
@@ -111,6 +112,11 @@ def cleanrl(ours: bool, case: Case, quick: bool) -> Fed:
     return lockstep_add(kind, case, quick, {})
 
 
+def random_actions(envs: int) -> Iterator[Any]:
+    rng = np.random.default_rng(0)
+    return ((x,) for _ in itertools.count() for x in rng.integers(2, size=(64, envs)))
+
+
 def record(ours: bool, case: Case, quick: bool) -> Fed:
     """A step of the environment, recorded in a full buffer or else bare."""
     import gymnasium as gym
@@ -118,12 +124,12 @@ def record(ours: bool, case: Case, quick: bool) -> Fed:
     import goreplay
     from goreplay.integrations.gymnasium import RecordTransitions
 
-    rng, capacity = np.random.default_rng(0), case.capacity(quick)
+    capacity = case.capacity(quick)
     env: Any = gym.make_vec(case.data, case.envs, case.variant or None)
     if ours:
         env = RecordTransitions(env, buffer := goreplay.ReplayBuffer(capacity))
     env.reset(seed=0)
-    actions = ((x,) for _ in itertools.count() for x in rng.integers(2, size=(64, case.envs)))
+    actions = random_actions(case.envs)
     if ours:
         while len(buffer) < capacity:
             env.step(*next(actions))
@@ -135,6 +141,27 @@ def record(ours: bool, case: Case, quick: bool) -> Fed:
     return in_bursts(actions, env.step, 4)
 
 
+def bare_record(case: Case, quick: bool) -> Fed:
+    """The step, and only the copies of its real rows into NumPy arrays. It keeps no episodes."""
+    import gymnasium as gym
+
+    env, capacity = gym.make_vec(case.data, case.envs, case.variant or None), case.capacity(quick)
+    kinds = ((4,), "f"), ((), int), ((), "f"), ((4,), "f"), ((), bool), ((), bool)
+    ring = [np.ones((capacity + case.envs, *shape), dtype) for shape, dtype in kinds]
+    obs, ended, at = env.reset(seed=0)[0], np.zeros(case.envs, bool), 0
+
+    def step(action: Any) -> None:
+        nonlocal obs, ended, at
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        real, next_obs = (~ended).nonzero()[0], next_obs.copy()
+        row = obs, action, reward, next_obs, terminated, truncated
+        for column, values in zip(ring, row, strict=True):
+            column[at : at + len(real)] = values.take(real, 0)
+        obs, ended, at = next_obs, terminated | truncated, (at + len(real)) % capacity
+
+    return in_bursts(random_actions(case.envs), step, 4)
+
+
 def storage(ours: bool, case: Case, quick: bool) -> Fed:
     """`extend` of TorchRL's buffer with a step of each environment, or for one, `add`."""
     feed, task = Feed(case.data, case.envs), Task(case.data, case.capacity(quick), envs=case.envs)
@@ -144,8 +171,33 @@ def storage(ours: bool, case: Case, quick: bool) -> Fed:
     return workload.add_vector(0) if case.envs > 1 else workload.add(0)
 
 
+def bare_storage(case: Case, quick: bool) -> Fed | None:
+    """TorchRL's buffer, on a storage that only compares `obs` and copies the rest."""
+    if case.data == ATARI or case.envs == 1:
+        return None
+    from torchrl import data
+
+    feed, capacity = Feed(case.data, case.envs), case.capacity(quick) // case.envs * case.envs
+    pack = workloads.filled("TorchRL", Task(case.data, case.envs, envs=case.envs), feed).pack
+    keys = ("next", "observation"), "action", ("next", "reward"), ("next", "done")
+    first = pack(feed.across())
+    ring = {x: np.repeat(first[x].numpy()[:1], capacity, 0) for x in keys}
+
+    class Bare(data.LazyTensorStorage):  # type: ignore[misc]
+        def set(self, cursor: Any, steps: Any) -> None:
+            at = int(cursor[0])
+            before = ring[keys[0]][at - case.envs :][: case.envs]
+            np.array_equal(before, steps["observation"].numpy())
+            for key, column in ring.items():
+                column[at : at + case.envs] = steps[key].numpy()
+
+    buffer = data.ReplayBuffer(storage=Bare(capacity))
+    return Fed(lambda: pack(feed.across()), buffer.extend)
+
+
 VECTORS, DISCRETE, CARTPOLE = "17 floats", "Discrete, float64 rewards", "CartPole-v1"
-# For each part: its title, and its cases from the smallest up, as `contest` asks.
+# For each part: its title, and its cases from the smallest up, since a large allocation changes
+# malloc's defaults for good.
 PARTS = {
     sb3: (
         "`add` of the Stable-Baselines3 adapter, beside SB3's own",
@@ -179,35 +231,43 @@ PARTS = {
     ),
 }
 NAMES = {part.__name__: part for part in PARTS}
+# Loops that do only the work that cannot be avoided.
+BARE: dict[str, Callable[[Case, bool], Fed | None]] = {
+    "record": bare_record,
+    "storage": bare_storage,
+}
 
 
-def prepare(name: str, ours: bool, quick: bool, text: str) -> Contender:
-    cases = [case for case in PARTS[NAMES[name]][1] if text in str(case)]
-    return Contender({str(case): NAMES[name](ours, case, quick) for case in cases})
+def measure(name: str, quick: bool, text: str) -> dict[str, list[list[float]]]:
+    """For each case whose name has the text, their µs, ours and any bare loop's in each round."""
+    part, times = NAMES[name], {}
+    for case in PARTS[part][1]:
+        if text in str(case):
+            sides = [part(ours, case, quick) for ours in (False, True)]
+            if name in BARE and (bare := BARE[name](case, quick)):
+                sides.append(bare)
+            times[str(case)] = alternately(sides, 5 if quick else ROUNDS, SECONDS)
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=NAMES, nargs="+", default=list(NAMES))
-    parser.add_argument("--quick", action="store_true", help="smaller buffers and fewer rounds")
     parser.add_argument("--rows", default="", help="only those whose name has this text")
+    parser.add_argument("--quick", action="store_true", help="smaller buffers and fewer rounds")
     args = parser.parse_args()
     isolated(play.record_game, play.GAME)
     for name in args.only:
-        sides = [(name, ours, args.quick, args.rows) for ours in (False, True)]
-        rounds = 3 if args.quick else 11
-        theirs, ours = contest(prepare, sides, rounds, rounds, seconds=0.03)
-        adds = name == "record"
-        figure = "added, as a share of the step" if adds else "speed-up"
-        report.table(
-            PARTS[NAMES[name]][0], "environments", "theirs, µs", "ours, µs", figure, "pinned"
-        )
-        for case in ours.default:
-            times = [f"{median(x.default[case]):,.1f}" for x in (theirs, ours)]
-            ratios = [ratio(a[case], b[case]) for a, b in zip(theirs[:2], ours[:2], strict=True)]
-            report.row(
-                [case, *times, *(f"{1 / x - 1:.2f}" if adds else f"{x:.2f}x" for x in ratios)]
-            )
+        runs = [isolated(measure, name, args.quick, args.rows, pinned=x) for x in (False, True)]
+        wraps = name == "record"
+        figure = "added, as a share of the step" if wraps else "speed-up"
+        headings = "steps", "theirs, µs", "ours, µs", figure, "pinned", "ours over a bare loop"
+        report.table(PARTS[NAMES[name]][0], *headings)
+        for case, (theirs, ours, *bare) in runs[0].items():
+            ratios = [ratio(*run[case][:2]) for run in runs]
+            figures = [f"{1 / x - 1:.2f}" if wraps else f"{x:.2f}x" for x in ratios]
+            times = [f"{median(x):,.1f}" for x in (theirs, ours)]
+            report.row([case, *times, *figures, f"{ratio(ours, *bare):.2f}" if bare else ""])
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ _Env: TypeAlias = "gym.Env[Any, Any]"
 _VectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"
 _Buffer: TypeAlias = Buffer[Any, Any]
 _Info: TypeAlias = dict[str, Any]
-_NEXT_STEP, _SAME_STEP, _BOOL = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, np.dtype(bool)
+_NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
+_ARRAY, _BOOL = np.ndarray, np.dtype(bool)
 
 
 @overload
@@ -224,14 +225,15 @@ class _RecordVector(gym.vector.VectorWrapper):
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
-        obs, space = _started(self._obs), self.single_observation_space
-        taken = values.copy("action", self.single_action_space, actions, True)
-        is_same_step = self._mode is _SAME_STEP
+        # This spares Python calls where it can, since each adds a hundredth to a step of CartPoles.
+        first, obs = self._first, _started(self._obs)
+        space, is_same_step = first._obs_space, self._mode is _SAME_STEP
+        taken = values.copy("action", first._action_space, actions, True)
         result = self._step_keeping_final_obs(actions) if is_same_step else self.env.step(actions)
         shown, reward, terminated, truncated, info = result
-        terminated, truncated = _flags("terminated", terminated), _flags("truncated", truncated)
-        ended, real = terminated | truncated, ~self._resetting
-        if _any(self._in_doubt):
+        terminated, truncated, ended = _flags(terminated, truncated)
+        real = ~self._resetting
+        if 1 in self._in_doubt.tobytes():  # which takes a tenth of the time of `any`
             # A step that only resets has no reward and no end, so a doubtful step with either is
             # real. The rest are left out, since losing a step is better than inventing one.
             rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
@@ -240,13 +242,15 @@ class _RecordVector(gym.vector.VectorWrapper):
         next_obs = self._obs = values.copy("next_obs", space, shown, True)
         if self._mode is _NEXT_STEP:
             self._resetting = ended
-        elif is_same_step and _any(ended):
+        elif is_same_step and 1 in ended.tobytes():
             next_obs = values.copy("next_obs", space, shown, batched=True)
             for row in np.flatnonzero(ended).tolist():
                 _put_final_obs(next_obs, row, space, _final_obs(info, row))
-        step = (obs, taken, reward, next_obs, terminated, truncated)
-        self._first.comes(step, actions, shown, (self.num_envs,))
-        self._buffer.add_vector(*step, stream=self._stream, where=real)
+        if first._table.layout is None:
+            first.comes((obs, taken, reward, next_obs), actions, shown, (self.num_envs,))
+        self._buffer.add_vector(
+            obs, taken, reward, next_obs, terminated, truncated, stream=self._stream, where=real
+        )
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -300,14 +304,14 @@ def _started(obs: Any) -> Any:
     return obs
 
 
-def _flags(name: str, value: Any) -> Any:
-    if type(value) is np.ndarray and value.dtype is _BOOL and value.ndim == 1:
-        return value
-    return to_array(name, value).astype(bool).reshape(-1)
-
-
-def _any(flags: Any) -> bool:
-    return 1 in flags.tobytes()  # which takes a tenth of the time of `any`
+def _flags(terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
+    """Both as vectors of bools, and where either is set."""
+    are_arrays = type(terminated) is type(truncated) is _ARRAY
+    are_bools = are_arrays and terminated.dtype is truncated.dtype is _BOOL
+    if not (are_bools and terminated.ndim == truncated.ndim == 1):
+        terminated = to_array("terminated", terminated).astype(bool).reshape(-1)
+        truncated = to_array("truncated", truncated).astype(bool).reshape(-1)
+    return terminated, truncated, terminated | truncated
 
 
 def _final_obs(info: Any, row: int) -> Any:
