@@ -316,9 +316,7 @@ class Lockstep(api.StandIn):
         return api.cast(name, self._column(name, value), _BOOL)
 
     def _timeouts(self, infos: Any) -> Array | None:
-        """A flag for each environment, or None if none is set."""
-        if not self.handle_timeout_termination:
-            return None
+        """A flag for each environment. It may be None if none is set."""
         if (flags := api.flags_at(_TIMEOUT, _NO, _YES, infos)) and len(flags) == self.n_envs:
             return np.frombuffer(flags, bool) if 1 in flags else None
         if isinstance(infos, (dict, Mapping)):  # a dict is much quicker to recognize

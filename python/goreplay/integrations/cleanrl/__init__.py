@@ -79,8 +79,9 @@ class ReplayBuffer(Lockstep):
             TypeError, ValueError: a value does not fit its space, or the number of environments.
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
-        timeout = self._timeouts(infos)
-        if isinstance(infos, (dict, Mapping)):  # a dict is much quicker to recognize
+        timeout = self._timeouts(infos) if self.handle_timeout_termination else None
+        is_mapping = type(infos) is dict or isinstance(infos, Mapping)  # the first is far quicker
+        if is_mapping and infos:
             # CleanRL's scripts do not pass truncations, so the only sign of one is the masks that
             # Gymnasium puts in `infos` at an episode's end.
             for key in ("_episode", "_final_obs", "_final_observation"):

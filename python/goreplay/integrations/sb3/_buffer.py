@@ -74,7 +74,8 @@ class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
             TypeError, ValueError: a value does not fit its space, or the number of environments.
             ValueError: the run's first steps show that the loop is wired wrongly.
         """
-        self._add_row(obs, next_obs, action, reward, done, self._timeouts(infos))
+        timeout = self._timeouts(infos) if self.handle_timeout_termination else None
+        self._add_row(obs, next_obs, action, reward, done, timeout)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """Draw steps uniformly, with `numpy.random`.
