@@ -34,6 +34,10 @@ type bucketEntry struct {
 func (p *Pool) openIndex(expected int) (err error) {
 	p.headerSize += int(unsafe.Sizeof(bucketEntry{}))
 	p.state.buckets = max(p.state.buckets, 1)
+	// Each other frame in a bucket costs a cache miss, and beside a large frame empty buckets cost little room.
+	if p.bucketsPerFrame = 1; p.Size >= 4<<10 && p.packer == nil {
+		p.bucketsPerFrame, expected = 4, 4*expected
+	}
 	if p.region.OnDisk() {
 		window := min(max(recentBytes/p.Size, minRecent), maxRecent)
 		if p.recent, err = region.Array[Ref](p.region, window); err != nil {
@@ -142,8 +146,10 @@ func (p *Pool) insert(ref Ref, hash uint32) {
 		p.displaceOldest(ref)
 	}
 	p.addToBucket(ref)
-	if inUse := p.state.buckets; p.state.live > inUse && p.canUse(inUse+1) {
-		p.split()
+	for range p.bucketsPerFrame {
+		if inUse := p.state.buckets; p.state.live*p.bucketsPerFrame > inUse && p.canUse(inUse+1) {
+			p.split()
+		}
 	}
 }
 

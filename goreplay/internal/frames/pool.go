@@ -64,21 +64,22 @@ type poolState struct {
 // Pool holds frames of one Format. It is not safe for concurrent use.
 type Pool struct {
 	Format
-	region     *region.Region
-	state      *poolState
-	buckets    []Ref
-	index      region.Gradual // the memory of buckets
-	recent     []Ref          // on disk only: a ring of the frames that the index has
-	inStep     map[uint32]Ref // on disk only, by hash: those Put since Forget, which the index may have dropped
-	retryAt    int            // the number of frames from which to ask again for an annex that was refused
-	headerSize int
-	narrowed   []byte
-	widened    []byte
-	tables     *[Tables]kernel.Palette // nil unless the format allows them
-	found      *kernel.Palette         // of the frame being stored, and nil unless the pool looks for palettes
-	readers    *Readers                // nil unless the pool is Protected
-	packer     *packer                 // nil unless the pool compresses or is varying
-	foresight  foresight
+	region          *region.Region
+	state           *poolState
+	buckets         []Ref
+	index           region.Gradual // the memory of buckets
+	recent          []Ref          // on disk only: a ring of the frames that the index has
+	inStep          map[uint32]Ref // on disk only, by hash: those Put since Forget, which the index may have dropped
+	retryAt         int            // the number of frames from which to ask again for an annex that was refused
+	bucketsPerFrame int
+	headerSize      int
+	narrowed        []byte
+	widened         []byte
+	tables          *[Tables]kernel.Palette // nil unless the format allows them
+	found           *kernel.Palette         // of the frame being stored, and nil unless the pool looks for palettes
+	readers         *Readers                // nil unless the pool is Protected
+	packer          *packer                 // nil unless the pool compresses or is varying
+	foresight       foresight
 }
 
 // NewPool takes its sections from r. The index is sized for about expected frames; it grows for more.
@@ -162,7 +163,7 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 		return p.putVarying(value, hint)
 	}
 	// A verbatim hint is compared with the value itself, which need then not be narrowed.
-	ref, same := hint, hint != Zeros && hint.verbatim() && bytes.Equal(p.verbatimData(hint), value[:p.Size])
+	ref, same := hint, hint != Zeros && hint.verbatim() && kernel.Equal(p.verbatimData(hint), value)
 	if same {
 		p.Retain(hint)
 	} else if encoding, payload := p.scale(value[:p.Size], p.narrowed); !hint.verbatim() && p.holds(hint, encoding, payload) {
@@ -197,6 +198,11 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	var hash uint32
 	if p.Indexed {
 		hash = p.hash(payload)
+		// Most frames are new, so the wait for the bucket is spent on fetching the room for this one.
+		if free := *p.unpackedFreeList(encoding); free != 0 && p.bucketsPerFrame > 1 {
+			kernel.Fetch(p.bucket(hash))
+			kernel.Prefetch(p.region.Bytes(free, min(len(payload), prefetchRoom)))
+		}
 		if found := p.find(hash, encoding, payload); found != Zeros {
 			return p.Retain(found)
 		}
@@ -250,6 +256,9 @@ func (p *Pool) ReleaseUnlessLast(ref Ref) bool {
 	}
 	count := p.count(ref)
 	if *count == 1 {
+		if p.Indexed {
+			kernel.Fetch(p.bucket(p.entry(ref).hash)) // for the Release that is to come
+		}
 		return false
 	}
 	region.Set(p.region, count, *count-1)
@@ -301,6 +310,7 @@ func (p *Pool) Stored(ref Ref) []byte {
 const (
 	prefetchUnpacked = 1024
 	prefetchPacked   = 512
+	prefetchRoom     = 8 << 10
 )
 
 // Prefetch hints that a frame will soon be read.

@@ -34,7 +34,7 @@ func (p *Pool) Allows(kind Kind) bool {
 
 // Expect sizes the index of an empty pool, so that it has no buckets to split.
 func (p *Pool) Expect(frames int64) {
-	if buckets := max(min(int(frames), len(p.buckets)), 1); p.Indexed && p.state.live == 0 && p.canUse(buckets) {
+	if buckets := max(min(int(frames)*p.bucketsPerFrame, len(p.buckets)), 1); p.Indexed && p.state.live == 0 && p.canUse(buckets) {
 		region.Set(p.region, &p.state.buckets, buckets)
 	}
 }

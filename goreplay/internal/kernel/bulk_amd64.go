@@ -40,6 +40,11 @@ func copyPastCacheBulk(dst, src []byte) int {
 	return n
 }
 
+func equalBulk(a, b []byte) (int, bool) {
+	n := bulk(len(a), 128)
+	return n, n == 0 || equalAVX2(&a[0], &b[0], n)
+}
+
 // minCellSize is one vector register.
 const minCellSize = 32
 
@@ -134,6 +139,9 @@ func copyFetchingAVX2(dst, src, next *byte, n int)
 
 //go:noescape
 func copyPastCacheAVX2(dst, src *byte, n int)
+
+//go:noescape
+func equalAVX2(a, b *byte, n int) bool
 
 //go:noescape
 func fillAVX2(rows *unsafe.Pointer, count, offset int, values unsafe.Pointer, size int)

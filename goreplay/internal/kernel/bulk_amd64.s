@@ -117,6 +117,42 @@ line:
 	VZEROUPPER
 	RET
 
+// The processor fetches two streams from the last level of the cache faster if it is told ahead.
+//
+// func equalAVX2(a, b *byte, n int) bool
+TEXT ·equalAVX2(SB), NOSPLIT, $0-25
+	MOVQ a+0(FP), DI
+	MOVQ b+8(FP), SI
+	MOVQ n+16(FP), CX
+
+block:
+	PREFETCHT1 3072(DI)
+	PREFETCHT1 3136(DI)
+	PREFETCHT1 3072(SI)
+	PREFETCHT1 3136(SI)
+	VMOVDQU    (SI), Y0
+	VMOVDQU    32(SI), Y1
+	VMOVDQU    64(SI), Y2
+	VMOVDQU    96(SI), Y3
+	VPXOR      (DI), Y0, Y0
+	VPXOR      32(DI), Y1, Y1
+	VPXOR      64(DI), Y2, Y2
+	VPXOR      96(DI), Y3, Y3
+	VPOR       Y0, Y1, Y1
+	VPOR       Y2, Y3, Y3
+	VPOR       Y1, Y3, Y3
+	VPTEST     Y3, Y3
+	JNZ        done
+	ADDQ       $128, SI
+	ADDQ       $128, DI
+	SUBQ       $128, CX
+	JNZ        block
+
+done:
+	SETEQ ret+24(FP)
+	VZEROUPPER
+	RET
+
 // WIDEN turns 16 bytes into floats, and scales them by Y15 with OP. It reads too slowly for the
 // processor to fetch a cold frame ahead by itself. A prefetch past the end is harmless.
 #define WIDEN(OP, STORE) \

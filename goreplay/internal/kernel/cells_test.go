@@ -46,6 +46,24 @@ func TestCopyPastCacheAtEveryAlignment(t *testing.T) {
 	})
 }
 
+func TestEqualSeesEveryByte(t *testing.T) {
+	eachVersion(t, func(t *testing.T) {
+		for _, size := range []int{1, 4095, 4096, 4300} {
+			a := noise(size, size)
+			b := append(slices.Clone(a), 7)
+			for at := range a {
+				if b[at] ^= 1 << (at % 8); Equal(a, b) {
+					t.Fatalf("a change in byte %d of %d is missed", at, size)
+				}
+				b[at] = a[at]
+			}
+			if !Equal(a, b) {
+				t.Errorf("%d equal bytes are not", size)
+			}
+		}
+	})
+}
+
 func TestMismatchSeesEveryByteOfTheRowsThatAreThere(t *testing.T) {
 	eachVersion(t, func(t *testing.T) {
 		for size := 1; size <= 140; size++ {

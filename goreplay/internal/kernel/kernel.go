@@ -5,6 +5,7 @@
 package kernel
 
 import (
+	"bytes"
 	"math"
 	"unsafe"
 )
@@ -34,6 +35,16 @@ func CopyFetching(dst, src, next []byte) {
 	dst = dst[:len(src)]
 	done := copyFetchingBulk(dst, src, next)
 	copy(dst[done:], src[done:])
+}
+
+// Equal reports whether b starts with the bytes of a. It is quicker than bytes.Equal for frames that are not cached.
+func Equal(a, b []byte) bool {
+	const least = 4 << 10 // below it, most of what is fetched ahead would lie past the end
+	if b = b[:len(a)]; len(a) < least {
+		return bytes.Equal(a, b)
+	}
+	done, equal := equalBulk(a, b)
+	return equal && bytes.Equal(a[done:], b[done:])
 }
 
 const cacheLine = 64
