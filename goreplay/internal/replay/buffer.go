@@ -12,6 +12,7 @@ package replay
 import (
 	"cmp"
 	"slices"
+	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
@@ -146,8 +147,11 @@ func (b *Buffer) sortFields() {
 			*fields = append(*fields, field)
 		}
 	}
-	b.tailWidth, b.linkOffset = b.Store.PrefixWidth(b.leaves), b.Store.Cells(nil, b.first[Link]).Offset
+	b.tailWidth, b.linkOffset = b.Store.PrefixWidth(b.leaves), b.Store.Cells(nil, 0, b.first[Link]).Offset
 	b.longestRun = min(max(runBytes/max(stepSize, 1), 1), store.MaxRun)
+	for slot := range min(b.Store.Capacity, store.MaxRun) {
+		b.run.scratch.firstRows[slot] = unsafe.Pointer(&b.Store.Rows()[int(slot)*b.Store.Width])
+	}
 }
 
 // Close frees what this view keeps outside the buffer's region.

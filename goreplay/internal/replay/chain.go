@@ -48,11 +48,9 @@ func (c *chain) Holder(slot int64) (int64, store.Row) {
 }
 
 // Evict implements store.Chain.
-func (c *chain) Evict(from, to int64) {
-	for slot := from; slot < to; slot++ {
-		if cell := c.linkCell(slot); cell[flagsAt]&flagSpare != 0 {
-			c.freeSpare(link{cell: cell}.holder())
-		}
+func (c *chain) Evict(slot int64) {
+	if l := c.link(slot); l.has(flagSpare) {
+		c.freeSpare(l.holder())
 	}
 }
 

@@ -26,19 +26,19 @@ type run struct {
 
 	// These have an entry for each step from start on. A step that is left out has no row, and
 	// one without a stream has no tail. lasts has the link of the step before, if that stays stored.
-	rows, tails, lasts    []unsafe.Pointer
-	streams               []*stream.Stream
+	rows, tails, lasts []unsafe.Pointer
+	// A run's rows lie so many bytes after their addresses, which are those of the ring's first rows.
+	shift                 int
 	differences           []difference
 	terminated, truncated []bool
 	scratch               runScratch
 }
 
 type runScratch struct {
-	rows, tails, lasts, others [store.MaxRun]unsafe.Pointer
-	streams                    [store.MaxRun]*stream.Stream
-	differences                [store.MaxRun]difference
-	flags                      [2][store.MaxRun]bool
-	priorities                 [store.MaxRun]float64
+	firstRows, rows, tails, lasts, others [store.MaxRun]unsafe.Pointer
+	differences                           [store.MaxRun]difference
+	flags                                 [2][store.MaxRun]bool
+	priorities                            [store.MaxRun]float64
 }
 
 // A difference is how a step's obs departs from the next_obs before it in its stream.
@@ -54,9 +54,12 @@ func (b *Buffer) addRun(steps *Steps, start int, priorities []float64, ids []int
 	r := b.planRun(steps, start, len(ids))
 	b.findLasts(r)
 	b.noteRun(r)
+	b.compareCells(r)
 	b.fillRows(r)
 	b.Store.EvictRun(r.count)
-	b.compareCells(r)
+	if r.count > 1 {
+		b.Store.FetchRows(b.Store.Head+int64(r.count), r.count) // the next run's come while this one is linked
+	}
 	b.linkRun(r, ids[r.start:r.end])
 	b.fillTails(r)
 	b.earn(r.count)
@@ -76,19 +79,16 @@ func (b *Buffer) planRun(steps *Steps, start, end int) *run {
 	r.Steps, r.start, r.inserted = steps, start, false
 	length := min(end-start, b.longestRun, int(b.Store.Capacity-b.Store.Head))
 	length = b.findStreams(r, r.distinctStreams(length))
-	r.end, r.rows, r.tails, r.streams = start+length, r.scratch.rows[:length], r.scratch.tails[:length], r.scratch.streams[:length]
-
-	row, width, rows := unsafe.Pointer(&b.Store.Row(b.Store.Head)[0]), b.Store.Width, r.rows
-	count := 0
-	for at := range rows {
-		if steps.keeps(start + at) {
-			rows[at] = unsafe.Add(row, count*width)
-			count++
-		} else {
-			rows[at] = nil
+	r.end, r.rows, r.tails = start+length, r.scratch.firstRows[:length], r.scratch.tails[:length]
+	if r.count, r.shift = length, int(b.Store.Head)*b.Store.Width; len(steps.Where) > 0 {
+		r.count, r.rows = 0, r.scratch.rows[:length]
+		for at, kept := range steps.Where[start:r.end] {
+			if r.rows[at] = nil; kept {
+				r.rows[at] = r.scratch.firstRows[r.count]
+				r.count++
+			}
 		}
 	}
-	r.count = count
 	r.differences = r.scratch.differences[:length]
 	clear(r.differences)
 
@@ -125,17 +125,16 @@ func (r *run) distinctStreams(length int) int {
 // findStreams makes the streams that are missing. A run ends on the one that calls for a sweep, so
 // that sweeps come at the same steps however those are cut into calls.
 func (b *Buffer) findStreams(r *run, length int) int {
-	streams, tails := r.scratch.streams[:length], r.scratch.tails[:length]
+	tails := r.scratch.tails[:length]
 	if r.Stream == NoStream {
-		clear(streams)
 		clear(tails)
 		return length
 	}
-	if len(r.Streams) == 0 && len(r.Where) == 0 && b.streams.FindEach(r.stream(r.start), r.StreamStride, streams, tails) {
+	if len(r.Streams) == 0 && len(r.Where) == 0 && b.streams.FindEach(r.stream(r.start), r.StreamStride, tails) {
 		return length
 	}
-	for at := range streams {
-		if streams[at], tails[at] = nil, nil; !r.keeps(r.start + at) {
+	for at := range tails {
+		if tails[at] = nil; !r.keeps(r.start + at) {
 			continue
 		}
 		number := r.stream(r.start + at)
@@ -144,7 +143,7 @@ func (b *Buffer) findStreams(r *run, length int) int {
 			s, r.inserted = b.streams.Insert(number), true
 			s.Last = -1
 		}
-		if streams[at], tails[at] = s, stream.TailStart(s); r.inserted && b.streams.Crowded() {
+		if tails[at] = stream.TailStart(s); r.inserted && b.streams.Crowded() {
 			return at + 1
 		}
 	}
@@ -153,22 +152,28 @@ func (b *Buffer) findStreams(r *run, length int) int {
 
 // findLasts finds the link of the step that each one follows in its stream, and starts to fetch it.
 func (b *Buffer) findLasts(r *run) {
-	r.lasts = r.scratch.lasts[:len(r.streams)]
+	r.lasts = r.scratch.lasts[:len(r.tails)]
 	links, width, capacity := unsafe.Pointer(b.linkCell(0)), int64(b.Store.Width), b.Store.Capacity
 	survivor, slotOfZero := b.survivor(r), b.Store.Head-b.Store.Added
-	for at, s := range r.streams {
-		if r.lasts[at] = nil; s != nil && s.Last >= survivor {
-			slot := slotOfZero + s.Last
-			r.lasts[at] = unsafe.Add(links, (slot+capacity&(slot>>63))*width)
+	lasts := r.lasts
+	for at, tail := range r.tails[:len(lasts)] {
+		var last unsafe.Pointer
+		if tail != nil && stream.OfTail(tail).Last >= survivor {
+			slot := slotOfZero + stream.OfTail(tail).Last
+			if slot < 0 {
+				slot += capacity
+			}
+			last = unsafe.Add(links, slot*width)
 		}
+		lasts[at] = last
 	}
 	if r.StreamStride != 0 {
 		kernel.FetchEach(r.lasts)
 		return
 	}
 	for before, at := r.nextKept(0), 1; at < len(r.rows); at++ {
-		if at > before && r.streams[at] != nil {
-			r.lasts[at], before = unsafe.Add(r.rows[before], b.linkOffset), at
+		if at > before && r.tails[at] != nil {
+			r.lasts[at], before = unsafe.Add(r.rows[before], r.shift+b.linkOffset), at
 		}
 	}
 }
@@ -204,7 +209,7 @@ func (b *Buffer) column(r *run, field int) []byte {
 // compareCells finds the differences in the leaves that are not cut into frames.
 func (b *Buffer) compareCells(r *run) {
 	for _, leaf := range b.cellLeaves {
-		before, obs := b.Store.Cells(r.tails, leaf), b.column(r, b.field(Obs, leaf))
+		before, obs := b.Store.Cells(r.tails, 0, leaf), b.column(r, b.field(Obs, leaf))
 		if r.StreamStride == 0 && r.count > 1 && r.Stream != NoStream {
 			// Only the first step finds the next_obs before it in the tail. For the others it is in the column.
 			next, others := b.column(r, leaf), r.scratch.others[:len(r.rows)]
@@ -263,15 +268,18 @@ func (b *Buffer) survivor(r *run) int64 {
 // simply goes on with its stream's episode. Nearly all do. It returns their number.
 func (b *Buffer) linkFollowers(r *run, from int, id int64, ids []int64) int {
 	rows := r.rows[from:]
-	streams, lasts, differences := r.streams[from:][:len(rows)], r.lasts[from:][:len(rows)], r.differences[from:][:len(rows)]
+	tails, lasts, differences := r.tails[from:][:len(rows)], r.lasts[from:][:len(rows)], r.differences[from:][:len(rows)]
 	terminated, truncated, ids := r.terminated[from:][:len(rows)], r.truncated[from:][:len(rows)], ids[from:][:len(rows)]
-	held := byte(0)
+	held, linkOffset, tailWidth := byte(0), r.shift+b.linkOffset, b.tailWidth
 	if b.chain != nil {
 		held = flagInTail
 	}
 	for at, row := range rows {
-		s, last, own := streams[at], (*[linkSize]byte)(lasts[at]), (*[linkSize]byte)(unsafe.Add(row, b.linkOffset))
-		if last == nil || !s.Open || differences[at].leaves != 0 || last[flagsAt]&flagsHeld != held {
+		if lasts[at] == nil {
+			return at
+		}
+		s, last, own := stream.OfTail(tails[at]), (*[linkSize]byte)(lasts[at]), (*[linkSize]byte)(unsafe.Add(row, linkOffset))
+		if !s.Open || differences[at].leaves != 0 || last[flagsAt]&flagsHeld != held || own[flagsAt]&flagSpare != 0 {
 			return at
 		}
 		back, ends := uint32(id-s.Last), endFlags(terminated[at], truncated[at])
@@ -279,7 +287,7 @@ func (b *Buffer) linkFollowers(r *run, from int, id int64, ids []int64) int {
 			binary.LittleEndian.PutUint64(own[:], uint64(back))
 		} else {
 			// The tail passes from the last step to this one.
-			inTail := (*[distancesSize]byte)(unsafe.Add(stream.TailStart(s), b.tailWidth))
+			inTail := (*[distancesSize]byte)(unsafe.Add(tails[at], tailWidth))
 			binary.LittleEndian.PutUint64(own[:], binary.LittleEndian.Uint64(last[:]))
 			binary.LittleEndian.PutUint32(last[:], binary.LittleEndian.Uint32(inTail[:]))
 			binary.LittleEndian.PutUint32(inTail[:], back)
@@ -294,7 +302,14 @@ func (b *Buffer) linkFollowers(r *run, from int, id int64, ids []int64) int {
 
 // linkStep is for any entry that has a row. previous is the last such entry before it, or -1.
 func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
-	s, d, slot := r.streams[at], &r.differences[at], b.Store.Head+id-b.Store.Added
+	var s *stream.Stream
+	if r.tails[at] != nil {
+		s = stream.OfTail(r.tails[at])
+	}
+	d, slot := &r.differences[at], b.Store.Head+id-b.Store.Added
+	if b.chain != nil {
+		b.chain.Evict(slot)
+	}
 	if len(b.framed) > 0 {
 		b.putFrames(b.Store.Row(slot), s, values, d)
 	}
@@ -340,7 +355,7 @@ func (b *Buffer) putChained(holder store.Row, steps *Steps, i int) {
 
 func (b *Buffer) fillRows(r *run) {
 	for _, field := range b.cellFields {
-		b.Store.Cells(r.rows, field).Fill(b.column(r, field))
+		b.Store.Cells(r.rows, r.shift, field).Fill(b.column(r, field))
 	}
 	for slot, at := b.Store.Head, r.nextKept(0); b.chain != nil && at < len(r.rows); {
 		end := len(r.rows)
@@ -366,7 +381,7 @@ func (b *Buffer) fillTails(r *run) {
 		clear(r.tails[:last])
 	}
 	for _, leaf := range b.cellLeaves {
-		b.Store.Cells(r.tails, leaf).Fill(b.column(r, leaf))
+		b.Store.Cells(r.tails, 0, leaf).Fill(b.column(r, leaf))
 	}
 }
 

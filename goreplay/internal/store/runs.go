@@ -20,18 +20,21 @@ type dropped struct {
 	ref  frames.Ref
 }
 
+// FetchRows hints that so many rows will soon be written.
+func (s *Store) FetchRows(slot int64, count int) {
+	rest := s.Rows()[int(slot)*s.Width:]
+	kernel.Prefetch(rest[:min(len(rest), count*s.Width)])
+}
+
 // NoteRun comes before any change to the next rows.
 func (s *Store) NoteRun(count int) {
 	s.region.NoteBytes(s.Rows()[int(s.Head)*s.Width:][:count*s.Width])
 }
 
-// EvictRun gives up what the next rows refer to, so that their references can be overwritten.
+// EvictRun gives up the frames of the next rows, so that their references can be overwritten.
 func (s *Store) EvictRun(count int) {
 	s.dropped = s.dropped[:0] // only now, since a failing disk may have cut the last run short
 	old := min(s.Head+int64(count), s.Written)
-	if s.chain != nil {
-		s.chain.Evict(s.Head, old)
-	}
 	for slot := s.Head; slot < old && len(s.pools) > 0; slot++ {
 		s.Drop(s.Row(slot), len(s.columns))
 	}
@@ -50,10 +53,10 @@ func (s *Store) Drop(row Row, fields int) {
 	}
 }
 
-// Cells is a field's column in some rows, which are given by their first bytes.
-func (s *Store) Cells(rows []unsafe.Pointer, field int) kernel.Cells {
+// Cells is a field's column in some rows, which start so many bytes after their addresses.
+func (s *Store) Cells(rows []unsafe.Pointer, shift, field int) kernel.Cells {
 	c := &s.columns[field]
-	return kernel.Cells{Rows: rows, Offset: c.offset, Size: c.width}
+	return kernel.Cells{Rows: rows, Offset: shift + c.offset, Size: c.width}
 }
 
 // PushRun is Push for a run. Without priorities, each row gets the highest one stored, or 1.

@@ -44,8 +44,8 @@ type Chain interface {
 	Holder(slot int64) (int64, Row)
 	// Holders counts those Rows.
 	Holders() int
-	// Evict tells that the rows in some slots are about to be overwritten.
-	Evict(from, to int64)
+	// Evict tells that Push or Trim is about to overwrite a row. In a run, the writer sees to that.
+	Evict(slot int64)
 }
 
 const (

@@ -103,7 +103,7 @@ func (s *Store) Push(priority float64) int64 {
 
 func (s *Store) evict(slot int64) {
 	if s.Release(s.Row(slot), len(s.columns)); s.chain != nil {
-		s.chain.Evict(slot, slot+1)
+		s.chain.Evict(slot)
 	}
 }
 

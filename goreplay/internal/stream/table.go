@@ -64,7 +64,10 @@ func (t *Table) Tail(s *Stream) []byte {
 // TailStart is the address of a stream's Tail.
 func TailStart(s *Stream) unsafe.Pointer { return unsafe.Add(unsafe.Pointer(s), recordSize) }
 
-// TailPlace is where that lies in the region.
+// OfTail is the reverse of TailStart.
+func OfTail(start unsafe.Pointer) *Stream { return (*Stream)(unsafe.Add(start, -recordSize)) }
+
+// TailPlace is where a stream's Tail lies in the region.
 func TailPlace(s *Stream) region.Ref { return s.place + region.Ref(recordSize) }
 
 // Note comes before a change to a stream or its tail.
@@ -94,19 +97,18 @@ func (t *Table) Find(number int64) *Stream {
 	return nil
 }
 
-// FindEach looks for the streams first, first+stride and so on, and gives each one's record and
+// FindEach looks for the streams first, first+stride and so on, and gives each one's
 // TailStart. It returns false as soon as one is missing.
-func (t *Table) FindEach(first, stride int64, streams []*Stream, tails []unsafe.Pointer) bool {
+func (t *Table) FindEach(first, stride int64, tails []unsafe.Pointer) bool {
 	chunks, buckets := t.region.Chunks(), (*[bucketCount]region.Ref)(t.buckets)
-	tails = tails[:len(streams)]
-	for i := range streams {
+	for i := range tails {
 		for place := buckets[hash(first)]; ; {
 			if place == 0 {
 				return false
 			}
 			s := (*Stream)(chunks.At(place))
 			if place = s.next; s.Number == first {
-				streams[i], tails[i] = s, TailStart(s)
+				tails[i] = TailStart(s)
 				break
 			}
 		}
