@@ -143,11 +143,20 @@ def training(bench: Bench) -> None:
 
 def floor(bench: Bench) -> None:
     task = Task(ATARI, bench.stored(ATARI), prioritized=True)
-    cells, setups = ["step 32", "sample 256", "step 256"], [OURS, OVERLAP, *workloads.FLOORS]
+    cells = ["step 32", "sample 256", "step 256"]
+    setups = [OURS, OVERLAP, *workloads.COPIES, *workloads.OVERLAPPING_COPIES]
     results = bench.run("Prioritized, beside the copy alone", task, dict.fromkeys(setups, cells))
     for cell in cells:
         bench.compare("Atari, beside the copy alone", results, cell, OURS, workloads.COPIES)
         bench.compare("the same with overlap", results, cell, OVERLAP, workloads.OVERLAPPING_COPIES)
+
+
+def vector_floor(bench: Bench) -> None:
+    task, cells = Task(VECTORS, bench.stored(VECTORS), prioritized=True), ["step 32", "step 256"]
+    setups = dict.fromkeys([OURS, workloads.NO_TREE], cells)
+    results = bench.run("Prioritized, beside a bare loop", task, dict(setups))
+    for cell in cells:
+        bench.compare(f"{VECTORS}, beside a bare loop", results, cell)
 
 
 def uniform(bench: Bench) -> None:
@@ -215,7 +224,17 @@ def scale(bench: Bench) -> None:
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part
-    for part in (training, floor, uniform, add_vector, n_step, sequences, storage, scale)
+    for part in (
+        training,
+        floor,
+        vector_floor,
+        uniform,
+        add_vector,
+        n_step,
+        sequences,
+        storage,
+        scale,
+    )
 }
 
 

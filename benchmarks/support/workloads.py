@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from . import libraries, verify
-from .feeds import DEPTH, Array, Feed
+from .feeds import DEPTH, Array, Feed, Step
 from .harness import Contender, Fed, resident_bytes
-from .libraries import Adapter, Sampled, Task
+from .libraries import ALPHA, BETA, Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
 # Set-ups that only copy frames with NumPy, to show the least time that a sample could take.
 _STACKS, _PAIRS, _ONCE = "copy, stacks", "copy, frames in pairs", "copy, each frame once"
 COPIES = [x + more for x in (_STACKS, "copy, frames", _PAIRS) for more in ("", ", threads")]
 OVERLAPPING_COPIES = [_ONCE, f"{_ONCE}, threads"]
-FLOORS = COPIES + OVERLAPPING_COPIES
+NO_TREE = "copy, with priorities and no tree"
+FLOORS = [*COPIES, *OVERLAPPING_COPIES, NO_TREE]
 _THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as goreplay uses for such a batch
 _CACHE_LINE, _ADDS_PER_TIMING = 64, 16
 
@@ -211,11 +212,38 @@ def _floor(setup: str, stored: Array, feed: Feed, kind: str, size: int) -> Fed:
     return Fed(inputs, copy)
 
 
+def _step_with_no_tree(columns: Step, feed: Feed, size: int) -> Fed:
+    """A training step on plain arrays. It has weights and priorities, but is told what to draw."""
+    obs, action, reward, _, terminated = columns
+    capacity, rng = len(obs) - 1, np.random.default_rng(0)
+    priorities, errors = 1 + rng.random(capacity), rng.random(size, np.float32)
+    steps = (step for _ in itertools.count() for step in feed.run().rows())
+    slots = itertools.cycle(range(capacity))
+
+    def inputs() -> tuple[Array, list[Step]]:
+        return rng.integers(capacity, size=size), [*itertools.islice(steps, ADDS_PER_STEP)]
+
+    def step(given: tuple[Array, list[Step]]) -> tuple[Array, ...]:
+        ids, new = given
+        for values, at in zip(new, slots, strict=False):
+            obs[at], action[at], reward[at], obs[at + 1], terminated[at] = values
+        drawn = priorities.take(ids)
+        read(obs.take(ids, 0), obs.take(ids + 1, 0))
+        priorities[ids] = (abs(errors) + 1e-6) ** ALPHA
+        weights = (drawn.min() / drawn) ** BETA
+        return action.take(ids, 0), reward.take(ids), terminated.take(ids), weights
+
+    return Fed(inputs, step)
+
+
 def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contender:
     """Fill and check a buffer. Each cell names a `Workload` method and a size: "sample 32"."""
     task = Task(*fields)
     feed = Feed(task.data, task.envs)
     asked = {cell: (cell.split()[0], int(cell.split()[1])) for cell in cells}
+    if setup == NO_TREE:
+        columns = Step(*(np.resize(x, (task.capacity + 1, *x.shape[1:])) for x in feed.run()))
+        return Contender({x: _step_with_no_tree(columns, feed, n) for x, (_, n) in asked.items()})
     if setup in FLOORS:
         stored = stored_frames(feed, task.capacity + DEPTH, setup.startswith(_STACKS))
         return Contender({x: _floor(setup, stored, feed, *how) for x, how in asked.items()})
