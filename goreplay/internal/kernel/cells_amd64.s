@@ -10,7 +10,7 @@ next:
 	MOVQ  (BX)(CX*8), SI
 	TESTQ SI, SI
 	JZ    test
-	PREFETCHT0 (SI)
+	PREFETCHT1 (SI)
 
 test:
 	DECQ CX

@@ -49,49 +49,40 @@ func Set[T any](r *Region, place *T, value T) {
 	*place = value
 }
 
-// NoteEach is NoteBytes for so many bytes at an offset from each address that is not nil, and is quicker.
+// NoteEach is NoteBytes for so many bytes at an offset from each address that is not nil. Those that
+// lie close after each other get one entry, since copying the gap costs less than another.
 func (r *Region) NoteEach(starts []unsafe.Pointer, offset, size int) {
-	if r.files == nil {
-		return
-	}
-	log, used := r.openLog(len(starts) * (Aligned(size) + entryEndSize))
-	chunk, chunkStart, chunkSize := Ref(0), uintptr(0), uintptr(0)
+	const widestGap = 256
+	var span []byte // its capacity ends with its chunk
 	for _, start := range starts {
-		if start == nil {
+		if start == nil || r.files == nil {
 			continue
 		}
-		old := BytesAt(start, offset, size)
-		if address(old)-chunkStart >= chunkSize {
-			chunk = r.locate(address(old)) >> offsetBits << offsetBits
-			chunkStart, chunkSize = r.chunkAddress(chunk), uintptr(len(r.chunks[chunk>>offsetBits]))
+		at := uintptr(unsafe.Add(start, offset))
+		if gap := at - address(span) - uintptr(len(span)); gap <= widestGap && len(span)+int(gap)+size <= cap(span) {
+			span = span[:len(span)+int(gap)+size]
+			continue
 		}
-		used = appendEntry(log, used, old, chunk+Ref(address(old)-chunkStart))
+		r.NoteBytes(span)
+		place := r.locate(at)
+		span = r.chunks[place>>offsetBits][place.offset():][:size]
 	}
-	atomic.StoreInt64(&r.header.log.used, int64(used))
+	r.NoteBytes(span)
 }
 
 func (r *Region) record(old []byte) {
-	log, used := r.openLog(Aligned(len(old)) + entryEndSize)
-	atomic.StoreInt64(&r.header.log.used, int64(appendEntry(log, used, old, r.locate(address(old)))))
-}
-
-// openLog returns the log, with room for so many more bytes, and how much of it is in use.
-func (r *Region) openLog(room int) (log []byte, used int) {
 	if Interrupt != nil {
 		Interrupt()
 	}
 	state := &r.header.log
-	if end := int(state.used) + room; state.chunk == 0 || end > len(r.chunks[state.chunk]) {
+	end := int(state.used) + Aligned(len(old)) + entryEndSize
+	if state.chunk == 0 || end > len(r.chunks[state.chunk]) {
 		r.growLog(end)
 	}
-	return r.chunks[state.chunk], int(state.used)
-}
-
-func appendEntry(log []byte, used int, old []byte, place Ref) (end int) {
-	end = used + Aligned(len(old)) + entryEndSize
-	copy(log[used:], old)
-	*As[entryEnd](log[end-entryEndSize:]) = entryEnd{place, len(old)}
-	return end
+	log := r.chunks[state.chunk]
+	copy(log[state.used:], old)
+	*As[entryEnd](log[end-entryEndSize:]) = entryEnd{r.locate(address(old)), len(old)}
+	atomic.StoreInt64(&state.used, int64(end))
 }
 
 // growLog panics with its error, since its callers are past the point of returning one. The next

@@ -106,8 +106,11 @@ class Writing(Generic[Id, Ids]):
         Raises:
             As `add`. No row is added then.
         """
-        table = self._core
-        first, stride = table.streams.rows(stream, independent)
+        table: Any = self._core
+        if table.direct and stream is None and independent is False:  # spelt out, as in `add`
+            first, stride = table.engine.own_stream - 1, -1
+        else:
+            first, stride = table.streams.rows(stream, independent)
         if table.direct:
             ids: Any = table.add_usual(
                 None, obs, action, reward, next_obs, terminated, truncated, error, extras,
