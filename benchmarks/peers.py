@@ -10,8 +10,8 @@ from support import play, report, workloads
 from support.harness import ROOT, Result, contest, isolated, ratio, spread
 from support.libraries import MODULES, Task, library_of
 
-ATARI, VECTORS, WIDE_VECTORS = "Atari", "17 floats", "48 floats"
-STORED = {ATARI: 50_000, VECTORS: 1_000_000, WIDE_VECTORS: 1_000_000}
+ATARI, VECTORS, WIDE_VECTORS, WIDEST_VECTORS = "Atari", "17 floats", "48 floats", "376 floats"
+STORED = {ATARI: 50_000, VECTORS: 1_000_000, WIDE_VECTORS: 1_000_000, WIDEST_VECTORS: 250_000}
 ROUNDS, PINNED_ROUNDS, LENGTH = 11, 5, 40
 OURS, TENSORS = "goreplay", "goreplay, tensors"
 FLOAT32, COMPRESS = "goreplay, float32", "goreplay, compress"
@@ -170,7 +170,7 @@ def uniform(bench: Bench) -> None:
 
 
 def add_vector(bench: Bench) -> None:
-    for data, envs in ((ATARI, 64), (VECTORS, 64), (WIDE_VECTORS, 1024)):
+    for data, envs in ((ATARI, 64), (VECTORS, 64), (WIDE_VECTORS, 1024), (WIDEST_VECTORS, 256)):
         cell, task = f"add_vector {envs}", Task(data, bench.stored(data), envs=envs)
         # cpprb's next_of and stack_compress are left out, as they need consecutive steps.
         frames = ["Tianshou, stack_num"] if data == ATARI else []
