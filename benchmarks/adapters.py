@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import logging
 from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any, NamedTuple
@@ -195,6 +196,59 @@ def bare_storage(case: Case, quick: bool) -> Fed | None:
     return Fed(lambda: pack(feed.across()), buffer.extend)
 
 
+def collected(feed: Feed, case: Case) -> Iterator[Any]:
+    """TensorDicts with the keys and shapes that TorchRL's collectors give, for ever."""
+    import torch
+    from tensordict import TensorDict
+
+    length, rows = int(case.variant.split()[0]) if case.variant else 1, rows_of(feed, case.envs)
+    shape = [case.envs] * (case.envs > 1) + [length] * (length > 1)
+    episodes = np.zeros((case.envs, 1), np.int64)
+
+    def tensor(column: Any) -> Any:
+        return torch.from_numpy(column).reshape([*shape, *column.shape[2:]])
+
+    while True:
+        step = Step(*(np.stack(x, 1) for x in zip(*itertools.islice(rows, length), strict=True)))
+        done = step.terminated[..., None]
+        ended = episodes + step.terminated.cumsum(1)
+        names = (ended - step.terminated) * case.envs + np.arange(case.envs)[:, None]
+        episodes = ended[:, -1:]
+        unset = {name: tensor(done & False) for name in ("done", "terminated", "truncated")}
+        after = {"observation": step.next_obs, "reward": step.reward[..., None], "done": done}
+        after |= {"terminated": done.copy(), "truncated": done & False}
+        entries = {"observation": tensor(step.obs), "action": tensor(step.action), **unset}
+        entries["next"] = {name: tensor(x) for name, x in after.items()}
+        yield TensorDict(entries | {"collector": {"traj_ids": tensor(names)}}, shape)
+
+
+def torchrl(ours: bool, case: Case, quick: bool) -> Fed:
+    """TorchRL's buffer gets its batches flattened, before the clock starts."""
+    from torchrl import data as rl
+
+    from goreplay.integrations.torchrl import ReplayBuffer
+
+    logging.getLogger("torchrl").setLevel(logging.WARNING)  # it logs where the results go
+    feed, capacity = Feed(case.data, case.envs), case.capacity(quick)
+    capacity = capacity if case.envs > 1 or case.variant else 2048  # single steps fill it slowly
+    buffer: Any = ReplayBuffer(capacity)
+    if not ours:
+        buffer = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(capacity))
+    add = buffer.extend if case.variant or (case.envs > 1 and not ours) else buffer.add
+    batches = ((x if ours or x.ndim < 2 else x.reshape(-1),) for x in collected(feed, case))
+    while len(buffer) < capacity:
+        add(*next(batches))
+
+    batch = buffer.sample(CHECKED)
+    after = batch["next"]
+    sampled = batch["observation"], batch["action"], after["reward"], after["observation"]
+    for got, fed in zip(
+        (*sampled, after["done"]), feed.steps(feed.serials(sampled[0])), strict=True
+    ):
+        assert np.array_equal(got.reshape(fed.shape), fed), f"{case}: wrong samples"
+    return in_bursts(batches, add, 1)
+
+
 VECTORS, DISCRETE, CARTPOLE = "17 floats", "Discrete, float64 rewards", "CartPole-v1"
 # For each part: its title, and its cases from the smallest up, since a large allocation changes
 # malloc's defaults for good.
@@ -227,6 +281,20 @@ PARTS = {
             Case("376 floats", 256),
             Case(ATARI, 1),
             Case(ATARI, 16),
+        ],
+    ),
+    torchrl: (
+        "Adding to the TorchRL class, beside `TensorDictReplayBuffer` on `LazyTensorStorage`",
+        [
+            Case(VECTORS, 1),
+            Case(VECTORS, 1, "200 steps each"),
+            Case(VECTORS, 16, "64 steps each"),
+            Case("40 floats", 256),
+            Case("40 floats", 256, "4 steps each"),
+            Case("376 floats", 64),
+            Case("376 floats", 8, "125 steps each"),
+            Case(ATARI, 1),
+            Case(ATARI, 8, "8 steps each"),
         ],
     ),
 }

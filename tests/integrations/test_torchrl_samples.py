@@ -3,6 +3,8 @@
 import pickle
 import subprocess
 import sys
+from itertools import count
+from random import Random
 
 import pytest
 
@@ -77,6 +79,46 @@ def test_trajectories_that_look_alike_are_kept_apart():
     buffer = ReplayBuffer(99, n_step=3, gamma=0.9)
     parts = [buffer.extend(part.reshape(-1)).view(2, 4) for part in data.split(4, 1)]
     assert_windows(buffer, data.set("index", torch.cat(parts, 1)), 3, 0.9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_trajectories_may_come_in_any_mix_and_go_on_after_a_pickle(seed):
+    data, random = steps(6, 40, seed=seed), Random(seed)
+    data[TRAJECTORY] = torch.arange(6)[:, None].expand(6, 40)
+    turns = [env for env in range(6) for _ in range(40)]
+    pieces = [turns[at : at + 1 + seed] for at in range(0, len(turns), 1 + seed)]
+    random.shuffle(pieces)
+    times = [count() for _ in range(6)]
+    order = torch.tensor([40 * env + next(times[env]) for piece in pieces for env in piece])
+    buffer, flat, start = ReplayBuffer(240, n_step=3, gamma=0.5), data.reshape(-1), 0
+    while start < len(order):
+        stop = start + random.choice([1, 2, 5, 30])
+        buffer.extend(flat[order[start:stop]])
+        buffer, start = pickle.loads(pickle.dumps(buffer)) if stop % 3 == 0 else buffer, stop
+    assert_windows(buffer, data.set("index", order.argsort().view(6, 40)), 3, 0.5)
+
+
+def test_steps_like_the_last_ones_are_still_checked():
+    buffer, data = ReplayBuffer(99), steps(2, 3)
+    data["collector", "mask"] = torch.ones(2, 3, dtype=torch.bool)
+    freed, padded = data.clone(), data.clone()
+    freed["observation"].untyped_storage().resize_(0)
+    padded["collector", "mask"][1, 2] = False
+    for bad, message in [
+        (freed, "freed or shrunk"),
+        (padded, "padding"),
+        (data.clone().set("action", data["action"].float()), "expected float16"),
+        (data.clone().set("action", data["action"][..., :1].clone()), r"of shape \(2,\)"),
+        (data.exclude("action"), "missing"),
+    ]:
+        buffer.empty()
+        for _ in range(3):
+            buffer.extend(data)
+        with pytest.raises(ValueError, match=message):
+            buffer.extend(bad)
+        assert len(buffer) == 18
+    tracked = data.clone().set("observation", data["observation"].clone().requires_grad_())
+    assert torch.equal(buffer[buffer.extend(tracked)]["observation"], data["observation"])
 
 
 def test_a_window_stops_where_steps_do_not_follow():

@@ -17,7 +17,7 @@ type Steps struct {
 	Errors                []float64 // if empty, each step gets the highest priority
 	Where                 []bool    // if not empty, the steps to keep
 	// Step i belongs to stream Stream + i*StreamStride or, if that is not empty, to Streams[i].
-	// StreamStride must then be 1.
+	// StreamStride must then be 1, or 0 to say that each stream has many steps in a row.
 	Stream, StreamStride int64
 	Streams              []int64
 	Hearing              Hearing
@@ -56,6 +56,11 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 		newStreams = 0
 	} else if steps.StreamStride == 0 {
 		newStreams = 1
+		for i := 1; i < len(steps.Streams); i++ {
+			if steps.Streams[i] != steps.Streams[i-1] {
+				newStreams++
+			}
+		}
 	}
 	if err := b.admitStreams(steps, newStreams); err != nil {
 		return err
@@ -130,7 +135,7 @@ func (b *Buffer) checkSteps(steps *Steps, count int) (room int, err error) {
 		len(steps.Terminated) == count && (len(steps.Truncated) == 0 || len(steps.Truncated) == count) &&
 		(len(steps.Errors) == 0 || len(steps.Errors) == count) &&
 		(len(steps.Where) == 0 || len(steps.Where) == count) &&
-		(len(steps.Streams) == 0 || len(steps.Streams) == count && steps.StreamStride == 1)
+		(len(steps.Streams) == 0 || len(steps.Streams) == count && (steps.StreamStride == 0 || steps.StreamStride == 1))
 	for field, size := range b.inputSizes {
 		fits = fits && (len(steps.Values[field]) == count*size || b.Store.Field(field).Varying)
 	}

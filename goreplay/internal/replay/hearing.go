@@ -47,7 +47,7 @@ func newJudge(spec Spec) *wiring.Judge {
 
 func (s *Steps) way(rows int) wiring.Way {
 	switch {
-	case len(s.Streams) > 0:
+	case len(s.Streams) > 0 && s.StreamStride != 0:
 		return wiring.Listed
 	case s.StreamStride == 0 && rows > 1:
 		return wiring.InRuns

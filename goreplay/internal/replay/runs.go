@@ -13,7 +13,7 @@ import (
 // Steps are added in runs, which fill neighbouring rows. What lies in the rows themselves goes
 // column by column. Links and frames depend on the step before, and so go step by step.
 //
-// The steps of a run have either one stream or each its own.
+// With a stride, each step of a run has its own stream. Without, a stream's steps come in a row.
 
 // A run's columns are read more than once, so it is kept short enough for the cache.
 const runBytes = 128 << 10
@@ -106,7 +106,7 @@ func (b *Buffer) planRun(steps *Steps, start, end int) *run {
 	return r
 }
 
-// distinctStreams shortens a run of listed streams until no number can come twice.
+// distinctStreams shortens a run of listed streams until no number can come twice, except in a row if there is no stride.
 func (r *run) distinctStreams(length int) int {
 	if len(r.Streams) == 0 {
 		return length
@@ -114,7 +114,7 @@ func (r *run) distinctStreams(length int) int {
 	var seen [4096]bool
 	for at, number := range r.Streams[r.start:][:length] {
 		met := &seen[uint64(number)%uint64(len(seen))]
-		if *met {
+		if *met && (r.StreamStride != 0 || number != r.Streams[r.start+at-1]) {
 			return at
 		}
 		*met = true
@@ -173,7 +173,10 @@ func (b *Buffer) findLasts(r *run) {
 	}
 	for before, at := r.nextKept(0), 1; at < len(r.rows); at++ {
 		if at > before && r.tails[at] != nil {
-			r.lasts[at], before = unsafe.Add(r.rows[before], r.shift+b.linkOffset), at
+			if r.tails[at] == r.tails[before] {
+				r.lasts[at] = unsafe.Add(r.rows[before], r.shift+b.linkOffset)
+			}
+			before = at
 		}
 	}
 }
@@ -184,7 +187,7 @@ func (b *Buffer) noteRun(r *run) {
 		return
 	}
 	from, to := 0, len(r.rows)
-	if r.StreamStride == 0 {
+	if r.StreamStride == 0 && len(r.Streams) == 0 {
 		from = r.nextKept(0)
 		to = min(from+1, to)
 	}
@@ -211,13 +214,17 @@ func (b *Buffer) compareCells(r *run) {
 	for _, leaf := range b.cellLeaves {
 		before, obs := b.Store.Cells(r.tails, 0, leaf), b.column(r, b.field(Obs, leaf))
 		if r.StreamStride == 0 && r.count > 1 && r.Stream != NoStream {
-			// Only the first step finds the next_obs before it in the tail. For the others it is in the column.
+			// Only a stream's first step finds the next_obs before it in the tail. For the others it is in the column.
 			next, others := b.column(r, leaf), r.scratch.others[:len(r.rows)]
-			last := unsafe.Add(r.tails[r.nextKept(0)], before.Offset)
-			for at, row := range r.rows {
-				if others[at] = nil; row != nil {
-					others[at], last = last, unsafe.Pointer(&next[at*before.Size])
+			var current, last unsafe.Pointer
+			for at, tail := range r.tails {
+				if others[at] = nil; tail == nil {
+					continue
 				}
+				if tail != current {
+					current, last = tail, unsafe.Add(tail, before.Offset)
+				}
+				others[at], last = last, unsafe.Pointer(&next[at*before.Size])
 			}
 			before.Rows, before.Offset = others, 0
 		}
@@ -374,11 +381,14 @@ func (b *Buffer) fillRows(r *run) {
 
 func (b *Buffer) fillTails(r *run) {
 	if r.StreamStride == 0 && r.count > 1 {
-		last := len(r.rows) - 1
-		for r.rows[last] == nil {
-			last--
+		var later unsafe.Pointer // only a stream's last step fills its tail
+		for at := len(r.tails) - 1; at >= 0; at-- {
+			if tail := r.tails[at]; tail == later {
+				r.tails[at] = nil
+			} else if tail != nil {
+				later = tail
+			}
 		}
-		clear(r.tails[:last])
 	}
 	for _, leaf := range b.cellLeaves {
 		b.Store.Cells(r.tails, 0, leaf).Fill(b.column(r, leaf))

@@ -75,6 +75,9 @@ func stepOf(steps *replay.Steps, i, count int) *replay.Steps {
 		Stream: steps.Stream + int64(i)*steps.StreamStride, Terminated: entry(steps.Terminated, i, count),
 		Truncated: entry(steps.Truncated, i, count), Where: entry(steps.Where, i, count), Errors: entry(steps.Errors, i, count),
 	}
+	if len(steps.Streams) > 0 {
+		one.Stream = steps.Streams[i]
+	}
 	for _, column := range steps.Values {
 		one.Values = append(one.Values, entry(column, i, count))
 	}
@@ -90,8 +93,16 @@ func (o *operations) manySteps() (*replay.Steps, int) {
 	random := o.random
 	count := 1 + random.IntN(1<<random.IntN(9))
 	steps := &replay.Steps{Stream: random.Int64N(3), StreamStride: random.Int64N(2), Values: make([][]byte, 2*len(o.spec.Obs)+3)}
+	listed, stream := random.IntN(3) == 0, steps.Stream
 	for i := range count {
-		stream := steps.Stream + int64(i)*steps.StreamStride
+		if !listed {
+			stream = steps.Stream + int64(i)*steps.StreamStride
+		} else {
+			if steps.StreamStride == 1 || random.IntN(5) == 0 {
+				stream = random.Int64N(12)
+			}
+			steps.Streams = append(steps.Streams, stream)
+		}
 		before := o.screens[stream]
 		if before == nil {
 			before = o.screen(stream)

@@ -16,13 +16,14 @@ const NoStream = math.MinInt64
 
 // admitStreams checks that the streams of the first few steps stay within MaxStreams.
 func (b *Buffer) admitStreams(steps *Steps, count int) error {
-	unknown := func() (found int) {
-		for i := range count {
+	unknown := func() int {
+		found := map[int64]bool{} // a list may name a stream many times
+		for i := range max(count, len(steps.Streams)) {
 			if (steps.keeps(i) || steps.StreamStride == 0) && b.streams.Find(steps.stream(i)) == nil {
-				found++
+				found[steps.stream(i)] = true
 			}
 		}
-		return found
+		return len(found)
 	}
 	if b.streams.Len()+count <= MaxStreams || b.streams.Len()+unknown() <= MaxStreams {
 		return nil

@@ -177,7 +177,10 @@ class Replay:
         where: Any,
         hearing: int = HEAR_AND_ADD,
     ) -> None:
-        """Add row i to the stream `stream + i * stride` or `stream[i]`, and write its id."""
+        """Add row i to the stream `stream + i * stride` or `stream[i]`, and write its id.
+
+        With an array, the stride is 0 if each stream has many rows in a row, and otherwise 1.
+        """
         rows, each = len(ids), None
         if type(stream) is not int:
             stream, each = 0, stream
@@ -235,20 +238,6 @@ class Replay:
         spans = self._spans(steps, rows, ids, where, each)
         verdict: int = self._call("AddMany", spans, stream, stride, hearing)
         return verdict
-
-    def add_runs(self, runs: Sequence[tuple[int, Steps, Array]]) -> None:
-        """As `add_many` for each stream, its steps and room for their ids, with nothing in between.
-
-        Every run is converted and heard before the first is added.
-        """
-        calls = []
-        for stream, steps, ids in runs:
-            spans = self._spans(steps, len(ids), ids, None, None)
-            long = len(ids) > self._long_rows
-            calls.append(("AddManyLong" if long else "AddMany", spans, stream, 0))
-        for call in calls:
-            self._heed(self._call(*call, constants.ONLY_HEAR))
-        self._engine.call_all([(*call, constants.ONLY_ADD) for call in calls])
 
     def picker(self, outputs: list[Output], steps: int) -> Pick:
         """A function that makes the outputs, for so many steps, and has Go pick steps for them."""

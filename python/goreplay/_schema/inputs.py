@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._base.types import Shape
+from .._base.types import Array, Shape
 from .._native.marshalling import exact_leaves
 from .._native.replay import OPTIONAL_PARTS, Input, Steps, joiner
-from . import rewards
+from . import absences, rewards
 from .agents import FIELDS, Agents, remember
 from .arrays import BOOL, FLOAT32, FLOAT64, INT64, to_array
 from .leaves import Leaf, VaryingLeaf
@@ -58,6 +58,7 @@ class StepInputs:
         later = (False if part is None else part.skeleton for _, part in self._every_optional)
         parts = (obs, action, reward, obs)
         self._skeletons = (*(part.skeleton for part in parts), ..., ..., ..., *later)
+        self._absences = absences.Absences(self._skeletons)
         start = len(obs.leaves) + len(action.leaves)
         self._rewards = slice(start, start + len(reward.leaves))
         self._terminated = start + 1 + len(obs.leaves)  # its place, once the rewards are joined
@@ -66,14 +67,31 @@ class StepInputs:
 
     def leaves(self, steps: Steps, rows: int | None) -> list[Any]:
         """The value for each input of `by_argument`. `rows` is None for one step."""
-        exact = exact_leaves(self._skeletons, _values_of(steps), rows)
-        found = exact or self._split(steps, () if rows is None else (rows,))
+        values = _values_of(steps)
+        exact = exact_leaves(self._skeletons, values, rows)
+        if self._agents is None:
+            found = exact or self._split(steps, () if rows is None else (rows,))
+        elif exact or rows is not None:
+            leading = () if rows is None else (rows,)
+            found = exact or self._split(steps, leading)
+            found += self._agents.fields(steps, leading, bool(exact))
+        else:
+            found = self._with_absences(steps, values, self._agents)
         if self._join_rewards:
             found[self._rewards] = [self._join_rewards(rows, found[self._rewards])]
         if self._agents:  # Go works out the step's own flags from theirs
-            found += self._agents.fields(steps, () if rows is None else (rows,), bool(exact))
             found[self._terminated] = found[self._terminated + 1] = False
         return found
+
+    def _with_absences(self, step: Steps, values: tuple[Any, ...], agents: Agents) -> list[Any]:
+        """The leaves of one step that may lack agents, and then the agents' fields."""
+        key = absences.key_of(step)
+        if recalled := self._absences.recall(key, values):
+            return recalled[0] + recalled[1]
+        leaves, fields = self._split(step, ()), agents.fields(step, (), False)
+        if key:
+            self._absences.note(key, values, leaves, fields)
+        return leaves + fields
 
     def _split(self, steps: Steps, leading: Shape) -> list[Any]:
         """The leaves of the arguments, in whatever form these have come."""
@@ -114,6 +132,12 @@ class StepInputs:
             terminated, truncated, present = map(self._agents.by_agent, rest)
             remember(terminated, present)
         return Steps(obs, action, reward, next_obs, terminated, truncated, error, **optional)
+
+
+def copier(name: str, leaf: Leaf) -> Callable[[int, Any], Array]:
+    """A function that copies so many rows into an array. For tensors it beats `to_array` by far."""
+    join = joiner([_input(name, leaf)])
+    return lambda rows, value: join(rows, [value]).reshape(rows, *leaf.shape)
 
 
 def _convert(name: str, leaf: Leaf, inferred: bool, value: Any, rows: int | None) -> Any:

@@ -24,6 +24,7 @@ class StepTable(Table[Layout], BufferTable):
 
     add = writes.add
     add_many = writes.add_many
+    add_many_quietly = writes.add_many_quietly
     add_unpaired = writes.add_unpaired
     after_adding = writes.after_adding
     updating = writes.updating

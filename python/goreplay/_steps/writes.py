@@ -115,20 +115,6 @@ def add_accepted(table: "StepTable", steps: Steps, stream: int) -> None:
     table.after_adding(ids.item(-1))
 
 
-def add_runs(table: "StepTable", runs: list[tuple[int, Steps]]) -> Array:
-    """Add consecutive steps to each of several streams, and return all their ids.
-
-    The runs must have the same structure. No other thread or process gets in between them, unless a
-    rate limit makes each wait its turn. Any warning waits for `table.after_adding`.
-    """
-    if table.settings.rate_limit:
-        return np.concatenate([add_many_quietly(table, x, stream, 0, None) for stream, x in runs])
-    with_ids = [(stream, steps, np.empty(count_rows(steps, 0), np.int64)) for stream, steps in runs]
-    _, first, first_ids = with_ids[0]
-    _write(table, first, first_ids.shape, lambda: table.calls.add_runs(with_ids))
-    return np.concatenate([ids for *_, ids in with_ids])
-
-
 def _write(table: "StepTable", steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
     """The general way to call `write`: set the first layout, wait for the limit."""
 

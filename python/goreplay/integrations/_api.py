@@ -27,6 +27,7 @@ from .._records.columns import ArrayColumn
 from .._records.items import ItemTable
 from .._records.watching import Watch
 from .._schema.arrays import NUMERIC_KINDS, UnevenError, alike, cast, conform, numpy_dtype, to_array
+from .._schema.inputs import copier
 from .._schema.layout import Layout
 from .._schema.leaves import Leaf, objects
 from .._schema.messages import described
@@ -37,7 +38,6 @@ from .._steps import copying, mistakes, queries
 from .._steps.lookahead import Lookahead, checked_depth
 from .._steps.streams import Stream
 from .._steps.table import StepTable, replace_table, table_of
-from .._steps.writes import add_runs
 from .._stored import stored
 from ..buffer import ReplayBuffer
 from ..containers._checkout import Checkout

@@ -194,7 +194,7 @@ class ReplayBuffer(Saving):
         if "time" in _checked(data).names:
             return self.extend(data)
         index = self._write(data, 1)
-        return index if data.ndim else int(index)
+        return index if data.ndim else int(index.item())
 
     def extend(self, data: TensorDictBase) -> torch.Tensor:
         """Add a copy of consecutive steps.
@@ -219,14 +219,12 @@ class ReplayBuffer(Saving):
         self._check_use()
         if not data.batch_size.numel():
             return torch.empty(data.batch_size, dtype=torch.int64)
-        table, columns = self._table, _tensordicts.columns_of(data)
-        if table.settings.n_step > 1:
-            _tensordicts.check_windows(columns)
+        table, entries = self._table, _tensordicts.entries_of(data)
         errors = data.get(self._priority_key, None) if table.settings.prioritized else None
         if errors is not None:
             errors = _largest(errors, tuple(data.shape)).reshape(-1)
-        ids = self._trajectories.write(self._buffer, columns, length, errors)
-        index = torch.from_numpy(ids).reshape(data.shape)
+        ids = self._trajectories.write(self._buffer, entries, data.batch_size, length, errors)
+        index = torch.from_numpy(ids.reshape(data.shape))
         if not data.is_locked:
             data.set("index", index)
         return index
@@ -377,11 +375,7 @@ def _checked(data: Any) -> TensorDictBase:
 
 
 def _largest(priority: Any, shape: Shape) -> Array:
-    """The largest magnitude among each step's errors.
-
-    Bad errors are refused here, before any write. A batch can take several writes, and one that
-    failed halfway would leave some of its steps stored.
-    """
+    """The largest magnitude among each step's errors."""
     errors = to_array("priority", priority)
     if errors.shape[: len(shape)] != shape:
         raise ValueError(f"priority: expected a shape that starts with {shape}, got {errors.shape}")

@@ -9,7 +9,6 @@ The names of the leaves are enough to rebuild a TensorDict, so any process can r
 another has filled.
 """
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,18 +16,19 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
 from ...batch import Batch
-from .._api import Array, Layout, Leaf, alike, numpy_dtype, to_array
+from .._api import Array, Layout, Leaf, alike, copier, numpy_dtype, to_array
 
 # A key as TensorDict spells it: a string, or a tuple of two or more. A tuple that ends in None
 # names a nested TensorDict, and holds an array of no bytes whose shape gives its batch size.
 Key: TypeAlias = Any
-Columns: TypeAlias = dict[Key, Array]
+Columns: TypeAlias = dict[Key, Any]  # arrays or tensors, with one row for each step
 
 # An extra leaf that numbers the observations of an episode. Its difference between `next_obs` and
 # `obs` is the length of an n-step window. It cannot clash with a real key, which is never a tuple
 # of one.
 COUNT = ("count",)
 REWARD, DONE, TERMINATED = (("next", name) for name in ("reward", "done", "terminated"))
+TRAJECTORY, _MASK = ("collector", "traj_ids"), ("collector", "mask")
 # These keys are never paired with their namesakes under "next". At the root they describe another
 # step, or a reset, so they do not repeat what the previous step had under "next".
 _SIGNALS = ("reward", "done", "terminated", "truncated")
@@ -36,9 +36,82 @@ _SET_BY_SAMPLING = ("index", "priority_weight")
 _SET_BY_WINDOWS = ("steps_to_next_obs", "gamma", ("next", "original_reward"))
 
 
-def columns_of(data: TensorDictBase) -> Columns:
-    """Each entry as an array with one row for each step."""
-    columns = dict(_walk(data, (), data.batch_size))
+class Structure:
+    """Which part of a step each key goes to, for columns that have passed the checks."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.paired = [(key, _under_next(key)) for key in columns if _is_paired(key, columns)]
+        taken = {key for pair in self.paired for key in pair}
+        rest = [key for key in columns if key not in taken]
+        self.only_next = [x for x in rest if is_next(x) and x != REWARD and x[-1] is not None]
+        self.extras = [key for key in rest if key not in self.only_next]
+        read = [*self.only_next, DONE, TERMINATED, TRAJECTORY]
+        self._copiers = {
+            key: copier(repr(key), Leaf(column.shape[1:], column.dtype))
+            for key, column in columns.items()
+            if key in read or (key == REWARD and column.dtype != np.float32)
+        }
+
+    def columns(self, entries: Columns, batch: torch.Size) -> Columns:
+        """The columns of more such steps. Those that only the engine reads may stay tensors.
+
+        Those of a single step may also lack their first axis, which the engine does not mind.
+        """
+        if len(batch) > 1:
+            entries = {key: _column(key, x, batch, lazily=True) for key, x in entries.items()}
+        rows = batch.numel()
+        return entries | {key: copy(rows, entries[key]) for key, copy in self._copiers.items()}
+
+
+def entries_of(data: TensorDictBase) -> Columns:
+    """Every tensor in a TensorDict, however deep."""
+    entries: Columns = {}
+    _walk(data, (), len(data.batch_size), entries)
+    if _MASK in entries and not to_array(repr(_MASK), entries[_MASK]).all():
+        raise ValueError("padding would be stored as steps: pass data[data['collector', 'mask']]")
+    return entries
+
+
+def _walk(data: TensorDictBase, path: tuple[str, ...], axes: int, entries: Columns) -> None:
+    if type(data) is TensorDict:
+        items = [*data.items()]
+    else:
+        check_stack(data)
+        items = [(name, data.get(name)) for name in data.keys()]  # noqa: SIM118 (it yields rows)
+    if path and (len(data.batch_size) > axes or not items):
+        entries[(*path, None)] = np.empty((*data.shape, 0), bool)
+    for name, value in items:
+        key = (*path, name) if path else name
+        if key in _SET_BY_SAMPLING:
+            continue
+        if isinstance(value, torch.Tensor) and not value.is_nested:
+            entries[key] = value
+        elif isinstance(value, TensorDictBase) and not is_non_tensor(value):
+            _walk(value, (*path, name), axes, entries)
+        else:
+            raise TypeError(
+                f"{key!r}: only tensors of one shape can be stored, not a {type(value).__name__}. "
+                f"Leave it out with data.exclude({key!r})"
+            )
+
+
+def _column(key: Key, value: Any, batch: torch.Size, lazily: bool = False) -> Any:
+    """An array with a row for each step or, `lazily`, a tensor if that takes no copy."""
+    is_dense = type(value) is torch.Tensor and value.layout is torch.strided
+    if lazily and is_dense and value.is_contiguous():
+        return value.flatten(0, len(batch) - 1)
+    numpy_dtype(repr(key), value.dtype)  # refuses bfloat16, which would come back wider
+    return to_array(repr(key), value).reshape(batch.numel(), *value.shape[len(batch) :])
+
+
+def kinds_of(entries: Columns, axes: int) -> list[Any]:
+    """All that the checks below look at. The first `axes` axes count steps."""
+    return [(key, value.dtype, value.shape[axes:]) for key, value in entries.items()]
+
+
+def checked_columns(entries: Columns, batch: torch.Size, n_step: int) -> Columns:
+    """Each column as an array, unless no buffer with this `n_step` could take them."""
+    columns = {key: _column(key, value, batch) for key, value in entries.items()}
     done = columns.get(DONE)
     if done is None:
         raise ValueError(f"expected steps as a collector gives them, with the key {DONE}")
@@ -46,33 +119,9 @@ def columns_of(data: TensorDictBase) -> Columns:
         flags = columns.get(key, done)
         if flags.dtype != bool or flags.size != len(flags):
             raise ValueError(f"{key}: expected one bool for each step, got {_describe(flags)}")
-    if not columns.get(("collector", "mask"), np.True_).all():
-        raise ValueError("padding would be stored as steps: pass data[data['collector', 'mask']]")
+    if n_step > 1:
+        _check_windows(columns)
     return columns
-
-
-def _walk(
-    data: TensorDictBase, path: tuple[str, ...], batch: torch.Size
-) -> Iterator[tuple[Key, Array]]:
-    """Yield the key and the column of every tensor in a TensorDict, however deep."""
-    check_stack(data)
-    if path and (data.ndim > len(batch) or not list(data.keys())):
-        yield (*path, None), np.empty((batch.numel(), *data.shape[len(batch) :], 0), bool)
-    for name in data.keys():  # noqa: SIM118 (a TensorDict iterates over its rows)
-        key, value = _key((*path, name)), data.get(name)
-        if key in _SET_BY_SAMPLING:
-            continue
-        if isinstance(value, TensorDictBase) and not is_non_tensor(value):
-            yield from _walk(value, (*path, name), batch)
-        elif isinstance(value, torch.Tensor) and not value.is_nested:
-            numpy_dtype(repr(key), value.dtype)  # refuses bfloat16, which would come back wider
-            array = to_array(repr(key), value)
-            yield key, array.reshape(batch.numel(), *array.shape[len(batch) :])
-        else:
-            raise TypeError(
-                f"{key!r}: only tensors of one shape can be stored, not a {type(value).__name__}. "
-                f"Leave it out with data.exclude({key!r})"
-            )
 
 
 def is_non_tensor(value: Any) -> bool:
@@ -88,7 +137,7 @@ def check_stack(data: TensorDictBase) -> None:
                 raise ValueError(f"only some of the stacked TensorDicts have {sorted(hidden)}")
 
 
-def check_windows(columns: Columns) -> None:
+def _check_windows(columns: Columns) -> None:
     """Refuse steps whose n-step returns would be wrong."""
     reward = columns.get(REWARD)
     if reward is None or reward.dtype != np.float32:
@@ -159,24 +208,6 @@ def no_mark_for(key: Key, kind: object) -> ValueError:
     )
 
 
-def split(columns: Columns) -> tuple[Columns, Columns, Columns]:
-    """Sort columns into `obs`, `next_obs` and `extras`.
-
-    The keys that are only under "next" are in `next_obs` alone. The caller adds them to `obs`.
-    """
-    obs, next_obs, extras = {}, {}, {}
-    paired = {key for key in columns if _is_paired(key, columns)}
-    other_sides = set(map(_under_next, paired))
-    for key, column in columns.items():
-        if key in paired:
-            obs[key], next_obs[key] = column, columns[_under_next(key)]
-        elif not is_next(key) or key == REWARD or key[-1] is None:
-            extras[key] = column
-        elif key not in other_sides:
-            next_obs[key] = column
-    return obs, next_obs, extras
-
-
 def _is_paired(key: Key, columns: Columns) -> bool:
     """Whether a key at the root has a counterpart under "next" that it can share frames with."""
     if is_next(key) or _path(key)[-1] in (*_SIGNALS, None):
@@ -186,7 +217,7 @@ def _is_paired(key: Key, columns: Columns) -> bool:
 
 
 def tensordict_of(batch: Batch, gamma: float | None) -> TensorDict:
-    """The reverse of `split`. With `gamma`, the batch holds n-step windows."""
+    """The steps as they were added. With `gamma`, the batch holds n-step windows."""
     entries = dict(batch.extras)
     for key, value in batch.next_obs.items():
         if key != COUNT:
@@ -219,10 +250,6 @@ def _under_next(key: Key) -> Key:
 
 def _path(key: Key) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
-
-
-def _key(path: tuple[str, ...]) -> Key:
-    return path if len(path) > 1 else path[0]
 
 
 def _describe(column: Array | None) -> str:

@@ -1,21 +1,33 @@
 """Puts each of TorchRL's trajectories on a stream, however its batches are cut or flattened."""
 
-import itertools
 import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from ...buffer import ReplayBuffer
 from .. import _api as api
-from .._api import Array, StepTable, Stream, mistakes, stored, table_of
+from .._api import Array, StepTable, mistakes, stored, table_of
 from . import _tensordicts
-from ._tensordicts import COUNT, DONE, REWARD, TERMINATED, Columns, blanks, is_next
+from ._runs import Runs
+from ._tensordicts import (
+    COUNT,
+    DONE,
+    REWARD,
+    TERMINATED,
+    TRAJECTORY,
+    Columns,
+    Key,
+    Structure,
+    blanks,
+)
 
 # An abandoned trajectory never ends, and would keep its stream for ever. So once this many are
 # open, the one that has been idle longest gives up its stream.
 _MAX_OPEN = 2**15
+_STEP = _MAX_OPEN  # more than any row
 _FILLED_AT_ONCE = 4096
 _ADVICE = mistakes.ADVICE | {
     mistakes.BREAKS: (
@@ -34,7 +46,7 @@ api.at_fork(after_in_child=_locks.clear)
 @stored
 @dataclass
 class _Open:
-    """A trajectory that may go on."""
+    """A trajectory that may go on, as pickles have it."""
 
     row: int  # which of this process's streams it has
     count: int  # how many steps it has had
@@ -46,78 +58,151 @@ class Trajectories:
     """Which stream each open trajectory has."""
 
     def __init__(self) -> None:
-        self._open: dict[int, _Open] = {}  # by trajectory id, least recently used first
+        # By trajectory id, least recently used first: `count * _STEP + row`, as `_Open` has those.
+        # A loop over such numbers takes half as long as one over pairs.
+        self._open: dict[int, int] = {}
         self._free: list[int] = []
+        # Each row's last values for the keys that are only under "next", and then a row of zeros.
+        self._last: Columns = {}
+        # The layout and the kinds of columns that have last passed the checks, and their structure.
+        self._passed: tuple[api.Layout | None, list[Any], Structure] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        with _locks.setdefault(self, api.new_lock()):
+            states = {}
+            for name, state in self._open.items():
+                count, row = divmod(state, _STEP)
+                states[name] = _Open(row, count, {key: x[[row]] for key, x in self._last.items()})
+            return {"_open": states, "_free": self._free}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Trajectories()), _free=state["_free"])
+        self._open = {name: x.count * _STEP + x.row for name, x in state["_open"].items()}
+        for each in state["_open"].values():
+            for key, value in each.last.items():
+                self._lasts(key, value)[each.row] = value[0]
 
     def write(
-        self, buffer: ReplayBuffer, columns: Columns, length: int, errors: Array | None
+        self,
+        buffer: ReplayBuffer,
+        entries: Columns,
+        batch: torch.Size,
+        length: int,
+        errors: Array | None,
     ) -> Array:
-        """Add steps, and return their ids. The columns hold rows of `length` steps, end to end."""
-        with _locks.setdefault(self, api.new_lock()):
+        """Add steps, and return their ids. The batch holds rows of `length` steps, end to end."""
+        with _locks.get(self) or _locks.setdefault(self, api.new_lock()):
             # Work on a copy, so that a write that fails, or a fork during one, finds no trajectory
             # ahead of its stored steps.
-            draft, table = Trajectories(), table_of(buffer)
-            if layout := table.find_layout():
-                if new := _tensordicts.check_like_stored(columns, layout):
-                    table = _widened(table, layout, new)
-                draft._open, draft._free = self._open.copy(), self._free.copy()
-            runs = draft._advance(table, columns, length, errors)
-            ids = api.add_runs(api.advised(table, _ADVICE), runs)
-            vars(self).update(vars(draft))
+            draft = Trajectories()
+            draft._open, draft._free = self._open.copy(), self._free.copy()
+            draft._last = self._last.copy()
+            table, columns, structure = self._checked(table_of(buffer), entries, batch)
+            ids = draft._add(api.advised(table, _ADVICE), columns, structure, length, errors)
+            vars(self).update(_open=draft._open, _free=draft._free, _last=draft._last)
             api.replace_table(buffer, table)
         table.after_adding(ids.item(-1))
         return ids
 
-    def _advance(
-        self, table: StepTable, columns: Columns, length: int, errors: Array | None
-    ) -> list[tuple[int, api.Steps]]:
-        """Move the trajectories past these steps, and return each run of them with its stream."""
-        obs, next_obs, extras = _tensordicts.split(columns)
-        terminated = columns.get(TERMINATED, columns[DONE]).reshape(-1)
-        # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
-        done = columns[DONE].reshape(-1) | terminated
-        total = len(done)
-        names = columns.get(("collector", "traj_ids"), np.arange(total) // length).reshape(total)
-        # The engine sums this float32 copy for n-step returns. It may overflow without harm: with
-        # an n_step of 1 samples take the reward from the extras, and otherwise it is float32
-        # already.
-        with np.errstate(over="ignore"):
-            reward = columns.get(REWARD, np.zeros(total)).astype(np.float32)
-        cuts = np.flatnonzero(done[:-1] | (names[:-1] != names[1:])) + 1
-        runs = []
-        for start, stop in itertools.pairwise([0, *cuts.tolist(), total]):
-            run, name = slice(start, stop), int(names[start])
-            before, after = _rows(obs, run), _rows(next_obs, run)
-            state = self._resume(name, after)
-            # The engine continues an episode only where `obs` repeats the last `next_obs`. So for a
-            # key that is only under "next", `obs` gets the value of the step before.
-            for key, last in state.last.items():
-                before[key] = np.concatenate([last, after[key][:-1]])
-            before[COUNT] = state.count + np.arange(stop - start)
-            after[COUNT] = before[COUNT] + 1
-            flags = terminated[run], done[run] & ~terminated[run]
-            error = None if errors is None else errors[run]
-            steps = api.Steps(before, {}, reward[run], after, *flags, error, _rows(extras, run))
-            runs.append((Stream.of_row(table, state.row).number, steps))
-            if done[stop - 1]:
-                self._free.append(self._open.pop(name).row)
-            else:
-                ends = {key: after[key][-1:].copy() for key in state.last}
-                self._open[name] = _Open(state.row, state.count + stop - start, ends)
-        return runs
+    def _checked(
+        self, table: StepTable, entries: Columns, batch: torch.Size
+    ) -> tuple[StepTable, Columns, Structure]:
+        """A table and columns that fit each other."""
+        layout, kinds = table.find_layout(), _tensordicts.kinds_of(entries, len(batch))
+        if (passed := self._passed) and passed[0] is layout and passed[1] == kinds:
+            return table, passed[2].columns(entries, batch), passed[2]
+        given = _tensordicts.checked_columns(entries, batch, table.settings.n_step)
+        columns = given.copy()
+        new = _tensordicts.check_like_stored(columns, layout) if layout else {}
+        structure = Structure(columns)
+        if layout and new:
+            table = _widened(table, layout, new)
+        elif layout and _tensordicts.kinds_of(columns, 1) == _tensordicts.kinds_of(given, 1):
+            self._passed = layout, kinds, structure
+        return table, columns, structure
 
-    def _resume(self, name: int, next_obs: Columns) -> _Open:
-        """The state of a trajectory, which is given a stream if it is new."""
-        state = self._open.pop(name, None)
-        if state is None:
-            if len(self._open) == _MAX_OPEN:
-                self._free.append(self._open.pop(next(iter(self._open))).row)
-            # The stream may have held another trajectory. This one cannot be taken to continue it:
-            # its first `obs` has a COUNT of 0, which no `next_obs` has.
-            last = {key: np.zeros_like(x[:1]) for key, x in next_obs.items() if is_next(key)}
-            state = _Open(self._free.pop() if self._free else len(self._open), 0, last)
-        self._open[name] = state
-        return state
+    def _add(
+        self,
+        table: StepTable,
+        columns: Columns,
+        structure: Structure,
+        length: int,
+        errors: Array | None,
+    ) -> Array:
+        """Move the trajectories past these steps, and store them all in one call."""
+        terminated = columns[TERMINATED if TERMINATED in columns else DONE].ravel()
+        # "truncated" alone ends nothing: TorchRL's trainers set it on steps that go on.
+        done, places = columns[DONE].ravel() | terminated, np.arange(len(terminated))
+        names = (
+            columns[TRAJECTORY].reshape(len(done)) if TRAJECTORY in columns else places // length
+        )
+        rows, counts = self._resume(runs := Runs(names, done))
+        obs = {key: columns[key] for key, _ in structure.paired}
+        next_obs = {key: columns[later] for key, later in structure.paired}
+        # The engine continues an episode only where `obs` repeats the last `next_obs`. So for a
+        # key that is only under "next", `obs` gets the value of the step before.
+        for key in structure.only_next:
+            column = next_obs[key] = columns[key]
+            obs[key] = runs.shifted(column, self._lasts(key, column))
+        obs[COUNT] = runs.for_each_step(counts - runs.starts) + places
+        next_obs[COUNT] = obs[COUNT] + 1
+        extras = {key: columns[key] for key in structure.extras}
+        reward, truncated = _summed_reward(columns), done ^ terminated
+        steps = api.Steps(obs, {}, reward, next_obs, terminated, truncated, errors, extras)
+        first, stride = table.streams.rows(None)
+        streams = runs.for_each_step(first + stride * rows)
+        is_vector = runs.are_single and len(done) <= api.checks.MAX_STREAMS
+        ids = table.add_many_quietly(steps, streams, int(is_vector), None)
+        # The copy shares these arrays, so they change only now. Of a row's runs, the last wins.
+        for key in structure.only_next:
+            self._last[key][rows] = runs.at_ends(next_obs[key])
+        return ids
+
+    def _resume(self, runs: Runs) -> tuple[Array, Array]:
+        """Each run's row and count. A new trajectory is given a stream."""
+        states, found = self._open, list[int]()
+        for name, advance in zip(runs.names, (runs.advances * _STEP).tolist(), strict=True):
+            state = states.pop(name, 0) or self._unused_row()
+            found.append(state)
+            if advance:
+                states[name] = state + advance
+            else:
+                self._free.append(state % _STEP)
+        counts, rows = np.divmod(np.fromiter(found, np.int64, len(found)), _STEP)
+        runs.place(rows, counts)
+        return rows, counts
+
+    def _unused_row(self) -> int:
+        """Its stream may have held another trajectory, which the new one will not seem to continue.
+
+        That is because a first `obs` has a COUNT of 0, which no `next_obs` has.
+        """
+        if len(self._open) == _MAX_OPEN:
+            return self._open.pop(next(iter(self._open))) % _STEP
+        return self._free.pop() if self._free else len(self._open)
+
+    def _lasts(self, key: Key, column: Array) -> Array:
+        """The array in `_last`, with room for every row."""
+        rows, old = len(self._open) + len(self._free), self._last.get(key, column[:0])
+        if len(old) <= rows:
+            self._last[key] = np.zeros((2 * rows, *column.shape[1:]), column.dtype)
+            self._last[key][: len(old)] = old
+        lasts: Array = self._last[key]
+        return lasts
+
+
+def _summed_reward(columns: Columns) -> Any:
+    """The float32 copy of the reward that the engine sums for n-step returns.
+
+    It may overflow without harm: with an n_step of 1 samples take the reward from the extras, and
+    otherwise it is float32 already.
+    """
+    if REWARD not in columns:
+        return np.zeros(len(columns[DONE]), np.float32)
+    if columns[REWARD].dtype is torch.float32:
+        return columns[REWARD]
+    with np.errstate(over="ignore"):
+        return columns[REWARD].astype(np.float32)
 
 
 def _widened(table: StepTable, layout: api.Layout, new: Columns) -> StepTable:
@@ -135,7 +220,3 @@ def _widened(table: StepTable, layout: api.Layout, new: Columns) -> StepTable:
         marks = [blanks(key, len(ids), leaf) for key, leaf in leaves.items()]
         wider.update_extras(ids, [*[None] * len(layout.extras.leaves), *marks])
     return wider
-
-
-def _rows(columns: Columns, run: slice) -> Columns:
-    return {key: column[run] for key, column in columns.items()}
