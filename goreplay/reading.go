@@ -61,7 +61,7 @@ func Relabel(args, root int64, when int, beta, gamma float64, nStep, skip, batch
 func Rescore(args int64, gamma float64, width int) (_ int64, err error) {
 	defer recoverInto(&err)
 	in := spans(args)
-	replay.Rescore(ints(in[0]), gamma, width, singles(in[1]), bools(in[2]), &replay.Batch{
+	replay.Rescore(ints(in[0]), gamma, width, singles(in[1]), replay.Flags(in[2]), &replay.Batch{
 		Reward: singles(in[3]), Terminated: bools(in[4]), Truncated: bools(in[5]), Discount: singles(in[6]),
 	})
 	return 0, nil

@@ -15,7 +15,7 @@ func Add(args, root, stream int64) (int64, error) {
 		in := spans(args)
 		var id [1]int64
 		step := replay.Steps{
-			Terminated: bools(in[abi.AddTerminated]), Truncated: bools(in[abi.AddTruncated]),
+			Terminated: replay.Flags(in[abi.AddTerminated]), Truncated: replay.Flags(in[abi.AddTruncated]),
 			Errors: floats(in[abi.AddError]), Values: in[abi.AddValues:], Stream: stream,
 		}
 		err := e.buffer.Add(&step, id[:])
@@ -48,8 +48,8 @@ func AddUnpaired(args, root, stream int64) (int64, error) {
 
 func manySteps(in [][]byte, stream int64) replay.Steps {
 	return replay.Steps{
-		Where: bools(in[abi.ManyWhere]), Terminated: bools(in[abi.ManyTerminated]),
-		Truncated: bools(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
+		Where: replay.Flags(in[abi.ManyWhere]), Terminated: replay.Flags(in[abi.ManyTerminated]),
+		Truncated: replay.Flags(in[abi.ManyTruncated]), Errors: floats(in[abi.ManyErrors]),
 		Values: in[abi.ManyValues:], Stream: stream, Streams: ints(in[abi.ManyStreams]),
 	}
 }
@@ -66,7 +66,7 @@ func EndEpisode(root, stream int64) (int64, error) {
 func SetEnds(args, root int64) (int64, error) {
 	return change(root, replayBuffer, func(e *engine) (int64, error) {
 		in := spans(args)
-		return 0, e.buffer.SetEnds(ints(in[0]), ints(in[1]), bools(in[2]), bools(in[3]), bools(in[4]))
+		return 0, e.buffer.SetEnds(ints(in[0]), ints(in[1]), replay.Flags(in[2]), replay.Flags(in[3]), replay.Flags(in[4]))
 	})
 }
 

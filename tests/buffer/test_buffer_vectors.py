@@ -95,3 +95,35 @@ def test_compression_still_shrinks_a_sparse_vector(loaded, tmp_path):
 def test_a_directory_gets_the_vectors(tmp_path):
     filled(measurements(17, 3), directory=tmp_path).save(tmp_path / "saved")
     assert b"chained" not in (tmp_path / "saved").read_bytes()
+
+
+@pytest.mark.parametrize("byte", [2, 8, 255])
+@pytest.mark.parametrize("way", ["add", "add_vector", "extend", "unpaired", "agents"])
+def test_any_byte_but_zero_is_a_true_flag(way, byte):
+    """As in NumPy and torch. A mask that is viewed as bools has such bytes."""
+    film, zeros = measurements(17, 21)[:, 0], np.zeros(20, np.float32)
+
+    def stored(true):
+        buffer = ReplayBuffer(32, n_step=3, check_wiring=False)
+        ends, cuts = ((np.arange(20) % x == x - 1) * np.uint8(true) for x in (4, 5))
+        ends, cuts = ends.view(bool), cuts.view(bool)
+        if way == "add":
+            for t in range(20):
+                buffer.add(film[t], 0, 0.0, film[t + 1], ends[t, ...], cuts[t, ...])
+        elif way == "add_vector":
+            buffer.add_vector(
+                film[:-1], zeros, zeros, film[1:], ends, cuts, where=ends[::-1].copy()
+            )
+            buffer.add_vector(film[:-1], zeros, zeros, film[1:], ends, cuts)
+        elif way == "agents":
+            columns = film[:-1], zeros, zeros, film[1:], ends, cuts
+            buffer.extend(*({"a": x, "b": x} for x in columns))
+        else:
+            buffer.extend(
+                film[:-1], zeros, zeros, film[1:] if way == "extend" else None, ends, cuts
+            )
+        batch = buffer.get(buffer.ids())
+        flags = [x["a"] if way == "agents" else x for x in (batch.terminated, batch.truncated)]
+        return batch.next_obs, *(x.view(np.uint8) for x in flags), buffer.stats()["episodes"]
+
+    assert_same(stored(byte), stored(1))

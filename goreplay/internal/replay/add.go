@@ -129,7 +129,7 @@ func (b *Buffer) flagsOf(steps *Steps, i int) (terminated, truncated bool) {
 	return jointFlags(flags(agentsTerminated), flags(agentsTruncated))
 }
 
-// checkSteps splits the varying columns into b.columns, and returns the room that they need.
+// checkSteps mends the agents' flags, splits the varying columns into b.columns, and returns the room that those need.
 func (b *Buffer) checkSteps(steps *Steps, count int) (room int, err error) {
 	fits := len(steps.Values) == len(b.inputSizes) &&
 		len(steps.Terminated) == count && (len(steps.Truncated) == 0 || len(steps.Truncated) == count) &&
@@ -142,6 +142,7 @@ func (b *Buffer) checkSteps(steps *Steps, count int) (room int, err error) {
 	if !fits {
 		return 0, fault.Value("the columns do not hold %d steps of this buffer", count)
 	}
+	b.mendAgentFlags(steps)
 	columns := resized(&b.columns, len(b.varying))
 	for at, field := range b.varying {
 		if columns[at], err = store.SplitValues(steps.Values[field], count); err != nil {
