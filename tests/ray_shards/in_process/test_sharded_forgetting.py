@@ -82,17 +82,75 @@ def test_a_lost_reply_gives_no_step_twice():
         assert {*range(10, 20)} <= {*first, *rest}
 
 
-def test_an_idle_shard_has_none_of_the_newest_steps_and_a_checkpoints_are_equally_old(tmp_path):
+@pytest.mark.filterwarnings("ignore:goreplay. shard 0 died")
+@pytest.mark.parametrize("load", [None, {}, {"shards": 3}], ids=repr)
+def test_removed_steps_stay_out_after_restarts(tmp_path, load):
+    def remove(name):
+        assert buffer.remove(ids[name]) == 1
+        left.remove(name)
+
+    with filled() as first:
+        first.save(tmp_path)
+        with first if load is None else ShardedReplayBuffer.load(tmp_path, **load) as buffer:
+            ids, left = dict(zip(stored(buffer), buffer.ids(), strict=True)), {*range(20)}
+            names = iter(ids)  # the first shard's come first
+            for saves in (False, False, True):
+                remove(next(names))  # after the first turn, by an id from before the restart
+                if saves:
+                    buffer.save(tmp_path)
+                    ids = dict(zip(stored(buffer), buffer.ids(), strict=True))
+                    remove(next(names))
+                shards_of(buffer)[0].restart()
+                assert {*stored(buffer)} == left
+
+
+@pytest.mark.filterwarnings("ignore:goreplay. shard 0 died")
+def test_removing_a_step_that_a_restart_has_lost_takes_out_no_other(tmp_path):
+    with filled() as buffer:
+        buffer.save(tmp_path)
+        fill(buffer, [20], stream=0)
+        assert buffer.remove(lost := buffer.ids()[9]) == 1
+        shards_of(buffer)[0].restart()
+        fill(buffer, [21], stream=0)
+        assert buffer.remove(lost) == 0
+        buffer.save(tmp_path)
+        shards_of(buffer)[0].restart()
+        assert 21 in stored(buffer)
+
+
+def test_a_restart_warns_that_draws_are_forgotten():
+    with filled(max_draws=1) as buffer:
+        shards_of(buffer)[0].restart()
+        with pytest.warns(RuntimeWarning, match="more than max_draws"):
+            len(buffer)
+
+
+def test_steps_that_a_shard_has_overwritten_count_towards_newest():
+    with filled() as buffer:
+        fill(buffer, range(20, 40), stream=0)
+        assert {*buffer.sample(500, newest=15).action} == {*range(30, 40)}
+        assert {*buffer.sample(500, newest=22).action} == {18, 19, *range(30, 40)}
+
+
+def test_an_idle_shard_has_none_of_the_newest_steps_even_after_a_load(tmp_path):
     with filled() as buffer:
         assert {*buffer.sample(500, newest=8).action} == {*range(12, 20)}
         buffer.save(tmp_path)
     with ShardedReplayBuffer.load(tmp_path) as loaded:
         fill(loaded, [20], stream=0)
-        assert {*loaded.sample(500, newest=6).action} == {8, 9, 17, 18, 19, 20}
+        assert {*loaded.sample(500, newest=6).action} == {*range(15, 21)}
+
+
+def test_steps_whose_arrival_is_unknown_are_equally_old(tmp_path):
+    with ShardedReplayBuffer.load(shutil.copytree(STORED, tmp_path / "stored")) as loaded:
+        assert sorted(loaded.sample(5, newest=10).action) == [*range(5, 10)]
 
 
 def test_merged_arrivals_stay_few_and_within_a_hundredth():
-    shards, owners = [_arrivals.Arrivals(0) for _ in range(2)], np.arange(40_000) // 700 % 2
+    shards, owners = (
+        [_arrivals.Arrivals([0, 0], [0]) for _ in range(2)],
+        np.arange(40_000) // 700 % 2,
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_arrivals.time, "time_ns", iter(range(1, 10**6)).__next__)
         counts = [0, 0]

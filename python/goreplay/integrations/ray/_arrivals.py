@@ -14,12 +14,16 @@ _PRECISION = 128
 
 
 class Arrivals:
-    """When each of a shard's parcels came. The steps of a checkpoint count as equally old."""
+    """When each of a shard's parcels came, whether or not its steps are still stored."""
 
-    def __init__(self, added: int) -> None:
+    def __init__(self, starts: list[int], times: list[int]) -> None:
         # A parcel has the ids from its start up to the next one's. The last start has no steps yet.
-        self._starts, self._times = array.array("q", [0, added]), array.array("q", [0])
+        self._starts, self._times = array.array("q", starts), array.array("q", times)
         self._most = 4 * _PRECISION
+
+    def state(self) -> tuple[list[int], list[int]]:
+        """The arguments that make it again."""
+        return self._starts.tolist(), self._times.tolist()
 
     def note(self, added: int) -> None:
         """A parcel has brought the shard's count of steps to this."""
@@ -41,9 +45,10 @@ class Arrivals:
 
     def of_last(self, count: int) -> bytes:
         """The times of the parcels that brought the last so many steps, and how many each did."""
-        first = self._starts[-1] - count
+        first = max(self._starts[-1] - count, self._starts[0])
         at = bisect.bisect_right(self._starts, first) - 1
-        return self._times[at:].tobytes() + np.diff([first, *self._starts[at + 1 :]]).tobytes()
+        counts = np.diff(np.array([first, *self._starts[at + 1 :]], np.int64))
+        return self._times[at:].tobytes() + counts.tobytes()
 
 
 def divide(newest: int, arrivals: dict[int, bytes], shards: int) -> Array:

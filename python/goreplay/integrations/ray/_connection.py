@@ -291,10 +291,11 @@ class Connection:
                 restarts, lost = self.seen[shard]
                 if now.restarts > restarts:
                     self.seen[shard] = now.restarts, now.lost
+                    redrawn = " Its steps may now be drawn more than max_draws times."
                     self._warnings.append(
                         f"shard {shard} died, and is back {now.origin}. It has lost at least "
                         f"{now.lost - lost:,} steps and its latest updates, and its old ids are "
-                        "stale."
+                        f"stale.{redrawn * bool(self.plan.settings.max_draws)}"
                     )
         return Reply(now, value, len(message))
 

@@ -11,8 +11,10 @@ from ..._steps import copying
 from ..._steps.table import StepTable, table_of
 from ...buffer import ReplayBuffer
 from . import _dealing, _ids
+from ._arrivals import Arrivals
 from ._kv_store import KeyValueStore
 from ._plan import Plan
+from ._removals import Removals
 
 _RECORD_SECONDS = 1.0  # between two records of a shard's progress
 _RETRY_SECONDS = (0.25, 0.5, 1.0)  # between a restart's attempts to read its checkpoint
@@ -37,6 +39,8 @@ class Life:
         self._epochs: list[int] = []
         self._next_stream = self._sampled = self._clears = 0
         self._cleared = (0, 0)
+        self._arrivals, self._removed = Arrivals([0, 0], [0]), Removals(plan, index)
+        self._started_from: str | None = None  # a file of the checkpoint
         # If the real buffer cannot be made, this empty one lets the shard still reply and report
         # why. It never gets a step.
         self._buffer = self._stand_in = ReplayBuffer(1, sampler=plan.settings.sampler)
@@ -50,6 +54,8 @@ class Life:
             self._origin += f", and takes no steps until it can make a buffer ({error})"
         self._epoch = _ids.new_epoch(self._epochs)
         self._epochs.append(self._epoch)
+        if self._started_from:
+            self._removed.started(self._started_from, self._table.added, self._epoch)
         self._restarts = self._lost = 0
         if before:
             restarts, lost, added, clears = before
@@ -108,10 +114,13 @@ class Life:
     def _restore(self) -> None:
         while files := self.kv_store.get("checkpoint"):
             try:
+                removed = self._removed.since(files[0])
                 if files == self.kv_store.get("dealt"):
                     self._take_share(files)
                 else:
                     self._resume(files)
+                self._buffer.remove(removed)
+                self._started_from = files[0]
                 return
             except FileNotFoundError:
                 if self.kv_store.get("checkpoint") == files:  # or else a save has just replaced it
@@ -136,6 +145,8 @@ class Life:
         self._epochs, self._next_stream = ledger["epochs"], ledger["next_stream"]
         self._sampled = ledger["sampled"]
         self._clears, self._cleared = ledger.get("clears", 0), ledger.get("cleared", (0, 0))
+        rows = self._table.ids()
+        self._arrivals = Arrivals(*ledger.get("arrivals", ([rows.start, rows.stop], [0])))
 
     def _take_share(self, files: list[str]) -> None:
         """Start from a checkpoint whose steps are dealt out anew."""
@@ -148,7 +159,7 @@ class Life:
                     copying.extend(table, table_of(old), np.sort(ids))
         self._buffer, self._origin = buffer, f"from {os.path.dirname(files[0])!r}"
         self._epochs = [epoch for ledger in ledgers for epoch in ledger["epochs"]]
-        self._cleared = table.added, 0
+        self._cleared, self._arrivals = (table.added, 0), Arrivals([0, table.added], [0])
         if self._index == 0:  # it keeps the old shards' counts, so that a rate limit goes on
             cleared = [*map(sum, zip(*(x.get("cleared", (0, 0)) for x in ledgers), strict=True))]
             self._sampled = sum(ledger["sampled"] for ledger in ledgers)
@@ -167,8 +178,12 @@ class Life:
             "sampled": self._sampled,
             "clears": self._clears,
             "cleared": self._cleared,
+            "arrivals": self._arrivals.state(),
         }
         self._buffer.save(path)
+        if files := self.kv_store.get("checkpoint"):
+            self._removed.drop_before(files[0])
+        self._removed.follow(path, self._table.added, [self._epoch])
         return self._unread()
 
     def _record_progress(self) -> None:

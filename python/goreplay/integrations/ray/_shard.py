@@ -21,7 +21,6 @@ from ..._steps.first_step import choose_cuts
 from ..._steps.table import StepTable
 from ...hindsight import Hindsight
 from . import _dealing, _ids, _shares
-from ._arrivals import Arrivals
 from ._life import Life
 from ._messages import Parcel
 from ._plan import Plan
@@ -38,7 +37,6 @@ class Shard(Life):
         self._caught_up: dict[bytes, int] = {}  # the number of each process's last held call
         self._confirmed = 0  # that of the last one in the message that is being answered
         self._streams_kept = self._removals = self._waived = 0
-        self._arrivals = Arrivals(self._table.added)
 
     def run(self, message: bytes, pieces: int = 1) -> bytes | list[bytes]:
         """Make some calls, and reply with the status and the value of the last, in so many pieces.
@@ -91,14 +89,15 @@ class Shard(Life):
         return _dealing.piece(self._table, local), self._table.calls.stored(local)
 
     def arrivals(self, newest: int) -> bytes:
-        return self._arrivals.of_last(min(newest, len(self._table.ids())))
+        return self._arrivals.of_last(newest)
 
     def waive(self, samples: int) -> None:
         self._waived = max(self._waived, samples)
 
     def remove(self, ids: Array) -> int:
         self._removals += 1
-        return self._update(ids, self._table.remove) if len(ids) else 0
+        local = self._removed.record(ids, self._local(ids))
+        return self._table.remove(local) if (local >= 0).any() else 0
 
     def clear(self) -> None:
         self._empty(self._clears + 1)
