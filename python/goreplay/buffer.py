@@ -52,7 +52,8 @@ class ReplayBuffer(Buffer[int, Array]):
         directory: keep the frames in a nameless file there, for more than RAM. Implies `shared`.
         rate_limit: a `RateLimit`, to make adding or sampling wait when it runs ahead.
         max_draws: no step is drawn more often, even within a batch, and `len` counts those that
-            have a draw left. With 1 it is a queue, in the sampler's order.
+            have a draw left. With 1 it is a queue in random order. Spent steps keep their places,
+            so the oldest step can be overwritten undrawn while `len` is below the capacity.
         check_wiring: refuse steps that show a mistake in the loop, such as an unhandled autoreset.
         seed: for sampling. A child process draws differently from its parent and its siblings.
 
