@@ -39,11 +39,13 @@ func (o *operations) next() operation {
 		part, leaf := replay.Part(pick-24), len(o.spec.Obs)-1
 		ids, value := o.ids()[:1], o.observation(o.screen(stream))[leaf]
 		return whole("overwrite", func(b *replay.Buffer) []any { return []any{b.Overwrite(ids, part, leaf, value)} })
-	case pick < 5:
+	case pick < 3:
 		return o.add("add", stream, 0, 1)
-	case pick < 6:
+	case pick < 4:
+		return o.addUnpaired(stream, 5)
+	case pick < 5:
 		return o.add("extend", stream, 0, 4)
-	case pick < 7:
+	case pick < 6:
 		return o.add("add to each stream", 0, 1, 3)
 	case pick < 12:
 		// These share a bucket with each other and with stream 1.
@@ -117,30 +119,67 @@ func (o *operations) add(name string, first, stride int64, count int) operation 
 		before := o.screen(stream)
 		after := append(slices.Clone(before[1:]), o.random.IntN(60))
 		o.screens[stream], terminated[i] = after, (o.random.IntN(8) == 0) != (stream > 2)
-		rows[i] = slices.Concat(o.observation(after), o.observation(before))
-		for leaf := range o.spec.Extras {
-			rows[i] = append(rows[i], o.extra(leaf))
-		}
-		rows[i] = append(rows[i], region.BytesOf([]float32{float32(o.random.IntN(9))}))
+		rows[i] = o.row(before, after)
 	}
 	return operation{name, count, func(b *replay.Buffer, from, to int) string {
 		steps := &replay.Steps{
-			Values: make([][]byte, len(rows[0])), Terminated: terminated[from:to], Truncated: make([]bool, to-from),
+			Values: columnsOf(b, rows[from:to]), Terminated: terminated[from:to], Truncated: make([]bool, to-from),
 			Stream: first + int64(from)*stride, StreamStride: stride,
 		}
 		if hasErrors {
 			steps.Errors = errors[from:to]
 		}
-		for field := range steps.Values {
-			var values [][]byte
-			for _, row := range rows[from:to] {
-				values = append(values, row[field])
-			}
-			steps.Values[field] = column(b.Store.Field(field), values...)
-		}
 		ids := make([]int64, to-from)
 		return fmt.Sprint(b.Add(steps, ids), ids)
 	}}
+}
+
+// addUnpaired has a part for each step. A call cannot stop short of the last one without leaving a
+// step out, so the twin takes a single part as an ordinary step.
+func (o *operations) addUnpaired(stream int64, count int) operation {
+	rows, terminated, truncated := make([][][]byte, count), make([]bool, count), make([]bool, count)
+	screen, leaves := o.screen(stream), len(o.spec.Obs)
+	for i := range rows {
+		terminated[i], truncated[i] = o.random.IntN(5) == 0, o.random.IntN(5) == 0
+		rows[i] = o.row(screen, screen)
+		if i > 0 && !terminated[i-1] {
+			copy(rows[i-1][:leaves], rows[i])
+		}
+		screen = append(slices.Clone(screen[1:]), o.random.IntN(60))
+	}
+	return operation{"extend without next_obs", count, func(b *replay.Buffer, from, to int) string {
+		steps := replay.Steps{Values: columnsOf(b, rows[from:to]), Terminated: terminated[from:to], Truncated: truncated[from:to], Stream: stream}
+		ids := make([]int64, to-from)
+		if to == count {
+			steps.Values = steps.Values[leaves:]
+			return fmt.Sprint(b.AddUnpaired(steps, ids), ids)
+		}
+		if truncated[from] && !terminated[from] {
+			b.EndEpisode(stream)
+			return ""
+		}
+		return fmt.Sprint(b.Add(&steps, ids))
+	}}
+}
+
+// row has the values of a step between two screens.
+func (o *operations) row(before, after []int) [][]byte {
+	row := slices.Concat(o.observation(after), o.observation(before))
+	for leaf := range o.spec.Extras {
+		row = append(row, o.extra(leaf))
+	}
+	return append(row, region.BytesOf([]float32{float32(o.random.IntN(9))}))
+}
+
+func columnsOf(b *replay.Buffer, rows [][][]byte) (columns [][]byte) {
+	for field := range rows[0] {
+		var values [][]byte
+		for _, row := range rows {
+			values = append(values, row[field])
+		}
+		columns = append(columns, column(b.Store.Field(field), values...))
+	}
+	return columns
 }
 
 func column(field store.Field, values ...[]byte) []byte {
