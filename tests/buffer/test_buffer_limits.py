@@ -58,6 +58,11 @@ def test_an_array_of_2_gb(call):
         call()
 
 
+def test_an_observation_that_is_too_large_is_refused_before_it_is_copied():
+    with pytest.raises(ValueError, match="must be under 2 GB"):
+        add(obs=np.broadcast_to(np.uint8(0), 2**50))
+
+
 def test_a_step_of_2_gb():
     with pytest.raises(ValueError, match="all but its observations, must be under 2 GB together"):
         add(action=untouched(HUGE // 2), extras=untouched(HUGE // 2))

@@ -96,6 +96,7 @@ func Python() map[string]string {
 	limits.number("MAX_STREAMS", replay.MaxStreams)
 	m.number("MAX_LIST_LENGTH", records.MaxLength)
 	m.number("MAX_POOLS", records.MaxPools)
+	m.number("MAX_VALUE_SIZE", store.MaxValueSize)
 	m.number("NO_LIMIT", records.NoLimit)
 	m.number("MISTAKE_BREAKS", int(wiring.Breaks))
 	m.number("MISTAKE_FINAL_STARTS", int(wiring.FinalStarts))

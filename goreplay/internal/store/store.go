@@ -48,10 +48,10 @@ type Chain interface {
 	Evict(slot int64)
 }
 
-const (
-	maxValueSize = 1 << 31
-	refSize      = 8
-)
+// MaxValueSize is the size in bytes that every value must stay below.
+const MaxValueSize = 1 << 31
+
+const refSize = 8
 
 // Spec describes a store.
 type Spec struct {
@@ -156,7 +156,7 @@ func (f Field) check(hasChain bool) error {
 	framesFit := f.Frames == 0 || f.Frames > 0 && f.Size > 0 && f.Size%(f.Frames*max(f.ItemSize, 1)) == 0
 	canInterleave := kernel.CanInterleave(f.Frames, f.ItemSize, f.Groups)
 	canVary := f.Frames > 0 && f.Size == lengthSize*f.Frames && !f.Interleaved
-	if f.Size >= maxValueSize {
+	if f.Size >= MaxValueSize {
 		return fault.Value("an array or stack must be under 2 GB, and one has %d bytes", f.Size)
 	}
 	if f.Size < 0 || f.ItemSize < 1 || !framesFit || f.Interleaved && !canInterleave || f.Varying && !canVary || f.Chained && !canChain {

@@ -31,7 +31,7 @@ func SplitValues(column []byte, count int) (Values, error) {
 	for rest := values; count > 0; count-- {
 		if length := rest.nextLength(); length > uint64(len(rest.data)) {
 			return Values{}, fault.Value("a column is shorter than its lengths say")
-		} else if length >= maxValueSize {
+		} else if length >= MaxValueSize {
 			return Values{}, fault.Value("a value must be under 2 GB, and one has %d bytes", length)
 		}
 		rest.Next()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._base.types import Shape
+from .._native.constants import MAX_VALUE_SIZE
 from .._native.replay import OPTIONAL_PARTS, Steps, Unpaired
 from .._schema import agents, vectors, windows
 from .._schema.arrays import FLOAT32, to_array
@@ -78,6 +79,8 @@ def _agent_parts(flags: Any, reward: Part, action_space: Part | None) -> dict[st
 
 def choose_cuts(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
     """Keep each leaf of the observations in the way that suits its first steps."""
+    if any(field["size"] >= MAX_VALUE_SIZE for field in layout.obs_fields):
+        return  # the engine is about to refuse it, and a look would first copy gigabytes
     before = layout.obs.columns("obs", obs, leading)
     if leading and next_obs is None:
         after = [column[1:] for column in before]
