@@ -24,14 +24,14 @@ class _Journal:
 class Removals:
     def __init__(self, plan: Plan, index: int) -> None:
         self._plan, self._index = plan, index
-        # By folder and oldest first, for each checkpoint that a restart might read.
+        # By generation and oldest first, for each checkpoint that a restart might read.
         self._journals: dict[str, _Journal] = {}
         # The earlier lives that have had the steps which this one started with, and their count.
         self._epochs: list[int] = []
         self._restored = 0
 
     def _open(self, file: str) -> _Journal:
-        name = f"{self._plan.name}/removed/{self._index}/{os.path.dirname(file)}"
+        name = f"{self._plan.name}/removed/{self._index}/{_generation(file)}"
         return _Journal(KeyValueStore(name))
 
     def since(self, file: str) -> Array:
@@ -47,15 +47,15 @@ class Removals:
 
     def follow(self, file: str, added: int, epochs: list[int]) -> None:
         """Keep a journal for a checkpoint, whose steps have had ids in these epochs."""
-        journal = self._journals[os.path.dirname(file)] = self._open(file)
+        journal = self._journals[_generation(file)] = self._open(file)
         journal.added = added
         journal.kv_store.put("epochs", epochs)
 
     def drop_before(self, file: str) -> None:
         """No restart will read an older checkpoint than this."""
-        folders = [*self._journals]
-        if (folder := os.path.dirname(file)) in folders:
-            for older in folders[: folders.index(folder)]:
+        generations = [*self._journals]
+        if (kept := _generation(file)) in generations:
+            for older in generations[: generations.index(kept)]:
                 self._journals.pop(older).kv_store.erase()
 
     def record(self, ids: Array, local: Array) -> Array:
@@ -70,3 +70,8 @@ class Removals:
                     journal.entries += 1
                 journal.entries += 1
         return local
+
+
+def _generation(file: str) -> str:
+    """The random name of a checkpoint's folder."""
+    return os.path.basename(os.path.dirname(file))
