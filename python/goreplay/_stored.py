@@ -15,20 +15,21 @@ from ._checkpoint import storing
 from ._native import transfer
 from ._native.copies import Ticket
 from ._native.shared import SharedEngine
-from ._records.items import ItemTable
-from ._records.rows import Rows
 from ._schema.skeletons import Nested
 from ._steps.settings import Settings
 from ._steps.table import StepTable
 
 _T = TypeVar("_T", bound=type)
 
-# By integration, its classes that a pickle may seek here before anything has imported it.
-_INTEGRATIONS = {
-    "cleanrl": ("_Samples",),
-    "gymnasium": ("_FirstStep", "_RecordSingle", "_RecordVector"),
-    "torchrl": ("Storage", "Trajectories", "_Checkpointer", "_Open"),
+# By module, its classes that a pickle may seek here before anything has imported it.
+_HOMES = {
+    "_records.items": ("ItemTable",),
+    "_records.rows": ("Rows",),
+    "integrations.cleanrl": ("_Samples",),
+    "integrations.gymnasium": ("_FirstStep", "_RecordSingle", "_RecordVector"),
+    "integrations.torchrl": ("Storage", "Trajectories", "_Checkpointer", "_Open"),
 }
+_RENAMED = {"new_item_table": "ItemTable"}
 
 
 def stored(cls: _T) -> _T:
@@ -38,22 +39,20 @@ def stored(cls: _T) -> _T:
 
 
 def __getattr__(name: str) -> Any:
-    for integration, names in _INTEGRATIONS.items():
+    name = _RENAMED.get(name, name)
+    for home, names in _HOMES.items():
         if name in names:
-            module = importlib.import_module(f".integrations.{integration}", __package__)
+            module = importlib.import_module(f".{home}", __package__)
             return globals().get(name) or getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-stored(ItemTable)
 stored(Nested)
-stored(Rows)
 
 # Older pickles name modules that are gone. This one answers in their place.
 _GONE = ["_pickles", "compat._rows"]
 _GONE += [f"integrations.{x}" for x in ("_storage", "_trajectories", "sb3._saved_models")]
 sys.modules.update({f"goreplay.{x}": sys.modules[__name__] for x in _GONE})
-new_item_table = ItemTable
 Portable = abc.ABCMeta  # a saved SB3 model names it as the metaclass of a script's own buffer
 vars(_schema)["Nested"] = Nested
 

@@ -64,6 +64,7 @@ type poolState struct {
 // Pool holds frames of one Format. It is not safe for concurrent use.
 type Pool struct {
 	Format
+	Cold            bool // a hint that the values and hints of the next Puts are more than a core's cache holds
 	region          *region.Region
 	state           *poolState
 	buckets         []Ref
@@ -163,7 +164,7 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 		return p.putVarying(value, hint)
 	}
 	// A verbatim hint is compared with the value itself, which need then not be narrowed.
-	ref, same := hint, hint != Zeros && hint.verbatim() && kernel.Equal(p.verbatimData(hint), value)
+	ref, same := hint, hint != Zeros && hint.verbatim() && p.equal(p.verbatimData(hint), value[:p.Size])
 	if same {
 		p.Retain(hint)
 	} else if encoding, payload := p.scale(value[:p.Size], p.narrowed); !hint.verbatim() && p.holds(hint, encoding, payload) {
@@ -179,6 +180,13 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	}
 	p.noteInStep(ref)
 	return ref
+}
+
+func (p *Pool) equal(frame, value []byte) bool {
+	if p.Cold {
+		return kernel.EqualUncached(frame, value)
+	}
+	return bytes.Equal(frame, value)
 }
 
 // Forget comes between two steps. Until then, the frames that were Put must stay referred to: they
@@ -199,7 +207,7 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	if p.Indexed {
 		hash = p.hash(payload)
 		// Most frames are new, so the wait for the bucket is spent on fetching the room for this one.
-		if free := *p.unpackedFreeList(encoding); free != 0 && p.bucketsPerFrame > 1 {
+		if free := *p.unpackedFreeList(encoding); free != 0 && p.Cold && p.packer == nil {
 			kernel.Fetch(p.bucket(hash))
 			kernel.Prefetch(p.region.Bytes(free, min(len(payload), prefetchRoom)))
 		}

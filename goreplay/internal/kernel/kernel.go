@@ -37,8 +37,9 @@ func CopyFetching(dst, src, next []byte) {
 	copy(dst[done:], src[done:])
 }
 
-// Equal reports whether b starts with the bytes of a. It is quicker than bytes.Equal for frames that are not cached.
-func Equal(a, b []byte) bool {
+// EqualUncached reports whether b starts with the bytes of a. It is quicker than bytes.Equal for frames
+// that are not cached, and slower for those that are.
+func EqualUncached(a, b []byte) bool {
 	const least = 4 << 10 // below it, most of what is fetched ahead would lie past the end
 	if b = b[:len(a)]; len(a) < least {
 		return bytes.Equal(a, b)

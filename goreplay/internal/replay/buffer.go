@@ -56,6 +56,7 @@ type Buffer struct {
 	chain                                        *chain // nil unless a leaf is chained
 	tailWidth                                    int
 	linkOffset                                   int // in a row
+	stepSize                                     int // as Add takes it
 	longestRun                                   int
 
 	// Scratch.
@@ -132,7 +133,6 @@ func New(r *region.Region, spec Spec) (*Buffer, error) {
 }
 
 func (b *Buffer) sortFields() {
-	stepSize := 0
 	for field, size := range b.inputSizes {
 		fields, leaves := &b.cellFields, &b.cellLeaves
 		if b.Store.Pool(field) != nil {
@@ -143,12 +143,12 @@ func (b *Buffer) sortFields() {
 		if field < b.leaves {
 			*leaves = append(*leaves, field)
 		}
-		if stepSize += size; !b.Store.Field(field).Chained {
+		if b.stepSize += size; !b.Store.Field(field).Chained {
 			*fields = append(*fields, field)
 		}
 	}
 	b.tailWidth, b.linkOffset = b.Store.PrefixWidth(b.leaves), b.Store.Cells(nil, 0, b.first[Link]).Offset
-	b.longestRun = min(max(runBytes/max(stepSize, 1), 1), store.MaxRun)
+	b.longestRun = min(max(runBytes/max(b.stepSize, 1), 1), store.MaxRun)
 	for slot := range min(b.Store.Capacity, store.MaxRun) {
 		b.run.scratch.firstRows[slot] = unsafe.Pointer(&b.Store.Rows()[int(slot)*b.Store.Width])
 	}

@@ -26,6 +26,14 @@ func (s *Store) FetchRows(slot int64, count int) {
 	kernel.Prefetch(rest[:min(len(rest), count*s.Width)])
 }
 
+// Expect tells how many bytes of values are about to be written.
+func (s *Store) Expect(bytes int) {
+	const ownCache = 512 << 10
+	for _, pool := range s.pools {
+		pool.Cold = bytes > ownCache
+	}
+}
+
 // NoteRun comes before any change to the next rows.
 func (s *Store) NoteRun(count int) {
 	s.region.NoteBytes(s.Rows()[int(s.Head)*s.Width:][:count*s.Width])

@@ -53,27 +53,19 @@ class Writing(Generic[Id, Ids]):
             MemoryError, OSError: the memory or the disk is full.
         """
         table: Any = self._core
-        values = (obs, action, reward, next_obs, terminated, truncated, error)
-        if not table.direct:
-            return table.add(Steps(*values, extras), table.streams.number(stream, independent))
         # The usual case is spelt out here, since one more Python call is a twentieth of its time.
-        if stream is None and independent is False:
+        if table.direct and stream is None and independent is False:
             number = table.engine.own_stream
         else:
             number = table.streams.number(stream, independent)
-        calls = table.calls
-        try:
-            if calls.flat and extras is None:
-                added = calls.add_flat(values, number)
-            else:
-                added = calls.add(Steps(*values, extras), number)
-        except BlockingIOError:
-            added = -1
-        if added < 0:  # the rate limit makes it wait
-            return table.add(Steps(*values, extras), number)
-        if calls.new_mistakes[0] or added >= table.growth.next_check:
-            table.after_adding(added)
-        return added
+        if table.direct:
+            added = table.add_one(
+                obs, action, reward, next_obs, terminated, truncated, error, extras, number
+            )
+            if added is not None:
+                return added
+        step = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
+        return table.add(step, number)
 
     def add_vector(
         self,

@@ -226,10 +226,11 @@ class Pending:
         """The arrays, once. None if the frames were lost, or if another process did the picking."""
 
 class Adder:
-    """`Replay.adder` makes it, and `AddUsual` there says what `add` takes."""
+    """`Replay.adders` makes it. `AddUsual` and `AddOne` there say what its methods take."""
 
     def __init__(self, handle: Handle, /, *parts: Any) -> None: ...
     def add(self, /, *arguments: Any) -> Any: ...
+    def add_one(self, /, *arguments: Any) -> Any: ...
 
 def flags_at(key: str, no: Any, yes: Any, dicts: Any, /) -> bytes | None:
     """A byte for each dict's flag, which may be missing. None for anything but a list of such."""

@@ -122,6 +122,8 @@ Pick: TypeAlias = Callable[[Array | None, tuple[Any, ...], int], Pending]
 # and None or a dict that must still be empty once the lock is held. It returns the ids, or None if
 # it has added nothing.
 AddUsual: TypeAlias = Callable[..., Array | None]
+# The same for one step, from the values of Steps and a stream.
+AddOne: TypeAlias = Callable[..., int | None]
 
 
 class Replay:
@@ -157,17 +159,6 @@ class Replay:
             raise self._refusal(-added)
         return added
 
-    def add_flat(self, values: tuple[Any, ...], stream: int) -> int:
-        """As `add` for a `flat` layout, whose step is just the values of Steps up to its error."""
-        obs, action, reward, next_obs, terminated, truncated, error = values
-        spans = self._pack_one(
-            None, obs, action, reward, next_obs, terminated, truncated, error, self.new_mistakes
-        )
-        added: int = self._call("Add", spans, stream)
-        if added < 0:
-            raise self._refusal(-added)
-        return added
-
     def add_many(
         self,
         steps: Steps,
@@ -198,15 +189,16 @@ class Replay:
         spans = pack(rows, *(value for name, value in values if name != "next_obs"))
         self._call("AddUnpairedLong" if rows > self._long_rows else "AddUnpaired", spans, stream)
 
-    def adder(self, skeletons: tuple[Any, ...] | None, table: Any) -> AddUsual:
+    def adders(self, skeletons: tuple[Any, ...] | None, table: Any) -> tuple[AddOne, AddUsual]:
         """Takes `Inputs.plain_skeletons`, and the table whose `after_adding` is due at times."""
         if skeletons is None:
-            return lambda *_: None
-        return _bridge.Adder(
-            self._engine, self._pack_many, skeletons, np.dtype(np.int64), "AddMany", "AddManyLong",
-            HEAR_AND_ADD, self._heed, self.new_mistakes, weakref.proxy(table), MAX_STREAMS,
-            self._long_rows,
-        ).add  # fmt: skip
+            return (lambda *_: None,) * 2
+        adder = _bridge.Adder(
+            self._engine, self._pack_one, self._pack_many, skeletons, np.dtype(np.int64), "AddMany",
+            "AddManyLong", HEAR_AND_ADD, self._heed, self.new_mistakes, weakref.proxy(table),
+            MAX_STREAMS, self._long_rows,
+        )  # fmt: skip
+        return adder.add_one, adder.add
 
     def _spans(self, steps: Steps, rows: int | None, ids: Array, where: Any, streams: Any) -> Any:
         if self.flat and steps.extras is None:  # each value is its own leaf

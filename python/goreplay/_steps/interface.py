@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.types import Array
-from .._native.replay import AddUsual, Query, Steps, Unpaired
+from .._native.replay import AddOne, AddUsual, Query, Steps, Unpaired
 from .._schema.layout import Layout
 from .._schema.parts import Part
 from ..batch import Batch
@@ -30,7 +30,8 @@ class BufferTable(ABC):
     # Parts for the first write to use where no space is declared, in place of what it shows.
     suggested: dict[str, Part]
     direct: bool  # whether this is a StepTable whose writes can go straight to Go
-    add_usual: AddUsual  # only if they can
+    add_one: AddOne  # these two only if they can
+    add_usual: AddUsual
 
     def filled(self, drawing: bool = False) -> Layout:
         """Return the layout or, before the first step, raise what Go raises for an empty buffer."""

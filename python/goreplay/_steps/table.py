@@ -74,7 +74,7 @@ class StepTable(Table[Layout], BufferTable):
         self.calls = Replay(self.engine, layout.inputs, layout.sizes, self.advisor.error)
         self.calls.new_mistakes[:] = self.copies.alert
         self.copies.alert = self.calls.new_mistakes
-        self.add_usual = self.calls.adder(layout.inputs.plain_skeletons, self)
+        self.add_one, self.add_usual = self.calls.adders(layout.inputs.plain_skeletons, self)
         self._go_converts = not (self.outputs.converts_on_device or self.reads_bytes)
         self._make_reader(layout)
         return {"replay": self.settings.spec(layout, self._go_converts, self.linked)}

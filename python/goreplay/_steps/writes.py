@@ -23,7 +23,10 @@ _ARRAY, _empty = np.ndarray, np.empty  # Python cannot cache a look into NumPy's
 
 
 def add(table: "StepTable", step: Steps, stream: int) -> int:
-    added = _write(table, step, (), lambda: table.calls.add(step, stream))
+    if table.direct and not table.settings.rate_limit:
+        added = table.calls.add(step, stream)
+    else:
+        added = _write(table, step, (), lambda: table.calls.add(step, stream))
     table.after_adding(added)
     return added
 

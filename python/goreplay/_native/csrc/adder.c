@@ -1,4 +1,4 @@
-/* Adder: does all of a usual `add_vector` in one call, since for small steps Python takes longer than Go.
+/* Adder: does all of a usual `add` or `add_vector` in one call, since for small steps Python takes longer than Go.
  *
  * It returns the ids or, for steps that are in any way unusual, adds nothing and returns None. Python
  * then goes the long way, which copes with them or says what is wrong.
@@ -8,44 +8,43 @@
 typedef struct {
     PyObject_HEAD
     PyObject *source; /* which owns the rest */
-    PyObject *engine, *pack, *skeletons, *ids_dtype, *short_name, *long_name, *hearing, *heed, *mistakes, *table;
+    PyObject *engine, *pack_one, *pack, *skeletons, *ids_dtype, *short_name, *long_name, *hearing, *heed, *mistakes, *table;
     Py_ssize_t most_rows, long_rows;
 } Adder;
 
 /* The arguments of `add`. */
 enum { ROWS, OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, ERRORS, EXTRAS, STREAM, STRIDE, WHERE, UNLESS, ARGUMENTS };
+enum { STEP_VALUES = EXTRAS - ROWS };
 
-static PyObject *zero, *growth_name, *next_check_name, *shape_name;
+static PyObject *zero, *add_name, *growth_name, *next_check_name, *shape_name;
 
-/* The Marshaller's spans, or NULL. There is then an error only if the long way would not find it again. */
-static PyObject *spans_of(Adder *adder, PyObject *const *args, Py_ssize_t rows, PyObject *ids, PyObject *streams) {
-    PyObject *values = Py_BuildValue("[n]", rows), *last[] = {ids, args[WHERE], streams};
+/* A Marshaller's spans for the values of a step and some more, or NULL. `rows` is -1 for a single step.
+ * There is an error only if the long way would not find it again. */
+static PyObject *spans_of(Adder *adder, PyObject *const *step, Py_ssize_t rows, PyObject *const *more, int count) {
+    PyObject *values = rows < 0 ? Py_BuildValue("[O]", Py_None) : Py_BuildValue("[n]", rows);
     int fits = values != NULL;
-    for (int argument = OBS; fits && argument <= EXTRAS; argument++) {
-        fits = collect_leaves(PyTuple_GetItem(adder->skeletons, argument - OBS), args[argument], rows, values) > 0;
-    }
-    for (int i = 0; fits && i < 3; i++) fits = PyList_Append(values, last[i]) == 0;
+    for (int at = 0; fits && at < STEP_VALUES; at++) fits = collect_leaves(PyTuple_GetItem(adder->skeletons, at), step[at], rows, values) > 0;
+    for (int at = 0; fits && at < count; at++) fits = PyList_Append(values, more[at]) == 0;
     PyObject *tuple = fits ? PyList_AsTuple(values) : NULL;
-    PyObject *spans = tuple ? PyObject_Call(adder->pack, tuple, NULL) : NULL;
+    PyObject *spans = tuple ? PyObject_Call(rows < 0 ? adder->pack_one : adder->pack, tuple, NULL) : NULL;
     Py_XDECREF(tuple);
     Py_XDECREF(values);
     if (!spans && (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError))) PyErr_Clear();
     return spans;
 }
 
-/* Go's verdict, or NULL. Whoever fills `unless` and then reads the buffer cannot miss these steps. */
-static PyObject *call_go(Adder *adder, PyObject *spans, Py_ssize_t rows, PyObject *stream, PyObject *stride, PyObject *unless) {
-    PyObject *release = lock_attached(adder->engine), *verdict = NULL;
+/* Go's answer, or NULL. The second value stands for the root. Whoever fills `unless` and then reads the
+ * buffer cannot miss these steps. */
+static PyObject *call_go(Adder *adder, PyObject *name, PyObject *const *values, int count, PyObject *unless) {
+    PyObject *release = lock_attached(adder->engine), *answer = NULL;
     if (!release) return NULL;
-    PyObject *name = rows > adder->long_rows ? adder->long_name : adder->short_name;
-    PyObject *arguments = unless == Py_None || PyDict_Size(unless) == 0 ? hidden_tuple(5) : NULL;
-    PyObject *values[] = {spans, Py_None /* for the root */, stream, stride, adder->hearing};
-    for (int i = 0; arguments && i < 5; i++) PyTuple_SetItem(arguments, i, Py_NewRef(values[i]));
-    if (arguments) verdict = call_binding(adder->engine, name, arguments, 1);
+    PyObject *arguments = unless == Py_None || PyDict_Size(unless) == 0 ? hidden_tuple(count) : NULL;
+    for (int i = 0; arguments && i < count; i++) PyTuple_SetItem(arguments, i, Py_NewRef(values[i]));
+    if (arguments) answer = call_binding(adder->engine, name, arguments, 1);
     unlock(release);
-    if (!verdict && PyErr_ExceptionMatches(PyExc_BlockingIOError)) PyErr_Clear(); /* the long way waits for a rate limit */
+    if (!answer && PyErr_ExceptionMatches(PyExc_BlockingIOError)) PyErr_Clear(); /* the long way waits for a rate limit */
     Py_XDECREF(arguments);
-    return verdict;
+    return answer;
 }
 
 /* Raises for refused steps, and has the table do what is due now and then. */
@@ -80,23 +79,38 @@ static PyObject *adder_add(Adder *adder, PyObject *const *args, Py_ssize_t count
     Py_ssize_t rows = args[ROWS] == Py_None ? count_flags(args[TERMINATED]) : PyLong_AsSsize_t(args[ROWS]);
     int is_listed = !PyLong_CheckExact(args[STREAM]);
     Array *ids = 0 < rows && rows <= adder->most_rows ? new_array(adder->ids_dtype, 1, &rows) : NULL;
-    PyObject *spans = ids ? spans_of(adder, args, rows, (PyObject *)ids, is_listed ? args[STREAM] : Py_None) : NULL;
-    PyObject *verdict = spans ? call_go(adder, spans, rows, is_listed ? zero : args[STREAM], args[STRIDE], args[UNLESS]) : NULL;
+    PyObject *more[] = {(PyObject *)ids, args[WHERE], is_listed ? args[STREAM] : Py_None};
+    PyObject *spans = ids ? spans_of(adder, args + OBS, rows, more, 3) : NULL;
+    PyObject *values[] = {spans, Py_None, is_listed ? zero : args[STREAM], args[STRIDE], adder->hearing};
+    PyObject *verdict = spans ? call_go(adder, rows > adder->long_rows ? adder->long_name : adder->short_name, values, 5, args[UNLESS]) : NULL;
     Py_XDECREF(spans);
     if (!verdict || follow_up(adder, verdict, ids->data, rows) < 0) Py_CLEAR(ids);
     Py_XDECREF(verdict);
     return ids || PyErr_Occurred() ? (PyObject *)ids : Py_NewRef(Py_None);
 }
 
+static PyObject *adder_add_one(Adder *adder, PyObject *const *args, Py_ssize_t count) {
+    if (count != STEP_VALUES + 1) return PyErr_Format(PyExc_TypeError, "expected a step's values and its stream");
+    PyObject *spans = spans_of(adder, args, -1, &adder->mistakes, 1), *values[] = {spans, Py_None, args[STEP_VALUES]};
+    PyObject *answer = spans ? call_go(adder, add_name, values, 3, Py_None) : NULL;
+    Py_XDECREF(spans);
+    if (!answer) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    int64_t id = PyLong_AsLongLong(answer);
+    PyObject *verdict = PyLong_FromLongLong(id < 0 ? -id : 0); /* Go answers a refusal with the negative of its verdict */
+    if (!verdict || follow_up(adder, verdict, &id, 1) < 0) Py_CLEAR(answer);
+    Py_XDECREF(verdict);
+    return answer;
+}
+
 static PyObject *adder_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     Adder *adder = (Adder *)PyType_GenericAlloc(type, 0);
     if (!adder) return NULL;
     adder->source = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "O!OO!OUUOOYOnn", handle_type, &adder->engine, &adder->pack, &PyTuple_Type, &adder->skeletons, &adder->ids_dtype,
+    if (!PyArg_ParseTuple(args, "O!OOO!OUUOOYOnn", handle_type, &adder->engine, &adder->pack_one, &adder->pack, &PyTuple_Type, &adder->skeletons, &adder->ids_dtype,
                           &adder->short_name, &adder->long_name, &adder->hearing, &adder->heed, &adder->mistakes, &adder->table,
                           &adder->most_rows, &adder->long_rows)) {
         Py_CLEAR(adder);
-    } else if (PyTuple_Size(adder->skeletons) != EXTRAS - ROWS) {
+    } else if (PyTuple_Size(adder->skeletons) != STEP_VALUES) {
         Py_CLEAR(adder);
         PyErr_SetString(PyExc_ValueError, "csrc/adder.c needs an argument for each value of Steps");
     }
@@ -122,13 +136,18 @@ static PyObject *flags_at(PyObject *module, PyObject *const *args, Py_ssize_t co
     return flags || PyErr_Occurred() ? flags : Py_NewRef(Py_None);
 }
 
-static PyMethodDef adder_methods[] = {{"add", (PyCFunction)(void (*)(void))adder_add, METH_FASTCALL, NULL}, {NULL}};
+static PyMethodDef adder_methods[] = {
+    {"add", (PyCFunction)(void (*)(void))adder_add, METH_FASTCALL, NULL},
+    {"add_one", (PyCFunction)(void (*)(void))adder_add_one, METH_FASTCALL, NULL},
+    {NULL},
+};
 static PyType_Slot adder_slots[] = {{Py_tp_new, adder_new}, {Py_tp_dealloc, adder_dealloc}, {Py_tp_methods, adder_methods}, {0}};
 static PyType_Spec adder_spec = {"goreplay._native._bridge.Adder", sizeof(Adder), 0, Py_TPFLAGS_DEFAULT, adder_slots};
 static PyMethodDef functions[] = {{"flags_at", (PyCFunction)(void (*)(void))flags_at, METH_FASTCALL, NULL}, {NULL}};
 
 int add_adder_type(PyObject *module) {
     zero = PyLong_FromLong(0);
+    add_name = PyUnicode_InternFromString("Add");
     growth_name = PyUnicode_InternFromString("growth");
     next_check_name = PyUnicode_InternFromString("next_check");
     shape_name = PyUnicode_InternFromString("shape");
