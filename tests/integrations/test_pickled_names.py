@@ -55,7 +55,7 @@ def test_a_stored_pickle_goes_on_as_its_source_would(name, number):
 def test_the_stable_module_knows_where_each_integrations_class_is():
     classes = {name: x for name, x in vars(_stored).items() if isinstance(x, type)}
     ours = {name for name, x in classes.items() if x.__module__ == _stored.__name__}
-    listed = {name for names in _stored._INTEGRATIONS.values() for name in names}
+    listed = {name for names in _stored._HOMES.values() for name in names}
     assert ours - listed == {"ItemTable", "Nested", "Rows", "new_item_table"}
 
 
