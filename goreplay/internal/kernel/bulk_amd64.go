@@ -48,14 +48,14 @@ func equalBulk(a, b []byte) (int, bool) {
 // minCellSize is one vector register.
 const minCellSize = 32
 
-func fillBulk(c Cells, values unsafe.Pointer) (done bool) {
+func fillBulk(c *Cells, values unsafe.Pointer) (done bool) {
 	if done = useAVX2 && c.Size >= minCellSize; done {
 		fillAVX2(&c.Rows[0], len(c.Rows), c.Offset, values, c.Size)
 	}
 	return done
 }
 
-func mismatchBulk(c Cells, values unsafe.Pointer) (row int, done bool) {
+func mismatchBulk(c *Cells, values unsafe.Pointer) (row int, done bool) {
 	if done = useAVX2 && c.Size >= minCellSize; done {
 		row = mismatchAVX2(&c.Rows[0], len(c.Rows), c.Offset, values, c.Size)
 	}

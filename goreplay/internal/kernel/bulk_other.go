@@ -10,8 +10,8 @@ func copyBulk(_, _ []byte) int                        { return 0 }
 func copyFetchingBulk(_, _, _ []byte) int             { return 0 }
 func copyPastCacheBulk(_, _ []byte) int               { return 0 }
 func equalBulk(_, _ []byte) (int, bool)               { return 0, true }
-func fillBulk(Cells, unsafe.Pointer) bool             { return false }
-func mismatchBulk(Cells, unsafe.Pointer) (int, bool)  { return 0, false }
+func fillBulk(*Cells, unsafe.Pointer) bool            { return false }
+func mismatchBulk(*Cells, unsafe.Pointer) (int, bool) { return 0, false }
 func widenBulk([]float32, []byte, Scale) int          { return 0 }
 func narrowBulk([]byte, []float32, Scale) (int, bool) { return 0, true }
 func lookup16Bulk([]uint16, []byte, *[256]uint16) int { return 0 }

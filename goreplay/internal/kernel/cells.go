@@ -17,10 +17,10 @@ type Cells struct {
 	Offset, Size int
 }
 
-func (c Cells) cell(row int) []byte { return region.BytesAt(c.Rows[row], c.Offset, c.Size) }
+func (c *Cells) cell(row int) []byte { return region.BytesAt(c.Rows[row], c.Offset, c.Size) }
 
 // start is the address of a column that has a value for each row, or nil if there is nothing to do.
-func (c Cells) start(values []byte) unsafe.Pointer {
+func (c *Cells) start(values []byte) unsafe.Pointer {
 	if len(c.Rows)*c.Size == 0 {
 		return nil
 	}
@@ -28,7 +28,11 @@ func (c Cells) start(values []byte) unsafe.Pointer {
 }
 
 // Fill copies value i of a column to the cell of row i.
-func (c Cells) Fill(values []byte) {
+func (c *Cells) Fill(values []byte) {
+	if len(c.Rows) == 1 && c.Rows[0] != nil { // one step at a time is the most common way to add
+		copy(c.cell(0), values[:c.Size])
+		return
+	}
 	// For a short value, two moves that may overlap cost far less than a call of copy.
 	switch from := c.start(values); {
 	case from == nil || fillBulk(c, from):
@@ -47,12 +51,12 @@ func (c Cells) Fill(values []byte) {
 	}
 }
 
-func fillByEnds[T any](c Cells, from unsafe.Pointer) {
+func fillByEnds[T any](c *Cells, from unsafe.Pointer) {
 	var part T
-	rest := c.Size - int(unsafe.Sizeof(part))
+	offset, size, rest := c.Offset, c.Size, c.Size-int(unsafe.Sizeof(part))
 	for i, row := range c.Rows {
 		if row != nil {
-			cell, value := unsafe.Add(row, c.Offset), unsafe.Add(from, i*c.Size)
+			cell, value := unsafe.Add(row, offset), unsafe.Add(from, i*size)
 			first, last := *(*T)(value), *(*T)(unsafe.Add(value, rest))
 			*(*T)(cell), *(*T)(unsafe.Add(cell, rest)) = first, last
 		}
@@ -61,19 +65,19 @@ func fillByEnds[T any](c Cells, from unsafe.Pointer) {
 
 // Mismatch returns the first row, from a given one on, whose cell differs from its value in a
 // column. If there is none, it returns the number of rows.
-func (c Cells) Mismatch(values []byte, from int) int {
-	c.Rows, values = c.Rows[from:], values[from*c.Size:]
-	start := c.start(values)
+func (c *Cells) Mismatch(values []byte, from int) int {
+	rest := Cells{c.Rows[from:], c.Offset, c.Size}
+	start := rest.start(values[from*c.Size:])
 	if start == nil {
-		return from + len(c.Rows)
+		return len(c.Rows)
 	}
-	if found, done := mismatchBulk(c, start); done {
+	if found, done := mismatchBulk(&rest, start); done {
 		return from + found
 	}
-	for i, row := range c.Rows {
-		if row != nil && !bytes.Equal(c.cell(i), region.BytesAt(start, i*c.Size, c.Size)) {
+	for i, row := range rest.Rows {
+		if row != nil && !bytes.Equal(rest.cell(i), region.BytesAt(start, i*c.Size, c.Size)) {
 			return from + i
 		}
 	}
-	return from + len(c.Rows)
+	return len(c.Rows)
 }

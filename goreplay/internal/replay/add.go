@@ -100,9 +100,10 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 
 // storeSteps stores steps that Add has checked and made room for.
 func (b *Buffer) storeSteps(steps *Steps, priorities []float64, ids []int64) {
+	b.run.Steps = *steps
 	b.Store.Expect(len(ids) * b.stepSize)
 	for start := 0; start < len(ids); {
-		start = b.addRun(steps, start, priorities, ids)
+		start = b.addRun(start, priorities, ids)
 	}
 }
 

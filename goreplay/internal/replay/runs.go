@@ -19,7 +19,7 @@ import (
 const runBytes = 128 << 10
 
 type run struct {
-	*Steps
+	Steps          // a copy, so that the caller's need not lie on the heap
 	start, end int // of the call's steps
 	count      int // of those that are kept
 	inserted   bool
@@ -48,10 +48,10 @@ type difference struct {
 	chained bool  // whether any of them is
 }
 
-// addRun adds steps from start on, and returns where it stopped. It commits.
-func (b *Buffer) addRun(steps *Steps, start int, priorities []float64, ids []int64) int {
+// addRun adds those of b.run's steps from start on, and returns where it stopped. It commits.
+func (b *Buffer) addRun(start int, priorities []float64, ids []int64) int {
 	b.Store.Reclaim()
-	r := b.planRun(steps, start, len(ids))
+	r := b.planRun(start, len(ids))
 	b.findLasts(r)
 	b.noteRun(r)
 	b.compareCells(r)
@@ -74,9 +74,9 @@ func (b *Buffer) addRun(steps *Steps, start int, priorities []float64, ids []int
 }
 
 // planRun finds the rows and the streams of as many steps as can make one run.
-func (b *Buffer) planRun(steps *Steps, start, end int) *run {
-	r := b.run
-	r.Steps, r.start, r.inserted = steps, start, false
+func (b *Buffer) planRun(start, end int) *run {
+	r, steps := b.run, &b.run.Steps
+	r.start, r.inserted = start, false
 	length := min(end-start, b.longestRun, int(b.Store.Capacity-b.Store.Head))
 	length = b.findStreams(r, r.distinctStreams(length))
 	r.end, r.rows, r.tails = start+length, r.scratch.firstRows[:length], r.scratch.tails[:length]
@@ -166,6 +166,9 @@ func (b *Buffer) findLasts(r *run) {
 			last = unsafe.Add(links, slot*width)
 		}
 		lasts[at] = last
+	}
+	if len(lasts) == 1 {
+		return
 	}
 	if r.StreamStride != 0 {
 		kernel.FetchEach(r.lasts)
@@ -258,7 +261,7 @@ func (b *Buffer) linkRun(r *run, ids []int64) {
 				}
 			}
 		}
-		values := b.valuesOf(r.Steps, r.start+at)
+		values := b.valuesOf(&r.Steps, r.start+at)
 		if ids[at] = -1; r.rows[at] != nil {
 			b.linkStep(r, at, previous, id, values)
 			ids[at], id, previous = id, id+1, at
@@ -325,7 +328,7 @@ func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
 		l.mark(FlagFirst, true)
 		region.Set(b.region, &b.counts.Episodes, b.counts.Episodes+1)
 		if b.chain != nil {
-			b.putChained(b.chain.giveSpare(l), r.Steps, r.start+at)
+			b.putChained(b.chain.giveSpare(l), &r.Steps, r.start+at)
 		}
 		return
 	}
@@ -336,7 +339,7 @@ func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
 	if r.lasts[at] != nil {
 		last := (slot + b.Store.Capacity - l.back()) % b.Store.Capacity
 		if d.chained && s.Last >= b.Store.Added {
-			b.putChained(b.streams.Tail(s), r.Steps, r.start+previous) // fillCells comes later
+			b.putChained(b.streams.Tail(s), &r.Steps, r.start+previous) // fillCells comes later
 		}
 		b.linkToChange(last).setOn(l.back())
 		if d.chained {

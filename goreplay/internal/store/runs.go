@@ -62,9 +62,9 @@ func (s *Store) Drop(row Row, fields int) {
 }
 
 // Cells is a field's column in some rows, which start so many bytes after their addresses.
-func (s *Store) Cells(rows []unsafe.Pointer, shift, field int) kernel.Cells {
+func (s *Store) Cells(rows []unsafe.Pointer, shift, field int) *kernel.Cells {
 	c := &s.columns[field]
-	return kernel.Cells{Rows: rows, Offset: shift + c.offset, Size: c.width}
+	return &kernel.Cells{Rows: rows, Offset: shift + c.offset, Size: c.width}
 }
 
 // PushRun is Push for a run. Without priorities, each row gets the highest one stored, or 1.

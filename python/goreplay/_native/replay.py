@@ -196,7 +196,7 @@ class Replay:
         adder = _bridge.Adder(
             self._engine, self._pack_one, self._pack_many, skeletons, np.dtype(np.int64), "AddMany",
             "AddManyLong", HEAR_AND_ADD, self._heed, self.new_mistakes, weakref.proxy(table),
-            MAX_STREAMS, self._long_rows,
+            table.growth, MAX_STREAMS, self._long_rows, self.flat,
         )  # fmt: skip
         return adder.add_one, adder.add
 

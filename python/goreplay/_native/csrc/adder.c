@@ -5,30 +5,42 @@
  */
 #include "bridge.h"
 
+#include <string.h>
+
 typedef struct {
     PyObject_HEAD
     PyObject *source; /* which owns the rest */
     PyObject *engine, *pack_one, *pack, *skeletons, *ids_dtype, *short_name, *long_name, *hearing, *heed, *mistakes, *table;
+    PyObject *growth;
     Py_ssize_t most_rows, long_rows;
+    int is_flat; /* whether each value of a step is its own leaf, and there are no extras */
 } Adder;
 
 /* The arguments of `add`. */
 enum { ROWS, OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, ERRORS, EXTRAS, STREAM, STRIDE, WHERE, UNLESS, ARGUMENTS };
-enum { STEP_VALUES = EXTRAS - ROWS };
+enum { STEP_VALUES = EXTRAS - ROWS, FEW_VALUES = 32 };
 
-static PyObject *zero, *add_name, *growth_name, *next_check_name, *shape_name;
+static PyObject *zero, *add_name, *next_check_name, *shape_name;
 
 /* A Marshaller's spans for the values of a step and some more, or NULL. `rows` is -1 for a single step.
  * There is an error only if the long way would not find it again. */
 static PyObject *spans_of(Adder *adder, PyObject *const *step, Py_ssize_t rows, PyObject *const *more, int count) {
-    PyObject *values = rows < 0 ? Py_BuildValue("[O]", Py_None) : Py_BuildValue("[n]", rows);
-    int fits = values != NULL;
-    for (int at = 0; fits && at < STEP_VALUES; at++) fits = collect_leaves(PyTuple_GetItem(adder->skeletons, at), step[at], rows, values) > 0;
-    for (int at = 0; fits && at < count; at++) fits = PyList_Append(values, more[at]) == 0;
-    PyObject *tuple = fits ? PyList_AsTuple(values) : NULL;
-    PyObject *spans = tuple ? PyObject_Call(rows < 0 ? adder->pack_one : adder->pack, tuple, NULL) : NULL;
-    Py_XDECREF(tuple);
-    Py_XDECREF(values);
+    PyObject *marshaller = PyCFunction_GetSelf(rows < 0 ? adder->pack_one : adder->pack), *spans = NULL;
+    PyObject *first = rows < 0 ? Py_NewRef(Py_None) : PyLong_FromSsize_t(rows);
+    PyObject *leaves = adder->is_flat ? NULL : PyList_New(0);
+    int fits = first && (adder->is_flat ? step[STEP_VALUES - 1] == Py_None : leaves != NULL);
+    for (int at = 0; leaves && fits && at < STEP_VALUES; at++) fits = collect_leaves(PyTuple_GetItem(adder->skeletons, at), step[at], rows, leaves) > 0;
+    Py_ssize_t found = leaves ? PyList_Size(leaves) : STEP_VALUES - 1;
+    PyObject *few[FEW_VALUES], **values = 1 + found + count <= FEW_VALUES ? few : PyMem_New(PyObject *, 1 + found + count);
+    if (fits && values) {
+        values[0] = first;
+        for (Py_ssize_t at = 0; at < found; at++) values[1 + at] = leaves ? PyList_GetItem(leaves, at) : step[at];
+        memcpy(values + 1 + found, more, count * sizeof *more);
+        spans = marshal(marshaller, values, 1 + found + count);
+    }
+    if (values != few) PyMem_Free(values);
+    Py_XDECREF(leaves);
+    Py_XDECREF(first);
     if (!spans && (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError))) PyErr_Clear();
     return spans;
 }
@@ -55,11 +67,9 @@ static int follow_up(Adder *adder, PyObject *verdict, const int64_t *ids, Py_ssi
         Py_DECREF(heeded);
     }
     while (rows > 1 && ids[rows - 1] < 0) rows--;
-    PyObject *growth = PyObject_GetAttr(adder->table, growth_name);
-    PyObject *limit = growth ? PyObject_GetAttr(growth, next_check_name) : NULL;
+    PyObject *limit = PyObject_GetAttr(adder->growth, next_check_name);
     int is_due = limit && (PyByteArray_AsString(adder->mistakes)[0] || ids[rows - 1] >= PyFloat_AsDouble(limit));
     Py_XDECREF(limit);
-    Py_XDECREF(growth);
     if (is_due) Py_XDECREF(PyObject_CallMethod(adder->table, "after_adding", "L", (long long)ids[rows - 1]));
     return PyErr_Occurred() ? -1 : 0;
 }
@@ -106,9 +116,9 @@ static PyObject *adder_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     Adder *adder = (Adder *)PyType_GenericAlloc(type, 0);
     if (!adder) return NULL;
     adder->source = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "O!OOO!OUUOOYOnn", handle_type, &adder->engine, &adder->pack_one, &adder->pack, &PyTuple_Type, &adder->skeletons, &adder->ids_dtype,
+    if (!PyArg_ParseTuple(args, "O!OOO!OUUOOYOOnnp", handle_type, &adder->engine, &adder->pack_one, &adder->pack, &PyTuple_Type, &adder->skeletons, &adder->ids_dtype,
                           &adder->short_name, &adder->long_name, &adder->hearing, &adder->heed, &adder->mistakes, &adder->table,
-                          &adder->most_rows, &adder->long_rows)) {
+                          &adder->growth, &adder->most_rows, &adder->long_rows, &adder->is_flat)) {
         Py_CLEAR(adder);
     } else if (PyTuple_Size(adder->skeletons) != STEP_VALUES) {
         Py_CLEAR(adder);
@@ -148,7 +158,6 @@ static PyMethodDef functions[] = {{"flags_at", (PyCFunction)(void (*)(void))flag
 int add_adder_type(PyObject *module) {
     zero = PyLong_FromLong(0);
     add_name = PyUnicode_InternFromString("Add");
-    growth_name = PyUnicode_InternFromString("growth");
     next_check_name = PyUnicode_InternFromString("next_check");
     shape_name = PyUnicode_InternFromString("shape");
     return PyErr_Occurred() || PyModule_AddFunctions(module, functions) < 0 ? -1 : add_type(module, &adder_spec);

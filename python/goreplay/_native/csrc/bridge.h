@@ -110,6 +110,7 @@ PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *zipped(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In nesting.c. The first returns 1 if it has appended the value's leaves, 0 if that is built otherwise, and -1 on an error. */
+PyObject *marshal(PyObject *marshaller, PyObject *const *args, Py_ssize_t count);
 int collect_leaves(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves);
 int prepare_nesting(PyObject *module);
 PyObject *exact_leaves(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -41,8 +41,19 @@ typedef struct {
 } Spans;
 
 static PyTypeObject *spans_type;
+static Spans *unused; /* the last block, which is too large for Python's own quick allocator */
 
 static Py_ssize_t *table_of(Spans *made) { return (Py_ssize_t *)(made->held + Py_SIZE((PyObject *)made)); }
+
+static Spans *new_empty_spans(Py_ssize_t count) {
+    Spans *made = unused;
+    if (!made || Py_SIZE((PyObject *)made) != count) return (Spans *)PyType_GenericAlloc(spans_type, count);
+    unused = NULL;
+    PyObject_InitVar((PyVarObject *)made, spans_type, count);
+    for (Held *held = made->held; held < made->held + count; held++) held->view.obj = held->array = held->loan.storage = NULL;
+    memset(table_of(made) + 1, 0, count * sizeof(Span));
+    return made;
+}
 
 /* A binding asks for this under the lock, just before it enters Go. */
 static PyObject *spans_address(Spans *made) {
@@ -67,7 +78,8 @@ static void let_go(Held *held) {
 
 static void spans_dealloc(Spans *made) {
     for (Py_ssize_t i = 0; i < Py_SIZE((PyObject *)made); i++) let_go(&made->held[i]);
-    PyObject_Free(made);
+    PyObject_Free(unused);
+    unused = made;
     Py_DECREF(spans_type);
 }
 
@@ -170,11 +182,12 @@ static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, P
     return 0;
 }
 
-static PyObject *marshal(Marshaller *marshaller, PyObject *const *args, Py_ssize_t count) {
+PyObject *marshal(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+    Marshaller *marshaller = (Marshaller *)self;
     if (count != marshaller->count + 1) return PyErr_Format(PyExc_TypeError, "expected %zd values", marshaller->count);
     Py_ssize_t rows = args[0] == Py_None ? -1 : PyLong_AsSsize_t(args[0]);
     if (rows == -1 && PyErr_Occurred()) return NULL;
-    Spans *made = (Spans *)PyType_GenericAlloc(spans_type, marshaller->count);
+    Spans *made = new_empty_spans(marshaller->count);
     if (!made) return NULL;
     *table_of(made) = marshaller->count;
     Span *spans = (Span *)(table_of(made) + 1);
