@@ -61,16 +61,19 @@ class RaggedArray:
             self.values[np.arange(len(shifts)) + shifts], indexed(self.lengths, index)
         )
 
-    def padded(self, fill: Any = 0) -> Any:
+    def padded(self, fill: Any = None) -> Any:
         """One array of shape (*lengths.shape, the longest length, *the shape of an entry).
 
         Args:
-            fill: the value after the end of each shorter array.
+            fill: the value after the end of each shorter array. By default it is 0, or an empty text.
         """
         values, lengths = self.values, self._bounds[1]
         filled = np.arange(lengths.max(initial=0)) < lengths[..., None]
         shape = (*filled.shape, *values.shape[1:])
         is_array = isinstance(values, np.ndarray)
+        if fill is None:
+            texts = is_array and values.dtype == object
+            fill = next(iter(values.flat), "")[:0] if texts else 0
         whole = np.full(shape, fill, values.dtype) if is_array else values.new_full(shape, fill)
         whole[np.nonzero(filled)] = values
         return whole

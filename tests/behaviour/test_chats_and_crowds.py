@@ -51,6 +51,7 @@ def test_a_chat_of_messages_is_stacked_and_has_its_lengths_on_the_device(make):
     assert lists(batch.obs["content"])[3] == CHATS[2:4]
     assert lists(batch.next_obs["score"])[1] == [[2], [2, 0]]
     assert torch.equal(batch.extras.lengths, torch.tensor([1, 1, 2, 3, 4]))
+    assert batch.extras[:3].padded().tolist() == [["new", ""], ["Hi", ""], ["Hi", ""]]
     assert batch.extras[:3].padded("-").tolist() == [["new", "-"], ["Hi", "-"], ["Hi", ""]]
     assert lists(buffer.history(chats[5])["content"]) == CHATS[4:]
 

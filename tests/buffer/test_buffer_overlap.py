@@ -37,7 +37,7 @@ def frames_under(*arrays):
     return (max(lasts) + arrays[0].itemsize - min(starts)) / (FRAME * arrays[0].itemsize)
 
 
-@pytest.mark.parametrize("options", [{}, {"obs_divisor": 255, "compress": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"compress": True}], ids=str)
 @pytest.mark.parametrize("form", ["channels first", "channels last", "history"])
 def test_common_frames_are_there_once(form, options):
     def frames(batch):
@@ -60,7 +60,7 @@ def test_a_step_of_colour_frames_slides_by_three_planes():
 
 
 @pytest.mark.parametrize("ids", [[60, 62], [60, 61]], ids=["sliding", "not sliding"])
-@pytest.mark.parametrize("options", [{"obs_divisor": 255}, {"device": "cpu"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"device": "cpu"}], ids=str)
 def test_a_write_raises_whether_or_not_this_batch_overlaps(options, ids):
     if "device" in options:
         pytest.importorskip("torch")
@@ -120,3 +120,9 @@ def test_batches_drawn_ahead_outlive_their_steps():
 def test_text_is_no_flag():
     with pytest.raises(TypeError, match="overlap must be True or False"):
         filled(steps=1).sample(1, overlap="no")
+
+
+@pytest.mark.parametrize("options", [{"obs_dtype": np.float32}, {"obs_divisor": 255}])
+def test_floats_never_overlap_since_programs_scale_them_in_place(options):
+    batch = filled(**options).sample(4, overlap=True)
+    assert not np.shares_memory(batch.obs, batch.next_obs)

@@ -308,6 +308,13 @@ def test_the_manual_rebuilds_observations_without_goreplay(history_length, manua
     assert manual["read"](path, "flags").tolist() == [0, 0, 0, 1, 4, 0, 0, 0, 0]
 
 
+def test_the_manual_leaves_out_removed_steps(manual, path):
+    buffer = buffer_of(6)
+    buffer.remove({1, 4})
+    buffer.save(path)
+    assert manual["read"](path, "next_obs")[:, 0].tolist() == [1, 3, 4, 6]
+
+
 def test_the_manual_rebuilds_palettes_and_groups(manual):
     stored = DOCS.parents[1] / "tests/stored/format5/plain.safetensors"
     buffer = ReplayBuffer.load(stored)

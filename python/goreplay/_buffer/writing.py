@@ -2,6 +2,7 @@
 # A table's writes return Any, since only the buffer's class says which of the two it has.
 # mypy: disable-error-code="no-any-return"
 
+from collections.abc import Set
 from typing import Any, Generic, TypeVar
 
 from .._native.replay import Steps, Unpaired
@@ -261,7 +262,7 @@ class Writing(Generic[Id, Ids]):
         Raises:
             IndexError: a step was never added.
         """
-        steps = to_indices("ids", to_array("ids", ids))
+        steps = to_indices("ids", to_array("ids", [*ids] if isinstance(ids, Set) else ids))
         if not steps.size:
             self._core.find_layout()  # raises if the buffer is closed
             return 0

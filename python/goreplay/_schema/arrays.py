@@ -243,7 +243,8 @@ def to_vector(name: str, value: Any) -> Array:
 def to_indices(name: str, array: Array) -> Array:
     """Ids or indices as int64. Floats are refused: float32 cannot count past 16 million."""
     if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name}: expected integers, got {array.dtype}")
+        mend = f". For a mask, pass {name}[mask]" if array.dtype == bool else ""
+        raise TypeError(f"{name}: expected integers, got {array.dtype}{mend}")
     return cast(name, array, INT64)
 
 

@@ -27,7 +27,9 @@ class Outputs:
 
     def takes_block(self, dtype: np.dtype[Any]) -> bool:
         """Whether stacks of this dtype can be delivered from a Block."""
-        return True
+        # Programs scale floats in place, and torch writes even to a read-only array.
+        # Bytes must be converted first, which copies them.
+        return bool(dtype == np.uint8)
 
     def read_only(self, view: Array) -> Any:
         """Deliver a view whose memory others show too, so that a write to it raises."""
@@ -70,9 +72,6 @@ class HostTensors(Outputs):
 
     # The nearest that torch has to a read-only tensor is an inference tensor. Autograd cannot save
     # one, so only bytes will do, which a network never takes as they are.
-    def takes_block(self, dtype: np.dtype[Any]) -> bool:
-        return bool(dtype == np.uint8)
-
     def read_only(self, view: Array) -> Any:
         with self._inference_mode():
             return self._from_numpy(view)
