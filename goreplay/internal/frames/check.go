@@ -12,6 +12,7 @@ type Census struct {
 	audit   *region.Audit
 	seen    []sighting // a hash table by place, outside Go's heap if it is large
 	live    int
+	listed  int // those of them that are in the index, unless that has only the latest
 	tallies [Forms][Encodings]Tally
 	inArena int // bytes
 }
@@ -33,7 +34,7 @@ func (p *Pool) Census(a *region.Audit) *Census {
 
 // at returns the entry of the frame at a place, or else the empty one that it would get.
 func (c *Census) at(place region.Ref) *sighting {
-	for i := int(uint64(place) * 0x9E3779B97F4A7C15 >> 28); ; i++ {
+	for i := int(uint64(place) * golden >> 28); ; i++ {
 		if entry := &c.seen[i&(len(c.seen)-1)]; entry.ref == Zeros || entry.ref.place() == place {
 			return entry
 		}
@@ -70,7 +71,10 @@ func (c *Census) admit(ref Ref) {
 	if kind.Form.HasKey() {
 		c.Count(p.Key(ref))
 	}
-	if payload := p.payload(ref); len(payload) == 0 || p.Indexed && p.hashOfStored(ref, payload) != p.entry(ref).hash {
+	if p.isListed(ref) {
+		c.listed++
+	}
+	if payload := p.payload(ref); len(payload) == 0 || p.isListed(ref) && p.hashOfStored(ref, payload) != p.entry(ref).hash {
 		c.audit.Fail("the frame %#x no longer has the bytes that were stored", ref)
 	}
 }
@@ -123,7 +127,7 @@ func (c *Census) claimUnused(list string, ref Ref) {
 }
 
 func (c *Census) auditIndex() {
-	p, want, found := c.pool, c.live, 0
+	p, want, found := c.pool, c.listed, 0
 	if p.recent != nil {
 		want = 0
 		for _, ref := range p.recent {

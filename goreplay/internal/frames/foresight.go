@@ -43,8 +43,10 @@ func (p *Pool) Foresee(values []byte, going []Ref) {
 	}
 	for _, ref := range going {
 		if ref != Zeros && *p.count(ref) == 1 {
-			hashes = append(hashes, p.entry(ref).hash)
-			kernel.Fetch(p.bucket(p.entry(ref).hash))
+			if p.isListed(ref) {
+				hashes = append(hashes, p.entry(ref).hash)
+				kernel.Fetch(p.bucket(p.entry(ref).hash))
+			}
 			p.Prefetch(ref) // a new frame will take its place
 		}
 	}

@@ -1,6 +1,7 @@
 package frames
 
 import (
+	"encoding/binary"
 	"hash/crc32"
 	"iter"
 	"math/bits"
@@ -28,7 +29,22 @@ const bucketSize = int(unsafe.Sizeof(Zeros))
 type bucketEntry struct {
 	next Ref
 	hash uint32
-	slot uint32 // of Pool.recent, where a later frame may have taken this one's place
+	slot uint32 // of Pool.recent, where a later frame may have taken this one's place, or else unlisted
+}
+
+// unlisted marks a frame that was left out of the index, and has no hash.
+const unlisted = ^uint32(0)
+
+func (p *Pool) isListed(ref Ref) bool { return p.Indexed && p.entry(ref).slot != unlisted }
+
+// isProbe picks one value in 16, which even a Sparing pool looks for and lists. It goes by a few of
+// the value's bytes, so an equal value is picked too, and shows that the index is of use again.
+func isProbe(value []byte) bool {
+	var mixed uint64
+	for at := 0; at+8 <= len(value); at += len(value)/4 + 1 {
+		mixed = (mixed ^ binary.LittleEndian.Uint64(value[at:])) * golden
+	}
+	return mixed>>60 == 0
 }
 
 func (p *Pool) openIndex(expected int) (err error) {
@@ -101,8 +117,10 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func hashOf(payload []byte) uint32 { return spread(crc32.Checksum(payload, castagnoli)) }
 
+const golden = 0x9E3779B97F4A7C15
+
 // The multiplication spreads a CRC's linear patterns over the low bits, which pick the bucket.
-func spread(crc uint32) uint32 { return uint32(uint64(crc) * 0x9E3779B97F4A7C15 >> 32) }
+func spread(crc uint32) uint32 { return uint32(uint64(crc) * golden >> 32) }
 
 func (p *Pool) entry(ref Ref) *bucketEntry { return region.At[bucketEntry](p.region, ref.place()+8) }
 
@@ -141,7 +159,7 @@ func (p *Pool) find(hash uint32, encoding Encoding, payload []byte) Ref {
 }
 
 func (p *Pool) insert(ref Ref, hash uint32) {
-	p.entry(ref).hash = hash
+	p.entry(ref).hash, p.entry(ref).slot = hash, 0
 	if p.recent != nil {
 		p.displaceOldest(ref)
 	}

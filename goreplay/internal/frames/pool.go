@@ -65,6 +65,7 @@ type poolState struct {
 type Pool struct {
 	Format
 	Cold            bool // a hint that the values and hints of the next Puts are more than a core's cache holds
+	Sparing         bool // makes Put leave most Raw frames out of the index, so that only a hint can find them
 	region          *region.Region
 	state           *poolState
 	buckets         []Ref
@@ -204,7 +205,8 @@ func (p *Pool) Forget() {
 
 func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	var hash uint32
-	if p.Indexed {
+	listed := p.Indexed && (!p.Sparing || encoding != Raw || isProbe(payload))
+	if listed {
 		hash = p.hash(payload)
 		// Most frames are new, so the wait for the bucket is spent on fetching the room for this one.
 		if free := *p.unpackedFreeList(encoding); free != 0 && p.Cold && p.packer == nil {
@@ -221,8 +223,10 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	} else {
 		ref = p.store(encoding, payload)
 	}
-	if p.Indexed {
+	if listed {
 		p.insert(ref, hash)
+	} else if p.Indexed {
+		p.entry(ref).slot = unlisted
 	}
 	return ref
 }
@@ -282,7 +286,7 @@ func (p *Pool) Release(ref Ref) {
 	if region.Set(p.region, count, *count-1); *count > 0 {
 		return
 	}
-	if p.Indexed {
+	if p.isListed(ref) {
 		p.remove(ref)
 	}
 	p.tally(ref.Kind(), -1, len(p.Stored(ref)))

@@ -72,12 +72,14 @@ type Table struct {
 	pools        []*frames.Pool
 	forms        []*Form // by number, and nil until this view has needed it
 	cutter       frames.Cutter
+	echoes       map[*sequence]*echo  // by the entries of each list
+	chained      map[*frames.Pool]int // frames found one batch back, since one was last found only by the index
 }
 
 // New takes the sections of a table from r. It must be the last to do so, since the table takes
 // more of them as it meets new sizes of frames.
 func New(r *region.Region, spec Spec) (t *Table, err error) {
-	t = &Table{spec: spec, region: r}
+	t = &Table{spec: spec, region: r, echoes: map[*sequence]*echo{}, chained: map[*frames.Pool]int{}}
 	if t.state, err = region.Struct[tableState](r); err != nil {
 		return nil, err
 	}

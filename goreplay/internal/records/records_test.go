@@ -476,3 +476,42 @@ func TestARecordKeepsTheChecksumsOfItsOwnValues(t *testing.T) {
 		}
 	}
 }
+
+func TestVectorsThatOnlyRepeatTheBatchBeforeSkipTheIndexUntilItFindsAnother(t *testing.T) {
+	const envs, batches = 100, 60
+	m := newModel(t, 0, false)
+	// Each seed gives another vector, and a batch has so many from a first one on.
+	put := func(list, batch, first int) {
+		values, indices := m.values(slices.Repeat([]item{{form: floats}}, envs)...), make([]int64, envs)
+		for env := range envs {
+			indices[env] = int64(batch%batches*envs + env)
+			region.SliceOf[float32](values.Columns[0])[env*300] = float32(first + env)
+		}
+		regiontest.Check(t, m.lists[list].Set(indices, values))
+		got := [][]byte{make([]byte, len(values.Columns[0]))}
+		if ok, err := m.lists[list].Gather(indices, values.Form, got, false); !ok || err != nil || !bytes.Equal(got[0], values.Columns[0]) {
+			t.Fatalf("batch %d of list %d reads back differently", batch, list)
+		}
+	}
+	for _, list := range m.lists {
+		regiontest.Check(t, list.Splice(0, 0, envs*batches, 0))
+	}
+	for step := range 2 * batches {
+		put(0, step, step*envs)
+		put(1, step, (step+1)*envs)
+	}
+	regiontest.Check(t, m.region.Check(m.table))
+	if m.frames() != (batches+1)*envs {
+		t.Fatalf("%d steps took %d frames", batches*envs, m.frames())
+	}
+	// These take the places of frames that the other list still has, so that none is freed.
+	before := m.frames()
+	if put(0, 10, (batches+30)*envs); m.frames() < before+envs/2 {
+		t.Errorf("the index had most of the frames: %d are new", m.frames()-before)
+	}
+	put(0, 11, 1_000_000)
+	before = m.frames()
+	if put(0, 20, 1_000_000); m.frames() != before {
+		t.Errorf("%d frames were stored twice after the index had been of use", m.frames()-before)
+	}
+}
