@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from support import play, report, verify, workloads
+from support import libraries, play, report, verify, workloads
 from support.feeds import Feed, Step
 from support.harness import Fed, alternately, isolated, ratio
 from support.libraries import Task
 
-ATARI = "Atari"
+ATARI, TRAINING = "Atari", "training step, B=32"
 STORED, STORED_ATARI, CHECKED = 100_000, 10_000, 256
 ROUNDS, SECONDS = 21, 0.01
 
@@ -163,37 +163,78 @@ def bare_record(case: Case, quick: bool) -> Fed:
     return in_bursts(random_actions(case.envs), step, 4)
 
 
-def storage(ours: bool, case: Case, quick: bool) -> Fed:
-    """`extend` of TorchRL's buffer with a step of each environment, or for one, `add`."""
-    feed, task = Feed(case.data, case.envs), Task(case.data, case.capacity(quick), envs=case.envs)
-    adapter = workloads.filled("TorchRL, Storage" if ours else "TorchRL", task, feed)
-    verify.steps(adapter, feed)
+def _timed(adapter: Any, feed: Feed, case: Case) -> Fed:
     workload = workloads.Workload(adapter, feed)
+    if case.variant == TRAINING:
+        return workload.step(32)
     return workload.add_vector(0) if case.envs > 1 else workload.add(0)
 
 
+def _task(case: Case, quick: bool) -> Task:
+    capacity = case.capacity(quick) // case.envs * case.envs
+    return Task(case.data, capacity, prioritized=case.variant == TRAINING, envs=case.envs)
+
+
+def storage(ours: bool, case: Case, quick: bool) -> Fed:
+    """`extend` of TorchRL's buffer with a step of each environment, or for one, `add`."""
+    feed = Feed(case.data, case.envs)
+    adapter = workloads.filled("TorchRL, Storage" if ours else "TorchRL", _task(case, quick), feed)
+    verify.steps(adapter, feed)
+    return _timed(adapter, feed, case)
+
+
 def bare_storage(case: Case, quick: bool) -> Fed | None:
-    """TorchRL's buffer, on a storage that only compares `obs` and copies the rest."""
-    if case.data == ATARI or case.envs == 1:
+    """TorchRL's buffer, on a storage that compares the repeated frames and copies the rest.
+
+    It keeps the counts that samplers read. It checks nothing, and stops comparing a batch where an
+    episode starts.
+    """
+    if case.data == ATARI and case.envs > 1:
         return None
+    import torch
+    from tensordict import TensorDict
     from torchrl import data
 
-    feed, capacity = Feed(case.data, case.envs), case.capacity(quick) // case.envs * case.envs
-    pack = workloads.filled("TorchRL", Task(case.data, case.envs, envs=case.envs), feed).pack
-    keys = ("next", "observation"), "action", ("next", "reward"), ("next", "done")
-    first = pack(feed.across())
-    ring = {x: np.repeat(first[x].numpy()[:1], capacity, 0) for x in keys}
+    feed, task, envs = Feed(case.data, case.envs), _task(case, quick), case.envs
+    example = next(feed.steps(np.zeros(1, int)).rows())
+    adapter: Any = libraries.create("TorchRL", task, example)
+    depth = len(example.obs) if feed.images else 1
+    size = example.obs.nbytes // depth
+    memory = bytearray(b"\1") * ((task.capacity + depth * envs) * size)  # `startswith` is memcmp
+    frames = np.frombuffer(memory, example.obs.dtype).reshape(-1, size // example.obs.itemsize)
+    small = adapter.pack(feed.steps(np.zeros(1, int)))
+    keys = "action", ("next", "reward"), ("next", "done")
+    ring = {x: np.repeat(small[x].numpy(), task.capacity, 0) for x in keys}
+    stacks, offsets = np.ones((2, 32 * depth, frames.shape[1]), frames.dtype), np.arange(depth)
 
     class Bare(data.LazyTensorStorage):  # type: ignore[misc]
         def set(self, cursor: Any, steps: Any) -> None:
-            at = int(cursor[0])
-            before = ring[keys[0]][at - case.envs :][: case.envs]
-            np.array_equal(before, steps["observation"].numpy())
+            at = cursor if envs == 1 else cursor.tolist()[0]
+            obs, after = steps["observation"].numpy(), steps["next", "observation"].numpy()
+            after = after.reshape(envs, depth, -1)
+            memory.startswith(obs, at * size)
+            memory.startswith(after[0, :-1], (at + 1) * size)
+            frames[at + depth * envs :][:envs] = after[:, -1]
             for key, column in ring.items():
-                column[at : at + case.envs] = steps[key].numpy()
+                column[at : at + envs] = steps[key].numpy()
+            self._set_last_cursor(at + envs - 1)
+            self._bump_mutation_revision()
 
-    buffer = data.ReplayBuffer(storage=Bare(capacity))
-    return Fed(lambda: pack(feed.across()), buffer.extend)
+        def get(self, cursor: Any) -> Any:
+            rows = ((places := cursor.numpy())[:, None] + offsets).ravel()
+            obs, after = (frames.take(rows + i, 0, stacks[i], "clip") for i in (0, 1))
+            action, reward, done = (torch.from_numpy(x.take(places, 0)) for x in ring.values())
+            obs, after = (torch.from_numpy(x.reshape(len(places), -1)) for x in (obs, after))
+            made, batch = TensorDict._new_unsafe, cursor.shape
+            later = made({"observation": after, "reward": reward, "done": done}, batch)
+            return made({"observation": obs, "action": action, "next": later}, batch)
+
+    bare = Bare(task.capacity)
+    bare._len = task.capacity
+    adapter._buffer = data.ReplayBuffer(storage=bare, sampler=adapter._buffer.sampler)
+    if task.prioritized:
+        adapter._buffer.mark_update(torch.arange(task.capacity))
+    return _timed(adapter, feed, case)
 
 
 def collected(feed: Feed, case: Case) -> Iterator[Any]:
@@ -273,7 +314,7 @@ PARTS = {
         [Case(CARTPOLE, 4), Case(CARTPOLE, 64), Case(CARTPOLE, 256), Case(CARTPOLE, 16, "sync")],
     ),
     storage: (
-        "`extend` on `Storage`, beside `LazyTensorStorage`",
+        "TorchRL's buffer on `Storage`, beside `LazyTensorStorage`",
         [
             Case("376 floats", 1),
             Case(VECTORS, 64),
@@ -281,6 +322,7 @@ PARTS = {
             Case("376 floats", 256),
             Case(ATARI, 1),
             Case(ATARI, 16),
+            Case(ATARI, 1, TRAINING),
         ],
     ),
     torchrl: (

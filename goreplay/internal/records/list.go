@@ -273,6 +273,10 @@ func (l List) Gather(indices []int64, f *Form, columns [][]byte, blanksAsZeros b
 			}
 		}
 		for i, record := range some {
+			// The frames of many large records would not stay in the cache, so those are fetched one ahead.
+			if f.Size >= 1<<10 && i+1 < len(some) && some[i+1] != Blank {
+				t.prefetch(t.Body(some[i+1], f), f)
+			}
 			t.readRow(record, f, columns, start+i)
 		}
 	}

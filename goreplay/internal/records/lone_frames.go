@@ -74,8 +74,9 @@ func (l List) setLoneFrames(indices []int64, v Values) {
 		source, _ := t.List(from.list)
 		hits, searched := 0, false
 		for i, index := range block {
+			// A wrong hint costs cache misses, so an echo that has stopped is tried only once a block.
 			hint := frames.Zeros
-			if from.back != 0 {
+			if from.back != 0 && (pool.Sparing || from.holds || i == 0 || hits > 0 || searched) {
 				hint = source.frameAt(index-from.back, f)
 			}
 			ref := pool.Put(values[i*pool.Size:], hint)
