@@ -65,7 +65,7 @@ class RaggedArray:
         """One array of shape (*lengths.shape, the longest length, *the shape of an entry).
 
         Args:
-            fill: the value after the end of each shorter array. By default it is 0, or an empty text.
+            fill: the value after the end of each shorter array: by default 0, or an empty text.
         """
         values, lengths = self.values, self._bounds[1]
         filled = np.arange(lengths.max(initial=0)) < lengths[..., None]
