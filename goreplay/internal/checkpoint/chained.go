@@ -197,8 +197,8 @@ func (l *loader) importRow(draft store.Row, i int64) error {
 	}
 	r, on := &l.chain, int64(0)
 	if len(r.leaves) > 0 {
-		next, err := r.numbers[r.leaves[0].Field], error(nil)
-		if next > i+1 && next <= l.Cursor.Written {
+		var err error
+		if next := r.numbers[r.leaves[0].Field]; next > i+1 && next <= l.Cursor.Written {
 			on, err = next-(i+1), r.expect(0, next)
 		} else {
 			err = r.expectApart()

@@ -93,14 +93,15 @@ func (b *Buffer) planRun(start, end int) *run {
 	clear(r.differences)
 
 	r.terminated, r.truncated = steps.Terminated[start:r.end], r.scratch.flags[1][:length]
-	if b.spec.Agents > 0 {
+	switch {
+	case b.spec.Agents > 0:
 		r.terminated = r.scratch.flags[0][:length]
 		for at := range length {
 			r.terminated[at], r.truncated[at] = b.flagsOf(steps, start+at)
 		}
-	} else if len(steps.Truncated) > 0 {
+	case len(steps.Truncated) > 0:
 		r.truncated = steps.Truncated[start:r.end]
-	} else {
+	default:
 		clear(r.truncated)
 	}
 	return r
@@ -339,7 +340,7 @@ func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
 	if r.lasts[at] != nil {
 		last := (slot + b.Store.Capacity - l.back()) % b.Store.Capacity
 		if d.chained && s.Last >= b.Store.Added {
-			b.putChained(b.streams.Tail(s), &r.Steps, r.start+previous) // fillCells comes later
+			b.putChained(b.streams.Tail(s), &r.Steps, r.start+previous) // fillTails comes later
 		}
 		b.linkToChange(last).setOn(l.back())
 		if d.chained {
@@ -363,6 +364,7 @@ func (b *Buffer) putChained(holder store.Row, steps *Steps, i int) {
 	}
 }
 
+// fillRows writes the values that have no frames.
 func (b *Buffer) fillRows(r *run) {
 	for _, field := range b.cellFields {
 		b.Store.Cells(r.rows, r.shift, field).Fill(b.column(r, field))
@@ -382,6 +384,7 @@ func (b *Buffer) fillRows(r *run) {
 	}
 }
 
+// fillTails gives each stream the next_obs of its last step in the run.
 func (b *Buffer) fillTails(r *run) {
 	if r.StreamStride == 0 && r.count > 1 {
 		var later unsafe.Pointer // only a stream's last step fills its tail

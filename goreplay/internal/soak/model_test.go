@@ -53,7 +53,7 @@ func (m *model) drawable(s *step) bool {
 func (m *model) population(q *replay.Query) (steps []*step) {
 	for _, s := range m.stored {
 		if m.drawable(s) && (q.Newest == 0 || s.id >= m.added-q.Newest) && (s.priority > 0 || !m.spec.Sampler.Prioritized) &&
-			!(q.Full && slices.Contains(m.sequence(s, q), nil)) {
+			(!q.Full || !slices.Contains(m.sequence(s, q), nil)) {
 			steps = append(steps, s)
 		}
 	}

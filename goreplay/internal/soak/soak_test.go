@@ -390,7 +390,7 @@ func (s *soak) pick(count int, q *replay.Query) {
 	for i := range picks {
 		id := got.IDs[i*max(q.BurnIn+q.Length, 1)+q.BurnIn]
 		if picks[i] = s.find(id); picks[i] == nil || !q.Draw && id != q.IDs[i] || distinct && slices.Contains(picks[:i], picks[i]) ||
-			q.Draw && !(slices.Contains(among, picks[i]) && s.drawable(picks[i])) {
+			q.Draw && (!slices.Contains(among, picks[i]) || !s.drawable(picks[i])) {
 			s.Fatalf("%+v picked the ids %v", q, got.IDs)
 		}
 		if q.Draw && s.spec.MaxDraws > 0 {

@@ -20,7 +20,10 @@ type Block struct {
 }
 
 // The parts of a Ledger. Past what the methods name, it is scratch, which a Job reads.
-const LedgerHead, LedgerWords = 3, 4
+const (
+	LedgerHead  = 3
+	LedgerWords = 4
+)
 
 // Holds reports whether a block can take so many stacks of a field.
 func (s *Store) Holds(b Block, field int, convert *Conversion, stacks int) bool {
