@@ -71,8 +71,9 @@ func (r *Region) mapNew(entry *chunkEntry, asked request) ([]byte, error) {
 	if r.files == nil {
 		entry.start = int64(address(chunk))
 	}
-	if skip := asked.smallPaged / hugePage * hugePage; len(chunk)-skip >= hugePage && !entry.onDisk {
-		adviseHugePages(chunk[skip:])
+	// The end that was rounded up gets none either, or all of its last huge page would be resident.
+	if from, to := asked.smallPaged/hugePage*hugePage, asked.size/hugePage*hugePage; from < to && !entry.onDisk {
+		adviseHugePages(chunk[from:to])
 	}
 	return chunk, nil
 }
