@@ -50,6 +50,12 @@ def test_wide_floats_that_gain_from_frames_stay_frames(observe, most_bytes):
     assert buffer.stats()["bytes_per_step"] < most_bytes
 
 
+def test_the_independent_steps_of_a_rollout_still_share_wide_vectors():
+    buffer = filled(measurements(376, 1))
+    add_chain(buffer, measurements(376, 51)[:, 0], independent=True)
+    assert buffer.stats()["frames"] == 51
+
+
 def test_the_spares_of_overwritten_episodes_are_used_again():
     film, buffer, sizes = measurements(17, 4000)[:, :2], ReplayBuffer(100), []
     for lap in film.reshape(-1, 200, 2, 17):

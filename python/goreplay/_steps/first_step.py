@@ -18,7 +18,11 @@ from .settings import Settings
 
 
 def layout_of(
-    settings: Settings, steps: Steps, leading: Shape, suggested: dict[str, Part]
+    settings: Settings,
+    steps: Steps,
+    leading: Shape,
+    suggested: dict[str, Part],
+    independent: bool = False,
 ) -> Layout:
     """`leading` is () for one step and (n,) for n. A `suggested` part stands in for a space."""
     obs, next_obs = steps.obs, steps.next_obs
@@ -41,7 +45,8 @@ def layout_of(
         parts |= _agent_parts(flags, parts["reward"], settings.spaces.get("action"))
     layout = Layout(parts, settings.history_length, settings.spaces)
     if settings.history_length is None and 0 not in leading:
-        choose_cuts(layout, obs, None if isinstance(steps, Unpaired) else next_obs, leading)
+        next_obs = None if isinstance(steps, Unpaired) else next_obs
+        choose_cuts(layout, obs, next_obs, leading, independent)
     return layout
 
 
@@ -77,7 +82,7 @@ def _agent_parts(flags: Any, reward: Part, action_space: Part | None) -> dict[st
     return {"reward": reward, "agents": agents.flags_part(names)}
 
 
-def choose_cuts(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None:
+def choose_cuts(layout: Layout, obs: Any, next_obs: Any, leading: Shape, independent: bool) -> None:
     """Keep each leaf of the observations in the way that suits its first steps."""
     if any(field["size"] >= MAX_VALUE_SIZE for field in layout.obs_fields):
         return  # the engine is about to refuse it, and a look would first copy gigabytes
@@ -90,4 +95,9 @@ def choose_cuts(layout: Layout, obs: Any, next_obs: Any, leading: Shape) -> None
         if not isinstance(leaf, VaryingLeaf):
             old, new = (x[at] if leading else x[at][None] for x in (before, after))
             cut = windows.sliding_field(observation_field(leaf.shape, leaf.dtype), old, new)
-            layout.obs_fields[at] = vectors.by_first_step(cut, old[:1], new[:1])
+            # Only as frames can steps that have no stream find their equals.
+            layout.obs_fields[at] = (
+                vectors.by_shape(cut)
+                if independent
+                else vectors.by_first_step(cut, old[:1], new[:1])
+            )

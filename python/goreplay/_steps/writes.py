@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.checks import MAX_STREAMS
 from .._base.types import Array, Shape
-from .._native.constants import ADD_ANYWAY
+from .._native.constants import ADD_ANYWAY, NO_STREAM
 from .._native.marshalling import is_bare_tensor
 from .._native.replay import Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
@@ -26,7 +26,7 @@ def add(table: "StepTable", step: Steps, stream: int) -> int:
     if table.direct and not table.settings.rate_limit:
         added = table.calls.add(step, stream)
     else:
-        added = _write(table, step, (), lambda: table.calls.add(step, stream))
+        added = _write(table, step, (), stream, lambda: table.calls.add(step, stream))
     table.after_adding(added)
     return added
 
@@ -95,7 +95,7 @@ def add_many_quietly(
             return table.calls.add_unpaired(steps, ids, stream)
         return table.calls.add_many(steps, ids, stream, stride, where)
 
-    _write(table, steps, ids.shape, write)
+    _write(table, steps, ids.shape, stream, write)
     return ids
 
 
@@ -113,19 +113,23 @@ def add_accepted(table: "StepTable", steps: Steps, stream: int) -> None:
         table,
         steps,
         ids.shape,
+        stream,
         lambda: table.calls.add_many(steps, ids, stream, 0, None, ADD_ANYWAY),
     )
     table.after_adding(ids.item(-1))
 
 
-def _write(table: "StepTable", steps: Steps, leading: Shape, write: Callable[[], _T]) -> _T:
+def _write(
+    table: "StepTable", steps: Steps, leading: Shape, stream: Any, write: Callable[[], _T]
+) -> _T:
     """The general way to call `write`: set the first layout, wait for the limit."""
 
     def attempt() -> _T:
         if table.layout or table.find_layout():
             table.direct = True
             return write()
-        shown = first_step.layout_of(table.settings, steps, leading, table.suggested)
+        independent = type(stream) is int and stream == NO_STREAM
+        shown = first_step.layout_of(table.settings, steps, leading, table.suggested, independent)
         return table.first_write(shown, lambda _: write())
 
     try:

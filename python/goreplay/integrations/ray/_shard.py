@@ -187,7 +187,7 @@ class Shard(Life):
                 if table.layout is None:
                     first_layout = Layout(layout.parts, table.settings.history_length, layout.parts)
                     if table.settings.history_length is None:
-                        choose_cuts(first_layout, x.obs, x.next_obs, run.shape)
+                        choose_cuts(first_layout, x.obs, x.next_obs, run.shape, stream == NO_STREAM)
                     table.open(first_layout)
                 writes.add_accepted(table, steps, number)
 
