@@ -56,11 +56,12 @@ def test_the_stable_module_knows_where_each_integrations_class_is():
     classes = {name: x for name, x in vars(_stored).items() if isinstance(x, type)}
     ours = {name for name, x in classes.items() if x.__module__ == _stored.__name__}
     listed = {name for names in _stored._HOMES.values() for name in names}
-    assert ours - listed == {"ItemTable", "Nested", "Rows", "new_item_table"}
+    assert ours - listed == {"Nested"}
 
 
 def test_a_name_is_found_before_anything_has_imported_it():
     old = b"cgoreplay.integrations._storage\nStorage\n."
     pickles = [old, NEWEST["cleanrl samples"], b"cgoreplay._stored\n_RecordSingle\n."]
+    pickles[:0] = [b"cgoreplay._pickles\nnew_item_table\n.", b"cgoreplay.compat._rows\nRows\n."]
     program = "import pickle, sys; [*map(pickle.loads, pickle.load(sys.stdin.buffer))]"
     subprocess.run([sys.executable, "-c", program], input=pickle.dumps(pickles), check=True)

@@ -39,10 +39,14 @@ func (b *Buffer) Audit(a *region.Audit) {
 }
 
 func (b *Buffer) auditLink(a *region.Audit, slot int64) {
-	id, l := b.Store.ID(slot), b.link(slot)
-	if l.flags()&^(flagsEnd|FlagFirst|FlagRemoved) != 0 {
-		a.Fail("step %d has the unknown flags %#b", id, l.flags())
+	id, known := b.Store.ID(slot), byte(flagsEnd|FlagFirst|FlagRemoved)
+	if b.chain != nil {
+		known |= flagsHeld
 	}
+	if flags := b.linkCell(slot)[flagsAt]; flags&^known != 0 {
+		a.Fail("step %d has the unknown flags %#b", id, flags)
+	}
+	l := b.link(slot)
 	if next := b.following(slot); l.on() != 0 && (next == ring.None || b.link(next).back() != l.on()) {
 		a.Fail("step %d links on to step %d, which does not link back", id, id+l.on())
 	}

@@ -13,7 +13,6 @@ from .._native.constants import NO_LIMIT
 from .._native.growth import GrowthWatch
 from .._native.records import FlatItem, RecordList
 from .._native.table import Table
-from .._stored import stored
 from . import classes, weights
 from .flattening import MAX_VALUES, Flattener
 
@@ -25,9 +24,10 @@ _FIRST_JUDGEMENT = 100
 _INDEX_BYTES = 8  # for each frame, which the engine does not count
 
 
-@stored
 class ItemTable(Table[dict[str, Any]]):
     """Lists of items. Its layout is only the engine's options, since each record has a form."""
+
+    __module__ = "goreplay._stored"  # which is where pickles seek it
 
     def __init__(self) -> None:
         super().__init__()

@@ -15,7 +15,6 @@ from .._native.records import RecordList
 from .._native.store import Masses, Selection
 from .._native.table import Table
 from .._schema.fields import Field, inline_field, observation_field
-from .._stored import stored
 from .columns import Column, column_for, column_of_description
 from .flattening import Flattener
 from .plans import value_pattern
@@ -43,7 +42,6 @@ class Gathered(NamedTuple):
     apart: bool = False  # whether even small tensors get a storage each
 
 
-@stored
 class Rows(Table[RowLayout]):
     """A ring of steps. The first step sets each column's type, shape and dtype.
 
@@ -51,6 +49,8 @@ class Rows(Table[RowLayout]):
     a tensor or a number, and is otherwise kept by reference. `state` and `next_state` are the
     numbers of the two columns that share frames.
     """
+
+    __module__ = "goreplay._stored"  # which is where pickles seek it
 
     def __init__(
         self,

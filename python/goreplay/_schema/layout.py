@@ -74,9 +74,11 @@ class Layout:
         return cls(parts, history_length, declared, description["obs_fields"])
 
     @classmethod
-    def of_parts(cls, parts: dict[str, Any], declared: Collection[str]) -> Self:
-        """For single frames, from the "parts" of a description."""
-        return cls.of_description({"parts": parts, "obs_fields": None}, None, declared)
+    def of_parts(
+        cls, parts: dict[str, Any], declared: Collection[str], history_length: int | None = None
+    ) -> Self:
+        """From the "parts" of a description, with the usual cuts."""
+        return cls.of_description({"parts": parts, "obs_fields": None}, history_length, declared)
 
     def description(self) -> dict[str, Any]:
         parts = {name: part.description() for name, part in self.parts.items()}

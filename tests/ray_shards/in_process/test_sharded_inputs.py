@@ -32,7 +32,8 @@ def test_varying_leaves_agents_and_conversions_by_key(name, tmp_path):
     with specimens.build(name, ShardedReplayBuffer, 40, shards=2, write_batch=5) as sharded:
         sharded.save(tmp_path)
         assert_alike(sharded, specimens.build(name, capacity=40))
-    assert json.loads((tmp_path / "manifest.json").read_text())["format"] == 3
+    number = 6 if name == "by_key" else 3  # its steps have a vector too
+    assert json.loads((tmp_path / "manifest.json").read_text())["format"] == number
 
 
 def test_a_stored_folder_of_format_3_opens(tmp_path):

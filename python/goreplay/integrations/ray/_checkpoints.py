@@ -133,7 +133,9 @@ def _manifest_text(connection: Connection, generation: str, replies: dict[int, R
     parts = connection.kv_store.get("parts")
     manifest = {
         "class": _KIND,
-        "format": plan.settings.format(Layout.of_parts(parts, ()) if parts else None),
+        "format": plan.settings.format(
+            Layout.of_parts(parts, (), plan.settings.history_length) if parts else None
+        ),
         "generation": generation,
         "shards": plan.shards,
         "capacity": plan.capacity,
