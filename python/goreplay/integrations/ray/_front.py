@@ -40,8 +40,7 @@ class Front:
         """The layout of the first step that any process has added, or None before there is one."""
         table = self.table
         if table.layout is None and (parts := self._connection.kv_store.get("parts")):
-            description, settings = {"parts": parts, "obs_fields": None}, table.settings
-            layout = Layout.of_description(description, settings.history_length, settings.spaces)
+            layout = Layout.of_parts(parts, table.settings.spaces, table.settings.history_length)
             table.exclusively(lambda: None if table.layout else table.open(layout))
         return table.layout
 
