@@ -105,6 +105,9 @@ class Handle:
     def call(self, name: str, spans: Sequence[Any] | SupportsIndex | None, /, *scalars: Any) -> Any:
         """Under the lock, call the binding `name` with any spans, the root and the scalars."""
 
+    def size(self) -> int:
+        """Call `Len`."""
+
     def locked(self, iterable: Iterable[_T], /) -> list[_T]:
         """Under the lock, turn an iterable into a list."""
 

@@ -162,10 +162,6 @@ class Engine(_bridge.Handle):
         """As `reseed`, but the draws so far no longer count."""
         self.call_all([("Seed", None, seed)])
 
-    def size(self) -> int:
-        size: int = self.call("Len", None)
-        return size
-
     def added(self) -> int:
         """The number of steps ever added, which is the id of the next."""
         added: int = self.call("Added", None)

@@ -16,6 +16,7 @@ typedef struct {
 } Handle;
 
 PyTypeObject *handle_type;
+static PyObject *len_name, *long_ending;
 
 /* Calls `release` and drops the reference to it. Any exception that is being raised survives. */
 void unlock(PyObject *release) {
@@ -62,9 +63,8 @@ PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_s
     if (PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root)) < 0) return NULL;
     /* A binding whose name ends in "Long" drops the GIL. Another thread could then free a tensor's memory under
      * it, as a multiprocessing queue does to what it sends. So its twin without that ending takes any loans. */
-    Py_ssize_t last = PyUnicode_GetLength(name) - 1;
-    int keeps_gil = PyUnicode_ReadChar(name, last) == 'g' && has_loans(PyTuple_GetItem(arguments, 0));
-    name = keeps_gil ? PyObject_CallMethod(name, "removesuffix", "s", "Long") : Py_NewRef(name);
+    int keeps_gil = has_loans(PyTuple_GetItem(arguments, 0)) && PyUnicode_Tailmatch(name, long_ending, 0, PY_SSIZE_T_MAX, 1) > 0;
+    name = keeps_gil ? PyObject_CallMethod(name, "removesuffix", "O", long_ending) : Py_NewRef(name);
     PyObject *function = name ? PyObject_GetAttr(handle->bindings, name) : NULL;
     Py_XDECREF(name);
     PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
@@ -92,6 +92,9 @@ static PyObject *handle_call(PyObject *handle, PyObject *const *args, Py_ssize_t
     if (listed) close_table(&table);
     return result;
 }
+
+/* Loops ask for it on every step, and a method in Python would add a tenth to its time. */
+static PyObject *handle_size(PyObject *handle, PyObject *unused) { return handle_call(handle, (PyObject *[]){len_name, Py_None}, 2); }
 
 static PyObject *handle_locked(Handle *handle, PyObject *iterable) {
     PyObject *release = lock(handle);
@@ -139,6 +142,7 @@ static void handle_dealloc(Handle *handle) {
 
 static PyMethodDef handle_methods[] = {
     {"call", (PyCFunction)(void (*)(void))handle_call, METH_FASTCALL, NULL},
+    {"size", handle_size, METH_NOARGS, NULL},
     {"locked", (PyCFunction)handle_locked, METH_O, NULL},
     {NULL},
 };
@@ -162,6 +166,7 @@ static PyType_Spec handle_spec = {
 };
 
 int add_handle_type(PyObject *module) {
+    if (!(len_name = PyUnicode_InternFromString("Len")) || !(long_ending = PyUnicode_InternFromString("Long"))) return -1;
     if (add_type(module, &handle_spec) == 0) handle_type = (PyTypeObject *)PyObject_GetAttrString(module, "Handle");
     return handle_type ? 0 : -1;
 }
