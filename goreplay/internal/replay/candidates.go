@@ -22,6 +22,10 @@ type candidates struct {
 	members region.Gradual // by slot: whether it is a candidate
 	reaches region.Gradual // by slot: 0, or for an anchor how far on its candidate lies, plus 1
 
+	// Changes to the chances wait here, since the tree takes many at once with fewer waits for memory.
+	changed []int64
+	changes []float64
+
 	oldest, next int64 // the ids that have been looked at
 	edit         int64 // the next entry of Buffer.edits
 	relinkings   int64 // the buffer's count. No caller of SetEnds draws sequences or episodes, so a change just starts those anew
@@ -114,17 +118,32 @@ func (b *Buffer) catchUp(c *candidates) error {
 			b.reviseSequences(c, slot)
 		}
 	}
+	c.flush()
 	return nil
+}
+
+func (c *candidates) put(slot int64, chance float64) {
+	const most = 1024
+	if c.changed, c.changes = append(c.changed, slot), append(c.changes, chance); len(c.changed) == most {
+		c.flush()
+	}
+}
+
+func (c *candidates) flush() {
+	if err := c.chances.Set(c.changed, c.changes); err != nil {
+		panic(err) // each is a stored step's, and has been checked as a priority
+	}
+	c.changed, c.changes = c.changed[:0], c.changes[:0]
 }
 
 func (b *Buffer) admit(c *candidates, anchor, slot int64, chance float64) {
 	*c.reach(anchor), *c.member(slot) = uint32(b.Store.ID(slot)-b.Store.ID(anchor)+1), true
-	c.chances.Put(slot, chance)
+	c.put(slot, chance)
 }
 
 func (c *candidates) evict(slot int64) {
 	*c.member(slot) = false
-	c.chances.Put(slot, 0)
+	c.put(slot, 0)
 }
 
 func (b *Buffer) chance(slot int64) float64 {
@@ -156,7 +175,7 @@ func (b *Buffer) admitSequences(c *candidates, last int64) {
 // reviseSequences looks again at a step whose priority has changed, or whether it can be drawn.
 func (b *Buffer) reviseSequences(c *candidates, slot int64) {
 	if *c.member(slot) {
-		c.chances.Put(slot, b.chance(slot))
+		c.put(slot, b.chance(slot))
 	}
 	if !c.needsLinks() || !b.isRemoved(slot) {
 		return
