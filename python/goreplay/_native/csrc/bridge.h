@@ -1,6 +1,9 @@
 /* What the files of the bridge share. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+
+#include <stdlib.h> /* newer Pythons no longer include these two for the limited API */
+#include <string.h>
 #include <stdint.h>
 
 /* Laid out as a Go slice, so that the facade can use a table of them as it is: a count, then spans. */
