@@ -1,4 +1,4 @@
-"""Decides which observations are vectors, which lie in their rows and are not kept as frames.
+"""Decides which observations are vectors, which lie in an array by slot and have no frames.
 
 A frame can be shared with any equal one, narrowed to bytes, compressed and kept on a disk. A vector
 of measurements gains from none of that, and is smaller and far quicker to add without it.

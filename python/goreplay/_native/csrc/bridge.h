@@ -103,6 +103,8 @@ PyObject *list_of_nones(Py_ssize_t count);
 
 /* In marshaller.c. Whether this is a table of spans, of which one lies in a tensor's storage. */
 int has_loans(PyObject *spans);
+/* The method of a Marshaller, for callers in C. */
+PyObject *marshal(PyObject *marshaller, PyObject *const *args, Py_ssize_t count);
 
 /* In writing.c. */
 PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
@@ -113,7 +115,6 @@ PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *zipped(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In nesting.c. The first returns 1 if it has appended the value's leaves, 0 if that is built otherwise, and -1 on an error. */
-PyObject *marshal(PyObject *marshaller, PyObject *const *args, Py_ssize_t count);
 int collect_leaves(PyObject *skeleton, PyObject *value, Py_ssize_t rows, PyObject *leaves);
 int prepare_nesting(PyObject *module);
 PyObject *exact_leaves(PyObject *module, PyObject *const *args, Py_ssize_t count);
