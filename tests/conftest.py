@@ -49,6 +49,16 @@ if QEMU:
     LACKING.append("needs a measure of its own memory")
 
 
+@pytest.fixture
+def one_thread():
+    """Torch's threads spin while they wait, which is slow on a busy machine."""
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def pytest_addoption(parser):
     parser.addoption("--expect-skips", choices=EXPECTED, help="what this environment has installed")
 

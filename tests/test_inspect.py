@@ -23,6 +23,7 @@ from goreplay._native import free_memory, shared
 from goreplay.compat import mxnet_memory, td_memory, trees
 from support.checkpoint_kit import SYNC
 from support.container_kit import Step
+from support.manual import BLOCKS
 from support.own_types import Plain
 from support.platforms import POSIX_FILES, SHARING, case
 
@@ -227,8 +228,8 @@ def test_compressed_frames_are_shown(inspect):
 
 
 def test_the_command_in_the_manual_prints_those_lines(tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[1] / "docs/inspect.md").read_text(encoding="utf-8")
-    [(command, shown)] = re.findall(r"(?ms)^```console\n\$ goreplay (.*?)\n(.*?)^```", manual)
+    (block,) = (x for x in BLOCKS if x.code.startswith("$ goreplay inspect"))
+    command, shown = block.code.removeprefix("$ goreplay ").split("\n", 1)
     monkeypatch.chdir(tmp_path)
     arguments = command.split()
     filled(noise(9, 4, 84, 84), sampler=Prioritized()).save(arguments[1])

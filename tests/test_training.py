@@ -5,18 +5,11 @@ import pytest
 import goreplay
 from support.parity_originals import needs_originals, reference
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 pytest.importorskip("gymnasium")
 pytest.importorskip("tqdm")
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Torch's threads spin while they wait, which is slow on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @needs_originals

@@ -16,11 +16,10 @@ from goreplay._checkpoint import progress
 from goreplay._native import transfer
 from goreplay.compat import mxnet_memory, td_memory
 from support.checkpoint_kit import add, buffer_of, filled, forge, frame, memory_of, names_in, newest
+from support.manual import ROOT, names_after
 from support.platforms import FORK, POSIX_FILES, SHARING, SYMLINKS, WINDOWS
 from support.safety_kit import in_child
 from support.specimens import fingerprint
-
-DOCS = Path(__file__).parents[2] / "docs/checkpoints.md"
 
 
 @pytest.fixture
@@ -271,15 +270,9 @@ def test_there_is_no_progress_without_a_terminal(path, capfd, monkeypatch):
     ReplayBuffer.load(path)
 
 
-@pytest.fixture
-def manual(tmp_path, monkeypatch):
-    """What the Python in the manual defines."""
-    pytest.importorskip("safetensors")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(r"(?ms)^```python\n(.*?)^```", DOCS.read_text(encoding="utf-8")):
-        exec(compile(block, DOCS.name, "exec"), names)
-    return names
+@pytest.fixture(scope="module")
+def manual():
+    return names_after("def read(")
 
 
 @pytest.mark.parametrize("history_length", [None, 3])
@@ -316,7 +309,7 @@ def test_the_manual_leaves_out_removed_steps(manual, path):
 
 
 def test_the_manual_rebuilds_palettes_and_groups(manual):
-    stored = DOCS.parents[1] / "tests/stored/format5/plain.safetensors"
+    stored = ROOT / "tests/stored/format5/plain.safetensors"
     buffer = ReplayBuffer.load(stored)
     for key, value in buffer.get(buffer.ids()).obs.items():
         assert fingerprint(manual["read"](stored, f"obs.{key}")) == fingerprint(value), key

@@ -1,19 +1,15 @@
 """The recipes in docs/containers.md keep what they say they keep."""
 
 import random
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/containers.md"
+from support import manual
 
 
 def recipe(name):
-    blocks, names = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text(encoding="utf-8")), {}
-    exec(next(x for x in blocks if f"class {name}:" in x), names)
-    return names[name]
+    return manual.names_after(f"class {name}:")[name]
 
 
 def chi_square(counts):

@@ -7,7 +7,9 @@ pytest.importorskip("torch")
 gym = pytest.importorskip("gymnasium")
 
 from goreplay.integrations import cleanrl  # noqa: E402
-from support.adapter_kit import Noise, assert_same, draw, one_thread  # noqa: E402, F401
+from support.adapter_kit import Noise, assert_same, draw  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 class Sprite(Noise):

@@ -19,8 +19,9 @@ from support.adapter_kit import (  # noqa: E402
     assert_opens_the_lock,
     assert_same,
     draw,
-    one_thread,  # noqa: F401
 )
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def environments(make, count=2, mode="SameStep"):

@@ -1,29 +1,26 @@
-"""Each sample in docs/integrations.md runs by itself."""
+"""The manual shows each adapter, and its settings for RL Baselines3 Zoo work."""
 
+import pkgutil
 import re
-from pathlib import Path
 
 import pytest
 
-pytest.importorskip("torch")
-pytest.importorskip("gymnasium")
-
-from support.adapter_kit import one_thread  # noqa: F401
-
-PAGE = Path(__file__).parents[2] / "docs/integrations.md"
-SAMPLES = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text(encoding="utf-8"))
-NEEDS = {"sb3": "stable_baselines3", "cleanrl": "torch", "torchrl": "support.torchrl_kit"}
-
-
-def adapter_of(sample):
-    return re.search(r"goreplay\.integrations\.(\w+)", sample)[1]
+from goreplay import integrations
+from support.manual import BLOCKS, PYTHON
 
 
 def test_each_adapter_has_a_sample():
-    assert set(map(adapter_of, SAMPLES)) == NEEDS.keys()
+    adapters = {x.name for x in pkgutil.iter_modules(integrations.__path__) if x.ispkg}
+    shown = {x for block in PYTHON for x in re.findall(r"integrations\.(\w+)", block.code)}
+    assert shown == adapters
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=adapter_of)
-def test_a_sample_runs(sample):
-    pytest.importorskip(NEEDS[adapter_of(sample)])
-    exec(compile(sample, PAGE.name, "exec"), {})
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("block", [x for x in BLOCKS if x.language == "yaml"], ids=str)
+def test_the_settings_for_the_zoo_make_a_model(block):
+    sb3 = pytest.importorskip("stable_baselines3")
+    # The zoo evaluates each value as Python, with a function of this name at hand.
+    names = {"get_class_by_name": pkgutil.resolve_name}
+    options = {key: eval(value, names) for key, value in re.findall(r'(\w+): "(.*)"', block.code)}
+    model = sb3.DQN("MlpPolicy", "CartPole-v1", **options).learn(5)
+    assert model.replay_buffer.stats()["size"] == model.num_timesteps

@@ -27,8 +27,9 @@ from support.adapter_kit import (
     assert_opens_the_lock,
     assert_same,
     draw,
-    one_thread,  # noqa: F401
 )
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 PRIORITIZED = {PrioritizedDQN: DQN, PrioritizedSAC: SAC, PrioritizedTD3: TD3}
 

@@ -16,9 +16,10 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 
 from goreplay.integrations.sb3 import HerReplayBuffer
-from support.adapter_kit import draw, one_thread  # noqa: F401
+from support.adapter_kit import draw
 from support.sb3_kit import steps
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 STORED = Path(__file__).with_name("her1.pkl.gz")
 
 

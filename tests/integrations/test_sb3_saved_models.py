@@ -27,7 +27,8 @@ from goreplay.integrations.sb3 import (
     PrioritizedTD3,
     ReplayBuffer,
 )
-from support.adapter_kit import one_thread  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 # cloudpickle writes out a class of a script's, with its bases and its metaclass by name.
 Scripts = type("Scripts", (ReplayBuffer,), {"__module__": "__main__"})

@@ -27,14 +27,7 @@ from goreplay import Prioritized
 from goreplay.integrations.torchrl import ReplayBuffer, Storage
 
 STRESS = bool(os.environ.get("GOREPLAY_STRESS"))
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def dqn(network, gamma):

@@ -133,16 +133,12 @@ def test_the_shards_have_a_learners_last_update_when_it_has_returned(cluster, ki
         assert saved.priorities(saved.ids()).tolist() == [4] * 9
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_the_example_trains(cluster, capsys):
-    torch = pytest.importorskip("torch")
     pytest.importorskip("gymnasium")
     pytest.importorskip("tqdm")
-    threads = torch.get_num_threads()
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "apex_dqn.py"))
-    try:
-        assert 1 <= example["main"](["--rounds", "1"]) <= 500
-    finally:
-        torch.set_num_threads(threads)
+    assert 1 <= example["main"](["--rounds", "1"]) <= 500
     assert "1,000 steps were added" in capsys.readouterr().out
 
 

@@ -25,14 +25,6 @@ ACTIONS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 class Noise(gym.Env):
     """Random observations and rewards, in episodes that terminate or else run out of time."""
 
