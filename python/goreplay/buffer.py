@@ -44,7 +44,8 @@ class ReplayBuffer(Buffer[int, Array]):
             pad the start of an episode with zeros or by repeating its first frame.
         device: None returns NumPy arrays, and a torch device returns tensors.
         obs_dtype, obs_divisor: return uint8 observations as `obs.astype(obs_dtype) / obs_divisor`.
-            Either may be a dict, to give a value for some keys alone.
+            The dtype is float16, float32 or float64. Either may be a dict, to give a value for
+            some keys alone. Such dicts nest, and a tuple's parts go by index.
         observation_space, action_space, extras_space: anything with `shape` and `dtype`, `Ragged`,
             `str`, or mappings and sequences of such. By default the first step sets them.
         compress: keep frames compressed, without loss.

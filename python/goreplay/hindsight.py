@@ -18,13 +18,16 @@ class Hindsight:
         compute_reward: takes `(achieved, desired, extras)` and returns a reward for each row of
             those. It is called once a batch, on NumPy arrays, with a row for each step of each
             n-step window. `achieved` is from the step's `next_obs`, and `extras` may be None.
+            Under `history_length` it gets single frames, and the new goal fills every frame of
+            its stack that is not zero padding.
         strategy: the step whose `next_obs` has achieved the new goal. It is any from the drawn
             step to its episode's last stored one ("future"), that last one ("final"), or any stored
             step of the episode ("episode").
-        ratio: the share of the rows that get a new goal.
+        ratio: the share of the rows that get a new goal. Their number is rounded up or down by
+            chance.
         compute_terminated: like `compute_reward`, but says whether each step ends the episode under
             its new goal. Without it, the stored flags stay.
-        achieved, desired: the keys of the two goals in an observation.
+        achieved, desired: the keys of the two goals in an observation. A goal may be nested.
 
     Raises:
         TypeError, ValueError: an argument has the wrong type, or is out of range.

@@ -80,7 +80,10 @@ class RaggedArray:
 
 
 class Graphs(tuple[Any, ...]):
-    """What a Gymnasium Graph comes back as: a RaggedArray for each field of a GraphInstance."""
+    """What a Gymnasium Graph comes back as: a RaggedArray for each field of a GraphInstance.
+
+    A graph without edges has a length of 0 in the last two.
+    """
 
     nodes = property(operator.itemgetter(0))
     edges = property(operator.itemgetter(1))

@@ -60,7 +60,10 @@ class Buffer(Writing[Id, Ids], Reading):
         """Numbers for a logger.
 
         Returns:
-            A dict with `size`, `bytes`, `episodes` and more. docs/api.md explains each.
+            A dict with `size`, `bytes`, `episodes` and more. docs/api.md explains each. In
+            `frames`, a text or ragged array counts one for each 16 KB begun, and an observation of
+            up to 24 bytes none. A vector of measurements counts one for each step, stream and
+            episode's end.
         """
         return self._core.stats()
 

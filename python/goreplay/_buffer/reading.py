@@ -40,12 +40,17 @@ class Reading:
             beta: the exponent of the importance weights.
             n_step, gamma: for this call, in place of the buffer's.
             fields: the names of the Batch's fields that you need. Any of `obs`, `action`,
-                `next_obs` and `extras` that is left out is None, and takes no time.
+                `next_obs` and `extras` that is left out is None, and takes no time. A dict comes
+                whole or not at all.
             batches: draw this many at once, on a new first axis. Each is stratified and weighted by
                 itself, and `batch[i]` is one of them.
             hindsight: a `Hindsight`, to give some rows a goal that their episode has achieved.
             overlap: copy the frames that stacks have in common only once. `obs` and `next_obs` may
-                then be read-only views of the same memory. A GPU gets each frame once anyway.
+                then be read-only views of the same memory, which are not contiguous. It applies to
+                uint8 stacks whose frames have 256 bytes or more, and saves nothing in a batch whose
+                stacks do not all slide alike. A GPU gets each frame of a large batch once anyway,
+                unless the dtype is complex or an unsigned one wider than uint8. Batches with
+                `hindsight`, or from Ray, have every stack whole.
             newest: draw only among the last so many steps that were added, with the chances and
                 weights of a buffer that has no others.
 

@@ -35,6 +35,7 @@ class Writing(Generic[Id, Ids]):
 
         Args:
             obs, action, next_obs: numbers, arrays, tensors or text, or dicts and tuples of them.
+                An array may have any strides, or be any object with `__array__` or `__dlpack__`.
             reward: a number, an array, or a dict of them. It is stored as float32.
             terminated, truncated: whether the episode has ended, or has been cut short. With a
                 dict of flags by agent, it ends when every agent's has.
@@ -90,7 +91,8 @@ class Writing(Generic[Id, Ids]):
                 a first axis that has a row for each environment, or as lists of such rows.
             independent: as for `add`.
             stream: row i goes to the stream `stream + i` or, if there is a number for each row, to
-                `stream[i]`. By default each row has an unnamed one.
+                `stream[i]`. Rows with the same number are consecutive steps of that stream. By
+                default each row has an unnamed one.
             where: a flag for each row. Rows where it is False are skipped.
 
         Returns:
@@ -160,6 +162,9 @@ class Writing(Generic[Id, Ids]):
         """Add a copy of another buffer's steps, with their episodes and errors.
 
         They join none of this buffer's streams, so an episode that is open there does not go on.
+        Each keeps its count of draws, and gets the priority that its error has under this buffer's
+        sampler. Steps from a uniform buffer, or one with an `alpha` of 0, get the highest. Both
+        buffers are locked meanwhile.
 
         Args:
             other: a ReplayBuffer, or a sharded one. Its steps must have the same keys, shapes and
@@ -195,7 +200,8 @@ class Writing(Generic[Id, Ids]):
 
         Args:
             ids: from a Batch. Steps that are no longer stored, and the id -1, are skipped.
-            errors: one for each id. Where an id comes twice, the last error wins.
+            errors: in the shape of `ids`, or with one more axis of length 1. Where an id comes
+                twice, the last error wins.
 
         Returns:
             How many were applied, which is 0 unless the sampler is `Prioritized`.

@@ -1,6 +1,8 @@
 """Takes a nested value apart into its leaves, for one step or for many.
 
 Many steps may come as one nested value of columns, or as a list with a nested value for each.
+Where a tuple has as many parts as there are steps, a list of tuples is taken for steps, and a tuple
+of arrays or lists for columns. Anything else is read in the one way that fits, or refused.
 """
 
 from collections import deque

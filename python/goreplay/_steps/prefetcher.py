@@ -14,7 +14,9 @@ from .queries import Query
 class Prefetcher:
     """An endless iterator of batches, each copied on another core before it is due.
 
-    It is also a context manager, which closes it.
+    It is also a context manager, which closes it. It goes on after an error, and after Ctrl-C,
+    which may drop one batch. A rate limit may keep fewer than `ahead` under way. In a forked child
+    it draws batches of its own. It cannot be pickled, so a spawned child must make its own.
     """
 
     __slots__ = ("_ahead", "_closed", "_count", "_hindsight", "_query", "_table")

@@ -44,6 +44,9 @@ def RecordTransitions(env: Any, buffer: _Buffer, *, stream: int | None = None) -
     truncated. A wrapper holds its streams from its first `reset` until it is closed or dropped.
     That `reset` raises ValueError if another wrapper in this process holds one of them.
 
+    In a buffer without steps or declared spaces, the environment's space gives the dtype of a value
+    that comes as Python numbers or lists, or whose first `obs` and `next_obs` disagree.
+
     Args:
         env: a Gymnasium Env or VectorEnv.
         buffer: where the steps go: a ReplayBuffer, or a sharded one.
