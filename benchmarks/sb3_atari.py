@@ -1,5 +1,7 @@
 """Fills the replay buffer of SB3's DQN from real Atari, and reports the memory that it took.
 
+Its play is random, so many frames repeat. If none did, a step would cost a little over one frame.
+
 python benchmarks/sb3_atari.py [--steps 1000000] [--game Breakout]
 """
 

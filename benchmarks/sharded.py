@@ -2,6 +2,9 @@
 
 The cluster has two nodes on loopback. The caller is on one and the buffer on the other, so steps
 cross TCP. Bytes are read from the loopback device's counter, so run nothing else that uses it.
+
+The buffer is prioritized. Atari is recorded play, as stacks of four 84x84 frames that are all
+distinct. Beside TorchRL, adding is timed until the buffer has the steps, and nothing is prefetched.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Estimates the cluster for 1,000 actors and a billion steps, from measured costs."""
+"""Estimates the cluster for 1,000 actors and a billion steps, from measured costs.
+
+No such cluster has been run, and the estimate leaves out the stalls of checkpoints.
+"""
 
 import math
 from typing import NamedTuple

@@ -18,6 +18,9 @@ class CheckpointedArray(Checkpointed):
     def save(self, path: storing.Path, *others: "CheckpointedArray") -> None:
         """Write a checkpoint.
 
+        A `zeros` that keeps a real array is copied for a save or a load, up to twice. If it shares
+        with one that does not, those keep the room of one copy for later rows.
+
         Args:
             path: a file. Whatever happens, it holds the old checkpoint or the new one, whole.
             others: arrays that share frames with this one, for `load_all` to return after it.

@@ -24,6 +24,9 @@ class Checkpointed:
     def save(self, path: storing.Path) -> None:
         """Write a checkpoint.
 
+        Values that are kept by reference, and a tree's nodes, are written as text, which takes
+        several times their memory.
+
         Args:
             path: a file. Whatever happens, it holds the old checkpoint or the new one, whole.
 
@@ -37,6 +40,11 @@ class Checkpointed:
     @storing.constructor
     def load(cls, path: storing.Path, *, classes: Iterable[Any] = ()) -> Self:
         """Read a checkpoint. Call it on the class, not on an instance.
+
+        A named tuple takes the imported class of its name, which must have the saved fields. If
+        there is none it gets a new class, unless it had methods of its own. No code of a dataclass
+        or an enum runs. Any other type must be in `classes`, with the types inside it and any
+        function by which pickle would rebuild them. Python's own collections need no naming.
 
         Args:
             path: a file that `save` wrote.

@@ -184,7 +184,11 @@ class Lockstep(api.StandIn):
 
     @property
     def pos(self) -> int:
-        """The row that the next `add` writes. Raising it stores the rows it passes as steps."""
+        """The row that the next `add` writes. Raising it stores the rows it passes as steps.
+
+        The rows that it is lowered past are no longer drawn, unless the buffer is full. It then
+        wraps round instead of going below 0.
+        """
         return (self._write_id() - self._first_id) // self.n_envs % self.buffer_size
 
     @pos.setter

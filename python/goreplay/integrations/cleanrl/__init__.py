@@ -31,6 +31,9 @@ class _Samples(NamedTuple):
 class ReplayBuffer(Lockstep):
     """Import in place of CleanRL's. It draws what that would, and stores each frame once.
 
+    Samples are single steps, so none crosses a truncation that the script did not announce. A
+    subclass may not override `_get_samples` or `to_torch`, which are never called here.
+
     Args:
         buffer_size: the most steps to keep, from all environments together.
         observation_space, action_space: those of a single environment.

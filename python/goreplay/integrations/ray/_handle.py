@@ -27,15 +27,25 @@ class ShardedReplayBuffer(Buffer[None, None]):
     Without a cluster it starts one on this machine. The shards last until this handle is closed, or
     this process ends. After that, calls raise ValueError. Any call that waits for a shard raises
     TimeoutError after `timeout`. The methods that add steps check and copy them at once, send them
-    later, and return None.
+    later, and return None. Dropping a handle sends them too, but does not wait. `extend_from` fills
+    free room first, and waits for the shards, as `remove` does.
+
+    In a learner's loop, a batch and its update take one call to each shard, and `update_priorities`
+    counts the steps that were stored at the last draw. `newest` takes one more call, as does a
+    `seed` while others are adding, and `max_draws` at least two more. So does the end of a task,
+    which waits for its last update: give a task several turns of the loop.
 
     Args:
         capacity: of all shards together. Each holds an equal part, and a stream stays on one.
         shards: how many actors.
-        write_batch: a process sends its steps to a shard when one stream has gathered this many.
-        prefetch: how many batches `sample` and `sample_sequences` draw ahead.
+        write_batch: a process sends its steps to a shard when one stream has gathered this many, or
+            all together 4,096 (fewer if steps are over 64 KB).
+        prefetch: how many batches `sample` and `sample_sequences` draw ahead. One call fetches half
+            of them. They are thrown away if an argument other than `beta` changes, or by `clear`
+            or `remove`.
         timeout: the seconds that a call may wait for the shards, or None for no limit.
-        actor_options: Ray's options for placing each shard.
+        actor_options: Ray's `num_cpus`, `memory`, `resources`, `label_selector`,
+            `scheduling_strategy` and `runtime_env` for each shard. By default it reserves 1 MB.
         options: those of ReplayBuffer, except `shared`.
 
     Raises:
@@ -97,6 +107,10 @@ class ShardedReplayBuffer(Buffer[None, None]):
 
     def save(self, path: storing.Path) -> None:
         """Flush, and write a checkpoint. From now on, a shard that dies restarts from it.
+
+        Calls to a shard wait while it writes. If it restarts and cannot make its buffer, for want
+        of memory or of its `directory`, this and its writers get that error until it can. The
+        writers keep their steps.
 
         Args:
             path: a folder that every node sees at the same path. Whatever happens, it holds the old

@@ -21,6 +21,22 @@ _OF_HINDSIGHT = {("dones", None), ("timeouts", None), ("next_observations", "ach
 class ReplayBuffer(Lockstep, buffers.ReplayBuffer):
     """Pass as `replay_buffer_class`. It draws what SB3's own would, and stores each frame once.
 
+    Shapes broadcast and reshape as in SB3. With `n_steps`, `discounts` is 0 where `dones` is 1.
+    `stats()["sampled"]` leaves out uniform draws. A buffer that is loaded with another number of
+    environments can be sampled, and not added to. A subclass may not override a method that is
+    never called here, such as `_sample_goals`, unless its own `sample` calls it.
+
+    The arrays, such as `rewards`, hold no memory. An integer or a slice gives a real view, an array
+    of indices reads only its rows, and anything else, such as `.mean()`, reads them all. While a
+    view is held, each sample first compares the rows that it draws. After `reset()` the arrays show
+    zeros, except in such rows. `add` takes the lock that all `goreplay.zeros` share.
+
+    After `rewards = x`, a NumPy array `x` is the buffer's own, as in SB3, and an earlier view keeps
+    the old values. Its memory is freed once you drop it. Any other value is copied. The dtype
+    stays, so floats round, and what does not fit an integer raises TypeError. `dones` and
+    `timeouts` take only 0 and 1: another value that is written through a view raises ValueError
+    from a later call, before it is used. Sizes and spaces cannot be assigned.
+
     Args:
         buffer_size, observation_space, action_space, device, n_envs: as in SB3, which passes them.
         optimize_memory_usage: draw as SB3 does with this option. It saves no more memory.

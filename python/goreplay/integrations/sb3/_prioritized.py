@@ -44,6 +44,7 @@ class _WithPriorities(OffPolicyAlgorithm):
             policy, env, *args, **kwargs: as for SB3's class, `n_steps` among them.
             sampler: how errors become priorities.
             beta, final_beta: the exponent of the weights at the start and at the end of `learn`.
+                It is logged as "train/beta".
 
         Raises:
             TypeError: `sampler` is not a `Prioritized`, or `replay_buffer_class` does not derive

@@ -49,12 +49,19 @@ class ReplayBuffer(Saving):
     """Stands in for a TensorDictReplayBuffer of single steps, and stores each frame once.
 
     It is not a subclass of that. Collectors and trainers do not need one, and the inherited methods
-    would rely on a TorchRL storage, which this buffer lacks.
+    would rely on a TorchRL storage, which this buffer lacks. It is tested with Collector,
+    MultiSyncCollector, DQNLoss, DistributionalDQNLoss, DQNTrainer and Checkpoint.
+
+    A key with the same shape and dtype at the root and under "next" shares its frames. "index" and
+    "priority_weight" are not stored. Keys of floats that are only at the root may come and go,
+    apart from "action" and those under "collector". The steps of one `add` or `extend` get
+    consecutive indices, and other threads and processes see all of them or none.
 
     Args:
         capacity: the most steps to keep. A new step then replaces the oldest.
         batch_size: for iteration, and for `sample` without one.
-        prefetch: batches to draw ahead, as in `goreplay.ReplayBuffer.prefetch`.
+        prefetch: batches to draw ahead, as in `goreplay.ReplayBuffer.prefetch`. A sample of
+            another size throws them away.
         sampler: `goreplay.Uniform()` or `goreplay.Prioritized()`.
         beta: the exponent of "priority_weight". Assign to the attribute to anneal it.
         priority_key: where losses write their errors.

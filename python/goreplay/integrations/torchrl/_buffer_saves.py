@@ -82,7 +82,8 @@ class Saving:
         Raises:
             OSError: the file cannot be read.
             RuntimeError: the buffer has already been shared with a collector's workers.
-            ValueError: the file is damaged, or its buffer had other settings.
+            ValueError: the file is damaged, or its buffer had another capacity, sampler, `n_step`,
+                `gamma` or `compress`.
         """
         self._load_file(Path(path, _FILE))
 

@@ -79,6 +79,18 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
 
     Tensors of 256 bytes or more a step lie in goreplay's engine, and the others are TorchRL's own.
     A key that only some steps have is NaN in the others, and raises ValueError if it is no float.
+    TorchRL's own "_reset" is False there, and `buffer[i] = data` may still change just some keys.
+
+    From `buffer[:]`, or beyond 16 MB, a view is a subclass of Tensor that unpacks only the rows
+    that are used, and whose shape cannot be changed in place. `.contiguous()` gives a plain tensor,
+    as `torch.compile(fullgraph=True)` needs. That option cannot trace a write.
+
+    Steps and indices may come from any device. Ctrl-C lets a write finish. With only small tensors,
+    spawned processes share the storage as in TorchRL, and a forked one's write raises. If a forked
+    process makes the very first write, it keeps the storage, and the others' writes raise.
+
+    A load brings the keys and the `compress` that were saved. Another checkpointer, or a save hook,
+    gets the large tensors at their full size.
 
     Args:
         max_size: the most steps to keep.
@@ -249,7 +261,11 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             self._storage, self._process = with_frames(self._storage, *frames), os.getpid()
 
     def dumps(self, path: storing.Path) -> None:
-        """As in TorchRL. Whatever happens, the path holds the old dump or the new one, whole."""
+        """As in TorchRL. Whatever happens, the path holds the old dump or the new one, whole.
+
+        So it needs room for both. Other files in it stay. With a checkpointer of your own, only the
+        buffer's `dumps` gives that guarantee.
+        """
         self._check_whole()
         if not isinstance(self.checkpointer, TensorStorageCheckpointer):
             super().dumps(path)  # a program's own checkpointer may take the path for a file's
