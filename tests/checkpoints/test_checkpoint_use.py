@@ -16,9 +16,9 @@ from goreplay._checkpoint import progress
 from goreplay._native import transfer
 from goreplay.compat import mxnet_memory, td_memory
 from support.checkpoint_kit import add, buffer_of, filled, forge, frame, memory_of, names_in, newest
-from support.manual import ROOT, names_after
+from support.manual import PYTHON, ROOT, names_after
 from support.platforms import FORK, POSIX_FILES, SHARING, SYMLINKS, WINDOWS
-from support.safety_kit import in_child
+from support.safety_kit import in_child, run_python
 from support.specimens import fingerprint
 
 
@@ -268,6 +268,25 @@ def test_there_is_no_progress_without_a_terminal(path, capfd, monkeypatch):
     assert capfd.readouterr() == ("", "")
     monkeypatch.setattr(sys, "stderr", None)
     ReplayBuffer.load(path)
+
+
+EXIT_AT_STEP_60 = """
+import os, goreplay
+add = goreplay.ReplayBuffer.add
+goreplay.ReplayBuffer.add = lambda buffer, *step: add(buffer, *step) == 60 and os._exit(9)
+"""
+
+
+def test_the_manual_resumes_after_a_kill(tmp_path, monkeypatch):
+    (script,) = (block.code for block in PYTHON if 'exists("buffer.safetensors")' in block.code)
+    monkeypatch.chdir(tmp_path)
+    assert run_python(EXIT_AT_STEP_60 + script).returncode == 9
+    assert len(ReplayBuffer.load("buffer.safetensors")) == 50
+    exec(script, {})
+    buffer = ReplayBuffer.load("buffer.safetensors")
+    steps = buffer.get(buffer.ids())
+    assert steps.obs.tolist() == list(range(100))
+    assert steps.truncated.nonzero()[0].tolist() == [49]
 
 
 @pytest.fixture(scope="module")
