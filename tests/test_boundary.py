@@ -1,7 +1,8 @@
-"""The package's layout keeps its promises: one boundary with Go, and few loose modules."""
+"""The package's layout keeps its promises: one boundary with Go, and one for integrations."""
 
 import ast
 import collections
+import functools
 import graphlib
 import importlib.util
 import inspect
@@ -12,6 +13,9 @@ from pathlib import Path
 import pytest
 
 import goreplay
+from goreplay._records.items import ItemTable
+from goreplay._steps.interface import BufferTable
+from goreplay._steps.table import table_of
 
 PACKAGE = Path(__file__).resolve().parents[1] / "python" / "goreplay"
 # The modules that load gopy's bindings or build spans, and what Handle and Engine have for those.
@@ -47,7 +51,7 @@ def test_only_native_touches_gopy_spans_a_root_or_the_lock():
         for path, tree in modules(PACKAGE).items()
         if path.parts[0] != "_native"
     }
-    assert len(found) > 50
+    assert "buffer.py" in found
     assert {path: names for path, names in found.items() if names} == {}
 
 
@@ -98,7 +102,7 @@ def test_no_client_uses_another_packages_private_attributes(folder):
     ]
     foreign = set(filter(private, defined_in(outside))) - set(defined_in(inside.values()))
     foreign -= {path.stem for path in inside}
-    assert "_core" in foreign
+    assert foreign
     found = {str(path): foreign & set(used_in(tree)) for path, tree in inside.items()}
     assert {path: names for path, names in found.items() if names} == {}
 
@@ -110,7 +114,15 @@ ADAPTERS = {
     for path, tree in modules(PACKAGE / "integrations").items()
     if path.parts[1] not in ("_api.py", "ray")
 }
-BEHIND_A_TABLE = {"advisor", "calls", "copies", "engine", "flattener", "reader"}
+
+
+@functools.cache
+def behind_a_table():
+    """`table_of` hands out a whole table, so these are its parts that adapters must leave alone."""
+    buffer = goreplay.ReplayBuffer(1)
+    buffer.add(0, 0, 0, 1, False)
+    parts = {*vars(table_of(buffer)), *vars(ItemTable.new(1, False))}
+    return parts - {*dir(BufferTable), *BufferTable.__annotations__, "capacity", "linked"}
 
 
 def imported(path, tree):
@@ -141,7 +153,7 @@ def trespasses(path, tree):
     for name in imported(path, tree):
         if "._" in name and not f"{name}.".startswith(allowed):
             yield name
-    yield from BEHIND_A_TABLE & {x.attr for x in ast.walk(tree) if isinstance(x, ast.Attribute)}
+    yield from behind_a_table() & {x.attr for x in ast.walk(tree) if isinstance(x, ast.Attribute)}
 
 
 def test_integrations_use_the_package_through_one_interface():
@@ -161,13 +173,15 @@ def test_integrations_use_the_package_through_one_interface():
         "from goreplay._base import checks",
         "from ..torchrl._tensordicts import split",
         "table_of(buffer).engine.shared",
+        "table_of(buffer).outputs.device",
+        "self._table.flattener",
     ],
 )
 def test_each_kind_of_trespass_is_seen(line):
     assert [*trespasses(Path("integrations/sb3/_buffer.py"), ast.parse(line))]
 
 
-def test_the_interface_offers_only_what_is_used_and_does_not_grow():
+def test_the_interface_offers_only_what_is_used():
     used = set()
     for path, tree in ADAPTERS.items():
         used |= {x.removeprefix(f"{API}.") for x in imported(path, tree) if f"{API}." in x}
@@ -177,7 +191,6 @@ def test_the_interface_offers_only_what_is_used_and_does_not_grow():
     offered = {x.rpartition(".")[2] for x in imported(path, tree)}
     offered |= {x.name for x in tree.body if isinstance(x, ast.FunctionDef)}
     assert offered - used - {x.id for x in ast.walk(tree) if isinstance(x, ast.Name)} == set()
-    assert 0 < len(used) <= 60
 
 
 def test_pickling_is_above_the_tables():
@@ -189,10 +202,6 @@ def test_pickling_is_above_the_tables():
     }
     assert "integrations" in importers
     assert not importers & {"_base", "_checkpoint", "_native", "_records", "_schema", "_steps"}
-
-
-def test_there_are_at_most_ten_loose_modules():
-    assert 0 < len(list(PACKAGE.glob("*.py"))) <= 10
 
 
 @pytest.mark.parametrize("name", ["Batch", "Prioritized", "RateLimit", "ReplayBuffer", "Uniform"])

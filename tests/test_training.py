@@ -3,6 +3,7 @@
 import pytest
 
 import goreplay
+from support.example_kit import assert_falls, watch_errors
 from support.parity_originals import needs_originals, reference
 
 pytest.importorskip("torch")
@@ -28,8 +29,11 @@ def test_atari_losses_equal_the_originals_bit_for_bit(kind):
     assert ours == theirs
 
 
-def test_the_demo_reports_what_replay_cost(capsys):
-    from cartpole_dqn import main
+def test_the_demo_learns_and_reports_what_replay_cost(capsys, monkeypatch):
+    import cartpole_dqn
 
-    assert 8 <= main(steps=1200) <= 500
-    assert "MB for 1,200 steps" in capsys.readouterr().out
+    monkeypatch.setattr(cartpole_dqn, "LEARN_START", 200)
+    errors = watch_errors(monkeypatch, cartpole_dqn)
+    cartpole_dqn.main(steps=500)
+    assert_falls(errors, updates=150)
+    assert "MB for 500 steps" in capsys.readouterr().out

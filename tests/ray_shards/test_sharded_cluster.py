@@ -1,5 +1,6 @@
 """ShardedReplayBuffer on real actors, over three nodes. The last test kills one."""
 
+import importlib
 import os
 import runpy
 import signal
@@ -10,6 +11,7 @@ import pytest
 
 from goreplay import Prioritized, ReplayBuffer
 from support import sharded_kit as kit
+from support.example_kit import assert_falls, watch_errors
 from support.sharded_kit import ShardedReplayBuffer, fill, ray, shards_of, stored, until
 
 pytestmark = kit.MARKS
@@ -134,11 +136,13 @@ def test_the_shards_have_a_learners_last_update_when_it_has_returned(cluster, ki
 
 
 @pytest.mark.usefixtures("one_thread")
-def test_the_example_trains(cluster, capsys):
+def test_the_example_trains(cluster, capsys, monkeypatch):
     pytest.importorskip("gymnasium")
     pytest.importorskip("tqdm")
+    errors = watch_errors(monkeypatch, importlib.import_module("cartpole_dqn"))
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "apex_dqn.py"))
-    assert 1 <= example["main"](["--rounds", "1"]) <= 500
+    example["main"](["--rounds", "1"])
+    assert_falls(errors, updates=40)
     assert "1,000 steps were added" in capsys.readouterr().out
 
 
