@@ -140,7 +140,8 @@ class Replay:
         # `add` sets the bit of a mistake here if it has begun too late in the run to be refused.
         self.new_mistakes = bytearray(1)
         entries = {name: [*map(_parameter, group)] for name, group in inputs.by_argument.items()}
-        mistakes = {"mistakes": [Parameter("B", shape=(1,), size=1, other_type=bytearray)]}
+        one_byte = Parameter(format="B", shape=(1,), size=1, other_type=bytearray)
+        mistakes = {"mistakes": [one_byte]}
         self._pack_one = _marshal(entries | mistakes, constants.ADD_SPANS)
         rows = {name: [_parameter(getattr(inputs, name))] for name in ("ids", "where", "streams")}
         self._entries = entries | rows

@@ -4,7 +4,13 @@ A sample is a window of `history_length + 1` neighbouring steps. The original dr
 an episode ends inside that window, searches for another, wrapping round the ring. Each method here
 makes the same draws and the same search. If that finds a window of stored, consecutive steps, the
 result is the original's. If not, the method draws again, or raises ValueError where there is
-nothing to draw. docs/migration.md lists every difference.
+nothing to draw.
+
+docs/migration.md lists the differences. These faults are corrected as well:
+
+- The original hangs when no window is valid. This class raises ValueError.
+- It cannot sample with `action_dim=(1,)`. This class returns actions of shape (B,).
+- It cannot `copy()` with `state_dim=()`. This class can.
 """
 
 import contextlib

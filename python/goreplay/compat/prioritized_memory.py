@@ -1,6 +1,7 @@
 """Replaces PrioritizedReplayMemory, which takes NumPy steps and returns batches of tensors.
 
-docs/migration.md lists every difference from the original.
+docs/migration.md lists the differences. The original also hangs when every priority is 0,
+where this class raises ValueError.
 """
 
 from typing import Any, NamedTuple

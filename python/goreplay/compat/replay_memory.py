@@ -1,7 +1,13 @@
 """Replaces the `replay_memory.py` that has ReplayMemory and two prioritized buffers.
 
 Each class makes the same draws as its original and returns the same data, so a seeded run stays
-the same run. docs/migration.md lists every difference.
+the same run. docs/migration.md lists the differences. These faults are corrected as well:
+
+- With `low_footprint`, the original saves nothing on the CPU, where each frame is a view of its
+  whole stack, and lists the whole ring for each sample. Ours does neither.
+- The original PrioritizedReplayBuffer fails when one step is stored. Ours returns it with weight 1.
+- It also accepts an update of the index just past the last step. Ours raises.
+- The original PrioritizedReplayBuffer_slow cannot sample until it is full. Ours can.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Replaces the ReplayMemory that has `add_memory`, `get_memory` and `update_memory`.
 
-docs/migration.md lists every difference from the original.
+docs/migration.md lists the differences. As in the original, a lookup of a mass that falls exactly
+between two steps finds the later one. In the other drop-in classes it finds the earlier.
 """
 
 from typing import Any

@@ -1,6 +1,6 @@
 """Replaces Prioritized_ReplayMemory, whose `push` takes a state and the next one as one stack.
 
-docs/migration.md lists every difference from the original.
+docs/migration.md lists the differences from the original.
 """
 
 import math

@@ -118,7 +118,8 @@ class Sequence(Checkpointed, MutableSequence[_T]):
 
         Returns:
             `size`, the `frames` and `bytes` that are stored, `bytes_per_step`, and how many items
-            have something `kept_by_reference`.
+            have something `kept_by_reference`. The bytes include each such object once, and beyond
+            384 such items that part is an estimate.
         """
         return {"size": len(self), **self._items.table.stats()}
 
@@ -164,7 +165,9 @@ class Sequence(Checkpointed, MutableSequence[_T]):
             join: the function that joins the values of each member, as in
                 `map(join, zip(*items))`, or a tuple or dict with one for each member. Without one,
                 values are stacked along a new first axis: tensors give a tensor, arrays and
-                numbers an array, and all else an object array.
+                numbers an array, and all else an object array. The fast ones are NumPy's `stack`,
+                `array`, `asarray`, `vstack` and `concatenate`, and torch's `stack`, `cat` and
+                `vstack`. Any other is called with a tuple of the values.
             optional: the name or position of a member that is None in some items, or several.
 
         Returns:

@@ -41,11 +41,23 @@ class zeros(CheckpointedArray, RowArray):
     view, whose rows take their full size while it lives. Any other attribute or operator works on a
     view of all the rows. Threads may share it, and it can be pickled.
 
-    Where storing frames once would save nothing, as with small rows, it keeps a real array instead.
+    Its shape and memory are fixed, so `resize`, `share_memory_` and the like raise AttributeError.
+
+    Where storing frames once would save nothing, it keeps a real array from then on:
+
+    - A row has under 512 bytes, or under 64 with `compress`.
+    - Without `compress`, the shape is (environments, time, width) with over 1,024 times, or
+      `a[times, environments]` picks vectors of under 512 bytes.
+    - The second axis is written step by step, as by `a[:, t] = x`.
+    - An eighth of the rows are written, and they take over 2% more than a real array's would.
+
+    No index makes it do so if the rows already take under 40% of their full size. To be pickled,
+    the real array is copied.
 
     Args:
         shape: the number of rows, and then the shape of one.
-        dtype: one of NumPy's, which may be structured, or one of torch's for tensors on the CPU.
+        dtype: one of NumPy's, which may have up to 256 numeric fields, or one of torch's for
+            tensors on the CPU.
         device: the CPU, or None. It is here so that a call of `torch.zeros` can keep its arguments.
         share: another such array, whose frames this one shares. The two are freed together.
         compress: keep frames compressed, without loss. With `share`, the other array decides.
@@ -267,7 +279,8 @@ class zeros(CheckpointedArray, RowArray):
         Returns:
             The `size` in rows that have been written, the `frames` that are stored, the `bytes` of
             all those and of rows that are being viewed, and `bytes_per_step`, where a step is a row
-            of each array. A real array counts as written up to its last row that is not zeros.
+            of each array. Behind several leading axes, a row is one observation. A real array has
+            no frames, and is read to find its last row that is not zeros, up to which it counts.
         """
         with LOCK:
             arrays = self._sharers()

@@ -28,6 +28,8 @@ class deque(Sequence[_T]):
         maxlen: the most items to keep, or None for no limit.
         compress: keep frames compressed, without loss.
         by_value: further types to take apart and copy, such as `list` or a class of your own.
+            Subclasses count too. A frozen dataclass need not be named, unless it has `eq=False` or
+            is a plain subclass of one.
     """
 
     _BUILT_IN = collections.deque

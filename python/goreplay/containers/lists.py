@@ -33,6 +33,8 @@ class List(Sequence[_T]):
         iterable: the first items.
         compress: keep frames compressed, without loss.
         by_value: further types to take apart and copy, such as `list` or a class of your own.
+            Subclasses count too. A frozen dataclass need not be named, unless it has `eq=False` or
+            is a plain subclass of one.
     """
 
     _BUILT_IN = list

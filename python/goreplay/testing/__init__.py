@@ -9,6 +9,9 @@ __all__ = ["assert_parity", "verified"]
 def assert_parity(their_class: type, goreplay_class: type) -> None:
     """Raise AssertionError at the first seeded operation on which the two classes differ.
 
+    Both go through 40 seeded scenarios, with tiny capacities, rings that wrap, short episodes and
+    changed settings. Named tuples are compared by their field names.
+
     A fault of the original that goreplay corrects is printed, and is no failure. The global random
     generators are left as they were.
 
