@@ -18,4 +18,4 @@ def watch_errors(monkeypatch, example):
 
 def assert_falls(losses, updates):
     assert len(losses) == updates
-    assert np.mean(losses[-5:]) < 0.75 * np.mean(losses[:5])
+    assert 0 < np.mean(losses[-5:]) < 0.75 * np.mean(losses[:5])
