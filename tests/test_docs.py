@@ -36,6 +36,12 @@ def test_the_python_of_a_page_runs(page, monkeypatch):
     manual.run(page)
 
 
+def test_the_readmes_first_example_needs_only_numpy():
+    """.ci/bare-install runs it where nothing else is installed."""
+    first = next(block for block in PYTHON if block.page.name == "README.md")
+    assert not manual.NEEDS.keys() & first.imports
+
+
 @pytest.mark.parametrize("words", COMMANDS)
 def test_a_command_is_understood(words, monkeypatch):
     program, *arguments = words

@@ -26,7 +26,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"(?ms)^[ >]*(```+|~~~+)([^\n]*)\n(.*?)^[ >]*\1$")
 
 # A word in a block's imports, and the module without which the block is skipped.
-_NEEDS = {
+NEEDS = {
     **{name: name for name in ("gymnasium", "minari", "ray", "safetensors", "torch")},
     "cleanrl": "torch",
     "pettingzoo": "pettingzoo",
@@ -91,8 +91,8 @@ def names_after(text):
 def _prepare(block, patch):
     """Skip a block that cannot run here, and supply what its reader is assumed to have."""
     for word in block.imports:
-        if word in _NEEDS:
-            pytest.importorskip(_NEEDS[word])
+        if word in NEEDS:
+            pytest.importorskip(NEEDS[word])
     if "device=" in block.code:
         pytest.importorskip("torch")
     if not CAN_SHARE and re.search("shared=True|directory=", block.code):
