@@ -63,6 +63,56 @@ func fillByEnds[T any](c *Cells, from unsafe.Pointer) {
 	}
 }
 
+// Gather is the reverse of Fill, and gives zeros for a row that is skipped.
+func (c *Cells) Gather(values []byte) {
+	to := c.start(values)
+	switch {
+	case to == nil:
+	case c.Size < 4:
+		gatherInParts[byte](c, to)
+	case c.Size < 8:
+		gatherInParts[[4]byte](c, to)
+	case c.Size < 16:
+		gatherInParts[[8]byte](c, to)
+	case c.Size <= ShortCell:
+		gatherInParts[[16]byte](c, to)
+	default:
+		early := max(4<<10/c.Size, 1) // so that about a page is on its way from memory
+		for i := -early; i < len(c.Rows); i++ {
+			if next := i + early; next < len(c.Rows) && c.Rows[next] != nil {
+				Prefetch(c.cell(next))
+			}
+			if i >= 0 && c.Rows[i] == nil {
+				clear(values[i*c.Size:][:c.Size])
+			} else if i >= 0 {
+				copy(values[i*c.Size:], c.cell(i))
+			}
+		}
+	}
+}
+
+// ShortCell is the most bytes for which the processor, in a tight loop, overlaps the rows' cache misses by itself.
+const ShortCell = 256
+
+var zeroCell [ShortCell]byte
+
+// gatherInParts moves a value in parts of one size, of which the last may overlap the one before.
+func gatherInParts[T any](c *Cells, to unsafe.Pointer) {
+	var part T
+	step := int(unsafe.Sizeof(part))
+	offset, size, last := c.Offset, c.Size, c.Size-step
+	for i, row := range c.Rows {
+		cell, value := unsafe.Pointer(&zeroCell), unsafe.Add(to, i*size)
+		if row != nil {
+			cell = unsafe.Add(row, offset)
+		}
+		for at := 0; at < last; at += step {
+			*(*T)(unsafe.Add(value, at)) = *(*T)(unsafe.Add(cell, at))
+		}
+		*(*T)(unsafe.Add(value, last)) = *(*T)(unsafe.Add(cell, last))
+	}
+}
+
 // Mismatch returns the first row, from a given one on, whose cell differs from its value in a
 // column. If there is none, it returns the number of rows.
 func (c *Cells) Mismatch(values []byte, from int) int {

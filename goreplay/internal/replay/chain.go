@@ -37,7 +37,8 @@ func (c *chain) holderSize() int { return c.tailWidth + distancesSize }
 
 // Holder implements store.Chain.
 func (c *chain) Holder(slot int64) (int64, store.Row) {
-	l := c.link(slot)
+	cell := c.linkCell(slot)
+	l := link{cell, (*[distancesSize]byte)(cell[:])} // which is right unless the step is held
 	if l.has(flagsHeld) {
 		return ring.None, c.region.Bytes(l.holder(), c.tailWidth)
 	}

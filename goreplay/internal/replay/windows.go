@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"goreplay/goreplay/internal/kernel"
-	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 )
 
@@ -32,7 +31,7 @@ func (b *Buffer) summarize(firsts, lasts []int64, steps int, gamma float64, retu
 	if steps > 1 {
 		b.fetchWindows(firsts, steps)
 	}
-	width := b.spec.Rewards
+	width, rewardOffset := b.spec.Rewards, b.Store.Cells(nil, 0, b.first[Reward]).Offset
 	for i, slot := range firsts {
 		reward, discount := batch.Reward[i*width:][:width], gamma
 		if lasts[i] = slot; slot == ring.None {
@@ -41,15 +40,19 @@ func (b *Buffer) summarize(firsts, lasts []int64, steps int, gamma float64, retu
 			continue
 		}
 		batch.IDs[i] = b.Store.ID(slot)
-		copy(region.BytesOf(reward), b.Store.Cell(b.Store.Row(slot), b.first[Reward]))
+		row := b.Store.Row(slot)
+		for j := range reward {
+			reward[j] = math.Float32frombits(binary.NativeEndian.Uint32(row[rewardOffset+4*j:]))
+		}
 		if steps > 1 {
 			lasts[i], discount = b.extendWindow(slot, steps, gamma, reward, returns)
+			row = b.Store.Row(lasts[i])
 		}
-		l := b.link(lasts[i])
-		if l.has(FlagTerminated) {
+		flags := b.linkCellOf(row)[flagsAt]
+		if flags&FlagTerminated != 0 {
 			discount = 0
 		}
-		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), l.has(FlagTerminated), l.has(FlagTruncated)
+		batch.Discount[i], batch.Terminated[i], batch.Truncated[i] = float32(discount), flags&FlagTerminated != 0, flags&FlagTruncated != 0
 	}
 }
 

@@ -113,7 +113,7 @@ func (p *Priorities) Set(slots []int64, priorities []float64) error {
 		if slot < 0 || slot >= p.ring.Size {
 			return fault.Index("slot %d holds no step: %d are stored", slot, p.ring.Size)
 		}
-		if err := Check(priorities[i]); err != nil {
+		if err := tree.Check(priorities[i]); err != nil {
 			return err
 		}
 	}

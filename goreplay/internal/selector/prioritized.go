@@ -56,7 +56,8 @@ func (p *prioritized) Draw(from Population, random *rand.Rand, beta float64, slo
 
 func (p *prioritized) weigh(priorities []float64, least, beta float64, weights []float32) {
 	if !p.WeighByBuffer {
-		least = slices.Min(priorities)
+		// Positive floats sort as their bits do, and integers need no check for NaN.
+		least = math.Float64frombits(slices.Min(region.SliceOf[uint64](region.BytesOf(priorities))))
 	}
 	for i, priority := range priorities {
 		priorities[i] = least / priority

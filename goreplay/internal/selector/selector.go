@@ -82,7 +82,7 @@ func Prioritize(policy Selector, errors []float64) (bad int, err error) {
 	}
 	policy.Prioritize(errors)
 	for i, priority := range errors {
-		if err := Check(priority); err != nil {
+		if err := tree.Check(priority); err != nil {
 			return i, err
 		}
 	}

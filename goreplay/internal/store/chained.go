@@ -2,8 +2,6 @@ package store
 
 import (
 	"goreplay/goreplay/internal/kernel"
-	"goreplay/goreplay/internal/parallel"
-	"goreplay/goreplay/internal/ring"
 )
 
 // placeChained gives each chained pair its array, and its successor a cell in the holders.
@@ -49,48 +47,13 @@ func (s *Store) PutStates(slot int64, field int, values []byte) {
 }
 
 // Fetch hints that both ends of these slots' rows, and their short chained states, will soon be read.
+// Longer states would push each other out of the cache.
 func (s *Store) Fetch(slots []int64) {
-	const most = 256 // bytes, or one batch would push itself out of the cache
 	kernel.FetchItems(s.Rows(), s.Width, 1, 0, slots)
 	for i := range s.columns {
-		if c := &s.columns[i]; c.Chained && c.predecessor < 0 && c.Size <= most {
+		if c := &s.columns[i]; c.Chained && c.predecessor < 0 && c.Size <= kernel.ShortCell {
 			kernel.FetchItems(c.states.Bytes, c.Size, c.Size, 0, slots)
 		}
 	}
 }
 
-func (s *Store) gatherChained(o *Output) {
-	const (
-		block = 64      // rows
-		ahead = 4 << 10 // bytes in flight
-	)
-	size := s.columns[o.Field].Size
-	early := max(ahead/size, 1)
-	gather := func(_, item int) {
-		var values [block][]byte
-		slots, into := o.Slots[item*block:min((item+1)*block, len(o.Slots))], o.Into[item*block*size:]
-		for i, slot := range slots {
-			if slot != ring.None {
-				if values[i] = s.Value(slot, o.Field); i < early {
-					kernel.Prefetch(values[i])
-				}
-			}
-		}
-		for i, value := range values[:len(slots)] {
-			if i+early < len(slots) {
-				kernel.Prefetch(values[i+early])
-			}
-			if copy(into[i*size:], value) == 0 {
-				clear(into[i*size:][:size])
-			}
-		}
-	}
-	blocks := (len(o.Slots) + block - 1) / block
-	if workers := parallel.Workers(len(o.Into)); workers > 1 {
-		parallel.Run(workers, blocks, gather)
-		return
-	}
-	for item := range blocks {
-		gather(0, item)
-	}
-}

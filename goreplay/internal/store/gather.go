@@ -2,10 +2,12 @@ package store
 
 import (
 	"cmp"
+	"unsafe"
 
 	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
+	"goreplay/goreplay/internal/parallel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/ring"
 )
@@ -106,8 +108,6 @@ func (s *Store) Pick(outputs []Output, when When) (*Job, error) {
 				size := s.ValueSize(o.Field, o.Convert)
 				s.ReadSlot(slot, o.Field, o.Into[row*size:][:size], o.Convert)
 			}
-		case c.Chained:
-			s.gatherChained(o)
 		case c.pool == nil:
 			s.gatherCells(o)
 		default:
@@ -139,34 +139,40 @@ func (s *Store) gatherSmallFrames(o *Output) {
 	}
 }
 
-// gatherCells copies cells as they are.
+// gatherCells copies the values of a field that has no frames.
 func (s *Store) gatherCells(o *Output) {
-	c := &s.columns[o.Field]
-	switch c.width {
-	case 4:
-		gatherFixed[[4]byte](s.Ring, c.offset, o)
-	case 8:
-		gatherFixed[[8]byte](s.Ring, c.offset, o)
-	default:
-		for i, slot := range o.Slots {
-			if into := o.Into[i*c.width:][:c.width]; slot == ring.None {
-				clear(into)
-			} else {
-				copy(into, s.Row(slot)[c.offset:])
-			}
-		}
+	blocks := (len(o.Slots) + cellBlock - 1) / cellBlock
+	if workers := parallel.Workers(len(o.Into)); workers > 1 && blocks > 1 {
+		parallel.Run(workers, blocks, func(_, block int) { s.gatherBlock(o, block) })
+		return
+	}
+	for block := range blocks {
+		s.gatherBlock(o, block)
 	}
 }
 
-func gatherFixed[T any](rows *ring.Ring, offset int, o *Output) {
-	into := region.SliceOf[T](o.Into)
-	for i, slot := range o.Slots {
-		var cell T
-		if slot != ring.None {
-			cell = *region.As[T](rows.Row(slot)[offset:])
+const cellBlock = 64 // rows
+
+func (s *Store) gatherBlock(o *Output, block int) {
+	var addresses [cellBlock]unsafe.Pointer
+	c, slots := &s.columns[o.Field], o.Slots[block*cellBlock:min((block+1)*cellBlock, len(o.Slots))]
+	for i, slot := range slots {
+		var holder Row
+		if slot != ring.None && c.Chained && c.predecessor >= 0 {
+			slot, holder = s.chain.Holder(slot)
 		}
-		into[i] = cell
+		switch {
+		case holder != nil:
+			addresses[i] = unsafe.Pointer(&holder[c.offset])
+		case slot == ring.None || c.Size == 0:
+		case c.Chained:
+			addresses[i] = unsafe.Pointer(&c.states.Bytes[int(slot)*c.Size])
+		default:
+			addresses[i] = unsafe.Pointer(&s.Row(slot)[c.offset])
+		}
 	}
+	cells := kernel.Cells{Rows: addresses[:len(slots)], Size: c.Size}
+	cells.Gather(o.Into[block*cellBlock*c.Size:])
 }
 
 // ReadSlot is Read for the row in a slot. A slot of ring.None gives zeros.

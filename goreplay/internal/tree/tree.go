@@ -76,6 +76,13 @@ func Check(priority float64) error {
 	if priority >= 0 && priority <= MaxPriority {
 		return nil
 	}
+	return refusal(priority)
+}
+
+// refusal stands apart so that Check is small enough to be inlined.
+//
+//go:noinline
+func refusal(priority float64) error {
 	return fault.Value("a priority must be at least 0 and at most %g, not %g", MaxPriority, priority)
 }
 
@@ -126,11 +133,13 @@ func (t *Tree) Set(leaves []int64, priorities []float64) {
 	values := t.levels[0].sums
 	t.fetchPaths(leaves)
 	region.Note(t.region, t.positive)
+	positive := *t.positive
 	for i, leaf := range leaves {
 		region.Note(t.region, &values[leaf])
-		*t.positive += int(oneIf(priorities[i] > 0)) - int(oneIf(values[leaf] > 0))
+		positive += int(oneIf(priorities[i] > 0)) - int(oneIf(values[leaf] > 0))
 		values[leaf] = math.Abs(priorities[i]) // the bits of -0 would sort last
 	}
+	*t.positive = positive
 	t.summed = append(t.summed[:0], leaves...)
 	t.bounded = append(t.bounded[:0], leaves...)
 	for i := 1; i < len(t.levels); i++ {

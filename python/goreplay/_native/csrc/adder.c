@@ -5,8 +5,6 @@
  */
 #include "bridge.h"
 
-#include <string.h>
-
 typedef struct {
     PyObject_HEAD
     PyObject *source; /* which owns the rest */
@@ -45,17 +43,13 @@ static PyObject *spans_of(Adder *adder, PyObject *const *step, Py_ssize_t rows, 
     return spans;
 }
 
-/* Go's answer, or NULL. The second value stands for the root. Whoever fills `unless` and then reads the
- * buffer cannot miss these steps. */
-static PyObject *call_go(Adder *adder, PyObject *name, PyObject *const *values, int count, PyObject *unless) {
-    PyObject *release = lock_attached(adder->engine), *answer = NULL;
+/* Go's answer, or NULL. Whoever fills `unless` and then reads the buffer cannot miss these steps. */
+static PyObject *call_go(Adder *adder, PyObject *name, PyObject *spans, PyObject *const *values, int count, PyObject *unless) {
+    PyObject *release = lock_attached(adder->engine);
     if (!release) return NULL;
-    PyObject *arguments = unless == Py_None || PyDict_Size(unless) == 0 ? hidden_tuple(count) : NULL;
-    for (int i = 0; arguments && i < count; i++) PyTuple_SetItem(arguments, i, Py_NewRef(values[i]));
-    if (arguments) answer = call_binding(adder->engine, name, arguments, 1);
+    PyObject *answer = unless == Py_None || PyDict_Size(unless) == 0 ? call_binding(adder->engine, name, spans, values, count) : NULL;
     unlock(release);
     if (!answer && PyErr_ExceptionMatches(PyExc_BlockingIOError)) PyErr_Clear(); /* the long way waits for a rate limit */
-    Py_XDECREF(arguments);
     return answer;
 }
 
@@ -91,8 +85,8 @@ static PyObject *adder_add(Adder *adder, PyObject *const *args, Py_ssize_t count
     Array *ids = 0 < rows && rows <= adder->most_rows ? new_array(adder->ids_dtype, 1, &rows) : NULL;
     PyObject *more[] = {(PyObject *)ids, args[WHERE], is_listed ? args[STREAM] : Py_None};
     PyObject *spans = ids ? spans_of(adder, args + OBS, rows, more, 3) : NULL;
-    PyObject *values[] = {spans, Py_None, is_listed ? zero : args[STREAM], args[STRIDE], adder->hearing};
-    PyObject *verdict = spans ? call_go(adder, rows > adder->long_rows ? adder->long_name : adder->short_name, values, 5, args[UNLESS]) : NULL;
+    PyObject *values[] = {is_listed ? zero : args[STREAM], args[STRIDE], adder->hearing};
+    PyObject *verdict = spans ? call_go(adder, rows > adder->long_rows ? adder->long_name : adder->short_name, spans, values, 3, args[UNLESS]) : NULL;
     Py_XDECREF(spans);
     if (!verdict || follow_up(adder, verdict, ids->data, rows) < 0) Py_CLEAR(ids);
     Py_XDECREF(verdict);
@@ -101,8 +95,8 @@ static PyObject *adder_add(Adder *adder, PyObject *const *args, Py_ssize_t count
 
 static PyObject *adder_add_one(Adder *adder, PyObject *const *args, Py_ssize_t count) {
     if (count != STEP_VALUES + 1) return PyErr_Format(PyExc_TypeError, "expected a step's values and its stream");
-    PyObject *spans = spans_of(adder, args, -1, &adder->mistakes, 1), *values[] = {spans, Py_None, args[STEP_VALUES]};
-    PyObject *answer = spans ? call_go(adder, add_name, values, 3, Py_None) : NULL;
+    PyObject *spans = spans_of(adder, args, -1, &adder->mistakes, 1);
+    PyObject *answer = spans ? call_go(adder, add_name, spans, args + STEP_VALUES, 1, Py_None) : NULL;
     Py_XDECREF(spans);
     if (!answer) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     int64_t id = PyLong_AsLongLong(answer);

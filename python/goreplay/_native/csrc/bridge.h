@@ -61,7 +61,7 @@ typedef struct {
     const Py_ssize_t *shape;
     Py_ssize_t size; /* in bytes */
     int exactly; /* if not, it may require grad, and axes of length 1 may come and go */
-    char *room;  /* NULL, or FEW_BYTES into which a tensor that fits is copied */
+    char *room;  /* NULL, or `size` bytes into which the tensor is copied */
 } Wanted;
 
 /* The bytes of a span, which start so many bytes into a tensor's storage. */
@@ -92,8 +92,9 @@ PyObject *lock_attached(PyObject *handle);
 void unlock(PyObject *release);
 /* A borrowed reference. */
 PyObject *bindings_of(PyObject *handle);
-/* Under the lock, puts the root among the arguments, a `hidden_tuple`, and calls the binding with this name. */
-PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *arguments, Py_ssize_t root_at);
+/* Under the lock, calls the binding with this name. It gets the spans unless they are NULL, the root, and then more. */
+#define MAX_ARGUMENTS 18
+PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *spans, PyObject *const *more, Py_ssize_t count);
 
 /* Through `gc.get_objects`, Python code can get hold of any tuple or list. It crashes on an empty place,
  * and a tuple that it holds can no longer be filled. So use these if Python can run before the last place

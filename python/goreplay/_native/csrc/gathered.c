@@ -5,7 +5,6 @@
  */
 #include "items.h"
 
-#include <string.h>
 #include <structmember.h>
 
 /* As in _native/handle.py. */

@@ -58,35 +58,39 @@ PyObject *lock_attached(PyObject *self) {
 
 PyObject *bindings_of(PyObject *handle) { return ((Handle *)handle)->bindings; }
 
-PyObject *call_binding(PyObject *self, PyObject *name, PyObject *arguments, Py_ssize_t root_at) {
+/* Python 3.10's stable interface has no other call that spares a tuple. The first NULL ends the arguments. */
+static PyObject *call_with(PyObject *function, PyObject *const a[MAX_ARGUMENTS]) {
+    return PyObject_CallFunctionObjArgs(function, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12],
+                                        a[13], a[14], a[15], a[16], a[17], NULL);
+}
+
+PyObject *call_binding(PyObject *self, PyObject *name, PyObject *spans, PyObject *const *more, Py_ssize_t count) {
     Handle *handle = (Handle *)self;
-    if (PyTuple_SetItem(arguments, root_at, Py_NewRef(handle->root)) < 0) return NULL;
+    if (count > MAX_ARGUMENTS - 2) return PyErr_Format(PyExc_TypeError, "no binding takes so many arguments");
     /* A binding whose name ends in "Long" drops the GIL. Another thread could then free a tensor's memory under
      * it, as a multiprocessing queue does to what it sends. So its twin without that ending takes any loans. */
-    int keeps_gil = has_loans(PyTuple_GetItem(arguments, 0)) && PyUnicode_Tailmatch(name, long_ending, 0, PY_SSIZE_T_MAX, 1) > 0;
+    int keeps_gil = spans && has_loans(spans) && PyUnicode_Tailmatch(name, long_ending, 0, PY_SSIZE_T_MAX, 1) > 0;
     name = keeps_gil ? PyObject_CallMethod(name, "removesuffix", "O", long_ending) : Py_NewRef(name);
     PyObject *function = name ? PyObject_GetAttr(handle->bindings, name) : NULL;
     Py_XDECREF(name);
-    PyObject *result = function ? PyObject_Call(function, arguments, NULL) : NULL;
-    Py_XDECREF(function);
+    if (!function) return NULL;
+    PyObject *root = Py_NewRef(handle->root), *arguments[MAX_ARGUMENTS + 1] = {spans, root};
+    for (Py_ssize_t i = 0; i < count; i++) arguments[2 + i] = more[i];
+    PyObject *result = call_with(function, arguments + !spans);
+    Py_DECREF(root);
+    Py_DECREF(function);
     return result;
 }
 
 static PyObject *handle_call(PyObject *handle, PyObject *const *args, Py_ssize_t count) {
     if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a name and spans");
-    PyObject *spans = args[1], *result = NULL;
-    int has_spans = spans != Py_None, listed = PyList_Check(spans) || PyTuple_Check(spans);
+    PyObject *spans = args[1];
+    int listed = PyList_Check(spans) || PyTuple_Check(spans);
     PyObject *release = lock_attached(handle);
     if (!release) return NULL;
     Table table; /* it is filled after the wait for the lock, during which a tensor's memory may move */
     PyObject *address = listed ? open_table(&table, spans) : Py_NewRef(spans);
-    PyObject *arguments = address ? hidden_tuple(has_spans + count - 1) : NULL;
-    if (arguments) {
-        if (has_spans) PyTuple_SetItem(arguments, 0, Py_NewRef(address));
-        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, has_spans + i - 1, Py_NewRef(args[i]));
-        result = call_binding(handle, args[0], arguments, has_spans);
-        Py_DECREF(arguments);
-    }
+    PyObject *result = address ? call_binding(handle, args[0], spans == Py_None ? NULL : address, args + 2, count - 2) : NULL;
     unlock(release);
     Py_XDECREF(address);
     if (listed) close_table(&table);

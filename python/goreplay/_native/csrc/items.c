@@ -4,7 +4,6 @@
  */
 #include "items.h"
 
-#include <string.h>
 #include <structmember.h>
 
 static const char *const operation_names[] = {
@@ -41,14 +40,9 @@ PyObject *make_number(int64_t kind, const void *bytes) {
 }
 
 PyObject *call_with_table(PyObject *handle, PyObject *name, void *table, PyObject *const *more, Py_ssize_t count) {
-    Py_ssize_t root_at = table != NULL;
-    PyObject *arguments = hidden_tuple(root_at + 1 + count), *address = arguments && table ? PyLong_FromVoidPtr(table) : NULL, *result = NULL;
-    if (address) PyTuple_SetItem(arguments, 0, address);
-    if (arguments && (address || !table)) {
-        for (Py_ssize_t at = 0; at < count; at++) PyTuple_SetItem(arguments, root_at + 1 + at, Py_NewRef(more[at]));
-        result = call_binding(handle, name, arguments, root_at);
-    }
-    Py_XDECREF(arguments);
+    PyObject *address = table ? PyLong_FromVoidPtr(table) : NULL;
+    PyObject *result = address || !table ? call_binding(handle, name, address, more, count) : NULL;
+    Py_XDECREF(address);
     return result;
 }
 

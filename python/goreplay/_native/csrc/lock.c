@@ -8,7 +8,6 @@
 #include "bridge.h"
 
 #include <signal.h>
-#include <string.h>
 #include <structmember.h>
 #include <time.h>
 

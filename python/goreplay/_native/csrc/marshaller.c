@@ -6,10 +6,9 @@
 #include "bridge.h"
 
 #include <math.h>
-#include <stdint.h>
-#include <string.h>
 
 #define EXACT_IN_FLOAT32 (1 << 24)
+#define COPIED_BYTES 8192 /* copying a tensor of this size takes less time than borrowing its storage */
 
 typedef struct {
     Py_ssize_t place, bytes, axes, shape[MAX_AXES];
@@ -71,7 +70,7 @@ int has_loans(PyObject *spans) {
 }
 
 static void let_go(Held *held) {
-    PyBuffer_Release(&held->view);
+    if (held->view.obj) PyBuffer_Release(&held->view);
     Py_XDECREF(held->array);
     Py_XDECREF(held->loan.storage);
 }
@@ -149,7 +148,12 @@ static int take_tensor(Parameter *parameter, PyObject *value, Py_ssize_t rows, H
     if (!parameter->tensor_dtype) parameter->tensor_dtype = torch_dtype(parameter->dtype);
     Py_ssize_t shape[1 + MAX_AXES];
     Wanted wanted = wanted_by(parameter, rows, shape);
-    wanted.room = held->number.few;
+    if (wanted.size <= FEW_BYTES) {
+        wanted.room = held->number.few;
+    } else if (wanted.size <= COPIED_BYTES) {
+        if (!(held->array = PyBytes_FromStringAndSize(NULL, wanted.size))) return -1;
+        wanted.room = PyBytes_AsString(held->array);
+    }
     return borrow(value, &wanted, span, &held->loan);
 }
 
@@ -167,7 +171,7 @@ static int take(Marshaller *marshaller, Parameter *parameter, PyObject *value, P
         *span = (Span){array->data, size, size};
         return 0;
     }
-    int taken = array ? take_near_array(parameter, array, rows, held, span) : is_tensor(value) ? take_tensor(parameter, value, rows, held, span) : 0;
+    int taken = array ? take_near_array(parameter, array, rows, held, span) : type != parameter->scalar_type && is_tensor(value) ? take_tensor(parameter, value, rows, held, span) : 0;
     if (taken) return taken;
     if ((type != marshaller->array_type && type != parameter->scalar_type) || !take_array(parameter, value, rows, &held->view)) {
         PyObject *converted = PyObject_CallFunctionObjArgs(parameter->convert, value, rows_object, NULL);

@@ -6,7 +6,6 @@
 #include "bridge.h"
 
 #include <structmember.h>
-#include <string.h>
 #include <unistd.h>
 
 /* What the facade's Read returns if it leaves no job. */
@@ -118,10 +117,10 @@ static int call_each(Picker *picker, PyObject *calls) {
 }
 
 /* Calls Go under the lock, and leaves its answer in `pending`. Returns -1 on an error. */
-static int call_go(Picker *picker, Pending *pending, PyObject *earlier, PyObject *arguments) {
+static int call_go(Picker *picker, Pending *pending, PyObject *earlier, PyObject *address, PyObject *const *values, Py_ssize_t count) {
     PyObject *release = lock_attached(picker->handle);
     if (!release) return -1;
-    PyObject *result = earlier && call_each(picker, earlier) < 0 ? NULL : call_binding(picker->handle, picker->name, arguments, 1);
+    PyObject *result = earlier && call_each(picker, earlier) < 0 ? NULL : call_binding(picker->handle, picker->name, address, values, count);
     long long answer = result ? PyLong_AsLongLong(result) : FILLED;
     pending->lacked_room = answer == LACKED_ROOM;
     if (answer > LACKED_ROOM) {
@@ -136,7 +135,8 @@ static int call_go(Picker *picker, Pending *pending, PyObject *earlier, PyObject
 }
 
 static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t count) {
-    if (count < 3 || !PyTuple_Check(args[1])) return PyErr_Format(PyExc_TypeError, "pick takes ids, a query and when");
+    Py_ssize_t scalars = count >= 3 && PyTuple_Check(args[1]) ? PyTuple_Size(args[1]) : MAX_ARGUMENTS;
+    if (scalars >= MAX_ARGUMENTS) return PyErr_Format(PyExc_TypeError, "pick takes ids, a query and when");
     PyObject *ids = args[0], *query = args[1], *when = args[2], *earlier = count > 3 ? args[3] : NULL;
     /* While Go starts a helper, a Ctrl-C goes to some other thread. Python would then not notice it
      * before it next dropped the GIL, which a loop of reads may never do. */
@@ -147,19 +147,13 @@ static PyObject *picker_pick(Picker *picker, PyObject *const *args, Py_ssize_t c
     Py_ssize_t *table = new_spans(&room, picker->span_count);
     if (table) *(Span *)(table + 1) = (Span){wanted.buf, wanted.len, wanted.len};
 
-    Py_ssize_t scalars = PyTuple_Size(query);
-    PyObject *arguments = table ? hidden_tuple(3 + scalars) : NULL, *address = arguments ? PyLong_FromVoidPtr(table) : NULL;
-    Pending *pending = NULL;
-    if (address) {
-        PyTuple_SetItem(arguments, 0, address);
-        PyTuple_SetItem(arguments, 2, Py_NewRef(when));
-        for (Py_ssize_t i = 0; i < scalars; i++) PyTuple_SetItem(arguments, 3 + i, Py_NewRef(PyTuple_GetItem(query, i)));
-        pending = (Pending *)PyType_GenericAlloc(pending_type, 0);
-    }
-    if (pending && (!(pending->arrays = make_arrays(picker, (Span *)(table + 1))) || call_go(picker, pending, earlier, arguments) < 0)) {
+    PyObject *address = table ? PyLong_FromVoidPtr(table) : NULL, *values[MAX_ARGUMENTS] = {when};
+    for (Py_ssize_t i = 0; i < scalars; i++) values[1 + i] = PyTuple_GetItem(query, i);
+    Pending *pending = address ? (Pending *)PyType_GenericAlloc(pending_type, 0) : NULL;
+    if (pending && (!(pending->arrays = make_arrays(picker, (Span *)(table + 1))) || call_go(picker, pending, earlier, address, values, 1 + scalars) < 0)) {
         Py_CLEAR(pending);
     }
-    Py_XDECREF(arguments);
+    Py_XDECREF(address);
     PyBuffer_Release(&wanted);
     free_spans(&room, table);
     return (PyObject *)pending;

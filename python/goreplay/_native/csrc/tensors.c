@@ -5,8 +5,6 @@
  */
 #include "bridge.h"
 
-#include <string.h>
-
 /* DLPack's DLTensor and DLPackExchangeAPI, in version 1 of that standard. */
 typedef struct {
     void *data;
@@ -179,7 +177,7 @@ static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
     if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
     if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
     if (!has_sought_stable && !find_stable_functions()) return 0;
-    int copies = wanted->room && wanted->size <= FEW_BYTES; /* which is quicker than locating so few bytes again */
+    int copies = wanted->room != NULL;
     int fits = stable.open ? ask_in_c(tensor, wanted, loan, !copies) : ask_in_python(tensor, wanted, loan);
     if (fits && copies) {
         loan->span->data = memcpy(wanted->room, loan->span->data, wanted->size);

@@ -2,7 +2,6 @@
 #include "watch.h"
 
 #include <pythread.h>
-#include <string.h>
 #include <structmember.h>
 
 /* Only a dict or a list can lead back to its container. The others have a type that the cycle collector

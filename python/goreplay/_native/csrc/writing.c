@@ -5,7 +5,6 @@
 #include "items.h"
 
 #include <pythread.h>
-#include <string.h>
 
 /* The values of an item, as Go takes them, and all that keeps their memory in place. */
 typedef struct {
