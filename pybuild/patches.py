@@ -64,6 +64,25 @@ func ownException(name string) *C.PyObject {
 }
 """
 
+_READ_INTEGER = """#include <stdint.h>
+static int read_integer(PyObject *value, int64_t *place) {
+	int overflow;
+	*place = PyLong_AsLongLongAndOverflow(value, &overflow);
+	if (overflow) PyErr_SetString(PyExc_OverflowError, "an integer does not fit in 64 bits");
+	return *place != -1 || !PyErr_Occurred();
+}
+"""
+
+# By the code of Python's formats. Each is C that is true unless it has raised.
+_READERS = {
+    "L": "read_integer({value}, {place})",
+    "d": "((*{place} = PyFloat_AsDouble({value})) != -1 || !PyErr_Occurred())",
+    "O": "(*{place} = {value})",
+}
+_PARSING = (
+    r"const char \*keywords.*\s+if \(!PyArg_ParseTupleAndKeywords"
+    r'\(args, kwargs, \(char \*\) "(\w+)", \(char \*\*\) keywords, (.*)\)\)'
+)
 _WRAPPER = r"(?ms)^//export goreplay_(\w+)\n.*?^}\n"
 
 
@@ -114,7 +133,26 @@ def patch_module(source: str) -> str:
     # With cgo's own header, one `go build` is enough where gopy runs two.
     source = _replace("use cgo's header", r'"go_go\.h"', '"_cgo_export.h"', source)
     source = _replace("export PyInit", r"PyObject\* PyInit_", "PyMODINIT_FUNC PyInit_", source)
-    return _replace("keep to the stable ABI", r"typedef PyAsyncMethods\* cmpfunc;", "", source)
+    source = _replace("keep to the stable ABI", r"typedef PyAsyncMethods\* cmpfunc;", "", source)
+    # A tuple of arguments, parsed by a format, takes as long as entering Go does.
+    source = _replace("add our reader", r"#include <Python.h>\n", rf"\g<0>{_READ_INTEGER}", source)
+    source = _replace("flag fast calls", r"METH_KEYWORDS\|METH_VARARGS", "METH_FASTCALL", source)
+    vector = "PyObject *const *args, Py_ssize_t nargs"
+    source = _replace("take a vector", r"PyObject \*args, PyObject \*kwargs", vector, source)
+    source = _replace("read each argument", _PARSING, _read_one_by_one, source)
+    return _replace("return integers", r'Py_BuildValue\(\(char \*\) "L", ', "PyLong_FromLongLong(", source)
+
+
+def _read_one_by_one(parsing: re.Match[str]) -> str:
+    codes, places = parsing[1], parsing[2].split(", ")
+    count = f'if (nargs != {len(codes)}) return PyErr_Format(PyExc_TypeError, "expected {len(codes)} arguments");'
+    reads = (
+        _READERS.get(code, 'PyArg_Parse({value}, "{code}", {place})').format(
+            value=f"args[{at}]", code=code, place=place
+        )
+        for at, (code, place) in enumerate(zip(codes, places, strict=True))
+    )
+    return f"{count}\n    if (!({' && '.join(reads)}))"
 
 
 def _replace(

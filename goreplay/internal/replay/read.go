@@ -97,7 +97,7 @@ func (b *Buffer) read(q *Query, batch *Batch, when store.When) (*store.Job, erro
 	if q.Draw && b.spec.MaxDraws > 0 && b.region.Shared() {
 		when = store.Now // another process could revoke a job, and its steps would be spent for nothing
 	}
-	b.Store.Fetch(picked)
+	b.fetchSteps(picked)
 	firsts, steps := picked, q.NStep
 	if q.Length > 0 {
 		b.unroll(q, picked, unrolled)

@@ -79,6 +79,16 @@ func (b *Buffer) extendWindow(slot int64, steps int, gamma float64, reward []flo
 	return last, discount
 }
 
+// fetchSteps starts the cache misses of the picked steps. If the newest step lies right after the one
+// before it in its stream, it guesses that theirs do too, and so that each next_obs lies after its obs.
+func (b *Buffer) fetchSteps(picked []int64) {
+	states := 1
+	if b.chain != nil && b.Store.Size > 0 && b.link(b.Store.Slot(b.Store.Added-1)).back() == 1 {
+		states = 2
+	}
+	b.Store.Fetch(picked, states)
+}
+
 // fetchWindows starts the cache misses of all windows at once. It guesses that a stream's steps are
 // evenly spaced, as those of one environment or of a vector of them are.
 func (b *Buffer) fetchWindows(firsts []int64, steps int) {

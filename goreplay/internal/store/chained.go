@@ -47,12 +47,12 @@ func (s *Store) PutStates(slot int64, field int, values []byte) {
 }
 
 // Fetch hints that both ends of these slots' rows, and their short chained states, will soon be read.
-// Longer states would push each other out of the cache.
-func (s *Store) Fetch(slots []int64) {
+// Longer states would push each other out of the cache. It fetches the states of so many slots from each on.
+func (s *Store) Fetch(slots []int64, states int) {
 	kernel.FetchItems(s.Rows(), s.Width, 1, 0, slots)
 	for i := range s.columns {
 		if c := &s.columns[i]; c.Chained && c.predecessor < 0 && c.Size <= kernel.ShortCell {
-			kernel.FetchItems(c.states.Bytes, c.Size, c.Size, 0, slots)
+			kernel.FetchItems(c.states.Bytes, c.Size, states*c.Size, 0, slots)
 		}
 	}
 }

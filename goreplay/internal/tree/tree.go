@@ -209,6 +209,9 @@ func parents(nodes []int64, levelSize int) []int64 {
 }
 
 func resum(below, above *level, nodes []int64) []int64 {
+	if resumBulk(below, above, nodes) {
+		return nodes
+	}
 	for _, node := range nodes {
 		above.sums[node] = sum(children(below.sums, node))
 	}
@@ -221,6 +224,9 @@ func sum(c *[fanOut]float64) float64 {
 
 // rebound returns only the nodes whose extremes moved: few do, a level or two up.
 func rebound(below, above *level, nodes []int64) []int64 {
+	if moved, done := reboundBulk(below, above, nodes); done {
+		return moved
+	}
 	moved := uint64(0)
 	for _, node := range nodes {
 		nodes[moved] = node

@@ -1,6 +1,7 @@
 """The methods of a buffer that read steps."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 from typing import Any, Literal
 
 import numpy as np
@@ -62,7 +63,20 @@ class Reading:
                 without replacement or under `max_draws`.
             TimeoutError: the rate limit has held the call back for its whole timeout.
         """
-        count, table = checks.integer("batch_size", batch_size, 1, MAX_BATCH), self._core
+        table: Any = self._core
+        # The usual case is spelt out, since the checks below take a fifth of a small batch's time.
+        if (
+            table.direct
+            and type(batch_size) is int
+            and type(beta) is float
+            and 0 <= beta < inf
+            and n_step is gamma is fields is batches is hindsight is newest is None
+            and overlap is False
+            and not (table.copies.involved or table.settings.rate_limit)
+            and (batch := table.reader.sample_usual(batch_size, beta)) is not None
+        ):
+            return batch
+        count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         beta = checks.real("beta", beta, 0)
         query = queries.transitions(
             table.settings, n_step, gamma, fields, beta, batches, overlap, newest

@@ -56,12 +56,13 @@ class Writing(Generic[Id, Ids]):
         """
         table: Any = self._core
         # The usual case is spelt out here, since one more Python call is a twentieth of its time.
-        if table.direct and stream is None and independent is False:
+        if (direct := table.direct) and stream is None and independent is False:
             number = table.engine.own_stream
         else:
             number = table.streams.number(stream, independent)
-        if table.direct:
-            added = table.add_one(
+        if direct:
+            add = table.add_one  # Python caches this look only if no call follows at once
+            added = add(
                 obs, action, reward, next_obs, terminated, truncated, error, extras, number
             )
             if added is not None:

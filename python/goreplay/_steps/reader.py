@@ -69,6 +69,8 @@ class Reader:
         self._late = conversions if any(conversions) and not go_converts else None
         self._capacity = max(settings.capacity, 2)  # every shard must agree whether n_step is 1
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        usual = queries.transitions(settings, None, None)
+        self._usual_shape, self._usual_rest = _shape_of(usual), usual[2:]  # after draw and beta
         self._stacks: dict[Shape, tuple[list[Output], list[VaryingOutput]]] = {}
 
     def _outputs(
@@ -192,13 +194,18 @@ class Reader:
         unpack_all(plan.varying, arrays)
         return plan, arrays
 
+    def sample_usual(self, count: int, beta: float) -> Batch | None:
+        """A draw with no options, of a size that `read` has served. None leaves it to `read`."""
+        plan = self._plans.get((count, self._usual_shape))
+        if not (plan and plan.plain):
+            return None
+        arrays = plan.pick(None, (True, beta) + self._usual_rest, COPY_SOON).wait()  # noqa: RUF005
+        return Batch(*self.outputs.deliver(arrays)) if arrays else None
+
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
     ) -> Batch:
-        # The usual case is spelt out, since one more Python call is a fiftieth of its time.
-        asked: tuple[Any, ...] = query
-        if hindsight or not (plan := self._plans.get((count, _shape_of(query)))):
-            plan, asked = self._request(count, query, hindsight)
+        plan, asked = self._request(count, query, hindsight)
         # A reader that is stopped for long may lose its frames, and then copies under the lock.
         arrays = plan.pick(ids, asked, COPY_SOON).wait() or plan.pick(ids, asked, COPY_NOW).wait()
         assert arrays

@@ -99,7 +99,7 @@ static PyObject *adder_add_one(Adder *adder, PyObject *const *args, Py_ssize_t c
     PyObject *answer = spans ? call_go(adder, add_name, spans, args + STEP_VALUES, 1, Py_None) : NULL;
     Py_XDECREF(spans);
     if (!answer) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    int64_t id = PyLong_AsLongLong(answer);
+    int64_t id = PyLong_AsSsize_t(answer);
     PyObject *verdict = PyLong_FromLongLong(id < 0 ? -id : 0); /* Go answers a refusal with the negative of its verdict */
     if (!verdict || follow_up(adder, verdict, &id, 1) < 0) Py_CLEAR(answer);
     Py_XDECREF(verdict);

@@ -90,3 +90,85 @@ next:
 	JNZ  block
 	VZEROUPPER
 	RET
+
+// func resumAVX2(below, above *float64, nodes *int64, n int)
+TEXT ·resumAVX2(SB), NOSPLIT, $0-32
+	MOVQ below+0(FP), AX
+	MOVQ above+8(FP), BX
+	MOVQ nodes+16(FP), DI
+	MOVQ n+24(FP), CX
+
+node:
+	MOVQ         (DI), DX
+	LINE(0, AX, R8)
+	VMOVUPD      (R8), Y0
+	VHADDPD      32(R8), Y0, Y0
+	VEXTRACTF128 $1, Y0, X1
+	VADDPD       X1, X0, X0
+	VUNPCKHPD    X0, X0, X1
+	VADDSD       X1, X0, X0
+	VMOVSD       X0, (BX)(DX*8)
+	ADDQ         $8, DI
+	DECQ         CX
+	JNZ          node
+	VZEROUPPER
+	RET
+
+// LESSER leaves in A the lesser of the signed integers in each lane of A and B.
+#define LESSER(A, B, MASK) \
+	VPCMPGTQ  B, A, MASK \
+	VBLENDVPD MASK, B, A, A
+
+// LEAST leaves in TO the least of the eight signed integers in Y0 and Y1.
+#define LEAST(TO) \
+	LESSER(Y0, Y1, Y2)      \
+	VEXTRACTI128 $1, Y0, X1 \
+	LESSER(X0, X1, X2)      \
+	VPUNPCKHQDQ  X0, X0, X1 \
+	LESSER(X0, X1, X2)      \
+	VMOVQ        X0, TO
+
+// Adding the largest signed integer makes zero the largest, and leaves the others in order. The
+// maximum is the least of the complements.
+//
+// func reboundAVX2(lows, highs, mins, maxs *uint64, nodes *int64, n int) (moved int)
+TEXT ·reboundAVX2(SB), NOSPLIT, $0-56
+	MOVQ     mins+16(FP), R10
+	MOVQ     maxs+24(FP), R11
+	MOVQ     nodes+32(FP), DI
+	MOVQ     n+40(FP), CX
+	MOVQ     DI, SI
+	XORQ     R12, R12
+	VPCMPEQQ Y4, Y4, Y4
+	VPSRLQ   $1, Y4, Y3
+	VMOVQ    X3, R13
+
+node:
+	MOVQ   (DI), DX
+	LINE(0, lows+0(FP), R8)
+	LINE(0, highs+8(FP), R9)
+	VPADDQ (R8), Y3, Y0
+	VPADDQ 32(R8), Y3, Y1
+	LEAST(AX)
+	SUBQ   R13, AX
+	VPXOR  (R9), Y4, Y0
+	VPXOR  32(R9), Y4, Y1
+	LEAST(BX)
+	NOTQ   BX
+
+	MOVQ (R10)(DX*8), R8
+	MOVQ (R11)(DX*8), R9
+	MOVQ AX, (R10)(DX*8)
+	MOVQ BX, (R11)(DX*8)
+	MOVQ DX, (SI)(R12*8)
+	XORQ AX, R8
+	XORQ BX, R9
+	ORQ  R9, R8
+	NEGQ R8
+	ADCQ $0, R12
+	ADDQ $8, DI
+	DECQ CX
+	JNZ  node
+	MOVQ R12, moved+48(FP)
+	VZEROUPPER
+	RET

@@ -1,5 +1,0 @@
-//go:build !amd64
-
-package tree
-
-func descendBulk(_, _, _ []float64, _ []int64) int { return 0 }
