@@ -140,7 +140,9 @@ def patch_module(source: str) -> str:
     vector = "PyObject *const *args, Py_ssize_t nargs"
     source = _replace("take a vector", r"PyObject \*args, PyObject \*kwargs", vector, source)
     source = _replace("read each argument", _PARSING, _read_one_by_one, source)
-    return _replace("return integers", r'Py_BuildValue\(\(char \*\) "L", ', "PyLong_FromLongLong(", source)
+    return _replace(
+        "return integers", r'Py_BuildValue\(\(char \*\) "L", ', "PyLong_FromLongLong(", source
+    )
 
 
 def _read_one_by_one(parsing: re.Match[str]) -> str:

@@ -81,3 +81,16 @@ func TestMismatchSeesEveryByteOfTheRowsThatAreThere(t *testing.T) {
 		}
 	})
 }
+
+func TestGatherReadsEachValueAndWritesNothingElse(t *testing.T) {
+	for size := 1; size <= 2*ShortCell; size++ {
+		cells, _ := spacedCells(size)
+		want := noise(size, 4*size)
+		cells.Fill(want)
+		clear(want[size : 2*size])
+		got := bytes.Repeat([]byte{guard}, 4*size+1)
+		if cells.Gather(got); !bytes.Equal(got, append(want, guard)) {
+			t.Errorf("values of %d bytes became %v", size, got)
+		}
+	}
+}

@@ -48,8 +48,10 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 			priorities[i] = 0 // the error of a step that is left out may be anything
 		}
 	}
-	if _, err := b.Sampler.Prioritize(priorities); err != nil {
-		return err
+	if len(priorities) > 0 {
+		if _, err := b.Sampler.Prioritize(priorities); err != nil {
+			return err
+		}
 	}
 	newStreams := len(ids)
 	if steps.Stream == NoStream {

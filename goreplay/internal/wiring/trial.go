@@ -49,6 +49,15 @@ func newTrial(leaves []Leaf, earlier *origin) *trial {
 	return &trial{leaves: leaves, spare: &move{}, continuity: newContinuity(leaves), restarts: newRestarts(earlier)}
 }
 
+// reuseMaps takes over the memory of an ended trial. Growing new maps for each would leave megabytes
+// of garbage, which Go keeps resident.
+func (t *trial) reuseMaps(ended *trial) {
+	t.continuity.leftOff, t.continuity.fresh, t.restarts.seen = ended.continuity.leftOff, ended.continuity.fresh, ended.restarts.seen
+	clear(t.continuity.leftOff)
+	clear(t.continuity.fresh)
+	clear(t.restarts.seen)
+}
+
 // inOpening lasts longer once there has been a break, since sources may take long turns.
 func (t *trial) inOpening() bool {
 	return t.steps <= openingSteps || t.continuity.breaks > 0 && t.steps <= 8*openingSteps

@@ -72,6 +72,7 @@ type Judge struct {
 
 type schedule struct {
 	trial   *trial
+	ended   *trial // the one before, if its maps are to be used again
 	rest    int // steps until the next trial
 	late    bool
 	refused bool
@@ -112,6 +113,10 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 			s.origin = &origin{}
 		}
 		s.trial = newTrial(j.leaves, s.origin)
+		if s.ended != nil {
+			s.trial.reuseMaps(s.ended)
+			s.ended = nil
+		}
 		s.late = s.late || !s.refused && (j.Resumed || j.Calls > manyCalls || sampled >= ManyDraws)
 	}
 	t, late := s.trial, s.late
@@ -137,6 +142,9 @@ func (j *Judge) Hear(call Call, way Way, rows int, sampled int64, lastID func(st
 	case harmful || t.over():
 		seen := t.restarts.origin
 		*s = schedule{rest: restSteps, late: true, origin: &seen}
+		if len(t.restarts.seen) <= 4*openingSteps { // larger maps are not worth their memory
+			s.ended = t
+		}
 	}
 	return verdict, late
 }

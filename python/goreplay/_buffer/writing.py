@@ -62,9 +62,7 @@ class Writing(Generic[Id, Ids]):
             number = table.streams.number(stream, independent)
         if direct:
             add = table.add_one  # Python caches this look only if no call follows at once
-            added = add(
-                obs, action, reward, next_obs, terminated, truncated, error, extras, number
-            )
+            added = add(obs, action, reward, next_obs, terminated, truncated, error, extras, number)
             if added is not None:
                 return added
         step = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
@@ -147,17 +145,19 @@ class Writing(Generic[Id, Ids]):
         Raises:
             As `add`. No step is added then.
         """
-        number = self._core.streams.number(stream, independent)
+        table: Any = self._core
+        number = table.streams.number(stream, independent)
         if next_obs is not None:
-            steps = Steps(obs, action, reward, next_obs, terminated, truncated, error, extras)
-            return self._core.add_many(steps, number, 0)
+            values = obs, action, reward, next_obs, terminated, truncated, error, extras
+            ids = table.add_usual(None, *values, number, 0, None, None) if table.direct else None
+            return table.add_many(Steps(*values), number, 0) if ids is None else ids
         if independent:
             raise ValueError(
                 "next_obs: no step follows an independent one, so each needs its own. Pass them "
                 "or, if the steps are in order, leave `independent` out"
             )
         steps = Unpaired(obs, action, reward, obs, terminated, truncated, error, extras)
-        return self._core.add_unpaired(steps, number)
+        return table.add_unpaired(steps, number)
 
     def extend_from(self, other: "Writing[Any, Any]") -> Ids:
         """Add a copy of another buffer's steps, with their episodes and errors.

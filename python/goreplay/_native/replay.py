@@ -176,7 +176,7 @@ class Replay:
         rows, each = len(ids), None
         if type(stream) is not int:
             stream, each = 0, stream
-        spans = self._spans(steps, rows, ids, where, each)
+        spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         function = "AddManyLong" if rows > self._long_rows else "AddMany"
         if verdict := self._call(function, spans, stream, stride, hearing):
             self._heed(verdict)
@@ -201,14 +201,6 @@ class Replay:
         )  # fmt: skip
         return adder.add_one, adder.add
 
-    def _spans(self, steps: Steps, rows: int | None, ids: Array, where: Any, streams: Any) -> Any:
-        if self.flat and steps.extras is None:  # each value is its own leaf
-            return self._pack_many(
-                rows, steps.obs, steps.action, steps.reward, steps.next_obs,
-                steps.terminated, steps.truncated, steps.error, ids, where, streams,
-            )  # fmt: skip
-        return self._pack_many(rows, *self._leaves(steps, rows), ids, where, streams)
-
     def _heed(self, verdict: int) -> None:
         if verdict & constants.MISTAKE_REFUSED:
             raise self._refusal(verdict)
@@ -228,7 +220,7 @@ class Replay:
         if type(stream) is not int:
             stream, each = 0, stream
         ids = np.empty(() if rows is None else rows, np.int64)
-        spans = self._spans(steps, rows, ids, where, each)
+        spans = self._pack_many(rows, *self._leaves(steps, rows), ids, where, each)
         verdict: int = self._call("AddMany", spans, stream, stride, hearing)
         return verdict
 

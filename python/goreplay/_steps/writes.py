@@ -11,7 +11,7 @@ from .._native.constants import ADD_ANYWAY, NO_STREAM
 from .._native.marshalling import is_bare_tensor
 from .._native.replay import Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
-from .._schema.arrays import INT64, to_array
+from .._schema.arrays import to_array
 from .._schema.messages import flags_advice
 from . import first_step, pacing
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from .table import StepTable
 
 _T = TypeVar("_T")
-_ARRAY, _empty = np.ndarray, np.empty  # Python cannot cache a look into NumPy's namespace
 
 
 def add(table: "StepTable", step: Steps, stream: int) -> int:
@@ -34,7 +33,7 @@ def add(table: "StepTable", step: Steps, stream: int) -> int:
 def count_rows(steps: Steps, stride: int) -> int:
     """The number of steps in these columns. Unless `stride` is 0, each has a stream of its own."""
     flags = steps.terminated
-    if not (type(flags) is _ARRAY or is_bare_tensor(flags)) or flags.ndim != 1:
+    if not (type(flags) is np.ndarray or is_bare_tensor(flags)) or flags.ndim != 1:
         flags = _one_flag_for_each_step(flags)
     rows = flags.shape
     if stride and rows[0] > MAX_STREAMS:
@@ -59,24 +58,9 @@ def _one_flag_for_each_step(flags: Any) -> Array:
 def add_many(
     table: "StepTable", steps: Steps, stream: Any, stride: int, where: Any = None
 ) -> Array:
-    flags = steps.terminated
-    # The usual case is spelt out: for 64 small rows, each Python call is a twentieth of the time.
-    if (
-        table.direct
-        and not table.settings.rate_limit
-        and (type(flags) is _ARRAY or is_bare_tensor(flags))
-        and flags.ndim == 1
-        and (rows := flags.shape[0]) <= MAX_STREAMS
-    ):
-        ids = _empty(rows, INT64)
-        table.calls.add_many(steps, ids, stream, stride, where)
-    else:
-        ids = add_many_quietly(table, steps, stream, stride, where)
-        rows = len(ids) if table.layout else 0
-    if rows:
-        newest = ids.item(-1) if where is None else ids.max()
-        if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
-            table.after_adding(newest)
+    ids = add_many_quietly(table, steps, stream, stride, where)
+    if table.layout and len(ids):
+        table.after_adding(ids.item(-1) if where is None else ids.max())
     return ids
 
 
