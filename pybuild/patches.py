@@ -147,14 +147,14 @@ def patch_module(source: str) -> str:
 
 def _read_one_by_one(parsing: re.Match[str]) -> str:
     codes, places = parsing[1], parsing[2].split(", ")
-    count = f'if (nargs != {len(codes)}) return PyErr_Format(PyExc_TypeError, "expected {len(codes)} arguments");'
+    refusal = f'return PyErr_Format(PyExc_TypeError, "expected {len(codes)} arguments");'
     reads = (
         _READERS.get(code, 'PyArg_Parse({value}, "{code}", {place})').format(
             value=f"args[{at}]", code=code, place=place
         )
         for at, (code, place) in enumerate(zip(codes, places, strict=True))
     )
-    return f"{count}\n    if (!({' && '.join(reads)}))"
+    return f"if (nargs != {len(codes)}) {refusal}\n    if (!({' && '.join(reads)}))"
 
 
 def _replace(

@@ -58,7 +58,7 @@ func TestEqualsABinaryTreeBitForBit(t *testing.T) {
 			leaves := make([]int64, random.IntN(1<<random.IntN(9)+1))
 			priorities := make([]float64, len(leaves))
 			for i := range leaves {
-				choices := []float64{0, math.Copysign(0, -1), 1, random.Float64(), random.Float64(), math.Exp(60*random.Float64() - 50)}
+				choices := []float64{0, math.Copysign(0, -1), 1, random.Float64(), random.Float64(), math.Exp(60*random.Float64() - 50), 5e-324}
 				leaves[i], priorities[i] = random.Int64N(int64(size)), choices[random.IntN(len(choices))]
 				model[leaves[i]] = priorities[i]
 			}
