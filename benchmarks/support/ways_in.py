@@ -110,6 +110,30 @@ class Tensors(Arrays):
         return _tensor(value)
 
 
+class BareTensors(Tensors):
+    """The least that tensors could cost: each is asked for its dtype and address, and no more.
+
+    What is added is the arrays that share their memory.
+    """
+
+    lacks = OPTIONS[1:]
+
+    def __init__(self, option: str, capacity: int, envs: int, example: Step) -> None:
+        super().__init__(option, capacity, envs, example)
+        add_arrays = self.add
+
+        def add(tensors: tuple[Any, ...], arrays: Step) -> None:
+            for tensor in tensors:
+                _ = tensor.dtype
+                tensor.data_ptr()
+            add_arrays(*arrays)
+
+        self.add = add
+
+    def pack(self, step: Step) -> tuple[Any, ...]:
+        return super().pack(step), step
+
+
 class Dicts(Arrays):
     def observation(self, obs: Array) -> Any:
         return {"seen": obs, "goal": self.corner(obs)}
@@ -288,6 +312,7 @@ class DropIn(Way):
 WAYS: dict[str, type[Way]] = {
     "arrays": Arrays,
     "tensors": Tensors,
+    "tensors, bare loop": BareTensors,
     "dicts": Dicts,
     "RecordTransitions": Recorded,
     "SB3": SB3,

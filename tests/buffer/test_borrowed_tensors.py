@@ -169,7 +169,7 @@ class Meanwhile(torch.overrides.TorchFunctionMode):
         lambda x: x.share_memory_(),
     ],
 )
-@pytest.mark.parametrize("width", [3, 500])
+@pytest.mark.parametrize("width", [3, 500, 3000])
 def test_memory_that_moves_during_the_call_is_followed(store, move, width):
     value, last, junk = numbers("float32", 3, width)[1:].data, torch.zeros(2, width), []
     expected = value.tolist()
@@ -185,16 +185,16 @@ def test_memory_that_moves_during_the_call_is_followed(store, move, width):
 
 
 @every_way
-@pytest.mark.parametrize("size", [0, 2399])
+@pytest.mark.parametrize("size", [0, 23999])
 def test_memory_that_goes_during_the_call_is_not_read(store, size):
-    value, last = torch.ones(2, 300), torch.ones(2, 300)
+    value, last = torch.ones(2, 3000), torch.ones(2, 3000)
     shrinking = Meanwhile(last, lambda: value.untyped_storage().resize_(size))
     with shrinking, pytest.raises(ValueError, match="freed or shrunk during the call"):
-        store(torch.ones(2, 300), value, last)
+        store(torch.ones(2, 3000), value, last)
 
 
 @pytest.mark.parametrize("store", BUFFERS)
-@pytest.mark.parametrize("width", [3, 500])
+@pytest.mark.parametrize("width", [3, 500, 3000])
 def test_a_tensor_may_end_at_the_last_byte_of_its_storage_and_no_later(store, width):
     first, value = torch.zeros(2, width), numbers("float32", 3, width)[1:]
     assert store(first, value, first).tolist() == value.tolist()
@@ -246,7 +246,7 @@ def test_no_other_thread_frees_memory_under_a_long_call(way):
 
 @every_way
 def test_no_storage_is_kept(store):
-    first, value = torch.ones(2, 300), torch.ones(2, 300)
+    first, value = torch.ones(2, 3000), torch.ones(2, 3000)
     storage = torch.multiprocessing.reductions.StorageWeakRef(value.untyped_storage())
     for last in (first, first.t().contiguous().t(), "not a tensor"):
         with contextlib.suppress(TypeError):

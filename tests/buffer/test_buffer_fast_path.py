@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from goreplay import ReplayBuffer
+from goreplay import Prioritized, ReplayBuffer
 
 DTYPES = ["?", "u1", "i4", "i8", "u8", "f2", "f4", "f8", "c8"]
 SCALARS = [True, False, 0, 1, -1, 2**24 + 1, 2**53 + 1, 2**63, -(2**63), 0.1, -0.0, 1e39, np.inf]
@@ -69,3 +69,22 @@ def test_a_dict_of_columns_is_taken_by_its_keys():
         with pytest.raises(ValueError, match="next_obs: expected the keys"):
             buffer.add_vector(obs, a, flags, wrong, flags)
     assert len(buffer) == 8
+
+
+def test_a_repeated_sample_is_checked_and_drawn_as_the_first_is():
+    usual, long_way = (ReplayBuffer(50, sampler=Prioritized(), n_step=2, seed=1) for _ in range(2))
+    for buffer in (usual, long_way):
+        numbers = np.arange(40.0)
+        buffer.extend(numbers, numbers, numbers, numbers + 1, numbers == 20, error=numbers)
+    for beta in (0.0, 0.3, 0.7, 1.5):
+        ours, theirs = usual.sample(8, beta=beta), long_way.sample(8, beta=beta, n_step=2)
+        np.testing.assert_equal(vars(ours), vars(theirs))
+    usual.get(np.empty(0, np.int64))
+    for size, beta in [(0, 0.4), (8, -0.1), (8, np.inf), (8, np.nan)]:
+        with pytest.raises(ValueError, match="must"):
+            usual.sample(size, beta=beta)
+    with pytest.raises(TypeError, match="must be an integer"):
+        usual.sample(8.0)
+    usual.close()
+    with pytest.raises(ValueError, match="closed"):
+        usual.sample(8)

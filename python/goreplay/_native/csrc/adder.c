@@ -18,7 +18,7 @@ typedef struct {
 enum { ROWS, OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, ERRORS, EXTRAS, STREAM, STRIDE, WHERE, UNLESS, ARGUMENTS };
 enum { STEP_VALUES = EXTRAS - ROWS, FEW_VALUES = 32 };
 
-static PyObject *zero, *add_name, *next_check_name, *shape_name;
+static PyObject *zero, *add_name, *next_check_name;
 
 /* A Marshaller's spans for the values of a step and some more, or NULL. `rows` is -1 for a single step.
  * There is an error only if the long way would not find it again. */
@@ -72,10 +72,7 @@ static int follow_up(Adder *adder, PyObject *verdict, const int64_t *ids, Py_ssi
 static Py_ssize_t count_flags(PyObject *flags) {
     Array *array = as_array(flags);
     if (array) return array->axes == 1 ? array->shape[0] : 0;
-    PyObject *shape = is_tensor(flags) ? PyObject_GetAttr(flags, shape_name) : NULL;
-    Py_ssize_t count = shape && PyTuple_Size(shape) == 1 ? PyLong_AsSsize_t(PyTuple_GetItem(shape, 0)) : 0;
-    Py_XDECREF(shape);
-    return count;
+    return is_tensor(flags) ? vector_length(flags) : 0;
 }
 
 static PyObject *adder_add(Adder *adder, PyObject *const *args, Py_ssize_t count) {
@@ -153,6 +150,5 @@ int add_adder_type(PyObject *module) {
     zero = PyLong_FromLong(0);
     add_name = PyUnicode_InternFromString("Add");
     next_check_name = PyUnicode_InternFromString("next_check");
-    shape_name = PyUnicode_InternFromString("shape");
     return PyErr_Occurred() || PyModule_AddFunctions(module, functions) < 0 ? -1 : add_type(module, &adder_spec);
 }

@@ -73,6 +73,7 @@ typedef struct {
 
 /* In tensors.c. A subclass does not count as a tensor. */
 int is_tensor(PyObject *value);
+Py_ssize_t vector_length(PyObject *tensor); /* 0 unless it has one axis */
 int has_wanted_shape(const Wanted *wanted, int axes, const int64_t *shape);
 PyObject *torch_dtype(PyObject *numpy_dtype); /* or None */
 /* Returns 1 if it has filled the span and the loan, 0 if the value does not fit, and -1 on an error.

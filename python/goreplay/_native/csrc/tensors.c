@@ -94,6 +94,16 @@ int has_wanted_shape(const Wanted *wanted, int axes, const int64_t *shape) {
     }
 }
 
+Py_ssize_t vector_length(PyObject *tensor) {
+    Description found;
+    if (exchange && exchange->describe(tensor, &found) == 0) return found.axes == 1 ? found.shape[0] : 0;
+    PyErr_Clear();
+    PyObject *shape = PyObject_GetAttr(tensor, names[SHAPE]);
+    Py_ssize_t length = shape && PyTuple_Size(shape) == 1 ? PyLong_AsSsize_t(PyTuple_GetItem(shape, 0)) : 0;
+    Py_XDECREF(shape);
+    return length;
+}
+
 static char *data_of(PyObject *tensor_or_storage) {
     PyObject *answer = call(tensor_or_storage, DATA_PTR);
     char *address = answer ? PyLong_AsVoidPtr(answer) : NULL;
@@ -148,7 +158,7 @@ static int ask_in_c(PyObject *tensor, const Wanted *wanted, Loan *loan, int keep
     if (stable.open(tensor, &handle) != 0) return 0;
     _Bool has_storage, is_neg, is_conj;
     int fits = !stable.has_storage(handle, &has_storage) && has_storage && (!keeps || (loan->storage = call(tensor, STORAGE)));
-    fits = fits && !stable.is_neg(handle, &is_neg) && !is_neg && !stable.is_conj(handle, &is_conj) && !is_conj;
+    fits = fits && !stable.is_neg(handle, &is_neg) && !is_neg && (!wanted->is_complex || (!stable.is_conj(handle, &is_conj) && !is_conj));
     char *address = fits ? address_of(tensor, wanted) : NULL;
     int64_t bytes, items_before, items = 1;
     fits = address && !stable.storage_bytes(handle, &bytes) && !stable.storage_offset(handle, &items_before);
