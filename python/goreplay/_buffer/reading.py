@@ -68,14 +68,16 @@ class Reading:
         if (
             table.direct
             and type(batch_size) is int
+            and batch_size > 0
             and type(beta) is float
             and 0 <= beta < inf
-            and n_step is gamma is fields is batches is hindsight is newest is None
+            and n_step is gamma is fields is batches is hindsight is newest is None  # type: ignore[comparison-overlap]
             and overlap is False
             and not (table.copies.involved or table.settings.rate_limit)
-            and (batch := table.reader.sample_usual(batch_size, beta)) is not None
         ):
-            return batch
+            usual: Batch | None = table.reader.sample_usual(batch_size, beta)
+            if usual is not None:
+                return usual
         count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)
         beta = checks.real("beta", beta, 0)
         query = queries.transitions(
@@ -83,7 +85,7 @@ class Reading:
         )
         if hindsight is not None:
             queries.checked_hindsight(hindsight)
-        return table.read(count, None, query, hindsight)
+        return self._core.read(count, None, query, hindsight)
 
     def prefetch(
         self, batch_size: int, *, ahead: int = 1, beta: float = 0.4, **options: Any

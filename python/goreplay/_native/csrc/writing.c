@@ -56,7 +56,7 @@ static int add_number(Cells *cells, long kind, PyObject *value) {
 /* `kind` is torch's dtype, whether that is complex, and the field. */
 static int borrow_as(PyObject *kind, PyObject *value, char *room, Span *span, Loan *loan) {
     Field *field = (Field *)PyBytes_AsString(PyTuple_GetItem(kind, 2));
-    Wanted wanted = {PyTuple_GetItem(kind, 0), PyTuple_GetItem(kind, 1) == Py_True, field->axes, field->shape, field->size, .exactly = 1, .room = room};
+    Wanted wanted = {PyTuple_GetItem(kind, 0), PyTuple_GetItem(kind, 1) == Py_True, field->axes, field->shape, field->size, .exactly = 1, .room = field->size <= FEW_BYTES ? room : NULL};
     return borrow(value, &wanted, span, loan);
 }
 
