@@ -29,7 +29,7 @@ class BufferTable(ABC):
     layout: Layout | None
     # Parts for the first write to use where no space is declared, in place of what it shows.
     suggested: dict[str, Part]
-    direct: bool  # whether this is a StepTable whose writes can go straight to Go
+    direct: bool  # whether this is a StepTable with a layout, whose calls can go straight to Go
     add_one: AddOne  # these two only if they can
     add_usual: AddUsual
 

@@ -28,6 +28,7 @@ def read(
     try:
         if table.layout is None:
             table.filled(query.draw)
+        table.direct = True
         return table.reader.read(count, ids, query, hindsight)
     except BlockingIOError:
         pass
