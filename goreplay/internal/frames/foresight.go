@@ -42,12 +42,9 @@ func (p *Pool) Foresee(values []byte, going []Ref) {
 		kernel.Fetch(p.bucket(hash))
 	}
 	for _, ref := range going {
-		if ref != Zeros && *p.count(ref) == 1 {
-			if p.isListed(ref) {
-				hashes = append(hashes, p.entry(ref).hash)
-				kernel.Fetch(p.bucket(p.entry(ref).hash))
-			}
-			p.Prefetch(ref) // a new frame will take its place
+		if ref != Zeros && *p.count(ref) == 1 && p.isListed(ref) {
+			hashes = append(hashes, p.entry(ref).hash)
+			kernel.Fetch(p.bucket(p.entry(ref).hash))
 		}
 	}
 	p.fetchChains(hashes)

@@ -36,12 +36,14 @@ func (c *Cells) Fill(values []byte) {
 	// For a short value, two moves that may overlap cost far less than a call of copy.
 	switch from := c.start(values); {
 	case from == nil || fillBulk(c, from):
+	case c.Size <= 2:
+		fillByEnds[byte](c, from)
 	case c.Size >= 4 && c.Size <= 8:
-		fillByEnds[[4]byte](c, from)
+		fillByEnds[uint32](c, from)
 	case c.Size >= 8 && c.Size <= 16:
-		fillByEnds[[8]byte](c, from)
+		fillByEnds[uint64](c, from)
 	case c.Size >= 16 && c.Size <= 32:
-		fillByEnds[[16]byte](c, from)
+		fillByEnds[twoWords](c, from)
 	default:
 		for i, row := range c.Rows {
 			if row != nil {
@@ -50,6 +52,9 @@ func (c *Cells) Fill(values []byte) {
 		}
 	}
 }
+
+// Unlike an array, this stays in registers.
+type twoWords struct{ low, high uint64 }
 
 func fillByEnds[T any](c *Cells, from unsafe.Pointer) {
 	var part T
@@ -124,9 +129,33 @@ func (c *Cells) Mismatch(values []byte, from int) int {
 	if found, done := mismatchBulk(&rest, start); done {
 		return from + found
 	}
+	switch {
+	case c.Size <= 2:
+		return from + mismatchByEnds[byte](&rest, start)
+	case c.Size >= 4 && c.Size <= 8:
+		return from + mismatchByEnds[uint32](&rest, start)
+	case c.Size >= 8 && c.Size <= 16:
+		return from + mismatchByEnds[uint64](&rest, start)
+	case c.Size >= 16 && c.Size <= 32:
+		return from + mismatchByEnds[twoWords](&rest, start)
+	}
 	for i, row := range rest.Rows {
 		if row != nil && !bytes.Equal(rest.cell(i), region.BytesAt(start, i*c.Size, c.Size)) {
 			return from + i
+		}
+	}
+	return len(c.Rows)
+}
+
+func mismatchByEnds[T comparable](c *Cells, values unsafe.Pointer) int {
+	var part T
+	offset, size, rest := c.Offset, c.Size, c.Size-int(unsafe.Sizeof(part))
+	for i, row := range c.Rows {
+		if row != nil {
+			cell, value := unsafe.Add(row, offset), unsafe.Add(values, i*size)
+			if *(*T)(cell) != *(*T)(value) || *(*T)(unsafe.Add(cell, rest)) != *(*T)(unsafe.Add(value, rest)) {
+				return i
+			}
 		}
 	}
 	return len(c.Rows)

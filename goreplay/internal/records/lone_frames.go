@@ -73,7 +73,14 @@ func (l List) setLoneFrames(indices []int64, v Values) {
 		}
 		source, _ := t.List(from.list)
 		hits, searched := 0, false
+		var likely [frames.MaxForeseen + 1]frames.Ref // only to be fetched, since they may be freed meanwhile
+		for i := 0; from.holds && i < len(block); i++ {
+			likely[i] = source.frameAt(block[i]-from.back, f)
+		}
 		for i, index := range block {
+			if likely[i+1] != frames.Zeros {
+				kernel.Prefetch(pool.Stored(likely[i+1]))
+			}
 			// A wrong hint costs cache misses, so an echo that has stopped is tried only once a block.
 			hint := frames.Zeros
 			if from.back != 0 && (pool.Sparing || from.holds || i == 0 || hits > 0 || searched) {
@@ -131,7 +138,11 @@ func (t *Table) findEcho(into *echo, ref frames.Ref, f *Form, index, batch int64
 func (l List) setFrame(index int64, f *Form, ref frames.Ref) {
 	t, record := l.table, l.At(index)
 	if old := t.frameOf(record, f); old != nil {
-		f.Fields[0].pool.Release(*old)
+		pool := f.Fields[0].pool
+		if *old != frames.Zeros && pool.References(*old) == 1 {
+			kernel.Prefetch(pool.Stored(*old)) // a new frame will soon take its place
+		}
+		pool.Release(*old)
 		t.renew(record, f)
 	} else {
 		record = t.Allocate(f)

@@ -81,13 +81,8 @@ func (b *Buffer) planRun(start, end int) *run {
 	length = b.findStreams(r, r.distinctStreams(length))
 	r.end, r.rows, r.tails = start+length, r.scratch.firstRows[:length], r.scratch.tails[:length]
 	if r.count, r.shift = length, int(b.Store.Head)*b.Store.Width; len(steps.Where) > 0 {
-		r.count, r.rows = 0, r.scratch.rows[:length]
-		for at, kept := range steps.Where[start:r.end] {
-			if r.rows[at] = nil; kept {
-				r.rows[at] = r.scratch.firstRows[r.count]
-				r.count++
-			}
-		}
+		r.rows = r.scratch.rows[:length]
+		r.count = leaveOut(steps.Where[start:r.end], r.rows, r.tails, r.scratch.firstRows[:length])
 	}
 	r.differences = r.scratch.differences[:length]
 	clear(r.differences)
@@ -105,6 +100,20 @@ func (b *Buffer) planRun(start, end int) *run {
 		clear(r.truncated)
 	}
 	return r
+}
+
+// leaveOut deals rows to the steps that are kept, and returns their number. The others lose their tails.
+func leaveOut(kept []bool, rows, tails, dealt []unsafe.Pointer) (count int) {
+	rows, tails = rows[:len(kept)], tails[:len(kept)]
+	for at := range kept {
+		if kept[at] {
+			rows[at] = dealt[count]
+			count++
+		} else {
+			rows[at], tails[at] = nil, nil
+		}
+	}
+	return count
 }
 
 // distinctStreams shortens a run of listed streams until no number can come twice, except in a row if there is no stride.
@@ -131,7 +140,7 @@ func (b *Buffer) findStreams(r *run, length int) int {
 		clear(tails)
 		return length
 	}
-	if len(r.Streams) == 0 && len(r.Where) == 0 && b.streams.FindEach(r.stream(r.start), r.StreamStride, tails) {
+	if len(r.Streams) == 0 && b.streams.FindEach(r.stream(r.start), r.StreamStride, tails) {
 		return length
 	}
 	for at := range tails {
