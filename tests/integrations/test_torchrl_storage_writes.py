@@ -1,6 +1,7 @@
 """A write to a Storage stores whole steps or nothing, and makes up no value."""
 
 import itertools
+import math
 
 import pytest
 
@@ -245,3 +246,37 @@ def test_autograd_notices_that_a_small_tensor_has_been_overwritten():
     buffer.extend({"x": torch.zeros(2)})
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         loss.backward()
+
+
+def of_every_dtype(start, stop):
+    data = played(start, stop)
+    dtypes = torch.bool, torch.int16, torch.bfloat16, torch.float64, torch.complex64
+    for dtype, shape in itertools.product(dtypes, [(), (3,), (2, 5), (2, 150)]):
+        numbers = torch.arange(start, stop).view(-1, *[1] * len(shape))
+        values = (numbers + torch.arange(math.prod(shape)).view(shape)) % 3
+        data["more", f"{dtype} {shape}"] = values.to(dtype)
+    return data
+
+
+ORDERS = {
+    "as they are": lambda x: x,
+    "with gaps": lambda x: torch.stack([x, x], -1)[..., 0],
+    "conjugated": lambda x: x.conj().resolve_conj().conj(),
+}
+
+
+@pytest.mark.parametrize("names", [None, ["step"]])
+@pytest.mark.parametrize("order", ORDERS)
+def test_values_of_any_dtype_and_order_land_in_their_places(order, names):
+    places, found = torch.tensor([-2, -1, 0, 1, 4, 3]), []
+    for buffer in both(rl.ReplayBuffer, size=8):
+        buffer.extend(of_every_dtype(0, 8))
+        buffer.storage._storage.names = names
+        later = of_every_dtype(8, 15).apply(ORDERS[order])
+        buffer.storage.set(places, later[:6])
+        buffer.storage.set(5, later[6])
+        found.append(buffer.storage.get(torch.tensor([7, 6, 5, 4, 3, 2, 1, 0, 7])))
+    assert_alike(*found)
+    assert found[0]["action"].tolist() == [9, 8, 14, 12, 13, 2, 11, 10, 9]
+    ours, theirs = ((x.names, x["more"].shape, x.device) for x in found)
+    assert ours == theirs

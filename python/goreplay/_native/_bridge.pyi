@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
-from .._base.types import Self
+from .._base.types import Array, Self
 from .marshalling import Parameter
 
 _T = TypeVar("_T")
@@ -22,8 +22,30 @@ def lend(kind: tuple[Any, bool, bytes], value: Any, /) -> tuple[Any, int, int] |
     value is a plain tensor of that kind, without grad and in C order on the CPU.
     """
 
-def copy_rows(target: Any, indices: Any, source: Any, /) -> None:
-    """`target[indices] = source`, for a vector of int64 and two results of `lend`."""
+def indices_within(key: Any, start: int, stop: int, int64: Any, /) -> Array | None:
+    """An int, or a plain vector of torch's int64, as an array. None unless all are in the range."""
+
+def assign_rows(
+    targets: Any,
+    values: Any,
+    indices: Any,
+    is_one: bool,
+    group_type: type,
+    stored_type: type,
+    in_c_order: Callable[[Any], Any],
+    /,
+) -> tuple[list[Any], list[tuple[Any, Any, tuple[Any, int, int]]]] | None:
+    """`target[indices] = value` for the leaves of two trees, or else None and nothing is written.
+
+    The trees are of dicts, or of TensorDicts if that is the `group_type`. With `is_one` the values
+    lack the first axis. A value that cannot be lent is tried again after `in_c_order`.
+
+    It returns the plain tensors that it has written. A target of the `stored_type` is left to the
+    caller, who gets it with its value and a loan of that. Its `outline` has its dtype and shape.
+    """
+
+def ends_and_real(terminated: Any, truncated: Any, resetting: Any, /) -> tuple[Any, Any] | None:
+    """`terminated | truncated, ~resetting`, if the first two are such bools as the last is."""
 
 def put_row(
     handle: Handle,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._base.types import Shape
+from ._bridge import ends_and_real as ends_and_real
 from ._bridge import exact_leaves as exact_leaves
 from ._bridge import flags_at as flags_at
 from ._bridge import is_bare_tensor as is_bare_tensor

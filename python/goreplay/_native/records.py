@@ -30,7 +30,8 @@ from ._bridge import TUPLE as TUPLE
 from ._bridge import TUPLE_WITH_ATTRIBUTES as TUPLE_WITH_ATTRIBUTES
 from ._bridge import VALUE as VALUE
 from ._bridge import Gathered as Gathered
-from ._bridge import copy_rows as copy_rows
+from ._bridge import assign_rows as assign_rows
+from ._bridge import indices_within as indices_within
 from ._bridge import lend as lend
 from ._bridge import zipped as zipped
 from .handle import LONG_CALL_BYTES, Engine

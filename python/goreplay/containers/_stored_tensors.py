@@ -7,6 +7,8 @@ the places of its tensors, that code works as it is, and unpacks only the rows t
 import contextlib
 import functools
 import math
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -71,10 +73,25 @@ class StoredTensor(torch.Tensor):
         grid: Array = outside_modes(torch.Tensor.numpy, self.places)
         return grid
 
+    @functools.cached_property
+    def outline(self) -> SimpleNamespace:
+        """The dtype and the shape, for which torch would go through `__torch_function__`."""
+        return SimpleNamespace(dtype=self.dtype, shape=self.shape)
+
+    @functools.cached_property
+    def numbers_at(self) -> Callable[[Array], Array]:
+        """A function that gives the rows of `self[indices]`, for indices that are in range."""
+        has_all = self.grid.shape == (len(self.rows),) and self.grid.flags.c_contiguous
+        return np.asarray if has_all else functools.partial(self.grid.take, axis=0)
+
+    def read(self, numbers: Array) -> Any:
+        """A copy of the rows with these numbers."""
+        return _read_numbers(self.rows, numbers)
+
     @untraced
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
-        if parts and all(map(is_index_vector, parts)):
+        if parts and all(map(_is_index_vector, parts)):
             with contextlib.suppress(IndexError, RuntimeError):  # torch copes, or says why not
                 return _read_numbers(self.rows, self.grid[tuple(map(torch.Tensor.numpy, parts))])
         leading, rest = _split(key, self.places.ndim)
@@ -177,7 +194,7 @@ class StoredTensor(torch.Tensor):
         return repr(_read(self.rows, self.places))
 
 
-def is_index_vector(part: Any) -> bool:
+def _is_index_vector(part: Any) -> bool:
     """Whether a part of a key is of the kind that TorchRL's writers and samplers make."""
     is_plain = type(part) is torch.Tensor and part.dtype is torch.int64
     return bool(is_plain and part.is_cpu and part.ndim == 1 and part.numel())

@@ -20,7 +20,7 @@ from .._checkpoint import folders, storing
 from .._native.constants import MIN_INDEXED_SIZE
 from .._native.copies import ADDS
 from .._native.locks import new_lock
-from .._native.marshalling import flags_at
+from .._native.marshalling import ends_and_real, flags_at
 from .._native.replay import Steps
 from .._native.system import at_fork
 from .._records.columns import ArrayColumn
@@ -47,17 +47,17 @@ from ..containers._row_array import RowArray
 from ..containers.arrays import packed_zeros, zeros
 
 if TYPE_CHECKING:
-    from ..containers._assignments import assignment
+    from ..containers import _tensor_rows as tensor_rows
     from ..containers._stored_tensors import SHARING, StoredTensor
 else:
 
     def __getattr__(name: str) -> Any:
         """These need torch, which Gymnasium's users may lack."""
-        if name not in ("SHARING", "StoredTensor", "assignment"):
+        if name not in ("SHARING", "StoredTensor", "tensor_rows"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ..containers import _assignments, _stored_tensors
+        from ..containers import _stored_tensors, _tensor_rows
 
-        return getattr(_assignments if name == "assignment" else _stored_tensors, name)
+        return _tensor_rows if name == "tensor_rows" else getattr(_stored_tensors, name)
 
 
 def advised(table: StepTable, advice: dict[int, str], remedy: str = "") -> StepTable:

@@ -216,7 +216,6 @@ static PyMethodDef functions[] = {
     {"distinct", (PyCFunction)(void (*)(void))distinct, METH_FASTCALL, NULL},
     {"is_bare_tensor", is_bare_tensor, METH_O, NULL},
     {"lend", (PyCFunction)(void (*)(void))lend, METH_FASTCALL, NULL},
-    {"copy_rows", (PyCFunction)(void (*)(void))copy_rows, METH_FASTCALL, NULL},
     {"put_row", (PyCFunction)(void (*)(void))put_row, METH_FASTCALL, NULL},
     {"zipped", (PyCFunction)(void (*)(void))zipped, METH_FASTCALL, NULL},
     {"exact_leaves", (PyCFunction)(void (*)(void))exact_leaves, METH_FASTCALL, NULL},
@@ -229,9 +228,9 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "goreplay._native
 PyMODINIT_FUNC PyInit__bridge(void) {
     PyObject *module = PyModule_Create(&definition);
     int (*const adders[])(PyObject *) = {
-        find_array_type, prepare_nesting, prepare_tensors, add_descriptor_type,
+        find_array_type, prepare_nesting, prepare_tensors, add_descriptor_type, add_flag_functions,
         add_handle_type, add_item_types, add_lock_type, add_marshaller_type, add_picker_type, add_pool_type,
-        add_adder_type, add_reservation_type, add_watch_types,
+        add_adder_type, add_reservation_type, add_row_functions, add_watch_types,
 #ifdef __linux__
         add_sharing,
 #endif

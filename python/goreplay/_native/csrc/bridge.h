@@ -110,7 +110,6 @@ PyObject *marshal(PyObject *marshaller, PyObject *const *args, Py_ssize_t count)
 
 /* In writing.c. */
 PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *copy_rows(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *put_row(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* In building.c. */
@@ -138,12 +137,14 @@ Array *new_array_on(PyObject *buffer, PyObject *dtype, int axes, const Py_ssize_
 int add_adder_type(PyObject *module);
 int add_item_types(PyObject *module);
 int add_descriptor_type(PyObject *module);
+int add_flag_functions(PyObject *module);
 int add_handle_type(PyObject *module);
 int add_lock_type(PyObject *module);
 int add_marshaller_type(PyObject *module);
 int add_picker_type(PyObject *module);
 int add_pool_type(PyObject *module);
 int add_reservation_type(PyObject *module);
+int add_row_functions(PyObject *module);
 int add_watch_types(PyObject *module);
 
 /* What differs by system: system_posix.c and system_windows.c each define these. */

@@ -76,31 +76,6 @@ PyObject *lend(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     return fits < 0 ? NULL : fits ? Py_BuildValue("Nnn", loan.storage, loan.offset, span.length) : Py_NewRef(Py_None);
 }
 
-PyObject *copy_rows(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    Array *indices = count == 3 ? as_array(args[1]) : NULL;
-    if (!indices || indices->axes != 1 || indices->shape[0] < 1 || !PyTuple_CheckExact(args[0]) || !PyTuple_CheckExact(args[2])) {
-        return PyErr_Format(PyExc_TypeError, "copy_rows takes a loan, a vector of indices and a loan");
-    }
-    Span target, source;
-    Py_buffer unused;
-    if (describe_span(args[0], &target, &unused) < 0 || describe_span(args[2], &source, &unused) < 0) return NULL;
-    const int64_t *places = indices->data;
-    Py_ssize_t rows = indices->shape[0], size = source.length / rows, length = size ? target.length / size : 0;
-    for (Py_ssize_t i = 0; i < rows; i++) {
-        if (places[i] < -length || places[i] >= length) {
-            return PyErr_Format(PyExc_IndexError, "index %lld is out of bounds for a length of %zd", (long long)places[i], length);
-        }
-    }
-    char *to = target.data, *from = source.data;
-    int overlaps = from < to + target.length && to < from + source.length;
-    PyObject *copy = overlaps ? PyBytes_FromStringAndSize(from, source.length) : Py_NewRef(Py_None);
-    if (!copy) return NULL;
-    if (overlaps) from = PyBytes_AsString(copy);
-    for (Py_ssize_t i = 0; i < rows; i++) memcpy(to + (places[i] + (places[i] < 0) * length) * size, from + i * size, size);
-    Py_DECREF(copy);
-    Py_RETURN_NONE;
-}
-
 static int add_item(Cells *cells, PyObject *pattern, PyObject *value) {
     long kind = PyLong_AsLong(PyTuple_GetItem(pattern, 0));
     PyObject *first = PyTuple_GetItem(pattern, 1), *second = PyTuple_GetItem(pattern, 2);

@@ -8,7 +8,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._api import Buffer, Shape, Stream, at_fork, checks, new_lock, stored, table_of, to_array
+from .._api import (
+    Array,
+    Buffer,
+    Shape,
+    Stream,
+    at_fork,
+    checks,
+    ends_and_real,
+    new_lock,
+    stored,
+    table_of,
+    to_array,
+)
 
 try:
     import gymnasium as gym
@@ -28,7 +40,8 @@ _VectorEnv: TypeAlias = "VectorEnv[Any, Any, Any]"
 _Buffer: TypeAlias = Buffer[Any, Any]
 _Info: TypeAlias = dict[str, Any]
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
-_ARRAY, _BOOL = np.ndarray, np.dtype(bool)
+_ARRAY = np.ndarray
+_NOT_STARTED = "call reset() on RecordTransitions before step()"
 
 
 @overload
@@ -172,7 +185,8 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, _Info]:
-        obs = _started(self._obs)
+        if (obs := self._obs) is None:
+            raise gym.error.ResetNeeded(_NOT_STARTED)
         taken = values.copy("action", self.action_space, action)
         # Ask the Autoreset wrappers whether this step will only reset. The last step's flags cannot
         # tell: a wrapper may report a lost life as an end while the game goes on.
@@ -193,6 +207,8 @@ class _RecordSingle(gym.Wrapper[Any, Any, Any, Any]):
 
 @stored
 class _RecordVector(gym.vector.VectorWrapper):
+    _follows_reset = True
+
     def __init__(self, env: _VectorEnv, buffer: _Buffer, stream: int | None) -> None:
         super().__init__(env)
         self._buffer, self._stream, self._mode = buffer, stream, _autoreset_mode(env)
@@ -222,30 +238,37 @@ class _RecordVector(gym.vector.VectorWrapper):
         base = self.env.unwrapped
         cancels = not isinstance(base, AsyncVectorEnv) or base.shared_memory
         self._resetting &= ~restarted
-        self._in_doubt = pending & ~self._resetting & ~(asked & cancels)
+        self._in_doubt, self._follows_reset = pending & ~self._resetting & ~(asked & cancels), True
         for row in np.flatnonzero(restarted).tolist():
             Stream.of_row(table_of(self._buffer), row, self._stream).end_episode()
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, _Info]:
-        # This spares Python calls where it can, since each adds a hundredth to a step of CartPoles.
-        first, obs = self._first, _started(self._obs)
-        space, is_same_step = first._obs_space, self._mode is _SAME_STEP
-        taken = values.copy("action", first._action_space, actions, True)
-        result = self._step_keeping_final_obs(actions) if is_same_step else self.env.step(actions)
+        # The usual case is spelt out: each Python call adds a hundredth to a step of CartPoles.
+        first, obs, mode = self._first, self._obs, self._mode
+        if obs is None:
+            raise gym.error.ResetNeeded(_NOT_STARTED)
+        if type(actions) is _ARRAY and actions.dtype is first._action_space.dtype:
+            taken = actions.copy()
+        else:
+            taken = values.copy("action", first._action_space, actions, batched=True)
+        result = (
+            self._step_keeping_final_obs(actions) if mode is _SAME_STEP else self.env.step(actions)
+        )
         shown, reward, terminated, truncated, info = result
-        terminated, truncated, ended = _flags(terminated, truncated)
-        real = ~self._resetting
-        if 1 in self._in_doubt.tobytes():  # which takes a tenth of the time of `any`
-            # A step that only resets has no reward and no end, so a doubtful step with either is
-            # real. The rest are left out, since losing a step is better than inventing one.
-            rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
-            real &= ~self._in_doubt | rewarded | ended
-            self._in_doubt[:] = False
-        next_obs = self._obs = values.copy("next_obs", space, shown, True)
-        if self._mode is _NEXT_STEP:
+        if not (flags := ends_and_real(terminated, truncated, self._resetting)):
+            terminated, truncated = _flags("terminated", terminated), _flags("truncated", truncated)
+            flags = terminated | truncated, ~self._resetting
+        (ended, real), space = flags, first._obs_space
+        if self._follows_reset:
+            self._settle_doubts(real, reward, ended)
+        if type(shown) is _ARRAY and shown.dtype is space.dtype:
+            next_obs = self._obs = shown.copy()
+        else:
+            next_obs = self._obs = values.copy("next_obs", space, shown, batched=True)
+        if mode is _NEXT_STEP:
             self._resetting = ended
-        elif is_same_step and 1 in ended.tobytes():
+        elif mode is _SAME_STEP and 1 in ended.tobytes():  # which is far quicker than `any`
             next_obs = values.copy("next_obs", space, shown, batched=True)
             for row in np.flatnonzero(ended).tolist():
                 _put_final_obs(next_obs, row, space, _final_obs(info, row))
@@ -255,6 +278,16 @@ class _RecordVector(gym.vector.VectorWrapper):
             obs, taken, reward, next_obs, terminated, truncated, stream=self._stream, where=real
         )
         return result
+
+    def _settle_doubts(self, real: Array, reward: Any, ended: Array) -> None:
+        """A step that only resets has no reward and no end, so a doubtful step with either is real.
+
+        The rest are left out, since losing a step is better than inventing one.
+        """
+        if self._in_doubt.any():
+            rewarded = to_array("reward", reward).reshape(self.num_envs, -1).any(axis=1)
+            real &= ~self._in_doubt | rewarded | ended
+        self._in_doubt[:] = self._follows_reset = False
 
     def close(self, **kwargs: Any) -> None:
         self._obs = None
@@ -301,20 +334,8 @@ def _autoreset_mode(env: _VectorEnv) -> AutoresetMode:
     return AutoresetMode(mode)
 
 
-def _started(obs: Any) -> Any:
-    if obs is None:
-        raise gym.error.ResetNeeded("call reset() on RecordTransitions before step()")
-    return obs
-
-
-def _flags(terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
-    """Both as vectors of bools, and where either is set."""
-    are_arrays = type(terminated) is type(truncated) is _ARRAY
-    are_bools = are_arrays and terminated.dtype is truncated.dtype is _BOOL
-    if not (are_bools and terminated.ndim == truncated.ndim == 1):
-        terminated = to_array("terminated", terminated).astype(bool).reshape(-1)
-        truncated = to_array("truncated", truncated).astype(bool).reshape(-1)
-    return terminated, truncated, terminated | truncated
+def _flags(name: str, value: Any) -> Any:
+    return to_array(name, value).astype(bool).reshape(-1)
 
 
 def _final_obs(info: Any, row: int) -> Any:

@@ -17,7 +17,7 @@ from torchrl.data import H5StorageCheckpointer, LazyTensorStorage, TensorStorage
 
 from ...containers.arrays import zeros
 from .. import _api as api
-from .._api import SHARING, StoredTensor, checks, folders, stored, storing
+from .._api import SHARING, StoredTensor, checks, folders, stored, storing, tensor_rows
 from . import _state_dicts
 from . import _storage_saves as saves
 from ._storage_tensors import (
@@ -29,6 +29,7 @@ from ._storage_tensors import (
     loaded_into,
     moved,
     placeholder,
+    steps_at,
     with_frames,
 )
 from ._storage_writes import Write
@@ -156,9 +157,7 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     @api.untraced
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """As in TorchRL, but a write that raises has changed nothing, nor moved the writer on."""
-        cursor = self._usable(cursor)
-        plain = functools.partial(super().set, cursor, set_cursor=set_cursor)
-        Write(self, cursor, set_cursor, plain).run(data)
+        Write(self, cursor, set_cursor).run(data)
 
     def get(self, indices: Any) -> Any:
         """As in TorchRL."""
@@ -166,8 +165,9 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         self._check_whole()
         indices = self._usable(indices)
         parts = indices if type(indices) is tuple else (indices,)
-        if parts and self._holds(parts[0]):
-            return self._storage[indices]  # TorchRL would first cut each tensor down to the length
+        is_plain = parts and type(parts[0]) is torch.Tensor and type(self._storage) is TensorDict
+        if is_plain and parts[0].is_cpu and (steps := self._stored_steps(parts)) is not None:
+            return steps
         data = super().get(indices)
         is_sample = any(isinstance(part, torch.Tensor) and part.ndim for part in parts)
         # Samplers ask for `[:]` at every draw, and then use only a small tensor of it.
@@ -175,13 +175,16 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             return data
         return changed(data, _plain_if_small, 0)
 
-    def _holds(self, part: Any) -> bool:
-        """Whether these are places of a TensorDict's stored steps, counted from the start."""
-        is_vector = type(part) is torch.Tensor and part.dtype is torch.int64 and part.ndim == 1
-        if not (is_vector and part.is_cpu and type(self._storage) is TensorDict):
-            return False
-        places = part.tolist()
-        return bool(places) and min(places) >= 0 and max(places) < self._len_along_dim0
+    @api.untraced
+    def _stored_steps(self, parts: tuple[Any, ...]) -> Any:
+        """None unless the first part has places of stored steps, counted from the start.
+
+        TorchRL would first cut each tensor down to the length.
+        """
+        indices = tensor_rows.indices_below(parts[0], self._len_along_dim0)
+        if indices is None:
+            return None
+        return self._storage[parts] if parts[1:] else steps_at(self._storage, parts[0], indices)
 
     def _usable(self, index: Any) -> Any:
         """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""

@@ -9,7 +9,7 @@ from tensordict import TensorDict, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
 
 from ...containers.arrays import zeros
-from .._api import MIN_INDEXED_SIZE, StoredTensor
+from .._api import MIN_INDEXED_SIZE, Array, StoredTensor, tensor_rows
 
 # The rows of each large tensor, and the shape of the storage.
 Frames: TypeAlias = tuple[dict[Any, zeros], Any]
@@ -35,6 +35,19 @@ def changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] =
             made = data.clone(False) if made is data else made
             made.set(key, new)
     return made
+
+
+def steps_at(data: TensorDict, key: torch.Tensor, indices: Array) -> Any:
+    """`data[key]`, where `indices` has the key's numbers."""
+    entries: dict[str, Any] = {}
+    for name, value in data.items():
+        read = steps_at if type(value) is TensorDict else tensor_rows.rows_at
+        entries[name] = rows = read(value, key, indices)
+        if rows is None:
+            return data[key]
+    if data._has_names():
+        return data[key]
+    return TensorDict._new_unsafe(entries, key.shape + data.batch_size[1:], data.device)
 
 
 def each(function: Callable[..., Any], *trees: Any) -> Any:

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from tensordict import TensorDict, is_leaf_nontensor, is_tensor_collection, is_tensorclass
 from torch.utils import _pytree
-from torchrl.data import RoundRobinWriter, TensorDictMaxValueWriter, Writer
+from torchrl.data import LazyTensorStorage, RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
-from .._api import Array, assignment, on_host
+from .._api import on_host, tensor_rows
 from ._storage_tensors import each, moved
 from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 
@@ -27,14 +27,11 @@ _RESET = "_reset"
 
 
 class Write:
-    """One call of `set`. `plain` is TorchRL's own, and takes the data."""
+    """One call of `set`."""
 
-    def __init__(
-        self, storage: Any, cursor: Any, set_cursor: bool, plain: Callable[[Any], None]
-    ) -> None:
+    def __init__(self, storage: Any, cursor: Any, set_cursor: bool) -> None:
         self._storage, self._cursor, self._set_cursor = storage, cursor, set_cursor
-        self._plain, self._stands = plain, False
-        self._length, self._last = storage._len, storage._last_cursor_index
+        self._length, self._last, self._stands = storage._len, storage._last_cursor_index, False
 
     def run(self, data: Any) -> None:
         storage, is_first = self._storage, not self._storage.initialized
@@ -43,12 +40,13 @@ class Write:
             if isinstance(data, list):
                 with contextlib.suppress(Exception):  # TorchRL says what is wrong with the list
                     data = each(lambda *parts: torch.stack(parts), *data)
+            if not is_first and self._write_alike(self._assign, data):
+                return
+            self._cursor = storage._usable(self._cursor)
             if is_first or isinstance(data, list):
                 self._plain(data if storage.shared_init else moved(data, storage.device))
-            elif assign := assignment(_pairs(storage._storage, data), self._cursor):
-                self._write_alike(lambda: self._count(assign()))
             elif self._fits(data) or self._fits(data := moved(data, storage.device)):
-                self._write_alike(lambda: self._plain(data))
+                self._write_alike(self._plain, data)
             else:
                 self._write_unlike(data)
         except BaseException:
@@ -60,9 +58,17 @@ class Write:
                 self._wind_writer_back()
             raise
 
-    def _count(self, indices: Array) -> None:
-        """Do the rest of what TorchRL's `set` does, for steps that have been assigned."""
+    def _plain(self, data: Any) -> bool:
+        """TorchRL's own `set`."""
+        LazyTensorStorage.set(self._storage, self._cursor, data, set_cursor=self._set_cursor)
+        return True
+
+    def _assign(self, data: Any) -> bool:
+        """The same without torch's operators, or else False and nothing is written."""
         storage = self._storage
+        indices = tensor_rows.assign(storage._storage, data, self._cursor, TensorDict)
+        if indices is None:
+            return False
         if self._set_cursor:
             storage._set_last_cursor(indices.item(-1))  # a tensor would take it three operators
             storage._last_cursor = self._cursor
@@ -70,6 +76,7 @@ class Write:
                 steps = len(indices) * storage._total_shape[1:].numel()
                 storage._len = min(self._length + steps, storage.max_size)
         storage._bump_mutation_revision()
+        return True
 
     def _fits(self, data: Any) -> bool:
         """Whether the steps have the stored keys, shapes, dtypes and device, as nearly all do."""
@@ -81,19 +88,20 @@ class Write:
         with torch._C.DisableTorchFunctionSubclass():
             return _is_like(data, storage._storage, leading, storage.ndim)
 
-    def _write_alike(self, write: Callable[[], None]) -> None:
+    def _write_alike(self, write: Callable[[Any], bool], data: Any) -> bool:
         """Keep no copy of the old steps. Only Ctrl-C or a lack of memory can stop this halfway."""
         try:
-            write()
+            is_written = write(data)
         except (MemoryError, OSError, KeyboardInterrupt, SystemExit) as error:
             torn = self._storage._torn
             self._storage._torn, self._storage._len = torn | self._overwritten(), self._length
-            write()
-            self._storage._torn, self._stands = torn, True
+            is_written = write(data)
+            self._storage._torn, self._stands = torn, is_written
             if not isinstance(error, Exception):
                 raise
-        if self._storage._torn:
+        if is_written and self._storage._torn:
             self._storage._torn -= self._overwritten()
+        return is_written
 
     def _write_unlike(self, data: Any) -> None:
         storage, cursor = self._storage, self._cursor
@@ -151,21 +159,6 @@ class Write:
                 heapq.heapify(ranks)
             elif self._set_cursor:
                 writer._cursor = int(places[0])
-
-
-def _pairs(stored: Any, data: Any) -> list[tuple[Any, Any]]:
-    """Each stored leaf beside the steps' values for it or None. Empty if those have other keys."""
-    if type(stored) not in (TensorDict, dict):
-        return [(stored, data)]
-    theirs, pairs = dict(data.items()) if type(data) is type(stored) else {}, []
-    for key, value in stored.items():
-        if isinstance(value, torch.Tensor):
-            pairs.append((value, theirs.pop(key, None)))
-        elif inner := _pairs(value, theirs.pop(key, None)):
-            pairs += inner
-        else:
-            return []
-    return [] if theirs else pairs
 
 
 def _is_like(data: Any, stored: Any, leading: Any, axes: int) -> bool:
