@@ -27,7 +27,7 @@ func init() { runtime.GOMAXPROCS(processors) }
 // end the process if one were refused then.
 func StartThreads() {
 	// A thread that has given up its processor cannot be reused until it has gone to sleep.
-	threads := processors + 2
+	threads := processors + 2 + min(cores, MaxWorkers) - 1 // each of the crew sleeps on its own
 	var started, ended sync.WaitGroup
 	started.Add(threads)
 	for range threads {
@@ -49,35 +49,42 @@ func Workers(bytes int) int {
 	return min(1+bytes/worthAHelper, MaxWorkers, cores)
 }
 
-// Job is a loop over items. Its exported fields are set before Start, and it runs once.
+// Job is a loop over items. Its exported fields are set before Start or Queue, and it runs once.
 type Job struct {
 	Count int // at least 1
 	Do    func(worker, item int)
 	Then  func() // if set, the worker that does the last item calls it, before the job counts as done
 
+	places     atomic.Int64 // for helpers of the crew
 	next, done atomic.Int64
 	failure    atomic.Pointer[any]
 	over       atomic.Bool
 	finished   chan struct{}
 }
 
-// Start sets so many helpers to work, as workers 1 and up. If after is not nil, they wait for that
+// Start asks for so many helpers, as workers 1 and up. It is for a job that the caller works on too,
+// since none may come.
+func (j *Job) Start(helpers int) {
+	if j.finished = make(chan struct{}); helpers > 0 {
+		post(j, helpers)
+	}
+}
+
+// Queue is Start for a job that must go on by itself. If after is not nil, its helpers wait for that
 // job first, so that a queue of jobs takes no more cores than one does.
-func (j *Job) Start(helpers int, after *Job) {
+func (j *Job) Queue(helpers int, after *Job) {
 	j.finished = make(chan struct{})
 	for worker := 1; worker <= helpers; worker++ {
 		go func() {
 			if after != nil {
 				<-after.finished
 			}
-			j.work(worker)
+			j.work(worker, &j.over)
 		}()
 	}
-	if helpers > 0 {
-		// The scheduler holds a processor's newest goroutine back from thieves, in case its maker is
-		// about to block. This one takes that place.
-		go func() {}()
-	}
+	// The scheduler holds a processor's newest goroutine back from thieves, in case its maker is
+	// about to block. This one takes that place.
+	go func() {}()
 }
 
 // Done reports whether Finish would return at once.
@@ -86,7 +93,7 @@ func (j *Job) Done() bool { return j.over.Load() }
 // Finish does the items that nobody has begun, and waits for the others. It returns what any worker
 // panicked with. No two goroutines may be the same worker at once.
 func (j *Job) Finish(worker int) (failure any) {
-	j.work(worker)
+	j.work(worker, &j.over)
 	// A helper's last item is usually done sooner than a sleeper could be woken.
 	for spin := 0; spin < 1<<16 && !j.Done(); spin++ {
 		continue
@@ -100,6 +107,16 @@ func (j *Job) Finish(worker int) (failure any) {
 	return nil
 }
 
+// Await returns once Do has set a flag. Until then the caller does items too, as worker 0, and it
+// gets any worker's panic.
+func (j *Job) Await(ready *atomic.Bool) {
+	if j.work(0, ready); !ready.Load() {
+		if failure := j.Finish(0); failure != nil {
+			panic(failure)
+		}
+	}
+}
+
 // Run calls do for each item below count, and returns when all calls have. Worker 0 is the caller,
 // which also gets any worker's panic.
 func Run(workers, count int, do func(worker, item int)) {
@@ -107,20 +124,26 @@ func Run(workers, count int, do func(worker, item int)) {
 		return
 	}
 	j := &Job{Count: count, Do: do}
-	j.Start(workers-1, nil)
+	j.Start(workers - 1)
 	if failure := j.Finish(0); failure != nil {
 		panic(failure)
 	}
 }
 
-func (j *Job) work(worker int) {
+// work does items until none is left, or there has been enough.
+func (j *Job) work(worker int, enough *atomic.Bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	for item := int(j.next.Add(1)) - 1; item < j.Count; item = int(j.next.Add(1)) - 1 {
+	for !enough.Load() {
+		item := int(j.next.Add(1)) - 1
+		if item >= j.Count {
+			return
+		}
 		j.try(worker, item)
 		if int(j.done.Add(1)) == j.Count {
 			if j.Then != nil {
 				j.Then()
 			}
+			posted.CompareAndSwap(j, nil)
 			j.over.Store(true)
 			close(j.finished)
 		}

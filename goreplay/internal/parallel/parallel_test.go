@@ -1,8 +1,10 @@
 package parallel
 
 import (
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -37,6 +39,33 @@ func TestAHelpersPanicReachesTheCaller(t *testing.T) {
 			panic("lost")
 		}
 	})
+}
+
+// Each caller's job takes the crew's attention from the others'.
+func TestAwaitSeesEachItemInTurnBesideOtherCallers(t *testing.T) {
+	var callers sync.WaitGroup
+	for range 3 {
+		callers.Go(func() {
+			for range 200 {
+				var ready [20]atomic.Bool
+				var done, byWorker [20]int
+				j := &Job{Count: len(ready), Do: func(worker, item int) {
+					runtime.Gosched()
+					done[item]++
+					byWorker[worker]++
+					ready[item].Store(true)
+				}}
+				j.Start(MaxWorkers - 1)
+				for item := range ready {
+					if j.Await(&ready[item]); done[item] != 1 {
+						t.Errorf("item %d was done %d times", item, done[item])
+					}
+				}
+				j.Finish(0)
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestWorkersKeepToTheQuota(t *testing.T) {

@@ -135,9 +135,8 @@ func (s *Store) startJob(outputs []Output, refs, workers int, when When) *Job {
 		at, s.jobs = len(s.jobs), append(s.jobs, &Job{})
 	}
 	j, helpers := s.jobs[at], workers-1
-	var after *parallel.Job
 	if when == Ahead {
-		helpers, after = max(helpers, 1), s.lastAhead
+		helpers = max(helpers, 1)
 	}
 	if !j.useViews(s, outputs, 0, helpers+1) {
 		return nil
@@ -168,8 +167,11 @@ func (s *Store) startJob(outputs []Output, refs, workers int, when When) *Job {
 		}
 	}}
 	j.inUse.Store(true)
-	if j.run.Start(helpers, after); when == Ahead {
+	if when == Ahead {
+		j.run.Queue(helpers, s.lastAhead)
 		s.lastAhead = j.run
+	} else {
+		j.run.Start(helpers)
 	}
 	return j
 }
