@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 
+import numpy as np
 import pytest
 
 from goreplay import ReplayBuffer
@@ -45,6 +46,25 @@ def test_a_child_draws_its_own_batches_from_an_inherited_iterator(shared):
         check(next(batches))
         in_child(child)
         assert check(next(batches)).ids.tolist() != seen[:]
+
+
+@FORK
+@SHARING
+@isolated()
+def test_a_child_adds_stacks_after_its_parents_helpers_have():
+    frames = np.random.default_rng(0).integers(256, size=(64, 12, 84, 84), dtype=np.uint8)
+    buffer, zeros = ReplayBuffer(128, shared=True), np.zeros(64)
+
+    def add(*steps):
+        for step in steps:
+            obs, next_obs = frames[:, step : step + 4], frames[:, step + 1 : step + 5]
+            batch = buffer.get(buffer.add_vector(obs, zeros, zeros, next_obs, zeros > 0))
+            assert np.array_equal(batch.obs, obs)
+            assert np.array_equal(batch.next_obs, next_obs)
+
+    add(0, 1, 2)
+    in_child(lambda: add(3, 4, 5))
+    add(3, 4)
 
 
 @POSIX_SIGNALS

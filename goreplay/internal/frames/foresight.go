@@ -14,6 +14,8 @@ const (
 	MaxForeseen = 32
 	// Beside the copy of a larger frame, the misses do not count.
 	maxForeseenSize = 8 << 10
+	// The room for a smaller frame comes while it is copied.
+	minLargeSize = 1 << 10
 )
 
 type foresight struct {
@@ -66,6 +68,14 @@ func (p *Pool) fetchChains(hashes []uint32) {
 			}
 		}
 		links = further
+	}
+}
+
+// fetchRoom spends the wait for a large frame's bucket on fetching the room for it, since most are new.
+func (p *Pool) fetchRoom(hash uint32, encoding Encoding) {
+	if free := *p.unpackedFreeList(encoding); p.Size >= minLargeSize && free != 0 && p.packer == nil {
+		kernel.Fetch(p.bucket(hash))
+		kernel.Prefetch(p.region.Bytes(free, min(p.PayloadSize(encoding), maxForeseenSize)))
 	}
 }
 

@@ -64,7 +64,6 @@ type poolState struct {
 // Pool holds frames of one Format. It is not safe for concurrent use.
 type Pool struct {
 	Format
-	Cold            bool // a hint that the values and hints of the next Puts are more than a core's cache holds
 	Sparing         bool // makes Put leave most Raw frames out of the index, so that only a hint can find them
 	region          *region.Region
 	state           *poolState
@@ -165,7 +164,7 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 		return p.putVarying(value, hint)
 	}
 	// A verbatim hint is compared with the value itself, which need then not be narrowed.
-	ref, same := hint, hint != Zeros && hint.verbatim() && p.equal(p.verbatimData(hint), value[:p.Size])
+	ref, same := hint, hint != Zeros && hint.verbatim() && bytes.Equal(p.verbatimData(hint), value[:p.Size])
 	if same {
 		p.Retain(hint)
 	} else if encoding, payload := p.scale(value[:p.Size], p.narrowed); !hint.verbatim() && p.holds(hint, encoding, payload) {
@@ -181,13 +180,6 @@ func (p *Pool) Put(value []byte, hint Ref) Ref {
 	}
 	p.noteInStep(ref)
 	return ref
-}
-
-func (p *Pool) equal(frame, value []byte) bool {
-	if p.Cold {
-		return kernel.EqualUncached(frame, value)
-	}
-	return bytes.Equal(frame, value)
 }
 
 // Forget comes between two steps. Until then, the frames that were Put must stay referred to: they
@@ -208,11 +200,7 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 	listed := p.Indexed && (!p.Sparing || encoding != Raw || isProbe(payload))
 	if listed {
 		hash = p.hash(payload)
-		// Most frames are new, so the wait for the bucket is spent on fetching the room for this one.
-		if free := *p.unpackedFreeList(encoding); free != 0 && p.Cold && p.packer == nil {
-			kernel.Fetch(p.bucket(hash))
-			kernel.Prefetch(p.region.Bytes(free, min(len(payload), prefetchRoom)))
-		}
+		p.fetchRoom(hash, encoding)
 		if found := p.find(hash, encoding, payload); found != Zeros {
 			return p.Retain(found)
 		}
@@ -322,7 +310,6 @@ func (p *Pool) Stored(ref Ref) []byte {
 const (
 	prefetchUnpacked = 1024
 	prefetchPacked   = 512
-	prefetchRoom     = 8 << 10
 )
 
 // Prefetch hints that a frame will soon be read.

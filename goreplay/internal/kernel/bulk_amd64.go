@@ -40,9 +40,9 @@ func copyPastCacheBulk(dst, src []byte) int {
 	return n
 }
 
-func equalBulk(a, b []byte) (int, bool) {
+func equalBulk(a, b, c []byte) (int, bool) {
 	n := bulk(len(a), 128)
-	return n, n == 0 || equalAVX2(&a[0], &b[0], n)
+	return n, n == 0 || equalAVX2(&a[0], &b[0], &c[0], n)
 }
 
 // minCellSize is one vector register.
@@ -141,7 +141,7 @@ func copyFetchingAVX2(dst, src, next *byte, n int)
 func copyPastCacheAVX2(dst, src *byte, n int)
 
 //go:noescape
-func equalAVX2(a, b *byte, n int) bool
+func equalAVX2(a, b, c *byte, n int) bool
 
 //go:noescape
 func fillAVX2(rows *unsafe.Pointer, count, offset int, values unsafe.Pointer, size int)

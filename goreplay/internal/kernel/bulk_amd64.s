@@ -117,39 +117,37 @@ line:
 	VZEROUPPER
 	RET
 
-// The processor fetches two streams from the last level of the cache faster if it is told ahead.
-//
-// func equalAVX2(a, b *byte, n int) bool
-TEXT ·equalAVX2(SB), NOSPLIT, $0-25
-	MOVQ a+0(FP), DI
-	MOVQ b+8(FP), SI
-	MOVQ n+16(FP), CX
+// DIFFER sets bits of Y0 where b or c differs from a, in the 32 bytes at an offset.
+#define DIFFER(AT) \
+	VMOVDQU AT(DI), Y1     \
+	VPXOR   AT(SI), Y1, Y2 \
+	VPXOR   AT(BX), Y1, Y1 \
+	VPOR    Y1, Y2, Y2     \
+	VPOR    Y2, Y0, Y0
+
+// func equalAVX2(a, b, c *byte, n int) bool
+TEXT ·equalAVX2(SB), NOSPLIT, $0-33
+	MOVQ  a+0(FP), DI
+	MOVQ  b+8(FP), SI
+	MOVQ  c+16(FP), BX
+	MOVQ  n+24(FP), CX
+	VPXOR Y0, Y0, Y0
 
 block:
-	PREFETCHT1 3072(DI)
-	PREFETCHT1 3136(DI)
-	PREFETCHT1 3072(SI)
-	PREFETCHT1 3136(SI)
-	VMOVDQU    (SI), Y0
-	VMOVDQU    32(SI), Y1
-	VMOVDQU    64(SI), Y2
-	VMOVDQU    96(SI), Y3
-	VPXOR      (DI), Y0, Y0
-	VPXOR      32(DI), Y1, Y1
-	VPXOR      64(DI), Y2, Y2
-	VPXOR      96(DI), Y3, Y3
-	VPOR       Y0, Y1, Y1
-	VPOR       Y2, Y3, Y3
-	VPOR       Y1, Y3, Y3
-	VPTEST     Y3, Y3
-	JNZ        done
-	ADDQ       $128, SI
-	ADDQ       $128, DI
-	SUBQ       $128, CX
-	JNZ        block
+	DIFFER(0)
+	DIFFER(32)
+	DIFFER(64)
+	DIFFER(96)
+	VPTEST Y0, Y0
+	JNZ    done
+	ADDQ   $128, DI
+	ADDQ   $128, SI
+	ADDQ   $128, BX
+	SUBQ   $128, CX
+	JNZ    block
 
 done:
-	SETEQ ret+24(FP)
+	SETEQ ret+32(FP)
 	VZEROUPPER
 	RET
 

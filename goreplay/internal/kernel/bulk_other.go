@@ -9,7 +9,7 @@ func fetchLine(unsafe.Pointer) {}
 func copyBulk(_, _ []byte) int                        { return 0 }
 func copyFetchingBulk(_, _, _ []byte) int             { return 0 }
 func copyPastCacheBulk(_, _ []byte) int               { return 0 }
-func equalBulk(_, _ []byte) (int, bool)               { return 0, true }
+func equalBulk(_, _, _ []byte) (int, bool)            { return 0, true }
 func fillBulk(*Cells, unsafe.Pointer) bool            { return false }
 func mismatchBulk(*Cells, unsafe.Pointer) (int, bool) { return 0, false }
 func widenBulk([]float32, []byte, Scale) int          { return 0 }

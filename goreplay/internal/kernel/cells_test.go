@@ -48,16 +48,16 @@ func TestCopyPastCacheAtEveryAlignment(t *testing.T) {
 
 func TestEqualSeesEveryByte(t *testing.T) {
 	eachVersion(t, func(t *testing.T) {
-		for _, size := range []int{1, 4095, 4096, 4300} {
+		for _, size := range []int{1, 127, 128, 700} {
 			a := noise(size, size)
 			b := append(slices.Clone(a), 7)
 			for at := range a {
-				if b[at] ^= 1 << (at % 8); EqualUncached(a, b) {
+				if b[at] ^= 1 << (at % 8); EqualsBoth(a, a, b) || EqualsBoth(a, b, a) || EqualsBoth(a, b, b) {
 					t.Fatalf("a change in byte %d of %d is missed", at, size)
 				}
 				b[at] = a[at]
 			}
-			if !EqualUncached(a, b) {
+			if !EqualsBoth(a, b, b) {
 				t.Errorf("%d equal bytes are not", size)
 			}
 		}

@@ -37,15 +37,12 @@ func CopyFetching(dst, src, next []byte) {
 	copy(dst[done:], src[done:])
 }
 
-// EqualUncached reports whether b starts with the bytes of a. It is quicker than bytes.Equal for frames
-// that are not cached, and slower for those that are.
-func EqualUncached(a, b []byte) bool {
-	const least = 4 << 10 // below it, most of what is fetched ahead would lie past the end
-	if b = b[:len(a)]; len(a) < least {
-		return bytes.Equal(a, b)
-	}
-	done, equal := equalBulk(a, b)
-	return equal && bytes.Equal(a[done:], b[done:])
+// EqualsBoth reports whether b and c both start with the bytes of a. If they are not cached, it is
+// quicker than two comparisons, since the processor fetches all three at once.
+func EqualsBoth(a, b, c []byte) bool {
+	b, c = b[:len(a)], c[:len(a)]
+	done, equal := equalBulk(a, b, c)
+	return equal && bytes.Equal(a[done:], b[done:]) && bytes.Equal(a[done:], c[done:])
 }
 
 const cacheLine = 64

@@ -103,8 +103,11 @@ func (b *Buffer) Add(steps *Steps, ids []int64) error {
 // storeSteps stores steps that Add has checked and made room for.
 func (b *Buffer) storeSteps(steps *Steps, priorities []float64, ids []int64) {
 	b.run.Steps = *steps
-	b.Store.Expect(len(ids) * b.stepSize)
+	defer b.slides.finish()
 	for start := 0; start < len(ids); {
+		if b.slides.usual && start >= b.slides.end {
+			b.compareAhead(start, len(ids))
+		}
 		start = b.addRun(start, priorities, ids)
 	}
 }

@@ -63,6 +63,7 @@ type Buffer struct {
 	run           *run
 	heard         heardCall
 	values        [][]byte
+	slides        slides
 	columns       []store.Values
 	outputs       []store.Output
 	drawn         []int64
@@ -142,6 +143,10 @@ func (b *Buffer) sortFields() {
 		}
 		if field < b.leaves {
 			*leaves = append(*leaves, field)
+			if f := b.Store.Field(field); f.Frames > 1 && !f.Interleaved && b.spec.History == 0 && b.Store.Pool(field).CanSlide() {
+				b.slides.leaves = append(b.slides.leaves, field)
+				b.slides.size += size
+			}
 		}
 		if b.stepSize += size; !b.Store.Field(field).Chained {
 			*fields = append(*fields, field)

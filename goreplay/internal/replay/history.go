@@ -46,7 +46,7 @@ func (b *Buffer) History(streams []int64, own Own, obs, into [][]byte) error {
 		}
 		s := b.streams.Find(number)
 		var d difference
-		b.putObs(row(i), s, values, &d)
+		b.putObs(row(i), s, b.framedLeaves, values, &d)
 		continues := s != nil && s.Open && b.matches(d)
 		if i == 0 {
 			misuse = b.checkAsking(number, s, values, own, continues, count == 1)

@@ -331,7 +331,7 @@ func (b *Buffer) linkStep(r *run, at, previous int, id int64, values [][]byte) {
 		b.chain.Evict(slot)
 	}
 	if len(b.framed) > 0 {
-		b.putFrames(b.Store.Row(slot), s, values, d)
+		b.putFrames(r.start+at, b.Store.Row(slot), s, values, d)
 	}
 	l := b.newLink(b.Store.Row(slot), endFlags(r.terminated[at], r.truncated[at]))
 	if s == nil {

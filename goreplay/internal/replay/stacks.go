@@ -10,13 +10,15 @@ import (
 
 // putFrames fills the cells of a row that refer to frames, and moves those of its stream's tail on.
 // s is nil for a step without a stream.
-func (b *Buffer) putFrames(row store.Row, s *stream.Stream, values [][]byte, d *difference) {
+func (b *Buffer) putFrames(step int, row store.Row, s *stream.Stream, values [][]byte, d *difference) {
 	b.Store.NextRow()
-	b.putObs(row, s, b.leavesOf(Obs, values), d)
+	rest := b.putSlides(step, row, s)
+	b.putObs(row, s, rest, b.leavesOf(Obs, values), d)
+	for _, leaf := range rest {
+		b.putNextObs(row, leaf, values[leaf])
+	}
 	for _, field := range b.framed {
-		if field < b.leaves {
-			b.putNextObs(row, field, values[field])
-		} else if field >= b.first[Action] {
+		if field >= b.first[Action] {
 			b.Store.Put(row, field, values[field], nil)
 		}
 	}
@@ -31,13 +33,13 @@ func (b *Buffer) putFrames(row store.Row, s *stream.Stream, values [][]byte, d *
 	}
 }
 
-// putObs fills the cells of obs that refer to frames, and adds to d how they differ from the tail of s.
-func (b *Buffer) putObs(row store.Row, s *stream.Stream, obs [][]byte, d *difference) {
+// putObs fills the cells of some framed leaves of obs, and adds to d how they differ from the tail of s.
+func (b *Buffer) putObs(row store.Row, s *stream.Stream, leaves []int, obs [][]byte, d *difference) {
 	var tail store.Row
 	if s != nil && s.Last >= 0 {
 		tail = b.streams.Tail(s)
 	}
-	for _, leaf := range b.framedLeaves {
+	for _, leaf := range leaves {
 		var hints []frames.Ref
 		if tail != nil {
 			hints = b.Store.Refs(tail, leaf)

@@ -26,14 +26,6 @@ func (s *Store) FetchRows(slot int64, count int) {
 	kernel.Prefetch(rest[:min(len(rest), count*s.Width)])
 }
 
-// Expect tells how many bytes of values are about to be written.
-func (s *Store) Expect(bytes int) {
-	const ownCache = 512 << 10
-	for _, pool := range s.pools {
-		pool.Cold = bytes > ownCache
-	}
-}
-
 // NoteRun comes before any change to the next rows.
 func (s *Store) NoteRun(count int) {
 	s.region.NoteBytes(s.Rows()[int(s.Head)*s.Width:][:count*s.Width])
@@ -48,7 +40,7 @@ func (s *Store) EvictRun(count int) {
 	}
 }
 
-// Drop is Release for use in a run.
+// Drop gives up the frames of a row's first fields, but leaves it to PushRun to free any.
 func (s *Store) Drop(row Row, fields int) {
 	for _, field := range s.framed {
 		if pool := s.columns[field].pool; field < fields {
@@ -69,9 +61,13 @@ func (s *Store) Cells(rows []unsafe.Pointer, shift, field int) *kernel.Cells {
 
 // PushRun is Push for a run. Without priorities, each row gets the highest one stored, or 1.
 func (s *Store) PushRun(count int, priorities []float64) {
+	s.releaseDropped()
+	s.Priorities.PutRun(s.Head, count, priorities)
+	s.Advance(int64(count))
+}
+
+func (s *Store) releaseDropped() {
 	for _, frame := range s.dropped {
 		frame.pool.Release(frame.ref)
 	}
-	s.Priorities.PutRun(s.Head, count, priorities)
-	s.Advance(int64(count))
 }

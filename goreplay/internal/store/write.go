@@ -77,15 +77,11 @@ func (s *Store) Retain(row Row, fields int) {
 	}
 }
 
-// Release gives up the frames of a row's first fields.
+// Release gives up the frames of a row's first fields. It is not for use in a run.
 func (s *Store) Release(row Row, fields int) {
-	for field := range fields {
-		if pool := s.columns[field].pool; pool != nil {
-			for _, ref := range s.Refs(row, field) {
-				pool.Release(ref)
-			}
-		}
-	}
+	s.dropped = s.dropped[:0]
+	s.Drop(row, fields)
+	s.releaseDropped()
 }
 
 // Push moves the draft into the ring, over the oldest row if it is full, and returns its id.
