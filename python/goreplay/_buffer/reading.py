@@ -72,10 +72,10 @@ class Reading:
             and type(beta) is float
             and 0 <= beta < inf
             and n_step is gamma is fields is batches is hindsight is newest is None  # type: ignore[comparison-overlap]
-            and overlap is False
+            and type(overlap) is bool
             and not (table.copies.involved or table.settings.rate_limit)
         ):
-            usual: Batch | None = table.reader.sample_usual(batch_size, beta)
+            usual: Batch | None = table.reader.sample_usual(batch_size, beta, overlap)
             if usual is not None:
                 return usual
         count = checks.integer("batch_size", batch_size, 1, MAX_BATCH)

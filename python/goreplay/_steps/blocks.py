@@ -29,6 +29,7 @@ class Block:
         groups, depth = field.get("groups") or 1, field["frames"]
         self._stack = groups, depth // groups, math.prod(shape) // depth
         self._frames = len(places) * self._rows * depth
+        self._last: tuple[Shape, Shape] = (), ()  # a ledger's head, and the strides that it gave
         # What Go fills, each with its leading axes.
         self.arrays: list[tuple[Leaf, Shape]] = [
             (Leaf(self._stack[-1:], dtype), (self._frames,)),
@@ -55,12 +56,24 @@ class Block:
             for place, chosen in zip(self.places, index.chunk(len(self.places)), strict=True):
                 arrays[place] = self._shaped(sent.index_select(0, chosen)).contiguous()
             return
+        # Most batches slide as the last did, and reshaping a view takes longer than making it.
+        head, strides = self._last
+        for side, place in enumerate(self.places):
+            start = side * shift * frames.strides[0]
+            if head == (count, shift, run):
+                stacks = np.ndarray(self._shape, self._dtype, frames, start, strides)
+            else:
+                stacks = self._strips(frames, start, count, shift, run)
+            arrays[place] = outputs.read_only(stacks)
+
+    def _strips(self, frames: Array, start: int, count: int, shift: int, run: int) -> Array:
         strips, (frame, item) = self._rows // run, frames.strides
         shape = strips, run, self._stack[0] * self._stack[1], self._stack[2]
         strides = count // strips * frame, shift * frame, frame, item
-        for side, place in enumerate(self.places):
-            stacks = np.ndarray(shape, self._dtype, frames, side * shift * frame, strides)
-            arrays[place] = outputs.read_only(self._shaped(stacks))
+        stacks: Array = self._shaped(np.ndarray(shape, self._dtype, frames, start, strides))
+        if np.may_share_memory(stacks, frames):  # some interleaved stacks are copies
+            self._last = (count, shift, run), stacks.strides
+        return stacks
 
     def _shaped(self, frames: Any) -> Any:
         """Give a side its shape. Its frames come one after the other, as an array or a tensor."""

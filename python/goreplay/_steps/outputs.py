@@ -33,7 +33,7 @@ class Outputs:
 
     def read_only(self, view: Array) -> Any:
         """Deliver a view whose memory others show too, so that a write to it raises."""
-        view.flags.writeable = False
+        view.setflags(write=False)
         return view
 
     def deliver_nested(self, value: Any) -> Any:

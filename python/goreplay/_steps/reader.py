@@ -70,7 +70,9 @@ class Reader:
         self._capacity = max(settings.capacity, 2)  # every shard must agree whether n_step is 1
         self._plans: dict[tuple[Any, ...], Plan] = {}
         usual = queries.transitions(settings, None, None)
-        self._usual_shape, self._usual_rest = _shape_of(usual), usual[2:]  # after draw and beta
+        # Without `overlap` and with it: the query, its plans' key, and all but its draw and beta.
+        overlapping = usual._replace(overlap=min(1, outputs.most_overlap))
+        self._usual = [(query, _shape_of(query), query[2:]) for query in (usual, overlapping)]
         self._stacks: dict[Shape, tuple[list[Output], list[VaryingOutput]]] = {}
 
     def _outputs(
@@ -194,13 +196,16 @@ class Reader:
         unpack_all(plan.varying, arrays)
         return plan, arrays
 
-    def sample_usual(self, count: int, beta: float) -> Batch | None:
-        """A draw with no options, of a size that `read` has served. None leaves it to `read`."""
-        plan = self._plans.get((count, self._usual_shape))
-        if not (plan and plan.plain):
+    def sample_usual(self, count: int, beta: float, overlap: bool) -> Batch | None:
+        """A draw with no more options, of a size that `read` has served. None leaves it to that."""
+        query, shape, rest = self._usual[overlap]
+        if not ((plan := self._plans.get((count, shape))) and plan.flat):
             return None
-        arrays = plan.pick(None, (True, beta) + self._usual_rest, COPY_SOON).wait()  # noqa: RUF005
-        return Batch(*self.outputs.deliver(arrays)) if arrays else None
+        if not (arrays := plan.pick(None, (True, beta) + rest, COPY_SOON).wait()):  # noqa: RUF005
+            return None
+        if plan.plain:
+            return Batch(*self.outputs.deliver(arrays))
+        return self.assemble(plan, arrays, query, None)
 
     def read(
         self, count: int, ids: Array | None, query: Query, hindsight: Hindsight | None = None
