@@ -144,11 +144,13 @@ def training(bench: Bench) -> None:
 def floor(bench: Bench) -> None:
     task = Task(ATARI, bench.stored(ATARI), prioritized=True)
     cells = ["step 32", "sample 256", "step 256"]
-    setups = [OURS, OVERLAP, *workloads.COPIES, *workloads.OVERLAPPING_COPIES]
-    results = bench.run("Prioritized, beside the copy alone", task, dict.fromkeys(setups, cells))
+    setups = dict.fromkeys([OURS, OVERLAP, *workloads.BARE, *workloads.OVERLAPPING_BARE], cells)
+    setups |= dict.fromkeys(workloads.COPIES, cells[1:2])
+    results = bench.run("Prioritized, beside bare loops", task, dict(setups))
+    bench.compare("Atari, beside the copy alone", results, cells[1], OURS, workloads.COPIES)
     for cell in cells:
-        bench.compare("Atari, beside the copy alone", results, cell, OURS, workloads.COPIES)
-        bench.compare("the same with overlap", results, cell, OVERLAP, workloads.OVERLAPPING_COPIES)
+        bench.compare("Atari, beside a bare loop", results, cell, OURS, workloads.BARE)
+        bench.compare("the same with overlap", results, cell, OVERLAP, workloads.OVERLAPPING_BARE)
 
 
 def vector_floor(bench: Bench) -> None:
@@ -174,10 +176,15 @@ def add_vector(bench: Bench) -> None:
         cell, task = f"add_vector {envs}", Task(data, bench.stored(data), envs=envs)
         # cpprb's next_of and stack_compress are left out, as they need consecutive steps.
         frames = ["Tianshou, stack_num"] if data == ATARI else []
-        setups = [OURS, PRIORITIZED, "cpprb", "Tianshou", *frames, "TorchRL", *SB3]
-        results = bench.run("Uniform", task, {x: [cell] for x in setups})
-        bench.compare(data, results, cell, OURS)
-        bench.compare(f"{data}, ours alone prioritized", results, cell, PRIORITIZED)
+        peers = ["cpprb", "Tianshou", *frames, "TorchRL", *SB3]
+        bare = workloads.BARE if data == ATARI else []
+        results = bench.run(
+            "Uniform", task, {x: [cell] for x in [OURS, PRIORITIZED, *peers, *bare]}
+        )
+        bench.compare(data, results, cell, OURS, peers)
+        bench.compare(f"{data}, ours alone prioritized", results, cell, PRIORITIZED, peers)
+        if bare:
+            bench.compare(f"{data}, beside a bare loop", results, cell, OURS, bare)
 
 
 def n_step(bench: Bench) -> None:

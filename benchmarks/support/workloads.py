@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from . import libraries, verify
+from . import bare, libraries, verify
 from .feeds import DEPTH, Array, Feed, Step
 from .harness import Contender, Fed, resident_bytes
 from .libraries import ALPHA, BETA, Adapter, Sampled, Task
 
 ADDS_PER_STEP = 4
 # Set-ups that only copy frames with NumPy, to show the least time that a sample could take.
-_STACKS, _PAIRS, _ONCE = "copy, stacks", "copy, frames in pairs", "copy, each frame once"
+_STACKS, _PAIRS = "copy, stacks", "copy, frames in pairs"
 COPIES = [x + more for x in (_STACKS, "copy, frames", _PAIRS) for more in ("", ", threads")]
-OVERLAPPING_COPIES = [_ONCE, f"{_ONCE}, threads"]
 NO_TREE = "copy, with priorities and no tree"
-FLOORS = [*COPIES, *OVERLAPPING_COPIES, NO_TREE]
-_THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as goreplay uses for such a batch
+BARE = [bare.NAME, f"{bare.NAME}, threads"]
+OVERLAPPING_BARE = [f"{x}, overlap" for x in BARE]
+FLOORS = [*COPIES, NO_TREE, *BARE, *OVERLAPPING_BARE]
 _CACHE_LINE, _ADDS_PER_TIMING = 64, 16
 
 
@@ -52,7 +51,11 @@ def filled(setup: str, task: Task, feed: Feed) -> Adapter:
 
     With a single environment, filling goes on to the end of an episode.
     """
-    adapter = libraries.create(setup, task, next(feed.steps(np.zeros(1, int)).rows()))
+    example = next(feed.steps(np.zeros(1, int)).rows())
+    if setup.startswith(bare.NAME):
+        adapter: Adapter = bare.Buffer(task, setup.split(", ")[1:], example)
+    else:
+        adapter = libraries.create(setup, task, example)
     if task.envs > 1:
         for _ in range(task.capacity // task.envs + 2):
             adapter.add_vector(adapter.pack_vector(feed.across()))
@@ -167,48 +170,35 @@ def stored_frames(feed: Feed, count: int, by_stack: bool = False) -> Array:
     return stored
 
 
-def _floor(setup: str, stored: Array, feed: Feed, kind: str, size: int) -> Fed:
-    """A sample that only copies obs and next_obs, into arrays that are allocated beforehand.
-
-    A training step first assigns four new frames or stacks. It has no priorities to draw by or set.
-    """
-    threads = _THREADS if setup.endswith(", threads") else 1
-    setup, helpers = setup.removesuffix(", threads"), ThreadPoolExecutor(_THREADS)
+def _floor(setup: str, stored: Array, size: int) -> Fed:
+    """A sample that only copies obs and next_obs, into arrays that are allocated beforehand."""
+    threads = bare.THREADS if setup.endswith(", threads") else 1
+    setup, helpers = setup.removesuffix(", threads"), ThreadPoolExecutor(bare.THREADS)
     capacity, rng = len(stored) - DEPTH, np.random.default_rng(0)
     # Added to a step's index, these give the rows to copy. Axes: obs or next_obs, step, frame.
     offsets = np.arange(2)[:, None, None] + np.arange(1 if setup == _STACKS else DEPTH)
-    if setup == _ONCE:
-        offsets = np.arange(DEPTH + 1)[None, None]
     out = np.zeros((len(offsets), size, offsets.shape[-1], *stored.shape[1:]), stored.dtype)
     rows = out.reshape(-1, *stored.shape[1:])
-    obs, next_obs = (out[0, :, :-1], out[0, :, 1:]) if setup == _ONCE else out
-    stacks = (stack for _ in itertools.count() for stack in feed.run().next_obs)
-    slots, adds = itertools.cycle(range(capacity)), ADDS_PER_STEP * (kind == "step")
 
-    def inputs() -> tuple[Array, list[Array]]:
+    def inputs() -> Array:
         wanted = rng.integers(capacity, size=(size, 1)) + offsets
         # "In pairs" copies each next_obs right after its obs, while their shared frames are cached.
-        wanted = wanted.swapaxes(0, 1) if setup == _PAIRS else wanted
-        new = itertools.islice(stacks, adds)
-        return wanted.ravel(), [x if setup == _STACKS else x[-1] for x in new]
+        return (wanted.swapaxes(0, 1) if setup == _PAIRS else wanted).ravel()
 
     def copy_part(wanted: Array, number: int) -> None:
         part = slice(len(rows) * number // threads, len(rows) * (number + 1) // threads)
         # In its default mode, `take` would copy through a temporary array.
         stored.take(wanted[part], axis=0, out=rows[part], mode="clip")
 
-    def copy(given: tuple[Array, list[Array]]) -> None:
-        wanted, new = given
-        for value in new:
-            stored[next(slots)] = value
+    def copy(wanted: Array) -> None:
         others = [helpers.submit(copy_part, wanted, number) for number in range(1, threads)]
         copy_part(wanted, 0)
         for other in others:
             other.result()
-        read(obs, next_obs)
+        read(*out)
 
     copy(first := inputs())
-    assert np.array_equal(rows, stored[first[0]])
+    assert np.array_equal(rows, stored[first])
     return Fed(inputs, copy)
 
 
@@ -244,9 +234,9 @@ def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contende
     if setup == NO_TREE:
         columns = Step(*(np.resize(x, (task.capacity + 1, *x.shape[1:])) for x in feed.run()))
         return Contender({x: _step_with_no_tree(columns, feed, n) for x, (_, n) in asked.items()})
-    if setup in FLOORS:
+    if setup in COPIES:
         stored = stored_frames(feed, task.capacity + DEPTH, setup.startswith(_STACKS))
-        return Contender({x: _floor(setup, stored, feed, *how) for x, how in asked.items()})
+        return Contender({x: _floor(setup, stored, n) for x, (_, n) in asked.items()})
     try:
         _rehearse(setup, task, feed)
         before = _live_bytes()

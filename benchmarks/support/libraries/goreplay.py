@@ -12,11 +12,19 @@ from ..feeds import Step
 from . import ALPHA, BETA, GAMMA, Adapter, Sampled, Task
 
 
+def _load_on_one_core() -> None:
+    """Go counts the cores as it loads. It would not see a GOMAXPROCS that Python had set."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    ReplayBuffer(1).add(0.0, 0, 0.0, 0.0, False)
+    os.sched_setaffinity(0, cores)
+
+
 class Buffer(Adapter):
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
         if "one thread" in options:
-            os.environ["GOMAXPROCS"] = "1"  # in time, since Go loads only with the first step
+            _load_on_one_core()
         self._prefetches = "prefetch" in options
         self._overlap = "overlap" in options
         self.scaled = "float32" in options
