@@ -3,7 +3,9 @@
 A way imports its library only when it is made, so a run that leaves it out does not wait for that.
 """
 
+import itertools
 import logging
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -118,20 +120,11 @@ class BareTensors(Tensors):
 
     lacks = OPTIONS[1:]
 
-    def __init__(self, option: str, capacity: int, envs: int, example: Step) -> None:
-        super().__init__(option, capacity, envs, example)
-        add_arrays = self.add
-
-        def add(tensors: tuple[Any, ...], arrays: Step) -> None:
-            for tensor in tensors:
-                _ = tensor.dtype
-                tensor.data_ptr()
-            add_arrays(*arrays)
-
-        self.add = add
-
-    def pack(self, step: Step) -> tuple[Any, ...]:
-        return super().pack(step), step
+    def pack(self, step: Step) -> Any:
+        # The asking happens as the call unpacks its arguments, so no Python function adds its time.
+        tensors = super().pack(step)
+        questions = operator.attrgetter("dtype"), type(tensors[0]).data_ptr
+        return itertools.chain(*(itertools.filterfalse(x, tensors) for x in questions), step)
 
 
 class Dicts(Arrays):

@@ -56,4 +56,3 @@ func (s *Store) Fetch(slots []int64, states int) {
 		}
 	}
 }
-

@@ -5,7 +5,7 @@ const mostLanes = 256
 // lanes finds the environments of a loop that adds each one's step in turn, all to one stream. Single
 // steps of such a stream are sound, but no episode seems to start from an end until they are told apart.
 type lanes struct {
-	keys    [mostLanes]uint64  // of the last next_obs, in a ring
+	keys    [mostLanes]uint64 // of the last next_obs, in a ring
 	noted   uint
 	streaks [mostLanes + 1]int // for each distance, the steps in a row that went on from the one that far back
 	likely  bool               // whether breaks have for a while repeated at some distance

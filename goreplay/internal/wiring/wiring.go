@@ -73,7 +73,7 @@ type Judge struct {
 type schedule struct {
 	trial   *trial
 	ended   *trial // the one before, if its maps are to be used again
-	rest    int // steps until the next trial
+	rest    int    // steps until the next trial
 	late    bool
 	refused bool
 	origin  *origin // nil until a trial has ended

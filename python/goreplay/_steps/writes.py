@@ -11,7 +11,7 @@ from .._native.constants import ADD_ANYWAY, NO_STREAM
 from .._native.marshalling import is_bare_tensor
 from .._native.replay import Replay, Steps, Unpaired
 from .._schema.agents import first_mapping
-from .._schema.arrays import to_array
+from .._schema.arrays import INT64, to_array
 from .._schema.messages import flags_advice
 from . import first_step, pacing
 
@@ -58,9 +58,15 @@ def _one_flag_for_each_step(flags: Any) -> Array:
 def add_many(
     table: "StepTable", steps: Steps, stream: Any, stride: int, where: Any = None
 ) -> Array:
-    ids = add_many_quietly(table, steps, stream, stride, where)
+    if table.direct and not table.settings.rate_limit:
+        ids = np.empty(count_rows(steps, stride), INT64)
+        table.calls.add_many(steps, ids, stream, stride, where)
+    else:
+        ids = add_many_quietly(table, steps, stream, stride, where)
     if table.layout and len(ids):
-        table.after_adding(ids.item(-1) if where is None else ids.max())
+        newest = ids.item(-1) if where is None else ids.max()
+        if table.calls.new_mistakes[0] or newest >= table.growth.next_check:
+            table.after_adding(newest)
     return ids
 
 

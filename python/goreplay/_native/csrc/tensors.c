@@ -101,6 +101,7 @@ Py_ssize_t vector_length(PyObject *tensor) {
     PyObject *shape = PyObject_GetAttr(tensor, names[SHAPE]);
     Py_ssize_t length = shape && PyTuple_Size(shape) == 1 ? PyLong_AsSsize_t(PyTuple_GetItem(shape, 0)) : 0;
     Py_XDECREF(shape);
+    if (PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear(); /* Python says what is wrong with such a tensor */
     return length;
 }
 
