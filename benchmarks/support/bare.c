@@ -91,29 +91,31 @@ static void run(Buffer *b, Task *task, int items) {
 
 static uint8_t *frame(Buffer *b, int64_t number) { return b->frames + number * FRAME; }
 
-typedef uint64_t Line __attribute__((vector_size(LINE), aligned(1), may_alias));
+// Vectors of 32 bytes measured faster than those of 64, and than memcpy.
+typedef uint64_t Vector __attribute__((vector_size(32), aligned(1), may_alias));
+enum { BLOCK = 4 * sizeof(Vector), BULK = FRAME / BLOCK * BLOCK };
 
 // Copies a frame, and meanwhile fetches the one that comes next.
 static void copy(uint8_t *to, const uint8_t *from, const uint8_t *next) {
-    *(Line *)to = *(const Line *)from;
-    for (int at = -(uintptr_t)to % LINE; at + LINE <= FRAME; at += LINE) {
+    for (int at = 0; at < BULK; at += BLOCK) {
         __builtin_prefetch(next + at, 0, 2);
-        *(Line *)(to + at) = *(const Line *)(from + at);
+        __builtin_prefetch(next + at + LINE, 0, 2);
+        const Vector *source = (const Vector *)(from + at);
+        Vector *target = (Vector *)(to + at), a = source[0], b = source[1], c = source[2], d = source[3];
+        target[0] = a, target[1] = b, target[2] = c, target[3] = d;
     }
-    *(Line *)(to + FRAME - LINE) = *(const Line *)(from + FRAME - LINE);
+    memcpy(to + BULK, from + BULK, FRAME - BULK);
 }
 
 // Whether a held frame equals two others. One pass over all three keeps the most loads in flight.
 static bool equal(const uint8_t *held, const uint8_t *a, const uint8_t *b) {
-    Line differ = {0};
-    for (int next = 0; next < FRAME; next += LINE) {
-        int at = next < FRAME - LINE ? next : FRAME - LINE;
-        Line line = *(const Line *)(held + at);
-        differ |= (line ^ *(const Line *)(a + at)) | (line ^ *(const Line *)(b + at));
+    Vector differ = {0};
+    for (int at = 0; at < BULK; at += sizeof(Vector)) {
+        Vector own = *(const Vector *)(held + at);
+        differ |= (own ^ *(const Vector *)(a + at)) | (own ^ *(const Vector *)(b + at));
     }
-    uint64_t any = 0;
-    for (int word = 0; word < LINE / 8; word++) any |= differ[word];
-    return !any;
+    return !(differ[0] | differ[1] | differ[2] | differ[3]) && !memcmp(held + BULK, a + BULK, FRAME - BULK) &&
+           !memcmp(held + BULK, b + BULK, FRAME - BULK);
 }
 
 static int32_t store(Buffer *b, int env, const uint8_t *value) {
