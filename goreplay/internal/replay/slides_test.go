@@ -13,8 +13,13 @@ import (
 
 // The calls are large enough for helpers. One stack in ten departs from a slide, by one byte of any frame.
 func TestStacksOfManyStreamsComeBackAsTheyWereAdded(t *testing.T) {
-	const streams, capacity = 280, 300
-	fields := []store.Field{{Size: 3 * 1500, ItemSize: 1, Frames: 3}, {Size: 2 * 130, ItemSize: 1, Frames: 2}}
+	addStacks(t, 280, store.Field{Size: 3 * 1500, ItemSize: 1, Frames: 3}, store.Field{Size: 2 * 130, ItemSize: 1, Frames: 2})
+	addStacks(t, 100, store.Field{Size: 3 * 4100, ItemSize: 1, Frames: 3}) // these are read by copyTwins
+}
+
+func addStacks(t *testing.T, streams int, fields ...store.Field) {
+	t.Helper()
+	leaves := len(fields)
 	source := rand.NewChaCha8([32]byte{})
 	random := rand.New(source)
 	noise := func(size int) []byte {
@@ -22,15 +27,15 @@ func TestStacksOfManyStreamsComeBackAsTheyWereAdded(t *testing.T) {
 		_, _ = source.Read(value)
 		return value
 	}
-	spec := replay.Spec{Capacity: capacity, Rewards: 1, Sampler: byPriority, Obs: fields, Conversions: make([]*store.Conversion, 2)}
+	spec := replay.Spec{Capacity: int64(streams + 20), Rewards: 1, Sampler: byPriority, Obs: fields, Conversions: make([]*store.Conversion, leaves)}
 	u := newUndoTest(t, spec, 0)
 	last := map[[2]int][]byte{} // by stream and leaf
 	for call := range 12 {
 		// Later calls end on streams that are new.
-		first := max(call-8, 0) * 20
+		first := max(call-8, 0) * 10
 		steps := &replay.Steps{Stream: int64(first), StreamStride: 1, Terminated: make([]bool, streams), Where: flags(random, streams, 0.95)}
-		steps.Values = [][]byte{nil, nil, nil, nil, make([]byte, 4*streams)}
-		kept := make([][]byte, 4)
+		steps.Values = append(make([][]byte, 2*leaves), make([]byte, 4*streams))
+		kept := make([][]byte, 2*leaves)
 		for i := range streams {
 			for leaf, field := range fields {
 				key, frame := [2]int{first + i, leaf}, field.Size/field.Frames
@@ -42,7 +47,7 @@ func TestStacksOfManyStreamsComeBackAsTheyWereAdded(t *testing.T) {
 				if random.IntN(10) == 0 {
 					[][]byte{obs, next}[random.IntN(2)][random.IntN(field.Size)]++
 				}
-				for at, value := range map[int][]byte{leaf: next, 2 + leaf: obs} {
+				for at, value := range map[int][]byte{leaf: next, leaves + leaf: obs} {
 					if steps.Values[at] = append(steps.Values[at], value...); steps.Where[i] {
 						last[key], kept[at] = next, append(kept[at], value...)
 					}

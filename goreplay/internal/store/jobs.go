@@ -281,6 +281,9 @@ func (j *Job) copyRows(view *Store, from, to int) {
 		view.copyEndToEnd(&o, o.Into, o.listed, len(o.listed))
 	}
 	for row := from; row < to; row++ {
+		if j.copyTwins(view, row) {
+			continue
+		}
 		at := row * j.rowRefs
 		for i := range j.outputs {
 			o := &j.outputs[i]
@@ -303,6 +306,45 @@ func (j *Job) copyRows(view *Store, from, to int) {
 			at += c.Frames
 		}
 	}
+}
+
+// copyTwins is for a row of two stacks that are mere copies from one pool, as obs and next_obs mostly
+// are. It writes a frame to both while the nearest cache has it, and reports whether the row was such.
+func (j *Job) copyTwins(view *Store, row int) bool {
+	const deepest = 16 // each frame is looked for among all the others
+	if len(j.outputs) != 2 {
+		return false
+	}
+	c, count, refs := &view.columns[j.outputs[0].Field], j.rowRefs, j.refs[row*j.rowRefs:]
+	if c.Field != view.columns[j.outputs[1].Field].Field || c.Interleaved || c.Frames > deepest || j.outputs[1].Convert != nil ||
+		slices.ContainsFunc(refs[:count], func(ref frames.Ref) bool { return !c.copiesPlainly(&j.outputs[0], ref) }) {
+		return false
+	}
+	// The older stack goes first, since a stream's frames mostly lie in their order.
+	start := 0
+	if slices.Contains(refs[c.Frames:count], refs[0]) {
+		start = c.Frames
+	}
+	var distinct [2*deepest + 1]frames.Ref
+	order := distinct[:0]
+	for at := range count {
+		if ref := refs[(start+at)%count]; !slices.Contains(order, ref) {
+			order = append(order, ref)
+		}
+	}
+	// The last frame's copy fetches the first of the next row.
+	if order = append(order, refs[start]); count < len(refs) && c.copiesPlainly(&j.outputs[0], refs[count+start]) {
+		order[len(order)-1] = refs[count+start]
+	}
+	for i, ref := range order[:len(order)-1] {
+		frame, coming := c.pool.Stored(ref), c.pool.Stored(order[i+1])
+		for at := range count {
+			if refs[at] == ref {
+				kernel.CopyFetching(j.outputs[at/c.Frames].Into[row*c.Size+at%c.Frames*len(frame):], frame, coming)
+			}
+		}
+	}
+	return true
 }
 
 // copyEndToEnd writes the first so many of refs. The rest, which are of the same pool, it may fetch.
