@@ -40,12 +40,16 @@ OUTPUT = {
     ),
     patches.patch_module: (
         '#include "go_go.h"\ntypedef PyAsyncMethods* cmpfunc;\nPyObject* PyInit__go(void)\n'
+        "#include <Python.h>\n_wrap(PyObject *args, PyObject *kwargs)\n"
+        'const char *keywords[] = {"root", NULL};\n'
+        'if (!PyArg_ParseTupleAndKeywords(args, kwargs, (char *) "L", (char **) keywords, &x)) {\n'
+        'py_retval = Py_BuildValue((char *) "L", retval);\nMETH_KEYWORDS|METH_VARARGS\n'
     ),
 }
 # For each edit, the text that it depends on.
 ANCHORS = {
     "drop gopy's compiler flags": "#cgo",
-    "add our C": "<Python.h>",
+    "add our C": "h>\nstatic",
     "drop callbacks": "static inline",
     "drop complex numbers": "complex64GoToPy",
     "drop slice types": "Package: go ---",
@@ -58,6 +62,11 @@ ANCHORS = {
     "use cgo's header": "go_go.h",
     "export PyInit": "PyInit_",
     "keep to the stable ABI": "cmpfunc",
+    "add our reader": "h>\n_wrap",
+    "flag fast calls": "METH_KEYWORDS",
+    "take a vector": "*kwargs",
+    "read each argument": "PyArg_ParseTupleAndKeywords",
+    "return integers": "Py_BuildValue",
 }
 
 

@@ -98,6 +98,24 @@ def test_ctrl_c_between_two_keys_leaves_whole_steps(monkeypatch):
     assert_alike(buffer[:], played(0, 7)[[4, 5, 6, 3]])
 
 
+@pytest.mark.parametrize("key", ["action", "pixels"])
+@pytest.mark.parametrize("rows", [slice(3), slice(None)])
+def test_a_write_from_the_storage_itself_is_not_repeated_after_ctrl_c(key, rows, monkeypatch):
+    buffer, _ = both(rl.ReplayBuffer, size=4)
+    buffer.extend(played(0, 4))
+    steps = played(4, 7).set(key, buffer.storage[rows][key][:3])
+
+    def interrupt(*args, **options):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Storage, "_bump_mutation_revision", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        buffer.storage.set(torch.arange(1, 4), steps)
+    with pytest.raises(RuntimeError, match="3 steps half overwritten"):
+        buffer.sample()
+
+
 @pytest.mark.parametrize("size", [4, 8])
 def test_steps_that_a_lack_of_memory_has_torn_are_never_read(size, monkeypatch, tmp_path):
     ours, theirs = both(rl.ReplayBuffer, size=size)

@@ -54,7 +54,7 @@ func (c *Cells) Fill(values []byte) {
 }
 
 // Unlike an array, this stays in registers.
-type twoWords struct{ low, high uint64 }
+type twoWords struct{ Low, High uint64 }
 
 func fillByEnds[T any](c *Cells, from unsafe.Pointer) {
 	var part T

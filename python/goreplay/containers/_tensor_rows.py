@@ -54,3 +54,15 @@ def rows_at(value: Any, key: torch.Tensor, indices: Array) -> Any:
     if type(value) is StoredTensor:
         return value.read(value.numbers_at(indices))
     return value.index_select(0, key) if type(value) is _TENSOR and value.is_cpu else None
+
+
+def views(value: Any, target: Any) -> bool:
+    """Whether a write to the target may change the value."""
+    if type(value) is StoredTensor:
+        return type(target) is StoredTensor and value.rows is target.rows
+    if not all(isinstance(x, _TENSOR) and x.layout is torch.strided for x in (value, target)):
+        return False
+    if type(target) is not StoredTensor:
+        return bool(value.untyped_storage().data_ptr() == target.untyped_storage().data_ptr())
+    places = (window.array for window in target.rows._checkout.windows)
+    return any(0 <= value.data_ptr() - x.ctypes.data < x.nbytes for x in places)

@@ -86,9 +86,10 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
     that are used, and whose shape cannot be changed in place. `.contiguous()` gives a plain tensor,
     as `torch.compile(fullgraph=True)` needs. That option cannot trace a write.
 
-    Steps and indices may come from any device. Ctrl-C lets a write finish. With only small tensors,
-    spawned processes share the storage as in TorchRL, and a forked one's write raises. If a forked
-    process makes the very first write, it keeps the storage, and the others' writes raise.
+    Steps and indices may come from any device. Ctrl-C lets a write finish, unless its steps are a
+    view of the storage, whose reads then raise. With only small tensors, spawned processes share
+    the storage as in TorchRL, and a forked one's write raises. If a forked process makes the very
+    first write, it keeps the storage, and the others' writes raise.
 
     A load brings the keys and the `compress` that were saved. Another checkpointer, or a save hook,
     gets the large tensors at their full size.
@@ -218,7 +219,8 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         if self._torn:
             raise RuntimeError(
                 f"a write that failed has left {len(self._torn)} steps half overwritten. Free some "
-                "memory and repeat that write, or load a checkpoint"
+                "memory and repeat that write, from steps that are no view of this storage, or "
+                "load a checkpoint"
             )
 
     def _empty(self) -> None:

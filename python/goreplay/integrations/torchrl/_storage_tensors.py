@@ -39,14 +39,13 @@ def changed(data: Any, change: _Change, batch_axes: int, path: tuple[str, ...] =
 
 def steps_at(data: TensorDict, key: torch.Tensor, indices: Array) -> Any:
     """`data[key]`, where `indices` has the key's numbers."""
+    if data._has_names():
+        return data[key]
     entries: dict[str, Any] = {}
     for name, value in data.items():
         read = steps_at if type(value) is TensorDict else tensor_rows.rows_at
-        entries[name] = rows = read(value, key, indices)
-        if rows is None:
-            return data[key]
-    if data._has_names():
-        return data[key]
+        rows = read(value, key, indices)
+        entries[name] = value[key] if rows is None else rows
     return TensorDict._new_unsafe(entries, key.shape + data.batch_size[1:], data.device)
 
 

@@ -16,7 +16,7 @@ from torch.utils import _pytree
 from torchrl.data import LazyTensorStorage, RoundRobinWriter, TensorDictMaxValueWriter, Writer
 
 from .._api import on_host, tensor_rows
-from ._storage_tensors import each, moved
+from ._storage_tensors import by_name, each, moved
 from ._tensordicts import check_stack, is_non_tensor, no_mark_for
 
 # A buffer sets these anew in each sample, so no program reads the stored ones.
@@ -95,6 +95,9 @@ class Write:
         except (MemoryError, OSError, KeyboardInterrupt, SystemExit) as error:
             torn = self._storage._torn
             self._storage._torn, self._storage._len = torn | self._overwritten(), self._length
+            stored = by_name(self._storage._storage).values()
+            if any(tensor_rows.views(x, y) for x in by_name(data).values() for y in stored):
+                raise  # the first attempt may have changed the steps that a second would copy
             is_written = write(data)
             self._storage._torn, self._stands = torn, is_written
             if not isinstance(error, Exception):
