@@ -3,9 +3,7 @@
 A way imports its library only when it is made, so a run that leaves it out does not wait for that.
 """
 
-import itertools
 import logging
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -110,21 +108,6 @@ def _tensor(value: Any) -> Any:
 class Tensors(Arrays):
     def leaf(self, value: Any) -> Any:
         return _tensor(value)
-
-
-class BareTensors(Tensors):
-    """The least that tensors could cost: each is asked for its dtype and address, and no more.
-
-    What is added is the arrays that share their memory.
-    """
-
-    lacks = OPTIONS[1:]
-
-    def pack(self, step: Step) -> Any:
-        # The asking happens as the call unpacks its arguments, so no Python function adds its time.
-        tensors = super().pack(step)
-        questions = operator.attrgetter("dtype"), type(tensors[0]).data_ptr
-        return itertools.chain(*(itertools.filterfalse(x, tensors) for x in questions), step)
 
 
 class Dicts(Arrays):
@@ -305,7 +288,6 @@ class DropIn(Way):
 WAYS: dict[str, type[Way]] = {
     "arrays": Arrays,
     "tensors": Tensors,
-    "tensors, bare loop": BareTensors,
     "dicts": Dicts,
     "RecordTransitions": Recorded,
     "SB3": SB3,
