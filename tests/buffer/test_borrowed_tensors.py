@@ -146,6 +146,11 @@ def test_a_container_keeps_the_shape_and_dtype_of_the_same_bytes(store):
             assert stored is not value or not value.numel()
 
 
+def needing_python(store, width):
+    """A tensor whose reading runs Python, so that other threads may run too."""
+    return torch.zeros(2, 2 * width)[:, ::2] if store in BUFFERS else torch.zeros(2, width)
+
+
 class Meanwhile(torch.overrides.TorchFunctionMode):
     """Acts when `later` is first looked at, as another thread could at that moment."""
 
@@ -171,7 +176,7 @@ class Meanwhile(torch.overrides.TorchFunctionMode):
 )
 @pytest.mark.parametrize("width", [3, 500, 3000])
 def test_memory_that_moves_during_the_call_is_followed(store, move, width):
-    value, last, junk = numbers("float32", 3, width)[1:].data, torch.zeros(2, width), []
+    value, last, junk = numbers("float32", 3, width)[1:].data, needing_python(store, width), []
     expected = value.tolist()
 
     def act():
@@ -187,7 +192,7 @@ def test_memory_that_moves_during_the_call_is_followed(store, move, width):
 @every_way
 @pytest.mark.parametrize("size", [0, 23999])
 def test_memory_that_goes_during_the_call_is_not_read(store, size):
-    value, last = torch.ones(2, 3000), torch.ones(2, 3000)
+    value, last = torch.ones(2, 3000), needing_python(store, 3000)
     shrinking = Meanwhile(last, lambda: value.untyped_storage().resize_(size))
     with shrinking, pytest.raises(ValueError, match="freed or shrunk during the call"):
         store(torch.ones(2, 3000), value, last)

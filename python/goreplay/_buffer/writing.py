@@ -101,12 +101,13 @@ class Writing(Generic[Id, Ids]):
             As `add`. No row is added then.
         """
         table: Any = self._core
-        if table.direct and stream is None and independent is False:  # spelt out, as in `add`
+        if (direct := table.direct) and stream is None and independent is False:  # as in `add`
             first, stride = table.engine.own_stream - 1, -1
         else:
             first, stride = table.streams.rows(stream, independent)
-        if table.direct:
-            ids: Any = table.add_usual(
+        if direct:
+            add = table.add_usual
+            ids: Any = add(
                 None, obs, action, reward, next_obs, terminated, truncated, error, extras,
                 first, stride, where, None,
             )  # fmt: skip

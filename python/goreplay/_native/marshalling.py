@@ -36,6 +36,7 @@ def stable_functions() -> bytes:
         "torch_is_conj",
         "aoti_torch_get_storage_size",
         "aoti_torch_get_storage_offset",
+        "aoti_torch_get_dtype",
     )
     try:
         library = ctypes.CDLL(sys.modules["torch"]._C.__file__)

@@ -154,16 +154,12 @@ PyObject *list_of_nones(Py_ssize_t count) {
 
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count < 2) return PyErr_Format(PyExc_TypeError, "call takes a function and spans");
+    if (count > MAX_ARGUMENTS) return PyErr_Format(PyExc_TypeError, "no binding takes so many arguments");
     Table table;
-    PyObject *address = open_table(&table, args[1]), *result = NULL;
-    PyObject *arguments = address ? hidden_tuple(count - 1) : NULL;
-    if (arguments) {
-        PyTuple_SetItem(arguments, 0, Py_NewRef(address));
-        for (Py_ssize_t i = 2; i < count; i++) PyTuple_SetItem(arguments, i - 1, Py_NewRef(args[i]));
-        result = PyObject_Call(args[0], arguments, NULL);
-        Py_DECREF(arguments);
-    }
-    Py_XDECREF(address);
+    PyObject *arguments[MAX_ARGUMENTS] = {open_table(&table, args[1])};
+    memcpy(arguments + 1, args + 2, (count - 2) * sizeof *args);
+    PyObject *result = arguments[0] ? call_with(args[0], arguments) : NULL;
+    Py_XDECREF(arguments[0]);
     close_table(&table);
     return result;
 }

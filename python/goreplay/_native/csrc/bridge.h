@@ -93,8 +93,10 @@ PyObject *lock_attached(PyObject *handle);
 void unlock(PyObject *release);
 /* A borrowed reference. */
 PyObject *bindings_of(PyObject *handle);
-/* Under the lock, calls the binding with this name. It gets the spans unless they are NULL, the root, and then more. */
 #define MAX_ARGUMENTS 18
+/* The first NULL ends the arguments. */
+PyObject *call_with(PyObject *function, PyObject *const arguments[MAX_ARGUMENTS]);
+/* Under the lock, calls the binding with this name. It gets the spans unless they are NULL, the root, and then more. */
 PyObject *call_binding(PyObject *handle, PyObject *name, PyObject *spans, PyObject *const *more, Py_ssize_t count);
 
 /* Through `gc.get_objects`, Python code can get hold of any tuple or list. It crashes on an empty place,

@@ -58,8 +58,8 @@ PyObject *lock_attached(PyObject *self) {
 
 PyObject *bindings_of(PyObject *handle) { return ((Handle *)handle)->bindings; }
 
-/* Python 3.10's stable interface has no other call that spares a tuple. The first NULL ends the arguments. */
-static PyObject *call_with(PyObject *function, PyObject *const a[MAX_ARGUMENTS]) {
+/* Python 3.10's stable interface has no other call that spares a tuple. */
+PyObject *call_with(PyObject *function, PyObject *const a[MAX_ARGUMENTS]) {
     return PyObject_CallFunctionObjArgs(function, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12],
                                         a[13], a[14], a[15], a[16], a[17], NULL);
 }

@@ -33,7 +33,7 @@ static const Exchange *exchange; /* NULL before torch 2.10 */
 static struct {
     int32_t (*open)(PyObject *tensor, void **handle), (*close)(void *handle);
     int32_t (*has_storage)(void *handle, _Bool *), (*is_neg)(void *handle, _Bool *), (*is_conj)(void *handle, _Bool *);
-    int32_t (*storage_bytes)(void *handle, int64_t *), (*storage_offset)(void *handle, int64_t *);
+    int32_t (*storage_bytes)(void *handle, int64_t *), (*storage_offset)(void *handle, int64_t *), (*dtype_code)(void *handle, int32_t *);
 } stable; /* all NULL before torch 2.16 */
 static int has_sought_stable;
 
@@ -153,12 +153,22 @@ int locate(const Loan *loan) {
     return -1;
 }
 
+/* Asking a tensor for its dtype takes longer than asking for that dtype's code, so each is asked once. */
+static int has_dtype(PyObject *tensor, void *handle, PyObject *dtype) {
+    static PyObject *dtypes[128];
+    int32_t code;
+    if (stable.dtype_code(handle, &code) != 0 || (size_t)code >= sizeof dtypes / sizeof *dtypes) return 0;
+    if (!dtypes[code]) dtypes[code] = PyObject_GetAttr(tensor, names[DTYPE]);
+    return dtypes[code] == dtype;
+}
+
 /* This and the next fill the loan and its span, unless the tensor's bytes are not its values. This one needs no storage unless it `keeps` one. */
 static int ask_in_c(PyObject *tensor, const Wanted *wanted, Loan *loan, int keeps) {
     void *handle;
     if (stable.open(tensor, &handle) != 0) return 0;
     _Bool has_storage, is_neg, is_conj;
-    int fits = !stable.has_storage(handle, &has_storage) && has_storage && (!keeps || (loan->storage = call(tensor, STORAGE)));
+    int fits = has_dtype(tensor, handle, wanted->dtype) && !stable.has_storage(handle, &has_storage) && has_storage;
+    fits = fits && (!keeps || (loan->storage = call(tensor, STORAGE)));
     fits = fits && !stable.is_neg(handle, &is_neg) && !is_neg && (!wanted->is_complex || (!stable.is_conj(handle, &is_conj) && !is_conj));
     char *address = fits ? address_of(tensor, wanted) : NULL;
     int64_t bytes, items_before, items = 1;
@@ -173,6 +183,7 @@ static int ask_in_c(PyObject *tensor, const Wanted *wanted, Loan *loan, int keep
 }
 
 static int ask_in_python(PyObject *tensor, const Wanted *wanted, Loan *loan) {
+    if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
     /* These two let other threads run, so they come before all that describes the memory. A bool has no negative. */
     if (wanted->dtype != bool_dtype && !is(call(tensor, IS_NEG), Py_False)) return 0;
     if (wanted->is_complex && !is(call(tensor, IS_CONJ), Py_False)) return 0;
@@ -185,7 +196,6 @@ static int ask_in_python(PyObject *tensor, const Wanted *wanted, Loan *loan) {
 }
 
 static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
-    if (!is(PyObject_GetAttr(tensor, names[DTYPE]), wanted->dtype)) return 0;
     if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
     if (!has_sought_stable && !find_stable_functions()) return 0;
     int copies = wanted->room != NULL;
