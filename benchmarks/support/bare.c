@@ -120,7 +120,7 @@ static bool equal(const uint8_t *held, const uint8_t *a, const uint8_t *b) {
 
 static int32_t store(Buffer *b, int env, const uint8_t *value) {
     int32_t number = env * b->ring + b->streams[env].written++ % b->ring;
-    memcpy(frame(b, number), value, FRAME);
+    copy(frame(b, number), value, value);
     return number;
 }
 

@@ -23,19 +23,15 @@ type foresight struct {
 	hashes [2 * MaxForeseen]uint32 // those of the values come first
 }
 
-// CanForesee reports whether Foresee is worth its time. Such a pool never needs Forget.
+// CanForesee reports whether Foresee is worth its time.
 func (p *Pool) CanForesee() bool {
-	return p.Indexed && p.Size <= maxForeseenSize && p.packer == nil && p.recent == nil
+	return p.Indexed && !p.Varying && p.Size <= maxForeseenSize && p.recent == nil
 }
 
 // Foresee fetches what it takes to Put the values, which lie end to end, and to Release the
 // references. Put relies on the values' hashes, so call Foresee again before those change or go.
 func (p *Pool) Foresee(values []byte, going []Ref) {
-	for _, ref := range going {
-		if ref != Zeros {
-			kernel.Fetch(p.count(ref))
-		}
-	}
+	p.FetchCounts(going)
 	p.foresight.values = values
 	hashes := p.foresight.hashes[:0]
 	for ; len(values) > 0; values = values[p.Size:] {
@@ -50,6 +46,15 @@ func (p *Pool) Foresee(values []byte, going []Ref) {
 		}
 	}
 	p.fetchChains(hashes)
+}
+
+// FetchCounts hints that these frames will soon be retained or released.
+func (p *Pool) FetchCounts(refs []Ref) {
+	for _, ref := range refs {
+		if ref != Zeros {
+			kernel.Fetch(p.count(ref))
+		}
+	}
 }
 
 // fetchChains walks the buckets of the hashes side by side. Few have more than three frames.

@@ -2,10 +2,11 @@ package frames
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"iter"
 	"math/bits"
 	"unsafe"
+
+	"github.com/zeebo/xxh3"
 
 	"goreplay/goreplay/internal/region"
 )
@@ -36,6 +37,9 @@ type bucketEntry struct {
 const unlisted = ^uint32(0)
 
 func (p *Pool) isListed(ref Ref) bool { return p.Indexed && p.entry(ref).slot != unlisted }
+
+// A product with this mixes every bit of a number into the high ones.
+const golden = 0x9E3779B97F4A7C15
 
 // isProbe picks one value in 16, which even a Sparing pool looks for and lists. It goes by a few of
 // the value's bytes, so an equal value is picked too, and shows that the index is of use again.
@@ -112,15 +116,8 @@ func (p *Pool) noteInStep(ref Ref) {
 	}
 }
 
-// A CRC needs no per-process seed, so every runtime that attaches computes the same hashes.
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func hashOf(payload []byte) uint32 { return spread(crc32.Checksum(payload, castagnoli)) }
-
-const golden = 0x9E3779B97F4A7C15
-
-// The multiplication spreads a CRC's linear patterns over the low bits, which pick the bucket.
-func spread(crc uint32) uint32 { return uint32(uint64(crc) * golden >> 32) }
+// XXH3 needs no per-process seed, so every runtime that attaches computes the same hashes.
+func hashOf(payload []byte) uint32 { return uint32(xxh3.Hash(payload)) }
 
 func (p *Pool) entry(ref Ref) *bucketEntry { return region.At[bucketEntry](p.region, ref.place()+8) }
 

@@ -62,6 +62,7 @@ type packer struct {
 	neighbours  []Ref           // of the frame to come, the nearest last
 	best, trial []byte
 	unpacked    []byte
+	inVain      uint64 // how many new frames have come since the last that was packed
 
 	keys      [remembered]Ref // whose payloads are at hand
 	payloads  [remembered][]byte
@@ -99,9 +100,19 @@ func (k *packer) makeRoom(r *region.Region, size int) error {
 	return nil
 }
 
+// Packs reports whether any of the pool's frames may be packed.
+func (p *Pool) Packs() bool { return p.packer != nil }
+
 func (p *Pool) packs(encoding Encoding) bool {
 	size := p.PayloadSize(encoding)
 	return p.Compress && !p.Varying && size >= minPackedSize && size <= maxPackedSize
+}
+
+// rests reports whether to leave a new frame unpacked without a try. Trying noise takes longer than storing it,
+// so after a long run of that only one frame in 16 is tried. The gaps vary, so that every stream has its turn.
+func (k *packer) rests() bool {
+	const patience = 256
+	return k.inVain > patience && k.inVain*k.inVain*golden>>60 != 0
 }
 
 // maxPacked is the longest that a form may be: beyond it, it could take more heap than an Unpacked frame.
@@ -158,6 +169,9 @@ func (p *Pool) lineage(ref Ref) patchHead {
 // asPatch stores a payload as a patch on a neighbour's key, or returns Zeros if none is cheap enough.
 func (p *Pool) asPatch(encoding Encoding, payload []byte) Ref {
 	k, limit := p.packer, p.maxPacked(encoding)
+	if k.rests() {
+		return Zeros
+	}
 	var chosen patchHead
 	for _, neighbour := range slices.Backward(k.neighbours) {
 		if neighbour.Encoding() != encoding {
@@ -179,6 +193,9 @@ func (p *Pool) asPatch(encoding Encoding, payload []byte) Ref {
 // asLZ4 stores a payload as a block, or returns Zeros if that would exceed limit bytes.
 func (p *Pool) asLZ4(encoding Encoding, payload []byte, limit int) Ref {
 	k := p.packer
+	if k.rests() {
+		return Zeros
+	}
 	k.best = slices.Grow(k.best[:0], limit)[:limit]
 	if length, err := k.compressor.CompressBlock(payload, k.best); err == nil && length > 0 {
 		return p.storeBlock(encoding, LZ4, k.best[:length])
@@ -200,7 +217,7 @@ func (p *Pool) storeBlock(encoding Encoding, form Form, data []byte) Ref {
 	ref := p.adopt(p.packer.blocks.Alloc(p.headsSize(form)+len(data)), Kind{encoding, form}, len(data))
 	p.blockHead(ref).length = len(data)
 	copy(p.Stored(ref), data)
-	if form == LZ4 {
+	if p.packer.inVain = 0; form == LZ4 {
 		*p.packer.epoch++
 	}
 	return ref

@@ -118,3 +118,37 @@ func TestNoiseCostsWhatItDoesWithoutCompression(t *testing.T) {
 		}
 	}
 }
+
+func TestPackingRestsDuringNoiseAndResumesForAnyStream(t *testing.T) {
+	const size, streams = 512, 16
+	for plain := range streams {
+		p, random := newPool(t, Format{Size: size, Indexed: true, Compress: true}, 8), rand.New(rand.NewPCG(9, 10))
+		tried := 0
+		for range 64 * streams {
+			if put(t, p, noise(random, size), Zeros); !p.packer.rests() {
+				tried++
+			}
+			p.Forget()
+		}
+		if tried < 256 || tried > 256+64 {
+			t.Fatalf("%d of 1,024 frames of noise were tried", tried)
+		}
+		packed := 0
+		for i := range 400 * streams {
+			value := noise(random, size)
+			if i%streams == plain {
+				clear(value[8:])
+			}
+			ref := put(t, p, value, Zeros)
+			if p.Forget(); !reads(p, ref, value) {
+				t.Fatalf("frame %d came back changed", i)
+			}
+			if ref.Form() != Unpacked {
+				packed++
+			}
+		}
+		if packed < 250 {
+			t.Errorf("stream %d had only %d of its 400 plain frames packed", plain, packed)
+		}
+	}
+}

@@ -2,10 +2,11 @@ package frames
 
 import (
 	"bytes"
-	"hash/crc32"
 	"slices"
 
+	"github.com/zeebo/xxh3"
 	"goreplay/goreplay/internal/fault"
+
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )
@@ -144,12 +145,12 @@ func (p *Pool) widensTo(ref Ref, value []byte) bool {
 
 // hashOfWidened is hashOf the value of a paletted payload.
 func (p *Pool) hashOfWidened(payload []byte, encoding Encoding) uint32 {
-	var crc uint32
+	var hash xxh3.Hasher
 	p.eachPart(payload, encoding, func(_ int, part []byte) bool {
-		crc = crc32.Update(crc, castagnoli, part)
+		_, _ = hash.Write(part)
 		return true
 	})
-	return spread(crc)
+	return uint32(hash.Sum64())
 }
 
 // inPalette reports whether each number of a paletted payload stands for a value.

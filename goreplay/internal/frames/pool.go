@@ -205,6 +205,9 @@ func (p *Pool) findOrStore(encoding Encoding, payload []byte) Ref {
 			return p.Retain(found)
 		}
 	}
+	if p.packer != nil {
+		p.packer.inVain++
+	}
 	var ref Ref
 	if encoding == Raw && p.found != nil {
 		ref = p.storeByPalette(payload)

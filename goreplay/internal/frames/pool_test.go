@@ -3,7 +3,6 @@ package frames
 import (
 	"bytes"
 	"encoding/binary"
-	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -71,24 +70,22 @@ func TestFloatsThatAreAlmostBytesStayRaw(t *testing.T) {
 }
 
 func TestFramesWithOneHashStayApart(t *testing.T) {
-	// A message followed by its own CRC always has the same CRC.
-	var values [][]byte
-	for i := range 5 {
-		message := []byte{byte(i), 1, 2, 3}
-		values = append(values, binary.LittleEndian.AppendUint32(message, crc32.Checksum(message, castagnoli)))
-		if hashOf(values[i]) != hashOf(values[0]) {
-			t.Fatal("the hash has changed, and this test needs new collisions")
+	// Among some tens of thousands of values, two have the same 32 bits.
+	var values [2][]byte
+	seen := map[uint32][]byte{}
+	for i := uint64(0); values[0] == nil; i++ {
+		value := binary.LittleEndian.AppendUint64(nil, i)
+		values = [2][]byte{seen[hashOf(value)], value}
+		seen[hashOf(value)] = value
+	}
+	for going := range values {
+		p, kept := newPool(t, Format{Size: 8, Indexed: true}, 16), 1-going
+		refs := [2]Ref{put(t, p, values[0], Zeros), put(t, p, values[1], Zeros)}
+		if !reads(p, refs[0], values[0]) || !reads(p, refs[1], values[1]) {
+			t.Fatal("one frame was taken for the other")
 		}
-	}
-	p := newPool(t, Format{Size: 8, Indexed: true}, 16)
-	var refs []Ref
-	for _, value := range values {
-		refs = append(refs, put(t, p, value, Zeros))
-	}
-	p.Release(refs[2])
-	for _, i := range []int{0, 1, 3, 4} {
-		if put(t, p, values[i], Zeros) != refs[i] || !reads(p, refs[i], values[i]) || p.Live() != 4 {
-			t.Errorf("frame %d was lost or confused with another", i)
+		if p.Release(refs[going]); put(t, p, values[kept], Zeros) != refs[kept] || p.Live() != 1 {
+			t.Errorf("frame %d was lost with the other", kept)
 		}
 	}
 }

@@ -21,6 +21,10 @@ func (p *Pool) CanSlide() bool { return p.Indexed && !p.Varying && p.packer == n
 // Compare finds whether a step slides on from frames that are held verbatim. It changes nothing, so
 // several threads can call it at once.
 func (p *Pool) Compare(held []Ref, state, successor []byte) Slide {
+	slide := Slide{true, hashOf(successor[(len(held)-1)*p.Size:][:p.Size])}
+	if p.state != nil { // a Reader has no index
+		p.FetchSlide(slide)
+	}
 	for i, ref := range held {
 		switch {
 		case ref == Zeros || !ref.verbatim(),
@@ -29,8 +33,11 @@ func (p *Pool) Compare(held []Ref, state, successor []byte) Slide {
 			return Slide{}
 		}
 	}
-	return Slide{true, hashOf(successor[(len(held)-1)*p.Size:][:p.Size])}
+	return slide
 }
+
+// FetchSlide hints that PutSlide will soon look for a step's newest frame in the index.
+func (p *Pool) FetchSlide(slide Slide) { kernel.Fetch(p.bucket(slide.hash)) }
 
 // PutSlide fills the references of a step that slides.
 func (p *Pool) PutSlide(slide Slide, held []Ref, successor []byte, stateRefs, successorRefs []Ref) {

@@ -31,7 +31,8 @@ func (f *Form) hasLoneFrames() bool {
 		return false
 	}
 	field := &f.Fields[0]
-	return field.Frames == 1 && field.framed() == field.Size && field.pool.CanForesee()
+	// A pool that compresses would need Forget between two values.
+	return field.Frames == 1 && field.framed() == field.Size && field.pool.CanForesee() && !field.pool.Packs()
 }
 
 // frameOf returns where a record refers to its frame, or nil unless it has this form.

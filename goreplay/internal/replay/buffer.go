@@ -153,7 +153,13 @@ func (b *Buffer) sortFields() {
 		}
 	}
 	b.tailWidth, b.linkOffset = b.Store.PrefixWidth(b.leaves), b.Store.Cells(nil, 0, b.first[Link]).Offset
-	b.longestRun = min(max(runBytes/max(b.stepSize, 1), 1), store.MaxRun)
+	cellsSize := 0
+	for field, size := range b.inputSizes {
+		if !slices.Contains(b.framed, field) {
+			cellsSize += size
+		}
+	}
+	b.longestRun = max(min(runCellBytes/max(cellsSize, 1), runBytes/max(b.stepSize, 1), store.MaxRun), 1)
 	for slot := range min(b.Store.Capacity, store.MaxRun) {
 		b.run.scratch.firstRows[slot] = unsafe.Pointer(&b.Store.Rows()[int(slot)*b.Store.Width])
 	}

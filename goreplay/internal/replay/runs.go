@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"unsafe"
 
+	"goreplay/goreplay/internal/frames"
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 	"goreplay/goreplay/internal/store"
@@ -15,8 +16,12 @@ import (
 //
 // With a stride, each step of a run has its own stream. Without, a stream's steps come in a row.
 
-// A run's columns are read more than once, so it is kept short enough for the cache.
-const runBytes = 128 << 10
+const (
+	// The columns that have no frames are read more than once, so a run keeps them within the cache.
+	runCellBytes = 128 << 10
+	// The frames that a run evicts are freed only at its end, so a full buffer needs up to this much more memory.
+	runBytes = 2 << 20
+)
 
 type run struct {
 	Steps          // a copy, so that the caller's need not lie on the heap
@@ -262,7 +267,14 @@ func (b *Buffer) matches(d difference) bool {
 // linkRun joins each step to its stream, and stores its frames.
 func (b *Buffer) linkRun(r *run, ids []int64) {
 	id, previous := b.Store.Added, -1
+	foresees := len(b.framedLeaves) > 0 && r.count > 1
+	if foresees {
+		defer b.foresee(r, len(r.rows))
+	}
 	for at := 0; at < len(r.rows); at++ {
+		if foresees && at%frames.MaxForeseen == 0 {
+			b.foresee(r, at)
+		}
 		if len(b.framed) == 0 {
 			if followers := b.linkFollowers(r, at, id, ids); followers > 0 {
 				at, id = at+followers, id+int64(followers)
@@ -302,19 +314,22 @@ func (b *Buffer) linkFollowers(r *run, from int, id int64, ids []int64) int {
 		if !s.Open || differences[at].leaves != 0 || last[flagsAt]&flagsHeld != held || own[flagsAt]&flagSpare != 0 {
 			return at
 		}
-		back, ends := uint32(id-s.Last), endFlags(terminated[at], truncated[at])
+		// Writes to memory limit this loop, so it makes as few as it can.
+		back, ends := uint64(uint32(id-s.Last)), endFlags(terminated[at], truncated[at])
 		if held == 0 {
-			binary.LittleEndian.PutUint64(own[:], uint64(back))
+			binary.LittleEndian.PutUint64(own[:], back)
+			binary.LittleEndian.PutUint32(last[4:], uint32(back))
 		} else {
 			// The tail passes from the last step to this one.
 			inTail := (*[distancesSize]byte)(unsafe.Add(tails[at], tailWidth))
 			binary.LittleEndian.PutUint64(own[:], binary.LittleEndian.Uint64(last[:]))
-			binary.LittleEndian.PutUint32(last[:], binary.LittleEndian.Uint32(inTail[:]))
-			binary.LittleEndian.PutUint32(inTail[:], back)
+			binary.LittleEndian.PutUint64(last[:], uint64(binary.LittleEndian.Uint32(inTail[:]))|back<<32)
+			binary.LittleEndian.PutUint32(inTail[:], uint32(back))
 			last[flagsAt] &^= flagInTail
 		}
-		binary.LittleEndian.PutUint32(last[4:], back)
-		own[flagsAt], s.Last, s.Open, ids[at] = held|ends, id, ends == 0, id
+		if own[flagsAt], s.Last, ids[at] = held|ends, id, id; ends != 0 {
+			s.Open = false
+		}
 		id++
 	}
 	return len(rows)

@@ -136,3 +136,23 @@ func flags(random *rand.Rand, count int, chance float64) (flags []bool) {
 	}
 	return flags
 }
+
+// A run hashes its frames ahead. Environments then write other frames to the same memory.
+func TestEqualFramesAreSharedWhenTheCallerReusesItsMemory(t *testing.T) {
+	const size, streams = 512, 40
+	spec := replay.Spec{Capacity: 300, Rewards: 1, Sampler: byPriority, Obs: []store.Field{{Size: size, ItemSize: 1, Frames: 1}}, Conversions: []*store.Conversion{nil}}
+	b, source := newUndoTest(t, spec, 0).twin, rand.NewChaCha8([32]byte{})
+	next := make([]byte, streams*size)
+	steps := &replay.Steps{StreamStride: 1, Terminated: make([]bool, streams), Values: [][]byte{next, make([]byte, len(next)), make([]byte, 4*streams)}}
+	_, _ = source.Read(next)
+	regiontest.Check(t, b.Add(steps, make([]int64, streams)))
+	live := b.Store.Pool(0).Live()
+	copy(steps.Values[1], next)
+	copy(next[size:], next)
+	for i := range streams {
+		regiontest.Check(t, b.Add(stepOf(steps, i, streams), make([]int64, 1)))
+	}
+	if got := b.Store.Pool(0).Live(); got != live {
+		t.Errorf("%d frames became %d, though none was new", live, got)
+	}
+}

@@ -72,6 +72,12 @@ func (b *Buffer) compareAhead(start, end int) {
 	s.job.Start(workers - 1)
 }
 
+// await returns what has been found for a step of the job, in one of the leaves that can slide.
+func (s *slides) await(step, leaf int) frames.Slide {
+	s.job.Await(&s.ready[step-s.start])
+	return s.found[(step-s.start)*len(s.leaves)+leaf]
+}
+
 // finish returns when no helper reads the steps or their tails any more.
 func (s *slides) finish() {
 	if s.job != nil {
@@ -96,8 +102,8 @@ func (b *Buffer) putSlides(step int, row store.Row, of *stream.Stream) []int {
 	for i, leaf := range s.leaves {
 		var slide frames.Slide
 		if step < s.end {
-			s.job.Await(&s.ready[step-s.start])
-			slide = s.found[(step-s.start)*len(s.leaves)+i]
+			slide = s.await(step, i)
+			b.Store.Pool(leaf).FetchSlide(s.await(min(step+1, s.end-1), i))
 		} else {
 			slide = b.compareStack(b.Store.Pool(leaf), step, tail, leaf)
 		}

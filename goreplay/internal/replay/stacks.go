@@ -33,6 +33,16 @@ func (b *Buffer) putFrames(step int, row store.Row, s *stream.Stream, values [][
 	}
 }
 
+// foresee shows the pools the next_obs of some entries from one on, in each leaf that is a single frame.
+// At the run's end it shows them none, so that they forget the caller's memory.
+func (b *Buffer) foresee(r *run, from int) {
+	for _, leaf := range b.framedLeaves {
+		if pool, size := b.Store.Pool(leaf), b.inputSizes[leaf]; pool.CanForesee() && pool.Size == size {
+			pool.Foresee(b.column(r, leaf)[from*size:min(from+frames.MaxForeseen, len(r.rows))*size], nil)
+		}
+	}
+}
+
 // putObs fills the cells of some framed leaves of obs, and adds to d how they differ from the tail of s.
 func (b *Buffer) putObs(row store.Row, s *stream.Stream, leaves []int, obs [][]byte, d *difference) {
 	var tail store.Row

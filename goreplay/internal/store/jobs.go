@@ -156,7 +156,9 @@ func (s *Store) startJob(outputs []Output, refs, workers int, when When) *Job {
 	if pages != nil {
 		j.refs = region.SliceOf[frames.Ref](pages)
 	}
-	j.prepare(s, outputs, 0, len(outputs[0].Slots))
+	if j.prepare(s, outputs, 0, len(outputs[0].Slots)); helpers == 0 {
+		j.share = j.rows // cutting the work up would only interrupt the fetching ahead
+	}
 	if j.views[lockHolder], j.advice = s, nil; when == Ahead && s.region.OnDisk() {
 		j.advice = new(sync.Once)
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"unsafe"
 
 	"goreplay/goreplay/internal/frames"
@@ -35,8 +36,32 @@ func (s *Store) NoteRun(count int) {
 func (s *Store) EvictRun(count int) {
 	s.dropped = s.dropped[:0] // only now, since a failing disk may have cut the last run short
 	old := min(s.Head+int64(count), s.Written)
-	for slot := s.Head; slot < old && len(s.pools) > 0; slot++ {
+	if len(s.pools) == 0 {
+		return
+	}
+	for slot := s.Head; slot < old && count > 1; slot++ {
+		for _, field := range s.framed {
+			s.columns[field].pool.FetchCounts(s.Refs(s.Row(slot), field))
+		}
+	}
+	for slot := s.Head; slot < old; slot++ {
 		s.Drop(s.Row(slot), len(s.columns))
+	}
+	for i := 0; i < len(s.pools) && count > 1; i++ {
+		s.foreseeDropped(s.pools[i])
+	}
+}
+
+// foreseeDropped fetches what it takes to free the dropped frames of a pool.
+func (s *Store) foreseeDropped(pool *frames.Pool) {
+	going := make([]frames.Ref, 0, frames.MaxForeseen)
+	for at := 0; at < len(s.dropped) && pool.CanForesee(); going = going[:0] {
+		for ; at < len(s.dropped) && len(going) < cap(going); at++ {
+			if s.dropped[at].pool == pool {
+				going = append(going, s.dropped[at].ref)
+			}
+		}
+		pool.Foresee(nil, going)
 	}
 }
 
@@ -67,7 +92,8 @@ func (s *Store) PushRun(count int, priorities []float64) {
 }
 
 func (s *Store) releaseDropped() {
-	for _, frame := range s.dropped {
+	// The last to be freed is the first to be filled again, so this keeps a stream's frames in their order.
+	for _, frame := range slices.Backward(s.dropped) {
 		frame.pool.Release(frame.ref)
 	}
 }
