@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/zeebo/xxh3"
-	"goreplay/goreplay/internal/fault"
 
+	"goreplay/goreplay/internal/fault"
 	"goreplay/goreplay/internal/kernel"
 	"goreplay/goreplay/internal/region"
 )

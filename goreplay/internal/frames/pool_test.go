@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"goreplay/goreplay/internal/region"
@@ -70,22 +71,20 @@ func TestFloatsThatAreAlmostBytesStayRaw(t *testing.T) {
 }
 
 func TestFramesWithOneHashStayApart(t *testing.T) {
-	// Among some tens of thousands of values, two have the same 32 bits.
-	var values [2][]byte
-	seen := map[uint32][]byte{}
-	for i := uint64(0); values[0] == nil; i++ {
-		value := binary.LittleEndian.AppendUint64(nil, i)
-		values = [2][]byte{seen[hashOf(value)], value}
-		seen[hashOf(value)] = value
-	}
-	for going := range values {
-		p, kept := newPool(t, Format{Size: 8, Indexed: true}, 16), 1-going
-		refs := [2]Ref{put(t, p, values[0], Zeros), put(t, p, values[1], Zeros)}
-		if !reads(p, refs[0], values[0]) || !reads(p, refs[1], values[1]) {
-			t.Fatal("one frame was taken for the other")
+	p := newPool(t, Format{Size: 8, Indexed: true}, 16)
+	// Put believes the hashes that have been foreseen, and these are all 0.
+	p.foresight.values = []byte("frame 0.frame 1.frame 2.frame 3.frame 4.")
+	values := slices.Collect(slices.Chunk(p.foresight.values, p.Size))
+	var refs []Ref
+	for _, value := range values {
+		if refs = append(refs, put(t, p, value, Zeros)); p.entry(refs[len(refs)-1]).hash != 0 {
+			t.Fatal("the frames do not have one hash")
 		}
-		if p.Release(refs[going]); put(t, p, values[kept], Zeros) != refs[kept] || p.Live() != 1 {
-			t.Errorf("frame %d was lost with the other", kept)
+	}
+	p.Release(refs[2])
+	for _, i := range []int{0, 1, 3, 4} {
+		if put(t, p, values[i], Zeros) != refs[i] || !reads(p, refs[i], values[i]) || p.Live() != 4 {
+			t.Errorf("frame %d was lost or confused with another", i)
 		}
 	}
 }

@@ -49,7 +49,7 @@ type heap struct {
 
 // version names the layout of everything in a region, its users' sections and heap included. Raise
 // it with any change to that: a child process may have imported another release than its parent.
-const version = 8
+const version = 9
 
 type header struct {
 	version      int64 // always the first word

@@ -19,7 +19,7 @@ import (
 const (
 	// The columns that have no frames are read more than once, so a run keeps them within the cache.
 	runCellBytes = 128 << 10
-	// The frames that a run evicts are freed only at its end, so a full buffer needs up to this much more memory.
+	// The frames that a run evicts are freed only at its end, so a longer one would make a full buffer take more memory.
 	runBytes = 2 << 20
 )
 

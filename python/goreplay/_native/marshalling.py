@@ -10,6 +10,8 @@ from ._bridge import exact_leaves as exact_leaves
 from ._bridge import flags_at as flags_at
 from ._bridge import is_bare_tensor as is_bare_tensor
 
+_DTYPES = "bool", "uint8", "int32", "int64", "float16", "float32", "float64"  # the usual ones
+
 
 class Parameter(NamedTuple):
     """What a Marshaller takes as it is. C reads these fields in this order."""
@@ -24,8 +26,11 @@ class Parameter(NamedTuple):
     place: int = 0  # among the spans
 
 
-def stable_functions() -> bytes:
-    """For `csrc/tensors.c`: the addresses of these C functions, or nothing if torch lacks one."""
+def stable_functions() -> tuple[bytes, dict[int, Any]]:
+    """For `csrc/tensors.c`: the addresses of these C functions, and torch's dtypes by their codes.
+
+    Both are empty if torch lacks a function.
+    """
     import ctypes  # which takes a while, unless torch has imported it
 
     names = (
@@ -38,8 +43,11 @@ def stable_functions() -> bytes:
         "aoti_torch_get_storage_offset",
         "aoti_torch_get_dtype",
     )
+    torch = sys.modules["torch"]
     try:
-        library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
-        return b"".join(bytes(getattr(library, name)) for name in names)
+        library = ctypes.CDLL(torch._C.__file__)
+        addresses = b"".join(bytes(getattr(library, name)) for name in names)
+        dtypes = {getattr(library, f"aoti_torch_dtype_{x}")(): getattr(torch, x) for x in _DTYPES}
     except (OSError, AttributeError):
-        return b""
+        return b"", {}
+    return addresses, dtypes

@@ -35,16 +35,18 @@ static struct {
     int32_t (*has_storage)(void *handle, _Bool *), (*is_neg)(void *handle, _Bool *), (*is_conj)(void *handle, _Bool *);
     int32_t (*storage_bytes)(void *handle, int64_t *), (*storage_offset)(void *handle, int64_t *), (*dtype_code)(void *handle, int32_t *);
 } stable; /* all NULL before torch 2.16 */
-static int has_sought_stable;
+static PyObject *dtypes_by_code; /* NULL until those have been sought */
 
 static int find_stable_functions(void) {
-    PyObject *module = PyImport_ImportModule("goreplay._native.marshalling");
-    PyObject *addresses = module ? PyObject_CallMethod(module, "stable_functions", NULL) : NULL;
-    if (addresses && PyBytes_Size(addresses) == sizeof stable) memcpy(&stable, PyBytes_AsString(addresses), sizeof stable);
-    has_sought_stable = addresses != NULL;
-    Py_XDECREF(addresses);
+    PyObject *module = PyImport_ImportModule("goreplay._native.marshalling"), *addresses, *dtypes;
+    PyObject *found = module ? PyObject_CallMethod(module, "stable_functions", NULL) : NULL;
+    if (found && PyArg_ParseTuple(found, "SO!", &addresses, &PyDict_Type, &dtypes)) {
+        if (PyBytes_Size(addresses) == sizeof stable) memcpy(&stable, PyBytes_AsString(addresses), sizeof stable);
+        dtypes_by_code = Py_NewRef(dtypes);
+    }
+    Py_XDECREF(found);
     Py_XDECREF(module);
-    return has_sought_stable;
+    return dtypes_by_code != NULL;
 }
 
 static PyObject *torch_attribute(PyObject *name) {
@@ -153,13 +155,13 @@ int locate(const Loan *loan) {
     return -1;
 }
 
-/* Asking a tensor for its dtype takes longer than asking for that dtype's code, so each is asked once. */
+/* Asking a tensor for its dtype takes longer than asking for that dtype's code. */
 static int has_dtype(PyObject *tensor, void *handle, PyObject *dtype) {
-    static PyObject *dtypes[128];
     int32_t code;
-    if (stable.dtype_code(handle, &code) != 0 || (size_t)code >= sizeof dtypes / sizeof *dtypes) return 0;
-    if (!dtypes[code]) dtypes[code] = PyObject_GetAttr(tensor, names[DTYPE]);
-    return dtypes[code] == dtype;
+    PyObject *key = stable.dtype_code(handle, &code) == 0 ? PyLong_FromLong(code) : NULL;
+    PyObject *known = key ? PyDict_GetItemWithError(dtypes_by_code, key) : NULL;
+    Py_XDECREF(key);
+    return known ? known == dtype : key && is(PyObject_GetAttr(tensor, names[DTYPE]), dtype);
 }
 
 /* This and the next fill the loan and its span, unless the tensor's bytes are not its values. This one needs no storage unless it `keeps` one. */
@@ -197,7 +199,7 @@ static int ask_in_python(PyObject *tensor, const Wanted *wanted, Loan *loan) {
 
 static int try_to_borrow(PyObject *tensor, const Wanted *wanted, Loan *loan) {
     if (wanted->exactly && !is(PyObject_GetAttr(tensor, names[REQUIRES_GRAD]), Py_False)) return 0;
-    if (!has_sought_stable && !find_stable_functions()) return 0;
+    if (!dtypes_by_code && !find_stable_functions()) return 0;
     int copies = wanted->room != NULL;
     int fits = stable.open ? ask_in_c(tensor, wanted, loan, !copies) : ask_in_python(tensor, wanted, loan);
     if (fits && copies) {
