@@ -17,8 +17,8 @@ import (
 // With a stride, each step of a run has its own stream. Without, a stream's steps come in a row.
 
 const (
-	// The columns that have no frames are read more than once, so a run keeps them within the cache.
-	runCellBytes = 128 << 10
+	// The columns that have no frames are read more than once, so a run keeps them within the nearest cache.
+	runCellBytes = 32 << 10
 	// The frames that a run evicts are freed only at its end, so a longer one would make a full buffer take more memory.
 	runBytes = 2 << 20
 )
@@ -59,8 +59,8 @@ func (b *Buffer) addRun(start int, priorities []float64, ids []int64) int {
 	r := b.planRun(start, len(ids))
 	b.findLasts(r)
 	b.noteRun(r)
+	b.fillRows(r) // first, since a copy past the cache waits for memory anyway, and brings obs near for the comparison
 	b.compareCells(r)
-	b.fillRows(r)
 	b.Store.EvictRun(r.count)
 	if r.count > 1 {
 		b.Store.FetchRows(b.Store.Head+int64(r.count), r.count) // the next run's come while this one is linked
