@@ -177,14 +177,13 @@ def add_vector(bench: Bench) -> None:
         # cpprb's next_of and stack_compress are left out, as they need consecutive steps.
         frames = ["Tianshou, stack_num"] if data == ATARI else []
         peers = ["cpprb", "Tianshou", *frames, "TorchRL", *SB3]
-        bare = workloads.BARE if data == ATARI else []
+        bare = workloads.BARE if data == ATARI else workloads.BARE[:1]
         results = bench.run(
             "Uniform", task, {x: [cell] for x in [OURS, PRIORITIZED, *peers, *bare]}
         )
         bench.compare(data, results, cell, OURS, peers)
         bench.compare(f"{data}, ours alone prioritized", results, cell, PRIORITIZED, peers)
-        if bare:
-            bench.compare(f"{data}, beside a bare loop", results, cell, OURS, bare)
+        bench.compare(f"{data}, beside a bare loop", results, cell, OURS, bare)
 
 
 def n_step(bench: Bench) -> None:

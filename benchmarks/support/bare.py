@@ -1,22 +1,21 @@
-"""bare.c behind a library's interface, so that it is checked and timed as the libraries are.
-
-Options: overlap and threads. It holds Atari steps only, and its batches reuse their arrays.
-"""
+"""The bare loops in C: bare.c for Atari steps, and bare_vectors.c for adding vectors."""
 
 import ctypes
 import functools
+import itertools
 import os
 import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from ctypes import c_bool, c_float, c_int, c_void_p
+from ctypes import c_bool, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .feeds import DEPTH, Array, Step
+from .feeds import DEPTH, Array, Feed, Step
+from .harness import Fed
 from .libraries import ALPHA, BETA, Adapter, Sampled, Task
 
 NAME = "bare loop"
@@ -24,14 +23,18 @@ THREADS = min(len(os.sched_getaffinity(0)), 4)  # the most that goreplay uses
 _MOST_DRAWS = 1024
 
 
-@functools.cache
-def _library() -> Any:
+def _compiled(name: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_suffix(".c"), f"{folder}/bare.so"
+        source, built = Path(__file__).with_name(name), f"{folder}/bare.so"
         flags = ["-O3", "-march=native", "-shared", "-fPIC", "-pthread"]
         compiler = shlex.split(os.environ.get("CC") or "cc")
         subprocess.run([*compiler, *flags, source, "-o", built, "-lm"], check=True)
-        library: Any = ctypes.PyDLL(built)  # it keeps the GIL, which is faster
+        return ctypes.PyDLL(built)  # it keeps the GIL, which is faster
+
+
+@functools.cache
+def _library() -> Any:
+    library = _compiled("bare.c")
     for function, result, *arguments in (
         (library.create, c_void_p, c_void_p, c_int, c_int, c_int, c_bool, c_int),
         (library.add, None, c_void_p, c_void_p),
@@ -43,7 +46,7 @@ def _library() -> Any:
 
 
 def _columns(*arrays: Array) -> Any:
-    """bare.c's Columns, which keeps its arrays alive."""
+    """The loops' Columns, which keeps its arrays alive."""
     columns: Any = (c_void_p * 7)(*(array.ctypes.data for array in arrays))
     columns.arrays = arrays
     return columns
@@ -53,7 +56,30 @@ def _address(array: Any) -> Any:
     return ctypes.byref(ctypes.c_char.from_buffer(array))  # faster than `array.ctypes`
 
 
+def adding_vectors(task: Task, feed: Feed) -> Fed:
+    """Adds a step from each environment to a full ring."""
+    add, envs, first = _compiled("bare_vectors.c").add, task.envs, feed.across()
+    rows, kinds = task.capacity // envs * envs, first._asdict()
+    ring = Step(**{x: np.ones((rows, *y.shape[1:]), y.dtype) for x, y in kinds.items()})
+    ring = ring._replace(next_obs=ring.next_obs[: 2 * envs].copy())
+    sizes = [*map(c_size_t, (envs, first.obs[0].nbytes, first.action[0].nbytes))]
+    slots = itertools.cycle(range(0, rows, envs))
+
+    def arguments(step: Step) -> tuple[Any, ...]:
+        both = (_columns(x.obs, x.next_obs, x.action, x.reward, x.terminated) for x in (ring, step))
+        return *both, c_size_t(next(slots)), *sizes
+
+    add(*arguments(first))
+    assert all(np.array_equal(x[:envs], y) for x, y in zip(ring, first, strict=True))
+    return Fed(lambda: arguments(feed.across()), lambda given: add(*given))
+
+
 class Buffer(Adapter):
+    """bare.c behind a library's interface, so that it is checked and timed as the libraries are.
+
+    Options: overlap and threads. Its batches reuse their arrays.
+    """
+
     def __init__(self, task: Task, options: Sequence[str], example: Step) -> None:
         super().__init__(task, options, example)
         self._overlap, self._native = "overlap" in options, _library()

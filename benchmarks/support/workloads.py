@@ -234,6 +234,8 @@ def prepare(setup: str, fields: Sequence[Any], cells: Sequence[str]) -> Contende
     if setup == NO_TREE:
         columns = Step(*(np.resize(x, (task.capacity + 1, *x.shape[1:])) for x in feed.run()))
         return Contender({x: _step_with_no_tree(columns, feed, n) for x, (_, n) in asked.items()})
+    if setup == bare.NAME and not feed.images:
+        return Contender(dict.fromkeys(cells, bare.adding_vectors(task, feed)))
     if setup in COPIES:
         stored = stored_frames(feed, task.capacity + DEPTH, setup.startswith(_STACKS))
         return Contender({x: _floor(setup, stored, n) for x, (_, n) in asked.items()})
