@@ -1,4 +1,4 @@
-// The least that adding vectors must do, if each is stored once and no episode loses its last one.
+// The least that adding vectors must do, if each is stored once and an episode's last one is set aside.
 //
 // It writes obs to a ring, compares it with what each environment left off with, and keeps next_obs
 // in place of that. It has no links, ids, locks or checks of its arguments.
