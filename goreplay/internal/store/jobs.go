@@ -314,6 +314,7 @@ func (j *Job) copyRows(view *Store, from, to int) {
 // are. It writes a frame to both while the nearest cache has it, and reports whether the row was such.
 func (j *Job) copyTwins(view *Store, row int) bool {
 	const deepest = 16 // each frame is looked for among all the others
+
 	if len(j.outputs) != 2 || j.rowRefs == 2 { // lone frames seldom have a twin
 		return false
 	}
