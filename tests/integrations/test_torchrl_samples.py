@@ -154,8 +154,11 @@ def test_windows_equal_those_of_multistep():
     assert torch.equal(ours["next", "observation"], theirs["next", "observation"])
     for key in (("next", "reward"), "steps_to_next_obs", "gamma"):
         torch.testing.assert_close(ours[key].flatten(), theirs[key].flatten())
-    # It leaves the flags of the first step, so a loss would bootstrap from a terminal state.
-    assert torch.equal(theirs["next", "terminated"], data["next", "terminated"])
+    assert torch.equal(ours["next", "terminated"], theirs["next", "terminated"])
+    # It leaves the other flags as they were at the first step, and we take the last step's.
+    for key in (("next", "done"), ("next", "truncated")):
+        assert torch.equal(theirs[key], data[key])
+        assert not torch.equal(ours[key], data[key])
 
 
 def test_a_trainer_that_marks_every_step_truncated_cuts_no_window():
