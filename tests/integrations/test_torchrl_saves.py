@@ -169,6 +169,27 @@ def test_a_load_that_fails_changes_nothing(way, part, source, count, tmp_path):
         assert_alike(view, buffer[:2])
 
 
+@pytest.mark.parametrize("compilable", [False, True])
+def test_a_load_that_fails_at_its_very_end_leaves_slices_in_order(compilable):
+    def made(count, batch_size):
+        buffer = rl.TensorDictReplayBuffer(
+            storage=Storage(8, compilable=compilable),
+            sampler=rl.SliceSampler(slice_len=2, traj_key="episode"),
+            batch_size=batch_size,
+        )
+        for step in played(0, count).set("episode", torch.zeros(count)).split(1):
+            buffer.extend(step)
+        return buffer
+
+    torch.manual_seed(0)
+    buffer, state = made(11, 200), made(5, 2).state_dict()
+    with pytest.raises(RuntimeError, match="state"):
+        buffer.load_state_dict(state | {"_rng": (torch.zeros(1, dtype=torch.uint8), "cpu")})
+    pairs = buffer.sample(200)["action"].view(-1, 2).unique(dim=0)
+    assert pairs.tolist() == [[at, at + 1] for at in range(3, 10)]
+    assert buffer.batch_size == 200
+
+
 @pytest.mark.parametrize("way", ["loads", "load_state_dict"])
 @pytest.mark.parametrize("options", [{}, {"consolidated": True}, {"shared_init": True}])
 def test_a_load_without_frames_keeps_no_key_of_the_old_steps(options, way, tmp_path):

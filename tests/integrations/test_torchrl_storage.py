@@ -83,14 +83,29 @@ def test_a_row_for_each_environment(set_up):
         assert_alike(*(buffer[1, 2:9] for buffer in buffers))
 
 
-def test_frames_are_stored_once_and_samplers_read_none_but_those_drawn(monkeypatch):
-    buffer, _ = both(size=10**6, options=SET_UPS["slices by ends"])
+@pytest.mark.parametrize("options", [{}, {"truncated_key": None}, {"output_layout": "batch_time"}])
+def test_frames_are_stored_once_and_samplers_read_none_but_those_drawn(options, monkeypatch):
+    sampler = rl.SliceSamplerWithoutReplacement(num_slices=4, **options)
+    buffer = rl.TensorDictReplayBuffer(storage=Storage(10**6), sampler=sampler, batch_size=12)
     buffer.extend(played(0, 100).exclude("agents"))
     assert buffer.storage.stats()["frames"] == len(FRAMES[:104].unique(dim=0)) == 104
     counts, read = [], zeros._read
     monkeypatch.setattr(zeros, "_read", lambda x, rows: counts.append(len(rows)) or read(x, rows))
     pixels = buffer.sample()["pixels"]
-    assert (type(pixels), max(counts)) == (torch.Tensor, len(pixels))
+    assert type(pixels) is torch.Tensor
+    assert counts == [pixels.shape[:-3].numel()] * 2  # "pixels" and ("next", "pixels")
+
+
+def test_samplers_read_flags_through_a_subclasss_get():
+    class Ending(Storage):
+        def get(self, indices):
+            data = super().get(indices).copy()
+            return data.set(("next", "terminated"), torch.ones_like(data["next", "done"]))
+
+    sampler = rl.SliceSampler(slice_len=3, traj_key="episode")
+    buffer = rl.TensorDictReplayBuffer(storage=Ending(30), sampler=sampler, batch_size=12)
+    buffer.extend(played(0, 28))
+    assert buffer.sample()["next", "terminated"].all()
 
 
 WRITES = [

@@ -187,6 +187,16 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
             return None
         return self._storage[parts] if parts[1:] else steps_at(self._storage, parts[0], indices)
 
+    def _get_at_keys(self, index: Any, *keys: Any) -> Any:
+        """Slice samplers read a few flags so. For a subclass, TorchRL would unpack whole steps."""
+        if type(self) is not Storage:  # a program's subclass may change steps as it reads them
+            return super()._get_at_keys(index, *keys)
+        self._check_process()
+        self._check_whole()
+        plain = LazyTensorStorage.__new__(LazyTensorStorage)
+        plain.__dict__ = self.__dict__
+        return plain._get_at_keys(self._usable(index), *keys)
+
     def _usable(self, index: Any) -> Any:
         """Writers make the index on the data's device, and a CPU tensor refuses a GPU's."""
         is_here = self._process is not None or getattr(self.device, "type", None) == "cpu"
@@ -328,13 +338,14 @@ class Storage(LazyTensorStorage):  # type: ignore[misc]
         if self._is_loading:  # the buffer's load has more to do, and may yet fail
             yield
             return
-        before, length = vars(self).copy(), self._len
+        before, length, last = vars(self).copy(), self._len, self._last_cursor_index
         try:
             self._is_loading = True
             yield
             if not self.initialized:  # what was saved had no steps
                 self.__dict__.update(before, _torn=frozenset())
         except BaseException:
+            self._set_last_cursor(last)  # where slices must end, lest they run into the oldest step
             self.__dict__, self._len = before, length
             self._bump_mutation_revision()
             raise

@@ -74,6 +74,7 @@ def _load_state_dict(original: Any, buffer: Any, state_dict: dict[str, Any]) -> 
 def _undone_if_it_fails(buffer: Any) -> Iterator[None]:
     buffer.synchronize()
     with buffer.storage._loading(buffer._replay_lock), contextlib.ExitStack() as undo:
+        undo.callback(vars(buffer).update, vars(buffer).copy())
         for part in (buffer.sampler, buffer.writer, buffer._transform):
             # A load assigns to attributes, and also writes into the objects that they name.
             with contextlib.suppress(NotImplementedError):  # some have no state_dict
