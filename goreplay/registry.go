@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"syscall"
@@ -32,9 +33,14 @@ var (
 	registry     = map[int64]*engine{}
 )
 
-// StartThreads is parallel.StartThreads.
-func StartThreads() (int64, error) {
+// TakeResources takes now the threads and the heap that Go will want, since it would end the process
+// if it were refused them later.
+func TakeResources() (int64, error) {
 	parallel.StartThreads()
+	// The heap starts at a random place in 64 MB of addresses, perhaps near their end. Go keeps the
+	// addresses that it has once had, and these pages are never touched, so they take no memory.
+	runtime.KeepAlive(make([]byte, 32<<20))
+	runtime.GC() // or Go would let twice as much garbage gather
 	return 0, nil
 }
 

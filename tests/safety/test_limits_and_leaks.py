@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import mmap
 import multiprocessing
 import os
 import sys
@@ -50,6 +51,21 @@ def test_a_huge_call_raises_whatever_room_it_has_and_changes_nothing(sampler):
                 break
         assert result == call(twin)
     assert buffer.stats() == twin.stats()
+
+
+@ADDRESS_LIMIT
+@isolated()
+def test_go_has_room_to_refuse_when_the_process_has_none():
+    buffer, numbers = of_many("prioritized")
+    ids, errors = numbers[:200_000], np.ones(200_000)
+    for _ in range(2):
+        with address_space(0):
+            # So many messages are garbage enough for Go to need more memory for its bookkeeping.
+            for _ in range(2_000):
+                with pytest.raises(MemoryError, match="memory to work in"):
+                    buffer.update_priorities(ids, errors)
+            mmap.mmap(-1, MB).close()  # and it could have had more
+        buffer.update_priorities(ids, errors)
 
 
 @OWN_MEMORY

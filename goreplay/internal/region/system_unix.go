@@ -16,9 +16,27 @@ const NeedsBacking = false
 func mmap(file int, start int64, size, access, flags int) ([]byte, error) {
 	at, err := unix.MmapPtr(file, start, nil, uintptr(size), access, flags)
 	if err != nil {
+		if held := cushion.Swap(nil); held != nil {
+			unmap(unsafe.Slice(held, cushionSize))
+		}
 		return nil, err
 	}
 	return unsafe.Slice((*byte)(at), size), nil
+}
+
+// Even making an error can need more address space for Go's bookkeeping, and Go ends the process if
+// it gets none. So some is held while there is plenty, and given up when a mapping is refused.
+var cushion atomic.Pointer[byte]
+
+const cushionSize = 4 << 20
+
+func holdCushion() {
+	if cushion.Load() != nil {
+		return
+	}
+	if space, err := reserve(cushionSize); err == nil && !cushion.CompareAndSwap(nil, &space[0]) {
+		unmap(space)
+	}
 }
 
 // Go ends the process when it has no mapping left for a thread or its heap, so regions leave some.
@@ -32,6 +50,7 @@ func probe(size int) error {
 	space, err := reserve(size)
 	if err == nil {
 		unmap(space)
+		holdCushion()
 	}
 	// Linux gives one error code for a lack of either, so a refusal needs a look too.
 	if err != nil || probesLeft.Add(-1) < 0 {

@@ -43,7 +43,7 @@ def bindings() -> Any:
             _check_limits()
             loaded = _bridge.keeping_process_state(_load)
             if system.has_address_space(_AMPLE_ADDRESS_SPACE):
-                loaded.StartThreads()
+                loaded.TakeResources()
             _loaded_by, _bindings = os.getpid(), loaded
             while _postponed:
                 _postponed.pop()(_bindings)
